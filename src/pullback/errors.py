@@ -1,0 +1,67 @@
+"""The exceptions that users see, and how they point at source text."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in the user's source. Columns count UTF-8 bytes, as in code objects."""
+
+    filename: str
+    line: int
+    function: str
+    columns: tuple[int, int | None] | None = None
+
+    def render(self) -> str:
+        heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
+        text = linecache.getline(self.filename, self.line).rstrip()
+        if not text:
+            return heading
+        lines = [heading, f"    {text.lstrip()}"]
+        if self.columns:
+            indent = len(text) - len(text.lstrip())
+            start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in self.columns)
+            lines.append("    " + " " * (start - indent) + "^" * max(1, end - start))
+        return "\n".join(lines)
+
+
+class DifferentiationError(Exception):
+    """A derivative that cannot be computed: the reason, where it arose, and a way out."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+        self.remedy = remedy
+        self.calls: list[Location] = []
+
+    def __str__(self) -> str:
+        parts = [self.reason, *(call.render() for call in self.calls)]
+        if self.remedy:
+            parts.append(f"What to do: {self.remedy}")
+        return "\n".join(parts)
+
+
+class ArgumentTypeError(DifferentiationError, TypeError):
+    """A public function was given, or got back from the user's function, the wrong kind of value."""
+
+
+class ArgumentValueError(DifferentiationError, ValueError):
+    """A public function was given a value of the wrong shape, structure or range."""
+
+
+class NotStatic(Exception):
+    """Static code cannot be proved right here. Never shown to users: the dynamic form runs instead."""
+
+    where = ""
+
+
+def describe(thing: object) -> str:
+    """The name by which users know a function or class."""
+    name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
+    if not isinstance(name, str):
+        return f"a {describe(type(thing))} object"
+    module = getattr(thing, "__module__", None)
+    return name if module in (None, "builtins", "__main__") else f"{module}.{name}"

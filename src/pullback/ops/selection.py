@@ -1,0 +1,30 @@
+"""How a cotangent is shared out at kinks and ties."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback.ops.shapes import Axes, unreduce
+
+
+def direction(x: Any) -> Any:
+    """`x / abs(x)`, and zero at zero."""
+    return x / np.where(x == 0, 1.0, np.abs(x))
+
+
+def share_of_larger(a: Any, b: Any) -> Any:
+    """One where `a` is the larger, a half where the two tie, and zero elsewhere."""
+    ties = a == b
+    return (a > b) + np.float32(0.5) * ties if ties.any() else a > b
+
+
+def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Axes) -> Any:
+    """The cotangent of `a` from that of its maximum or minimum, shared equally among ties."""
+    shape = np.shape(a)
+    chosen = np.asarray(a == unreduce(extreme, shape, axis))
+    cotangent = unreduce(cotangent, shape, axis)
+    if np.count_nonzero(chosen) != np.size(extreme) or np.isnan(extreme).any():
+        cotangent = cotangent / np.maximum(chosen.sum(axis, keepdims=True), 1)
+    return np.where(chosen, cotangent, 0.0)

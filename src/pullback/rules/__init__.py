@@ -1,0 +1,1 @@
+"""What pullback knows about functions that it does not transform. See docs/adding-a-rule.md."""

@@ -1,0 +1,82 @@
+"""The containers and iterators of the standard library, which only move references."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextvars
+import dataclasses
+import heapq
+import inspect
+import itertools
+import operator
+import queue
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+from pullback.rules.registry import moving
+
+
+@dataclasses.dataclass(frozen=True)
+class _PositionsFrom:
+    first: int
+
+    def __contains__(self, parameter: object) -> bool:
+        return isinstance(parameter, int) and parameter >= self.first
+
+
+_EVERY = _PositionsFrom(0)
+_REST = _PositionsFrom(1)
+
+# How each method that takes more than plain references reads its arguments. Position 0 is `self`.
+_SET_OPERATIONS = ("union", "intersection", "difference", "symmetric_difference")
+_READS: dict[str, dict[str, Any]] = {
+    **{name: {"iterates": _REST} for name in ("extend", "extendleft", "__iadd__", "update", "__init__")},
+    **{name + suffix: {"iterates": _REST} for name in _SET_OPERATIONS for suffix in ("", "_update")},
+    "sort": {"calls": {"key"}},
+}
+_DICT_READS: dict[str, dict[str, Any]] = {name: {"maps": {1}} for name in ("update", "__init__", "__ior__")}
+_NOT_MOVING = {"__getattribute__", "__missing__", "__class_getitem__"}
+
+
+def _methods(cls: type, reads: dict[str, dict[str, Any]]) -> None:
+    for name, method in vars(cls).items():
+        if inspect.ismethoddescriptor(method) and callable(method) and name not in _NOT_MOVING:
+            moving(method, **reads.get(name, {}))
+
+
+for _class in (list, tuple, deque, set, frozenset):
+    _methods(_class, _READS)
+for _class in (dict, OrderedDict):
+    _methods(_class, _DICT_READS)
+_methods(defaultdict, {"__init__": {"maps": {2}}})
+for _class in (types.SimpleNamespace, types.MappingProxyType, contextvars.ContextVar, queue.SimpleQueue):
+    _methods(_class, {})
+
+moving(list, tuple, set, frozenset, deque, enumerate, iterates={0, "iterable"})
+moving(dict, OrderedDict, maps={0})
+moving(defaultdict, maps={1})
+moving(dict.fromkeys, iterates={0})
+moving(tuple.__new__, frozenset.__new__, iterates={1})
+moving(*(cls.__new__ for cls in (object, list, dict, set, deque, types.SimpleNamespace)))
+moving(types.SimpleNamespace, types.MappingProxyType, types.MethodType, weakref.ref, collections.namedtuple)
+moving(object.__init__, object.__reduce_ex__, object.__reduce__, object.__getstate__, object.__delattr__)
+moving(dataclasses.dataclass, dataclasses.field, dataclasses.fields, dataclasses.is_dataclass)
+moving(operator.itemgetter, operator.attrgetter, operator.methodcaller)
+moving(str.join, iterates={1})
+
+moving(zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress, iterates=_EVERY)
+moving(sorted, itertools.groupby, iterates={0}, calls={1, "key"})
+moving(
+    map, filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile, calls={0}, iterates=_REST
+)
+moving(itertools.islice, itertools.cycle, itertools.pairwise, itertools.tee, iterates={0})
+moving(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations, iterates={0})
+moving(itertools.repeat)
+if hasattr(itertools, "batched"):
+    moving(itertools.batched, iterates={0})
+
+moving(*{function for function in vars(heapq).values() if inspect.isbuiltin(function)})
+moving(bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right, calls={"key"})

@@ -1,0 +1,185 @@
+"""The table of functions with known derivatives, and the decorators that fill it.
+
+Cotangents inside rules are conjugated: for a real loss L, that of z is dL/dRe z - i dL/dIm z. A holomorphic
+function's adjoint is then the same for real and complex numbers. The public functions convert at the boundary.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import dataclass, field
+from types import WrapperDescriptorType
+from typing import Any, TypeVar
+
+from pullback.rules.topics import TOPICS
+
+Function = Callable[..., Any]
+T = TypeVar("T")
+F = TypeVar("F", bound=Function)
+
+# How static code learns a result's type. False: it cannot, so the call is dynamic. True: by calling the
+# function on examples of the argument types (arrays of ones with every axis of length one, the integer 1, and
+# literals as written), which is sound if dtype and ndim of the result follow from those of the arguments.
+# A function: called on the same examples in place of the real one; it raises if it cannot tell.
+Typing = bool | Function
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arguments at which the tests compare a rule with finite differences."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def sample(*args: Any, **kwargs: Any) -> Sample:
+    return Sample(args, kwargs)
+
+
+Samples = Callable[[], Sequence[Sample]]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A primitive. The function itself gives the result `y`; `adjoint(dy, y, *args, **kwargs)` the cotangents.
+
+    The adjoint's parameters after `y` mirror the function's: a call that does not fit them is refused. Each
+    `return` is one cotangent, or a literal tuple of them, for the leading parameters. A literal None says that
+    the result does not vary with that parameter; an active value in any later parameter is refused.
+    """
+
+    adjoint: Function
+    samples: Samples
+    typed: Typing = False
+    # Operands broadcast against each other, and the caller sums each cotangent back to its operand's shape.
+    elementwise: bool = False
+    # The result may be an operand, or a view of one.
+    views: bool = False
+    # Parameters that take a sequence of arrays, as opposed to one array-like. Their cotangent is a sequence.
+    sequences: Collection[str] = ()
+    # Integer parameters whose values decide the result's type, so that static code must know them.
+    literals: Collection[str] = ()
+    # Called with the call's arguments before it runs. Raises DifferentiationError for those it cannot handle.
+    check: Function | None = None
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Composite:
+    """Plain Python with the meaning of the function, transformed in its place when an argument is active."""
+
+    body: Function
+    samples: Samples
+    # Used for constant arguments too: it is lazy, so they may turn active later, or searching them is costly.
+    always: bool = False
+
+
+@dataclass(frozen=True)
+class Flat:
+    """The result carries no derivative, and no argument is written to or stored."""
+
+    typed: Typing = False
+    # Calling it can be observed, as with printing or drawing random numbers.
+    effect: bool = False
+
+
+@dataclass(frozen=True)
+class Moving:
+    """Only moves references or makes views. Parameters are given by position or name."""
+
+    iterates: Container[int | str] = ()
+    calls: Container[int | str] = ()
+    # Read as `dict` reads its argument.
+    maps: Container[int | str] = ()
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Refused when an argument is active."""
+
+    reason: str
+    remedy: str
+
+
+Entry = Rule | Composite | Flat | Moving | Unsupported
+
+_entries: dict[Any, Entry] = {}
+_waiting = dict(TOPICS)
+_loading = threading.RLock()
+
+
+def register(entry: Entry, *functions: Any) -> None:
+    for function in functions:
+        if function in _entries:
+            raise ValueError(f"{function!r} is registered twice")
+        _entries[function] = entry
+
+
+def _load_topics() -> None:
+    for subject in [subject for subject in tuple(_waiting) if subject in sys.modules]:
+        with _loading:
+            for topic in _waiting.get(subject, ()):
+                importlib.import_module(f"pullback.rules.{topic}")
+            _waiting.pop(subject, None)
+
+
+_modules_seen = 0
+
+
+def lookup(function: object) -> Entry | None:
+    global _modules_seen
+    if _modules_seen != (count := len(sys.modules)):
+        _load_topics()
+        _modules_seen = count
+    return find(_entries, function)
+
+
+def find(table: dict[Any, T], function: object) -> T | None:
+    """Look a callable up without running any `__hash__` that is written in Python."""
+    try:
+        return table.get(function) if type(type(function).__hash__) is WrapperDescriptorType else None
+    except TypeError:
+        return None
+
+
+def entries() -> dict[Any, Entry]:
+    """Every entry for the modules imported so far."""
+    _load_topics()
+    return dict(_entries)
+
+
+def rule(*functions: Any, samples: Samples, **facts: Any) -> Callable[[F], F]:
+    """Register the decorated adjoint for these functions. `facts` are fields of `Rule`."""
+
+    def decorate(adjoint: F) -> F:
+        register(Rule(adjoint, samples, **facts), *functions)
+        return adjoint
+
+    return decorate
+
+
+def elementwise(*functions: Any, samples: Samples, **facts: Any) -> Callable[[F], F]:
+    return rule(*functions, samples=samples, elementwise=True, **{"typed": True, **facts})
+
+
+def composite(*functions: Any, samples: Samples, always: bool = False) -> Callable[[F], F]:
+    def decorate(body: F) -> F:
+        register(Composite(body, samples, always), *functions)
+        return body
+
+    return decorate
+
+
+def flat(*functions: Any, typed: Typing = False, effect: bool = False) -> None:
+    register(Flat(typed, effect), *functions)
+
+
+def moving(*functions: Any, **parameters: Container[int | str]) -> None:
+    register(Moving(**parameters), *functions)
+
+
+def unsupported(*functions: Any, reason: str, remedy: str) -> None:
+    register(Unsupported(reason, remedy), *functions)

@@ -1,0 +1,12 @@
+"""Which modules of rules to load once the user's program has imported the module that they are about."""
+
+TOPICS: dict[str, tuple[str, ...]] = {
+    "builtins": ("python", "containers"),
+    # Elementwise functions, reductions, scans and statistics.
+    "math": ("elementwise", "reductions"),
+    # Making, rearranging and writing arrays.
+    "numpy": ("shapes", "writes", "constants"),
+    # Linear algebra, transforms and polynomials.
+    "numpy.linalg": ("products", "linalg"),
+    # SciPy.
+}

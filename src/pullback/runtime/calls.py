@@ -1,0 +1,188 @@
+"""Decides what to call in place of each callable."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
+from pullback.rules.registry import Flat, Moving, find, lookup
+from pullback.runtime import iteration, protocols
+from pullback.runtime.entries import call_entry
+from pullback.runtime.level import Function, Level
+from pullback.runtime.operands import python_method, special_method
+from pullback.runtime.reach import is_stateless_library, package_of, run_foreign, run_if_inactive
+from pullback.specialise.cache import Site, statistics
+from pullback.syntax import loading, source
+from pullback.syntax.codemap import CodeMap
+from pullback.syntax.generated_methods import is_generated, with_source
+from pullback.transform.dynamic import RUNTIME, dynamic_form
+
+_DISPATCHER = type(np.sum)
+_MEMOISER = type(functools.cache(len))
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONCURRENT_PACKAGES = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"})
+_RULES = source.PACKAGE_ROOT + "rules"
+
+
+dynamic_codes: CodeMap[CodeType] = CodeMap()
+# The regions of each piece of dynamic code, which finds them by number.
+sites_of: CodeMap[list[Site]] = CodeMap()
+
+
+def dynamic_code(function: FunctionType) -> CodeType:
+    original = function.__code__
+    found = dynamic_codes.get(original)
+    if found is None:
+        definition = source.definition(original, function.__globals__)
+        try:
+            form = dynamic_form(
+                definition, not is_stateless_library(function) or package_of(function) == "pullback"
+            )
+            code = loading.recompile(original, definition, form.function, [RUNTIME])
+        except (RecursionError, SyntaxError, MemoryError) as error:
+            raise DifferentiationError(
+                f"{describe(function)} ({original.co_filename}, line {original.co_firstlineno}) "
+                f"is nested too deeply to transform ({error})",
+                "split it into smaller functions or statements",
+            ) from None
+        iteration.declare_routed(code)
+        sites_of[code] = [Site(region) for region in form.regions]
+        found = dynamic_codes[original] = code
+        statistics.misses += 1
+    return found
+
+
+def resolve(level: Level, function: Any) -> Function:
+    """The dynamic form of a user's function, so that a call takes one frame; a wrapper for anything else."""
+    cls = type(function)
+    if cls is MethodType:
+        method = with_source(function.__func__, type(function.__self__))
+        return MethodType(resolve(level, method), function.__self__)
+    if cls is FunctionType and not source.is_library(function.__code__):
+        return _transformed(level, function)
+    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+        descriptor = _unbound(function)
+        if descriptor is not None:
+            return functools.partial(resolve(level, descriptor), function.__self__)
+    if handler := find(protocols.HANDLERS, function):
+        return functools.partial(handler, level)
+    entry = lookup(function) or _entry_by_analogy(function)
+    if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and function is not print):
+        return function  # type: ignore[no-any-return]
+    if entry is not None:
+        return functools.partial(call_entry, level, entry, function)
+    if isinstance(function, functools.partial) and not python_method(function, "__call__"):
+        return functools.partial(resolve(level, function.func), *function.args, **function.keywords)
+    if cls is FunctionType and function.__code__.co_filename.startswith(_RULES):
+        return _transformed(level, function)
+    if cls is FunctionType or cls is _DISPATCHER:
+        return _unless_inactive(level, function, functools.partial(_call_library, level, function))
+    if method := python_method(function, "__call__"):
+        return MethodType(resolve(level, method), function)
+    if isinstance(function, type):
+        return functools.partial(construct, level, function)
+    if cls is staticmethod:
+        return resolve(level, function.__func__)
+    if cls in _GETTERS:
+        return functools.partial(protocols.call_getter, level, function)
+    if cls is _MEMOISER:
+        return _unless_inactive(level, function, functools.partial(_call_memoised, level, function))
+    return lambda *args, **kwargs: run_foreign(level, function, args, kwargs)
+
+
+_UNTOUCHED = Moving()
+
+
+def _unless_inactive(level: Level, function: Function, otherwise: Function) -> Function:
+    return lambda *args, **kwargs: run_if_inactive(level, function, args, kwargs, otherwise)
+
+
+def _unbound(method: Any) -> Any:
+    """The descriptor behind a built-in bound method."""
+    owner = method.__self__
+    if owner is None or isinstance(owner, ModuleType | type):
+        return None
+    for base in type(owner).__mro__:
+        found = vars(base).get(method.__name__)
+        if inspect.ismethoddescriptor(found) and found.__get__(owner) == method:
+            return found
+    return None
+
+
+def _entry_by_analogy(function: Any) -> Any:
+    """NumPy's scalars have the methods of arrays, and exceptions only store their arguments."""
+    owner = getattr(function, "__objclass__", None) if inspect.ismethoddescriptor(function) else None
+    if isinstance(function, BuiltinFunctionType) and function.__name__ == "__new__":
+        owner = function.__self__
+    if isinstance(owner, type) and issubclass(owner, np.generic):
+        return lookup(getattr(np.ndarray, function.__name__, None))
+    return _UNTOUCHED if isinstance(owner, type) and issubclass(owner, BaseException) else None
+
+
+def _transformed(level: Level, function: FunctionType) -> Function:
+    code = function.__code__
+    if RUNTIME in code.co_freevars and sites_of.get(code) is not None:
+        return function
+    if code.co_flags & _ASYNCHRONOUS:
+        return lambda *args, **kwargs: run_foreign(level, function, args, kwargs)
+    try:
+        return loading.rebuild(function, dynamic_code(function), level.cell)
+    except source.NoSource as error:
+        if not is_generated(function):
+            return _unless_inactive(level, function, functools.partial(_raise, error))
+    if function.__name__ == "__init__":
+        return lambda *args, **kwargs: resolve(level, with_source(function, type(args[0])))(*args, **kwargs)
+    return function
+
+
+def _raise(error: Exception, /, *_: Any, **__: Any) -> Any:
+    raise error
+
+
+def _call_library(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Library code that an active value can reach is transformed like the user's own."""
+    body = function._implementation if type(function) is _DISPATCHER else function
+    if not isinstance(body, FunctionType):
+        return run_foreign(level, function, args, kwargs)
+    if package_of(body) in _CONCURRENT_PACKAGES:
+        raise DifferentiationError(
+            f"{describe(body)} would take active values to another thread or process",
+            "compute a gradient inside each worker and add the results",
+        )
+    if package_of(body) == "pullback":
+        raise DifferentiationError(
+            "a derivative is taken inside differentiated code, of a function that depends on active values",
+            "nested derivatives are not supported: write the inner derivative out",
+        )
+    return _transformed(level, body)(*args, **kwargs)
+
+
+def _call_memoised(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`lru_cache` in a table of this call's own: equal floats may differ in activity, and old results have none."""
+    values = (*args, *kwargs.values())
+    key = (function, args, tuple(kwargs.items()), tuple(level.ref(value) for value in values))
+    if key not in level.memoised:
+        level.memoised[key] = resolve(level, function.__wrapped__)(*args, **kwargs)
+    return level.memoised[key]
+
+
+def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`."""
+    initialiser = special_method(cls, "__init__")
+    written_in_python = isinstance(cls.__new__, FunctionType) or isinstance(initialiser, FunctionType)
+    if not written_in_python and lookup(cls.__new__) is None and not issubclass(cls, BaseException):
+        return run_foreign(level, cls, args, kwargs)
+    made = resolve(level, cls.__new__)(cls, *args, **kwargs)
+    if isinstance(made, cls):
+        resolve(level, special_method(type(made), "__init__"))(made, *args, **kwargs)
+    return made
+
+
+protocols.HANDLERS[type.__dict__["__call__"]] = construct

@@ -1,0 +1,148 @@
+"""Calls of functions that the registry knows."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
+from pullback.rules.adjoints import adjoint_of
+from pullback.rules.registry import Composite, Entry, Flat, Moving, Rule, Unsupported
+from pullback.runtime import iteration, text
+from pullback.runtime.level import Function, Level
+from pullback.runtime.operands import converted
+from pullback.runtime.primitives import apply_rule
+from pullback.runtime.protocols import unshared
+from pullback.runtime.reach import reaches_active, run_if_inactive
+from pullback.runtime.subscripts import write
+
+
+def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(entry, Moving):
+        return _move(level, entry, function, list(args), kwargs)
+    if isinstance(entry, Unsupported):
+        return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
+    at = _position_of_out(entry, function)
+    if kwargs.get("out") is not None or (at is not None and len(args) > at and args[at] is not None):
+        return _call_into(level, entry, function, list(args), kwargs, at)
+    if isinstance(function, np.ufunc) and "where" in kwargs:
+        # Without `out`, the entries that `where` skips hold anything at all.
+        kwargs.pop("where")
+    if isinstance(function, np.ufunc):
+        kwargs.pop("out", None)
+    if isinstance(entry, Rule):
+        return apply_rule(level, entry, function, args, kwargs)
+    if isinstance(entry, Flat):
+        return _call_flat(level, function, args, kwargs)
+    if entry.always or any(isinstance(arg, GeneratorType) for arg in args):
+        return level.callee(entry.body)(*args, **kwargs)
+    return run_if_inactive(level, function, args, kwargs, functools.partial(_replace, level, entry, function))
+
+
+def _refuse(entry: Unsupported, function: Function, /, *_: Any, **__: Any) -> Any:
+    raise DifferentiationError(
+        f"{describe(function)} is not supported on active values: {entry.reason}", entry.remedy
+    )
+
+
+def _replace(level: Level, entry: Composite, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    signature = _signature(entry.body)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise DifferentiationError(
+            f"the rule for {describe(function)} does not cover this form of call ({error})",
+            f"use only the arguments {', '.join(signature.parameters)}",
+        ) from None
+    return level.callee(entry.body)(*args, **kwargs)
+
+
+def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = function(*args, **kwargs)
+    if isinstance(result, str) and reaches_active(level, (*args, *kwargs.values())):
+        text.note_printed(level, result)
+    elif function is print and kwargs.get("file") and reaches_active(level, args):
+        text.note_printed(level, " ".join(map(str, args)))
+    elif isinstance(result, np.ndarray) and result.dtype.kind in "fc" and level.ref(result) is not None:
+        return result.copy()
+    return unshared(level, result)
+
+
+def _move(level: Level, entry: Moving, function: Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def called(level: Level, value: Any) -> Any:
+        return level.callee(value) if callable(value) else value
+
+    for parameters, route in (
+        (entry.iterates, iteration.iterate),
+        (entry.calls, called),
+        (entry.maps, iteration.pairs),
+    ):
+        for at, value in enumerate(args):
+            if at in parameters:
+                args[at] = route(level, value)
+        for name in kwargs:
+            if name in parameters:
+                kwargs[name] = route(level, kwargs[name])
+    return function(*args, **kwargs)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+@functools.cache
+def _position_of_out(entry: Entry, function: Function) -> int | None:
+    if isinstance(function, np.ufunc):
+        return function.nin
+    try:
+        if isinstance(entry, Rule):
+            signature = adjoint_of(entry).signature
+        else:
+            signature = _signature(entry.body if isinstance(entry, Composite) else function)
+    except (TypeError, ValueError):
+        return None
+    parameter = signature.parameters.get("out")
+    positional = parameter is not None and parameter.kind is not parameter.KEYWORD_ONLY
+    return list(signature.parameters).index("out") if positional else None
+
+
+def _call_into(
+    level: Level, entry: Entry, function: Function, args: list[Any], kwargs: dict[str, Any], at: int | None
+) -> Any:
+    """A call with `out`: the same call without it, and then an assignment."""
+    is_ufunc = isinstance(function, np.ufunc)
+    plain_args, plain_kwargs = list(args), dict(kwargs)
+    if "out" in kwargs or at is None:
+        out = kwargs.pop("out")
+    elif is_ufunc:
+        out, args = tuple(args[at:]), args[:at]
+    else:
+        out, args[at] = args[at], None
+    targets = out if isinstance(out, tuple) else (out,)
+    if not reaches_active(level, (*plain_args, *plain_kwargs.values())):
+        for target in targets:
+            if isinstance(target, np.ndarray):
+                level.note_write(target)
+        return function(*plain_args, **plain_kwargs)
+    mask = kwargs.pop("where", True) if is_ufunc else True
+    with np.errstate(**({} if mask is True else {"all": "ignore"})):  # type: ignore[arg-type]
+        result = call_entry(level, entry, function, *args, **kwargs)
+    results = list(result) if len(targets) > 1 else [result]
+    for position, (target, value) in enumerate(zip(targets, results, strict=True)):
+        if target is None:
+            continue
+        fits = is_ufunc or np.shape(value) == target.shape
+        if not fits or not np.can_cast(
+            np.asarray(value).dtype, target.dtype, kwargs.get("casting", "same_kind")
+        ):
+            # NumPy raises its own error, unless this function casts freely.
+            function(*copy.deepcopy(plain_args), **copy.deepcopy(plain_kwargs))
+        if mask is not True:
+            value = level.callee(np.where)(converted(level, mask), value, target)
+        write(level, target, ..., value)
+        results[position] = target
+    return tuple(results) if len(targets) > 1 else results[0]

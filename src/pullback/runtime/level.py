@@ -1,0 +1,149 @@
+"""One differentiated call: which objects are active, and the tape of steps that reverses it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
+from pullback.runtime.cotangents import Cotangents
+from pullback.runtime.memory import Array, Layout, Ref, View, address, layout_of, root_of
+
+Step = Callable[[Cotangents], None]
+Function = Callable[..., Any]
+
+_REAL = Layout((), (), np.dtype(float))
+_COMPLEX = Layout((), (), np.dtype(complex))
+_SHARED_MEMORY = (
+    "this writes to a differentiated argument whose memory is also reached another way "
+    "(as another argument, a global or a captured variable)"
+)
+_COPY_IT = "pass a copy of the array, or reach it by one name only"
+
+
+class Level:
+    """Activity belongs to the object: floats are looked up by `id`, arrays by the `id` of their root."""
+
+    def __init__(self, native: str) -> None:
+        self.native = native
+        # Dynamic code reaches the level through this free variable.
+        self.cell = CellType(self)
+        self.tape: list[Step] = []
+        self.layouts: list[Layout] = []
+        # Floats are held, so that their ids stay unique. Arrays are not, so that they are freed on time.
+        self.floats: dict[int, tuple[Any, int]] = {}
+        self.roots: dict[int, tuple[weakref.ref[Array], int]] = {}
+        # Argument leaves over the same memory, by the id of each and of the caller's root; and those written.
+        self.sharing: dict[int, list[Array]] = {}
+        self.written_leaves: dict[int, Array] = {}
+        # The caller's containers by id, each with a test of whether the function has changed its copy.
+        self.originals: dict[int, Callable[[], bool]] = {}
+        # How many `try` and `with` blocks are open, and a refusal that one of them may have swallowed.
+        self.open_handlers = 0
+        self.failure: BaseException | None = None
+        self.printed_numbers: set[float] = set()
+        self.memoised: dict[Any, Any] = {}
+
+    def callee(self, function: Any) -> Function:
+        """What to call in place of `function`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End the forward pass. Code that still runs, such as a generator, then sees no active value."""
+        for table in (
+            self.floats,
+            self.roots,
+            self.sharing,
+            self.written_leaves,
+            self.originals,
+            self.memoised,
+        ):
+            table.clear()
+
+    def ref(self, value: Any) -> Ref | None:
+        """Where the cotangent of a float or an array goes. None for anything that is not active."""
+        if not isinstance(value, np.ndarray):
+            entry = self.floats.get(id(value))
+            return None if entry is None else entry[1]
+        root = value if value.base is None else root_of(value)
+        slot = self.slot_of(root)
+        if slot is None:
+            if self.written_leaves and id(root) in self.sharing:
+                self._require_unwritten(value)
+            return None
+        layout = self.layouts[slot]
+        if type(value) is not np.ndarray:
+            raise DifferentiationError(
+                f"an active array is viewed as {describe(type(value))}, whose operations have no rules",
+                "use a plain ndarray, with np.where or boolean indexing for masks and @ for products",
+            )
+        if value is root and layout == (value.shape, value.strides, value.dtype):
+            return slot
+        if value.dtype != layout.dtype and value.real.dtype != np.empty(0, layout.dtype).real.dtype:
+            raise DifferentiationError(
+                f"the memory of an active {layout.dtype} array is viewed as {value.dtype}",
+                "convert with astype instead of reinterpreting the bytes",
+            )
+        return View(slot, address(value) - address(root), layout_of(value))
+
+    def slot_of(self, root: Array) -> int | None:
+        entry = self.roots.get(id(root))
+        return entry[1] if entry is not None and entry[0]() is root else None
+
+    def activate(self, value: Any) -> Ref:
+        """Give a slot to a fresh float, or to the root of an array, which must have none."""
+        slot = len(self.layouts)
+        if not isinstance(value, np.ndarray):
+            self.layouts.append(_COMPLEX if isinstance(value, complex | np.complexfloating) else _REAL)
+            self.floats[id(value)] = (value, slot)
+            return slot
+        root = root_of(value)
+        if type(value) is not np.ndarray or root.dtype.kind not in "fc" or not self._owns_memory(root):
+            raise DifferentiationError(
+                f"an active value would be held in a {describe(type(value))} over {_storage(root)}",
+                "use a plain float array, such as one from np.zeros or np.array",
+            )
+        self.layouts.append(layout_of(root))
+        self.roots[id(root)] = (weakref.ref(root), slot)
+        return slot if value is root else self.ref(value)  # type: ignore[return-value]
+
+    def _owns_memory(self, root: Array) -> bool:
+        """Memory that a foreign buffer owns can be read without passing through the array."""
+        return root.base is None or id(root) in self.sharing or type(root.base).__name__ == "PyCapsule"
+
+    def record(self, step: Step) -> None:
+        self.tape.append(step)
+
+    def note_write(self, target: Array) -> None:
+        """Each argument leaf has its own identity, so a write must not be visible through another."""
+        root = root_of(target)
+        for leaf in self.sharing.get(id(root), ()):
+            if leaf is root:
+                self.written_leaves[id(leaf)] = leaf
+            elif np.shares_memory(leaf, target):
+                raise DifferentiationError(_SHARED_MEMORY, _COPY_IT)
+
+    def _require_unwritten(self, constant: Array) -> None:
+        if any(np.shares_memory(leaf, constant) for leaf in self.written_leaves.values()):
+            raise DifferentiationError(
+                "this reads, by another name, a differentiated argument that the function has written to",
+                _COPY_IT,
+            )
+
+    def note_read(self, container: object) -> None:
+        """The function works on a copy of each argument container, so the original must not be read once stale."""
+        changed = self.originals.get(id(container))
+        if changed is not None and changed():
+            raise DifferentiationError(
+                f"this reads, by another name, a differentiated {describe(type(container))} "
+                "that the function has changed",
+                "reach it through the argument only",
+            )
+
+
+def _storage(root: Array) -> str:
+    return f"memory of dtype {root.dtype}" if root.base is None else f"a {describe(type(root.base))}"

@@ -1,0 +1,75 @@
+"""Where an array's elements live: its root, and its place inside that root."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def extent(self) -> tuple[int, int]:
+        """The lowest byte offset from the first element, and one past the highest."""
+        reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.itemsize
+
+    def overlaps_itself(self) -> bool:
+        """Whether two indices may name one element."""
+        covered = self.dtype.itemsize
+        for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if length > 1:
+                if stride < covered:
+                    return 0 not in self.shape
+                covered += stride * (length - 1)
+        return False
+
+
+class View(NamedTuple):
+    """Part of the root in `slot`, starting `offset` bytes after the root's first element."""
+
+    slot: int
+    offset: int
+    layout: Layout
+
+
+# An active value: the slot of a float or of a whole root, or a view.
+Ref = int | View
+
+
+class _Alias:
+    """Ends a chain of bases, so that an array over someone else's memory is a root of its own."""
+
+    def __init__(self, original: Array) -> None:
+        self.original = original
+        self.__array_interface__ = original.__array_interface__
+
+
+def alias(array: Array) -> Array:
+    """An array over the same memory with its own identity. Writes to it reach `array` at once."""
+    return np.asarray(_Alias(array))
+
+
+def layout_of(array: Array) -> Layout:
+    return Layout(array.shape, array.strides, array.dtype)
+
+
+def address(array: Array) -> int:
+    found: int = array.__array_interface__["data"][0]
+    return found
+
+
+def root_of(array: Array) -> Array:
+    """The last array in the chain of bases. `as_strided` and `memoryview` put other objects in that chain."""
+    root = array
+    link: Any = array.base
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            root = link
+        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+    return root

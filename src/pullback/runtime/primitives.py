@@ -1,0 +1,195 @@
+"""Runs one call that has a rule, and records its adjoint."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
+from pullback.ops import keep
+from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
+from pullback.rules.registry import Rule
+from pullback.runtime import text
+from pullback.runtime.cotangents import Cotangents, Nested, Refs
+from pullback.runtime.level import Function, Level
+from pullback.runtime.memory import Ref, layout_of, root_of
+from pullback.runtime.operands import as_array, converted, refs_in, require_plain_array
+from pullback.runtime.reach import reachable
+from pullback.tree import is_float, tuple_like
+
+
+class Metadata(NamedTuple):
+    """Stands in for an array of which the adjoint reads no element."""
+
+    shape: tuple[int, ...]
+    ndim: int
+    size: int
+    dtype: np.dtype[Any]
+
+
+class _Plan(NamedTuple):
+    """How to record one form of call: the adjoint, and for each argument its parameter and what to keep."""
+
+    adjoint: Function
+    names: tuple[str, ...]
+    needs: list[Need]
+    is_operand: list[bool]
+    result_need: Need
+    active: tuple[str, ...]
+    variadic: str | None
+
+
+def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    scalar = getattr(function, "__module__", None) in ("math", "cmath")
+    values = [converted(level, value, scalar) for value in (*args, *kwargs.values())]
+    refs = [refs_in(level, value) for value in values]
+    args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+    if refs.count(None) == len(refs):
+        result = function(*args, **kwargs)
+        if level.printed_numbers and text.may_parse(args[:1]):
+            text.require_not_parsed(level, reachable([result]))
+        return result
+    for value in values:
+        require_plain_array(value)
+    result = function(*args, **kwargs)
+    result, outputs = _activate(level, function, result, values)
+    if outputs is not None:
+        plan = _plan(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
+        if rule.check:
+            rule.check(*args, **kwargs)
+        _record(level, rule, plan, values, refs, tuple(kwargs), result, outputs)
+    return result
+
+
+def _plan(
+    rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]
+) -> _Plan:
+    plan: _Plan | None = rule.cache.get((count, keywords, mask))
+    if plan is None:
+        adjoint = adjoint_of(rule)
+        names = parameter_names(rule, function, count, keywords)
+        wanted = {name for name, is_active in zip(names, mask, strict=True) if is_active}
+        for name in wanted.difference(adjoint.varying, adjoint.flat):
+            raise DifferentiationError(
+                f"{describe(function)} has no derivative in its argument `{name}`, which is active",
+                "pass a constant there, or write this step with simpler functions",
+            )
+        active = tuple(name for name in adjoint.varying if name in wanted)
+        variant = pruned(rule, active)
+        kinds = {parameter.kind: name for name, parameter in adjoint.signature.parameters.items()}
+        plan = rule.cache[count, keywords, mask] = _Plan(
+            variant.function,
+            names,
+            [variant.needs[name] for name in names],
+            [name in adjoint.varying or name in adjoint.flat for name in names],
+            variant.needs[adjoint.result],
+            active,
+            kinds.get(inspect.Parameter.VAR_POSITIONAL),
+        )
+    return plan
+
+
+def _activate(level: Level, function: Function, result: Any, operands: list[Any]) -> tuple[Any, Refs | None]:
+    """Give slots to the fresh floats in a result. What is or views an operand keeps the operand's status."""
+    if isinstance(result, tuple | list):
+        pairs = [_activate(level, function, item, operands) for item in result]
+        items, refs = [item for item, _ in pairs], [ref for _, ref in pairs]
+        result = tuple_like(result, items) if isinstance(result, tuple) else items
+        return result, Nested(refs, None) if refs.count(None) < len(refs) else None
+    if not is_float(result):
+        if result is NotImplemented or np.asarray(result).dtype.kind in "biu":
+            return result, None
+        kind = (
+            f"an array of dtype {result.dtype}"
+            if type(result) is np.ndarray
+            else f"a {describe(type(result))}"
+        )
+        raise DifferentiationError(
+            f"{describe(function)} puts active values into {kind}, which cannot carry a derivative",
+            "keep active values in float arrays, lists or dicts",
+        )
+    if any(result is operand for operand in operands) or level.ref(result) is not None:
+        return result, None
+    if isinstance(result, np.ndarray) and result.base is not None:
+        root = root_of(result)
+        if any(isinstance(operand, np.ndarray) and root_of(operand) is root for operand in operands):
+            return result, None
+        if root.base is not None or root.dtype != result.dtype or layout_of(result).overlaps_itself():
+            result = result.copy()
+    return result, level.activate(result)
+
+
+def _kept(value: Any, need: Need, sequence: bool = False) -> Any:
+    """What the adjoint gets for an operand or a result."""
+    if need is Need.NOTHING:
+        return None
+    if sequence and isinstance(value, list | tuple | deque):
+        return [_kept(item, need) for item in value]
+    if isinstance(value, list | tuple | deque | range):
+        value = np.array(value)
+    if need is Need.METADATA and isinstance(value, np.ndarray):
+        return Metadata(value.shape, value.ndim, value.size, value.dtype)
+    return keep(value)
+
+
+def _record(
+    level: Level,
+    rule: Rule,
+    plan: _Plan,
+    values: list[Any],
+    refs: list[Refs | None],
+    keywords: tuple[str, ...],
+    result: Any,
+    outputs: Refs,
+) -> None:
+    kept: list[Any] = []
+    by_name: dict[str, Any] = {plan.variadic: Nested([], None)} if plan.variadic else {}
+    for name, need, is_operand, value, ref in zip(
+        plan.names, plan.needs, plan.is_operand, values, refs, strict=True
+    ):
+        sequence = name in rule.sequences
+        if is_operand and name != plan.variadic:
+            kept.append(_kept(value, need, sequence))
+        else:
+            kept.append(keep(value) if need else None)
+        if name == plan.variadic:
+            by_name[name].items.append(as_array(ref, value))
+        elif ref is not None:
+            by_name[name] = ref if sequence else as_array(ref, value)
+    targets = [by_name[name] for name in plan.active]
+    count = len(kept) - len(keywords)
+    args, kwargs = kept[:count], dict(zip(keywords, kept[count:], strict=True))
+    y = _kept(result, plan.result_need, isinstance(outputs, Nested))
+    adjoint = plan.adjoint
+    fillers = (
+        [np.shape(item) if is_float(item) else None for item in result] if isinstance(outputs, Nested) else []
+    )
+
+    def step(cotangents: Cotangents) -> None:
+        dy = (
+            _take_all(cotangents, outputs.items, fillers)
+            if isinstance(outputs, Nested)
+            else cotangents.take(outputs)
+        )
+        if dy is not None:
+            for target, cotangent in zip(
+                targets, cotangents.form_of(adjoint)(dy, y, *args, **kwargs), strict=True
+            ):
+                if isinstance(target, Nested) or not isinstance(cotangent, list):
+                    cotangents.add(target, cotangent)
+                else:
+                    cotangents.add(target, np.array(cotangent))
+
+    level.record(step)
+
+
+def _take_all(cotangents: Cotangents, refs: list[Ref | None], shapes: list[tuple[int, ...] | None]) -> Any:
+    """The cotangents of several results, with zeros for the unused ones. None if all are unused."""
+    taken = [None if ref is None else cotangents.take(ref) for ref in refs]
+    if all(item is None for item in taken):
+        return None
+    pairs = zip(taken, shapes, strict=True)
+    return tuple(np.zeros(shape)[()] if item is None and shape is not None else item for item, shape in pairs)

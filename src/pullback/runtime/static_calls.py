@@ -1,0 +1,2 @@
+def attempt(level, site, frame):
+    return None

@@ -1,0 +1,132 @@
+"""Reading and writing items: array elements get adjoints, and containers only move references."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict, deque
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
+from pullback.ops import keep, scatter_add, take_overwritten
+from pullback.runtime.cotangents import Cotangents
+from pullback.runtime.level import Level
+from pullback.runtime.memory import Array, root_of
+from pullback.runtime.operands import as_array, converted, python_method, refs_in, require_plain_array
+from pullback.runtime.reach import run_foreign
+
+CONTAINERS = (dict, list, tuple, deque, str, bytes, range, MappingProxyType)
+
+
+def getitem(level: Level, owner: Any, index: Any) -> Any:
+    cls = type(owner)
+    if cls is np.ndarray:
+        return _read(level, owner, index)
+    if level.originals:
+        level.note_read(owner)
+    if cls is list or cls is tuple or cls is dict:
+        return owner[index]
+    if method := python_method(owner, "__getitem__"):
+        return level.callee(method)(owner, index)
+    return builtin_getitem(level, owner, index)
+
+
+def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
+    """`owner[index]` as the built-in base class of `owner` does it."""
+    if isinstance(owner, dict) and not dict.__contains__(owner, index):
+        if missing := python_method(owner, "__missing__"):
+            return level.callee(missing)(owner, index)
+        if isinstance(owner, defaultdict) and owner.default_factory is not None:
+            return dict.setdefault(owner, index, level.callee(owner.default_factory)())
+    for base in CONTAINERS:
+        if isinstance(owner, base):
+            return base.__getitem__(owner, index)  # type: ignore[arg-type]
+    if isinstance(owner, np.flatiter):
+        owner[index]
+        return _read(level, *_unflattened(owner, index))
+    if isinstance(owner, np.generic) and level.ref(owner) is not None:
+        return _read(level, level.callee(np.asarray)(owner), index)
+    return run_foreign(level, operator.getitem, (owner, index))
+
+
+def _unflattened(flat: np.flatiter[Any], index: Any) -> tuple[Array, Any]:
+    array = flat.base
+    if array.ndim == 0:
+        array = array.reshape(1)
+    positions = (
+        range(array.size)[index] if isinstance(index, int | np.integer) else np.arange(array.size)[index]
+    )
+    return array, np.unravel_index(positions, array.shape)
+
+
+def _read(level: Level, array: Array, index: Any) -> Any:
+    result = array[index]
+    is_view = isinstance(result, np.ndarray) and result.base is not None and root_of(result) is root_of(array)
+    source = None if is_view else level.ref(array)
+    if source is None:
+        return result
+    output, index = level.activate(result), keep(index)
+
+    def step(cotangents: Cotangents) -> None:
+        cotangent = cotangents.take(output)
+        if cotangent is not None:
+            scatter_add(*cotangents.scatter_target(source, index), cotangents.stored_form(source, cotangent))
+
+    level.record(step)
+    return result
+
+
+def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
+    cls = type(owner)
+    if cls is np.ndarray:
+        write(level, owner, index, value)
+    elif cls is not dict and (method := python_method(owner, "__setitem__")):
+        level.callee(method)(owner, index, value)
+    elif isinstance(owner, list) and isinstance(index, slice):
+        owner[index] = level.callee(list)(value)
+    elif isinstance(owner, CONTAINERS):
+        owner[index] = value  # type: ignore[index]
+    elif isinstance(owner, np.flatiter):
+        array, positions = _unflattened(owner, index)
+        shape = np.shape(positions[0])
+        repeated = level.callee(np.resize)(value, shape) if np.shape(value) not in ((), shape) else value
+        write(level, array, positions, repeated)
+    else:
+        run_foreign(level, operator.setitem, (owner, index, value))
+
+
+def delitem(level: Level, owner: Any, index: Any) -> None:
+    if method := python_method(owner, "__delitem__"):
+        level.callee(method)(owner, index)
+    else:
+        del owner[index]
+
+
+def write(level: Level, array: Array, index: Any, value: Any) -> None:
+    """`array[index] = value`. A constant buffer turns active here; what was read from it before stays constant."""
+    value = converted(level, value)
+    source = as_array(refs_in(level, value), value)
+    if level.sharing:
+        level.note_write(array)
+    target = level.ref(array)
+    if array.dtype.kind in "biu" or (source is None and target is None):
+        array[index] = value
+        return
+    if array.dtype.kind not in "fc":
+        raise DifferentiationError(
+            f"an active value is stored in a {describe(type(array))} of dtype {array.dtype}",
+            "keep active values in float arrays, lists or dicts",
+        )
+    require_plain_array(value)
+    kept_index = keep(index)
+    array[index] = value
+    destination = level.activate(array) if target is None else target
+
+    def step(cotangents: Cotangents) -> None:
+        if cotangents.reached(destination):
+            taken = take_overwritten(*cotangents.scatter_target(destination, kept_index))
+            cotangents.add(source, np.conjugate(taken) if taken.dtype.kind == "c" else taken)
+
+    level.record(step)

@@ -1,0 +1,1 @@
+"""Python source: finding it, building and printing trees, and compiling them."""

@@ -1,0 +1,177 @@
+"""Short ways to make, copy and search gast trees."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import gast
+
+Node: TypeAlias = Any
+
+BINARY_OPERATORS: dict[type, Callable[..., Any]] = {
+    gast.Add: operator.add,
+    gast.Sub: operator.sub,
+    gast.Mult: operator.mul,
+    gast.Div: operator.truediv,
+    gast.FloorDiv: operator.floordiv,
+    gast.Mod: operator.mod,
+    gast.Pow: operator.pow,
+    gast.MatMult: operator.matmul,
+    gast.LShift: operator.lshift,
+    gast.RShift: operator.rshift,
+    gast.BitAnd: operator.and_,
+    gast.BitOr: operator.or_,
+    gast.BitXor: operator.xor,
+}
+UNARY_OPERATORS: dict[type, Callable[..., Any]] = {
+    gast.USub: operator.neg,
+    gast.UAdd: operator.pos,
+    gast.Invert: operator.invert,
+    gast.Not: operator.not_,
+}
+COMPARISONS: dict[type, Callable[..., Any]] = {
+    gast.Lt: operator.lt,
+    gast.LtE: operator.le,
+    gast.Gt: operator.gt,
+    gast.GtE: operator.ge,
+    gast.Eq: operator.eq,
+    gast.NotEq: operator.ne,
+    gast.Is: operator.is_,
+    gast.IsNot: operator.is_not,
+}
+_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+
+
+def name(identifier: str) -> Node:
+    return gast.Name(identifier, gast.Load(), None, None)
+
+
+def target(identifier: str) -> Node:
+    return gast.Name(identifier, gast.Store(), None, None)
+
+
+def constant(value: object) -> Node:
+    """A literal. A negative number is a negation, as the parser would give it, so that it prints right."""
+    if type(value) in (int, float) and repr(value).startswith("-"):
+        return gast.UnaryOp(gast.USub(), constant(-value))  # type: ignore[operator]
+    return gast.Constant(value, None)
+
+
+def attribute(value: Node, attr: str) -> Node:
+    return gast.Attribute(value, attr, gast.Load())
+
+
+def subscript(value: Node, index: Node) -> Node:
+    return gast.Subscript(value, index, gast.Load())
+
+
+def call(function: Node, *args: Node, **kwargs: Node) -> Node:
+    return gast.Call(function, list(args), [gast.keyword(key, value) for key, value in kwargs.items()])
+
+
+def tuple_of(items: Iterable[Node]) -> Node:
+    return gast.Tuple(list(items), gast.Load())
+
+
+def one_or_tuple(items: Sequence[Node]) -> Node:
+    return items[0] if len(items) == 1 else tuple_of(items)
+
+
+def as_target(node: Node) -> Node:
+    """The expression `node`, to be stored to."""
+    node = copy_tree(node)
+    node.ctx = gast.Store()
+    if isinstance(node, gast.Tuple | gast.List):
+        node.elts = [as_target(item) for item in node.elts]
+    return node
+
+
+def assign(place: Node | str, value: Node) -> Node:
+    return gast.Assign([target(place) if isinstance(place, str) else as_target(place)], value, None)
+
+
+def arguments(names: Iterable[str]) -> Node:
+    listed = [gast.Name(each, gast.Param(), None, None) for each in names]
+    return gast.arguments(listed, [], None, [], [], None, [])
+
+
+def function_def(identifier: str, args: Node, body: list[Node]) -> Node:
+    return gast.FunctionDef(identifier, args, body, [], None, None, [])
+
+
+def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
+    """A copy of a tree, in which each subtree for which `replace` gives a node is that node."""
+    if isinstance(node, list):
+        return [rewrite(item, replace) for item in node]
+    if not isinstance(node, gast.AST):
+        return node
+    replacement = replace(node)
+    return map_children(node, lambda child: rewrite(child, replace)) if replacement is None else replacement
+
+
+def map_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A shallow copy of `node` with `change` applied to each field."""
+    made = type(node)(*[change(getattr(node, field, None)) for field in node._fields])
+    for field in _POSITION:
+        if hasattr(node, field):
+            setattr(made, field, getattr(node, field))
+    return made
+
+
+def copy_tree(node: Node) -> Node:
+    return rewrite(node, lambda _: None)
+
+
+def substitute(node: Node, values: dict[str, Node]) -> Node:
+    """A copy of a tree with the given names replaced."""
+
+    def replace(part: Node) -> Node | None:
+        if not isinstance(part, gast.Name) or part.id not in values:
+            return None
+        value = values[part.id]
+        return as_target(value) if isinstance(part.ctx, gast.Store) else copy_tree(value)
+
+    return rewrite(node, replace)
+
+
+@functools.lru_cache(maxsize=512)
+def _template(text: str) -> list[Node]:
+    parsed: list[Node] = gast.parse(text).body
+    return rewrite(parsed, _without_position)  # type: ignore[no-any-return]
+
+
+def _without_position(node: Node) -> Node:
+    return type(node)(*[rewrite(getattr(node, field, None), _without_position) for field in node._fields])
+
+
+def statements(template: str, /, **values: Node) -> list[Node]:
+    """Statements from a fixed template. Users' text enters only as nodes, never as part of the template."""
+    return substitute(_template(template), values)  # type: ignore[no-any-return]
+
+
+def expression(template: str, /, **values: Node) -> Node:
+    return statements(template, **values)[0].value
+
+
+def walk(nodes: Node, stop: tuple[type, ...] = ()) -> Iterator[Node]:
+    """Every node under `nodes`, in source order, without entering nodes of the types in `stop`."""
+    pending = list(reversed(nodes)) if isinstance(nodes, list) else [nodes]
+    while pending:
+        node = pending.pop()
+        yield node
+        if type(node) is gast.Name or isinstance(node, stop):
+            continue
+        for field in reversed(node._fields):
+            child = getattr(node, field, None)
+            if isinstance(child, list):
+                pending.extend(item for item in reversed(child) if isinstance(item, gast.AST))
+            elif isinstance(child, gast.AST) and child._fields:
+                pending.append(child)
+
+
+def names_in(nodes: Node) -> list[str]:
+    """Every mention of a name, in source order."""
+    return [node.id for node in walk(nodes) if type(node) is gast.Name]

@@ -1,0 +1,112 @@
+"""Rewrites `return`, `break` and `continue` as flags and `else` branches, so that every block has one exit.
+
+The flags have names that no program can use. A rewritten loop is `Loop`: it stops early when its flag is set.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import gast
+
+from pullback.syntax import build, scopes
+from pullback.syntax.build import Node
+
+RETURNED = "<result>"
+HAS_RETURNED = "<returned>"
+
+
+@dataclass
+class Loop:
+    """A `for` or `while` statement without early exits or `else`."""
+
+    original: Node
+    body: list[Any]
+    stop_flag: str | None
+
+
+@dataclass
+class Branch:
+    """An `if` statement without early exits."""
+
+    original: Node
+    test: Node
+    body: list[Any]
+    orelse: list[Any]
+
+
+def escapes(statements: list[Node]) -> set[type]:
+    """The kinds of jump by which control may leave these statements."""
+    found: set[type] = set()
+    for node in build.walk(statements, stop=(*scopes.DEFINITIONS, gast.For, gast.While, gast.expr)):
+        if isinstance(node, gast.Return | gast.Break | gast.Continue):
+            found.add(type(node))
+        elif isinstance(node, gast.For | gast.While):
+            found |= (escapes(node.body) & {gast.Return}) | escapes(node.orelse)
+    return found
+
+
+def _always_leaves(statements: list[Node]) -> bool:
+    last = statements[-1] if statements else None
+    if isinstance(last, gast.If):
+        return _always_leaves(last.body) and _always_leaves(last.orelse)
+    return isinstance(last, gast.Return | gast.Break | gast.Continue | gast.Raise)
+
+
+def _set(flag: str, value: bool, at: Node) -> Node:
+    return gast.copy_location(build.assign(flag, build.constant(value)), at)
+
+
+def _unless(flag: str, body: list[Any], at: Node) -> list[Any]:
+    return [Branch(at, build.name(flag), [], body)] if body else []
+
+
+def single_exit(statements: list[Node]) -> list[Any]:
+    """The statements of a function. Its value ends in RETURNED, if HAS_RETURNED is true."""
+    return [_set(HAS_RETURNED, False, statements[0]), *_block(statements, 0, [])]
+
+
+def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
+    """`depth` counts the enclosing loops, and `stops` holds their flags."""
+    skip = f"<skip {depth}>" if depth else HAS_RETURNED
+    made: list[Any] = []
+    for at, node in enumerate(statements):
+        jumps = escapes([node])
+        if isinstance(node, gast.Return | gast.Break | gast.Continue):
+            return made + _jump(node, depth, stops)
+        if isinstance(node, gast.If):
+            rest = statements[at + 1 :]
+            if jumps and (_always_leaves(node.body) or _always_leaves(node.orelse)):
+                arms = [arm if _always_leaves(arm) else arm + rest for arm in (node.body, node.orelse)]
+                return [*made, Branch(node, node.test, *(_block(arm, depth, stops) for arm in arms))]
+            made.append(
+                Branch(node, node.test, _block(node.body, depth, stops), _block(node.orelse, depth, stops))
+            )
+        elif isinstance(node, gast.For | gast.While):
+            made += _loop(node, depth, stops)
+        else:
+            made.append(node)
+        if jumps:
+            return made + _unless(skip, _block(statements[at + 1 :], depth, stops), node)
+    return made
+
+
+def _jump(node: Node, depth: int, stops: list[str]) -> list[Any]:
+    if isinstance(node, gast.Return):
+        flags = [HAS_RETURNED, *stops, *(f"<skip {level + 1}>" for level in range(depth))]
+        result = gast.copy_location(build.assign(RETURNED, node.value or build.constant(None)), node)
+        return [result, *(_set(flag, True, node) for flag in flags)]
+    flags = [f"<skip {depth}>", *(stops[-1:] if isinstance(node, gast.Break) else [])]
+    return [_set(flag, True, node) for flag in flags]
+
+
+def _loop(node: Node, depth: int, stops: list[str]) -> list[Any]:
+    jumps, stop = escapes(node.body), f"<stop {depth + 1}>"
+    body = _block(node.body, depth + 1, [*stops, stop])
+    if jumps:
+        body.insert(0, _set(f"<skip {depth + 1}>", False, node))
+    orelse = _block(node.orelse, depth, stops)
+    if not jumps - {gast.Continue}:
+        return [Loop(node, body, None), *orelse]
+    return [_set(stop, False, node), Loop(node, body, stop), *_unless(stop, orelse, node)]

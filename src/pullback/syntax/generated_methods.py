@@ -1,0 +1,73 @@
+"""Source for the methods that `dataclasses` makes without any."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import weakref
+from types import FunctionType
+from typing import Any
+
+from pullback.syntax.loading import load_module
+
+_initialisers: weakref.WeakKeyDictionary[FunctionType, FunctionType] = weakref.WeakKeyDictionary()
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether `dataclasses` or `namedtuple` made this method. Such a method only moves references or compares."""
+    if str(function.__globals__.get("__name__")).startswith("namedtuple_"):
+        return True
+    return function.__code__.co_qualname.startswith("__create_fn__.")
+
+
+def with_source(function: Any, cls: type) -> Any:
+    """`function`, or if it is the generated `__init__` of `cls` or of a base, an equal function with source."""
+    if (
+        not isinstance(function, FunctionType)
+        or function.__name__ != "__init__"
+        or not is_generated(function)
+    ):
+        return function
+    if function not in _initialisers:
+        owner = next(base for base in cls.__mro__ if vars(base).get("__init__") is function)
+        _initialisers[function] = _initialiser(owner, function)
+    return _initialisers[function]
+
+
+def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
+    parameters = inspect.signature(original).parameters
+    this = next(iter(parameters))
+    names: dict[str, Any] = {"_set_": object.__setattr__}
+    stored = dataclasses.fields(cls)
+    lines = []
+    for at, field in enumerate(stored):
+        if field.default_factory is not dataclasses.MISSING:
+            names[f"_factory_{at}"] = field.default_factory
+            value = f"_factory_{at}()"
+            if field.init:
+                names["_absent_"] = parameters[field.name].default
+                value += f" if {field.name} is _absent_ else {field.name}"
+        elif field.init:
+            value = field.name
+        elif field.default is not dataclasses.MISSING and "__slots__" in vars(cls):
+            value = f"_default_{at}"
+            names[value] = field.default
+        else:
+            continue
+        frozen = cls.__dataclass_params__.frozen
+        lines.append(
+            f"_set_({this}, {field.name!r}, {value})" if frozen else f"{this}.{field.name} = {value}"
+        )
+    if hasattr(cls, "__post_init__"):
+        passed = [
+            name
+            for name in cls.__dataclass_fields__
+            if name in parameters and name not in {f.name for f in stored}
+        ]
+        lines.append(f"{this}.__post_init__({', '.join(passed)})")
+    bare = inspect.Signature([p.replace(default=p.empty, annotation=p.empty) for p in parameters.values()])
+    text = f"def __init__{bare}:\n" + "".join(f"    {line}\n" for line in lines or ["pass"])
+    made: FunctionType = load_module(f"{cls.__name__}.__init__", text, names)["__init__"]
+    made.__defaults__, made.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+    made.__qualname__ = original.__qualname__
+    return made

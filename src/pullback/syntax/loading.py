@@ -1,0 +1,91 @@
+"""Turns trees and generated text into functions."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import itertools
+import linecache
+import warnings
+import weakref
+from collections.abc import Iterable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import gast
+
+from pullback.syntax import build
+from pullback.syntax.build import Node
+from pullback.syntax.source import Definition, trust
+
+GENERATED_PREFIX = "<pullback "
+_serial = itertools.count(1)
+_INNER = "<rewritten>"
+
+
+def recompile(code: CodeType, source: Definition, function: Node, hidden: Iterable[str] = ()) -> CodeType:
+    """Compile a rewritten `function` in place of `code`. `hidden` names are extra free variables.
+
+    It keeps the file and positions of the original, so tracebacks, warnings and debuggers show the user's lines.
+    """
+    inner = gast.copy_location(build.function_def(_INNER, function.args, function.body), function)
+    outer = build.function_def("<scope>", build.arguments([*code.co_freevars, *hidden]), [inner])
+    module = gast.gast_to_ast(gast.Module([gast.copy_location(outer, function)], []))
+    _fill_positions(module)
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):
+        compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    for _ in range(2):
+        compiled = next(constant for constant in compiled.co_consts if isinstance(constant, CodeType))
+    renamed = _requalified(compiled, compiled.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+    trust(renamed, source.file)
+    return renamed
+
+
+def _fill_positions(module: ast.Module) -> None:
+    """Give each new node the position of its parent."""
+    pending: list[tuple[Any, Any]] = [(statement, statement) for statement in module.body]
+    while pending:
+        node, anchor = pending.pop()
+        if getattr(node, "lineno", None) is not None:
+            anchor = node
+        elif "lineno" in node._attributes:
+            ast.copy_location(node, anchor)
+        pending.extend((child, anchor) for child in ast.iter_child_nodes(node))
+
+
+def _requalified(code: CodeType, old: str, new: str) -> CodeType:
+    def constant(value: object) -> object:
+        if isinstance(value, CodeType):
+            return _requalified(value, old, new)
+        return new + value.removeprefix(old) if isinstance(value, str) and value.startswith(old) else value
+
+    constants = tuple(map(constant, code.co_consts))
+    return code.replace(co_qualname=code.co_qualname.replace(old, new, 1), co_consts=constants)
+
+
+def rebuild(function: FunctionType, code: CodeType, hidden: CellType | None = None) -> FunctionType:
+    """`function` with other code: the same globals, defaults and cells, and `hidden` for a new free variable."""
+    if function.__closure__ is None:
+        closure: Any = (hidden,) * len(code.co_freevars)
+    else:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        closure = tuple([cells.get(name, hidden) for name in code.co_freevars])
+    made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+class _Lifetime:
+    """Lives as long as the namespace that holds it."""
+
+
+def load_module(title: str, text: str, names: dict[str, Any]) -> dict[str, Any]:
+    """Run generated text and return its namespace. Debuggers and tracebacks can show its lines."""
+    filename = f"{GENERATED_PREFIX}{title} #{next(_serial)}>"
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    lifetime = _Lifetime()
+    weakref.finalize(lifetime, linecache.cache.pop, filename, None)
+    namespace = {**names, "__name__": "pullback.generated", "__lifetime__": lifetime}
+    exec(compile(text, filename, "exec", dont_inherit=True), namespace)
+    return namespace

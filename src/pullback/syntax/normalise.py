@@ -1,0 +1,66 @@
+"""Removes from a function what depends on where it was written, so that it can be compiled alone."""
+
+from __future__ import annotations
+
+import gast
+
+from pullback.syntax.build import Node, function_def, name
+
+_NAME_FIELDS = {gast.Name: "id", gast.Attribute: "attr", gast.MatchAs: "name", gast.MatchStar: "name"}
+
+
+def normalise(function: Node, owner: str) -> Node:
+    """A plain `def` with no decorators, defaults or annotations. `owner` is the enclosing class, or empty."""
+    arguments = function.args
+    arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
+    for parameter in parameters(arguments):
+        parameter.annotation = None
+    if isinstance(function, gast.Lambda):
+        body = [gast.copy_location(gast.Return(function.body), function.body)]
+    else:
+        body = function.body
+    plain = gast.copy_location(
+        function_def(getattr(function, "name", "anonymous"), arguments, body), function
+    )
+    _resolve_class_context(plain, owner)
+    return plain
+
+
+def parameters(arguments: Node) -> list[Node]:
+    every = [
+        *arguments.posonlyargs,
+        *arguments.args,
+        arguments.vararg,
+        *arguments.kwonlyargs,
+        arguments.kwarg,
+    ]
+    return [parameter for parameter in every if parameter is not None]
+
+
+def _mangled(identifier: str, owner: str) -> str:
+    private = identifier.startswith("__") and not identifier.endswith("__")
+    return f"_{owner.lstrip('_')}{identifier}" if private and owner.strip("_") else identifier
+
+
+def _resolve_class_context(root: Node, owner: str) -> None:
+    """Spell out private names and the arguments of `super()`."""
+    outer_owner = owner
+    pending: list[tuple[Node, str, str | None]] = [(root, owner, None)]
+    while pending:
+        node, owner, receiver = pending.pop()
+        field = _NAME_FIELDS.get(type(node))
+        if field and getattr(node, field):
+            setattr(node, field, _mangled(getattr(node, field), owner))
+        match node:
+            case gast.ClassDef():
+                owner = node.name
+            case gast.FunctionDef() | gast.Lambda():
+                positional = node.args.posonlyargs + node.args.args
+                receiver = positional[0].id if positional else None
+                if isinstance(node, gast.FunctionDef) and node is not root and owner == outer_owner:
+                    node.name = _mangled(node.name, owner)
+            case gast.Global() | gast.Nonlocal():
+                node.names = [_mangled(identifier, owner) for identifier in node.names]
+            case gast.Call(func=gast.Name(id="super"), args=[]) if owner and receiver:
+                node.args = [gast.copy_location(name(each), node) for each in ("__class__", receiver)]
+        pending.extend((child, owner, receiver) for child in gast.iter_child_nodes(node))

@@ -1,0 +1,331 @@
+"""Arguments and results as trees of float leaves, and gradients that mirror them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import types
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import ArgumentValueError, DifferentiationError, describe
+
+Path = tuple[Any, ...]
+
+MAX_DEPTH = 200
+MAX_REPEATED_CONTAINERS = 100_000
+
+SEQUENCES = (list, tuple, deque)
+_ATOMS = frozenset({int, bool, str, bytes, type(None), float, complex, np.ndarray})
+_OPAQUE_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
+_PLAIN_NAMESPACES = frozenset({"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"})
+
+
+class Record(tuple[Any, ...]):
+    """The gradient of an object: like a namedtuple of its attributes, private ones included."""
+
+    _fields: tuple[str, ...] = ()
+    __slots__ = ()
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, **changes: Any) -> Record:
+        return record(type(self).__name__, self._asdict() | changes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._asdict().items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return record, (type(self).__name__, self._asdict())
+
+
+@functools.lru_cache(maxsize=1024)
+def _record_class(name: str, fields: tuple[str, ...]) -> type[Record]:
+    getters = {field: property(lambda self, at=at: self[at]) for at, field in enumerate(fields)}  # type: ignore[misc]
+    return type(name, (Record,), {**getters, "_fields": fields, "__slots__": ()})
+
+
+def record(name: str, fields: dict[str, Any]) -> Record:
+    return _record_class(name, tuple(fields))(fields.values())
+
+
+def is_float(value: object) -> bool:
+    """Whether `value` is a real or complex number, or an array of them."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "fc"
+    return isinstance(value, float | complex)
+
+
+def is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(cls: type) -> tuple[str, ...] | None:
+    """The slot names of a class whose instances are walked; None if they are opaque."""
+    if issubclass(cls, type | enum.Enum | np.ndarray | types.ModuleType | float | complex):
+        return None
+    package = str(cls.__module__).partition(".")[0]
+    made_by_user = hasattr(cls, "__dataclass_fields__") or cls.__name__ in _PLAIN_NAMESPACES
+    if package in _OPAQUE_PACKAGES and not made_by_user and not _shadows_standard_module(cls):
+        return None
+    members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
+    return tuple(name for name, member in members if isinstance(member, types.MemberDescriptorType))
+
+
+def _shadows_standard_module(cls: type) -> bool:
+    """Whether a class comes from a user's file that has the name of a standard module, such as `code.py`."""
+    if cls.__module__.partition(".")[0] not in sys.stdlib_module_names:
+        return False
+    filename = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return filename is not None and not filename.startswith((sys.base_prefix, sys.base_exec_prefix))
+
+
+def attributes(value: object) -> dict[str, Any] | None:
+    """The stored attributes of an object, read without running its code. None if it is opaque."""
+    cls: type = type(value)
+    slots = _slots(cls)
+    if slots is None:
+        return None
+    found = dict(instance_dict(value))
+    for name in slots:
+        try:
+            found[name] = object.__getattribute__(value, name)
+        except AttributeError:
+            continue
+    return {name: item for name, item in found.items() if not name.startswith("__")}
+
+
+def instance_dict(value: object) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """The items of a container, or the attributes of an object, by key. None for a leaf."""
+    if type(value) in _ATOMS:
+        return None
+    if isinstance(value, dict):
+        return dict(_builtin_base(value).items(value))
+    if isinstance(value, SEQUENCES):
+        return dict(enumerate(_builtin_base(value).__iter__(value)))
+    if is_sparse(value):
+        return {"data": value.data} if value.format not in ("lil", "dok") else None
+    return attributes(value)
+
+
+def _builtin_base(container: object) -> Any:
+    return next(base for base in (OrderedDict, dict, *SEQUENCES) if isinstance(container, base))
+
+
+def blank_like(value: Any) -> Any:
+    """A mutable container or object of the same class, with no children, made without running user code."""
+    cls = type(value)
+    if not isinstance(value, dict | list | deque):
+        native = next(base for base in cls.__mro__ if isinstance(base.__new__, types.BuiltinFunctionType))
+        blank = native.__new__(cls)
+    else:
+        blank = _builtin_base(value).__new__(cls)
+    if isinstance(value, deque):
+        deque.__init__(blank, (), value.maxlen)
+    elif isinstance(value, defaultdict):
+        blank.default_factory = value.default_factory
+    extras = instance_dict(value)
+    if extras is value:
+        object.__setattr__(blank, "__dict__", blank)
+    elif isinstance(value, dict | list | deque) or is_sparse(value):
+        instance_dict(blank).update(extras)
+    else:
+        instance_dict(blank).update({name: item for name, item in extras.items() if name.startswith("__")})
+    return blank
+
+
+def refill(target: Any, items: dict[Any, Any]) -> Any:
+    """Make `items` the children of a mutable container or object."""
+    if isinstance(target, dict):
+        base = _builtin_base(target)
+        base.clear(target)
+        for key, item in items.items():
+            base.__setitem__(target, key, item)
+    elif isinstance(target, list | deque):
+        base = _builtin_base(target)
+        base.clear(target)
+        base.extend(target, items.values())
+    else:
+        for name in (attributes(target) or {}).keys() - items.keys():
+            if instance_dict(target).pop(name, target) is target:
+                object.__delattr__(target, name)
+        for name, item in items.items():
+            if isinstance(getattr(type(target), name, None), types.MemberDescriptorType):
+                object.__setattr__(target, name, item)
+            else:
+                instance_dict(target)[name] = item
+    return target
+
+
+def tuple_like(value: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    made = tuple.__new__(type(value), items)
+    instance_dict(made).update(instance_dict(value))
+    return made
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """What is remembered of a float or an array of floats."""
+
+    cls: type
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @staticmethod
+    def of(value: Any) -> Leaf:
+        if isinstance(value, np.ndarray | np.generic):
+            return Leaf(type(value), value.shape, value.dtype)
+        cls = complex if isinstance(value, complex) else float
+        return Leaf(cls, (), np.dtype(cls))
+
+    def cast(self, value: Any) -> Any:
+        """`value` in this leaf's type, as a new object. None is zero."""
+        if value is None:
+            value = np.zeros(self.shape, self.dtype)
+        elif self.dtype.kind != "c":
+            value = np.real(value)
+        return np.array(value, self.dtype) if issubclass(self.cls, np.ndarray) else self.cls(value)
+
+
+@dataclass(frozen=True)
+class Node:
+    """What is remembered of a container or object. A child without floats is None."""
+
+    cls: type
+    children: dict[Any, Structure]
+    mirror: Callable[[dict[Any, Any]], Any]
+
+
+Structure = Leaf | Node | None
+
+
+def _mirror_for(value: Any) -> Callable[[dict[Any, Any]], Any]:
+    """A function that builds the gradient of `value` from those of its children."""
+    cls = type(value)
+    if isinstance(value, tuple):
+        return lambda items: tuple.__new__(cls, items.values())
+    if isinstance(value, dict | list | deque):
+        template = blank_like(value)
+        return lambda items: refill(blank_like(template), items)
+    if is_sparse(value):
+        pattern = value.copy()
+        return lambda items: refill(pattern.copy(), items)
+    return functools.partial(record, cls.__name__)
+
+
+def flatten(value: Any, name: str) -> tuple[Structure, dict[Path, Any]]:
+    """The structure of `value`, and its float leaves by path. A reference to an ancestor is a constant."""
+    leaves: dict[Path, Any] = {}
+    ancestors: set[int] = set()
+    seen: set[int] = set()
+    repeats = 0
+
+    def walk(item: Any, path: Path) -> Structure:
+        nonlocal repeats
+        if is_float(item):
+            leaves[path] = item
+            return Leaf.of(item)
+        items = None if id(item) in ancestors else children(item)
+        if not items:
+            return None
+        repeats += id(item) in seen
+        if len(path) >= MAX_DEPTH or repeats > MAX_REPEATED_CONTAINERS:
+            problem = f"is nested over {MAX_DEPTH} deep" if len(path) >= MAX_DEPTH else "has too many cycles"
+            raise DifferentiationError(
+                f"{name} {problem} for a gradient to mirror it (at a {describe(type(item))})",
+                "keep the floats in a flat container or an array, and build the structure inside the function",
+            )
+        seen.add(id(item))
+        ancestors.add(id(item))
+        found = {key: walk(child, (*path, key)) for key, child in items.items()}
+        ancestors.remove(id(item))
+        return Node(type(item), found, _mirror_for(item)) if any(found.values()) else None
+
+    return walk(value, ()), leaves
+
+
+def build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    """A gradient with this structure, from its leaves in the order of `flatten`."""
+    if isinstance(structure, Node):
+        return structure.mirror({key: build(child, leaves) for key, child in structure.children.items()})
+    return structure and structure.cast(next(leaves))
+
+
+def match_cotangent(structure: Structure, dy: Any) -> dict[Path, Any]:
+    """The leaves of `dy` by path, checked against the result that it must mirror. Zeros are left out."""
+    found: dict[Path, Any] = {}
+
+    def walk(expected: Structure, given: Any, path: Path) -> None:
+        if given is None or expected is None:
+            return
+        where = "dy" + "".join(f"[{key!r}]" for key in path)
+        if isinstance(expected, Leaf):
+            found[path] = _checked_leaf(expected, given, where)
+            return
+        for key, item in _checked_items(expected, given, where).items():
+            walk(expected.children[key], item, (*path, key))
+
+    walk(structure, dy, ())
+    return found
+
+
+def _checked_leaf(expected: Leaf, given: Any, where: str) -> Any:
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biufc":
+        problem = f"is a {type(given).__name__}, but the result there is numeric"
+    elif array.shape != expected.shape:
+        problem = f"has shape {array.shape}, but the result there has shape {expected.shape}"
+    elif array.dtype.kind == "c" and expected.dtype.kind != "c":
+        problem = "is complex, but the result there is real"
+    else:
+        return expected.cast(array)
+    raise ArgumentValueError(f"{where} {problem}", "give `back` a value that mirrors the result")
+
+
+def _checked_items(expected: Node, given: Any, where: str) -> dict[Any, Any]:
+    kind = expected.cls.__name__
+    items: dict[Any, Any] | None
+    if issubclass(expected.cls, SEQUENCES):
+        fields = getattr(expected.cls, "_fields", None)
+        if fields and isinstance(given, dict) and given.keys() <= set(fields):
+            return {fields.index(name): item for name, item in given.items()}
+        is_sequence = isinstance(given, SEQUENCES) or (isinstance(given, np.ndarray) and given.ndim > 0)
+        items = dict(enumerate(given)) if is_sequence else None
+        if items is not None and len(items) != len(expected.children):
+            raise ArgumentValueError(
+                f"{where} has {len(items)} items, but the result's {kind} has {len(expected.children)}",
+                "give one item for each, with None for zero",
+            )
+    elif isinstance(given, Record):
+        items = given._asdict()
+    else:
+        items = children(given) if isinstance(given, dict | expected.cls) else None
+    if items is None:
+        raise ArgumentValueError(
+            f"{where} is a {type(given).__name__}, but the result there is a {kind}",
+            "give `back` a value that mirrors the result",
+        )
+    if extra := [key for key in items if key not in expected.children]:
+        raise ArgumentValueError(
+            f"{where} has the key {extra[0]!r}, which the result lacks", f"use only {list(expected.children)}"
+        )
+    return items

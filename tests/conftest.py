@@ -1,0 +1,22 @@
+import pytest
+
+from pullback.specialise import cache
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_disk_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PULLBACK_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("PULLBACK_NATIVE", "never")
+        yield
+
+
+@pytest.fixture
+def use_form(monkeypatch):
+    """Gives a function that makes what follows run dynamic, static where it can, or compiled where it can."""
+
+    def use(form):
+        monkeypatch.setattr(cache.Site, "enabled", form != "dynamic", raising=False)
+        monkeypatch.setenv("PULLBACK_NATIVE", "always" if form == "compiled" else "never")
+
+    return use
