@@ -1,6 +1,8 @@
 import pytest
 
-from pullback.specialise import cache
+from pullback.settings import settings
+
+settings.strict = True
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,7 +18,7 @@ def use_form(monkeypatch):
     """Gives a function that makes what follows run dynamic, static where it can, or compiled where it can."""
 
     def use(form):
-        monkeypatch.setattr(cache.Site, "enabled", form != "dynamic", raising=False)
+        monkeypatch.setattr(settings, "static", form != "dynamic")
         monkeypatch.setenv("PULLBACK_NATIVE", "always" if form == "compiled" else "never")
 
     return use

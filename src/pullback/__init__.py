@@ -1,21 +1,18 @@
-import numpy as np
+"""Source-to-source automatic differentiation for plain Python and NumPy."""
+
+from pullback.api.decorator import differentiable
+from pullback.api.gradients import grad, gradient, pullback, value_and_grad
+from pullback.api.inspection import cache_info, clear_cache, source
 from pullback.errors import DifferentiationError
-from pullback import tree
-from pullback.runtime.trace import Trace
 
-
-def pullback(f, /, *args, **kwargs):
-    t = Trace(f, args, kwargs, range(len(args)), "never")
-
-    def back(dy):
-        seeds = tree.match_cotangent(t.structure, dy)
-        with np.errstate(all="ignore"):
-            try:
-                g = t.gradients(seeds, False)
-                if not any(np.isnan(v).any() for v in tree.flatten(g, "")[1].values()):
-                    return g
-            except (ArithmeticError, ValueError):
-                pass
-            return t.gradients(seeds, True)
-
-    return t.result, back
+__all__ = [
+    "DifferentiationError",
+    "cache_info",
+    "clear_cache",
+    "differentiable",
+    "grad",
+    "gradient",
+    "pullback",
+    "source",
+    "value_and_grad",
+]

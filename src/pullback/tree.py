@@ -166,11 +166,16 @@ def refill(target: Any, items: dict[Any, Any]) -> Any:
             if instance_dict(target).pop(name, target) is target:
                 object.__delattr__(target, name)
         for name, item in items.items():
-            if isinstance(getattr(type(target), name, None), types.MemberDescriptorType):
-                object.__setattr__(target, name, item)
-            else:
-                instance_dict(target)[name] = item
+            store_attribute(target, name, item)
     return target
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """Set an attribute without running the owner's code."""
+    if isinstance(getattr(type(owner), name, None), types.MemberDescriptorType):
+        object.__setattr__(owner, name, value)
+    else:
+        instance_dict(owner)[name] = value
 
 
 def tuple_like(value: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:

@@ -11,7 +11,8 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import INERT, package_of, reaches_active, run_foreign
+from pullback.runtime.reach import INERT, reaches_active, run_foreign
+from pullback.syntax.source import package_of
 from pullback.runtime.subscripts import setitem, write
 from pullback.tree import children, instance_dict
 

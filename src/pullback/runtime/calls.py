@@ -16,19 +16,21 @@ from pullback.runtime import iteration, protocols
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import is_stateless_library, package_of, run_foreign, run_if_inactive
-from pullback.specialise.cache import Site, statistics
+from pullback.runtime.reach import run_foreign, run_if_inactive
+from pullback.syntax.source import is_stateless_library, package_of
+from pullback.settings import statistics
+from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.transform.dynamic import RUNTIME, dynamic_form
+from pullback.wrappers import Wrapper
 
 _DISPATCHER = type(np.sum)
 _MEMOISER = type(functools.cache(len))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONCURRENT_PACKAGES = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"})
-_RULES = source.PACKAGE_ROOT + "rules"
 
 
 dynamic_codes: CodeMap[CodeType] = CodeMap()
@@ -42,8 +44,7 @@ def dynamic_code(function: FunctionType) -> CodeType:
     if found is None:
         definition = source.definition(original, function.__globals__)
         try:
-            form = dynamic_form(
-                definition, not is_stateless_library(function) or package_of(function) == "pullback"
+            form = dynamic_form(definition, original.co_freevars, not is_stateless_library(function) or package_of(function) == "pullback"
             )
             code = loading.recompile(original, definition, form.function, [RUNTIME])
         except (RecursionError, SyntaxError, MemoryError) as error:
@@ -65,7 +66,9 @@ def resolve(level: Level, function: Any) -> Function:
     if cls is MethodType:
         method = with_source(function.__func__, type(function.__self__))
         return MethodType(resolve(level, method), function.__self__)
-    if cls is FunctionType and not source.is_library(function.__code__):
+    if isinstance(function, Wrapper):
+        return resolve(level, function.__wrapped__)
+    if cls is FunctionType and not source.is_library(function.__code__) and lookup(function) is None:
         return _transformed(level, function)
     if cls is BuiltinFunctionType or cls is MethodWrapperType:
         descriptor = _unbound(function)
@@ -80,7 +83,7 @@ def resolve(level: Level, function: Any) -> Function:
         return functools.partial(call_entry, level, entry, function)
     if isinstance(function, functools.partial) and not python_method(function, "__call__"):
         return functools.partial(resolve(level, function.func), *function.args, **function.keywords)
-    if cls is FunctionType and function.__code__.co_filename.startswith(_RULES):
+    if cls is FunctionType and source.is_rule(function.__code__):
         return _transformed(level, function)
     if cls is FunctionType or cls is _DISPATCHER:
         return _unless_inactive(level, function, functools.partial(_call_library, level, function))

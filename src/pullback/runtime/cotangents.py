@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.ops import unbroadcast
-from pullback.runtime.memory import Array, Layout, Ref, View
+from pullback.ops.memory import Array, Layout, Ref, View
 from pullback.transform.careful import careful
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from pullback import tree
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.level import Level
-from pullback.runtime.memory import Ref, alias, layout_of, root_of
+from pullback.ops.memory import Ref, alias, layout_of, root_of
 
 
 def _differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:

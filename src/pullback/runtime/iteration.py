@@ -13,7 +13,8 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method
-from pullback.runtime.reach import package_of, reaches_active
+from pullback.runtime.reach import reaches_active
+from pullback.syntax.source import package_of
 from pullback.runtime.subscripts import getitem
 from pullback.syntax.codemap import CodeMap
 from pullback.transform.dynamic import Pattern

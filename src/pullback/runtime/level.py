@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.cotangents import Cotangents
-from pullback.runtime.memory import Array, Layout, Ref, View, address, layout_of, root_of
+from pullback.ops.memory import Array, Layout, Ref, View, address, layout_of, root_of
 
 Step = Callable[[Cotangents], None]
 Function = Callable[..., Any]

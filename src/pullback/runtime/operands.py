@@ -11,7 +11,9 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.cotangents import Nested, Refs
 from pullback.runtime.level import Level
-from pullback.runtime.reach import INERT, package_of, reaches_active
+from pullback.runtime.reach import INERT, reaches_active
+from pullback.syntax.source import package_of
+from pullback.wrappers import unwrapped
 
 _SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
 NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
@@ -22,7 +24,7 @@ def special_method(cls: type, name: str) -> Any:
     """An attribute as Python finds special methods: on the class, and without binding it."""
     for base in cls.__mro__:
         if name in base.__dict__:
-            return base.__dict__[name]
+            return unwrapped(base.__dict__[name])
     return None
 
 

@@ -10,24 +10,16 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep
+from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
 from pullback.runtime import text
 from pullback.runtime.cotangents import Cotangents, Nested, Refs
 from pullback.runtime.level import Function, Level
-from pullback.runtime.memory import Ref, layout_of, root_of
+from pullback.ops.memory import Ref, layout_of, root_of
 from pullback.runtime.operands import as_array, converted, refs_in, require_plain_array
 from pullback.runtime.reach import reachable
 from pullback.tree import is_float, tuple_like
-
-
-class Metadata(NamedTuple):
-    """Stands in for an array of which the adjoint reads no element."""
-
-    shape: tuple[int, ...]
-    ndim: int
-    size: int
-    dtype: np.dtype[Any]
 
 
 class _Plan(NamedTuple):
@@ -130,9 +122,7 @@ def _kept(value: Any, need: Need, sequence: bool = False) -> Any:
         return [_kept(item, need) for item in value]
     if isinstance(value, list | tuple | deque | range):
         value = np.array(value)
-    if need is Need.METADATA and isinstance(value, np.ndarray):
-        return Metadata(value.shape, value.ndim, value.size, value.dtype)
-    return keep(value)
+    return metadata(value) if need is Need.METADATA else keep(value)
 
 
 def _record(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -13,23 +12,12 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime import text
 from pullback.runtime.level import Function, Level
-from pullback.runtime.memory import Array, root_of
+from pullback.ops.memory import Array, root_of
 from pullback.syntax.codemap import nested_codes
-from pullback.syntax.source import is_library
+from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_, np.ufunc})
 _NOT_DATA = (Level, CodeType, FrameType, TracebackType, np.dtype)
-# These keep no user's floats in their globals, so their functions and classes need no search.
-_STATELESS_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
-
-
-def package_of(thing: Any) -> str:
-    module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else thing.__module__
-    return str(module).partition(".")[0]
-
-
-def is_stateless_library(function: FunctionType) -> bool:
-    return package_of(function) in _STATELESS_PACKAGES and is_library(function.__code__)
 
 
 def reachable(values: Iterable[Any]) -> Iterator[Any]:
@@ -56,7 +44,7 @@ def _referents(value: Any) -> Iterable[Any]:
         held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
         return held if is_stateless_library(value) else held + _named_globals(value)
     if isinstance(value, type):
-        return () if package_of(value) in _STATELESS_PACKAGES else (*vars(value).values(), *value.__bases__)
+        return () if package_of(value) in STATELESS_PACKAGES else (*vars(value).values(), *value.__bases__)
     if isinstance(value, ModuleType):
         return ()
     if isinstance(value, np.flatiter | np.void):
@@ -72,7 +60,7 @@ def _named_globals(function: FunctionType) -> list[Any]:
     modules = [
         m
         for m in found
-        if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in _STATELESS_PACKAGES
+        if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in STATELESS_PACKAGES
     ]
     return found + [vars(module)[name] for module in modules for name in names & vars(module).keys()]
 

@@ -1,2 +1,160 @@
-def attempt(level, site, frame):
-    return None
+"""Runs a region of dynamic code as static code, and records its `back` as one step of the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError, NotStatic
+from pullback.ops.memory import Ref, View, root_of
+from pullback.runtime.cotangents import Cotangents, Nested, Refs
+from pullback.runtime.isolation import reboxed
+from pullback.runtime.level import Level
+from pullback.runtime.operands import refs_in
+from pullback.settings import settings
+from pullback.specialise.cache import Site
+from pullback.specialise.variants import RegionVariant, Variant
+from pullback.tree import is_float
+
+
+def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None:
+    """The variables that the region set. None if it must run dynamically, in which case nothing has changed."""
+    if site.waits or not settings.static:
+        site.waits = max(0, site.waits - 1)
+        return None
+    scope = frame.f_locals
+    lowered, values = site.lowered(scope, frame.f_globals)
+    if type(scope) is dict and frame.f_trace is None:
+        # Before Python 3.13 this is a snapshot, which would keep dead arrays alive.
+        scope.clear()
+    if isinstance(lowered, NotStatic):
+        return None
+    refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
+    variant = lowered.variant(tuple(refs), level.native)
+    if isinstance(variant, NotStatic) or not variant.accepts(values) or not _can_lend_buffers(variant, refs, values):
+        return None
+    # Under a handler, an exception must leave the same state as in the plain call, so writes must be undone.
+    undoes = level.open_handlers and variant.written
+    if level.open_handlers and (variant.has_effects or (variant.written and not variant.has_loops)):
+        return None
+    originals = [(values[at], values[at].copy()) for at in variant.written if undoes and values[at].flags.writeable]
+    for at in variant.written if level.sharing else ():
+        level.note_write(values[at])
+    try:
+        results, back = variant.run(*values)
+    except Exception as error:
+        for array, original in originals:
+            array[...] = original
+        if variant.has_effects or (variant.written and not undoes):
+            explain_failure(variant, error)
+            level.failure = level.failure or _unrecorded(variant, error)
+            raise
+        return None
+    results = [results] if len(variant.entry.results) == 1 else list(results)
+    if back is not None:
+        _record(level, variant, back, values, refs, results)
+    outcome: dict[str, Any] = variant.finish(*results, *values)
+    return outcome
+
+
+def explain_failure(variant: Variant, error: Exception) -> None:
+    calls = variant.locate(error)
+    if isinstance(error, DifferentiationError):
+        error.calls = error.calls or calls
+    elif calls:
+        error.add_note(f"This was raised by the code generated for:\n{calls[0].render()}")
+
+
+def _unrecorded(variant: Variant, error: Exception) -> DifferentiationError:
+    refusal = DifferentiationError(
+        f"a {type(error).__name__} was caught after the code that raised it had written to an array",
+        "catch the exception with a `try` statement in your own code",
+    )
+    refusal.calls = variant.locate(error)
+    return refusal
+
+
+def _slot(ref: Refs) -> Any:
+    return ref.slot if isinstance(ref, View) else ref
+
+
+def _can_lend_buffers(variant: RegionVariant, refs: dict[int, Refs], values: Sequence[Any]) -> bool:
+    for at in variant.calling.buffers:
+        ref = refs.get(at)
+        if isinstance(ref, View) and ref.layout.overlaps_itself():
+            return False
+        # A complex buffer is conjugated while it is lent, which is simple only if it is a whole root of its own.
+        if values[at].dtype.kind == "c" and (values[at].base is not None and not isinstance(ref, int)):
+            return False
+        if values[at].dtype.kind == "c" and sum(_slot(other) == ref for other in refs.values()) > 1:
+            return False
+    return True
+
+
+def _record(
+    level: Level, variant: RegionVariant, back: Any, values: Sequence[Any], refs: dict[int, Refs], results: list[Any]
+) -> None:
+    calling = variant.calling
+    buffers: list[Ref] = []
+    for at in calling.buffers:
+        ref = level.ref(values[at])
+        buffers.append(level.activate(values[at]) if ref is None else ref)
+    written = [ref for at, ref in zip(calling.buffers, buffers, strict=True) if at in variant.written]
+    inputs = [item for value in values for item in (value if type(value) is list else [value])]
+    input_roots = {id(root_of(item)) for item in inputs if type(item) is np.ndarray}
+    outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]
+    shapes = [None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds]
+    dtypes = [getattr(results[at], "dtype", None) for at in calling.seeds]
+    targets = [refs.get(at) for at in calling.values]
+
+    def step(cotangents: Cotangents) -> None:
+        seeds = [_take(cotangents, ref) for ref in outputs]
+        if all(seed is None for seed in seeds) and not any(map(cotangents.reached, written)):
+            return
+        for at, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
+            if seeds[at] is None:
+                seeds[at] = {} if shape is None else np.zeros(shape, dtype) if shape else 0.0
+        lent = [cotangents.buffer(ref) for ref in buffers]
+        _conjugate(lent)
+        found = cotangents.form_of(back)(*seeds, *lent)
+        _conjugate(lent)
+        for target, cotangent in zip(targets, [found] if len(targets) == 1 else found or (), strict=True):
+            if isinstance(target, Nested):
+                for position, item in cotangent.items():
+                    cotangents.add(target.items[position], item)
+            else:
+                cotangents.add(target, cotangent)
+
+    level.record(step)
+
+
+def _conjugate(buffers: list[Any]) -> None:
+    for buffer in buffers:
+        if buffer.dtype.kind == "c":
+            np.conjugate(buffer, out=buffer)
+
+
+def _activate(level: Level, holder: list[Any], at: int, input_roots: set[int]) -> Refs | None:
+    """Give a slot to one result. What views an input keeps that input's status, and its own cotangent is zero."""
+    value = holder[at]
+    if type(value) is list:
+        return Nested([_activate(level, value, position, input_roots) for position in range(len(value))], None)
+    if not is_float(value):
+        return None
+    if not isinstance(value, np.ndarray):
+        holder[at] = reboxed(value)
+        return level.activate(holder[at])
+    if id(root_of(value)) in input_roots:
+        return None
+    ref = level.ref(value)
+    return level.activate(value) if ref is None else ref
+
+
+def _take(cotangents: Cotangents, ref: Refs | None) -> Any:
+    if not isinstance(ref, Nested):
+        return None if ref is None else cotangents.take(ref)
+    taken = {position: _take(cotangents, item) for position, item in enumerate(ref.items)}
+    return {position: item for position, item in taken.items() if item is not None} or None

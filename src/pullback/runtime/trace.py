@@ -52,14 +52,14 @@ class Trace:
                     "return floats or arrays, alone or in lists, tuples, dicts or objects",
                 )
         except DifferentiationError as error:
-            error.calls = error.calls or _calls(error.__traceback__) or _definition_site(function)
+            error.calls = error.calls or user_calls(error.__traceback__) or _definition_site(function)
             raise
         finally:
             level.close()
         self.result = isolation.original_of(result)
         self._inputs, self._layouts, self._tape = isolation.refs, level.layouts, level.tape
 
-    def gradients(self, seeds: dict[tree.Path, Any], careful: bool) -> tuple[Any, ...]:
+    def gradients(self, seeds: dict[tree.Path, Any], _: tree.Structure, careful: bool) -> tuple[Any, ...]:
         cotangents = Cotangents(self._layouts, careful)
         for path, seed in seeds.items():
             cotangents.add(self._outputs[path], _conjugate(seed))
@@ -73,7 +73,7 @@ def _conjugate(value: Any) -> Any:
     return np.conjugate(value) if np.iscomplexobj(value) else value
 
 
-def _calls(trace: TracebackType | None) -> list[Location]:
+def user_calls(trace: TracebackType | None) -> list[Location]:
     """The user's calls that led to a refusal, and the first step into a library."""
     found: list[Location] = []
     while trace is not None:

@@ -1,7 +1,158 @@
-class Site:
-    def __init__(self, region):
-        pass
+"""The variants of each function and region, each behind the guard that tells when it applies."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, MethodType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from pullback.errors import NotStatic
+from pullback.ir.nodes import Var, number_of
+from pullback.ir.program import Program
+from pullback.lowering.inputs import Inputs
+from pullback.lowering.programs import lower_call, lower_region
+from pullback.settings import settings, statistics
+from pullback.specialise.variants import CallVariant, RegionVariant, analyse
+from pullback.syntax.codemap import CodeMap
+from pullback.syntax.regions import Region
+from pullback.wrappers import unwrapped
+
+T = TypeVar("T")
+
+# Past this many variants, code with new types stays dynamic.
+MOST_VARIANTS = 24
+# A short run of arithmetic is transformed once it has run this often.
+_REPEATS_BEFORE_TRANSFORMING = 4
+_transforming = threading.RLock()
 
 
-class statistics:
-    misses = 0
+def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
+    """A failed proof means the dynamic form, and so does a fault in the proving."""
+    try:
+        return make()
+    except NotStatic as refusal:
+        return refusal.with_traceback(None)
+    except (RecursionError, SyntaxError, MemoryError):
+        return NotStatic("the function is nested too deeply")
+    except Exception as error:
+        if settings.strict:
+            raise
+        return NotStatic(f"the static transform failed with {error!r}")
+
+
+class Guarded(Generic[T]):
+    def __init__(self) -> None:
+        self.entries: list[tuple[Callable[..., Any], T | NotStatic]] = []
+
+    def find(self, *roots: Any) -> tuple[T | NotStatic, Any] | None:
+        for guard, found in self.entries:
+            values = guard(*roots)
+            if values is not None:
+                return found, values
+        return None
+
+    def add(
+        self,
+        roots: tuple[Any, ...],
+        lower: Callable[[], tuple[Inputs, Program | NotStatic]],
+        make: Callable[[Program], T],
+        params: Callable[[T], list[Var]],
+    ) -> tuple[T | NotStatic, Any]:
+        if len(self.entries) >= MOST_VARIANTS:
+            return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
+        with _transforming:
+            lowered = _or_refusal(lower)
+            inputs, program = (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
+            found = program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
+            namespace = dict(inputs.constants)
+            exec(inputs.guard_text([] if isinstance(found, NotStatic) else params(found)), namespace)
+            self.entries.append((namespace["guard"], found))
+        values = namespace["guard"](*roots)
+        return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
+
+
+_calls: CodeMap[dict[Any, Guarded[CallVariant]]] = CodeMap()
+
+
+def python_function(function: Any) -> FunctionType | None:
+    """The Python function that calling `function` comes down to."""
+    while type(function) is not FunctionType:
+        function = unwrapped(function)
+        if isinstance(function, MethodType | functools.partial):
+            function = function.__func__ if isinstance(function, MethodType) else function.func
+        elif type(function) is not FunctionType:
+            function = unwrapped(getattr(type(function), "__call__", None))  # noqa: B004
+            return function if type(function) is FunctionType else None
+    return function
+
+
+class Request(NamedTuple):
+    """What a public function asks for. `detached`: the caller may change arrays before it calls `back`."""
+
+    positions: tuple[int, ...]
+    has_aux: bool
+    detached: bool
+    native: str
+
+
+def call_variant(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[CallVariant | NotStatic, Any]:
+    """The static code for a public call and its arguments, or the reason that there is none."""
+    body = python_function(function)
+    if body is None or not settings.static:
+        return NotStatic("it is not a Python function"), ()
+    code: CodeType = body.__code__
+    table = _calls.get(code)
+    if table is None:
+        table = _calls[code] = {}
+    variants = table.get(request) or table.setdefault(request, Guarded())
+    found = variants.find(function, args, kwargs)
+    if found is not None:
+        statistics.hits += 1
+        return found
+    name = code.co_name if code.co_name.isidentifier() else "anonymous"
+    return variants.add(
+        (function, args, kwargs),
+        lambda: lower_call(name, function, args, kwargs, request.positions),
+        lambda program: CallVariant(program, request.has_aux, request.detached, request.native),
+        lambda variant: variant.params,
+    )
+
+
+class LoweredRegion:
+    """A region for one pattern of types, with a variant for each pattern of active inputs."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.written = program, analyse(program)
+        self.params = program.function.params
+        self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
+        self.variants: dict[tuple[Any, ...], RegionVariant | NotStatic] = {}
+
+    def variant(self, active: Sequence[int], native: str) -> RegionVariant | NotStatic:
+        key = (native, *active)
+        if key not in self.variants:
+            if len(self.variants) >= MOST_VARIANTS:
+                return NotStatic("it has too many patterns of active inputs")
+            inputs = [self.params[at] for at in active]
+            with _transforming:
+                self.variants[key] = _or_refusal(lambda: RegionVariant(self.program, self.written, inputs, native))
+        return self.variants[key]
+
+
+class Site(Guarded[LoweredRegion]):
+    """A region, as one piece of dynamic code offers it."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__()
+        self.region = region
+        self.waits = 0 if region.urgent else _REPEATS_BEFORE_TRANSFORMING
+
+    def lowered(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
+        return self.find(scope, namespace) or self.add(
+            (scope, namespace), lambda: lower_region(self.region, scope, namespace), LoweredRegion, lambda found: found.params
+        )
+
+
+def clear() -> None:
+    _calls.clear()

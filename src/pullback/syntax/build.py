@@ -112,10 +112,10 @@ def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
     return map_children(node, lambda child: rewrite(child, replace)) if replacement is None else replacement
 
 
-def map_children(node: Node, change: Callable[[Node], Node]) -> Node:
+def map_children(node: Node, change: Callable[[Node], Node], positions: bool = True) -> Node:
     """A shallow copy of `node` with `change` applied to each field."""
     made = type(node)(*[change(getattr(node, field, None)) for field in node._fields])
-    for field in _POSITION:
+    for field in _POSITION if positions else ():
         if hasattr(node, field):
             setattr(made, field, getattr(node, field))
     return made
@@ -144,7 +144,7 @@ def _template(text: str) -> list[Node]:
 
 
 def _without_position(node: Node) -> Node:
-    return type(node)(*[rewrite(getattr(node, field, None), _without_position) for field in node._fields])
+    return map_children(node, lambda child: rewrite(child, _without_position), positions=False)
 
 
 def statements(template: str, /, **values: Node) -> list[Node]:

@@ -14,7 +14,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import gast
@@ -29,6 +29,8 @@ _LIBRARY_ROOTS = (
     "<frozen ",
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")),
 )
+# These keep no user's floats in their globals, so their functions and classes need no search.
+STATELESS_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
 _BOOKKEEPING = {"RESUME", "RETURN_VALUE", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "POP_TOP"}
 
 
@@ -146,6 +148,19 @@ def is_library(code: CodeType) -> bool:
     return code.co_filename.startswith(_LIBRARY_ROOTS) or f"{os.sep}site-packages{os.sep}" in code.co_filename
 
 
+def is_rule(code: CodeType) -> bool:
+    return code.co_filename.startswith((PACKAGE_ROOT + "rules", PACKAGE_ROOT + "ops"))
+
+
+def package_of(thing: Any) -> str:
+    module = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else thing.__module__
+    return str(module).partition(".")[0]
+
+
+def is_stateless_library(function: FunctionType) -> bool:
+    return package_of(function) in STATELESS_PACKAGES and is_library(function.__code__)
+
+
 def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The source of `code`, whose globals are `namespace`. Raises `NoSource`."""
     found = _definitions.get(code)
@@ -157,6 +172,13 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         f"cannot differentiate {code.co_qualname} ({code.co_filename}, line {code.co_firstlineno}): {found}",
         "define it in a file or a notebook cell, and reload the module or restart Python after editing it",
     )
+
+
+def has_user_source(function: FunctionType) -> bool:
+    try:
+        return not is_library(function.__code__) and bool(definition(function.__code__, function.__globals__))
+    except NoSource:
+        return False
 
 
 def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:

@@ -42,7 +42,6 @@ _TWINS: dict[int, Callable[..., Any]] = {
         for name in ("sin", "cos", "sinh", "cosh", "exp", "log", "sqrt")
     },
 }
-_OURS = (source.PACKAGE_ROOT + "rules", source.PACKAGE_ROOT + "ops", loading.GENERATED_PREFIX)
 _codes: CodeMap[CodeType] = CodeMap()
 
 
@@ -51,7 +50,8 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
     if not isinstance(function, FunctionType):
         return _TWINS.get(id(function), function)
     original = function.__code__
-    if not original.co_filename.startswith(_OURS) or _HELPERS in original.co_freevars:
+    is_ours = source.is_rule(original) or original.co_filename.startswith(loading.GENERATED_PREFIX)
+    if not is_ours or _HELPERS in original.co_freevars:
         return function
     code = _codes.get(original)
     if code is None:

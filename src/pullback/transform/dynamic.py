@@ -14,7 +14,8 @@ import gast
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.source import Definition
-from pullback.transform.regions import RETURNED, Region, RegionFinder
+from pullback.syntax.exits import RETURNED
+from pullback.syntax.regions import Region, RegionFinder
 
 RUNTIME = "_rt_"
 _OUTCOME = "_static_"
@@ -31,9 +32,9 @@ class DynamicForm:
     regions: list[Region]
 
 
-def dynamic_form(definition: Definition, outline: bool = True) -> DynamicForm:
+def dynamic_form(definition: Definition, free_names: tuple[str, ...], outline: bool = True) -> DynamicForm:
     """Rewrite a function. Without `outline`, no part of it is tried as static code."""
-    rewriter = _Rewriter(RegionFinder(definition), outline)
+    rewriter = _Rewriter(RegionFinder(definition, free_names), outline)
     original = definition.node
     nodes = build.walk(original.body, stop=(gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef))
     declarations = [build.copy_tree(node) for node in nodes if isinstance(node, gast.Global | gast.Nonlocal)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import gast
@@ -13,8 +14,6 @@ from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.exits import RETURNED, escapes
 from pullback.syntax.source import Definition
-
-__all__ = ["RETURNED", "Region", "RegionFinder"]
 
 _NEVER_STATIC = (
     *(gast.Try, gast.TryStar, gast.Match, gast.ClassDef, gast.AsyncFunctionDef, gast.Global, gast.Nonlocal),
@@ -34,6 +33,7 @@ class Region:
     # The function's own variables, and those of them that a nested function may read at any time.
     local_names: frozenset[str]
     captured: frozenset[str]
+    free_names: frozenset[str]
     # The variables that it assigns and later code may read; last, RETURNED if it may return.
     outputs: tuple[str, ...]
     # A loop or a whole function repays transforming at once; a short run only if it is repeated.
@@ -41,8 +41,9 @@ class Region:
 
 
 class RegionFinder:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, free_names: Iterable[str]) -> None:
         self.definition = definition
+        self.free_names = frozenset(free_names)
         body = definition.node.body
         self.foreign = scopes.declared_names(body, (gast.Global, gast.Nonlocal))
         parameters = build.names_in(definition.node.args)
@@ -79,7 +80,7 @@ class RegionFinder:
         body = self.definition.node.body
         if not self._may_be_static(body):
             return None
-        return Region(self.definition, body, self.local_names, frozenset(), (RETURNED,), urgent=True)
+        return Region(self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True)
 
     def split(self, statements: list[Node]) -> list[tuple[Region | None, list[Node]]]:
         """A block in groups, each with its region if it has one."""
@@ -121,7 +122,7 @@ class RegionFinder:
         ]
         if gast.Return in escapes(statements):
             outputs.append(RETURNED)
-        return Region(self.definition, statements, self.local_names, self.captured, tuple(outputs), urgent)
+        return Region(self.definition, statements, self.local_names, self.captured, self.free_names, tuple(outputs), urgent)
 
     def _is_read(self, name: str, start: int, end: int, resumes: int, statements: list[Node]) -> bool:
         """Whether code that can run after the statements numbered from `start` to `end` may read `name`."""

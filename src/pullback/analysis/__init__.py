@@ -1,0 +1,1 @@
+"""Facts about the IR: what is needed, what is active, and what shares memory."""

@@ -1,0 +1,85 @@
+"""`@differentiable`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from pullback.api import gradients, inspection
+from pullback.api.gradients import Native
+from pullback.errors import ArgumentTypeError
+from pullback.settings import native_mode
+from pullback.wrappers import Wrapper
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Differentiable(Wrapper, Generic[P, R]):
+    """A function that also has `.pullback`, `.gradient` and `.source`."""
+
+    __wrapped__: Callable[P, R]
+    __qualname__: str
+
+    def __init__(self, function: Callable[P, R], native: str | None) -> None:
+        functools.update_wrapper(self, function)
+        self.native = native
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Differentiable[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Differentiable[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or isinstance(self.__wrapped__, MethodType):
+            return self
+        return Differentiable(MethodType(self.__wrapped__, instance), self.native)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function pickles, if that name leads here."""
+        function = self.__wrapped__
+        if isinstance(function, MethodType):
+            return getattr, (function.__self__, function.__name__)
+        named: Any = sys.modules.get(self.__module__)
+        for part in getattr(self, "__qualname__", "").split("."):
+            named = getattr(named, part, None)
+        return self.__qualname__ if named is self else (Differentiable, (function, self.native))
+
+    def __repr__(self) -> str:
+        return f"<differentiable {self.__wrapped__!r}>"
+
+    def pullback(self, /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Callable[..., tuple[Any, ...]]]:
+        return gradients.pullback(self, *args, **kwargs)
+
+    def gradient(self, /, *args: P.args, **kwargs: P.kwargs) -> tuple[Any, ...]:
+        return gradients.gradient(self, *args, **kwargs)
+
+    def source(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        return inspection.source(self, *args, **kwargs)
+
+
+@overload
+def differentiable(f: Callable[P, R], /, *, native: Native | None = None) -> Differentiable[P, R]: ...
+@overload
+def differentiable(*, native: Native | None = None) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
+def differentiable(f: Any = None, /, *, native: Native | None = None) -> Any:
+    """Give a function or method `.pullback`, `.gradient` and `.source`. Calling it is unchanged.
+
+    On a bound method these hold `self` constant; on the class's function they give its gradient too.
+    """
+    mode = native and native_mode(native)
+    if f is None:
+        return functools.partial(differentiable, native=native)
+    if isinstance(f, staticmethod | classmethod):
+        return type(f)(Differentiable(f.__func__, mode))
+    if not callable(f):
+        raise ArgumentTypeError(f"a {type(f).__name__} cannot be called", "put @differentiable on a function or method")
+    return Differentiable(f, mode)

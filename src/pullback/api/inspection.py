@@ -1,0 +1,98 @@
+"""`source`, `cache_info` and `clear_cache`."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from pullback.api.gradients import GradientFunction, request_for
+from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.kernels import disk
+from pullback.runtime import calls
+from pullback.settings import Statistics, statistics
+from pullback.specialise import cache
+from pullback.syntax import build, printing
+from pullback.syntax import source as sources
+from pullback.transform.dynamic import RUNTIME, dynamic_form
+
+
+class Source(str):
+    """Python text that a notebook shows highlighted."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        try:
+            from pygments import highlight
+            from pygments.formatters.html import HtmlFormatter
+            from pygments.lexers.python import PythonLexer
+        except ImportError:
+            return f"<pre>{html.escape(self)}</pre>"
+        return str(highlight(str(self), PythonLexer(), HtmlFormatter(noclasses=True, nobackground=True)))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """The code that differentiates `f` for arguments of these types. It does not run `f`.
+
+    `f` may also be what `grad` or `value_and_grad` returned.
+    """
+    if isinstance(f, GradientFunction):
+        (args, request), f = f.prepare(args), f.function
+    else:
+        request = request_for(f, range(len(args)), detached=False)
+    variant, _ = cache.call_variant(f, args, kwargs, request)
+    if not isinstance(variant, NotStatic):
+        return Source(variant.source)
+    function = cache.python_function(f)
+    if function is None:
+        raise DifferentiationError(f"{describe(f)} is not written in Python", "call it from a function of your own")
+    notes = [
+        f"{function.__name__} runs in dynamic form: {variant}" + (f" ({variant.where})" if variant.where else ""),
+        f"Each operation goes through the runtime, {RUNTIME}. Its `static` runs a region as static code if it can.",
+        "Those regions, and the callees that are known only at run time, are left out.",
+    ]
+    forms = [_dynamic_text(each) for each in _with_helpers(function)]
+    return Source("\n\n".join([printing.to_source(list(map(printing.comment, notes))), *forms]))
+
+
+def _dynamic_text(function: FunctionType) -> str:
+    definition = sources.definition(function.__code__, function.__globals__)
+    return printing.to_source([dynamic_form(definition, function.__code__.co_freevars).function])
+
+
+def _with_helpers(function: FunctionType) -> list[FunctionType]:
+    """A function, and the user's global functions that it names."""
+    found = [function]
+    for each in found:
+        names = build.names_in(sources.definition(each.__code__, each.__globals__).node.body)
+        for helper in (cache.python_function(each.__globals__.get(name)) for name in names):
+            if helper and helper not in found and sources.has_user_source(helper):
+                found.append(helper)
+    return found
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    kernels: int
+    disk_hits: int
+    directory: str | None
+
+
+def cache_info() -> CacheInfo:
+    """Calls that reused code, modules generated, kernels in use, those of them loaded from disk, and from where."""
+    folder = disk.directory()
+    return CacheInfo(**vars(statistics), directory=folder and str(folder))
+
+
+def clear_cache() -> None:
+    """Forget all generated code, in memory and on disk."""
+    cache.clear()
+    calls.dynamic_codes.clear()
+    disk.forget()
+    vars(statistics).update(vars(Statistics()))

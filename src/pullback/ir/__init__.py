@@ -1,0 +1,1 @@
+"""The intermediate form of static code: typed variables, simple operations, structured control flow."""

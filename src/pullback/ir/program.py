@@ -1,0 +1,41 @@
+"""A lowered function or region, with what connects it to its caller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pullback.ir.nodes import Function, Operand, Var
+from pullback.tree import Path
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an input is reached from an argument: by items, and by attributes, whose keys are in `attributes`."""
+
+    argument: Var
+    steps: tuple[tuple[bool, Any], ...]
+
+
+@dataclass(frozen=True)
+class WriteBack:
+    """An attribute or item of one of the caller's objects, set once the static code has finished."""
+
+    owner: Var
+    is_attribute: bool
+    key: Any
+    value: Operand
+
+
+@dataclass
+class Program:
+    function: Function
+    # What the caller gets, as an operand over the function's parameters and results.
+    result: Operand
+    write_backs: list[WriteBack]
+    # For a public call: where each result lies in the returned value; how inputs are found in the arguments;
+    # the arguments; and the gradient of each differentiated one, with inputs in place of their cotangents.
+    result_paths: list[tuple[Path, Var]]
+    accesses: dict[Var, Access]
+    arguments: list[Var]
+    gradients: list[Operand] | None

@@ -1,0 +1,92 @@
+"""What static code knows about a value: its class, dtype and number of axes, never its size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Kind(NamedTuple):
+    cls: type
+    dtype: np.dtype[Any]
+    ndim: int
+
+    def example(self, fill: float = 1) -> Any:
+        value = fill if self.dtype.kind in "fc" else int(fill > 0)
+        return np.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
+
+
+def kind_of(value: Any) -> Kind | None:
+    """The kind of a plain number or numeric array."""
+    cls = type(value)
+    if cls in (float, int, bool, complex):
+        return Kind(cls, np.dtype(cls), 0)
+    is_numpy = cls is np.ndarray or (isinstance(value, np.generic) and cls is value.dtype.type)
+    return Kind(cls, value.dtype, value.ndim) if is_numpy and value.dtype.kind in "biufc" else None
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number or an array of one of these kinds. `total = 0` followed by `total += x[i]` has two."""
+
+    kinds: frozenset[Kind]
+
+    def __or__(self, other: Number) -> Number:
+        return Number(self.kinds | other.kinds)
+
+    def has_dtype(self, codes: str) -> bool:
+        return any(kind.dtype.kind in codes for kind in self.kinds)
+
+    def only_dtypes(self, codes: str) -> bool:
+        return all(kind.dtype.kind in codes for kind in self.kinds)
+
+    @property
+    def ndim(self) -> int | None:
+        ndims = {kind.ndim for kind in self.kinds}
+        return ndims.pop() if len(ndims) == 1 else None
+
+    @property
+    def is_array(self) -> bool:
+        """Always an array, with a fixed number of axes that is not zero."""
+        return bool(self.ndim)
+
+    @property
+    def is_scalar(self) -> bool:
+        return not self.may_be_array
+
+    @property
+    def may_be_array(self) -> bool:
+        return any(kind.cls is np.ndarray for kind in self.kinds)
+
+    @property
+    def cotangent_dtype(self) -> np.dtype[Any]:
+        return np.result_type(*[kind.dtype for kind in self.kinds if kind.dtype.kind in "fc"] or [float])
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list whose length is known only at run time."""
+
+    item: Number
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A constant that is only passed along, such as a random generator. `Opaque(tuple)` is a tree of integers."""
+
+    cls: type
+
+
+Type = Number | ListOf | Opaque
+
+
+def number(*examples: Any) -> Number:
+    return Number(frozenset(filter(None, map(kind_of, examples))))
+
+
+NOTHING = number()
+INT = number(0)
+BOOL = number(False)
+TREE = Opaque(tuple)

@@ -1,0 +1,1 @@
+"""Loops over scalars and array elements, compiled with Numba. No other package imports Numba."""

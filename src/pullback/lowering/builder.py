@@ -1,0 +1,265 @@
+"""Emits operations and tracks variables through branches and loops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from pullback.errors import NotStatic
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Atom, Const, Operand, Var
+from pullback.ir.types import BOOL, INT, NOTHING, Number, Type
+from pullback.lowering.inputs import Inputs
+from pullback.lowering.merging import Key, Merger
+from pullback.lowering.values import FALSE, NONE, TRUE, UNBOUND, Frame, Maybe, Owner, Source, Value, clock, same
+from pullback.syntax.build import Node
+
+MOST_STEPS = 400_000
+
+
+class Restart(Exception):
+    """Lowering learnt a fact that changes what it has already done."""
+
+
+class Diverges(Exception):
+    """Control does not get past this point."""
+
+
+@dataclass
+class Recursion:
+    varying: dict[str, Type] = field(default_factory=dict)
+    results: list[Number] | None = None
+    returns_tuple: bool = False
+
+
+@dataclass
+class Facts:
+    """What earlier attempts have learnt. Each fact only ever widens, so the attempts come to an end."""
+
+    runtime_lists: dict[Any, Number] = field(default_factory=dict)
+    recursive: dict[Node, Recursion] = field(default_factory=dict)
+    region_inputs: set[str] = field(default_factory=set)
+    unrolled: set[Any] = field(default_factory=set)
+    carried_types: dict[Any, Number] = field(default_factory=dict)
+    steps: int = 0
+
+
+class Builder:
+    """The state is a stack of layers: a branch or a loop body writes to its own, which shows what it changed."""
+
+    frame: Frame
+
+    def __init__(self, inputs: Inputs, facts: Facts, line: ir.Line) -> None:
+        self.inputs, self.facts = inputs, facts
+        self.line = self.last_line = line
+        self.block: ir.Block = []
+        self.layers: list[dict[Key, Value]] = [{}]
+        self.layer_born = -1
+        # The inlined calls that lead here; with a node, they identify one place in the program.
+        self.call_path: tuple[Node, ...] = ()
+        self.writes = 0
+
+    # Filled in by the classes that build on this one.
+
+    def initial(self, key: Key) -> Value:
+        """The value of a variable or field that this code has not assigned."""
+        raise NotImplementedError
+
+    def opened_contents(self, value: Value) -> dict[Any, Value] | None:
+        raise NotImplementedError
+
+    def call(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        raise NotImplementedError
+
+    def evaluate(self, node: Node) -> Value:
+        raise NotImplementedError
+
+    def run_function(self, statements: list[Node]) -> Value:
+        raise NotImplementedError
+
+    def assign(self, target: Node, value: Value) -> None:
+        raise NotImplementedError
+
+    # State
+
+    def get(self, key: Key) -> Value:
+        for layer in reversed(self.layers):
+            if key in layer:
+                return layer[key]
+        return self.initial(key)
+
+    def opened(self, value: Value, hint: str = "") -> Value:
+        """The caller's variables are looked at, and so guarded, only once they are used."""
+        return self.inputs.open(value, hint) if isinstance(value, Source) else value
+
+    def put(self, key: Key, value: Value) -> None:
+        self.layers[-1][key] = value
+
+    def emit(self, op: ir.Op) -> None:
+        self.count_step()
+        self.block.append(op)
+
+    def count_step(self) -> None:
+        self.facts.steps += 1
+        if self.facts.steps > MOST_STEPS:
+            raise NotStatic("the function is too large once its helpers are inlined")
+
+    def throw(self, exception: type[BaseException], *args: Operand) -> NoReturn:
+        self.emit(ir.Raise(self.line, exception, args))
+        raise Diverges
+
+    def require(self, flag: Atom, exception: type[BaseException], message: str) -> None:
+        self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message)))
+
+    def present(self, value: Value) -> Value:
+        """A value that may be None, where it is used as if it were not."""
+        if not isinstance(value, Maybe):
+            return value
+        self.require(value.flag, TypeError, "a value that is None is used as a number or a container")
+        return value.value
+
+    @contextlib.contextmanager
+    def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
+        outer = self.block, self.layer_born, self.line, self.frame, self.call_path
+        self.block, self.layer_born = [], next(clock)
+        self.layers.append(dict(start or {}))
+        try:
+            yield self.block, self.layers[-1]
+        finally:
+            self.layers.pop()
+            self.block, self.layer_born, self.line, self.frame, self.call_path = outer
+
+    def merger(self, join: Callable[[Value, Value, Any], Value], left: Any, right: Any, born: int) -> Merger:
+        def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
+            def read(value: Value) -> dict[Any, Value] | None:
+                self.layers.append(layer)
+                try:
+                    return self.opened_contents(value)
+                finally:
+                    self.layers.pop()
+
+            return read
+
+        return Merger(join, reader(left), reader(right), born, self.list_changes_length)
+
+    def list_changes_length(self, site: Any) -> NoReturn:
+        self.facts.runtime_lists.setdefault(site, NOTHING)
+        raise Restart
+
+    # Control flow
+
+    def choose(self, test: Atom, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+        """Lower both arms of a branch, and merge their values and the variables that they assign."""
+        if isinstance(test, Const):
+            return then() if test.value else orelse()
+        born, result = next(clock), (Owner(), "")
+        blocks, layers = [], []
+        for arm in (then, orelse):
+            with self.nested() as (block, layer), contextlib.suppress(Diverges):
+                blocks.append(block)
+                layer[result] = arm()
+                layers.append(layer)
+        self.emit(ir.If(self.line, test, *blocks))
+        if not layers:
+            raise Diverges
+        if len(layers) == 1:
+            self._continue_with_one_arm(*blocks)
+            self.layers[-1].update(layers[0])
+            return self.layers[-1].pop(result)
+
+        def join(a: Atom, b: Atom, place: Any) -> Value:
+            if same(a, TRUE) and same(b, FALSE) and test.type == BOOL:
+                return test
+            var = Var(ir.number_of(a) | ir.number_of(b), _hint(place))
+            for block, source in zip(blocks, (a, b), strict=True):
+                block.append(ir.Copy(self.line, var, source))
+            return var
+
+        merger = self.merger(join, *layers, born)
+        keys = [key for key in dict.fromkeys([*layers[0], *layers[1]]) if key[0].born < born or key is result]
+        merged = {key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys}
+        self.layers[-1].update(merger.records | merged)
+        return self.layers[-1].pop(result)
+
+    def _seen(self, layer: dict[Key, Value], key: Key) -> Value:
+        return self.opened(layer[key] if key in layer else self.get(key), _hint(key))
+
+    def _continue_with_one_arm(self, *blocks: ir.Block) -> None:
+        """When one arm raises, the other follows the `if`, so that its variables are defined on every path."""
+        for block in blocks:
+            if not _ends_in_raise(block):
+                self.block.extend(block)
+                block.clear()
+
+    def loop(self, site: Node, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None) -> None:
+        """A `for` over `range(*bounds)` that ends once `flag` is true, or without bounds a `while flag`.
+
+        The body is lowered again until the variables that it carries, and their types, stop changing.
+        """
+        born, line = next(clock), self.line
+        start: dict[Key, Value] = {}
+        carried: dict[Var, ir.Carry] = {}
+        own_records: set[Owner] = set()
+        changed = True
+
+        def join(a: Atom, b: Atom, place: Any) -> Value:
+            nonlocal changed
+            known = (site, self.call_path, _place_name(place))
+            wanted = ir.number_of(a) | ir.number_of(b)
+            if not isinstance(a, Var) or a not in carried:
+                hinted = self.facts.carried_types.get(known, NOTHING)
+                fits = wanted.kinds <= hinted.kinds and wanted.is_scalar and hinted.is_scalar
+                var = Var(hinted if fits else wanted, _hint(place))
+                carried[var], a, changed = ir.Carry(var, a, b, Var(NOTHING)), var, True
+            elif wanted != a.type:
+                a.type, changed = wanted, True
+            carried[a].following = b
+            self.facts.carried_types[known] = ir.number_of(a)
+            return a
+
+        if flag is not None:
+            start[flag] = join(self.get(flag), self.get(flag), flag)
+        while changed:
+            changed, index = False, Var(INT)
+            for carry in carried.values():
+                carry.following = carry.inside
+            with self.nested(start) as (block, layer):
+                try:
+                    body(index)
+                except Diverges:
+                    raise NotStatic("a loop's body always raises") from None
+            merger = self.merger(join, start, layer, born)
+            merger.own_records = own_records
+            keys = [key for key in layer if key[0].born < born]
+            merged = {key: merger.merge(self._seen(start, key), self._seen(layer, key), key) for key in keys}
+            changed = changed or merger.reshaped
+            start = start | merger.records | merged
+        for carry in carried.values():
+            carry.after = Var(carry.inside.type, carry.inside.hint)
+        self.emit(ir.Loop(line, index if bounds else None, bounds or (), flag and start[flag], [*carried.values()], block))
+        afters = {carry.inside: carry.after for carry in carried.values()}
+        self.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
+
+    def is_bound(self, value: Value) -> Atom:
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            return value.flag
+        return Const(value is not UNBOUND)
+
+
+def _ends_in_raise(block: ir.Block) -> bool:
+    last = block[-1] if block else None
+    return isinstance(last, ir.Raise) or (isinstance(last, ir.If) and all(map(_ends_in_raise, last.blocks())))
+
+
+def _place_name(place: Any) -> Any:
+    return tuple(part for part in place if not isinstance(part, Owner))
+
+
+def _hint(place: Any) -> str:
+    """A variable's name from its place: a key of the state, then the keys that lead into its value."""
+    names = [part.strip("<>").split(" ")[0] for part in place if isinstance(part, str) and part]
+    if names[-1:] == ["is_set"]:
+        return "_".join(names[-2:])
+    return names[-1] if names and names[-1].isidentifier() else ""

@@ -1,0 +1,323 @@
+"""Lowers tuples, lists, dicts and iteration."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from pullback import tree
+from pullback.errors import NotStatic
+from pullback.ir.nodes import Append, Atom, Const, Pack, Var, number_of, walk
+from pullback.ir.types import INT, TREE, ListOf
+from pullback.lowering.builder import Restart
+from pullback.lowering.inputs import MAPPINGS
+from pullback.lowering.merging import Key, is_number
+from pullback.lowering.numerics import Numerics, is_list
+from pullback.lowering.values import (
+    CONTENTS,
+    NONE,
+    UNBOUND,
+    Conflict,
+    Counted,
+    External,
+    Frame,
+    Items,
+    Maybe,
+    Record,
+    Stream,
+    Value,
+)
+from pullback.ops.checks import is_integer_tree
+from pullback.syntax.build import Node
+
+MOST_UNROLLED = 64
+Body = Callable[[Value], None]
+
+
+def wrapped(constant: Any) -> Value:
+    return Items(tuple, tuple(map(wrapped, constant))) if type(constant) is tuple else Const(constant)
+
+
+def is_mapping(value: Value) -> bool:
+    return isinstance(value, Record | External) and value.cls in MAPPINGS
+
+
+def is_sequence(value: Value) -> bool:
+    return isinstance(value, Items | Record | External) and issubclass(value.cls, list | tuple)
+
+
+class Containers(Numerics):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        # The counter of each enclosing loop with constant bounds, and where that loop is.
+        self.counters: list[Any] = []
+
+    def initial(self, key: Key) -> Value:
+        owner, name = key
+        if not isinstance(owner, External):
+            return UNBOUND
+        source = owner.source
+        if owner.cls in MAPPINGS:
+            return self.inputs.open(self.inputs.item(source, name)) if self.inputs.contains(source, name) else UNBOUND
+        if name in (tree.attributes(source.value) or ()):
+            return self.inputs.open(self.inputs.attribute(source, name))
+        if hasattr(source.value, "__dict__"):
+            self.inputs.require("{} not in {}.__dict__", name, source)
+        return UNBOUND
+
+    # Contents
+
+    def record(self, cls: type, contents: dict[Any, Value], site: Any = None) -> Record:
+        made = Record(cls, site)
+        self.put((made, CONTENTS), contents)
+        return made
+
+    def new_list(self, items: list[Value], node: Any) -> Value:
+        site = node and (node, self.call_path)
+        if site not in self.facts.runtime_lists:
+            return self.record(list, dict(enumerate(items)), site)
+        made = self.simple(list, ListOf(self.facts.runtime_lists[site]))
+        self.list_sites[made] = site
+        for item in items:
+            self.append(made, item)
+        return made
+
+    def opened_contents(self, value: Value) -> dict[Any, Value] | None:
+        if isinstance(value, Items):
+            return dict(enumerate(value.items))
+        if isinstance(value, Record):
+            found = self.get((value, CONTENTS))
+            return found if isinstance(found, dict) else None
+        if not isinstance(value, External) or callable(value.source.value):
+            return None
+        if is_sequence(value):
+            return {at: self.inputs.open(self.inputs.item(value.source, at)) for at in self.inputs.keys(value.source)}
+        keys = self.external_keys(value)
+        if any(key[0] is value and key[1] not in keys for layer in self.layers for key in layer):
+            return None
+        return {key: self.get((value, key)) for key in keys}
+
+    def external_keys(self, value: External) -> list[Any]:
+        if value.cls in MAPPINGS:
+            return self.inputs.keys(value.source)
+        keys = list(tree.attributes(value.source.value) or ())
+        self.inputs.require("list({}({})) == {}", tree.attributes, value.source, keys)
+        return keys
+
+    def contents(self, value: Value) -> dict[Any, Value]:
+        found = self.opened_contents(value)
+        if found is None:
+            raise NotStatic("a container's entries depend on the path taken")
+        return found
+
+    def field(self, owner: Record | External, key: Any) -> Value:
+        """An entry of a dict or an attribute of an object, or UNBOUND."""
+        found = self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
+        if isinstance(found, Conflict) or (isinstance(found, Maybe) and found.absent is UNBOUND):
+            raise NotStatic("an entry or attribute is set on some paths only")
+        return found
+
+    def replace_contents(self, owner: Value, contents: dict[Any, Value]) -> None:
+        if not isinstance(owner, Record) or owner.entangled:
+            raise NotStatic("a container that may be one of several, or the caller's list, is changed")
+        self.put((owner, CONTENTS), contents)
+
+    def set_field(self, owner: Value, key: Any, value: Value) -> None:
+        if isinstance(owner, External) and not owner.entangled and not is_sequence(owner):
+            owner.written = True
+            self.put((owner, key), value)
+        else:
+            self.replace_contents(owner, {**self.contents(owner), key: value})
+
+    def constant(self, value: Value) -> Any:
+        """The value of a key or position, which must be known now."""
+        if isinstance(value, Items) and value.cls in (tuple, slice):
+            parts = tuple(map(self.constant, value.items))
+            return slice(*parts) if value.cls is slice else parts
+        if isinstance(value, Var):
+            value = self.inputs.pinned(value) or self.unroll_innermost()
+        if not isinstance(value, Const) or isinstance(value.value, float | complex):
+            raise NotStatic("a container is indexed by a value that is known only at run time")
+        return value.value
+
+    def unroll_innermost(self) -> None:
+        if self.counters:
+            self.facts.unrolled.add(self.counters[-1])
+            raise Restart
+
+    # Items
+
+    def getitem(self, owner: Value, index: Value) -> Value:
+        if isinstance(owner, Var) and owner.type == TREE:
+            return self.simple(operator.getitem, TREE, owner, self.operand(index), safe=False)
+        if is_list(owner) and isinstance(index, Items):
+            items = self.fixed_items(owner) if owner in self.inputs.sources else None
+            if items is not None:
+                return self.new_list(items[self.constant(index)], None)
+        if isinstance(owner, Var):
+            return self.load(owner, index)
+        if is_mapping(owner):
+            key = self.constant(index)
+            found = self.field(owner, key)
+            return self.throw(KeyError, Const(key)) if found is UNBOUND else found
+        if not is_sequence(owner):
+            raise NotStatic("static code cannot index this kind of value")
+        if isinstance(index, Var) and isinstance(owner, Record) and owner.site and index not in self.inputs.sources:
+            if all(map(is_number, self.contents(owner).values())):
+                self.list_changes_length(owner.site)
+        key = self.constant(index)
+        try:
+            if isinstance(owner, External) and type(key) is int:
+                return self.inputs.open(self.inputs.item(owner.source, self.inputs.keys(owner.source)[key]))
+            found = list(self.contents(owner).values())[key]
+        except (IndexError, TypeError) as error:
+            self.throw(type(error), Const(str(error)))
+        if not isinstance(key, slice):
+            return found
+        return self.new_list(found, None) if owner.cls is list else Items(tuple, tuple(found))
+
+    def setitem(self, owner: Value, index: Value, value: Value) -> None:
+        if isinstance(owner, Var) and owner.type != TREE:
+            self.store(owner, index, value)
+        elif is_mapping(owner):
+            self.set_field(owner, self.constant(index), value)
+        elif isinstance(owner, Record) and owner.cls is list:
+            if isinstance(index, Var) and owner.site and is_number(value):
+                self.list_changes_length(owner.site)
+            positions, key = list(self.contents(owner)), self.constant(index)
+            if type(key) is not int or not -len(positions) <= key < len(positions):
+                raise NotStatic("a list is assigned to by a slice or out of range")
+            self.set_field(owner, positions[key], value)
+        else:
+            raise NotStatic("static code cannot assign to an item of this kind of value")
+
+    def extend(self, owner: Value, source: Value, node: Node) -> None:
+        self.for_each(source, lambda item: self.add_to_list(owner, item), node)
+
+    def add_to_list(self, owner: Value, item: Value) -> None:
+        if is_list(owner):
+            self.append(owner, item)
+        else:
+            contents = self.contents(owner)
+            self.replace_contents(owner, {**contents, len(contents): item})
+
+    # Iteration
+
+    def consumed(self, value: Value) -> Value:
+        """An iterator gives its items once, so it must be used where it was made."""
+        value = self.present(value)
+        if isinstance(value, Stream):
+            if value.used or value.born < self.layer_born:
+                raise NotStatic("an iterator is used more than once")
+            value.used = True
+            return value if value.source is None else value.source
+        return value
+
+    def fixed_items(self, value: Value) -> list[Value] | None:
+        """The items of a value whose length is known now, or can be fixed by the guard."""
+        if is_sequence(value):
+            return list(self.contents(value).values())
+        if is_mapping(value):
+            return [wrapped(key) for key in self.contents(value)]
+        if isinstance(value, Const) and isinstance(value.value, str | tuple):
+            return list(map(wrapped, value.value))
+        if is_list(value) and value in self.inputs.sources:
+            return [self.load(value, Const(at), safe=True) for at in self.inputs.keys(self.inputs.sources[value])]
+        if isinstance(value, Counted):
+            bounds = [self.literal(bound) for bound in value.bounds]
+            if all(isinstance(bound, Const) for bound in bounds):
+                steps = range(*(bound.value for bound in bounds))  # type: ignore[union-attr]
+                return [value.item(Const(at)) for at in steps] if len(steps) <= MOST_UNROLLED else None
+        return None
+
+    def all_items(self, value: Value, node: Node = None) -> list[Value]:
+        value = self.consumed(value)
+        items = self.fixed_items(value)
+        if items is None and isinstance(value, Stream):
+            collected = self.record(list, {})
+            value.feed(lambda item: self.add_to_list(collected, item), None)  # type: ignore[misc]
+            return list(self.contents(collected).values())
+        if items is None:
+            raise NotStatic("the length of a sequence is known only at run time")
+        return items
+
+    def counted(self, value: Value) -> Counted | None:
+        if isinstance(value, Counted):
+            return value
+        if isinstance(value, Const) and isinstance(value.value, range):
+            return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
+        if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
+            return Counted((self.length(value),), lambda at: self.load(value, at, safe=True), (value,))
+        return None
+
+    def from_zero(self, source: Counted) -> Counted:
+        """The same items, counted from zero in steps of one."""
+        if len(source.bounds) == 1:
+            return source
+        start, step = source.bounds[0], source.bounds[2] if len(source.bounds) > 2 else Const(1)
+        length: Atom
+        if all(isinstance(bound, Const) for bound in source.bounds):
+            length = Const(len(range(*(bound.value for bound in source.bounds))))  # type: ignore[union-attr]
+        else:
+            length = self.simple(len, INT, Pack("range", source.bounds), safe=False)
+
+        def item(at: Atom) -> Value:
+            return source.item(self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {}))
+
+        return Counted((length,), item, source.reads)
+
+    def for_each(self, source: Value, body: Body, node: Node, stop: Key | None = None) -> None:
+        """Run `body` on each item, until the variable `stop` is true."""
+        source = self.consumed(source)
+        if isinstance(source, Stream):
+            source.feed(body, stop)  # type: ignore[misc]
+            return
+        site, counted = (node, self.call_path), self.counted(source)
+        if counted is not None and site not in self.facts.unrolled:
+            self._count(counted, body, site, stop)
+            return
+        items = self.fixed_items(counted or source)
+        if items is None:
+            raise NotStatic("static code cannot loop over this kind of value")
+        before = self.get((source, CONTENTS)) if isinstance(source, Record) else None
+        for item in items:
+            self.choose(Const(False) if stop is None else self.get(stop), lambda: NONE, lambda: body(item) or NONE)  # noqa: B023
+        if before is not None and self.get((source, CONTENTS)) is not before and source.cls is list:
+            raise NotStatic("a list is changed while it is iterated over")
+
+    def _count(self, source: Counted, body: Body, site: Any, stop: Key | None) -> None:
+        may_unroll = all(isinstance(bound, Const) or bound in self.inputs.sources for bound in source.bounds)
+        self.counters.extend([site] if may_unroll else [])
+        try:
+            self.loop(site[0], source.bounds, lambda index: body(source.item(index)), stop)
+        finally:
+            self.counters = [each for each in self.counters if each != site]
+        self.require_fixed_lengths(source.reads)
+
+    def require_fixed_lengths(self, lists: tuple[Value, ...]) -> None:
+        if any(isinstance(op, Append) and op.base in lists for op in walk(self.block[-1:])):
+            raise NotStatic("a list grows while it is iterated over")
+
+    def unpacked(self, value: Value, count: int) -> list[Value]:
+        """The items of a value that is assigned to `count` targets."""
+        value = self.consumed(value)
+        if isinstance(value, Var) and (value.type == TREE or self.counted(value)):
+            fits = self.apply(operator.eq, [self.simple(len, INT, value, safe=False), Const(count)], {})
+            self.require(fits, ValueError, f"wrong number of values to unpack (expected {count})")
+            return [self.getitem(value, Const(at)) if value.type == TREE else self.load(value, Const(at), safe=True) for at in range(count)]
+        if isinstance(value, Stream):
+            value.used = False
+        return self.all_items(value)
+
+    def as_tree(self, value: Value, hint: str) -> Atom:
+        if isinstance(value, External):
+            return self.inputs.as_tree(value.source, hint)
+        if isinstance(value, Const) and is_integer_tree(value.value):
+            return value
+        if isinstance(value, Var) and value.type in (TREE, INT):
+            return value
+        raise NotStatic("a recursive function takes a structure that changes from call to call")
+
+    def local_frame(self, names: set[str]) -> Frame:
+        return Frame(names, self.frame.file, self.frame)

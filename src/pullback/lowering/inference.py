@@ -1,0 +1,98 @@
+"""Finds the type of a result by asking NumPy itself, on tiny examples of the operands' types."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic, describe
+from pullback.ir.nodes import Const, Operand, Var, number_of, variables
+from pullback.ir.types import Kind, ListOf, Number, Opaque, Type, kind_of, number
+from pullback.lowering.inputs import is_passed_along
+
+_MOST_COMBINATIONS = 256
+# The second is for functions such as `atanh` that are undefined at one.
+_FILLS = (1, 0.5)
+
+
+def _example(operand: Operand, kinds: dict[Var, Kind], fill: float) -> Any:
+    if isinstance(operand, Const):
+        return operand.value
+    if isinstance(operand, Var):
+        if isinstance(operand.type, Opaque):
+            return _opaque_example(operand.type.cls)
+        value = kinds[operand].example(fill)
+        return [value] if isinstance(operand.type, ListOf) else value
+    items = [_example(item, kinds, fill) for item in operand.items]
+    makers: dict[str, Callable[[], Any]] = {
+        "tuple": lambda: tuple(items),
+        "list": lambda: items,
+        "slice": lambda: slice(*items),
+        "shape": lambda: np.shape(items[0]),
+    }
+    return makers[operand.form]()
+
+
+def _opaque_example(cls: type) -> Any:
+    if not cls.__module__.startswith("numpy.random"):
+        raise TypeError(f"there is no example of a {cls.__name__}")
+    return cls(np.random.PCG64(0))
+
+
+def _combinations(operands: list[Operand]) -> Iterator[dict[Var, Kind]]:
+    numeric = [var for var in dict.fromkeys(variables(operands)) if not isinstance(var.type, Opaque)]
+    every = itertools.product(*(number_of(var).kinds for var in numeric))
+    for count, kinds in enumerate(every):
+        if count >= _MOST_COMBINATIONS:
+            raise NotStatic("the operands have too many possible types")
+        yield dict(zip(numeric, kinds, strict=True))
+
+
+def outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
+    """What `function` gives for each combination of the kinds that its operands may have."""
+    found = []
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for kinds in _combinations([*args, *kwargs.values()]):
+            for fill in _FILLS:
+                try:
+                    named = {name: _example(operand, kinds, fill) for name, operand in kwargs.items()}
+                    found.append(function(*[_example(operand, kinds, fill) for operand in args], **named))
+                    break
+                except Exception as error:
+                    if fill == _FILLS[-1]:
+                        raise NotStatic(f"the type of a result is unknown ({error})") from None
+    if not found:
+        raise NotStatic("a list is read before anything is put in it")
+    return found
+
+
+def joined_type(examples: list[Any]) -> Type:
+    if all(kind_of(example) for example in examples):
+        return number(*examples)
+    if all(is_passed_along(example) for example in examples):
+        return Opaque(type(examples[0]))
+    raise NotStatic(f"static code has no type for a {describe(type(examples[0]))}")
+
+
+def index_example(index: Operand) -> Operand:
+    """An index of the same form that is valid for an array with axes of length one."""
+    if isinstance(index, Const | Var) and (found := number_of(index)).kinds:
+        (kind, *others) = found.kinds
+        valid = found.only_dtypes("iu") if found.is_scalar else found.is_array and found.only_dtypes("iub") and not others
+        if not valid:
+            raise NotStatic("an index is not an integer, a slice, or an array of integers or booleans")
+        return Const(0 if found.is_scalar else kind.example(kind.dtype.kind == "b"))
+    if isinstance(index, Const) and (index.value is None or index.value is ...):
+        return index
+    if isinstance(index, Var | Const) or index.form not in ("slice", "tuple"):
+        raise NotStatic("an index has an unknown type")
+    return Const(slice(None) if index.form == "slice" else tuple(index_example(part).value for part in index.items))  # type: ignore[union-attr]
+
+
+def is_python_real(type: Number) -> bool:
+    """Whether a value may be one of Python's own real numbers."""
+    return any(kind.cls in (float, int, bool) for kind in type.kinds)

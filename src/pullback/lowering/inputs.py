@@ -1,0 +1,188 @@
+"""Reads the caller's values on demand, and writes the guard that checks another call for the same types."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import keyword
+import logging
+from collections import OrderedDict
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.errors import NotStatic, describe
+from pullback.ir.nodes import Const, Var
+from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
+from pullback.lowering.values import External, Items, Partial, Source, Value
+from pullback.ops import checks
+from pullback.rules.registry import lookup
+from pullback.wrappers import Wrapper
+
+MOST_ITEMS = 256
+MAPPINGS = (dict, OrderedDict)
+_BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum))
+_BY_VALUE = (str, bytes, range)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_passed_along(value: object) -> bool:
+    return isinstance(value, logging.Logger) or type(value).__module__.startswith("numpy.random")
+
+
+class Inputs:
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.roots = {name: Source(name, value) for name, value in roots.items()}
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.sources: dict[Var, Source] = {}
+        self.externals: list[External] = []
+        self._required: set[str] = set()
+        self._fixed: dict[int, Source] = {}
+        self._passed: dict[Source, Var] = {}
+
+    def fixed(self, value: Any) -> Source:
+        """An object that the guard itself holds. Users' keys and text reach the guard only in this way."""
+        if id(value) not in self._fixed:
+            source = self._fixed[id(value)] = Source(f"k{len(self._fixed)}", value)
+            self.constants[source.name] = value
+        return self._fixed[id(value)]
+
+    def require(self, template: str, *values: Any) -> None:
+        test = template.format(*(v.name if isinstance(v, Source) else self.fixed(v).name for v in values))
+        if test not in self._required:
+            self._required.add(test)
+            self.lines.append(f"if not ({test}): return None")
+
+    def observe(self, template: str, holds: bool, *values: Any) -> bool:
+        """Require that a test comes out as it does now."""
+        self.require(template if holds else f"not ({template})", *values)
+        return holds
+
+    def _child(self, parent: Source, step: tuple[bool, Any], access: str, value: Any) -> Source:
+        if step not in parent.children:
+            child = parent.children[step] = Source(f"v{len(self.lines)}", value, parent, step)
+            self.lines.append(f"{child.name} = {access}")
+        return parent.children[step]
+
+    def item(self, parent: Source, key: Any) -> Source:
+        return self._child(parent, (False, key), f"{parent.name}[{self.fixed(key).name}]", parent.value[key])
+
+    def attribute(self, parent: Source, name: str) -> Source:
+        """A stored attribute."""
+        plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+        access = f"{parent.name}.{name}" if plain else f"getattr({parent.name}, {self.fixed(name).name})"
+        return self._child(parent, (True, name), access, getattr(parent.value, name))
+
+    def contains(self, parent: Source, key: Any) -> bool:
+        return self.observe("{} in {}", key in parent.value, key, parent)
+
+    def keys(self, source: Source) -> list[Any]:
+        """The keys of a mapping or the positions of a sequence, which are fixed from here on."""
+        if self.observe(f"len({{}}) > {MOST_ITEMS}", len(source.value) > MOST_ITEMS, source):
+            raise NotStatic(f"a container has more than {MOST_ITEMS} items")
+        if not isinstance(source.value, dict):
+            self.require(f"len({{}}) == {len(source.value)}", source)
+            return list(range(len(source.value)))
+        keys = list(source.value)
+        self.require("list({}) == {}", source, keys)
+        if any(type(key) is not str for key in keys):
+            self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
+        if not all(map(checks.is_integer_tree, keys)):
+            raise NotStatic("a dict has keys other than strings, integers and tuples of them")
+        return keys
+
+    def open(self, source: Source, hint: str = "") -> Value:
+        if source.opened is None:
+            key = source.step[1] if source.step else ""
+            source.opened = self._classify(source, hint or (key if isinstance(key, str) else ""))
+        return source.opened
+
+    def _classify(self, source: Source, hint: str) -> Value:
+        value, cls = source.value, type(source.value)
+        if isinstance(value, _BY_IDENTITY) or (lookup(value) is not None and cls is not BuiltinFunctionType):
+            self.require("{} is {}", source, value)
+            return Const(value)
+        if cls is BuiltinFunctionType and (lookup(value) or isinstance(value.__self__, ModuleType)):
+            self.require("{} == {}", source, value)
+            return Const(value)
+        self.require("type({}) is {}", source, cls)
+        if cls is np.ndarray:
+            self.require(f"{{0}}.ndim == {value.ndim} and ({{0}}.dtype is {{1}} or {{0}}.dtype == {{1}})", source, value.dtype)
+        if isinstance(value, Wrapper):
+            return self.open(self.attribute(source, "__wrapped__"))
+        if kind_of(value):
+            return self._input(source, number(value), hint)
+        if cls in _BY_VALUE or isinstance(value, np.dtype):
+            self.require("{} == {}", source, value)
+            return Const(value)
+        if cls is list:
+            kind = kind_of(value[0]) if value else None
+            if kind and checks.is_list_of(value, *kind):
+                self.require("{}({}, *{})", checks.is_list_of, source, kind)
+                return self._input(source, ListOf(number(value[0])), hint)
+        if is_passed_along(value):
+            return self._input(source, Opaque(cls), hint)
+        return self._composite(source)
+
+    def _composite(self, source: Source) -> Value:
+        cls = type(source.value)
+        if cls is MethodType:
+            function, instance = (self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__"))
+            return Partial(function, (instance,))
+        if cls is functools.partial:
+            function, args, keywords = (self.attribute(source, part) for part in ("func", "args", "keywords"))
+            named = {key: self.open(self.item(keywords, key)) for key in self.keys(keywords)}
+            return Partial(self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named)
+        if cls is slice:
+            return Items(slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step")))
+        if cls is FunctionType:
+            self.require("{}.__code__ is {}", source, source.value.__code__)
+        elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
+            if isinstance(source.value, (dict, *tree.SEQUENCES)) or tree.attributes(source.value) is None:
+                raise NotStatic(f"static code cannot look inside a {describe(cls)}")
+        self.externals.append(External(source))
+        return self.externals[-1]
+
+    def _input(self, source: Source, type: Any, hint: str) -> Var:
+        var = Var(type, hint if hint.isidentifier() else "value")
+        self.sources[var] = source
+        return var
+
+    def passed(self, source: Source, hint: str = "") -> Var:
+        """The object itself, as an input that static code does not look into."""
+        if source not in self._passed:
+            self._passed[source] = self._input(source, Opaque(object), hint)
+        return self._passed[source]
+
+    def as_tree(self, source: Source, hint: str) -> Var:
+        if not self.observe("{}({})", checks.is_integer_tree(source.value), checks.is_integer_tree, source):
+            raise NotStatic("a recursive function walks a structure that holds more than integers")
+        return self._input(source, TREE, hint)
+
+    def pinned(self, var: Var) -> Const | None:
+        """The value of an integer or boolean input, which is fixed from here on."""
+        source = self.sources.get(var)
+        if source is None or not isinstance(source.value, int | np.integer | np.bool_):
+            return None
+        self.require("{} == {}", source, source.value)
+        return Const(source.value if isinstance(source.value, int) else source.value.item())
+
+    def require_unshared(self, written: External) -> None:
+        """Static code holds an object's changes back until it ends, so no other path may lead to that object."""
+        others = [each.source for each in self.externals if each is not written and each.cls is written.cls]
+        holds = checks.are_distinct(written.source.value, *(other.value for other in others))
+        if not self.observe("{}(" + "{}, " * (1 + len(others)) + ")", holds, checks.are_distinct, written.source, *others):
+            raise NotStatic("an object that is changed is reached by two paths")
+
+    def guard_text(self, wanted: list[Var]) -> str:
+        """A function of the roots that gives the values of these inputs, or None if a check fails."""
+        values = "".join(f"{self.sources[var].name}, " for var in wanted)
+        body = "".join(f"        {line}\n" for line in [*self.lines, f"return ({values})"])
+        caught = "(AttributeError, LookupError, TypeError, ValueError)"
+        return f"def guard({', '.join(self.roots)}):\n    try:\n{body}    except {caught}:\n        return None\n"

@@ -1,0 +1,216 @@
+"""Lowers a whole call or a region, and describes what goes in and what comes out."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback import tree
+from pullback.errors import DifferentiationError, NotStatic
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Const, Operand, Pack, Var, number_of
+from pullback.ir.program import Access, Program, WriteBack
+from pullback.lowering.builder import Diverges, Facts, Restart
+from pullback.lowering.containers import is_mapping, is_sequence
+from pullback.lowering.inputs import MOST_ITEMS, Inputs, is_namedtuple
+from pullback.lowering.numerics import is_list
+from pullback.lowering.statements import Statements
+from pullback.lowering.values import UNBOUND, Conflict, External, Frame, Items, Maybe, Owner, Record, Source, Value
+from pullback.ops import checks
+from pullback.ops.structures import Unassigned
+from pullback.syntax import scopes
+from pullback.syntax.exits import RETURNED
+from pullback.syntax.regions import Region
+
+_MOST_ATTEMPTS = 200
+_NOWHERE = ir.Line("", 0, "")
+
+
+class _Lowering(Statements):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.is_public = False
+        self._exported: set[Owner] = set()
+
+    def export(self, value: Value) -> Operand:
+        """An operand that builds `value` for the caller."""
+        if isinstance(value, Var | Const):
+            return value
+        if value is UNBOUND:
+            return Const(Unassigned)
+        if isinstance(value, Maybe):
+            return Pack("maybe", (value.flag, self.export(value.value), self.export(value.absent)))
+        if isinstance(value, Source | External) and not self.is_public:
+            return self.inputs.passed(getattr(value, "source", value))
+        if isinstance(value, Record):
+            if any(isinstance(origin, External) or origin in self._exported for origin in value.origins):
+                raise NotStatic("an object that leaves the static code may be reached by two paths")
+            self._exported |= value.origins
+        elif not isinstance(value, Items):
+            raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
+        return _container(value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance")
+
+    def write_backs(self) -> list[WriteBack]:
+        found = []
+        for (owner, key), value in list(self.layers[0].items()):
+            if isinstance(owner, External):
+                if isinstance(value, Maybe) and value.absent is UNBOUND:
+                    raise NotStatic("an entry or attribute is set on some paths only")
+                found.append(WriteBack(self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value)))
+        for owner in self.inputs.externals:
+            if owner.written:
+                self.inputs.require_unshared(owner)
+        return found
+
+    def mirror(self, source: Source, depth: int = 0) -> Operand:
+        """The gradient of an argument, with each input in place of its cotangent."""
+        if not tree.is_float(source.value) and checks.has_no_floats(source.value):
+            self.inputs.require("{}({})", checks.has_no_floats, source)
+            return Const(None)
+        value = self.inputs.open(source, self.argument_names.get(source, ""))
+        if isinstance(value, Var):
+            return value
+        if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(self.inputs.sources) > 4 * MOST_ITEMS:
+            raise NotStatic("an argument is too large or too deep for a fixed gradient")
+        if is_sequence(value) or is_mapping(value):
+            parts = {key: self.inputs.item(source, key) for key in self.inputs.keys(source)}
+        else:
+            parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
+        return _container(value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record")
+
+    def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
+        write_backs = self.write_backs()
+        leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
+        results: list[ir.Atom] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
+        function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
+        _pass_captured_variables(function)
+        return Program(function, result, write_backs, _paths(result, ()), {}, [], gradients)
+
+
+def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:
+    values = tuple(items.values())
+    if cls in (tuple, list, slice):
+        return Pack(cls.__name__, values)
+    if is_namedtuple(cls):
+        return Pack("namedtuple", (Const(cls), *values))
+    if issubclass(cls, tuple):
+        raise NotStatic("static code cannot make this kind of tuple")
+    entries = Pack("dict", tuple(part for key, item in items.items() for part in (Const(key), item)))
+    if cls is dict:
+        return entries
+    return Pack("call" if cls is collections.OrderedDict else object_form, (Const(cls), entries))
+
+
+def _paths(operand: Operand, path: tree.Path) -> list[tuple[tree.Path, Var]]:
+    if not isinstance(operand, Pack):
+        return [(path, operand)] if isinstance(operand, Var) and number_of(operand).has_dtype("fc") else []
+    items = operand.items
+    if operand.form in ("maybe", "call", "instance"):
+        return _paths(items[1], path)
+    if operand.form == "dict":
+        parts = [(key.value, item) for key, item in zip(items[::2], items[1::2], strict=True)]  # type: ignore[union-attr]
+    else:
+        parts = list(enumerate(items[1:] if operand.form == "namedtuple" else items))
+    return [found for key, item in parts for found in _paths(item, (*path, key))]
+
+
+def _pass_captured_variables(entry: ir.Function) -> None:
+    """What a recursive function reads from around it becomes further parameters."""
+    functions = ir.functions_from(entry)
+    calls = [op for function in functions for op in ir.walk(function.body) if isinstance(op, ir.Call)]
+    changed = True
+    while changed:
+        changed = False
+        for function in functions[1:]:
+            captured = [var for var in ir.free_variables(function.body, function.results) if var not in function.params]
+            changed |= bool(captured)
+            function.params += captured
+            for call in calls:
+                call.args += captured if call.function is function else []
+
+
+def _attempt(roots: dict[str, Any], lower: Callable[[_Lowering], Program]) -> tuple[Inputs, Program | NotStatic]:
+    """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
+    facts = Facts()
+    for _ in range(_MOST_ATTEMPTS):
+        code = _Lowering(Inputs(roots), facts, _NOWHERE)
+        try:
+            return code.inputs, lower(code)
+        except Restart:
+            continue
+        except Diverges:
+            failure = NotStatic("the function always raises")
+        except RecursionError:
+            failure = NotStatic("the function is nested too deeply")
+        except DifferentiationError as error:
+            failure = NotStatic(error.reason)
+        except NotStatic as error:
+            failure = error.with_traceback(None)
+        if code.last_line.filename:
+            failure.where = f"{code.last_line.filename}:{code.last_line.number}"
+        return code.inputs, failure
+    return code.inputs, NotStatic("the types do not settle")
+
+
+def lower_call(
+    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
+) -> tuple[Inputs, Program | NotStatic]:
+    def lower(code: _Lowering) -> Program:
+        inputs, code.is_public = code.inputs, True
+        code.frame = Frame(set(), None, None, lambda _: UNBOUND)  # type: ignore[arg-type]
+        given = [inputs.item(inputs.roots["args"], at) for at in inputs.keys(inputs.roots["args"])]
+        named = {key: inputs.item(inputs.roots["kwargs"], key) for key in inputs.keys(inputs.roots["kwargs"])}
+        result = code.export(code.opened(code.call(inputs.open(inputs.roots["function"], "self"), list(given), dict(named))))
+        program = code.program(name, result, [code.mirror(given[at]) for at in positions])
+        sources = {source: var for var, source in inputs.sources.items() if var is source.opened}
+        for source in (*given, *named.values()):
+            hint = code.argument_names.get(source, "argument")
+            program.arguments.append(sources.get(source) or inputs.passed(source, hint))
+            program.arguments[-1].hint = hint
+        for var, source in inputs.sources.items():
+            steps: list[Any] = []
+            while source.parent is not None and source not in code.argument_names:
+                steps, source = [source.step, *steps], source.parent
+            if steps and source in code.argument_names:
+                program.accesses[var] = Access(inputs.passed(source), tuple(steps))
+        program.function.params = list(inputs.sources)
+        return program
+
+    return _attempt({"function": function, "args": args, "kwargs": kwargs}, lower)
+
+
+def lower_region(region: Region, scope: dict[str, Any], namespace: dict[str, Any]) -> tuple[Inputs, Program | NotStatic]:
+    def lower(code: _Lowering) -> Program:
+        inputs = code.inputs
+        code.region_scope = inputs.roots["scope"]
+        inputs.require("{} is {}", inputs.roots["namespace"], namespace)
+
+        def outside(name: str) -> Value:
+            if name in region.free_names:
+                found = code.region_variable(name)
+                if found is UNBOUND:
+                    raise NotStatic(f"the free variable `{name}` is not set")
+                return inputs.open(found)
+            return code.global_value(namespace, name)
+
+        code.frame = code.region_frame = Frame(set(region.local_names), region.definition.file, None, outside)
+        for name in code.facts.region_inputs:
+            code.put((code.frame, name), code.region_variable(name))
+        returned, result = code.run_region(region.statements)
+        if code.cells_read & region.captured & scopes.bound_names(region.statements):
+            raise NotStatic("a closure reads a variable that the static code assigns")
+        values = {name: code.get((code.frame, name)) for name in region.outputs}
+        if RETURNED in values:
+            values[RETURNED] = code.choose(returned, lambda: result, lambda: UNBOUND)
+            if isinstance(returned, Const) and returned.value:
+                values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
+        exported = {name: code.export(value) for name, value in values.items() if value is not UNBOUND}
+        program = code.program(region.definition.node.name, _container(dict, exported, ""))
+        loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
+        if not loops and any(is_list(var) for var in inputs.sources):
+            # Checking a long list on every call of a small helper would be quadratic.
+            raise NotStatic("a list is read outside any loop")
+        return program
+
+    return _attempt({"scope": scope, "namespace": namespace}, lower)

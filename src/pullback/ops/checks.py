@@ -1,0 +1,55 @@
+"""Run-time checks of what static code assumes but its types cannot promise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.errors import DifferentiationError
+
+
+class BrokenAssumption(DifferentiationError):
+    """Users see it only if the static code has had an effect; otherwise the call starts again in dynamic form."""
+
+    def __init__(self, reason: str, remedy: str = "move that step into a helper that writes to no array") -> None:
+        super().__init__(reason, remedy)
+
+
+def real_power(base: Any, exponent: Any) -> Any:
+    result = base**exponent
+    if type(result) is complex:
+        raise BrokenAssumption("a power of a negative number is complex", "write complex(x) ** p, or abs(x) ** p")
+    return result
+
+
+def as_int(node: Any) -> int:
+    if type(node) is not int:
+        raise BrokenAssumption(f"a {type(node).__name__} is used where an integer was expected")
+    return node
+
+
+def is_integer_tree(value: Any) -> bool:
+    pending = [value]
+    while pending:
+        node = pending.pop()
+        if type(node) is tuple:
+            pending.extend(node)
+        elif type(node) is not int and type(node) is not str and node is not None:
+            return False
+    return True
+
+
+def has_no_floats(value: Any) -> bool:
+    return tree.flatten(value, "an argument")[0] is None
+
+
+def is_list_of(items: list[Any], cls: type, dtype: Any, ndim: int) -> bool:
+    if set(map(type, items)) != {cls}:
+        return False
+    return cls is not np.ndarray or all(item.dtype == dtype and item.ndim == ndim for item in items)
+
+
+def are_distinct(written: Any, *others: Any) -> bool:
+    return not any(written is other for other in others)

@@ -1,0 +1,40 @@
+"""Process-wide switches and counters."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from pullback.errors import ArgumentValueError
+
+NATIVE_MODES = ("auto", "always", "never")
+
+
+@dataclass
+class Settings:
+    """For the test suite, which compares the forms with each other."""
+
+    # Off, all code runs in dynamic form.
+    static: bool = True
+    # On, a fault in the static transform or in a kernel is raised. Off, the next slower form runs.
+    strict: bool = False
+
+
+@dataclass
+class Statistics:
+    hits: int = 0
+    misses: int = 0
+    kernels: int = 0
+    disk_hits: int = 0
+
+
+settings = Settings()
+statistics = Statistics()
+
+
+def native_mode(chosen: str | None) -> str:
+    mode = chosen if chosen is not None else os.environ.get("PULLBACK_NATIVE") or "auto"
+    if mode not in NATIVE_MODES:
+        where = "PULLBACK_NATIVE" if chosen is None else "native"
+        raise ArgumentValueError(f"{where} is {mode!r}", f"use one of {', '.join(map(repr, NATIVE_MODES))}")
+    return mode
