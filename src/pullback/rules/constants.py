@@ -1,4 +1,4 @@
-"""Functions of NumPy and `math` whose results carry no derivative, and those that only make views."""
+"""Functions of NumPy and `math` whose results carry no derivative."""
 
 from __future__ import annotations
 
@@ -7,21 +7,43 @@ from typing import Any
 
 import numpy as np
 
+from pullback.rules.examples import example_indices, example_shape
 from pullback.rules.registry import flat, moving
-from pullback.rules.shapes import example_shape
 
 
 def _allocation(shape: Any, dtype: Any = float, order: str = "C") -> Any:
     return np.ones(example_shape(shape), dtype)
 
 
-def _allocation_like(a: Any, dtype: Any = None) -> Any:
-    return np.ones_like(a, dtype)
+def _allocation_like(
+    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    return np.ones_like(a, dtype, shape=None if shape is None else example_shape(shape))
+
+
+def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    return np.indices(example_shape(dimensions), dtype, sparse)
+
+
+def _unravelled(indices: Any, shape: Any, order: str = "C") -> Any:
+    return np.unravel_index(example_indices(indices), example_shape(shape))
+
+
+def _partitioning(a: Any, kth: Any, axis: Any = -1) -> Any:
+    return np.argsort(a, axis)
 
 
 flat(np.zeros, np.ones, np.empty, typed=_allocation)
 flat(np.zeros_like, np.ones_like, np.empty_like, typed=_allocation_like)
-flat(np.eye, np.identity, np.tril_indices, np.triu_indices, np.diag_indices, typed=True)
+flat(np.eye, np.identity, np.tri, np.tril_indices, np.triu_indices, typed=True)
+flat(np.tril_indices_from, np.triu_indices_from, np.diag_indices_from, typed=True)
+flat(np.diag_indices, typed=lambda n: np.diag_indices(1))
+flat(np.indices, typed=_indices)
+flat(np.unravel_index, typed=_unravelled)
+flat(np.ravel_multi_index, np.mask_indices, np.ndindex, np.broadcast_shapes)
+flat(np.nonzero, np.ndarray.nonzero, np.flatnonzero, np.argwhere, np.isin, typed=True)
+flat(np.searchsorted, np.ndarray.searchsorted, np.digitize, np.lexsort, typed=True)
+flat(np.argpartition, np.ndarray.argpartition, typed=_partitioning)
 flat(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, typed=True)
 flat(np.logical_and, np.logical_or, np.logical_not, np.logical_xor, typed=True)
 flat(np.isnan, np.isinf, np.isfinite, np.signbit, np.isclose, np.allclose, np.array_equal, typed=True)
@@ -33,4 +55,20 @@ flat(np.ndarray.setflags, np.ndarray.__len__)
 flat(math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, math.isclose, typed=True)
 flat(math.factorial, math.comb, math.gcd, math.isqrt, typed=True)
 
-moving(np.ndarray.view)
+flat(
+    np.dtype,
+    np.result_type,
+    np.promote_types,
+    np.common_type,
+    np.min_scalar_type,
+    np.mintypecode,
+    np.typename,
+)
+flat(np.can_cast, np.issubdtype, np.isdtype, np.finfo, np.iinfo, np.isrealobj, np.isfortran, np.iterable)
+flat(np.array2string, np.array_repr, np.array_str, np.format_float_positional, np.format_float_scientific)
+flat(np.ndarray.__str__, np.ndarray.__repr__, np.ndarray.__format__, np.binary_repr, np.base_repr, np.str_)
+flat(
+    np.errstate, np.geterr, np.geterrcall, np.getbufsize, np.printoptions, np.get_printoptions, np.get_include
+)
+flat(np.seterr, np.setbufsize, np.set_printoptions, np.info, np.show_config, np.show_runtime, effect=True)
+moving(np.seterrcall)

@@ -1,4 +1,4 @@
-"""Copying, converting, rearranging, joining and splitting arrays.
+"""Reshaping arrays, and reordering, reversing and broadcasting their axes.
 
 In dynamic code a result that is a view needs no adjoint, since it shares its root's cotangent. These adjoints
 serve static code, and the calls that copy.
@@ -9,123 +9,152 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from pullback.errors import DifferentiationError
 from pullback.ops import unbroadcast
-from pullback.ops.shapes import on_diagonal, shapes_of, split_like
-from pullback.rules.registry import composite, rule, sample
+from pullback.ops.positions import positions, send_back
+from pullback.ops.rearranging import inverse_order, reshape_each, unbroadcast_each, untranspose
+from pullback.ops.shapes import shapes_of
+from pullback.rules.examples import example_shape
+from pullback.rules.registry import Sample, composite, moving, rule, sample
 from pullback.rules.samples import real
 
 
-@rule(np.copy, np.ndarray.copy, np.ndarray.__copy__, samples=lambda: [sample(real(2, 3))], typed=True)
-def copy(dy: Any, y: Any, a: Any, order: str = "K") -> Any:
-    return dy
-
-
-@composite(np.ndarray.__deepcopy__, samples=lambda: [sample(real(3), {})])
-def deep_copy(a: Any, memo: Any) -> Any:
-    return a.copy("K")
-
-
-def _fresh_example(object: Any, dtype: Any = None, *, order: str = "K", ndmin: int = 0) -> Any:
-    return np.array(object, dtype, ndmin=ndmin)
-
-
-@rule(np.array, samples=lambda: [sample([[0.5, 2], real(2)]), sample(real(3), ndmin=2)], typed=_fresh_example)
-def array(
-    dy: Any, y: Any, object: Any, dtype: Any = None, *, copy: Any = True, order: str = "K", ndmin: int = 0
-) -> Any:
-    if ndmin == 0:
-        return dy
-    return np.reshape(dy, np.shape(object))
-
-
-@rule(
-    np.asarray, np.asanyarray, samples=lambda: [sample([0.5, 1.5]), sample(real(3))], typed=True, views=True
-)
-def asarray(dy: Any, y: Any, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
-    return dy
-
-
-@rule(np.ascontiguousarray, np.asfortranarray, samples=lambda: [sample(real(2, 3).T)], typed=True, views=True)
-def with_layout(dy: Any, y: Any, a: Any, dtype: Any = None) -> Any:
-    return np.reshape(dy, np.shape(a))
-
-
-@rule(np.ndarray.astype, np.astype, samples=lambda: [sample(real(3), complex)], typed=True, views=True)
-def astype(
-    dy: Any, y: Any, x: Any, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
-) -> Any:
-    return dy
-
-
-@rule(
-    np.full,
-    samples=lambda: [sample((2, 3), real(3)), sample(2, 0.5)],
-    typed=lambda *a, **k: _full_example(*a, **k),
-)
-def full(dy: Any, y: Any, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return None, unbroadcast(dy, np.shape(fill_value))
-
-
-def _full_example(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return np.full(example_shape(shape), fill_value, dtype)
-
-
-def example_shape(shape: Any) -> tuple[int, ...]:
-    """A shape of ones with as many axes as `shape`. An array's length is not known from its type."""
-    if isinstance(shape, np.ndarray):
-        raise TypeError("the number of axes depends on data")
-    return (1,) * (len(shape) if isinstance(shape, tuple | list) else 1)
-
-
-def _fixed_order(*args: Any, order: str = "C", **_: Any) -> None:
-    if not {order, *(arg for arg in args if isinstance(arg, str))} <= {"C", "F"}:
-        raise DifferentiationError("the order depends on the array's layout", 'pass order="C" or order="F"')
+def _order_is_known(a: Any, *args: Any, order: Any = "C", **_: Any) -> None:
+    """An adjoint cannot see its operand's layout, so where "A" or "K" makes a copy it must mean "C"."""
+    order = next((arg for arg in args if isinstance(arg, str)), order)
+    if order in ("C", "F", "c", None) or not isinstance(a, np.ndarray):
+        by_rows = order != "f"
+    elif order in ("A", "a"):
+        by_rows = not np.isfortran(a)
+    else:
+        steps = [abs(step) for step, length in zip(a.strides, a.shape, strict=True) if length > 1 and step]
+        by_rows = order != "f" and steps == sorted(steps, reverse=True)
+    if not by_rows:
+        raise DifferentiationError(
+            f'order="{order}" copies this array in an order that its rule cannot follow',
+            'pass order="C" or order="F", or call .copy("K") first',
+        )
 
 
 def _reshape_example(a: Any, *shape: Any, order: str = "C") -> Any:
+    if order not in ("C", "F"):
+        raise TypeError("the order depends on the array's layout")
     return np.ones(example_shape(shape[0] if len(shape) == 1 else shape), np.asarray(a).dtype)
 
 
 @rule(
     np.ndarray.reshape,
-    samples=lambda: [sample(real(2, 3).T, 2, -1), sample(real(2, 3), (3, 2), order="F")],
+    samples=lambda: [
+        sample(real(2, 3).T, 2, -1),
+        sample(real(2, 3), (3, 2), order="F"),
+        sample(real(2, 3).T, 6, order="A"),
+        sample(real(2, 3), 6, copy=True),
+    ],
     typed=_reshape_example,
     views=True,
-    check=_fixed_order,
+    check=_order_is_known,
 )
-def reshape_method(dy: Any, y: Any, a: Any, *shape: Any, order: Any = "C") -> Any:
-    if order == "C":
-        return np.reshape(dy, np.shape(a))
-    return np.reshape(dy, np.shape(a), order=order)
+def reshape_method(dy: Any, y: Any, a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
+    if order == "F":
+        return np.reshape(dy, np.shape(a), order="F")
+    return np.reshape(dy, np.shape(a))
 
 
 @rule(
     np.reshape,
-    samples=lambda: [sample(real(2, 3).T, -1), sample(real(2, 3), (3, 2), "F")],
-    typed=lambda a, shape, order="C": _reshape_example(a, shape),
+    samples=lambda: [
+        sample(real(2, 3).T, -1),
+        sample(real(2, 3), (3, 2), "F"),
+        sample(real(3, 4).T[::2], 6, "A"),
+    ],
+    typed=lambda a, shape, order="C": _reshape_example(a, shape, order=order),
     views=True,
-    check=_fixed_order,
+    check=_order_is_known,
 )
-def reshape(dy: Any, y: Any, a: Any, shape: Any, order: Any = "C") -> Any:
-    return np.reshape(dy, np.shape(a), order=order)
+def reshape(
+    dy: Any, y: Any, a: Any, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None
+) -> Any:
+    if order == "F":
+        return np.reshape(dy, np.shape(a), order="F")
+    return np.reshape(dy, np.shape(a))
+
+
+def _flattenings() -> list[Sample]:
+    across = real(2, 3, 4).transpose(1, 2, 0)
+    return [
+        sample(across),
+        sample(across, "K"),
+        sample(across, "A"),
+        sample(real(2, 3), "F"),
+        sample(real(2, 3).T, "A"),
+        sample(real(3, 4)[::-1, ::2], order="K"),
+    ]
 
 
 @rule(
-    *(np.ravel, np.ndarray.ravel, np.ndarray.flatten),
-    samples=lambda: [sample(real(2, 3).T), sample(real(2, 3), "F")],
-    typed=True,
+    *(np.ravel, np.ndarray.ravel),
+    samples=_flattenings,
+    typed=lambda a, order="C": _reshape_example(a, -1, order=order),
     views=True,
-    check=_fixed_order,
+    check=_order_is_known,
 )
 def ravel(dy: Any, y: Any, a: Any, order: Any = "C") -> Any:
-    return np.reshape(dy, np.shape(a), order=order)
+    if order == "F":
+        return np.reshape(dy, np.shape(a), order="F")
+    return np.reshape(dy, np.shape(a))
+
+
+@composite(np.ndarray.flatten, samples=lambda: [*_flattenings(), sample(real(3, 4).T[::-2], "K")])
+def flatten(a: Any, order: Any = "C") -> Any:
+    return a.copy(order).ravel(order)
+
+
+def _squeeze_example(a: Any, axis: Any = None) -> Any:
+    if axis is None:
+        raise TypeError("the number of axes depends on data")
+    return np.squeeze(a, axis)
+
+
+@rule(
+    *(np.squeeze, np.ndarray.squeeze),
+    samples=lambda: [sample(real(1, 3, 1)), sample(real(1, 3, 1), -1), sample([[0.5, 2]], axis=(0,))],
+    typed=_squeeze_example,
+    views=True,
+)
+def squeeze(dy: Any, y: Any, a: Any, axis: Any = None) -> Any:
+    return np.reshape(dy, np.shape(a))
+
+
+@rule(
+    np.expand_dims,
+    samples=lambda: [sample(real(2, 3), 1), sample(real(3), (0, -1)), sample(0.7, 0)],
+    typed=True,
+    views=True,
+)
+def expand_dims(dy: Any, y: Any, a: Any, axis: Any) -> Any:
+    return np.reshape(dy, np.shape(a))
+
+
+@rule(
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.ix_),
+    samples=lambda: [
+        sample(0.7),
+        sample(real(3)),
+        sample([0.5, 2], real(3), [1, 2]),
+        sample(0.7, real(2, 3)),
+    ],
+    typed=True,
+    views=True,
+)
+def with_more_axes(dy: Any, y: Any, *arys: Any) -> Any:
+    return reshape_each(dy, shapes_of(arys))
 
 
 @rule(
     np.transpose,
-    samples=lambda: [sample(real(2, 3)), sample(real(2, 3, 4), (1, -1, 0))],
+    samples=lambda: [sample(real(2, 3)), sample(real(2, 3, 4), (1, -1, 0)), sample([[0.5, 2]], [1, 0])],
     typed=True,
     views=True,
 )
@@ -134,7 +163,24 @@ def transpose(dy: Any, y: Any, a: Any, axes: Any = None) -> Any:
         return dy
     if axes is None:
         return dy.T
-    return np.transpose(dy, np.argsort(np.mod(axes, np.ndim(a))))
+    return np.transpose(dy, inverse_order(axes, np.ndim(a)))
+
+
+@rule(
+    np.ndarray.transpose,
+    samples=lambda: [sample(real(2, 3, 4), *axes) for axes in ([], [None], [1, -1, 0], [(2, 0, 1)])],
+    typed=True,
+    views=True,
+)
+def transpose_method(dy: Any, y: Any, a: Any, *axes: Any) -> Any:
+    return untranspose(dy, axes)
+
+
+@rule(
+    np.matrix_transpose, samples=lambda: [sample(real(2, 3, 4)), sample([[0.5, 2]])], typed=True, views=True
+)
+def matrix_transpose(dy: Any, y: Any, x: Any) -> Any:
+    return dy.mT
 
 
 @rule(
@@ -145,55 +191,92 @@ def swapaxes(dy: Any, y: Any, a: Any, axis1: int, axis2: int) -> Any:
 
 
 @rule(
-    np.concatenate,
-    samples=lambda: [
-        sample([real(2, 3), real(2, 1)], -1),
-        sample((real(2), [0.5, 1]), None),
-        sample(real(2, 3)),
-    ],
-    typed=True,
-    sequences={"arrays"},
-)
-def concatenate(dy: Any, y: Any, arrays: Any, axis: Any = 0, out: None = None, *, dtype: Any = None) -> Any:
-    return split_like(dy, shapes_of(arrays), axis)
-
-
-@rule(
-    np.stack,
-    samples=lambda: [sample([real(3), real(3, seed=1)]), sample((real(2, 3), real(2, 3, seed=1)), axis=-1)],
-    typed=True,
-    sequences={"arrays"},
-)
-def stack(dy: Any, y: Any, arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None) -> Any:
-    if axis == 0:
-        return dy
-    return np.moveaxis(dy, axis, 0)
-
-
-def _split_example(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    if type(indices_or_sections) is not int:
-        raise TypeError("the pieces may overlap")
-    return [ary] * indices_or_sections
-
-
-@rule(
-    np.split,
-    samples=lambda: [sample(real(2, 6), 3, axis=1)],
-    typed=_split_example,
-    views=True,
-    literals={"indices_or_sections"},
-)
-def split(dy: Any, y: Any, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    return np.concatenate(dy, axis)
-
-
-@rule(
-    np.diag,
-    samples=lambda: [sample(real(3), -1), sample(real(3, 4)), sample(real(3, 4), 2)],
+    np.moveaxis,
+    samples=lambda: [sample(real(2, 3, 4), 0, -1), sample(real(2, 3, 4), [0, 1], [2, 0])],
     typed=True,
     views=True,
 )
-def diag(dy: Any, y: Any, v: Any, k: int = 0) -> Any:
-    if np.ndim(v) == 1:
-        return np.diagonal(dy, k)
-    return on_diagonal(dy, np.shape(v), k)
+def moveaxis(dy: Any, y: Any, a: Any, source: Any, destination: Any) -> Any:
+    return np.moveaxis(dy, destination, source)
+
+
+@rule(
+    np.rollaxis,
+    samples=lambda: [sample(real(2, 3, 4), 2), sample(real(2, 3, 4), 0, -1)],
+    typed=True,
+    views=True,
+)
+def rollaxis(dy: Any, y: Any, a: Any, axis: int, start: int = 0) -> Any:
+    return send_back(dy, np.rollaxis(positions(np.shape(a)), axis, start), np.shape(a))
+
+
+@rule(
+    np.flip,
+    samples=lambda: [sample(real(2, 3)), sample(real(2, 3), 1), sample([[0.5, 2], real(2)], axis=(0, -1))],
+    typed=True,
+    views=True,
+)
+def flip(dy: Any, y: Any, m: Any, axis: Any = None) -> Any:
+    return np.flip(dy, axis)
+
+
+@rule(np.flipud, samples=lambda: [sample(real(2, 3)), sample([0.5, 2])], typed=True, views=True)
+def flipud(dy: Any, y: Any, m: Any) -> Any:
+    return dy[::-1]
+
+
+@rule(np.fliplr, samples=lambda: [sample(real(2, 3)), sample([[0.5, 2]])], typed=True, views=True)
+def fliplr(dy: Any, y: Any, m: Any) -> Any:
+    return dy[:, ::-1]
+
+
+@rule(
+    np.rot90,
+    samples=lambda: [sample([[0.5, 2], real(2)]), sample(real(2, 3, 4), -5, (2, 0))],
+    typed=True,
+    views=True,
+)
+def rot90(dy: Any, y: Any, m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    return np.rot90(dy, -k, axes)
+
+
+@rule(np.broadcast_to, samples=lambda: [sample(real(3, 1), (2, 3, 2)), sample(0.7, 3)], views=True)
+def broadcast_to(dy: Any, y: Any, array: Any, shape: Any, subok: bool = False) -> Any:
+    return unbroadcast(dy, np.shape(array))
+
+
+@rule(np.broadcast_arrays, samples=lambda: [sample(real(2, 1), [0.5, 2, 1], 0.7, 1)], views=True)
+def broadcast_arrays(dy: Any, y: Any, *args: Any, subok: bool = False) -> Any:
+    return unbroadcast_each(dy, shapes_of(args))
+
+
+@rule(
+    sliding_window_view,
+    samples=lambda: [sample(real(3, 4), (2, 2)), sample([0.5, 2, 1.5, -1.0], 3, axis=0)],
+    views=True,
+)
+def sliding_windows(
+    dy: Any,
+    y: Any,
+    x: Any,
+    window_shape: Any,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> Any:
+    return send_back(dy, sliding_window_view(positions(np.shape(x)), window_shape, axis), np.shape(x))
+
+
+def strided_view(x: Any, *args: Any, **kwargs: Any) -> Any:
+    return as_strided(x, *args, **kwargs)
+
+
+@composite(
+    as_strided, samples=lambda: [sample(real(5), (3, 3), (8, 8)), sample([0.5, 2], (2, 2), strides=(0, 8))]
+)
+def strided(x: Any, *args: Any, **kwargs: Any) -> Any:
+    return strided_view(np.asarray(x), *args, **kwargs)
+
+
+moving(strided_view, np.trim_zeros, np.ndarray.view, np.ndarray.getfield, np.ndarray.to_device)

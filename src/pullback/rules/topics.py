@@ -5,7 +5,8 @@ TOPICS: dict[str, tuple[str, ...]] = {
     # Elementwise functions, reductions, scans and statistics.
     "math": ("elementwise", "reductions"),
     # Making, rearranging and writing arrays.
-    "numpy": ("shapes", "writes", "constants"),
+    "numpy": ("conversions", "construction", "shapes", "repeats", "joins", "picking", "writes", "constants"),
+    "numpy.testing": ("assertions",),
     # Linear algebra, transforms and polynomials.
     "numpy.linalg": ("products", "linalg"),
     # SciPy.
