@@ -1,11 +1,13 @@
 """Every rule and composite against finite differences, at the samples registered beside it."""
 
 import contextlib
+import dataclasses
 import importlib
 import itertools
 from collections.abc import Iterator
 
 import checks
+import numpy as np
 import oracle
 import pytest
 from kit import Case
@@ -47,6 +49,15 @@ def as_case(function, sample, plain_result):
     )
 
 
+NARROWING_CASTS = (np.float32, np.float16, np.complex64)
+
+
+def as_cast_case(function, sample):
+    """Rounding hides a small step from finite differences. A cast's derivative is exactly one."""
+    case = as_case(function, sample, function(*sample.args))
+    return dataclasses.replace(case, expect=(tuple(1.0 for _ in sample.args), ()))
+
+
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore::RuntimeWarning")
 @pytest.mark.parametrize("form", ["dynamic", "static"])
 @pytest.mark.parametrize(("function", "entry"), DIFFERENTIABLE, ids=NAMES)
@@ -59,6 +70,9 @@ def test_rule(function, entry, form, use_form):
             result = function(*oracle.fresh(sample.args), **oracle.fresh(sample.kwargs))
         except (TypeError, ValueError, AttributeError):
             continue
-        checks.reverse(pullback, as_case(function, sample, result))
+        narrows = function in NARROWING_CASTS
+        checks.reverse(
+            pullback, as_cast_case(function, sample) if narrows else as_case(function, sample, result)
+        )
         checked += 1
     assert checked, "no sample suits this function"

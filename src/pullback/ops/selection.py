@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pullback.ops.shapes import Axes, unreduce
+from pullback.ops.reducing import as_axes
+from pullback.ops.shapes import unreduce
 
 
 def direction(x: Any) -> Any:
@@ -20,11 +21,25 @@ def share_of_larger(a: Any, b: Any) -> Any:
     return (a > b) + np.float32(0.5) * ties if ties.any() else a > b
 
 
-def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Axes) -> Any:
+def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Any) -> Any:
     """The cotangent of `a` from that of its maximum or minimum, shared equally among ties."""
-    shape = np.shape(a)
+    shape, axis = np.shape(a), as_axes(axis)
     chosen = np.asarray(a == unreduce(extreme, shape, axis))
     cotangent = unreduce(cotangent, shape, axis)
     if np.count_nonzero(chosen) != np.size(extreme) or np.isnan(extreme).any():
         cotangent = cotangent / np.maximum(chosen.sum(axis, keepdims=True), 1)
     return np.where(chosen, cotangent, 0.0)
+
+
+def to_candidates(
+    cotangent: Any, a: Any, extreme: Any, axis: Any, initial: Any, where: Any
+) -> tuple[Any, Any]:
+    """The cotangents of `a` and of `initial`, where only the entries that `where` selects compete."""
+    shape, axis = np.shape(a), as_axes(axis)
+    extreme = unreduce(extreme, shape, axis)
+    chosen = np.logical_and(a == extreme, where)
+    initial_chosen = False if initial is None else extreme == np.asarray(initial, np.result_type(extreme))
+    share = unreduce(cotangent, shape, axis) / np.maximum(
+        np.sum(chosen, axis, keepdims=True) + initial_chosen, 1
+    )
+    return np.where(chosen, share, 0.0), np.sum(np.where(initial_chosen, share, 0.0))

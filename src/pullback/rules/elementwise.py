@@ -195,7 +195,7 @@ def imaginary_part(dy: Any, y: Any, val: Any) -> Any:
 
 @elementwise(
     *(np.conjugate, np.ndarray.conj, np.ndarray.conjugate, complex.conjugate, float.conjugate),
-    samples=points(ANY, holomorphic=True),
+    samples=lambda: [*points(ANY, holomorphic=True)(), sample(0.3 + 1j)],
     views=True,
 )
 def conjugate(dy: Any, y: Any, x: Any) -> Any:

@@ -3,7 +3,16 @@
 TOPICS: dict[str, tuple[str, ...]] = {
     "builtins": ("python", "containers"),
     # Elementwise functions, reductions, scans and statistics.
-    "math": ("elementwise", "reductions"),
+    "math": (
+        "elementwise",
+        "elementary",
+        "piecewise",
+        "reductions",
+        "moments",
+        "scans",
+        "ordering",
+        "ufuncs",
+    ),
     # Making, rearranging and writing arrays.
     "numpy": ("shapes", "writes", "constants"),
     # Linear algebra, transforms and polynomials.

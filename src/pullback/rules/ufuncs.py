@@ -1,0 +1,215 @@
+"""The methods of ufuncs. The common ones have closed forms, and the rest are folds of the ufunc itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback.ops import is_basic_index, unbroadcast, unreduce
+from pullback.ops.reducing import to_rows
+from pullback.ops.scans import along, carried_back, to_running_extremes
+from pullback.ops.scatter import added_at, extreme_at, rounds, segment_tails, tie_counts
+from pullback.rules.registry import Flat, Sample, composite, flat, lookup, rule, sample
+from pullback.rules.samples import positive, real
+
+_EXTREMES = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
+# With the natural logarithms of their bases.
+_LOG_SUMS = {np.logaddexp: 1.0, np.logaddexp2: float(np.log(2.0))}
+_SAMPLED = (np.add, np.multiply, *_EXTREMES, *_LOG_SUMS, np.hypot, np.subtract, np.divide, np.power)
+_UNSET: Any = object()
+
+
+def _is_flat(ufunc: np.ufunc) -> bool:
+    """Whether its folds are constant. Those of `floor_divide` can pass a first element through."""
+    return isinstance(lookup(ufunc), Flat) and ufunc is not np.floor_divide
+
+
+def _call_flat(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return method(*args, **kwargs)
+
+
+flat(_is_flat, _call_flat, is_basic_index, rounds, segment_tails)
+
+
+def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
+    return ufunc.reduce(a, axis, keepdims=keepdims)
+
+
+@rule(_log_sum, samples=lambda: [sample(real(2, 3), ufunc, 1, False) for ufunc in _LOG_SUMS])
+def log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: Any, keepdims: bool) -> Any:
+    shares = np.exp(_LOG_SUMS[ufunc] * (a - unreduce(y, np.shape(a), axis)))
+    return unreduce(dy, np.shape(a), axis) * shares
+
+
+def _running_log_sum(a: Any, ufunc: np.ufunc, axis: int) -> Any:
+    return ufunc.accumulate(a, axis)
+
+
+@rule(_running_log_sum, samples=lambda: [sample(real(2, 5), ufunc, 1) for ufunc in _LOG_SUMS])
+def running_log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
+    slopes = np.exp(_LOG_SUMS[ufunc] * (along(y, axis, 0, -1) - along(y, axis, 1, None)))
+    return np.exp(_LOG_SUMS[ufunc] * (a - y)) * carried_back(dy, slopes, axis)
+
+
+def _running_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
+    return ufunc.accumulate(a, axis)
+
+
+@rule(_running_extreme, samples=lambda: [sample(real(2, 7), ufunc, 1) for ufunc in _EXTREMES])
+def running_extreme(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
+    return to_running_extremes(dy, y, a, axis)
+
+
+@rule(
+    added_at,
+    samples=lambda: [sample(real(3, 2), real(2), [0, 2, 0])],
+    typed=lambda a, b, indices: np.array(a),
+)
+def add_at(dy: Any, y: Any, a: Any, b: Any, indices: Any) -> Any:
+    return dy, unbroadcast(dy[indices], np.shape(b))
+
+
+@rule(extreme_at, samples=lambda: [sample(real(3), real(5), ufunc, [0, 2, 0, 1, 0]) for ufunc in _EXTREMES])
+def extremes_at(dy: Any, y: Any, a: Any, b: Any, ufunc: Any, indices: Any) -> Any:
+    share = dy / tie_counts(y, a, b, indices)
+    return share * (a == y), unbroadcast(share[indices] * (b == y[indices]), np.shape(b))
+
+
+def _reductions() -> list[Sample]:
+    x, mask = positive(3, 4), np.array([True, False, True, True])
+    return [
+        *(sample(ufunc, x) for ufunc in _SAMPLED),
+        *(sample(ufunc, x, -1, keepdims=True, initial=0.9, where=mask) for ufunc in _SAMPLED),
+        *(sample(ufunc, x, axis) for ufunc in _SAMPLED[:9] for axis in (None, (0, 1))),
+        *(sample(np.hypot, x, 1, where=mask), sample(np.floor_divide, x), sample(np.subtract, [0.5, 0.2])),
+    ]
+
+
+@composite(np.ufunc.reduce, samples=_reductions)
+def reduce(
+    ufunc: Any,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = _UNSET,
+    where: Any = True,
+) -> Any:
+    options = {"keepdims": keepdims, "where": where}
+    if initial is not _UNSET:
+        options["initial"] = initial
+    if ufunc is np.add:
+        return np.sum(array, axis, dtype, **options)
+    if ufunc is np.multiply:
+        return np.prod(array, axis, dtype, **options)
+    if _is_flat(ufunc):
+        return _call_flat(ufunc.reduce, array, axis, dtype, **options)
+    a = np.asarray(array, dtype)
+    if ufunc in _EXTREMES:
+        return _EXTREMES[ufunc](a, axis, **options)
+    has_initial = initial is not _UNSET and initial is not None
+    if ufunc in _LOG_SUMS:
+        total = _log_sum(a if where is True else np.where(where, a, -np.inf), ufunc, axis, keepdims)
+        return ufunc(initial, total) if has_initial else total
+    # This also raises what NumPy does for an empty axis, or for several with a ufunc that is not commutative.
+    like = _call_flat(ufunc.reduce, a, axis, **options)
+    columns, counted = _columns(a, axis), _columns(np.broadcast_to(where, a.shape), axis)
+    if has_initial or ufunc.identity is not None:
+        total = np.full(np.size(like), initial if has_initial else ufunc.identity, like.dtype)
+    else:
+        total, columns = columns[0].copy(), columns[1:]
+    for at, column in enumerate(columns):
+        total = ufunc(total, column) if where is True else np.where(counted[at], ufunc(total, column), total)
+    return np.reshape(total, like.shape)[()]
+
+
+def _columns(a: Any, axis: Any) -> Any:
+    return np.ravel(a)[_column_positions(a.shape, axis)]
+
+
+def _column_positions(shape: tuple[int, ...], axis: Any) -> Any:
+    return to_rows(np.arange(np.prod(shape, dtype=int)).reshape(shape), axis).T
+
+
+flat(_column_positions)
+
+
+def _scans() -> list[Sample]:
+    x = positive(3, 4)
+    return [*(sample(ufunc, x, 1) for ufunc in _SAMPLED), sample(np.add, x), sample(np.floor_divide, x)]
+
+
+@composite(np.ufunc.accumulate, samples=_scans)
+def accumulate(ufunc: Any, /, array: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
+    a = np.asarray(array, dtype)
+    if _is_flat(ufunc) or a.size == 0 or a.ndim == 0 or (axis is None and a.ndim > 1):
+        return _call_flat(ufunc.accumulate, a, axis, dtype)
+    axis = axis or 0
+    if ufunc is np.add:
+        return np.cumsum(a, axis)
+    if ufunc is np.multiply:
+        return np.cumprod(a, axis)
+    if ufunc in _EXTREMES:
+        return _running_extreme(a, ufunc, axis)
+    if ufunc in _LOG_SUMS:
+        return _running_log_sum(a, ufunc, axis)
+    totals: list[Any] = []
+    for part in a.swapaxes(0, axis):
+        totals.append(ufunc(totals[-1], part) if totals else part)
+    return np.stack(totals).swapaxes(0, axis)
+
+
+def _segments() -> list[Sample]:
+    return [
+        *(sample(ufunc, positive(7), [0, 3, 6]) for ufunc in _SAMPLED),
+        sample(np.add, real(2, 6), np.array([4, 1, 1, 5, 0]), axis=-1),
+    ]
+
+
+@composite(np.ufunc.reduceat, samples=_segments)
+def reduceat(
+    ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
+) -> Any:
+    if _is_flat(ufunc):
+        return _call_flat(ufunc.reduceat, array, indices, axis, dtype)
+    a = np.asarray(array, dtype).swapaxes(0, axis)
+    segments, positions = segment_tails(indices, len(a))
+    totals = a[np.asarray(indices, np.intp)]
+    ufunc.at(totals, segments, a[positions])
+    return totals.swapaxes(0, axis)
+
+
+@composite(np.ufunc.outer, samples=lambda: [sample(ufunc, positive(2), positive(2, 3)) for ufunc in _SAMPLED])
+def outer(ufunc: Any, a: Any, b: Any, /, *, out: None = None, dtype: Any = None) -> Any:
+    left, right = np.asarray(a), np.asarray(b)
+    left = np.reshape(left, left.shape + (1,) * right.ndim)
+    return ufunc(left, right) if dtype is None else ufunc(left, right, dtype=dtype)
+
+
+def _updates() -> list[Sample]:
+    a, repeated = positive(3, 2), [0, 2, 0, 0]
+    return [
+        *(sample(ufunc, a, repeated, positive(4, 2)) for ufunc in _SAMPLED),
+        *(sample(ufunc, a, (repeated, [1, 0, 1, -1]), 0.7) for ufunc in _SAMPLED),
+        *(sample(np.add, a, (slice(None), [1, 1]), [0.3, 0.4]), sample(np.multiply, a, 1, 0.7)),
+        *(sample(np.sin, a, repeated), sample(np.negative, a, 1), sample(np.floor, a, repeated)),
+    ]
+
+
+@composite(np.ufunc.at, samples=_updates)
+def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
+    if is_basic_index(indices):
+        a[indices] = ufunc(a[indices]) if b is None else ufunc(a[indices], b)
+    elif ufunc is np.add:
+        a[...] = added_at(a, b, indices)
+    elif ufunc is np.subtract:
+        a[...] = added_at(a, np.negative(b), indices)
+    elif ufunc in _EXTREMES:
+        a[...] = extreme_at(a, b, ufunc, indices)
+    else:
+        updates: Any = None if b is None else np.ravel(np.full(np.shape(a[indices]), b))
+        for step, index in rounds(a.shape, indices):
+            a[index] = ufunc(a[index]) if b is None else ufunc(a[index], updates[step])
