@@ -236,7 +236,7 @@ def kaiser(M: Any, beta: Any) -> Any:
 
 
 def _interpolations() -> list[Sample]:
-    x, xp = np.array([[-1.0, 0.4, 1.7], [1.9, 2.8, 9.1]]), np.array([0.1, 1.0, 2.5, 3.2])
+    x, xp = np.array([[-1.3, 0.4, 1.7], [1.9, 2.8, 9.1]]), np.array([0.1, 1.0, 2.5, 3.2])
     return [
         sample(x, xp, real(4)),
         sample(0.4, list(xp), complex_(4)),

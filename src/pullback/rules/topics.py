@@ -14,7 +14,8 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "ufuncs",
     ),
     # Making, rearranging and writing arrays.
-    "numpy": ("conversions", "construction", "shapes", "repeats", "joins", "picking", "writes", "constants"),
+    "numpy": ("conversions", "construction", "shapes", "repeats", "joins", "picking", "writes", "constants", "array_iterators"),
+    "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),
     # Linear algebra, transforms and polynomials.
     "numpy.linalg": ("products", "linalg"),
