@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import unbroadcast
+from pullback.ops.matrices import cholesky_cotangent, cofactors, per_matrix
 from pullback.rules.registry import rule, sample
-from pullback.rules.samples import complex_, real, regular
+from pullback.rules.samples import complex_, positive_definite, real, regular
 
 
 @rule(
@@ -46,3 +47,32 @@ def slogdet(dy: Any, y: Any, a: Any) -> Any:
         return dy[1] * np.linalg.inv(a).T
     weight = dy[1] + 1j * np.imag(dy[0] * y[0]) if np.iscomplexobj(a) else dy[1]
     return np.asarray(weight)[..., None, None] * np.linalg.inv(a).mT
+
+
+@rule(
+    np.linalg.det,
+    samples=lambda: [
+        sample(real(2, 3, 3)),
+        sample(complex_(2, 2)),
+        sample(np.zeros((1, 1))),
+        sample(real(3, 3) * [1, 0, 1]),
+        sample(complex_(5, 5) * [1, 0, 1, 1, 1]),
+    ],
+    typed=True,
+)
+def det(dy: Any, y: Any, a: Any) -> Any:
+    return per_matrix(dy) * cofactors(a, y)
+
+
+@rule(
+    np.linalg.cholesky,
+    samples=lambda: [
+        sample(positive_definite(3)),
+        sample(positive_definite(50)),
+        sample(positive_definite(3) + 0.2 * complex_(2, 3, 3)),
+        sample(positive_definite(3) + 0.2 * complex_(3, 3), upper=True),
+    ],
+    typed=True,
+)
+def cholesky(dy: Any, y: Any, a: Any, *, upper: bool = False) -> Any:
+    return cholesky_cotangent(dy, y, not upper)

@@ -7,6 +7,6 @@ TOPICS: dict[str, tuple[str, ...]] = {
     # Making, rearranging and writing arrays.
     "numpy": ("shapes", "writes", "constants"),
     # Linear algebra, transforms and polynomials.
-    "numpy.linalg": ("products", "linalg"),
+    "numpy.linalg": ("products", "linalg", "norms"),
     # SciPy.
 }

@@ -1,0 +1,74 @@
+"""Norms and condition numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback.ops import unreduce
+from pullback.ops.matrices import per_matrix
+from pullback.ops.norms import condition_slope, norm_cotangent, vector_norm_slope
+from pullback.rules.registry import Sample, rule, sample
+from pullback.rules.samples import complex_, real
+
+# The floats in a sample are active, so the infinite and fractional orders are tested elsewhere.
+_VECTOR_ORDERS = (2, 0, 1, 3, -1)
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2)
+
+
+def norm_samples() -> list[Sample]:
+    return [
+        *(sample(x) for x in (real(3), complex_(2, 3, 2), -0.7, [0.5, 2])),
+        sample(real(2, 3), axis=1),
+        sample(real(2, 3), keepdims=True),
+        sample(complex_(2, 3), axis=0, keepdims=True),
+        *(sample(real(4), order) for order in _VECTOR_ORDERS),
+        *(sample(complex_(2, 3), order, -1) for order in _VECTOR_ORDERS),
+        *(sample(real(3, 2), order) for order in _MATRIX_ORDERS),
+        *(sample(complex_(3, 2, 2), order, (2, 0), True) for order in _MATRIX_ORDERS),
+    ]
+
+
+@rule(np.linalg.norm, samples=norm_samples, typed=True)
+def norm(dy: Any, y: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is None and not np.iscomplexobj(x):
+        scale = dy / (y + (y == 0))
+        if axis is None or keepdims:
+            return scale * x
+        return unreduce(scale, np.shape(x), axis) * x
+    return norm_cotangent(dy, y, x, ord, axis)
+
+
+@rule(
+    np.linalg.vector_norm,
+    samples=lambda: [
+        sample(real(2, 3), keepdims=True),
+        sample(real(2, 3), ord=1),
+        *(sample(complex_(2, 3, 2), axis=(0, 2), ord=order) for order in _VECTOR_ORDERS),
+    ],
+    typed=True,
+)
+def vector_norm(dy: Any, y: Any, x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    return unreduce(dy, np.shape(x), axis) * vector_norm_slope(x, y, ord, axis)
+
+
+@rule(
+    np.linalg.matrix_norm,
+    samples=lambda: [
+        sample(real(2, 3), keepdims=True),
+        *(sample(real(2, 3, 2), ord=p) for p in _MATRIX_ORDERS),
+    ],
+    typed=True,
+)
+def matrix_norm(dy: Any, y: Any, x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm_cotangent(dy, y, x, ord, (-2, -1))
+
+
+@rule(
+    np.linalg.cond,
+    samples=lambda: [sample(real(3, 2)), *(sample(complex_(2, 3, 3), order) for order in _MATRIX_ORDERS)],
+    typed=True,
+)
+def cond(dy: Any, y: Any, x: Any, p: Any = None) -> Any:
+    return per_matrix(dy) * condition_slope(x, p)
