@@ -1,14 +1,16 @@
-"""Solving, inverting and determinants."""
+"""Solving, inverting, determinants and powers in `numpy.linalg`."""
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
 from pullback.ops import unbroadcast
 from pullback.ops.matrices import cholesky_cotangent, cofactors, per_matrix
-from pullback.rules.registry import rule, sample
+from pullback.rules.registry import composite, rule, sample
 from pullback.rules.samples import complex_, positive_definite, real, regular
 
 
@@ -76,3 +78,58 @@ def det(dy: Any, y: Any, a: Any) -> Any:
 )
 def cholesky(dy: Any, y: Any, a: Any, *, upper: bool = False) -> Any:
     return cholesky_cotangent(dy, y, not upper)
+
+
+@composite(np.linalg.matrix_power, samples=lambda: [sample(regular(2, 2, 2), n) for n in (-2, 0, 1, 2, 5, 6)])
+def matrix_power(a: Any, n: int) -> Any:
+    a, n = np.asarray(a), operator.index(n)
+    if n == 0 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        return np.linalg.matrix_power(np.zeros(a.shape, a.dtype), n)
+    base = np.linalg.inv(a) if n < 0 else a
+    result = base
+    for bit in range(abs(n).bit_length() - 2, -1, -1):
+        result = result @ result
+        if abs(n) >> bit & 1:
+            result = result @ base
+    return result
+
+
+@composite(
+    np.linalg.tensorsolve,
+    samples=lambda: [
+        sample(regular(6, 6).reshape(2, 3, 6), real(2, 3)),
+        sample(real(2, 4, 2), real(4), axes=(0, 2)),
+    ],
+)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if axes is not None:
+        a = np.transpose(a, [axis for axis in range(a.ndim) if axis not in axes] + list(axes))
+    shape = a.shape[b.ndim :]
+    return np.linalg.solve(a.reshape(-1, math.prod(shape)), b.ravel()).reshape(shape)
+
+
+@composite(
+    np.linalg.tensorinv,
+    samples=lambda: [sample(regular(6, 6).reshape(2, 3, 6)), sample(regular(4, 4).reshape(4, 2, 2), ind=1)],
+)
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    a = np.asarray(a)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    return np.linalg.inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@composite(np.linalg.trace, samples=lambda: [sample(real(2, 3, 3)), sample(real(3, 4), offset=1)])
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return np.sum(np.diagonal(x, offset, -2, -1), -1, dtype)
+
+
+@composite(np.linalg.diagonal, samples=lambda: [sample(real(2, 3, 3), offset=-1)])
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    return np.diagonal(x, offset, -2, -1)
+
+
+@composite(np.linalg.matrix_transpose, samples=lambda: [sample(real(2, 3, 4))])
+def matrix_transpose(x: Any, /) -> Any:
+    return np.swapaxes(x, -1, -2)

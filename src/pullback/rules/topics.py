@@ -7,6 +7,8 @@ TOPICS: dict[str, tuple[str, ...]] = {
     # Making, rearranging and writing arrays.
     "numpy": ("shapes", "writes", "constants"),
     # Linear algebra, transforms and polynomials.
-    "numpy.linalg": ("products", "linalg", "norms"),
+    "numpy.linalg": ("products", "linalg", "norms", "decompositions", "polynomials"),
+    "numpy.fft": ("fourier",),
+    "numpy.polynomial": ("series",),
     # SciPy.
 }

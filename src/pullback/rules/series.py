@@ -1,0 +1,89 @@
+"""The evaluators of `numpy.polynomial`. Its classes, fits and calculus are transformed from their source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
+
+from pullback.rules.polynomials import refuse_trimming
+from pullback.rules.registry import Sample, composite, sample
+from pullback.rules.samples import complex_, real
+
+
+def _series() -> list[Sample]:
+    return [
+        sample(real(2, 3), real(5)),
+        sample(0.7, [0.5, 1.5]),
+        sample([0.3, 0.9], real(1)),
+        sample(real(3), complex_(4, 2)),
+        sample(real(2), real(3, 2), tensor=False),
+    ]
+
+
+def _aligned(x: Any, c: Any, tensor: bool) -> tuple[Any, Any]:
+    """`x` and `c`, such that `c[k]` broadcasts against `x` to the shape of the result."""
+    c = np.atleast_1d(c)
+    if c.dtype.kind in "biu":
+        c = c.astype(float)
+    if isinstance(x, tuple | list):
+        x = np.asarray(x)
+    if tensor and c.ndim > 1 and isinstance(x, np.ndarray):
+        c = c.reshape(c.shape + (1,) * x.ndim)
+    return x, c
+
+
+@composite(polynomial.polyval, samples=_series)
+def polyval(x: Any, c: Any, tensor: bool = True) -> Any:
+    x, c = _aligned(x, c, tensor)
+    if len(c) == 1:
+        return c[0] + 0 * x
+    total = c[-1]
+    for k in range(len(c) - 2, -1, -1):
+        total = total * x + c[k]
+    return total
+
+
+def _clenshaw(x: Any, c: Any, tensor: bool, recurrence: Any) -> Any:
+    """`recurrence(k)` gives a, b and g in `P[k + 1] = (a + b * x) * P[k] - g * P[k - 1]`."""
+    x, c = _aligned(x, c, tensor)
+    if len(c) == 1:
+        return c[0] + 0 * x
+    total, later = c[-1], 0.0
+    for k in range(len(c) - 2, -1, -1):
+        a, b, _ = recurrence(k)
+        total, later = c[k] + (a + b * x) * total - recurrence(k + 1)[2] * later, total
+    return total
+
+
+@composite(chebyshev.chebval, samples=_series)
+def chebval(x: Any, c: Any, tensor: bool = True) -> Any:
+    return _clenshaw(x, c, tensor, lambda k: (0, 2 if k else 1, 1))
+
+
+@composite(legendre.legval, samples=_series)
+def legval(x: Any, c: Any, tensor: bool = True) -> Any:
+    return _clenshaw(x, c, tensor, lambda k: (0, (2 * k + 1) / (k + 1), k / (k + 1)))
+
+
+@composite(laguerre.lagval, samples=_series)
+def lagval(x: Any, c: Any, tensor: bool = True) -> Any:
+    return _clenshaw(x, c, tensor, lambda k: ((2 * k + 1) / (k + 1), -1 / (k + 1), k / (k + 1)))
+
+
+@composite(hermite.hermval, samples=_series)
+def hermval(x: Any, c: Any, tensor: bool = True) -> Any:
+    return _clenshaw(x, c, tensor, lambda k: (0, 2, 2 * k))
+
+
+@composite(hermite_e.hermeval, samples=_series)
+def hermeval(x: Any, c: Any, tensor: bool = True) -> Any:
+    return _clenshaw(x, c, tensor, lambda k: (0, 1, k))
+
+
+@composite(polyutils.trimseq, samples=lambda: [sample(real(3))])
+def trimseq(seq: Any) -> Any:
+    if len(seq) > 1 and seq[-1] == 0:
+        refuse_trimming()
+    return seq
