@@ -18,6 +18,8 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),
     # Linear algebra, transforms and polynomials.
-    "numpy.linalg": ("products", "linalg"),
+    "numpy.linalg": ("products", "linalg", "norms", "decompositions", "polynomials"),
+    "numpy.fft": ("fourier",),
+    "numpy.polynomial": ("series",),
     # SciPy.
 }
