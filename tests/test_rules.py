@@ -55,7 +55,7 @@ NARROWING_CASTS = (np.float32, np.float16, np.complex64)
 def as_cast_case(function, sample):
     """Rounding hides a small step from finite differences. A cast's derivative is exactly one."""
     case = as_case(function, sample, function(*sample.args))
-    return dataclasses.replace(case, expect=(tuple(1.0 for _ in sample.args), ()))
+    return dataclasses.replace(case, expect=(tuple(np.ones(np.shape(arg)) for arg in sample.args), ()))
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore::RuntimeWarning")

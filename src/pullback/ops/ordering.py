@@ -40,8 +40,19 @@ def sorted_like(dy: Any, y: Any, axis: int | None) -> Any:
     return from_rows(rows, np.shape(y), axis)
 
 
+def _columns_at(rows: Any, ranks: Any) -> Any:
+    """The columns that a stable sort puts at these ranks. A few are found by selection, unless they tie."""
+    wanted = np.unique(ranks)
+    if len(wanted) <= 4:
+        columns = np.take_along_axis(np.argpartition(rows, wanted, 1), ranks, 1)
+        values = np.take_along_axis(rows, columns, 1)
+        if all(np.all(np.count_nonzero(rows == each[:, None], 1) == 1) for each in values.T):
+            return columns
+    return np.take_along_axis(stable_order(rows), ranks, 1)
+
+
 def _neighbours(rows: Any, levels: Any, method: str, skip_nan: bool) -> tuple[Any, Any, Any, Any]:
-    """By row and level: the columns of the values below and above, the weight of the latter, and its slope."""
+    """By row and level: the columns of the values below and above, the latter's weight, and its slope."""
     counts = np.sum(~np.isnan(rows), 1) if skip_nan else np.full(len(rows), rows.shape[1])
     positions = np.zeros((len(rows), len(levels)))
     for count in np.unique(counts[counts > 0]):
@@ -52,12 +63,8 @@ def _neighbours(rows: Any, levels: Any, method: str, skip_nan: bool) -> tuple[An
     above = np.minimum(below + 1, last)
     moves = (method == "linear") | ((positions > 0) & (positions < last))
     slopes = moves * (counts[:, None] + _SLOPES[method]) if method in _SLOPES else np.zeros(positions.shape)
-    order = (
-        np.argpartition(rows, np.union1d(below, above), 1)
-        if len(levels) < 3 and not skip_nan
-        else stable_order(rows)
-    )
-    return np.take_along_axis(order, below, 1), np.take_along_axis(order, above, 1), positions - below, slopes
+    lower, upper = np.split(_columns_at(rows, np.concatenate([below, above], 1)), 2, 1)
+    return lower, upper, positions - below, slopes
 
 
 def to_ranked(dy: Any, a: Any, q: Any, axis: Any, method: str = "linear", skip_nan: bool = False) -> Any:

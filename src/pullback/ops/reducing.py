@@ -82,6 +82,12 @@ def to_factors(dy: Any, y: Any, a: Any, axis: Any, initial: Any = None, where: A
     return selected(scale * from_rows(before * after, shape, axis), where)
 
 
+def share_of_log_sum(ufunc: np.ufunc, term: Any, total: Any) -> Any:
+    """The slope of `total` in one of its terms, for `np.logaddexp` or `np.logaddexp2`."""
+    gap = np.where(term == total, 0.0, term - total)
+    return np.exp(gap) if ufunc is np.logaddexp else np.exp2(gap)
+
+
 def per_degree(dy: Any, shape: Shape, axis: Any, ddof: Any, where: Any) -> Any:
     """The cotangent of a variance, divided by its degrees of freedom and shaped like its operand."""
     return unreduce(dy, shape, as_axes(axis)) / (term_count(shape, axis, where) - ddof)

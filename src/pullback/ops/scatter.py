@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,29 @@ def extreme_at(a: Any, b: Any, ufunc: np.ufunc, indices: Any) -> Any:
     return updated_at(a, b, ufunc, indices)
 
 
+def log_sum_at(a: Any, b: Any, ufunc: np.ufunc, indices: Any) -> Any:
+    return updated_at(a, b, ufunc, indices)
+
+
 def tie_counts(y: Any, a: Any, b: Any, indices: Any) -> Any:
     """How many candidates equal each element of the result of `extreme_at`; at least one."""
     return np.maximum(added_at(1 * (a == y), 1 * (b == y[indices]), indices), 1)
+
+
+def _targets(shape: Shape, indices: Any) -> Any:
+    """The flat position of each element of `a[indices]`, without making an array as large as `a`."""
+    if len(shape) == 1 and isinstance(indices, np.ndarray | list) and np.asarray(indices).dtype.kind in "iu":
+        return np.mod(np.asarray(indices, np.intp), shape[0])
+    coordinates = [np.broadcast_to(each, shape)[indices] for each in np.indices(shape, sparse=True)]
+    return np.ravel_multi_index(coordinates, shape)
+
+
+def few_targets(shape: Shape, indices: Any) -> tuple[Any, Any] | None:
+    """If `indices` selects little: an index of the distinct elements, and the same selection from those."""
+    if not shape or 16 * np.broadcast_to(False, shape)[indices].size >= math.prod(shape):
+        return None
+    distinct, inverse = np.unique(_targets(shape, indices), return_inverse=True)
+    return np.unravel_index(distinct, shape), inverse
 
 
 def rounds(shape: Shape, indices: Any) -> list[tuple[Any, tuple[Any, ...]]]:
@@ -33,7 +54,7 @@ def rounds(shape: Shape, indices: Any) -> list[tuple[Any, tuple[Any, ...]]]:
 
     A step is the flat positions of its updates, and an index of the elements that they go to.
     """
-    targets = np.ravel(np.arange(np.prod(shape, dtype=int)).reshape(shape)[indices])
+    targets = np.ravel(_targets(shape, indices))
     order = np.argsort(targets, kind="stable")
     turns = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
     steps = np.split(order[np.argsort(turns, kind="stable")], np.cumsum(np.bincount(turns))[:-1])

@@ -25,7 +25,7 @@ def sinc_slope(x: Any) -> Any:
     # The closed form cancels near zero, where the Taylor series is exact to rounding.
     near = np.abs(t) < 0.5
     small, large = np.where(near, t, 0.0), np.where(near, 1.0, t)
-    series = 1.0
+    series: Any = 1.0
     for k in range(7, 0, -1):
         series = 1.0 - series * small * small / (2 * k * (2 * k + 3))
     return math.pi * np.where(near, -small / 3 * series, (np.cos(large) - np.sin(large) / large) / large)
@@ -36,7 +36,7 @@ def bessel_ratio(x: Any) -> Any:
     near = np.abs(x) < 30.0
     small, large = np.where(near, x, 0.0), np.where(near, 30.0, np.abs(x))
     # The recurrence between orders, run downwards, converges from any start.
-    ratio = 0.0
+    ratio: Any = 0.0
     for order in range(40, 0, -1):
         ratio = small / (2 * order + small * ratio)
     # Hankel's expansions, less their common factor.

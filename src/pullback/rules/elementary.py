@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import cmath
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from pullback.ops.selection import direction
 from pullback.ops.special import bessel_ratio, digamma, sinc_slope
-from pullback.rules.elementwise import ANY, POSITIVE, UNIT
-from pullback.rules.registry import Sample, elementwise, rule, sample
+from pullback.rules.elementwise import ANY, POSITIVE, UNIT, log, power, sqrt
+from pullback.rules.registry import Sample, composite, elementwise, rule, sample
 from pullback.rules.samples import complex_, points, real
 
 
@@ -97,7 +98,9 @@ def arccosh(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
     return dy / np.sinh(y)
 
 
-@elementwise(np.arctanh, math.atanh, cmath.atanh, samples=_inverse(*UNIT))
+@elementwise(np.arctanh, samples=_inverse(*UNIT))
+@elementwise(math.atanh, samples=_inverse(*UNIT), typed=lambda x: 1.0)
+@elementwise(cmath.atanh, samples=_inverse(*UNIT), typed=lambda x: 1j)
 def arctanh(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
     return dy / ((1.0 - x) * (1.0 + x))
 
@@ -141,9 +144,7 @@ def sinc(dy: Any, y: Any, x: Any) -> Any:
     return dy * sinc_slope(x)
 
 
-@elementwise(
-    np.i0, samples=lambda: [sample(real(2, 3)), *(sample(x) for x in (0.0, 29.0, -31.0))], typed=False
-)
+@elementwise(np.i0, samples=lambda: [sample(real(2, 3)), *(sample(x) for x in (0.0, 29.0, -31.0))])
 def i0(dy: Any, y: Any, x: Any) -> Any:
     return dy * y * bessel_ratio(x)
 
@@ -165,3 +166,44 @@ def polar(dy: Any, y: Any, z: Any) -> Any:
 @elementwise(cmath.rect, samples=points(POSITIVE, ANY))
 def rect(dy: Any, y: Any, r: Any, phi: Any) -> Any:
     return dy * np.exp(1j * phi), 1j * dy * y
+
+
+def _outside_the_real_domain() -> list[Sample]:
+    return [sample(np.array([-1.7, 0.4, 1.6])), sample(0.4), sample(-1.7), sample(complex_(3))]
+
+
+# These turn complex when their argument leaves the real domain, so their type depends on data.
+for _function, _adjoint in (
+    *((np.emath.sqrt, sqrt), (np.emath.log, log), (np.emath.log2, log2), (np.emath.log10, log10)),
+    *((np.emath.arcsin, arcsin), (np.emath.arccos, arccos), (np.emath.arctanh, arctanh)),
+):
+    elementwise(_function, samples=_outside_the_real_domain, typed=False)(_adjoint)
+elementwise(np.emath.power, samples=points(ANY, ANY), typed=False)(power)
+
+
+@composite(np.emath.logn, samples=points((1.5, 3.0), ANY))
+def logn(n: Any, x: Any) -> Any:
+    return np.emath.log(x) / np.emath.log(n)
+
+
+def _two_vectors() -> list[Sample]:
+    return [sample((0.5, -1.2, 2), [0.3, 0.9, 1.1]), sample(real(2), real(2, seed=1))]
+
+
+@composite(math.dist, samples=_two_vectors)
+def dist(p: Any, q: Any, /) -> Any:
+    return math.hypot(*[float(a) - float(b) for a, b in zip(p, q, strict=True)])
+
+
+if sys.version_info >= (3, 12):
+
+    @composite(math.sumprod, samples=_two_vectors)
+    def sumprod(p: Any, q: Any, /) -> Any:
+        return sum([a * b for a, b in zip(p, q, strict=True)])
+
+
+if sys.version_info >= (3, 13):
+
+    @elementwise(math.fma, samples=points(ANY, ANY, ANY))
+    def fma(dy: Any, y: Any, a: Any, b: Any, c: Any) -> Any:
+        return dy * b, dy * a, dy

@@ -19,6 +19,15 @@ from pullback.rules.samples import complex_, points, real
 ANY = (-2.0, 2.0)
 POSITIVE = (0.5, 2.0)
 UNIT = (-0.9, 0.9)
+_SCALAR_TYPES = (
+    np.float64,
+    np.float32,
+    np.float16,
+    np.longdouble,
+    np.complex128,
+    np.complex64,
+    np.clongdouble,
+)
 
 
 @elementwise(operator.add, np.add, samples=points(ANY, ANY, holomorphic=True))
@@ -56,7 +65,8 @@ def positive(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
 def power(dy: Any, y: Any, x: Any, p: Any, dtype: Any = None) -> Any:
     if np.iscomplexobj(y):
         return p * dy * (x + 0j) ** (p - 1), dy * y * np.log(x + 0j)
-    return p * dy * x ** (p - 1), dy * y * np.log(x)
+    # The logarithm of a narrow integer would be a narrow float.
+    return p * dy * x ** (p - 1), dy * y * np.log(1.0 * x)
 
 
 @elementwise(
@@ -96,7 +106,8 @@ def log(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
     return dy / x
 
 
-@elementwise(math.log, cmath.log, samples=lambda: [sample(1.7), sample(1.7, 2.9)])
+@elementwise(math.log, samples=lambda: [sample(1.7), sample(1.7, 2.9)], typed=lambda *_: 1.0)
+@elementwise(cmath.log, samples=lambda: [sample(-1.7 + 1j), sample(1.7, 2.9 - 1j)], typed=lambda *_: 1j)
 def log_to_base(dy: Any, y: Any, x: Any, base: Any = None) -> Any:
     if base is None:
         return dy / x, 0.0
@@ -171,9 +182,9 @@ def where(dy: Any, y: Any, condition: Any, a: Any, b: Any) -> Any:
     return None, np.where(condition, dy, 0.0), np.where(condition, 0.0, dy)
 
 
-@elementwise(
-    float, np.float64, np.float32, np.float16, np.complex128, np.complex64, samples=lambda: [sample(0.7)]
-)
+# Given an array of their own type, NumPy's scalar types return it.
+@elementwise(*_SCALAR_TYPES, samples=lambda: [sample(0.7), sample(real(3))], views=True)
+@elementwise(float, samples=lambda: [sample(0.7)])
 def cast(dy: Any, y: Any, x: Any) -> Any:
     return dy
 

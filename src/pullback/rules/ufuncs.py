@@ -7,15 +7,23 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import is_basic_index, unbroadcast, unreduce
-from pullback.ops.reducing import to_rows
+from pullback.ops.reducing import share_of_log_sum, to_rows
 from pullback.ops.scans import along, carried_back, to_running_extremes
-from pullback.ops.scatter import added_at, extreme_at, rounds, segment_tails, tie_counts
+from pullback.ops.scatter import (
+    added_at,
+    extreme_at,
+    few_targets,
+    log_sum_at,
+    rounds,
+    segment_tails,
+    tie_counts,
+)
+from pullback.rules.plain import run_plain
 from pullback.rules.registry import Flat, Sample, composite, flat, lookup, rule, sample
 from pullback.rules.samples import positive, real
 
 _EXTREMES = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
-# With the natural logarithms of their bases.
-_LOG_SUMS = {np.logaddexp: 1.0, np.logaddexp2: float(np.log(2.0))}
+_LOG_SUMS = (np.logaddexp, np.logaddexp2)
 _SAMPLED = (np.add, np.multiply, *_EXTREMES, *_LOG_SUMS, np.hypot, np.subtract, np.divide, np.power)
 _UNSET: Any = object()
 
@@ -25,11 +33,7 @@ def _is_flat(ufunc: np.ufunc) -> bool:
     return isinstance(lookup(ufunc), Flat) and ufunc is not np.floor_divide
 
 
-def _call_flat(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return method(*args, **kwargs)
-
-
-flat(_is_flat, _call_flat, is_basic_index, rounds, segment_tails)
+flat(_is_flat)
 
 
 def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
@@ -38,8 +42,16 @@ def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
 
 @rule(_log_sum, samples=lambda: [sample(real(2, 3), ufunc, 1, False) for ufunc in _LOG_SUMS])
 def log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: Any, keepdims: bool) -> Any:
-    shares = np.exp(_LOG_SUMS[ufunc] * (a - unreduce(y, np.shape(a), axis)))
-    return unreduce(dy, np.shape(a), axis) * shares
+    return unreduce(dy, np.shape(a), axis) * share_of_log_sum(ufunc, a, unreduce(y, np.shape(a), axis))
+
+
+def _length(a: Any, axis: Any, keepdims: bool) -> Any:
+    return np.hypot.reduce(a, axis, keepdims=keepdims)
+
+
+@rule(_length, samples=lambda: [sample(real(2, 3), 1, False)])
+def length(dy: Any, y: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    return unreduce(dy, np.shape(a), axis) * (a / unreduce(y, np.shape(a), axis))
 
 
 def _running_log_sum(a: Any, ufunc: np.ufunc, axis: int) -> Any:
@@ -48,8 +60,8 @@ def _running_log_sum(a: Any, ufunc: np.ufunc, axis: int) -> Any:
 
 @rule(_running_log_sum, samples=lambda: [sample(real(2, 5), ufunc, 1) for ufunc in _LOG_SUMS])
 def running_log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
-    slopes = np.exp(_LOG_SUMS[ufunc] * (along(y, axis, 0, -1) - along(y, axis, 1, None)))
-    return np.exp(_LOG_SUMS[ufunc] * (a - y)) * carried_back(dy, slopes, axis)
+    slopes = share_of_log_sum(ufunc, along(y, axis, 0, -1), along(y, axis, 1, None))
+    return share_of_log_sum(ufunc, a, y) * carried_back(dy, slopes, axis)
 
 
 def _running_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
@@ -74,6 +86,12 @@ def add_at(dy: Any, y: Any, a: Any, b: Any, indices: Any) -> Any:
 def extremes_at(dy: Any, y: Any, a: Any, b: Any, ufunc: Any, indices: Any) -> Any:
     share = dy / tie_counts(y, a, b, indices)
     return share * (a == y), unbroadcast(share[indices] * (b == y[indices]), np.shape(b))
+
+
+@rule(log_sum_at, samples=lambda: [sample(real(3), real(4), ufunc, [0, 2, 0, 0]) for ufunc in _LOG_SUMS])
+def log_sums_at(dy: Any, y: Any, a: Any, b: Any, ufunc: Any, indices: Any) -> Any:
+    db = dy[indices] * share_of_log_sum(ufunc, b, y[indices])
+    return dy * share_of_log_sum(ufunc, a, y), unbroadcast(db, np.shape(b))
 
 
 def _reductions() -> list[Sample]:
@@ -106,19 +124,22 @@ def reduce(
     if ufunc is np.multiply:
         return np.prod(array, axis, dtype, **options)
     if _is_flat(ufunc):
-        return _call_flat(ufunc.reduce, array, axis, dtype, **options)
+        return run_plain(ufunc.reduce, array, axis, dtype, **options)
     a = np.asarray(array, dtype)
     if ufunc in _EXTREMES:
         return _EXTREMES[ufunc](a, axis, **options)
     has_initial = initial is not _UNSET and initial is not None
-    if ufunc in _LOG_SUMS:
-        total = _log_sum(a if where is True else np.where(where, a, -np.inf), ufunc, axis, keepdims)
+    if ufunc in _LOG_SUMS or ufunc is np.hypot:
+        terms = a if where is True else np.where(where, a, ufunc.identity)
+        total = (
+            _length(terms, axis, keepdims) if ufunc is np.hypot else _log_sum(terms, ufunc, axis, keepdims)
+        )
         return ufunc(initial, total) if has_initial else total
     # This also raises what NumPy does for an empty axis, or for several with a ufunc that is not commutative.
-    like = _call_flat(ufunc.reduce, a, axis, **options)
+    like = run_plain(ufunc.reduce, a, axis, **options)
     columns, counted = _columns(a, axis), _columns(np.broadcast_to(where, a.shape), axis)
-    if has_initial or ufunc.identity is not None:
-        total = np.full(np.size(like), initial if has_initial else ufunc.identity, like.dtype)
+    if has_initial:
+        total = np.full(np.size(like), initial, like.dtype)
     else:
         total, columns = columns[0].copy(), columns[1:]
     for at, column in enumerate(columns):
@@ -127,14 +148,11 @@ def reduce(
 
 
 def _columns(a: Any, axis: Any) -> Any:
-    return np.ravel(a)[_column_positions(a.shape, axis)]
+    return np.ravel(a)[run_plain(_column_positions, a.shape, axis)]
 
 
 def _column_positions(shape: tuple[int, ...], axis: Any) -> Any:
     return to_rows(np.arange(np.prod(shape, dtype=int)).reshape(shape), axis).T
-
-
-flat(_column_positions)
 
 
 def _scans() -> list[Sample]:
@@ -146,7 +164,7 @@ def _scans() -> list[Sample]:
 def accumulate(ufunc: Any, /, array: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
     a = np.asarray(array, dtype)
     if _is_flat(ufunc) or a.size == 0 or a.ndim == 0 or (axis is None and a.ndim > 1):
-        return _call_flat(ufunc.accumulate, a, axis, dtype)
+        return run_plain(ufunc.accumulate, a, axis, dtype)
     axis = axis or 0
     if ufunc is np.add:
         return np.cumsum(a, axis)
@@ -174,9 +192,9 @@ def reduceat(
     ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
 ) -> Any:
     if _is_flat(ufunc):
-        return _call_flat(ufunc.reduceat, array, indices, axis, dtype)
+        return run_plain(ufunc.reduceat, array, indices, axis, dtype)
     a = np.asarray(array, dtype).swapaxes(0, axis)
-    segments, positions = segment_tails(indices, len(a))
+    segments, positions = run_plain(segment_tails, indices, len(a))
     totals = a[np.asarray(indices, np.intp)]
     ufunc.at(totals, segments, a[positions])
     return totals.swapaxes(0, axis)
@@ -195,21 +213,35 @@ def _updates() -> list[Sample]:
         *(sample(ufunc, a, repeated, positive(4, 2)) for ufunc in _SAMPLED),
         *(sample(ufunc, a, (repeated, [1, 0, 1, -1]), 0.7) for ufunc in _SAMPLED),
         *(sample(np.add, a, (slice(None), [1, 1]), [0.3, 0.4]), sample(np.multiply, a, 1, 0.7)),
+        *(sample(ufunc, positive(50, 2), [[7], [-43]], positive(2)) for ufunc in _SAMPLED),
+        *(sample(np.add, real(70), [3, -1, 69], real(3)), sample(np.add, real(70), np.arange(70) == 3, 0.7)),
         *(sample(np.sin, a, repeated), sample(np.negative, a, 1), sample(np.floor, a, repeated)),
     ]
 
 
 @composite(np.ufunc.at, samples=_updates)
 def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
-    if is_basic_index(indices):
+    if run_plain(is_basic_index, indices):
         a[indices] = ufunc(a[indices]) if b is None else ufunc(a[indices], b)
-    elif ufunc is np.add:
+    elif (few := run_plain(few_targets, a.shape, indices)) is not None:
+        # What follows rewrites its whole array, so a small update gets an array of its own.
+        part = a[few[0]]
+        _update_all(ufunc, part, few[1], b)
+        a[few[0]] = part
+    else:
+        _update_all(ufunc, a, indices, b)
+
+
+def _update_all(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
+    if ufunc is np.add:
         a[...] = added_at(a, b, indices)
     elif ufunc is np.subtract:
         a[...] = added_at(a, np.negative(b), indices)
     elif ufunc in _EXTREMES:
         a[...] = extreme_at(a, b, ufunc, indices)
+    elif ufunc in _LOG_SUMS:
+        a[...] = log_sum_at(a, b, ufunc, indices)
     else:
         updates: Any = None if b is None else np.ravel(np.full(np.shape(a[indices]), b))
-        for step, index in rounds(a.shape, indices):
+        for step, index in run_plain(rounds, a.shape, indices):
             a[index] = ufunc(a[index]) if b is None else ufunc(a[index], updates[step])

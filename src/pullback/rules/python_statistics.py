@@ -1,0 +1,145 @@
+"""The parts of `statistics` that compute with fractions or in C. The rest is transformed as it is."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+
+from pullback.rules.plain import run_plain
+from pullback.rules.registry import Sample, composite, elementwise, sample
+from pullback.rules.samples import positive, real
+
+
+def _data() -> list[Sample]:
+    return [sample([0.5, 1.2, 2, 3.1]), sample(positive(5))]
+
+
+def _centred() -> list[Sample]:
+    return [*_data(), sample([0.5, 1.2, 3.1], 0.7)]
+
+
+def _weighted() -> list[Sample]:
+    return [*_data(), sample([0.5, 1.2, 3.1], weights=[0.3, 2, 1.1])]
+
+
+def _paired() -> list[Sample]:
+    return [sample([0.5, 1.2, 3.1], [0.3, 2, -1.1]), sample(real(5), positive(5))]
+
+
+def _listed(function: Any, data: Any, least: int) -> list[Any]:
+    values = list(data)
+    if len(values) < least:
+        run_plain(function, values)
+    return values
+
+
+def _typed_like(value: Any, values: list[Any]) -> Any:
+    """These functions give the type of number that they are given."""
+    return value if isinstance(values[0], np.floating) else float(value)
+
+
+@composite(statistics.mean, samples=_data)
+def mean(data: Any) -> Any:
+    values = _listed(statistics.mean, data, 1)
+    if isinstance(values[0], np.floating):
+        return np.mean(values)
+    return math.fsum(values) / len(values)
+
+
+@composite(statistics.fmean, samples=_weighted)
+def fmean(data: Any, weights: Any = None) -> Any:
+    values, shares = list(data), None if weights is None else list(weights)
+    run_plain(statistics.fmean, values, shares)
+    if shares is None:
+        return math.fsum(values) / len(values)
+    return math.fsum([value * share for value, share in zip(values, shares, strict=True)]) / math.fsum(shares)
+
+
+@composite(statistics.geometric_mean, samples=_data)
+def geometric_mean(data: Any) -> Any:
+    values = list(data)
+    run_plain(statistics.geometric_mean, values)
+    return float(np.exp(np.mean(np.log(np.asarray(values, float)))))
+
+
+@composite(statistics.harmonic_mean, samples=_weighted)
+def harmonic_mean(data: Any, weights: Any = None) -> Any:
+    values, shares = list(data), None if weights is None else list(weights)
+    if run_plain(statistics.harmonic_mean, values, shares) == 0:
+        # Next to a single zero, the mean is proportional to that value.
+        shares = shares or [1] * len(values)
+        zeros = [at for at, value in enumerate(values) if value == 0 and shares[at]]
+        return values[zeros[0]] * (sum(shares) / shares[zeros[0]]) if len(zeros) == 1 else 0
+    return _typed_like(1.0 / np.average(np.divide(1.0, values), weights=shares), values)
+
+
+def _spread(function: Any, measure: Any, data: Any, centre: Any, ddof: int) -> Any:
+    values = _listed(function, data, ddof + 1)
+    return _typed_like(
+        measure(values, ddof=ddof) if centre is None else measure(values, ddof=ddof, mean=centre), values
+    )
+
+
+@composite(statistics.variance, samples=_centred)
+def variance(data: Any, xbar: Any = None) -> Any:
+    return _spread(statistics.variance, np.var, data, xbar, 1)
+
+
+@composite(statistics.pvariance, samples=_centred)
+def pvariance(data: Any, mu: Any = None) -> Any:
+    return _spread(statistics.pvariance, np.var, data, mu, 0)
+
+
+@composite(statistics.stdev, samples=_centred)
+def stdev(data: Any, xbar: Any = None) -> Any:
+    return float(_spread(statistics.stdev, np.std, data, xbar, 1))
+
+
+@composite(statistics.pstdev, samples=_centred)
+def pstdev(data: Any, mu: Any = None) -> Any:
+    return float(_spread(statistics.pstdev, np.std, data, mu, 0))
+
+
+@composite(statistics.covariance, samples=_paired)
+def covariance(x: Any, y: Any, /) -> Any:
+    run_plain(statistics.covariance, x, y)
+    return float(np.cov(x, y)[0, 1])
+
+
+@composite(statistics.correlation, samples=_paired)
+def correlation(x: Any, y: Any, /, **options: Any) -> Any:
+    value = run_plain(statistics.correlation, x, y, **options)
+    return value if options.get("method") == "ranked" else float(np.corrcoef(x, y)[0, 1])
+
+
+@composite(
+    statistics.linear_regression,
+    samples=lambda: [*_paired(), sample(real(4), positive(4), proportional=True)],
+)
+def linear_regression(x: Any, y: Any, /, *, proportional: bool = False) -> Any:
+    result = type(run_plain(statistics.linear_regression, x, y, proportional=proportional))
+    if proportional:
+        return result(float(np.sum(np.multiply(x, y)) / np.sum(np.square(x))), 0.0)
+    moments = np.cov(x, y)
+    slope = moments[0, 1] / moments[0, 0]
+    return result(float(slope), float(np.mean(y) - slope * np.mean(x)))
+
+
+def mean_and_stdev(data: Any) -> Any:
+    values = list(data)
+    return float(statistics.mean(values)), statistics.stdev(values)
+
+
+def normal_quantile(dy: Any, y: Any, p: Any, mu: Any, sigma: Any) -> Any:
+    z = (y - mu) / sigma
+    return dy * sigma * math.sqrt(math.tau) * np.exp(0.5 * z * z), dy, dy * z
+
+
+# The steps of `NormalDist` that cannot be transformed. They are private, so a release may lack them.
+if _function := getattr(statistics, "_mean_stdev", None):
+    composite(_function, samples=_data)(mean_and_stdev)
+if _function := getattr(statistics, "_normal_dist_inv_cdf", None):
+    elementwise(_function, samples=lambda: [sample(0.2, 0.3, 1.4)], typed=False)(normal_quantile)
