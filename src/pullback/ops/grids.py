@@ -37,9 +37,9 @@ def unmesh(cotangents: Any, shapes: Sequence[Shape], indexing: str) -> list[Any]
 
 
 def brackets(x: Any, xp: Any, period: Any) -> tuple[Any, Any, Any, Any]:
-    """For `np.interp`: the knots on either side of each point, its share of the way across, and their distance.
+    """For `np.interp`: the knots beside each point, its share of the way across, and their distance.
 
-    A point on a knot belongs to the interval after it, if there is one. Outside the knots the distance is inf.
+    A point on a knot belongs to the next interval, if there is one. Beyond the ends the distance is inf.
     """
     knots = np.arange(len(xp))
     if period is not None:

@@ -80,7 +80,7 @@ def on_diagonal(values: Any, shape: Shape, offset: int) -> Any:
 
 
 def shapes_of(arrays: Any) -> list[Shape]:
-    """The shape of each array in a sequence. Like `np.shape`, it lets an adjoint keep none of their elements."""
+    """The shape of each array in a sequence. Like `np.shape`, it lets an adjoint keep no elements."""
     if hasattr(arrays, "shape"):
         return [arrays.shape[1:]] * int(arrays.shape[0])
     return [np.shape(array) for array in arrays]

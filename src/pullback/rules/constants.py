@@ -21,7 +21,7 @@ def _allocation_like(
     return np.ones_like(a, dtype, shape=None if shape is None else example_shape(shape))
 
 
-def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     return np.indices(example_shape(dimensions), dtype, sparse)
 
 

@@ -173,11 +173,11 @@ def meshgrid(dy: Any, y: Any, *xi: Any, copy: bool = True, sparse: bool = False,
     return unmesh(dy, shapes_of(xi), indexing)
 
 
-def points_in(span: slice) -> Any:
+def points_in(span: Any) -> Any:
     """What a slice stands for in `np.r_` and `np.mgrid`: an imaginary step is a number of points."""
     start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
     if isinstance(step, complex | np.complexfloating):
-        return np.linspace(start, span.stop, int(abs(step)))
+        return np.linspace(start, span.stop, int(np.abs(step)))
     return np.arange(start, span.stop, step)
 
 

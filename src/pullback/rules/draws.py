@@ -1,29 +1,48 @@
 """Random draws. One with active parameters is a function of noise that does not depend on them.
 
-Each takes from the generator exactly what the plain call takes, so later draws are unchanged too. The functions
-of the module `np.random` are bound methods of one `RandomState`.
+Each takes from the generator exactly what the plain call takes, so later draws are unchanged too. The
+functions of the module `np.random` are bound methods of one `RandomState`.
 """
 
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
 
 from pullback.rules.examples import example_shape
-from pullback.rules.registry import Function, Samples, composite, flat, sample, unsupported
+from pullback.rules.registry import F, Function, composite, flat, sample, unsupported
 from pullback.rules.samples import positive, positive_definite, real
 
+Calls = Callable[[], list[tuple[Any, ...]]]
 
-def methods(*names: str) -> list[Any]:
+
+def _methods(*names: str) -> list[Any]:
     return [vars(cls)[name] for cls in (Generator, RandomState) for name in names if name in vars(cls)]
 
 
-def seeded(*calls: tuple[Any, ...]) -> Samples:
-    """Samples with these arguments, for both kinds of generator."""
-    return lambda: [sample(rng, *args) for args in calls for rng in (np.random.default_rng(0), RandomState(0))]
+def _generator(cls: type) -> Any:
+    return np.random.default_rng(0) if cls is Generator else RandomState(0)
+
+
+def drawing(name: str, calls: Calls, only: type | None = None) -> Callable[[F], F]:
+    """Register a composite for a method of both generators. `calls` gives sample arguments after `self`.
+
+    A method does not check the class of `self`, so each class must have samples of its own.
+    """
+
+    def register(body: F, cls: type) -> None:
+        composite(vars(cls)[name], samples=lambda: [sample(_generator(cls), *args) for args in calls()])(body)
+
+    def decorate(body: F) -> F:
+        for cls in [only] if only else [Generator, RandomState]:
+            register(body, cls)
+        return body
+
+    return decorate
 
 
 def example_size(size: Any) -> Any:
@@ -32,7 +51,7 @@ def example_size(size: Any) -> Any:
 
 def _on_a_spare_generator(method: Function) -> Function:
     def example(_: Any, *args: Any, **kwargs: Any) -> Any:
-        spare = np.random.default_rng(0) if method in vars(Generator).values() else RandomState(0)
+        spare = _generator(Generator if method in vars(Generator).values() else RandomState)
         call = inspect.signature(method).bind(spare, *args, **kwargs)
         given = call.arguments
         if given.get("out") is not None:
@@ -54,12 +73,12 @@ _DISCRETE = (
     *("integers", "randint", "random_integers", "binomial", "negative_binomial", "multinomial", "poisson"),
     *("geometric", "hypergeometric", "multivariate_hypergeometric", "logseries", "zipf"),
 )
-for _method in methods(*_WITHOUT_PARAMETERS, *_DISCRETE):
+for _method in _methods(*_WITHOUT_PARAMETERS, *_DISCRETE):
     flat(_method, effect=True, typed=_on_a_spare_generator(_method))
 
 unsupported(
-    *methods("beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f"),
-    *methods("standard_gamma", "standard_t", "vonmises", "wald"),
+    *_methods("beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f"),
+    *_methods("standard_gamma", "standard_t", "vonmises", "wald"),
     reason="its sampler accepts or rejects by the parameters, so a draw's derivative would be biased",
     remedy="draw uniform numbers and pass them through the distribution's quantile function",
 )
@@ -73,8 +92,10 @@ _SOURCES = {
 
 
 def size_of_draw(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
-    """The size that a draw has. An empty draw makes NumPy check the parameters, and takes no random numbers."""
-    shape = np.broadcast_shapes(*map(np.shape, parameters)) if size is None else tuple(np.ravel(size).tolist())
+    """The size of a draw. An empty one makes NumPy check the parameters, and takes no random numbers."""
+    shape = (
+        np.broadcast_shapes(*map(np.shape, parameters)) if size is None else tuple(np.ravel(size).tolist())
+    )
     if np.broadcast_shapes(shape, *map(np.shape, parameters)) != shape:
         raise ValueError(f"the parameters do not broadcast to size {shape}")
     getattr(rng, name)(*parameters, size=(0, *shape))
@@ -103,16 +124,17 @@ def _drawn(value: Any) -> Any:
 
 
 def _located(name: str) -> None:
-    @composite(*methods(name), samples=seeded((0.3, 0.7), (real(3), 0.7, (2, 3)), ([0.5, 1], positive(3, 1))))
+    @drawing(name, lambda: [(0.3, 0.7), (real(3), 0.7, (2, 3)), ([0.5, 1], positive(3, 1))])
     def draw(self: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return _drawn(_doubles(loc) + _doubles(scale) * noise_for(self, name, size, loc, scale))
 
 
-_ONE_PARAMETER = seeded((1.7,), (1.7, 3), (positive(2, 3),))
+def _one_parameter() -> list[tuple[Any, ...]]:
+    return [(1.7,), (1.7, 3), (positive(2, 3),)]
 
 
 def _scaled(name: str) -> None:
-    @composite(*methods(name), samples=_ONE_PARAMETER)
+    @drawing(name, _one_parameter)
     def draw(self: Any, scale: Any = 1.0, size: Any = None) -> Any:
         return _drawn(_doubles(scale) * noise_for(self, name, size, scale))
 
@@ -123,33 +145,33 @@ for _name in ("exponential", "rayleigh"):
     _scaled(_name)
 
 
-@composite(*methods("uniform"), samples=seeded((-0.5, 1.5), (-positive(3), 1.5, (2, 3))))
+@drawing("uniform", lambda: [(-0.5, 1.5), (-positive(3), 1.5, (2, 3))])
 def uniform(self: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     share = noise_for(self, "uniform", size, low, high)
     return _drawn(_doubles(low) + (_doubles(high) - _doubles(low)) * share)
 
 
-@composite(*methods("lognormal"), samples=seeded((0.3, 0.7), (real(3), 0.7, (2, 3))))
+@drawing("lognormal", lambda: [(0.3, 0.7), (real(3), 0.7, (2, 3))])
 def lognormal(self: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
     return _drawn(np.exp(_doubles(mean) + _doubles(sigma) * noise_for(self, "lognormal", size, mean, sigma)))
 
 
-@composite(*methods("pareto"), samples=_ONE_PARAMETER)
+@drawing("pareto", _one_parameter)
 def pareto(self: Any, a: Any, size: Any = None) -> Any:
     return _drawn(np.expm1(noise_for(self, "pareto", size, a) / _doubles(a)))
 
 
-@composite(*methods("weibull"), samples=_ONE_PARAMETER)
+@drawing("weibull", _one_parameter)
 def weibull(self: Any, a: Any, size: Any = None) -> Any:
     return _drawn(noise_for(self, "weibull", size, a) ** (1 / _doubles(a)))
 
 
-@composite(*methods("power"), samples=_ONE_PARAMETER)
+@drawing("power", _one_parameter)
 def power(self: Any, a: Any, size: Any = None) -> Any:
     return _drawn((-np.expm1(-noise_for(self, "power", size, a))) ** (1 / _doubles(a)))
 
 
-@composite(*methods("triangular"), samples=seeded((-0.5, 0.3, 1.5), (-positive(3), 0.3, 1.5, (4, 3))))
+@drawing("triangular", lambda: [(-0.5, 0.3, 1.5), (-positive(3), 0.3, 1.5, (4, 3))])
 def triangular(self: Any, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
     share = noise_for(self, "triangular", size, left, mode, right)
     left, mode, right = _doubles(left), _doubles(mode), _doubles(right)
@@ -158,9 +180,11 @@ def triangular(self: Any, left: Any, mode: Any, right: Any, size: Any = None) ->
     return _drawn(np.where(share <= (mode - left) / (right - left), rising, falling))
 
 
-@composite(*methods("gamma"), samples=seeded((2, 0.7), ([2, 3], positive(3, 1)), (2, 0.7, 3)))
+@drawing("gamma", lambda: [(2, 0.7), ([2, 3], positive(3, 1)), (2, 0.7, 3)])
 def gamma(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    return _drawn(_doubles(scale) * self.standard_gamma(shape, size_of_draw(self, "gamma", size, shape, scale)))
+    return _drawn(
+        _doubles(scale) * self.standard_gamma(shape, size_of_draw(self, "gamma", size, shape, scale))
+    )
 
 
 def noise_for_vectors(rng: Any, mean: Any, cov: Any, size: Any, *checks: Any, **method: Any) -> Any:
@@ -176,7 +200,11 @@ def _covariance() -> Any:
     return np.rint(positive_definite(3)).astype(int)
 
 
-@composite(Generator.multivariate_normal, samples=seeded((real(3), _covariance()), (real(3), _covariance(), (2, 2))))
+@drawing(
+    "multivariate_normal",
+    lambda: [(real(3), _covariance()), (real(3), _covariance(), (2, 2))],
+    only=Generator,
+)
 def multivariate_normal(
     self: Any,
     mean: Any,
@@ -199,7 +227,9 @@ def multivariate_normal(
     return _doubles(mean) + noise @ factor.T
 
 
-@composite(RandomState.multivariate_normal, samples=seeded((real(3), _covariance()), (real(3), _covariance(), 2)))
+@drawing(
+    "multivariate_normal", lambda: [(real(3), _covariance()), (real(3), _covariance(), 2)], only=RandomState
+)
 def legacy_multivariate_normal(
     self: Any, mean: Any, cov: Any, size: Any = None, check_valid: str = "warn", tol: float = 1e-8
 ) -> Any:

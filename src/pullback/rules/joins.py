@@ -147,7 +147,7 @@ def delete(dy: Any, y: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 def _numbered_blocks(arrays: Any, blocks: list[Any], starts: list[int]) -> Any:
-    """Nested lists with positions in place of each block. Appends the blocks, and where the next would start."""
+    """Nested lists with positions in place of each block. Appends each block, and where the next starts."""
     if isinstance(arrays, list | tuple):
         return type(arrays)([_numbered_blocks(each, blocks, starts) for each in arrays])
     blocks.append(arrays)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator, RandomState
+from numpy.random import Generator
 
 from pullback.ops.positions import positions
-from pullback.rules.draws import example_size, methods, seeded
-from pullback.rules.registry import composite, flat
+from pullback.rules.draws import drawing, example_size
+from pullback.rules.registry import flat
 from pullback.rules.samples import real
 
 
@@ -37,14 +37,14 @@ flat(random_positions, effect=True, typed=_positions_example)
 flat(permuted_positions, effect=True)
 
 
-@composite(*methods("permutation"), samples=seeded((real(5),), (real(4, 2),), ([0.5, 2, 1.5],), (real(2, 4), 1)))
+@drawing("permutation", lambda: [(real(5),), (real(4, 2),), ([0.5, 2, 1.5],), (real(2, 4), 1)])
 def permutation(self: Any, x: Any, axis: int = 0) -> Any:
     if np.ndim(x) == 0:
         return random_order(self, x)
     return np.take(x, random_order(self, np.shape(x)[axis]), axis)
 
 
-@composite(*methods("shuffle"), samples=seeded((real(5),), (real(4, 2),), ([0.5, 2.5, 1.5],), (real(2, 4), 1)))
+@drawing("shuffle", lambda: [(real(5),), (real(4, 2),), ([0.5, 2.5, 1.5],), (real(2, 4), 1)])
 def shuffle(self: Any, x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
         x[...] = np.take(x, random_order(self, x.shape[axis]), axis)
@@ -56,18 +56,29 @@ def shuffle(self: Any, x: Any, axis: int = 0) -> None:
             x[at] = items[origin]
 
 
-@composite(Generator.permuted, samples=seeded((real(3, 4),), (real(3, 4).T,)))
+@drawing("permuted", lambda: [(real(3, 4),), (real(3, 4).T,)], only=Generator)
 def permuted(self: Any, x: Any, *, axis: Any = None, out: None = None) -> Any:
     x = np.asarray(x)
     return np.take(x, permuted_positions(self, x, axis))
 
 
-@composite(
-    *(Generator.choice, RandomState.choice),
-    samples=seeded((real(5),), ([0.5, 2, 1.5], (2, 3), True, [0, 1, 0]), (real(5), 3, False), (real(2, 4), 3, False, None, 1)),
+@drawing(
+    "choice",
+    lambda: [
+        (real(5),),
+        ([0.5, 2, 1.5], (2, 3), True, [0, 1, 0]),
+        (real(5), 3, False),
+        (real(2, 4), 3, False, None, 1),
+    ],
 )
 def choice(
-    self: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+    self: Any,
+    a: Any,
+    size: Any = None,
+    replace: bool = True,
+    p: Any = None,
+    axis: int = 0,
+    shuffle: bool = True,
 ) -> Any:
     if np.ndim(a) == 0:
         return random_positions(self, a, size, replace, p, shuffle)

@@ -14,7 +14,17 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "ufuncs",
     ),
     # Making, rearranging and writing arrays.
-    "numpy": ("conversions", "construction", "shapes", "repeats", "joins", "picking", "writes", "constants", "array_iterators"),
+    "numpy": (
+        "conversions",
+        "construction",
+        "shapes",
+        "repeats",
+        "joins",
+        "picking",
+        "writes",
+        "constants",
+        "array_iterators",
+    ),
     "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),
     # Linear algebra, transforms and polynomials.
