@@ -72,3 +72,20 @@ flat(
 )
 flat(np.seterr, np.setbufsize, np.set_printoptions, np.info, np.show_config, np.show_runtime, effect=True)
 moving(np.seterrcall)
+
+flat(np.array_equiv, np.iscomplex, np.isreal, np.isnat, np.isneginf, np.isposinf, typed=True)
+flat(np.nanargmax, np.nanargmin, np.packbits, np.unpackbits, np.gcd, np.lcm, math.lcm, math.perm, typed=True)
+flat(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.bitwise_count, np.invert, typed=True)
+flat(np.left_shift, np.right_shift, typed=True)
+flat(*{np.dtype(code).type for code in "?" + np.typecodes["AllInteger"]}, typed=True)
+flat(np.ndarray.__bool__, np.ndarray.__int__, np.ndarray.__index__, np.ndarray.__contains__)
+flat(np.ndarray.__array_namespace__, np.ndarray.__sizeof__, np.einsum_path)
+flat(np.datetime64, np.timedelta64, np.datetime_as_string, np.datetime_data)
+flat(np.is_busday, np.busday_count, np.busday_offset, np.busdaycalendar)
+flat(np.test, effect=True)
+if "in1d" in vars(np):
+    flat(vars(np)["in1d"])
+
+# These classes cannot be instantiated.
+flat(np.generic, np.number, np.integer, np.signedinteger, np.unsignedinteger, np.inexact, np.floating)
+flat(np.complexfloating, np.flexible, np.character, np.flatiter, np.ufunc)

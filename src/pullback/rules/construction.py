@@ -127,7 +127,7 @@ def logspace(
     axis: int = 0,
 ) -> Any:
     first, last = to_ends(dy * y, endpoint, axis)
-    rate = np.emath.log(base)
+    rate = np.log(base)
     dbase = unbroadcast((first * start + last * stop) / base, np.shape(base))
     return (
         unbroadcast(first * rate, np.shape(start)),

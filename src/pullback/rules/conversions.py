@@ -172,3 +172,18 @@ def _array_of_items(dy: Any, y: Any, items: Any, dtype: Any, count: int) -> Any:
 )
 def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
     return array_of_items(list(iter if count < 0 else itertools.islice(iter, count)), dtype, count)
+
+
+@composite(np.ndarray.__float__, samples=lambda: [sample(real())])
+def as_float(a: Any) -> float:
+    return float(a)
+
+
+@composite(np.ndarray.__complex__, samples=lambda: [sample(real())])
+def as_complex(a: Any) -> complex:
+    return complex(a)
+
+
+@composite(np.from_dlpack, samples=lambda: [sample(real(3))])
+def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Any:
+    return x.copy() if copy else x.view()

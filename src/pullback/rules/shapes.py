@@ -279,4 +279,4 @@ def strided(x: Any, *args: Any, **kwargs: Any) -> Any:
     return strided_view(np.asarray(x), *args, **kwargs)
 
 
-moving(strided_view, np.trim_zeros, np.ndarray.view, np.ndarray.getfield, np.ndarray.to_device)
+moving(strided_view, np.trim_zeros, np.ndarray, np.ndarray.view, np.ndarray.getfield, np.ndarray.to_device)

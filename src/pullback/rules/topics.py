@@ -24,6 +24,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "writes",
         "constants",
         "array_iterators",
+        "refused",
     ),
     "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),

@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.ops.positions import positions
 from pullback.rules.registry import composite, flat, sample
-from pullback.rules.samples import real
+from pullback.rules.samples import complex_, real
 
 
 @composite(np.ndarray.fill, samples=lambda: [sample(real(3), 0.7)])
@@ -140,3 +140,8 @@ def diagonal_index(a: Any, wrap: bool) -> Any:
 
 
 flat(diagonal_index, typed=True)
+
+
+@composite(np.ndarray.setfield, samples=lambda: [sample(complex_(3), real(3), float, 8)])
+def setfield(a: Any, val: Any, dtype: Any, offset: int = 0) -> None:
+    a.getfield(dtype, offset)[...] = val
