@@ -61,43 +61,45 @@ def stack(
     return np.moveaxis(dy, axis, 0)
 
 
-def _stackings() -> list[Sample]:
+def _stackings(*mixed: Any) -> list[Sample]:
+    """Samples that suit every way of stacking, and one with operands of different shapes."""
     return [
-        sample([0.7, real(3), [0.5, 1]]),
         sample([0.7, -1.2]),
-        sample((real(3), real(2, 3), np.zeros((0, 3)))),
-        sample([real(3), real(3, 2)]),
-        sample([real(2, 3), real(2, 3, 2)]),
         sample([real(2, 3, 2), real(2, 3, 2, seed=1)]),
         sample(real(2, 3)),
+        sample(mixed),
     ]
 
 
-@rule(np.hstack, samples=_stackings, typed=True, sequences={"tup"})
+def _rows() -> list[Sample]:
+    return _stackings(real(3), real(2, 3), np.zeros((0, 3)))
+
+
+@rule(np.hstack, samples=lambda: _stackings(0.7, real(3), [0.5, 1]), typed=True, sequences={"tup"})
 def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     if np.ndim(y) == 1:
         return split_like(dy, shapes_of(tup), None)
     return split_like(dy, shapes_of(tup), 1)
 
 
-@rule(np.vstack, samples=_stackings, typed=True, sequences={"tup"})
+@rule(np.vstack, samples=_rows, typed=True, sequences={"tup"})
 def vstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     return split_stacked(dy, shapes_of(tup), 0)
 
 
 if "row_stack" in vars(np):
 
-    @composite(vars(np)["row_stack"], samples=_stackings)
+    @composite(vars(np)["row_stack"], samples=_rows)
     def row_stack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
         return np.vstack(tup, dtype=dtype, casting=casting)
 
 
-@rule(np.column_stack, samples=_stackings, typed=True, sequences={"tup"})
+@rule(np.column_stack, samples=lambda: _stackings(real(3), real(3, 2)), typed=True, sequences={"tup"})
 def column_stack(dy: Any, y: Any, tup: Any) -> Any:
     return split_stacked(dy, shapes_of(tup), 1)
 
 
-@rule(np.dstack, samples=_stackings, typed=True, sequences={"tup"})
+@rule(np.dstack, samples=lambda: _stackings(real(2, 3), real(2, 3, 2)), typed=True, sequences={"tup"})
 def dstack(dy: Any, y: Any, tup: Any) -> Any:
     return split_stacked(dy, shapes_of(tup), 2)
 

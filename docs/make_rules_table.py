@@ -1,0 +1,124 @@
+"""Writes docs/rules.md from the registry. Run it, with SciPy installed, after adding or changing a rule."""
+
+import importlib
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+from types import ModuleType
+
+from pullback.rules import registry, topics
+
+PAGE = Path(__file__).with_name("rules.md")
+
+HEAD = """\
+# Rules
+
+The library functions that `pullback` knows. `docs/make_rules_table.py` writes this page from the registry.
+
+| Status | Meaning |
+| --- | --- |
+| differentiated | It has a rule, or is plain Python over other rules. A form of call that is not covered is refused. |
+| constant | Its result carries no derivative: an index, a truth value, a rounded number or text. |
+| passes through | It only makes views or moves references, so values keep their derivatives. |
+| refused | It raises `DifferentiationError` if an active value reaches it, and runs as usual on constants. |
+
+Operators, indexing and attributes are differentiated too. Any other function that an active value reaches is
+transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the methods of
+`numpy.random.RandomState`.
+"""
+
+STATUS = {
+    registry.Rule: "differentiated",
+    registry.Composite: "differentiated",
+    registry.Flat: "constant",
+    registry.Moving: "passes through",
+    registry.Unsupported: "refused",
+}
+
+# Only some supported versions of Python or NumPy have these. Listing them apart makes the page the same on all.
+IN_SOME_VERSIONS = (
+    *("itertools.batched", "math.fma", "math.sumprod"),
+    *("numpy.in1d", "numpy.row_stack", "numpy.trapz", "numpy.ndarray.tostring"),
+)
+# Whole modules and classes that only move references. Their members differ between versions.
+_WHOLE = ("heapq", "list", "tuple", "deque", "set", "frozenset", "dict", "OrderedDict", "defaultdict")
+_WHOLE += ("SimpleNamespace", "mappingproxy", "ContextVar", "SimpleQueue", "object")
+_MORE_MODULES = ("cmath", "numpy.lib.stride_tricks", "operator", "functools", "itertools", "collections")
+_MORE_MODULES += ("heapq", "bisect", "dataclasses", "types", "weakref", "logging", "time", "warnings")
+
+
+def _public_names():
+    """Each callable's names in the first module that has it. A package comes before its submodules."""
+    found = {}
+    subjects = dict.fromkeys([*topics.TOPICS, *_MORE_MODULES])
+    for module in sorted(subjects, key=lambda name: name.count(".")):
+        try:
+            members = vars(importlib.import_module(module))
+        except ImportError:
+            continue
+        for name in members.get("__all__") or [name for name in members if name[0] != "_"]:
+            owner, names = found.setdefault(id(members.get(name)), (module, []))
+            if owner == module:
+                names.append(name)
+    return found
+
+
+def _own_name(function, public):
+    """For what no module exports: the class of a method, or else the module that defines it."""
+    cls, _, name = getattr(function, "__qualname__", type(function).__qualname__).rpartition(".")
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None) or function
+    module = getattr(owner, "__name__" if isinstance(owner, ModuleType) else "__module__", None) or "builtins"
+    if exported := public.get(id(vars(sys.modules[module]).get(cls))):
+        module = exported[0]
+    module = module.lstrip("_").partition("._")[0]
+    return f"{module}.{cls}".removeprefix("builtins.") if cls else module, [name]
+
+
+def listing():
+    """`(owner, name, entry)` for each entry, except those for pullback's own functions."""
+    public = _public_names()
+    for function, entry in registry.entries().items():
+        if not str(getattr(function, "__module__", "")).startswith("pullback"):
+            owner, names = public.get(id(function)) or _own_name(function, public)
+            whole = owner.rpartition(".")[2] in _WHOLE and isinstance(entry, registry.Moving)
+            for name in ["*"] if whole else names:
+                if f"{owner}.{name}" not in IN_SOME_VERSIONS:
+                    yield owner, name, entry
+
+
+def _code(names):
+    return ", ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
+
+
+def _rank(owner):
+    """NumPy first, then SciPy, then Python's own."""
+    return not owner.startswith("numpy"), not owner.startswith("scipy"), owner.lower()
+
+
+def render():
+    cells, reasons = defaultdict(set), defaultdict(set)
+    for owner, name, entry in listing():
+        cells[owner, STATUS[type(entry)]].add(name)
+        if isinstance(entry, registry.Unsupported):
+            reasons[entry.reason, entry.remedy].add(f"{owner}.{name}")
+    lines = [
+        HEAD,
+        "## Functions and methods\n",
+        "| Module or class | Status | Names |",
+        "| --- | --- | --- |",
+    ]
+    order = list(STATUS.values())
+    for owner, status in sorted(cells, key=lambda key: (_rank(key[0]), key[0], order.index(key[1]))):
+        lines.append(f"| `{owner}` | {status} | {_code(cells[owner, status])} |")
+    note = f"`*` stands for all members. Also known, where your Python and NumPy have them: {_code(IN_SOME_VERSIONS)}."
+    lines += ["", textwrap.fill(note, 115), "", "## Why some are refused\n"]
+    lines += ["| Names | Reason | What to do |", "| --- | --- | --- |"]
+    lines += [
+        f"| {_code(names)} | {reason} | {remedy} |" for (reason, remedy), names in sorted(reasons.items())
+    ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
