@@ -45,7 +45,7 @@ def log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: Any, keepdims: bool) -> A
     return unreduce(dy, np.shape(a), axis) * share_of_log_sum(ufunc, a, unreduce(y, np.shape(a), axis))
 
 
-def _length(a: Any, axis: Any, keepdims: bool) -> Any:
+def _length(a: Any, axis: Any, keepdims: Any) -> Any:
     return np.hypot.reduce(a, axis, keepdims=keepdims)
 
 
@@ -225,11 +225,17 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
         a[indices] = ufunc(a[indices]) if b is None else ufunc(a[indices], b)
     elif (few := run_plain(few_targets, a.shape, indices)) is not None:
         # What follows rewrites its whole array, so a small update gets an array of its own.
-        part = a[few[0]]
-        _update_all(ufunc, part, few[1], b)
-        a[few[0]] = part
+        distinct, selection = few
+        part = a[distinct]
+        _update_all(ufunc, part, np.ravel(selection), _flat_updates(b, np.shape(selection)))
+        a[distinct] = part
     else:
         _update_all(ufunc, a, indices, b)
+
+
+def _flat_updates(b: Any, shape: tuple[int, ...]) -> Any:
+    """NumPy's own broadcasting misreads a vector `b` when a 1-d array is indexed with several axes."""
+    return None if b is None else np.ravel(np.full(shape, b))
 
 
 def _update_all(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
@@ -242,6 +248,6 @@ def _update_all(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
     elif ufunc in _LOG_SUMS:
         a[...] = log_sum_at(a, b, ufunc, indices)
     else:
-        updates: Any = None if b is None else np.ravel(np.full(np.shape(a[indices]), b))
+        updates = _flat_updates(b, np.shape(a[indices]))
         for step, index in run_plain(rounds, a.shape, indices):
             a[index] = ufunc(a[index]) if b is None else ufunc(a[index], updates[step])

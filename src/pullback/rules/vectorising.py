@@ -10,11 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pullback.rules.plain import run_plain
-from pullback.rules.registry import Sample, composite, sample
+from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import complex_, positive, real
 
 Shape = tuple[int, ...]
 _PYTHON_TYPES = {"f": float, "c": complex}
+
+
+unsupported(np.frompyfunc, reason="its results are arrays of objects", remedy="use np.vectorize")
 
 
 def _positions(own: Shape, shape: Shape) -> Any:
@@ -121,7 +124,8 @@ def call_vectorised(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not callable(self.pyfunc):
         # This is the second call of `@np.vectorize(otypes=...)`, which only stores the function.
         return run_plain(self, *args, **kwargs)
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = dict(enumerate(args))
+    given.update(kwargs)
     mapped = [key for key in given if key not in self.excluded]
 
     def call(*values: Any) -> Any:
