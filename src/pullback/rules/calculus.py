@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from pullback.rules.plain import run_plain
+from pullback.rules.plain import plain_array, run_plain
 from pullback.rules.registry import Sample, composite, sample
 from pullback.rules.samples import complex_, positive, real
 
@@ -35,7 +35,7 @@ def _integrands() -> list[Sample]:
 
 @composite(np.trapezoid, samples=_integrands)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.asarray(y)
+    y = plain_array(y)
     before = (slice(None),) * normalize_axis_index(axis, y.ndim)
     if x is None:
         widths = dx
@@ -59,7 +59,7 @@ def _uneven_slopes(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, Any,
     """The same, from the parabola through each three points in Newton's form."""
     if np.shape(coordinates) != f.shape[-1:]:
         raise ValueError("distances must be scalars, or 1d with the length of the corresponding dimension")
-    steps = np.diff(np.asarray(coordinates) * 1.0)
+    steps = np.diff(plain_array(coordinates) * 1.0)
     chords = np.diff(f) / steps
     bends = np.diff(chords) / (steps[:-1] + steps[1:])
     inner = chords[..., :-1] + steps[:-1] * bends
@@ -79,7 +79,7 @@ def _sampled() -> list[Sample]:
 
 @composite(np.gradient, samples=_sampled)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = np.asarray(f)
+    f = plain_array(f)
     if f.dtype.kind not in "fc":
         f = np.asarray(f, float)
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pullback.ops.selection import share_of_larger
 from pullback.rules.elementwise import ANY
-from pullback.rules.plain import run_plain
+from pullback.rules.plain import plain_array, run_plain
 from pullback.rules.registry import Sample, composite, elementwise, flat, rule, sample
 from pullback.rules.samples import complex_, points, positive, real
 
@@ -172,7 +172,7 @@ def _pieces() -> list[Sample]:
 
 @composite(np.piecewise, samples=_pieces)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    x = np.asarray(x)
+    x = plain_array(x)
     single = np.isscalar(condlist) or (x.ndim > 0 and not isinstance(condlist[0], list | np.ndarray))
     conditions = list(np.asarray([condlist] if single else condlist, bool))
     if len(funclist) == len(conditions) + 1:

@@ -1,9 +1,12 @@
-"""Lets a composite ask the real function for something constant: an index, a dtype, or its own error."""
+"""What composites share: asking the real function for something constant, and taking in operands."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import flat
 
 
@@ -13,3 +16,13 @@ def run_plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 flat(run_plain)
+
+
+def plain_array(operand: Any) -> Any:
+    """Stands for `np.asanyarray`. NumPy would honour a subclass, so it must not be converted in silence."""
+    if isinstance(operand, np.ndarray) and type(operand) not in (np.ndarray, np.memmap):
+        raise DifferentiationError(
+            f"a {run_plain(describe, type(operand))} is used with active values, and its operations have no rules",
+            "convert it with np.asarray first, and apply any mask with np.where or boolean indexing",
+        )
+    return np.asarray(operand)

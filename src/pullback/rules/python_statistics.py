@@ -38,7 +38,7 @@ def _listed(function: Any, data: Any, least: int) -> list[Any]:
 
 def _typed_like(value: Any, values: list[Any]) -> Any:
     """These functions give the type of number that they are given."""
-    return value if isinstance(values[0], np.floating) else float(value)
+    return type(values[0])(value) if isinstance(values[0], np.floating) else float(value)
 
 
 @composite(statistics.mean, samples=_data)
@@ -78,29 +78,28 @@ def harmonic_mean(data: Any, weights: Any = None) -> Any:
 
 def _spread(function: Any, measure: Any, data: Any, centre: Any, ddof: int) -> Any:
     values = _listed(function, data, ddof + 1)
-    return _typed_like(
-        measure(values, ddof=ddof) if centre is None else measure(values, ddof=ddof, mean=centre), values
-    )
+    options = {} if centre is None else {"mean": centre}
+    return measure(np.asarray(values, float), ddof=ddof, **options), values
 
 
 @composite(statistics.variance, samples=_centred)
 def variance(data: Any, xbar: Any = None) -> Any:
-    return _spread(statistics.variance, np.var, data, xbar, 1)
+    return _typed_like(*_spread(statistics.variance, np.var, data, xbar, 1))
 
 
 @composite(statistics.pvariance, samples=_centred)
 def pvariance(data: Any, mu: Any = None) -> Any:
-    return _spread(statistics.pvariance, np.var, data, mu, 0)
+    return _typed_like(*_spread(statistics.pvariance, np.var, data, mu, 0))
 
 
 @composite(statistics.stdev, samples=_centred)
 def stdev(data: Any, xbar: Any = None) -> Any:
-    return float(_spread(statistics.stdev, np.std, data, xbar, 1))
+    return float(_spread(statistics.stdev, np.std, data, xbar, 1)[0])
 
 
 @composite(statistics.pstdev, samples=_centred)
 def pstdev(data: Any, mu: Any = None) -> Any:
-    return float(_spread(statistics.pstdev, np.std, data, mu, 0))
+    return float(_spread(statistics.pstdev, np.std, data, mu, 0)[0])
 
 
 @composite(statistics.covariance, samples=_paired)

@@ -18,7 +18,7 @@ from pullback.ops.scatter import (
     segment_tails,
     tie_counts,
 )
-from pullback.rules.plain import run_plain
+from pullback.rules.plain import plain_array, run_plain
 from pullback.rules.registry import Flat, Sample, composite, flat, lookup, rule, sample
 from pullback.rules.samples import positive, real
 
@@ -202,7 +202,7 @@ def reduceat(
 
 @composite(np.ufunc.outer, samples=lambda: [sample(ufunc, positive(2), positive(2, 3)) for ufunc in _SAMPLED])
 def outer(ufunc: Any, a: Any, b: Any, /, *, out: None = None, dtype: Any = None) -> Any:
-    left, right = np.asarray(a), np.asarray(b)
+    left, right = plain_array(a), plain_array(b)
     left = np.reshape(left, left.shape + (1,) * right.ndim)
     return ufunc(left, right) if dtype is None else ufunc(left, right, dtype=dtype)
 

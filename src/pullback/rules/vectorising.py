@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pullback.rules.plain import run_plain
+from pullback.rules.plain import plain_array, run_plain
 from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import complex_, positive, real
 
@@ -31,7 +31,7 @@ def _python_items(a: Any) -> Any:
 
 
 def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) -> Any:
-    arrays = [np.asarray(operand) for operand in operands]
+    arrays = [plain_array(operand) for operand in operands]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     results = []
     if otypes is None:
@@ -75,7 +75,7 @@ def _map_cores(function: Any, operands: list[Any], otypes: Any, signature: str) 
     inputs, outputs = [_core_dimensions(side) for side in signature.split("->")]
     if len(operands) != len(inputs):
         raise TypeError(f"wrong number of positional arguments: expected {len(inputs)}, got {len(operands)}")
-    arrays, sizes = [np.asarray(operand) for operand in operands], dict[str, int]()
+    arrays, sizes = [plain_array(operand) for operand in operands], dict[str, int]()
     cores = [_core_shape(a.shape, names, sizes) for a, names in zip(arrays, inputs, strict=True)]
     shape = np.broadcast_shapes(
         *[a.shape[: a.ndim - len(core)] for a, core in zip(arrays, cores, strict=True)]
@@ -151,7 +151,7 @@ def _slices() -> list[Sample]:
 
 @composite(np.apply_along_axis, samples=_slices)
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    a = np.asarray(arr)
+    a = plain_array(arr)
     axis = normalize_axis_index(axis, a.ndim)
     outer = a.shape[:axis] + a.shape[axis + 1 :]
     if 0 in outer:
@@ -159,7 +159,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     result = None
     for index in np.ndindex(outer):
         where = (*index[:axis], ..., *index[axis:])
-        part = np.asarray(func1d(a[where], *args, **kwargs))
+        part = plain_array(func1d(a[where], *args, **kwargs))
         if result is None:
             result = np.zeros(outer[:axis] + part.shape + outer[axis:], part.dtype)
         result[where] = part
@@ -171,7 +171,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     samples=lambda: [sample(np.sum, real(2, 3, 4), [0, -1]), sample(np.cumsum, real(3), 0)],
 )
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
-    value = np.asarray(a)
+    value = plain_array(a)
     for each in np.ravel(axes).tolist():
         axis = each + value.ndim if each < 0 else each
         reduced = func(value, axis)
