@@ -80,6 +80,8 @@ def adjoint_of(rule: Rule) -> Adjoint:
         varying: list[str] = []
         flat: list[str] = []
         for parameter, parts in zip(parameters, columns, strict=False):
+            if all(isinstance(part, gast.Name) and part.id == "NotImplemented" for part in parts):
+                continue
             is_flat = all(isinstance(part, gast.Constant) and part.value is None for part in parts)
             (flat if is_flat else varying).append(parameter.name)
         signature = inspect.Signature(parameters)

@@ -48,7 +48,8 @@ class Rule:
 
     The adjoint's parameters after `y` mirror the function's: a call that does not fit them is refused. Each
     `return` is one cotangent, or a literal tuple of them, for the leading parameters. A literal None says that
-    the result does not vary with that parameter; an active value in any later parameter is refused.
+    the result does not vary with that parameter; an active value in any later parameter is refused, as
+    is one whose cotangent is given as NotImplemented.
     """
 
     adjoint: Function
