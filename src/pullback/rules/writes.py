@@ -24,7 +24,7 @@ def require_castable(dst: Any, src: Any, casting: Any, where: Any) -> bool:
     return True
 
 
-flat(require_castable, typed=True, effect=True)
+flat(require_castable, typed=True)
 
 
 @composite(
