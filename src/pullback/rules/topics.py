@@ -12,7 +12,11 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "scans",
         "ordering",
         "ufuncs",
+        "calculus",
+        "histograms",
+        "vectorising",
     ),
+    "statistics": ("python_statistics",),
     # Making, rearranging and writing arrays.
     "numpy": (
         "conversions",
