@@ -2,7 +2,7 @@ import pytest
 
 from pullback.settings import settings
 
-settings.strict = True
+settings.strict, settings.repeats = True, 0
 
 
 @pytest.fixture(autouse=True, scope="session")

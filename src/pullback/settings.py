@@ -18,6 +18,8 @@ class Settings:
     static: bool = True
     # On, a fault in the static transform or in a kernel is raised. Off, the next slower form runs.
     strict: bool = False
+    # A short run of arithmetic in dynamic code is transformed once it has run this often.
+    repeats: int = 8
 
 
 @dataclass

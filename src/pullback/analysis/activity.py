@@ -42,7 +42,11 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             yield op.source, op.result
         case ir.Loop():
             for carry in op.carried:
-                yield from ((carry.initial, carry.inside), (carry.following, carry.inside), (carry.inside, carry.after))
+                yield from (
+                    (carry.initial, carry.inside),
+                    (carry.following, carry.inside),
+                    (carry.inside, carry.after),
+                )
         case ir.Call():
             yield from zip(op.args, op.function.params, strict=True)
             yield from zip(op.function.results, op.results, strict=True)

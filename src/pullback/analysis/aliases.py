@@ -160,7 +160,9 @@ class Hazards:
             repeating = loops[len(self._loops_around.get(root, ())) :] if self._sizes[group] == 1 else loops
             end = self._ends[repeating[0]] if repeating else self._positions[store]
             self._last_write[group] = max(end, self._last_write.get(group, -1))
-        self._visible = {self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached}
+        self._visible = {
+            self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached
+        }
 
     def _group(self, var: Var) -> Var:
         var = self._views.root(var)

@@ -23,20 +23,26 @@ Native = Literal["auto", "always", "never"]
 _ONE: Any = object()
 
 
-def request_for(f: Any, positions: Sequence[int], detached: bool, has_aux: bool = False, native: str | None = None) -> Request:
+def request_for(
+    f: Any, positions: Sequence[int], detached: bool, has_aux: bool = False, native: str | None = None
+) -> Request:
     if native is None and isinstance(f, Wrapper):
         native = f.native
     return Request(tuple(positions), has_aux, detached, native_mode(native))
 
 
 def _require_real_scalar(y: Any, asker: str, remedy: str) -> None:
-    if isinstance(y, float | int) or (isinstance(y, np.ndarray | np.generic) and y.shape == () and y.dtype.kind in "fiu"):
+    if isinstance(y, float | int) or (
+        isinstance(y, np.ndarray | np.generic) and y.shape == () and y.dtype.kind in "fiu"
+    ):
         return
     what = f"an array of shape {y.shape}" if isinstance(y, np.ndarray) and y.ndim else f"a {type(y).__name__}"
     raise ArgumentTypeError(f"{asker} needs a real scalar result, but the function returned {what}", remedy)
 
 
-_REDUCE_IT = "reduce the result to one real number, or call `pullback` and give `back` a cotangent that mirrors it"
+_REDUCE_IT = (
+    "reduce the result to one real number, or call `pullback` and give `back` a cotangent that mirrors it"
+)
 
 
 def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Callable[..., tuple[Any, ...]]]:
@@ -51,7 +57,9 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
     def back(dy: Any = _ONE) -> tuple[Any, ...]:
         if dy is _ONE:
             _require_real_scalar(y, "`back()`", "give `back` a cotangent that mirrors the result")
-        return passes.gradients(reverse, tree.match_cotangent(structure, 1.0 if dy is _ONE else dy), structure)
+        return passes.gradients(
+            reverse, tree.match_cotangent(structure, 1.0 if dy is _ONE else dy), structure
+        )
 
     return y, back
 
@@ -66,7 +74,9 @@ def gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, 
 class GradientFunction:
     """What `grad` and `value_and_grad` return."""
 
-    def __init__(self, f: Callable[..., Any], argnums: Any, has_aux: bool, native: Native | None, with_value: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], argnums: Any, has_aux: bool, native: Native | None, with_value: bool
+    ) -> None:
         if not callable(f):
             raise ArgumentTypeError(f"a {type(f).__name__} cannot be called", "pass the function itself")
         functools.update_wrapper(self, f, updated=())
@@ -76,7 +86,9 @@ class GradientFunction:
         try:
             self.argnums = tuple(map(operator.index, [argnums] if self.is_single else argnums))
         except TypeError:
-            raise ArgumentTypeError(f"argnums is {argnums!r}", "give an integer or a tuple of integers") from None
+            raise ArgumentTypeError(
+                f"argnums is {argnums!r}", "give an integer or a tuple of integers"
+            ) from None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -96,7 +108,9 @@ class GradientFunction:
                 raise ArgumentValueError(f"argnums names argument {at} twice", "name each argument once")
             positions.append(at)
             value = args[at]
-            if type(value) is int or (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"):
+            if type(value) is int or (
+                isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"
+            ):
                 args = (*args[:at], _as_float(value), *args[at + 1 :])
         return args, request_for(self.function, positions, False, self.has_aux, self.native)
 
@@ -115,12 +129,15 @@ class GradientFunction:
             raise refusal from error
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise ArgumentTypeError(
-                f"with has_aux=True the function must return a pair, not a {type(result).__name__}", "return (loss, aux)"
+                f"with has_aux=True the function must return a pair, not a {type(result).__name__}",
+                "return (loss, aux)",
             )
         y = result[0] if self.has_aux else result
         if type(y) is not np.float64:
             _require_real_scalar(y, "`value_and_grad`" if self.with_value else "`grad`", _REDUCE_IT)
-        found = passes.gradients(reverse, {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}, None)
+        found = passes.gradients(
+            reverse, {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}, None
+        )
         gradients = found[0] if self.is_single else found
         if self.with_value:
             return (tuple(result) if self.has_aux else result), gradients
@@ -136,7 +153,11 @@ def _as_float(value: Any) -> Any:
 
 
 def grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False, native: Native | None = None
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    native: Native | None = None,
 ) -> Callable[..., Any]:
     """A function that gives the gradient of `f` in the argument `argnums`, or a tuple for several.
 
@@ -146,7 +167,11 @@ def grad(
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False, native: Native | None = None
+    f: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    native: Native | None = None,
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the new function gives `(f(*args), gradient)`."""
     return GradientFunction(f, argnums, has_aux, native, with_value=True)

@@ -155,6 +155,8 @@ class Store(Op):
     target: Number
     basic: bool = True
     sign: int = 0
+    # The value is known to have the shape of the target.
+    fits: bool = False
 
     def operands(self) -> list[Operand]:
         return [self.base, self.index, self.value]

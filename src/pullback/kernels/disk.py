@@ -24,7 +24,9 @@ def numba() -> Any:
     try:
         import numba
     except Exception as error:
-        warnings.warn(f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2)
+        warnings.warn(
+            f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2
+        )
         return None
     return numba
 
@@ -68,7 +70,9 @@ def _stored(text: str) -> Path | None:
                 file.write(text.encode())
             os.replace(file.name, path)
     except OSError as error:
-        _warn_once(f"pullback cannot use its cache folder {folder} ({error.strerror or error}), so kernels are compiled anew")
+        _warn_once(
+            f"pullback cannot use its cache folder {folder} ({error.strerror or error}), so kernels are compiled anew"
+        )
         return None
     return path
 

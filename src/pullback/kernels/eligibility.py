@@ -18,7 +18,21 @@ from pullback.ops.checks import real_power
 INTEGER_LIMIT = 2**62
 SCALAR_CLASSES = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 
-_ELEMENTARY = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+_ELEMENTARY = (
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sqrt",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+)
 _SHARED = (*_ELEMENTARY, "fabs", "copysign", "fmod", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")
 _INVERSE = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _NUMPY_ONLY = ("square", "sign", "absolute", "maximum", "minimum", "hypot", "logaddexp", "rint", "float64")
@@ -41,7 +55,10 @@ def _is_scalar(operand: Operand, narrow: bool = False) -> bool:
         return False
     if isinstance(operand, Const) and type(operand.value) is int and abs(operand.value) >= INTEGER_LIMIT:
         return False
-    return all(k.cls in SCALAR_CLASSES or (narrow and k.dtype.kind in "iu" and k.dtype.itemsize < 8) for k in found.kinds)
+    return all(
+        k.cls in SCALAR_CLASSES or (narrow and k.dtype.kind in "iu" and k.dtype.itemsize < 8)
+        for k in found.kinds
+    )
 
 
 def _is_array(operand: Operand) -> bool:
@@ -49,7 +66,9 @@ def _is_array(operand: Operand) -> bool:
     if not isinstance(ir.type_of(operand), Number) or not found.is_array or len(found.kinds) > 1:
         return False
     (kind,) = found.kinds
-    return kind.dtype.isnative and (kind.dtype == float or (kind.dtype.kind in "biu" and kind.dtype != np.uint64))
+    return kind.dtype.isnative and (
+        kind.dtype == float or (kind.dtype.kind in "biu" and kind.dtype != np.uint64)
+    )
 
 
 def index_parts(index: Operand | None) -> tuple[Operand | None, ...]:
@@ -73,9 +92,15 @@ def _can_apply(op: ir.Apply) -> bool:
     if op.function in _LOGIC:
         return op.function is operator.not_ or not result.has_dtype("f")
     if op.function in FUNCTIONS and (op.function is not math.log or len(op.args) == 1):
-        return op.function is bool or not any(number_of(arg).has_dtype("b") for arg in op.args) or op.function in (float, int)
+        return (
+            op.function is bool
+            or not any(number_of(arg).has_dtype("b") for arg in op.args)
+            or op.function in (float, int)
+        )
     # NumPy adds booleans as `or` does.
-    return op.function in _COMPARISONS or (op.function in ARITHMETIC | DIVISIONS | POWERS and not result.has_dtype("b"))
+    return op.function in _COMPARISONS or (
+        op.function in ARITHMETIC | DIVISIONS | POWERS and not result.has_dtype("b")
+    )
 
 
 def _can_compile(op: ir.Op) -> bool:
@@ -86,8 +111,17 @@ def _can_compile(op: ir.Op) -> bool:
             return _is_array(op.base) and _is_element_index(op.index)
         case ir.Store():
             exact = op.target.only_dtypes("f") or (op.target == number_of(op.value) and not op.sign)
-            exact = exact or (op.target.kinds == number_of(Const(np.int64(0))).kinds and number_of(op.value).only_dtypes("i"))
-            return _is_array(op.base) and _is_element_index(op.index) and op.target.is_scalar and _is_scalar(op.value, True) and exact
+            exact = exact or (
+                op.target.kinds == number_of(Const(np.int64(0))).kinds
+                and number_of(op.value).only_dtypes("i")
+            )
+            return (
+                _is_array(op.base)
+                and _is_element_index(op.index)
+                and op.target.is_scalar
+                and _is_scalar(op.value, True)
+                and exact
+            )
         case ir.Copy() | ir.If() | ir.Loop():
             return all(_is_scalar(each) for each in (*op.operands(), *op.defined()))
     return isinstance(op, ir.Raise)
@@ -95,10 +129,14 @@ def _can_compile(op: ir.Op) -> bool:
 
 def can_compile(loop: ir.Loop) -> bool:
     free = ir.free_variables([loop])
-    return all(map(_can_compile, ir.walk([loop]))) and all(_is_array(var) or _is_scalar(var, True) for var in free)
+    return all(map(_can_compile, ir.walk([loop]))) and all(
+        _is_array(var) or _is_scalar(var, True) for var in free
+    )
 
 
-def outline_loops(entry: ir.Function, wanted: Callable[[ir.Loop], bool] = can_compile) -> tuple[ir.Function, list[ir.Function]]:
+def outline_loops(
+    entry: ir.Function, wanted: Callable[[ir.Loop], bool] = can_compile
+) -> tuple[ir.Function, list[ir.Function]]:
     """A copy of `entry` in which each outermost wanted loop is a call; and the functions that hold those loops."""
     loops: list[ir.Function] = []
     copies = {function: dataclasses.replace(function) for function in ir.functions_from(entry)}
@@ -114,13 +152,18 @@ def outline_loops(entry: ir.Function, wanted: Callable[[ir.Loop], bool] = can_co
             elif isinstance(op, ir.Loop):
                 op = dataclasses.replace(op, body=rewritten(op.body, owner, used))
             elif isinstance(op, ir.If):
-                op = dataclasses.replace(op, then=rewritten(op.then, owner, used), orelse=rewritten(op.orelse, owner, used))
+                op = dataclasses.replace(
+                    op, then=rewritten(op.then, owner, used), orelse=rewritten(op.orelse, owner, used)
+                )
             elif isinstance(op, ir.Call):
                 op = dataclasses.replace(op, function=copies[op.function])
             made.append(op)
         return made
 
     for function, copy in copies.items():
-        operands = [*function.results, *(operand for op in ir.walk(function.body) for operand in op.operands())]
+        operands = [
+            *function.results,
+            *(operand for op in ir.walk(function.body) for operand in op.operands()),
+        ]
         copy.body = rewritten(function.body, function, set(ir.variables(operands)))
     return copies[entry], loops

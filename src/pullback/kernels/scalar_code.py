@@ -83,7 +83,9 @@ class KernelWriter(ForwardWriter):
             value = build.attribute(self.speller.operand(args[0]), "size")
         elif function in _ROUNDING and number_of(args[0]).has_dtype("f"):
             before = _within(self.speller.operand(args[0]), INTEGER_LIMIT)
-            value = self.speller.call(int, self.speller.call(_ROUNDING[function], self.speller.operand(args[0])))
+            value = self.speller.call(
+                int, self.speller.call(_ROUNDING[function], self.speller.operand(args[0]))
+            )
         elif function in _ROUNDING:
             value = self.speller.call(int, self.speller.operand(args[0]))
         elif function in POWERS:
@@ -94,31 +96,51 @@ class KernelWriter(ForwardWriter):
             callee = np.fmod if function is math.fmod else function
             value, after = self.speller.call(callee, *map(self.as_float, args)), _within(name, _LARGEST)
         elif found.only_dtypes("i") and function is operator.mul:
-            before = _within(build.expression("a * b", a=self.as_float(args[0]), b=self.as_float(args[1])), INTEGER_LIMIT / 2)
-        elif found.only_dtypes("i") and function in (operator.add, operator.sub) and not self._is_nearby_index(op):
+            before = _within(
+                build.expression("a * b", a=self.as_float(args[0]), b=self.as_float(args[1])),
+                INTEGER_LIMIT / 2,
+            )
+        elif (
+            found.only_dtypes("i")
+            and function in (operator.add, operator.sub)
+            and not self._is_nearby_index(op)
+        ):
             after = _within(name, INTEGER_LIMIT - 1)
         return [*before, build.assign(name, value), *after, *self._tag_of_result(op)]
 
     def _is_nearby_index(self, op: ir.Apply) -> bool:
         """Whether this is a loop's counter and a small literal, which cannot overflow."""
-        counters = [isinstance(self.residuals.makers.get(arg), ir.Loop) and self.residuals.makers[arg].index is arg for arg in op.args]  # type: ignore[call-overload,index,attr-defined]
+        counters = [
+            isinstance(self.residuals.makers.get(arg), ir.Loop) and self.residuals.makers[arg].index is arg
+            for arg in op.args
+        ]  # type: ignore[call-overload,index,attr-defined]
         return any(counters) and any(isinstance(arg, Const) and abs(arg.value) < 2**31 for arg in op.args)
 
     def _power(self, op: ir.Apply, name: Node) -> tuple[Node, list[Node]]:
         base, exponent = op.args
         found = number_of(op.results[0])
         small = isinstance(exponent, Const) and type(exponent.value) is int and 0 <= exponent.value <= 64
-        value = build.expression("a ** b", a=self.as_float(base), b=self.speller.operand(exponent) if small else self.as_float(exponent))
+        value = build.expression(
+            "a ** b",
+            a=self.as_float(base),
+            b=self.speller.operand(exponent) if small else self.as_float(exponent),
+        )
         if found.only_dtypes("i"):
             checks = _within(value, _EXACT_FLOATS) + _give_up_if("b < 0", b=self.speller.operand(exponent))
-            return build.expression("a ** b", a=self.speller.operand(base), b=self.speller.operand(exponent)), checks
-        may_raise = op.function is math.pow or (op.function is not np.power and _may_be_python(base, exponent))
+            return build.expression(
+                "a ** b", a=self.speller.operand(base), b=self.speller.operand(exponent)
+            ), checks
+        may_raise = op.function is math.pow or (
+            op.function is not np.power and _may_be_python(base, exponent)
+        )
         return value, _within(name, _LARGEST) if may_raise else []
 
     def _division_checks(self, op: ir.Apply) -> list[Node]:
         divisor, found = op.args[1], number_of(op.results[0])
         checks = []
-        if (_may_be_python(*op.args) or found.has_dtype("i")) and not (isinstance(divisor, Const) and divisor.value):
+        if (_may_be_python(*op.args) or found.has_dtype("i")) and not (
+            isinstance(divisor, Const) and divisor.value
+        ):
             checks = _give_up_if("b == 0", b=self.speller.operand(divisor))
         if found.has_dtype("i") and found.has_dtype("f"):
             checks += _within(self.speller.operand(op.args[0]), _EXACT_FLOATS)
@@ -148,7 +170,11 @@ class KernelWriter(ForwardWriter):
         name, value = build.name(op.result.name), self.item(op.base, op.index)
         if op.is_view or not number_of(op.result).has_dtype("iu"):
             return [*self._bounds(op), build.assign(name, value)]
-        return [*self._bounds(op), build.assign(name, self.speller.call(np.int64, value)), *_within(self.as_float(op.result), INTEGER_LIMIT / 2)]
+        return [
+            *self._bounds(op),
+            build.assign(name, self.speller.call(np.int64, value)),
+            *_within(self.as_float(op.result), INTEGER_LIMIT / 2),
+        ]
 
     def write_store(self, op: ir.Store) -> list[Node]:
         return self._bounds(op) + super().write_store(op)
@@ -160,8 +186,13 @@ class KernelWriter(ForwardWriter):
         moves = []
         for var, source in pairs:
             if var is not source:
-                value = self.as_float(source) if number_of(var).has_dtype("f") else self.speller.operand(source)
-                moves += [(build.name(var.name), value), *([(_tag(var), _tag(source))] if has_tag(var) else [])]
+                value = (
+                    self.as_float(source) if number_of(var).has_dtype("f") else self.speller.operand(source)
+                )
+                moves += [
+                    (build.name(var.name), value),
+                    *([(_tag(var), _tag(source))] if has_tag(var) else []),
+                ]
         return self.all_at_once(moves)
 
     def _zero(self, name: str) -> Node:
@@ -180,7 +211,10 @@ class KernelWriter(ForwardWriter):
         if len(bounds) == 3:
             template = "range(a + (len(range(a, b, c)) - 1) * c, a - c, -c)"
             return build.expression(template, a=bounds[0], b=bounds[1], c=bounds[2])
-        ends = [folding.folded(gast.BinOp(end, gast.Sub(), build.constant(1))) for end in [build.constant(0), *bounds][-2:]]
+        ends = [
+            folding.folded(gast.BinOp(end, gast.Sub(), build.constant(1)))
+            for end in [build.constant(0), *bounds][-2:]
+        ]
         return build.expression("range(last, first, -1)", first=ends[0], last=ends[1])
 
     def _slot(self, name: str, offset: int) -> Node:
@@ -205,7 +239,10 @@ class KernelWriter(ForwardWriter):
         else:
             count = build.name(unique("count"))
             self.note(count.id)
-            before, counting = build.statements("count = 0", count=count), build.statements("count += 1", count=count)
+            before, counting = (
+                build.statements("count = 0", count=count),
+                build.statements("count += 1", count=count),
+            )
             reverse.iter = build.expression("range(count)", count=count)
         reverse.body[:0] = self.pop(saved)
         return before, self.push(saved) + counting
@@ -219,7 +256,10 @@ def _with_strong_zeros(statements: list[Node]) -> None:
         exponent = folding.literal(right)
         if isinstance(node.op, gast.Pow) and not (exponent and exponent.value >= 0):
             return build.expression("float(a) ** float(b)", a=left, b=right)
-        by_constant = any((found := folding.literal(side)) and found.value for side in ((left, right) if isinstance(node.op, gast.Mult) else (right,)))
+        by_constant = any(
+            (found := folding.literal(side)) and found.value
+            for side in ((left, right) if isinstance(node.op, gast.Mult) else (right,))
+        )
         if isinstance(node.op, gast.Mult | gast.Div) and not by_constant:
             return build.call(build.name("times" if isinstance(node.op, gast.Mult) else "over"), left, right)
         return gast.BinOp(left, node.op, right)
@@ -250,12 +290,20 @@ def kernel_text(function: ir.Function, context: Context, calling: Convention, ti
     writer = passes.write_forward(KernelWriter)
     assert isinstance(writer, KernelWriter)
     own = {*assigned_names(passes.back), *passes.back_params}
-    captured = sorted((name for name in read_names(passes.back) - own if simplify.is_local(name)), key=writer.step_names.index)
+    captured = sorted(
+        (name for name in read_names(passes.back) - own if simplify.is_local(name)),
+        key=writer.step_names.index,
+    )
     outputs = [part for result in function.results for part in (speller.operand(result), _tag(result))]
     forward = [*build.statements("top = 0"), *passes.forward, *writer.push(captured)]
     forward.append(gast.Return(build.tuple_of([build.name("top"), *outputs])))
-    simplify.remove_dead(forward, set(), lambda each: any(name.startswith("class_of_") for name in assigned_names([each])))
-    params = [*(var.name for var in function.params), *(_tag(var).id for var in function.params if has_tag(var))]
+    simplify.remove_dead(
+        forward, set(), lambda each: any(name.startswith("class_of_") for name in assigned_names([each]))
+    )
+    params = [
+        *(var.name for var in function.params),
+        *(_tag(var).id for var in function.params if has_tag(var)),
+    ]
     parts = [("forward", list(_TAPE), params, forward)]
     if passes.back:
         parts.append(("reverse", [*_TAPE, "top"], passes.back_params, [*writer.pop(captured), *passes.back]))
@@ -265,10 +313,18 @@ def kernel_text(function: ir.Function, context: Context, calling: Convention, ti
         if direction == "reverse":
             _with_strong_zeros(body)
         _require_compilable(body, speller)
-        namer = naming.Namer({*context.taken_names(), *_TAPE, *_STRONG_ZERO, "top", "range", "len", "abs", "float", "jit"})
+        namer = naming.Namer(
+            {*context.taken_names(), *_TAPE, *_STRONG_ZERO, "top", "range", "len", "abs", "float", "jit"}
+        )
         final = namer.claim_all([*names, *build.names_in(body)])
         simplify.rename(body, final)
-        definitions.append(build.function_def(f"{title}_{direction}", build.arguments([*tape, *(final[n] for n in names)]), body))
+        definitions.append(
+            build.function_def(
+                f"{title}_{direction}", build.arguments([*tape, *(final[n] for n in names)]), body
+            )
+        )
         definitions[-1].decorator_list = [build.name("jit")]
     text = modules.module_text(definitions, speller, quote_all=True).body
-    return "".join(f"@jit\n{helper}\n\n" for name, helper in _STRONG_ZERO.items() if f"{name}(" in text) + text
+    return (
+        "".join(f"@jit\n{helper}\n\n" for name, helper in _STRONG_ZERO.items() if f"{name}(" in text) + text
+    )

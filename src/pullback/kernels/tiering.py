@@ -34,7 +34,11 @@ def _operation_count(block: ir.Block, known: dict[Var, Any]) -> int:
     count = 0
     for op in block:
         count += 1
-        if isinstance(op, ir.Loop) and op.flag is None and all(isinstance(b, Const) or b in known for b in op.bounds):
+        if (
+            isinstance(op, ir.Loop)
+            and op.flag is None
+            and all(isinstance(b, Const) or b in known for b in op.bounds)
+        ):
             bounds = [bound.value if isinstance(bound, Const) else known[bound] for bound in op.bounds]
             fits = all(abs(bound) < INTEGER_LIMIT for bound in bounds) and bounds[2:] != [0]
             count += len(range(*bounds)) * _operation_count(op.body, known) if fits else 0
@@ -44,8 +48,22 @@ def _operation_count(block: ir.Block, known: dict[Var, Any]) -> int:
 class Kernel:
     """Decorates the Python form of a loop, and takes over from it."""
 
-    def __init__(self, text: str, title: str, function: ir.Function, calling: Convention, written: list[int], at_once: bool) -> None:
-        self.text, self.title, self.function, self.calling, self.written = text, title, function, calling, written
+    def __init__(
+        self,
+        text: str,
+        title: str,
+        function: ir.Function,
+        calling: Convention,
+        written: list[int],
+        at_once: bool,
+    ) -> None:
+        self.text, self.title, self.function, self.calling, self.written = (
+            text,
+            title,
+            function,
+            calling,
+            written,
+        )
         self.is_due = True if at_once else None
         self.python_seconds = self.slowest_call = 0.0
         self.forward: Any = None
@@ -55,7 +73,9 @@ class Kernel:
         params = list(enumerate(function.params))
         self.tagged = [at for at, var in params if has_tag(var)]
         self.floats = [at for at in self.tagged if number_of(function.params[at]).has_dtype("f")]
-        self.integers = [at for at, var in params if number_of(var).is_scalar and number_of(var).has_dtype("iu")]
+        self.integers = [
+            at for at, var in params if number_of(var).is_scalar and number_of(var).has_dtype("iu")
+        ]
 
     def __call__(self, python: Pullback) -> Pullback:
         def run(*args: Any) -> tuple[Any, Any]:
@@ -64,7 +84,10 @@ class Kernel:
             start = time.perf_counter()
             found = python(*args)
             seconds = _BOTH_PASSES * (time.perf_counter() - start)
-            self.python_seconds, self.slowest_call = self.python_seconds + seconds, max(self.slowest_call, seconds)
+            self.python_seconds, self.slowest_call = (
+                self.python_seconds + seconds,
+                max(self.slowest_call, seconds),
+            )
             return found
 
         return run
@@ -77,7 +100,9 @@ class Kernel:
             expected = _OPERATION_SECONDS * _operation_count(self.function.body, known)
             # A short loop that writes to a large array would spend more on the copy than compiling saves.
             copying = _COPY_SECONDS * sum(args[at].size for at in self.written)
-            self.is_due = self.python_seconds + expected > _COMPILE_SECONDS and copying < max(expected, self.slowest_call)
+            self.is_due = self.python_seconds + expected > _COMPILE_SECONDS and copying < max(
+                expected, self.slowest_call
+            )
         return self.is_due
 
     def _run(self, given: tuple[Any, ...]) -> tuple[Any, Any] | None:
@@ -118,7 +143,9 @@ class Kernel:
         reverse, count = self.reverse, len(self.calling.seeds)
 
         def back(*cotangents: Any) -> Any:
-            return reverse(tape, tape.view(np.int64), top, *map(float, cotangents[:count]), *cotangents[count:])
+            return reverse(
+                tape, tape.view(np.int64), top, *map(float, cotangents[:count]), *cotangents[count:]
+            )
 
         return results[0] if len(results) == 1 else tuple(results), back
 
@@ -139,7 +166,9 @@ class Kernel:
     def _load(self, args: list[Any], cached: bool) -> None:
         module, typeof = disk.load(self.text, cached), disk.numba().typeof
         tapes = (np.empty(0), np.empty(0, np.int64))
-        forward, reverse = (getattr(module, f"{self.title}_{direction}", None) for direction in ("forward", "reverse"))
+        forward, reverse = (
+            getattr(module, f"{self.title}_{direction}", None) for direction in ("forward", "reverse")
+        )
         forward.compile(tuple(map(typeof, (*tapes, *args))))  # type: ignore[union-attr]
         if reverse is not None:
             buffers = [np.empty((1,) * args[at].ndim) for at in self.calling.buffers]

@@ -13,7 +13,19 @@ from pullback.ir.nodes import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Number, Type
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.merging import Key, Merger
-from pullback.lowering.values import FALSE, NONE, TRUE, UNBOUND, Frame, Maybe, Owner, Source, Value, clock, same
+from pullback.lowering.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Frame,
+    Maybe,
+    Owner,
+    Source,
+    Value,
+    clock,
+    same,
+)
 from pullback.syntax.build import Node
 
 MOST_STEPS = 400_000
@@ -179,7 +191,9 @@ class Builder:
 
         merger = self.merger(join, *layers, born)
         keys = [key for key in dict.fromkeys([*layers[0], *layers[1]]) if key[0].born < born or key is result]
-        merged = {key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys}
+        merged = {
+            key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys
+        }
         self.layers[-1].update(merger.records | merged)
         return self.layers[-1].pop(result)
 
@@ -193,7 +207,9 @@ class Builder:
                 self.block.extend(block)
                 block.clear()
 
-    def loop(self, site: Node, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None) -> None:
+    def loop(
+        self, site: Node, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None
+    ) -> None:
         """A `for` over `range(*bounds)` that ends once `flag` is true, or without bounds a `while flag`.
 
         The body is lowered again until the variables that it carries, and their types, stop changing.
@@ -238,7 +254,17 @@ class Builder:
             start = start | merger.records | merged
         for carry in carried.values():
             carry.after = Var(carry.inside.type, carry.inside.hint)
-        self.emit(ir.Loop(line, index if bounds else None, bounds or (), flag and start[flag], [*carried.values()], block))
+        self.emit(
+            ir.Loop(
+                line,
+                index if bounds else None,
+                bounds or (),
+                flag and start[flag],
+                [*carried.values()],
+                block,
+            )
+        )
+        index.hint = index.hint or "i"
         afters = {carry.inside: carry.after for carry in carried.values()}
         self.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
 

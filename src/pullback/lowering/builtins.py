@@ -17,7 +17,18 @@ from pullback.lowering.containers import is_mapping, wrapped
 from pullback.lowering.merging import is_number
 from pullback.lowering.numerics import is_list
 from pullback.lowering.objects import Objects, has_class
-from pullback.lowering.values import NONE, UNBOUND, Counted, Items, Maybe, Partial, Record, Stream, Super, Value
+from pullback.lowering.values import (
+    NONE,
+    UNBOUND,
+    Counted,
+    Items,
+    Maybe,
+    Partial,
+    Record,
+    Stream,
+    Super,
+    Value,
+)
 from pullback.syntax import build
 
 Handler = Callable[..., Value]
@@ -44,7 +55,9 @@ def _here(code: Objects) -> Any:
 handles(len)(Objects.size)
 handles(bool)(lambda code, value: code.negated(code.negated(code.truth(value))))
 handles(object.__init__)(lambda code, instance: NONE)
-handles(object.__setattr__)(lambda code, owner, name, value: code.setattr(owner, code.constant(name), value, True))
+handles(object.__setattr__)(
+    lambda code, owner, name, value: code.setattr(owner, code.constant(name), value, True)
+)
 handles(super)(lambda code, start, instance: Super(code.constant(start), _instance(instance)))
 handles(functools.partial)(lambda code, function, /, *args, **kwargs: Partial(function, args, kwargs))
 handles(np.shape)(lambda code, a: code.shape(_variable(code, a)))
@@ -101,7 +114,9 @@ def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
     if isinstance(value, Var) and value.type == TREE:
         return code.simple(isinstance, BOOL, value, code.operand(classes))
     if isinstance(value, Maybe):
-        return code.choose(value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE)))
+        return code.choose(
+            value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE))
+        )
     try:
         return _agreed({issubclass(cls, code.constant(classes)) for cls in _classes(code, value)})
     except TypeError as error:
@@ -109,13 +124,17 @@ def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
 
 
 handles(type)(lambda code, value: _agreed(_classes(code, value)))
-handles(np.iscomplexobj)(lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
+handles(np.iscomplexobj)(
+    lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds})
+)
 
 
 @handles(range)
 def _range(code: Objects, *bounds: Value) -> Value:
     atoms = tuple(map(code.atom, bounds))
-    if not 0 < len(atoms) < 4 or not all(number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms):
+    if not 0 < len(atoms) < 4 or not all(
+        number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms
+    ):
         raise NotStatic("the bounds of a range may not be integers")
     return Counted(atoms, lambda at: at)
 
@@ -128,7 +147,11 @@ def _zip(code: Objects, *sources: Value, strict: Value = Const(False)) -> Value:
         parts = [code.from_zero(each) for each in counted if each]
         length = code.call(Const(min), [_pair(*(part.bounds[0] for part in parts))], {})
         for part in parts if code.constant(strict) else ():
-            code.require(code.operate(operator.eq, part.bounds[0], length), ValueError, "zip() arguments differ in length")
+            code.require(
+                code.operate(operator.eq, part.bounds[0], length),
+                ValueError,
+                "zip() arguments differ in length",
+            )
         reads = tuple(read for part in parts for read in part.reads)
         return Stream(Counted((length,), lambda at: _pair(*(part.item(at) for part in parts)), reads))
     columns = [_listed(code, source) for source in sources]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator
@@ -63,7 +64,9 @@ class Calls(Objects):
             return self.call(function.function, [*function.args, *args], function.kwargs | kwargs)
         if isinstance(function, Closure):
             frame = function.frame
-            callee = Callee(function, function.node, lambda names: Frame(names, frame.file, frame), function.defaults.get)
+            callee = Callee(
+                function, function.node, lambda names: Frame(names, frame.file, frame), function.defaults.get
+            )
             return self._enter(callee, args, kwargs)
         if isinstance(function, External) and function.cls is types.FunctionType:
             return self._enter(self._callee(function.source.value, function.source, function), args, kwargs)
@@ -107,7 +110,9 @@ class Calls(Objects):
                 found = getattr(function, owner)[keys[0]]
                 return wrapped(found.cell_contents if owner == "__closure__" else found)
             place = self.inputs.item(self.inputs.attribute(at, owner), keys[0])
-            return self.inputs.open(self.inputs.attribute(place, "cell_contents") if owner == "__closure__" else place, keys[1])
+            return self.inputs.open(
+                self.inputs.attribute(place, "cell_contents") if owner == "__closure__" else place, keys[1]
+            )
 
         def outside(name: str) -> Value:
             if name in code.co_freevars:
@@ -126,9 +131,15 @@ class Calls(Objects):
             if name not in positional:
                 return read("__kwdefaults__", name, name) if name in (function.__kwdefaults__ or ()) else None
             from_end = positional.index(name) - len(positional)
-            return read("__defaults__", from_end, name) if -from_end <= len(function.__defaults__ or ()) else None
+            return (
+                read("__defaults__", from_end, name)
+                if -from_end <= len(function.__defaults__ or ())
+                else None
+            )
 
-        return Callee(identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default)
+        return Callee(
+            identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default
+        )
 
     def global_value(self, namespace: dict[str, Any], name: str) -> Value:
         place = self.inputs.fixed(namespace)
@@ -155,13 +166,17 @@ class Calls(Objects):
         if spec.vararg:
             bound[spec.vararg.id] = Items(tuple, tuple(map(self.opened, args[len(positional) :])))
         if spec.kwarg:
-            bound[spec.kwarg.id] = self.record(dict, {name: self.opened(value) for name, value in extra.items()})
+            bound[spec.kwarg.id] = self.record(
+                dict, {name: self.opened(value) for name, value in extra.items()}
+            )
         return bound
 
     def _enter(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
         bound = self._bind(callee, args, kwargs)
         if callee.node in self.facts.recursive:
-            return self._call_outlined(callee, {name: self.opened(value, name) for name, value in bound.items()})
+            return self._call_outlined(
+                callee, {name: self.opened(value, name) for name, value in bound.items()}
+            )
         # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
         if self.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
             self.facts.recursive[callee.node] = Recursion()
@@ -169,11 +184,7 @@ class Calls(Objects):
         return self._inline(callee, bound)
 
     def _inline(self, callee: Callee, bound: dict[str, Value]) -> Value:
-        body = callee.node.body
-        if scopes.declared_names(body, gast.Global) or scopes.is_generator(callee.node):
-            raise NotStatic("a function is a generator or declares a global")
-        nonlocals = scopes.declared_names(body, gast.Nonlocal)
-        frame = callee.new_frame((scopes.bound_names(body) | bound.keys()) - nonlocals)
+        frame = callee.new_frame(_local_names(callee.node))
         for name, value in bound.items():
             if isinstance(value, Var) and not value.hint:
                 value.hint = name
@@ -183,7 +194,7 @@ class Calls(Objects):
         self.inlining.append(callee.node)
         try:
             with self.within(frame):
-                return self.run_function(body)
+                return self.run_function(callee.node.body)
         finally:
             self.inlining.pop()
 
@@ -202,12 +213,19 @@ class Calls(Objects):
         recursion, current = self.facts.recursive[callee.node], self.outlining.get(callee.node)
         if current is not None:
             self._require_same_function(current.callee.identity, callee.identity)
-        changed = [name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])]
-        wanted = {name: _parameter_type(bound[name], recursion.varying.get(name)) for name in (*recursion.varying, *changed)}
+        changed = [
+            name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])
+        ]
+        wanted = {
+            name: _parameter_type(bound[name], recursion.varying.get(name))
+            for name in (*recursion.varying, *changed)
+        }
         if wanted != recursion.varying:
             recursion.varying = wanted
             raise Restart
-        args = [self.as_tree(bound[name], name) if type == TREE else bound[name] for name, type in wanted.items()]
+        args = [
+            self.as_tree(bound[name], name) if type == TREE else bound[name] for name, type in wanted.items()
+        ]
         function = current.function if current else self._outline(callee, recursion, bound)
         if recursion.results is None:
             self.throw(RecursionError)
@@ -241,7 +259,9 @@ class Calls(Objects):
         is_tuple = isinstance(result, Items) and result.cls is tuple
         function.results = list(result.items) if is_tuple else [result]
         known = recursion.results or [number_of(each) for each in function.results if is_number(each)]
-        fits = recursion.results is None or (is_tuple == recursion.returns_tuple and len(known) == len(function.results))
+        fits = recursion.results is None or (
+            is_tuple == recursion.returns_tuple and len(known) == len(function.results)
+        )
         if not fits or not all(map(is_number, function.results)):
             raise NotStatic("a recursive function returns more than numbers")
         wider = [old | number_of(new) for old, new in zip(known, function.results, strict=True)]
@@ -249,6 +269,14 @@ class Calls(Objects):
             recursion.results, recursion.returns_tuple = wider, is_tuple
             raise Restart
         return function
+
+
+@functools.lru_cache(maxsize=1024)
+def _local_names(function: Node) -> set[str]:
+    body = function.body
+    if scopes.declared_names(body, gast.Global) or scopes.is_generator(function):
+        raise NotStatic("a function is a generator or declares a global")
+    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
 
 
 def _is_plain_function(callee: Callee) -> bool:

@@ -59,7 +59,11 @@ class Containers(Numerics):
             return UNBOUND
         source = owner.source
         if owner.cls in MAPPINGS:
-            return self.inputs.open(self.inputs.item(source, name)) if self.inputs.contains(source, name) else UNBOUND
+            return (
+                self.inputs.open(self.inputs.item(source, name))
+                if self.inputs.contains(source, name)
+                else UNBOUND
+            )
         if name in (tree.attributes(source.value) or ()):
             return self.inputs.open(self.inputs.attribute(source, name))
         if hasattr(source.value, "__dict__"):
@@ -92,7 +96,10 @@ class Containers(Numerics):
         if not isinstance(value, External) or callable(value.source.value):
             return None
         if is_sequence(value):
-            return {at: self.inputs.open(self.inputs.item(value.source, at)) for at in self.inputs.keys(value.source)}
+            return {
+                at: self.inputs.open(self.inputs.item(value.source, at))
+                for at in self.inputs.keys(value.source)
+            }
         keys = self.external_keys(value)
         if any(key[0] is value and key[1] not in keys for layer in self.layers for key in layer):
             return None
@@ -113,7 +120,9 @@ class Containers(Numerics):
 
     def field(self, owner: Record | External, key: Any) -> Value:
         """An entry of a dict or an attribute of an object, or UNBOUND."""
-        found = self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
+        found = (
+            self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
+        )
         if isinstance(found, Conflict) or (isinstance(found, Maybe) and found.absent is UNBOUND):
             raise NotStatic("an entry or attribute is set on some paths only")
         return found
@@ -163,7 +172,12 @@ class Containers(Numerics):
             return self.throw(KeyError, Const(key)) if found is UNBOUND else found
         if not is_sequence(owner):
             raise NotStatic("static code cannot index this kind of value")
-        if isinstance(index, Var) and isinstance(owner, Record) and owner.site and index not in self.inputs.sources:
+        if (
+            isinstance(index, Var)
+            and isinstance(owner, Record)
+            and owner.site
+            and index not in self.inputs.sources
+        ):
             if all(map(is_number, self.contents(owner).values())):
                 self.list_changes_length(owner.site)
         key = self.constant(index)
@@ -223,7 +237,9 @@ class Containers(Numerics):
         if isinstance(value, Const) and isinstance(value.value, str | tuple):
             return list(map(wrapped, value.value))
         if is_list(value) and value in self.inputs.sources:
-            return [self.load(value, Const(at), safe=True) for at in self.inputs.keys(self.inputs.sources[value])]
+            return [
+                self.load(value, Const(at), safe=True) for at in self.inputs.keys(self.inputs.sources[value])
+            ]
         if isinstance(value, Counted):
             bounds = [self.literal(bound) for bound in value.bounds]
             if all(isinstance(bound, Const) for bound in bounds):
@@ -246,7 +262,9 @@ class Containers(Numerics):
         if isinstance(value, Counted):
             return value
         if isinstance(value, Const) and isinstance(value.value, range):
-            return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
+            return Counted(
+                tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at
+            )
         if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
             return Counted((self.length(value),), lambda at: self.load(value, at, safe=True), (value,))
         return None
@@ -263,7 +281,9 @@ class Containers(Numerics):
             length = self.simple(len, INT, Pack("range", source.bounds), safe=False)
 
         def item(at: Atom) -> Value:
-            return source.item(self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {}))
+            return source.item(
+                self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {})
+            )
 
         return Counted((length,), item, source.reads)
 
@@ -282,7 +302,9 @@ class Containers(Numerics):
             raise NotStatic("static code cannot loop over this kind of value")
         before = self.get((source, CONTENTS)) if isinstance(source, Record) else None
         for item in items:
-            self.choose(Const(False) if stop is None else self.get(stop), lambda: NONE, lambda: body(item) or NONE)  # noqa: B023
+            self.choose(
+                Const(False) if stop is None else self.get(stop), lambda: NONE, lambda: body(item) or NONE
+            )  # noqa: B023
         if before is not None and self.get((source, CONTENTS)) is not before and source.cls is list:
             raise NotStatic("a list is changed while it is iterated over")
 
@@ -305,7 +327,12 @@ class Containers(Numerics):
         if isinstance(value, Var) and (value.type == TREE or self.counted(value)):
             fits = self.apply(operator.eq, [self.simple(len, INT, value, safe=False), Const(count)], {})
             self.require(fits, ValueError, f"wrong number of values to unpack (expected {count})")
-            return [self.getitem(value, Const(at)) if value.type == TREE else self.load(value, Const(at), safe=True) for at in range(count)]
+            return [
+                self.getitem(value, Const(at))
+                if value.type == TREE
+                else self.load(value, Const(at), safe=True)
+                for at in range(count)
+            ]
         if isinstance(value, Stream):
             value.used = False
         return self.all_items(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,17 +16,19 @@ from pullback.ir.types import Kind, ListOf, Number, Opaque, Type, kind_of, numbe
 from pullback.lowering.inputs import is_passed_along
 
 _MOST_COMBINATIONS = 256
+_MOST_REMEMBERED = 10_000
+_known: dict[Any, list[Any]] = {}
 # The second is for functions such as `atanh` that are undefined at one.
 _FILLS = (1, 0.5)
 
 
-def _example(operand: Operand, kinds: dict[Var, Kind], fill: float) -> Any:
+def _example(operand: Operand, kinds: Iterator[Kind], fill: float) -> Any:
     if isinstance(operand, Const):
         return operand.value
     if isinstance(operand, Var):
         if isinstance(operand.type, Opaque):
             return _opaque_example(operand.type.cls)
-        value = kinds[operand].example(fill)
+        value = next(kinds).example(fill)
         return [value] if isinstance(operand.type, ListOf) else value
     items = [_example(item, kinds, fill) for item in operand.items]
     makers: dict[str, Callable[[], Any]] = {
@@ -43,24 +46,44 @@ def _opaque_example(cls: type) -> Any:
     return cls(np.random.PCG64(0))
 
 
-def _combinations(operands: list[Operand]) -> Iterator[dict[Var, Kind]]:
-    numeric = [var for var in dict.fromkeys(variables(operands)) if not isinstance(var.type, Opaque)]
-    every = itertools.product(*(number_of(var).kinds for var in numeric))
-    for count, kinds in enumerate(every):
-        if count >= _MOST_COMBINATIONS:
-            raise NotStatic("the operands have too many possible types")
-        yield dict(zip(numeric, kinds, strict=True))
+def _combinations(operands: list[Operand]) -> Iterator[tuple[Kind, ...]]:
+    numeric = [var for var in variables(operands) if not isinstance(var.type, Opaque)]
+    choices = [number_of(var).kinds for var in numeric]
+    if math.prod(map(len, choices)) <= _MOST_COMBINATIONS:
+        yield from itertools.product(*choices)
+        return
+    # Types promote in pairs, so in a long literal list it is enough to mix two kinds at a time.
+    every = frozenset().union(*choices)
+    for first, second in itertools.product(every, repeat=2):
+        preferred = [(first, second) if at % 2 else (second, first) for at in range(len(choices))]
+        yield tuple(next(k for k in (*pair, *kinds) if k in kinds) for pair, kinds in zip(preferred, choices, strict=True))
 
 
 def outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     """What `function` gives for each combination of the kinds that its operands may have."""
+    key = (function, *map(_key, args), *((name, _key(operand)) for name, operand in kwargs.items()))
+    if key not in _known:
+        if len(_known) >= _MOST_REMEMBERED:
+            _known.clear()
+        _known[key] = _outcomes(function, args, kwargs)
+    return _known[key]
+
+
+def _key(operand: Operand) -> Any:
+    if isinstance(operand, Const):
+        return type(operand.value), repr(operand.value)
+    return operand.type if isinstance(operand, Var) else (operand.form, *map(_key, operand.items))
+
+
+def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     found = []
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for kinds in _combinations([*args, *kwargs.values()]):
             for fill in _FILLS:
                 try:
-                    named = {name: _example(operand, kinds, fill) for name, operand in kwargs.items()}
-                    found.append(function(*[_example(operand, kinds, fill) for operand in args], **named))
+                    supply = iter(kinds)
+                    given = [_example(operand, supply, fill) for operand in args]
+                    found.append(function(*given, **{name: _example(each, supply, fill) for name, each in kwargs.items()}))
                     break
                 except Exception as error:
                     if fill == _FILLS[-1]:
@@ -82,7 +105,11 @@ def index_example(index: Operand) -> Operand:
     """An index of the same form that is valid for an array with axes of length one."""
     if isinstance(index, Const | Var) and (found := number_of(index)).kinds:
         (kind, *others) = found.kinds
-        valid = found.only_dtypes("iu") if found.is_scalar else found.is_array and found.only_dtypes("iub") and not others
+        valid = (
+            found.only_dtypes("iu")
+            if found.is_scalar
+            else found.is_array and found.only_dtypes("iub") and not others
+        )
         if not valid:
             raise NotStatic("an index is not an integer, a slice, or an array of integers or booleans")
         return Const(0 if found.is_scalar else kind.example(kind.dtype.kind == "b"))
@@ -90,7 +117,9 @@ def index_example(index: Operand) -> Operand:
         return index
     if isinstance(index, Var | Const) or index.form not in ("slice", "tuple"):
         raise NotStatic("an index has an unknown type")
-    return Const(slice(None) if index.form == "slice" else tuple(index_example(part).value for part in index.items))  # type: ignore[union-attr]
+    return Const(
+        slice(None) if index.form == "slice" else tuple(index_example(part).value for part in index.items)
+    )  # type: ignore[union-attr]
 
 
 def is_python_real(type: Number) -> bool:

@@ -113,7 +113,11 @@ class Inputs:
             return Const(value)
         self.require("type({}) is {}", source, cls)
         if cls is np.ndarray:
-            self.require(f"{{0}}.ndim == {value.ndim} and ({{0}}.dtype is {{1}} or {{0}}.dtype == {{1}})", source, value.dtype)
+            self.require(
+                f"{{0}}.ndim == {value.ndim} and ({{0}}.dtype is {{1}} or {{0}}.dtype == {{1}})",
+                source,
+                value.dtype,
+            )
         if isinstance(value, Wrapper):
             return self.open(self.attribute(source, "__wrapped__"))
         if kind_of(value):
@@ -133,14 +137,20 @@ class Inputs:
     def _composite(self, source: Source) -> Value:
         cls = type(source.value)
         if cls is MethodType:
-            function, instance = (self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__"))
+            function, instance = (
+                self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__")
+            )
             return Partial(function, (instance,))
         if cls is functools.partial:
             function, args, keywords = (self.attribute(source, part) for part in ("func", "args", "keywords"))
             named = {key: self.open(self.item(keywords, key)) for key in self.keys(keywords)}
-            return Partial(self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named)
+            return Partial(
+                self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named
+            )
         if cls is slice:
-            return Items(slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step")))
+            return Items(
+                slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step"))
+            )
         if cls is FunctionType:
             self.require("{}.__code__ is {}", source, source.value.__code__)
         elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
@@ -177,7 +187,9 @@ class Inputs:
         """Static code holds an object's changes back until it ends, so no other path may lead to that object."""
         others = [each.source for each in self.externals if each is not written and each.cls is written.cls]
         holds = checks.are_distinct(written.source.value, *(other.value for other in others))
-        if not self.observe("{}(" + "{}, " * (1 + len(others)) + ")", holds, checks.are_distinct, written.source, *others):
+        if not self.observe(
+            "{}(" + "{}, " * (1 + len(others)) + ")", holds, checks.are_distinct, written.source, *others
+        ):
             raise NotStatic("an object that is changed is reached by two paths")
 
     def guard_text(self, wanted: list[Var]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from pullback.ir.types import BOOL, INT, TREE, ListOf, Number, Type, number
 from pullback.lowering import inference
 from pullback.lowering.builder import Builder, Restart
 from pullback.lowering.merging import is_number
-from pullback.lowering.values import NONE, Conflict, Counted, Items, Stream, Value
+from pullback.lowering.values import NONE, UNBOUND, Conflict, Counted, Items, Owner, Stream, Value
 from pullback.ops import checks, is_basic_index
 from pullback.rules.adjoints import adjoint_of, parameter_names
 from pullback.rules.registry import Flat, Rule, lookup
@@ -28,6 +29,22 @@ _FOLDED_MODULES = ("_operator", "builtins", "math")
 _CONVERTERS = (np.array, np.asarray, np.asanyarray)
 _SIGNS = {operator.add: 1, operator.sub: -1}
 _MAY_BE_PINNED = frozenset({"axis", "axes", "axis1", "axis2", "source", "destination", "ndmin"})
+
+
+# Under this owner, the state holds the first view of each shape. Being the youngest, it is never merged.
+_SHAPES = Owner()
+_SHAPES.born = sys.maxsize
+
+
+def _shape_signature(index: Operand) -> Any:
+    """Equal for two basic indices that give views of one shape, such as `[:-2]` and `[1:-1]`, or `[i]` and `[j]`."""
+    if not isinstance(index, Pack):
+        return int if number_of(index).kinds else index.value  # type: ignore[union-attr]
+    if index.form == "tuple":
+        return tuple(map(_shape_signature, index.items))
+    start, stop, step = parts = tuple(part.value if isinstance(part, Const) else part for part in index.items)
+    trims = type(start or 0) is int and (start or 0) >= 0 and (stop is None or (type(stop) is int and stop < 0))
+    return ("trimmed", (start or 0) - (stop or 0)) if trims and step is None else ("slice", *parts)
 
 
 def is_list(value: Value) -> bool:
@@ -93,7 +110,9 @@ class Numerics(Builder):
         if (folded := self._folded(entry, function, operands, kwargs)) is not None:
             return folded
         count = len(args)
-        writes = "out" in kwargs or (isinstance(function, np.ufunc) and (count > function.nin or "where" in kwargs))
+        writes = "out" in kwargs or (
+            isinstance(function, np.ufunc) and (count > function.nin or "where" in kwargs)
+        )
         if writes:
             raise NotStatic("a call writes to `out`")
         names = self._parameters(entry, function, count, tuple(kwargs))
@@ -101,7 +120,9 @@ class Numerics(Builder):
         if function in _CONVERTERS and len(operands) == 1 and function is not np.array:
             if isinstance(operands[0], Var) and is_number(operands[0]) and number_of(operands[0]).is_array:
                 return operands[0]
-        op = ir.Apply(self.line, [], function, tuple(operands[:count]), dict(zip(kwargs, operands[count:], strict=True)))
+        op = ir.Apply(
+            self.line, [], function, tuple(operands[:count]), dict(zip(kwargs, operands[count:], strict=True))
+        )
         if isinstance(entry, Rule):
             op.rule, op.parameters = entry, names
         op.effect = isinstance(entry, Flat) and entry.effect
@@ -110,8 +131,12 @@ class Numerics(Builder):
         self.emit(op)
         return result
 
-    def _folded(self, entry: Rule | Flat, function: Any, operands: list[Operand], kwargs: Any) -> Const | None:
-        foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not getattr(entry, "effect", False)
+    def _folded(
+        self, entry: Rule | Flat, function: Any, operands: list[Operand], kwargs: Any
+    ) -> Const | None:
+        foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not getattr(
+            entry, "effect", False
+        )
         if foldable and not kwargs and all(isinstance(operand, Const) for operand in operands):
             with contextlib.suppress(Exception):
                 value = function(*(operand.value for operand in operands))  # type: ignore[union-attr]
@@ -119,7 +144,9 @@ class Numerics(Builder):
                     return Const(value)
         return None
 
-    def _parameters(self, entry: Rule | Flat, function: Any, count: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
+    def _parameters(
+        self, entry: Rule | Flat, function: Any, count: int, keywords: tuple[str, ...]
+    ) -> tuple[str, ...]:
         if isinstance(entry, Rule):
             try:
                 return parameter_names(entry, function, count, keywords)
@@ -137,15 +164,25 @@ class Numerics(Builder):
             raise NotStatic("a call writes to `out`")
         is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
         if is_list(operand):
-            if number_of(operand).kinds - number(0.0, np.float64(0)).kinds and not getattr(entry, "effect", False):
-                self.require(self.length(operand), checks.BrokenAssumption, "an empty list is used as an array")
-            if not (isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))):
+            if number_of(operand).kinds - number(0.0, np.float64(0)).kinds and not getattr(
+                entry, "effect", False
+            ):
+                self.require(
+                    self.length(operand), checks.BrokenAssumption, "an empty list is used as an array"
+                )
+            if not (
+                isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))
+            ):
                 return self.atom(operand) if entry.typed else operand
         if isinstance(entry, Rule) and is_data and name in entry.sequences:
-            return Pack("list", tuple(map(self.atom, operand.items))) if isinstance(operand, Pack) else operand
+            return (
+                Pack("list", tuple(map(self.atom, operand.items))) if isinstance(operand, Pack) else operand
+            )
         if is_data and isinstance(operand, Pack) and function not in _CONVERTERS:
             return self.atom(operand)
-        is_flag = isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
+        is_flag = (
+            isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
+        )
         computes = is_data or getattr(entry, "elementwise", False) or isinstance(function, np.ufunc)
         computes = computes or getattr(function, "__module__", None) in _FOLDED_MODULES or not entry.typed
         needed = name in getattr(entry, "literals", ()) or name == "ndmin" or (is_flag and not computes)
@@ -161,13 +198,18 @@ class Numerics(Builder):
             return Conflict(f"static code does not know the type that {describe(op.function)} returns")
         if op.rule and op.rule.check:
             inference.outcomes(op.rule.check, list(op.args), op.kwargs)
-        examples = inference.outcomes(op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs)
+        examples = inference.outcomes(
+            op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs
+        )
         if examples[0] is None:
             return NONE
         if isinstance(examples[0], tuple | list):
             if len(set(map(len, examples))) > 1:
                 raise NotStatic("the number of results depends on a type that is not fixed")
-            op.results, op.unpacks = [Var(inference.joined_type(list(each))) for each in zip(*examples, strict=True)], True
+            op.results, op.unpacks = (
+                [Var(inference.joined_type(list(each))) for each in zip(*examples, strict=True)],
+                True,
+            )
             cls = type(examples[0])
             return self.new_list(list(op.results), None) if cls is list else Items(cls, tuple(op.results))
         result = Var(inference.joined_type(examples))
@@ -232,6 +274,11 @@ class Numerics(Builder):
         else:
             operand, type, basic = self._indexed(base, index)
         result = Var(type)
+        if basic and not is_list(base) and type.is_array:
+            key = (_SHAPES, (base.like, _shape_signature(operand)))
+            if self.get(key) is UNBOUND:
+                self.put(key, result)
+            result.like = self.get(key)
         self.emit(ir.Load(self.line, result, base, operand, basic, safe))
         return result
 
@@ -252,8 +299,12 @@ class Numerics(Builder):
             operand, target, basic = self._position(index), number_of(base), True
         else:
             (operand, target, basic), item = self._indexed(base, index), self.atom(value)
+        op = ir.Store(self.line, base, operand, item, target, basic, sign)
+        if basic and isinstance(item, Var) and target.is_array:
+            whole = isinstance(operand, Const) and operand.value is ...
+            op.fits = item.like is (base.like if whole else self.get((_SHAPES, (base.like, _shape_signature(operand)))))
         self.writes += 1
-        self.emit(ir.Store(self.line, base, operand, item, target, basic, sign))
+        self.emit(op)
 
     def append(self, base: Var, value: Value) -> None:
         item = self._list_item(base, value)
@@ -262,7 +313,9 @@ class Numerics(Builder):
     def _list_item(self, base: Var, value: Value) -> Atom:
         value = self.present(value)
         if base not in self.list_sites or not is_number(value):
-            raise NotStatic("a list of the caller's is changed, or a list of varying length holds more than numbers")
+            raise NotStatic(
+                "a list of the caller's is changed, or a list of varying length holds more than numbers"
+            )
         wider = number_of(base) | number_of(value)
         if wider != number_of(base):
             site = self.list_sites[base]
@@ -289,7 +342,9 @@ class Numerics(Builder):
             self.store(target, Const(...), self.apply(function, [target, operand], {}))
         return target
 
-    def update_item(self, function: Callable[..., Any], base: Var, index: Value, evaluate: Callable[[], Value]) -> None:
+    def update_item(
+        self, function: Callable[..., Any], base: Var, index: Value, evaluate: Callable[[], Value]
+    ) -> None:
         """`base[index] op= evaluate()`, for an array."""
         old, writes = self.load(base, index), self.writes
         load = self.block[-1]
@@ -304,4 +359,8 @@ class Numerics(Builder):
             self.store(base, load.index, self.apply(function, [old, value], {}))
 
     def negated(self, test: Atom) -> Atom:
-        return Const(not test.value) if isinstance(test, Const) else self.simple(operator.not_, BOOL, test, safe=number_of(test).is_scalar)
+        return (
+            Const(not test.value)
+            if isinstance(test, Const)
+            else self.simple(operator.not_, BOOL, test, safe=number_of(test).is_scalar)
+        )

@@ -16,7 +16,18 @@ from pullback.lowering.containers import is_mapping, is_sequence
 from pullback.lowering.inputs import MOST_ITEMS, Inputs, is_namedtuple
 from pullback.lowering.numerics import is_list
 from pullback.lowering.statements import Statements
-from pullback.lowering.values import UNBOUND, Conflict, External, Frame, Items, Maybe, Owner, Record, Source, Value
+from pullback.lowering.values import (
+    UNBOUND,
+    Conflict,
+    External,
+    Frame,
+    Items,
+    Maybe,
+    Owner,
+    Record,
+    Source,
+    Value,
+)
 from pullback.ops import checks
 from pullback.ops.structures import Unassigned
 from pullback.syntax import scopes
@@ -48,8 +59,12 @@ class _Lowering(Statements):
                 raise NotStatic("an object that leaves the static code may be reached by two paths")
             self._exported |= value.origins
         elif not isinstance(value, Items):
-            raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
-        return _container(value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance")
+            raise NotStatic(
+                value.reason if isinstance(value, Conflict) else "static code cannot return this value"
+            )
+        return _container(
+            value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance"
+        )
 
     def write_backs(self) -> list[WriteBack]:
         found = []
@@ -57,7 +72,11 @@ class _Lowering(Statements):
             if isinstance(owner, External):
                 if isinstance(value, Maybe) and value.absent is UNBOUND:
                     raise NotStatic("an entry or attribute is set on some paths only")
-                found.append(WriteBack(self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value)))
+                found.append(
+                    WriteBack(
+                        self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value)
+                    )
+                )
         for owner in self.inputs.externals:
             if owner.written:
                 self.inputs.require_unshared(owner)
@@ -71,13 +90,19 @@ class _Lowering(Statements):
         value = self.inputs.open(source, self.argument_names.get(source, ""))
         if isinstance(value, Var):
             return value
-        if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(self.inputs.sources) > 4 * MOST_ITEMS:
+        if (
+            not isinstance(value, External)
+            or depth > tree.MAX_DEPTH // 10
+            or len(self.inputs.sources) > 4 * MOST_ITEMS
+        ):
             raise NotStatic("an argument is too large or too deep for a fixed gradient")
         if is_sequence(value) or is_mapping(value):
             parts = {key: self.inputs.item(source, key) for key in self.inputs.keys(source)}
         else:
             parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
-        return _container(value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record")
+        return _container(
+            value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record"
+        )
 
     def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
         write_backs = self.write_backs()
@@ -123,14 +148,20 @@ def _pass_captured_variables(entry: ir.Function) -> None:
     while changed:
         changed = False
         for function in functions[1:]:
-            captured = [var for var in ir.free_variables(function.body, function.results) if var not in function.params]
+            captured = [
+                var
+                for var in ir.free_variables(function.body, function.results)
+                if var not in function.params
+            ]
             changed |= bool(captured)
             function.params += captured
             for call in calls:
                 call.args += captured if call.function is function else []
 
 
-def _attempt(roots: dict[str, Any], lower: Callable[[_Lowering], Program]) -> tuple[Inputs, Program | NotStatic]:
+def _attempt(
+    roots: dict[str, Any], lower: Callable[[_Lowering], Program]
+) -> tuple[Inputs, Program | NotStatic]:
     """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
     facts = Facts()
     for _ in range(_MOST_ATTEMPTS):
@@ -161,26 +192,31 @@ def lower_call(
         code.frame = Frame(set(), None, None, lambda _: UNBOUND)  # type: ignore[arg-type]
         given = [inputs.item(inputs.roots["args"], at) for at in inputs.keys(inputs.roots["args"])]
         named = {key: inputs.item(inputs.roots["kwargs"], key) for key in inputs.keys(inputs.roots["kwargs"])}
-        result = code.export(code.opened(code.call(inputs.open(inputs.roots["function"], "self"), list(given), dict(named))))
+        result = code.export(
+            code.opened(code.call(inputs.open(inputs.roots["function"], "self"), list(given), dict(named)))
+        )
         program = code.program(name, result, [code.mirror(given[at]) for at in positions])
         sources = {source: var for var, source in inputs.sources.items() if var is source.opened}
         for source in (*given, *named.values()):
             hint = code.argument_names.get(source, "argument")
             program.arguments.append(sources.get(source) or inputs.passed(source, hint))
             program.arguments[-1].hint = hint
+        holders = dict(zip((*given, *named.values()), program.arguments, strict=True))
         for var, source in inputs.sources.items():
             steps: list[Any] = []
-            while source.parent is not None and source not in code.argument_names:
+            while source.parent is not None and source not in holders:
                 steps, source = [source.step, *steps], source.parent
-            if steps and source in code.argument_names:
-                program.accesses[var] = Access(inputs.passed(source), tuple(steps))
+            if var not in program.arguments and source in holders:
+                program.accesses[var] = Access(holders[source], tuple(steps))
         program.function.params = list(inputs.sources)
         return program
 
     return _attempt({"function": function, "args": args, "kwargs": kwargs}, lower)
 
 
-def lower_region(region: Region, scope: dict[str, Any], namespace: dict[str, Any]) -> tuple[Inputs, Program | NotStatic]:
+def lower_region(
+    region: Region, scope: dict[str, Any], namespace: dict[str, Any]
+) -> tuple[Inputs, Program | NotStatic]:
     def lower(code: _Lowering) -> Program:
         inputs = code.inputs
         code.region_scope = inputs.roots["scope"]
@@ -204,7 +240,11 @@ def lower_region(region: Region, scope: dict[str, Any], namespace: dict[str, Any
         if RETURNED in values:
             values[RETURNED] = code.choose(returned, lambda: result, lambda: UNBOUND)
             if isinstance(returned, Const) and returned.value:
-                values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
+                values = {
+                    name: value
+                    for name, value in values.items()
+                    if name == RETURNED or name in region.captured
+                }
         exported = {name: code.export(value) for name, value in values.items() if value is not UNBOUND}
         program = code.program(region.definition.node.name, _container(dict, exported, ""))
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))

@@ -97,7 +97,11 @@ class Frame(Owner):
     """The variables of one inlined call. Other names are looked up in `parent`, and at last by `outside`."""
 
     def __init__(
-        self, names: set[str], file: SourceFile, parent: Frame | None, outside: Callable[[str], Value] | None = None
+        self,
+        names: set[str],
+        file: SourceFile,
+        parent: Frame | None,
+        outside: Callable[[str], Value] | None = None,
     ) -> None:
         super().__init__()
         self.names, self.file, self.parent = names, file, parent
@@ -147,7 +151,9 @@ class Counted:
 class Stream(Owner):
     """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
 
-    def __init__(self, source: Value = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None) -> None:
+    def __init__(
+        self, source: Value = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None
+    ) -> None:
         super().__init__()
         self.source, self.feed, self.used = source, feed, False
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Need(enum.IntEnum):
     VALUE = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Adjoint:
     """A rule's adjoint as source."""
 
@@ -43,7 +44,8 @@ class Adjoint:
     varying: tuple[str, ...]
     flat: tuple[str, ...]
 
-    def body(self, active: Collection[str]) -> list[Node]:
+    @functools.cache  # noqa: B019
+    def body(self, active: tuple[str, ...]) -> list[Node]:
         """The statements, returning a tuple of the cotangents of `active` in the order of `varying`."""
         names = list(self.signature.parameters)
 
@@ -146,6 +148,7 @@ def _without_dead_assignments(body: list[Node]) -> list[Node]:
         body = build.rewrite(body, lambda node: gast.Pass() if node in dead else None)  # noqa: B023
 
 
+@functools.lru_cache(maxsize=4096)
 def parameter_names(rule: Rule, function: Function, count: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
     """The adjoint's parameter for each argument of a call: `count` positional ones, then the keywords."""
     signature = adjoint_of(rule).signature

@@ -82,6 +82,8 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         if isinstance(value, float | complex | np.inexact | np.ndarray) and level.ref(value) is None:
             return run_foreign(level, found.__get__, (instance,))
         return value
+    if not python_method(owner, "__getattribute__") and not python_method(owner, "__getattr__"):
+        return getattr(owner, name)
     native = next(base for base in type(owner).__mro__ if _has_native_getattribute(base))
     return native.__getattribute__(owner, name)
 

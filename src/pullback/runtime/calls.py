@@ -44,7 +44,10 @@ def dynamic_code(function: FunctionType) -> CodeType:
     if found is None:
         definition = source.definition(original, function.__globals__)
         try:
-            form = dynamic_form(definition, original.co_freevars, not is_stateless_library(function) or package_of(function) == "pullback"
+            form = dynamic_form(
+                definition,
+                original.co_freevars,
+                not is_stateless_library(function) or package_of(function) == "pullback",
             )
             code = loading.recompile(original, definition, form.function, [RUNTIME])
         except (RecursionError, SyntaxError, MemoryError) as error:

@@ -22,13 +22,21 @@ from pullback.runtime.reach import reaches_active, run_if_inactive
 from pullback.runtime.subscripts import write
 
 
+# These change neither the value of a ufunc nor its derivative.
+_LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
+
+
 def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(entry, Moving):
         return _move(level, entry, function, list(args), kwargs)
     if isinstance(entry, Unsupported):
         return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
     at = _position_of_out(entry, function)
-    if kwargs.get("out") is not None or (at is not None and len(args) > at and args[at] is not None):
+    if isinstance(function, np.ufunc) and isinstance(entry, Rule) and not _LAYOUT_OPTIONS.isdisjoint(kwargs) and "out" not in kwargs and len(args) == at:
+        options = {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}
+        kwargs.pop("where", None)
+        return apply_rule(level, entry, functools.partial(function, **options), args, kwargs)
+    if (kwargs.get("out") is not None and _takes_out(entry, function)) or (at is not None and len(args) > at and args[at] is not None):
         return _call_into(level, entry, function, list(args), kwargs, at)
     if isinstance(function, np.ufunc) and "where" in kwargs:
         # Without `out`, the entries that `where` skips hold anything at all.
@@ -92,6 +100,14 @@ def _move(level: Level, entry: Moving, function: Function, args: list[Any], kwar
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _takes_out(entry: Entry, function: Function) -> bool:
+    """A function that passes any keyword on to the user's own has no `out` of its own."""
+    if isinstance(function, np.ufunc) or not isinstance(entry, Composite):
+        return True
+    parameters = _signature(entry.body).parameters
+    return "out" in parameters or all(each.kind is not each.VAR_KEYWORD for each in parameters.values())
 
 
 @functools.cache

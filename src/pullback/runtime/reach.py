@@ -16,7 +16,7 @@ from pullback.ops.memory import Array, root_of
 from pullback.syntax.codemap import nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 
-INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_, np.ufunc})
+INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
 _NOT_DATA = (Level, CodeType, FrameType, TracebackType, np.dtype)
 
 

@@ -23,8 +23,6 @@ T = TypeVar("T")
 
 # Past this many variants, code with new types stays dynamic.
 MOST_VARIANTS = 24
-# A short run of arithmetic is transformed once it has run this often.
-_REPEATS_BEFORE_TRANSFORMING = 4
 _transforming = threading.RLock()
 
 
@@ -64,13 +62,23 @@ class Guarded(Generic[T]):
             return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
         with _transforming:
             lowered = _or_refusal(lower)
-            inputs, program = (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
-            found = program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
+            inputs, program = (
+                (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered)
+                if isinstance(lowered, NotStatic)
+                else lowered
+            )
+            found = (
+                program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
+            )
             namespace = dict(inputs.constants)
             exec(inputs.guard_text([] if isinstance(found, NotStatic) else params(found)), namespace)
             self.entries.append((namespace["guard"], found))
         values = namespace["guard"](*roots)
-        return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
+        return (
+            (NotStatic("the arguments changed while they were read"), ())
+            if values is None
+            else (found, values)
+        )
 
 
 _calls: CodeMap[dict[Any, Guarded[CallVariant]]] = CodeMap()
@@ -97,7 +105,9 @@ class Request(NamedTuple):
     native: str
 
 
-def call_variant(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[CallVariant | NotStatic, Any]:
+def call_variant(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+) -> tuple[CallVariant | NotStatic, Any]:
     """The static code for a public call and its arguments, or the reason that there is none."""
     body = python_function(function)
     if body is None or not settings.static:
@@ -136,7 +146,9 @@ class LoweredRegion:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
             with _transforming:
-                self.variants[key] = _or_refusal(lambda: RegionVariant(self.program, self.written, inputs, native))
+                self.variants[key] = _or_refusal(
+                    lambda: RegionVariant(self.program, self.written, inputs, native)
+                )
         return self.variants[key]
 
 
@@ -146,11 +158,14 @@ class Site(Guarded[LoweredRegion]):
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.region = region
-        self.waits = 0 if region.urgent else _REPEATS_BEFORE_TRANSFORMING
+        self.waits = 0 if region.urgent else settings.repeats
 
     def lowered(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
         return self.find(scope, namespace) or self.add(
-            (scope, namespace), lambda: lower_region(self.region, scope, namespace), LoweredRegion, lambda found: found.params
+            (scope, namespace),
+            lambda: lower_region(self.region, scope, namespace),
+            LoweredRegion,
+            lambda found: found.params,
         )
 
 

@@ -41,7 +41,9 @@ class Variant:
 
     params: list[Var]
 
-    def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
+    def __init__(
+        self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str
+    ) -> None:
         entry, ops = program.function, all_ops(program.function)
         self.context = Context(active, Hazards(entry, detached))
         self.has_effects = any(getattr(op, "effect", False) for op in ops)
@@ -73,8 +75,12 @@ class Variant:
                 stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
                 written = [at for at, var in enumerate(function.params) if var in stored]
                 kernel = Kernel(text, title, function, calling, written, self._at_once)
-                definition.decorator_list = [build.name(self.context.speller.define(f"{title}_kernel", kernel))]
-                self._kernel_texts.append(f"# {title}_kernel takes over from {title}_pullback, with Numba's compilation of:\n{text}")
+                definition.decorator_list = [
+                    build.name(self.context.speller.define(f"{title}_kernel", kernel))
+                ]
+                self._kernel_texts.append(
+                    f"# {title}_kernel takes over from {title}_pullback, with Numba's compilation of:\n{text}"
+                )
         return definition
 
     @property
@@ -114,7 +120,9 @@ class CallVariant(Variant):
         super().__init__(program, written, active, detached, native)
         self.seeds: list[tuple[Path, Var]] = [(path, var) for path, var in outputs if var in active]
         self.has_floats = bool(inputs)
-        definition, params = modules.public_definition(program, self.entry, self.context, [var for _, var in self.seeds])
+        definition, params = modules.public_definition(
+            program, self.entry, self.context, [var for _, var in self.seeds]
+        )
         self._load(params, definition)
 
 
@@ -128,5 +136,9 @@ class RegionVariant(Variant):
         buffered = {var for var in indexed_roots(self.entry) if not isinstance(var.type, ListOf)}
         self.calling = convention(self.entry, active, buffered)
         name = self.context.speller.define("finish")
-        finish = modules.finishing_definition(program, self.context, name, [*ir.variables(function.results), *function.params])
-        self.finish = self._load(function.params, flat_definition(self.entry, self.context, self.calling), finish)[name]
+        finish = modules.finishing_definition(
+            program, self.context, name, [*ir.variables(function.results), *function.params]
+        )
+        self.finish = self._load(
+            function.params, flat_definition(self.entry, self.context, self.calling), finish
+        )[name]

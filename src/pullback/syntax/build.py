@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import gast
@@ -42,6 +42,7 @@ COMPARISONS: dict[type, Callable[..., Any]] = {
     gast.Is: operator.is_,
     gast.IsNot: operator.is_not,
 }
+_LEAF_FIELDS = {"ctx", "op", "ops", "attr", "type_comment", "level", "simple", "conversion", "is_async"}
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
@@ -104,9 +105,9 @@ def function_def(identifier: str, args: Node, body: list[Node]) -> Node:
 
 def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
     """A copy of a tree, in which each subtree for which `replace` gives a node is that node."""
-    if isinstance(node, list):
+    if type(node) is list:
         return [rewrite(item, replace) for item in node]
-    if not isinstance(node, gast.AST):
+    if not getattr(node, "_fields", None) and not isinstance(node, gast.stmt):
         return node
     replacement = replace(node)
     return map_children(node, lambda child: rewrite(child, replace)) if replacement is None else replacement
@@ -116,7 +117,7 @@ def map_children(node: Node, change: Callable[[Node], Node], positions: bool = T
     """A shallow copy of `node` with `change` applied to each field."""
     made = type(node)(*[change(getattr(node, field, None)) for field in node._fields])
     for field in _POSITION if positions else ():
-        if hasattr(node, field):
+        if field in vars(node):
             setattr(made, field, getattr(node, field))
     return made
 
@@ -156,20 +157,28 @@ def expression(template: str, /, **values: Node) -> Node:
     return statements(template, **values)[0].value
 
 
-def walk(nodes: Node, stop: tuple[type, ...] = ()) -> Iterator[Node]:
+@functools.cache
+def _child_fields(cls: type[Node]) -> tuple[str, ...]:
+    """The fields that may hold nodes worth visiting, last first."""
+    return () if cls is gast.Constant else tuple(f for f in reversed(cls._fields) if f not in _LEAF_FIELDS)
+
+
+def walk(nodes: Node, stop: tuple[type, ...] = ()) -> list[Node]:
     """Every node under `nodes`, in source order, without entering nodes of the types in `stop`."""
-    pending = list(reversed(nodes)) if isinstance(nodes, list) else [nodes]
+    found = []
+    pending = nodes[::-1] if type(nodes) is list else [nodes]
     while pending:
         node = pending.pop()
-        yield node
-        if type(node) is gast.Name or isinstance(node, stop):
-            continue
-        for field in reversed(node._fields):
-            child = getattr(node, field, None)
-            if isinstance(child, list):
-                pending.extend(item for item in reversed(child) if isinstance(item, gast.AST))
-            elif isinstance(child, gast.AST) and child._fields:
-                pending.append(child)
+        cls = type(node)
+        if cls is gast.Name:
+            found.append(node)
+        elif cls is list:
+            pending += node[::-1]
+        elif node is not None and cls is not str and cls is not bool:
+            found.append(node)
+            if not (stop and isinstance(node, stop)):
+                pending += [getattr(node, field, None) for field in _child_fields(cls)]  # type: ignore[arg-type]
+    return found
 
 
 def names_in(nodes: Node) -> list[str]:

@@ -10,7 +10,11 @@ import gast
 from pullback.syntax import build
 from pullback.syntax.build import Node
 
-_COMPARISONS: dict[type, Any] = {**build.COMPARISONS, gast.In: lambda a, b: a in b, gast.NotIn: lambda a, b: a not in b}
+_COMPARISONS: dict[type, Any] = {
+    **build.COMPARISONS,
+    gast.In: lambda a, b: a in b,
+    gast.NotIn: lambda a, b: a not in b,
+}
 
 
 class Literal(NamedTuple):
@@ -61,7 +65,9 @@ def folded(node: Node) -> Node:
                 return positive
             case gast.UnaryOp(op=gast.Not()) if operand := literal(node.operand):
                 return build.constant(not operand.value)
-            case gast.Compare(ops=[op], comparators=[other]) if (left := literal(node.left)) and (right := literal(other)):
+            case gast.Compare(ops=[op], comparators=[other]) if (left := literal(node.left)) and (
+                right := literal(other)
+            ):
                 return build.constant(_COMPARISONS[type(op)](left.value, right.value))
             case gast.Compare(ops=[gast.Is() | gast.IsNot() as op], comparators=[gast.Constant(value=None)]):
                 if isinstance(node.left, gast.Tuple | gast.List):
@@ -69,7 +75,9 @@ def folded(node: Node) -> Node:
             case gast.BoolOp() if first := literal(node.values[0]):
                 if bool(first.value) == isinstance(node.op, gast.Or):
                     return node.values[0]
-                return node.values[1] if len(node.values) == 2 else folded(gast.BoolOp(node.op, node.values[1:]))
+                return (
+                    node.values[1] if len(node.values) == 2 else folded(gast.BoolOp(node.op, node.values[1:]))
+                )
             case gast.IfExp() if test := literal(node.test):
                 return node.body if test.value else node.orelse
             case gast.Subscript(value=gast.Tuple() | gast.List()) if index := literal(node.slice):

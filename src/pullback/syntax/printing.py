@@ -44,6 +44,13 @@ def _generator() -> Any:
                 text = f'"{text[1:-1]}"'
             self.write(text)
 
+        def visit_Tuple(self, node: Node) -> None:
+            if len(node.elts) == 1:
+                astor.code_gen.set_precedence(astor.code_gen.Precedence.Comma, node.elts[0])
+                self.write("(", node.elts[0], ",)")
+            else:
+                super().visit_Tuple(node)
+
         def visit_JoinedStr(self, node: Node) -> None:
             self.write(ast.unparse(node))
 

@@ -80,7 +80,9 @@ class RegionFinder:
         body = self.definition.node.body
         if not self._may_be_static(body):
             return None
-        return Region(self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True)
+        return Region(
+            self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True
+        )
 
     def split(self, statements: list[Node]) -> list[tuple[Region | None, list[Node]]]:
         """A block in groups, each with its region if it has one."""
@@ -122,7 +124,15 @@ class RegionFinder:
         ]
         if gast.Return in escapes(statements):
             outputs.append(RETURNED)
-        return Region(self.definition, statements, self.local_names, self.captured, self.free_names, tuple(outputs), urgent)
+        return Region(
+            self.definition,
+            statements,
+            self.local_names,
+            self.captured,
+            self.free_names,
+            tuple(outputs),
+            urgent,
+        )
 
     def _is_read(self, name: str, start: int, end: int, resumes: int, statements: list[Node]) -> bool:
         """Whether code that can run after the statements numbered from `start` to `end` may read `name`."""

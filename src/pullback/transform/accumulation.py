@@ -75,7 +75,9 @@ class Accumulator:
             self.emit("name = zeros", name=name, zeros=self.zeros(var))
             have = Held.OWNED if is_buffer(var) else Held.SHARED
         if have is Held.UNSPREAD < wanted:
-            self.emit("name = value", name=name, value=self.speller.call(spread, name, self.residuals.shape(var)))
+            self.emit(
+                "name = value", name=name, value=self.speller.call(spread, name, self.residuals.shape(var))
+            )
             have = Held.SHARED
         if have < wanted:
             dtype = self.speller.refer(number_of(var).cotangent_dtype.type)
@@ -117,18 +119,25 @@ class Accumulator:
         if isinstance(operand, Pack):
             parts = value if isinstance(value, gast.List | gast.Tuple) else self.temporary(value, "parts")
             for at, item in enumerate(operand.items):
-                self.add(item, folding.folded(build.subscript(parts, build.constant(at))), Held.SHARED, is_complex)
+                self.add(
+                    item, folding.folded(build.subscript(parts, build.constant(at))), Held.SHARED, is_complex
+                )
             return
         assert isinstance(operand, Var)
         found, name = number_of(operand), cotangent_name(operand)
         if isinstance(operand.type, ListOf):
             value = self.speller.call(np.real, value) if is_complex and not found.has_dtype("c") else value
-            self.statements.append(gast.Expr(self.speller.call(structures.add_items, self.place(operand), value)))
+            self.statements.append(
+                gast.Expr(self.speller.call(structures.add_items, self.place(operand), value))
+            )
             return
         if held is None and self._is_call(value, spread):
             value, held = value.args[0], Held.UNSPREAD
         if is_complex and not found.has_dtype("c"):
-            value, held = build.attribute(value, "real"), min(Held.SHARED, Held.SHARED if held is None else held)
+            value, held = (
+                build.attribute(value, "real"),
+                min(Held.SHARED, Held.SHARED if held is None else held),
+            )
         if held is None:
             held = Held.OWNED if self._is_fresh(value) and not found.has_dtype("c") else Held.SHARED
         held = Held.SHARED if found.ndim == 0 else held if found.is_array else min(held, Held.SHARED)
@@ -144,7 +153,9 @@ class Accumulator:
             positive = folding.without_sign(value)
             self.emit(f"name = name {'-' if positive else '+'} value", name=name, value=positive or value)
             is_ours = found.is_array and not found.has_dtype("c")
-            self.held[operand] = Held.UNSPREAD if have == held == Held.UNSPREAD else Held.OWNED if is_ours else Held.SHARED
+            self.held[operand] = (
+                Held.UNSPREAD if have == held == Held.UNSPREAD else Held.OWNED if is_ours else Held.SHARED
+            )
 
     def summed_to(self, operand: Operand, value: Node, is_array: bool) -> Node:
         """A cotangent summed over the axes along which `operand` was broadcast."""

@@ -37,12 +37,16 @@ class Context:
 class Passes:
     """Both passes of one function as statements, from the reverse of its body to the finished definition."""
 
-    def __init__(self, function: ir.Function, context: Context, seeds: list[ir.Atom], buffers: Iterable[Var]) -> None:
+    def __init__(
+        self, function: ir.Function, context: Context, seeds: list[ir.Atom], buffers: Iterable[Var]
+    ) -> None:
         self.function, self.context = function, context
         self.residuals = Residuals(function, context.speller, context.hazards)
         self.reverser = reverser = Reverser(function, context.active, self.residuals)
         self.variables = {var.name: var for var in self.residuals.own}
-        self.back_params = [unique("dy" if len(seeds) == 1 else f"d{getattr(seed, 'hint', '') or 'y'}") for seed in seeds]
+        self.back_params = [
+            unique("dy" if len(seeds) == 1 else f"d{getattr(seed, 'hint', '') or 'y'}") for seed in seeds
+        ]
         for var in buffers:
             reverser.held[var] = Held.OWNED
             reverser.buffers.add(cotangent_name(var).id)
@@ -59,14 +63,21 @@ class Passes:
         buffers = self.reverser.buffers
 
         def is_pure(statement: Node) -> bool:
-            has_effect = any(isinstance(node, gast.Call) and not buffers.isdisjoint(build.names_in(node)) for node in build.walk(statement))
-            return not has_effect and not (isinstance(statement, gast.AugAssign) and statement.target.id in buffers)
+            has_effect = any(
+                isinstance(node, gast.Call) and not buffers.isdisjoint(build.names_in(node))
+                for node in build.walk(statement)
+            )
+            return not has_effect and not (
+                isinstance(statement, gast.AugAssign) and statement.target.id in buffers
+            )
 
         simplify.remove_dead(self.back, set(), is_pure)
         wanted = read_names(self.back)
         # The shape of an array that is kept anyway need not be saved apart.
         shapes = {name: var.name for name, var in self.residuals.shapes.items() if var.name in wanted}
-        simplify.replace_names(self.back, {name: build.attribute(build.name(var), "shape") for name, var in shapes.items()})
+        simplify.replace_names(
+            self.back, {name: build.attribute(build.name(var), "shape") for name, var in shapes.items()}
+        )
 
     def write_forward(self, writer: type[ForwardWriter] = ForwardWriter) -> ForwardWriter:
         made = writer(self.residuals, self.reverser.links, self.back, self.context.names)
@@ -76,12 +87,25 @@ class Passes:
     def _variable(self, name: str) -> Var | None:
         return self.variables.get(name.removeprefix("d:"))
 
-    def simplify(self, statements: list[Node], params: list[str], outside: set[str], is_back: bool, frees: bool = True) -> dict[str, str]:
+    def simplify(
+        self, statements: list[Node], params: list[str], outside: set[str], is_back: bool, frees: bool = True
+    ) -> dict[str, str]:
         """Gives the names that were merged into others."""
-        effects = {var.name for op in ir.walk(self.function.body) if getattr(op, "effect", False) for var in op.defined()}
+        effects = {
+            var.name
+            for op in ir.walk(self.function.body)
+            if getattr(op, "effect", False)
+            for var in op.defined()
+        }
         buffers = set(self.reverser.buffers)
         if not is_back:
-            simplify.remove_dead(statements, outside, lambda each: isinstance(each, gast.Assign) and isinstance(each.value, gast.Name | gast.Constant))
+            simplify.remove_dead(
+                statements,
+                outside,
+                lambda each: (
+                    isinstance(each, gast.Assign) and isinstance(each.value, gast.Name | gast.Constant)
+                ),
+            )
 
         def may_share(kept: str, dropped: str) -> bool:
             return is_back or "~" in dropped or naming.hint_of(kept) == naming.hint_of(dropped)
@@ -99,32 +123,57 @@ class Passes:
         held = {merged.get(name, name) for name in (*outside, *effects, *params)}
         buffers = {merged.get(name, name) for name in buffers}
         simplify.renest(statements, held, lambda value: is_back and buffers.isdisjoint(build.names_in(value)))
-        simplify.tidy(statements, lambda name: not is_back and all(var and number_of(var).is_scalar for var in types(name)))
-        simplify.free_early(statements, lambda name: frees and name not in held and any(var and number_of(var).is_array for var in types(name)))
+        simplify.tidy(
+            statements,
+            lambda name: not is_back and all(var and number_of(var).is_scalar for var in types(name)),
+        )
+        simplify.free_early(
+            statements,
+            lambda name: (
+                frees and name not in held and any(var and number_of(var).is_array for var in types(name))
+            ),
+        )
         return merged
 
-    def definition(self, name: str, params: list[str], returned: Node, prologue: list[Node], epilogue: list[Node]) -> Node:
+    def definition(
+        self, name: str, params: list[str], returned: Node, prologue: list[Node], epilogue: list[Node]
+    ) -> Node:
         """`prologue` and `epilogue` go around the forward pass."""
         own = {*assigned_names(self.back), *self.back_params}
         captured = read_names(self.back) - own
-        ending = gast.Return(build.tuple_of([returned, build.name("back") if self.back else build.constant(None)]))
+        ending = gast.Return(
+            build.tuple_of([returned, build.name("back") if self.back else build.constant(None)])
+        )
         forward = [*prologue, *self.forward, *epilogue, ending]
         merged = self.simplify(forward, params, captured, is_back=False)
         self.simplify(self.back, [*self.back_params, *captured], set(), is_back=True)
-        taken = self.context.taken_names() | (set(build.names_in([*forward, *self.back])) & vars(builtins).keys())
+        taken = self.context.taken_names() | (
+            set(build.names_in([*forward, *self.back])) & vars(builtins).keys()
+        )
         namer = naming.Namer(taken)
         namer.claim_all(params)
-        forward_names = namer.claim_all(build.names_in(forward))
-        back_names = naming.reverse_names([*self.back_params, *build.names_in(self.back)], own, namer, merged, taken)
+        forward_names = namer.claim_all(build.names_in(forward), merged)
+        back_names = naming.reverse_names(
+            [*self.back_params, *build.names_in(self.back)], own, namer, merged, taken
+        )
         simplify.rename(forward, forward_names)
         simplify.rename(self.back, back_names)
-        back = [build.function_def("back", build.arguments(back_names[p] for p in self.back_params), self.back)] if self.back else []
-        return build.function_def(name, build.arguments(forward_names[p] for p in params), [*forward[:-1], *back, forward[-1]])
+        back = (
+            [build.function_def("back", build.arguments(back_names[p] for p in self.back_params), self.back)]
+            if self.back
+            else []
+        )
+        return build.function_def(
+            name, build.arguments(forward_names[p] for p in params), [*forward[:-1], *back, forward[-1]]
+        )
 
 
 def flat_passes(function: ir.Function, context: Context, calling: Convention) -> Passes:
     """Passes whose `back` follows a `Convention`."""
-    seeds, buffers = [function.results[at] for at in calling.seeds], [function.params[at] for at in calling.buffers]
+    seeds, buffers = (
+        [function.results[at] for at in calling.seeds],
+        [function.params[at] for at in calling.buffers],
+    )
     passes = Passes(function, context, seeds, buffers)
     values = [passes.reverser.take_or_zeros(function.params[at])[0] for at in calling.values]
     passes.end_back(build.one_or_tuple(values) if values else None)
@@ -136,4 +185,6 @@ def flat_definition(function: ir.Function, context: Context, calling: Convention
     passes = flat_passes(function, context, calling)
     passes.write_forward()
     results = build.one_or_tuple([context.speller.operand(result) for result in function.results])
-    return passes.definition(context.names[function], [param.name for param in function.params], results, [], [])
+    return passes.definition(
+        context.names[function], [param.name for param in function.params], results, [], []
+    )

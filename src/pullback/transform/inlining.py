@@ -35,6 +35,11 @@ class Inlined:
     # Whether `dy` meets only operators, and so may be anything that broadcasts to the result's shape.
     broadcasts: bool
 
+    @property
+    def has_complex_literal(self) -> bool:
+        nodes = build.walk([*self.statements, *self.cotangents.values()])
+        return any(isinstance(node, gast.Constant) and isinstance(node.value, complex) for node in nodes)
+
 
 def inline_adjoint(op: Apply, active: tuple[str, ...], dy: Node, residuals: Residuals) -> Inlined:
     inliner = _Inliner(op, dy, residuals)
@@ -43,21 +48,36 @@ def inline_adjoint(op: Apply, active: tuple[str, ...], dy: Node, residuals: Resi
     except _NotStraight:
         return inliner.called(active)
     calls = [node for node in build.walk([*inliner.statements, *returned]) if isinstance(node, gast.Call)]
-    derived = {*build.names_in(dy), *(name for each in inliner.statements for name in build.names_in(each.targets))}
-    return Inlined(inliner.statements, dict(zip(active, returned, strict=True)), derived.isdisjoint(build.names_in(calls)))
+    derived = {
+        *build.names_in(dy),
+        *(name for each in inliner.statements for name in build.names_in(each.targets)),
+    }
+    return Inlined(
+        inliner.statements,
+        dict(zip(active, returned, strict=True)),
+        derived.isdisjoint(build.names_in(calls)),
+    )
 
 
 class _Inliner:
     def __init__(self, op: Apply, dy: Node, residuals: Residuals) -> None:
         assert op.rule is not None
-        self.op, self.rule, self.dy, self.residuals, self.speller = op, op.rule, dy, residuals, residuals.speller
+        self.op, self.rule, self.dy, self.residuals, self.speller = (
+            op,
+            op.rule,
+            dy,
+            residuals,
+            residuals.speller,
+        )
         self.adjoint = adjoint_of(op.rule)
         self.statements: list[Node] = []
         self.locals: dict[str, Node] = {self.adjoint.cotangent: dy}
         self.result: Operand = Pack("tuple", tuple(op.results)) if op.unpacks else op.results[0]
         self.operands: dict[str, Operand] = {self.adjoint.result: self.result}
         for name, parameter in self.adjoint.signature.parameters.items():
-            given = tuple(operand for each, operand in zip(op.parameters, op.operands(), strict=True) if each == name)
+            given = tuple(
+                operand for each, operand in zip(op.parameters, op.operands(), strict=True) if each == name
+            )
             if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
                 self.operands[name] = Pack("tuple", given)
             elif parameter.kind is not inspect.Parameter.VAR_KEYWORD:
@@ -73,13 +93,24 @@ class _Inliner:
                 return build.constant(None)
             if variant.needs[name] is Need.VALUE or isinstance(operand, Const):
                 return self.residuals.value(operand, self.op)
-            return self.residuals.extra(self.op, operand, "form", self.speller.call(metadata, self.speller.operand(operand)))
+            return self.residuals.extra(
+                self.op, operand, "form", self.speller.call(metadata, self.speller.operand(operand))
+            )
 
-        values = [argument(name, operand) for name, operand in zip(self.op.parameters, self.op.operands(), strict=True)]
+        values = [
+            argument(name, operand)
+            for name, operand in zip(self.op.parameters, self.op.operands(), strict=True)
+        ]
         count = len(self.op.args)
-        function = build.name(self.speller.bind(f"{variant.function.__name__.strip('_')}_adjoint", variant.function))
-        keywords = [gast.keyword(name, value) for name, value in zip(self.op.kwargs, values[count:], strict=True)]
-        call = gast.Call(function, [self.dy, argument(self.adjoint.result, self.result), *values[:count]], keywords)
+        function = build.name(
+            self.speller.bind(f"{variant.function.__name__.strip('_')}_adjoint", variant.function)
+        )
+        keywords = [
+            gast.keyword(name, value) for name, value in zip(self.op.kwargs, values[count:], strict=True)
+        ]
+        call = gast.Call(
+            function, [self.dy, argument(self.adjoint.result, self.result), *values[:count]], keywords
+        )
         names = {name: build.name(unique(f"d{name}", named=False)) for name in active}
         return Inlined([build.assign(build.tuple_of(names.values()), call)], names, False)
 
@@ -91,7 +122,9 @@ class _Inliner:
                     return [self.expression(part) for part in node.value.elts]
                 case gast.If() if (test := folding.literal(self.expression(node.test))) is not None:
                     return self.block([*(node.body if test.value else node.orelse), *statements[at + 1 :]])
-                case gast.Assign(targets=[target]) if all(isinstance(part, gast.Name | gast.Tuple) for part in build.walk(target)):
+                case gast.Assign(targets=[target]) if all(
+                    isinstance(part, gast.Name | gast.Tuple) for part in build.walk(target)
+                ):
                     self.assign(target, self.expression(node.value))
                 case gast.Pass() | gast.Expr(value=gast.Constant()):
                     pass
@@ -120,10 +153,14 @@ class _Inliner:
         match node:
             case gast.Name():
                 return self.name(node.id)
-            case gast.Subscript(value=gast.Name(id=name), slice=gast.Constant(value=int(at))) if name not in self.locals:
+            case gast.Subscript(value=gast.Name(id=name), slice=gast.Constant(value=int(at))) if (
+                name not in self.locals
+            ):
                 if isinstance(pack := self.operands.get(name), Pack) and pack.form == "tuple":
                     return self.residuals.value(pack.items[at], self.op)
-            case gast.Call(func=gast.Attribute(value=gast.Name(id="np"), attr=attr)) if self.is_scalar and self.rule.elementwise:
+            case gast.Call(func=gast.Attribute(value=gast.Name(id="np"), attr=attr)) if (
+                self.is_scalar and self.rule.elementwise
+            ):
                 if attr == "where":
                     return gast.IfExp(*self.expression(node.args))
                 if attr in SCALAR_FUNCTIONS:

@@ -15,6 +15,10 @@ def hint_of(name: str) -> str:
     return re.split("[#~]", name)[0]
 
 
+def _rank(name: str) -> tuple[bool, bool]:
+    return ":" in name, "~" in name
+
+
 class Namer:
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)
@@ -33,14 +37,18 @@ class Namer:
             self.names[name] = chosen
         return self.names[name]
 
-    def claim_all(self, names: Iterable[str]) -> dict[str, str]:
+    def claim_all(self, names: Iterable[str], merged: dict[str, str] | None = None) -> dict[str, str]:
         """The user's own variables choose first."""
-        for name in sorted(filter(is_local, dict.fromkeys(names)), key=lambda name: "~" in name):
-            self.claim(name, hint_of(name).replace("d:", "d") if hint_of(name) != "d:" else "dz")
+        for name in sorted(filter(is_local, dict.fromkeys(names)), key=_rank):
+            role, _, subject = name.rpartition(":")
+            known = self.names.get((merged or {}).get(subject, subject), hint_of(subject))
+            self.claim(name, {"": hint_of(name), "d": f"d{known or 'z'}", "shape": f"{known}_shape".lstrip("_")}[role])
         return self.names
 
 
-def reverse_names(names: list[str], own: set[str], forward: Namer, merged: dict[str, str], taken: set[str]) -> dict[str, str]:
+def reverse_names(
+    names: list[str], own: set[str], forward: Namer, merged: dict[str, str], taken: set[str]
+) -> dict[str, str]:
     """Names for a reverse pass. `own` holds those that it assigns; the rest it shares with the forward pass."""
     local = [name for name in dict.fromkeys(names) if is_local(name)]
     shared = {name: forward.names[merged.get(name, name)] for name in local if name not in own}

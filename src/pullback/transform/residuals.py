@@ -32,7 +32,7 @@ class Residuals:
 
     def extra(self, place: Var | ir.Op, key: object, hint: str, value: Node) -> Node:
         if (place, key) not in self._names:
-            name = self._names[place, key] = unique(hint)
+            name = self._names[place, key] = hint if "#" in hint or "~" in hint else unique(hint)
             self.following[place][name] = value
         return build.name(self._names[place, key])
 
@@ -51,8 +51,14 @@ class Residuals:
         if isinstance(var.type, ListOf):
             return self._copy(op, var, self.speller.call(keep, name))
         if number_of(var).may_be_array:
-            if self.hazards.is_overwritten(var, op) or (self.hazards.is_visible(var) and self.hazards.is_written(var)):
-                copy = build.expression("x.copy()", x=name) if number_of(var).is_array else self.speller.call(keep, name)
+            if self.hazards.is_overwritten(var, op) or (
+                self.hazards.is_visible(var) and self.hazards.is_written(var)
+            ):
+                copy = (
+                    build.expression("x.copy()", x=name)
+                    if number_of(var).is_array
+                    else self.speller.call(keep, name)
+                )
                 return self._copy(op, var, copy)
             if self.hazards.is_visible(var):
                 return self._copy(var, var, self.speller.call(keep, name))
@@ -72,8 +78,10 @@ class Residuals:
             return self.speller.constant(np.shape(getattr(operand, "value", 0)))
         var = operand.like if operand.like in self.own else operand
         name = build.name(var.name)
-        value = build.attribute(name, "shape") if number_of(var).is_array else self.speller.call(np.shape, name)
-        found = self.extra(var, "shape", f"{var.hint}_shape".lstrip("_"), value)
+        value = (
+            build.attribute(name, "shape") if number_of(var).is_array else self.speller.call(np.shape, name)
+        )
+        found = self.extra(var, "shape", f"shape:{var.name}", value)
         if number_of(var).is_array:
             self.shapes[found.id] = var
         return found

@@ -60,8 +60,12 @@ class Links:
 
 
 def _is_complex(*operands: Operand) -> bool:
-    atoms = (atom for operand in operands for atom in (operand.items if isinstance(operand, Pack) else [operand]))
-    return any(_is_complex(atom) if isinstance(atom, Pack) else number_of(atom).has_dtype("c") for atom in atoms)
+    atoms = (
+        atom for operand in operands for atom in (operand.items if isinstance(operand, Pack) else [operand])
+    )
+    return any(
+        _is_complex(atom) if isinstance(atom, Pack) else number_of(atom).has_dtype("c") for atom in atoms
+    )
 
 
 class Reverser(Accumulator):
@@ -86,7 +90,9 @@ class Reverser(Accumulator):
             return
         adjoint = adjoint_of(op.rule)
         given = list(zip(op.parameters, op.operands(), strict=True))
-        active = tuple(name for name in adjoint.varying if any(n == name and self.is_active(o) for n, o in given))
+        active = tuple(
+            name for name in adjoint.varying if any(n == name and self.is_active(o) for n, o in given)
+        )
         if op.unpacks:
             dy = build.tuple_of(self._part(result) for result in op.results)
         else:
@@ -97,13 +103,15 @@ class Reverser(Accumulator):
             lazy = op.rule.elementwise and inlined.broadcasts
             _, held = self.take(op.results[0], Held.UNSPREAD if lazy else Held.SHARED)  # type: ignore[misc]
         self.statements += inlined.statements
-        is_complex = _is_complex(*op.operands(), *op.results)
+        is_complex = _is_complex(*op.operands(), *op.results) or inlined.has_complex_literal
+        uses = build.names_in([*inlined.statements, *inlined.cotangents.values()])
         for name, value in inlined.cotangents.items():
             operands = tuple(operand for each, operand in given if each == name)
             is_variadic = adjoint.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
             operand = Pack("tuple", operands) if is_variadic else operands[0]
             if op.rule.elementwise and not is_variadic:
-                self._add_elementwise(op, operand, value, held is Held.UNSPREAD, is_complex)
+                hands_over = held is Held.OWNED and uses == [dy.id] and operand.type == op.results[0].type  # type: ignore[union-attr]
+                self._add_elementwise(op, operand, value, Held.OWNED if hands_over else min(held, Held.SHARED), is_complex)
             else:
                 self.add(operand, value, None, is_complex)
 
@@ -113,29 +121,39 @@ class Reverser(Accumulator):
         taken = self.take(result)
         return taken[0] if taken else self.zeros(result)
 
-    def _add_elementwise(self, op: ir.Apply, operand: Operand, value: Node, unspread: bool, is_complex: bool) -> None:
-        result = op.results[0]
+    def _add_elementwise(
+        self, op: ir.Apply, operand: Operand, value: Node, held: Held, is_complex: bool) -> None:
+        result, unspread = op.results[0], held is Held.UNSPREAD
+        known = Held.OWNED if held is Held.OWNED else None
         if unspread:
             full = {var.name for var in ir.variables([*op.operands(), result]) if var.like is result.like}
             unspread = full.isdisjoint(self.residuals.stands_for(name) for name in build.names_in(value))
         if number_of(result).ndim == 0 or getattr(operand, "like", None) is result.like:
-            self.add(operand, value, Held.UNSPREAD if unspread else None, is_complex)
+            self.add(operand, value, Held.UNSPREAD if unspread else known, is_complex)
             return
         if unspread:
             value = self.speller.call(spread, value, self.residuals.shape(result))
-        self.add(operand, self.summed_to(operand, value, number_of(result).is_array), None, is_complex)
+        self.add(operand, self.summed_to(operand, value, number_of(result).is_array), known, is_complex)
 
     def _load(self, op: ir.Load) -> None:
-        taken = None if op.is_view else self.take(op.result, Held.SHARED if isinstance(op.base.type, ListOf) else Held.UNSPREAD)
+        taken = (
+            None
+            if op.is_view
+            else self.take(op.result, Held.SHARED if isinstance(op.base.type, ListOf) else Held.UNSPREAD)
+        )
         if taken is None or op.index is None:
             return
         place = self.place(op.base)
         if isinstance(op.base.type, ListOf):
-            self.statements.append(gast.Expr(self.speller.call(structures.add_item, place, self._position(op), taken[0])))
+            self.statements.append(
+                gast.Expr(self.speller.call(structures.add_item, place, self._position(op), taken[0]))
+            )
         elif op.basic:
             self.add_to(build.subscript(place, self.residuals.value(op.index, op, as_index=True)), taken[0])
         else:
-            self.statements.append(gast.Expr(self.speller.call(scatter_add, place, self.residuals.value(op.index, op), taken[0])))
+            self.statements.append(
+                gast.Expr(self.speller.call(scatter_add, place, self.residuals.value(op.index, op), taken[0]))
+            )
 
     def _position(self, op: ir.Load | ir.Store | ir.Append) -> Node:
         """The position in a list that `op` touched, counted from the start."""
@@ -144,7 +162,9 @@ class Reverser(Accumulator):
         if isinstance(index, Const) and index.value >= 0:
             return self.speller.operand(index)
         length = self.speller.call(len, build.name(op.base.name))
-        value = build.expression("n - 1" if isinstance(op, ir.Append) else "i % n", i=self.speller.operand(index), n=length)
+        value = build.expression(
+            "n - 1" if isinstance(op, ir.Append) else "i % n", i=self.speller.operand(index), n=length
+        )
         return self.residuals.extra(op, "position", "position", value)
 
     def _append(self, op: ir.Append | ir.Store) -> None:
@@ -153,7 +173,9 @@ class Reverser(Accumulator):
             if number_of(op.value).is_scalar:
                 popped = build.expression("place.pop(position, 0.0)", place=place, position=position)
             else:
-                popped = self.speller.call(structures.pop_item, place, position, self.residuals.shape(op.value))
+                popped = self.speller.call(
+                    structures.pop_item, place, position, self.residuals.shape(op.value)
+                )
             self._pass_on(op, popped, Held.SHARED)
 
     def _pass_on(self, op: ir.Append | ir.Store, value: Node, held: Held | None) -> None:
@@ -172,7 +194,11 @@ class Reverser(Accumulator):
         if op.basic:
             whole = isinstance(op.index, Const) and op.index.value is ...
             part = build.subscript(place, self.residuals.value(op.index, op, as_index=True))
-            value = build.expression("part.copy()", part=place if whole else part) if op.target.may_be_array else part
+            value = (
+                build.expression("part.copy()", part=place if whole else part)
+                if op.target.may_be_array
+                else part
+            )
             value = self.temporary(value) if self.is_active(op.value) else value
             if not op.sign:
                 self.emit("part = 0.0", part=part)
@@ -184,7 +210,7 @@ class Reverser(Accumulator):
                 self.statements.append(gast.Expr(value))
                 return
             value = self.temporary(value)
-        if op.target.may_be_array:
+        if op.target.may_be_array and not op.fits:
             value = self.summed_to(op.value, value, op.target.is_array)
         owned = Held.SHARED if _is_complex(op.value, op.base) else Held.OWNED
         self.add(op.value, folding.negated(value) if op.sign < 0 else value, owned, _is_complex(op.base))
@@ -220,13 +246,20 @@ class Reverser(Accumulator):
         ops = [op, *ir.walk(op.body)]
         inner = {var for each in ops for var in each.defined()}
         operands = [operand for each in ops[1:] for operand, result in flows(each) if result in self.active]
-        operands += [carry.following for carry in carried] + [each.base for each in ops if isinstance(each, ir.Store | ir.Append)]
+        operands += [carry.following for carry in carried] + [
+            each.base for each in ops if isinstance(each, ir.Store | ir.Append)
+        ]
         operands += [arg for each in ops if isinstance(each, ir.Call) for arg in each.args]
         roots = dict.fromkeys(self.views.root(var) for var in ir.variables(operands, shapes=False))
-        outside = [var for var in roots if var in self.active and var not in inner and var in self.residuals.own]
+        outside = [
+            var for var in roots if var in self.active and var not in inner and var in self.residuals.own
+        ]
         if not carried and not outside:
             return
-        firmness = {carry: Held.OWNED if carry.inside in self.indexed and is_buffer(carry.inside) else Held.SHARED for carry in carried}
+        firmness = {
+            carry: Held.OWNED if carry.inside in self.indexed and is_buffer(carry.inside) else Held.SHARED
+            for carry in carried
+        }
         for var in outside:
             self.place(var) if is_buffer(var) else self.ensure(var, Held.SHARED)
         for carry in carried:

@@ -68,7 +68,9 @@ def remove_dead(statements: list[Node], outside: set[str], is_pure: Callable[[No
     for block in blocks(statements):
         kept = []
         for statement in block:
-            is_empty = isinstance(statement, gast.If | gast.For) and not statement.body and not statement.orelse
+            is_empty = (
+                isinstance(statement, gast.If | gast.For) and not statement.body and not statement.orelse
+            )
             removed_test |= is_empty
             if statement not in dead and not is_empty:
                 kept.append(_without_unused_targets(statement, needed))
@@ -85,7 +87,9 @@ def _without_unused_targets(statement: Node, needed: set[str]) -> Node:
     for part in parts:
         if isinstance(part, gast.Name) and part.id not in needed:
             part.id = "_"
-    if isinstance(statement, gast.Assign) and all(getattr(part, "id", None) == "_" or isinstance(part, gast.Tuple) for part in parts):
+    if isinstance(statement, gast.Assign) and all(
+        getattr(part, "id", None) == "_" or isinstance(part, gast.Tuple) for part in parts
+    ):
         return gast.copy_location(gast.Expr(statement.value), statement)
     return statement
 
@@ -108,7 +112,9 @@ class _Interference:
     def run(self, block: list[Node], live: set[str]) -> set[str]:
         """From the names that are live after a block, those live before it."""
         for statement in reversed(block):
-            reads, writes = ([name for name in names if name in self.families] for names in _mentions(_header(statement)))
+            reads, writes = (
+                [name for name in names if name in self.families] for names in _mentions(_header(statement))
+            )
             if isinstance(statement, gast.If):
                 live = self.run(statement.body, set(live)) | self.run(statement.orelse, live)
             elif isinstance(statement, gast.For | gast.While):
@@ -121,7 +127,9 @@ class _Interference:
             elif isinstance(statement, gast.Break):
                 live = set(self.exits[-1])
             else:
-                self.define(writes, live, getattr(statement.value, "id", None) if _simple_target(statement) else None)
+                self.define(
+                    writes, live, getattr(statement.value, "id", None) if _simple_target(statement) else None
+                )
             live.update(reads)
         return live
 
@@ -146,13 +154,17 @@ class _Interference:
         return found
 
 
-def coalesce(statements: list[Node], params: list[str], outside: set[str], may_share: Callable[[str, str], bool]) -> dict[str, str]:
+def coalesce(
+    statements: list[Node], params: list[str], outside: set[str], may_share: Callable[[str, str], bool]
+) -> dict[str, str]:
     """Names that one name can stand for, so that `total_2 = total + x; total = total_2` becomes one statement."""
     copies = [
         (name, statement.value.id)
         for block in blocks(statements)
         for statement in block
-        if (name := _simple_target(statement)) and isinstance(statement.value, gast.Name) and is_local(statement.value.id)
+        if (name := _simple_target(statement))
+        and isinstance(statement.value, gast.Name)
+        and is_local(statement.value.id)
     ]
     families: dict[str, set[str]] = {}
     for pair in copies:
@@ -170,7 +182,11 @@ def coalesce(statements: list[Node], params: list[str], outside: set[str], may_s
 
     for pair in copies:
         kept, dropped = sorted(map(leader, pair), key=lambda name: (name not in params, "~" in name))
-        if kept != dropped and may_share(kept, dropped) and kept not in map(leader, interference.pairs[dropped]):
+        if (
+            kept != dropped
+            and may_share(kept, dropped)
+            and kept not in map(leader, interference.pairs[dropped])
+        ):
             leaders[dropped] = kept
             interference.pairs[kept] |= interference.pairs[dropped]
     return {name: leader(name) for name in leaders}
@@ -188,7 +204,11 @@ def rename(nodes: list[Node], names: dict[str, str]) -> None:
 
 def drop_self_copies(statements: list[Node]) -> None:
     for block in blocks(statements):
-        block[:] = [each for each in block if not (name := _simple_target(each)) or name != getattr(each.value, "id", None)]
+        block[:] = [
+            each
+            for each in block
+            if not (name := _simple_target(each)) or name != getattr(each.value, "id", None)
+        ]
 
 
 def renest(statements: list[Node], outside: set[str], may_move: Callable[[Node], bool]) -> None:
@@ -211,7 +231,9 @@ def _move_into_reader(definition: Node, block: list[Node], start: int, reach: in
         reads, writes = _mentions(header)
         if name in reads:
             size = sum(isinstance(node, gast.expr) for node in build.walk([*header, definition.value]))
-            trivial = isinstance(definition.value, gast.Name) or isinstance(getattr(statement, "value", None), gast.Name)
+            trivial = isinstance(definition.value, gast.Name) or isinstance(
+                getattr(statement, "value", None), gast.Name
+            )
             if isinstance(statement, gast.While) or (size > _LONGEST_EXPRESSION and not trivial):
                 return False
             _substitute(statement, name, definition.value)
@@ -230,7 +252,11 @@ def _substitute(statement: Node, name: str, value: Node) -> None:
         if isinstance(node, gast.Name):
             return build.copy_tree(value) if node.id == name else node
         made = build.map_children(node, replace)
-        return folding.negated(made.operand) if isinstance(made, gast.UnaryOp) and isinstance(made.op, gast.USub) else made
+        return (
+            folding.negated(made.operand)
+            if isinstance(made, gast.UnaryOp) and isinstance(made.op, gast.USub)
+            else made
+        )
 
     for field in statement._fields:
         if field not in ("body", "orelse"):
@@ -249,11 +275,20 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     statement.body, statement.orelse = statement.orelse or [gast.Pass()], []
                 case gast.While(body=[]) | gast.For(body=[]):
                     statement.body = [gast.Pass()]
-                case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(statement.value):
-                    statement.op, statement.value = gast.Sub() if isinstance(statement.op, gast.Add) else gast.Add(), positive
-                case gast.Assign(value=gast.BinOp(left=gast.Name(id=name))) if name == _simple_target(statement) and is_scalar(name):
+                case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(
+                    statement.value
+                ):
+                    statement.op, statement.value = (
+                        gast.Sub() if isinstance(statement.op, gast.Add) else gast.Add(),
+                        positive,
+                    )
+                case gast.Assign(value=gast.BinOp(left=gast.Name(id=name))) if name == _simple_target(
+                    statement
+                ) and is_scalar(name):
                     value = statement.value
-                    block[at] = gast.copy_location(gast.AugAssign(statement.targets[0], value.op, value.right), statement)
+                    block[at] = gast.copy_location(
+                        gast.AugAssign(statement.targets[0], value.op, value.right), statement
+                    )
 
 
 def free_early(statements: list[Node], may_free: Callable[[str], bool]) -> None:
@@ -272,7 +307,9 @@ def free_early(statements: list[Node], may_free: Callable[[str], bool]) -> None:
     for at, statement in enumerate(statements):
         result.append(statement)
         pending += ending[at]
-        if pending and getattr(statement, "lineno", None) != getattr(statements[min(at + 1, len(statements) - 1)], "lineno", -1):
+        if pending and getattr(statement, "lineno", None) != getattr(
+            statements[min(at + 1, len(statements) - 1)], "lineno", -1
+        ):
             result.append(gast.Delete([gast.Name(name, gast.Del(), None, None) for name in pending]))
             pending = []
     statements[:] = result

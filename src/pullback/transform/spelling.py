@@ -24,7 +24,13 @@ from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.printing import comment
 
-_MODULES = {"numpy": "np", "numpy.linalg": "np.linalg", "numpy.fft": "np.fft", "math": "math", "cmath": "cmath"}
+_MODULES = {
+    "numpy": "np",
+    "numpy.linalg": "np.linalg",
+    "numpy.fft": "np.fft",
+    "math": "math",
+    "cmath": "cmath",
+}
 _IMPORTED = {"np": np, "math": math, "cmath": cmath}
 _BINARY = {function: op for op, function in build.BINARY_OPERATORS.items()}
 _UNARY = {function: op for op, function in build.UNARY_OPERATORS.items()}
@@ -52,10 +58,16 @@ class Speller:
 
     def refer(self, value: Any) -> Node:
         if isinstance(value, ModuleType):
-            return build.name(self.bind(_MODULES.get(value.__name__, value.__name__).rpartition(".")[2], value))
+            return build.name(
+                self.bind(_MODULES.get(value.__name__, value.__name__).rpartition(".")[2], value)
+            )
         name = getattr(value, "__name__", "constant")
         for module, spelling in _MODULES.items():
-            if isinstance(name, str) and vars(sys.modules.get(module, builtins)).get(name) is value and module in sys.modules:
+            if (
+                isinstance(name, str)
+                and vars(sys.modules.get(module, builtins)).get(name) is value
+                and module in sys.modules
+            ):
                 root = spelling.partition(".")[0]
                 self.bind(root, _IMPORTED[root])
                 return build.expression(f"{spelling}.{name}")
@@ -82,7 +94,9 @@ class Speller:
             if name not in used or getattr(builtins, name, None) is value:
                 continue
             if isinstance(value, ModuleType):
-                lines.append(gast.Import([gast.alias(value.__name__, None if name == value.__name__ else name)]))
+                lines.append(
+                    gast.Import([gast.alias(value.__name__, None if name == value.__name__ else name)])
+                )
             elif home.startswith("pullback.") and getattr(sys.modules[home], name, None) is value:
                 modules.setdefault(home, []).append(name)
             elif name not in self._defined:
@@ -143,7 +157,12 @@ class Speller:
             case "call":
                 return build.call(*items)
             case "namedtuple":
-                return build.expression("new(cls, items)", new=build.attribute(self.refer(tuple), "__new__"), cls=items[0], items=build.tuple_of(items[1:]))
+                return build.expression(
+                    "new(cls, items)",
+                    new=build.attribute(self.refer(tuple), "__new__"),
+                    cls=items[0],
+                    items=build.tuple_of(items[1:]),
+                )
             case "instance":
                 return self.call(structures.instance, *items)
             case "record":
