@@ -71,7 +71,7 @@ flat(
     np.errstate, np.geterr, np.geterrcall, np.getbufsize, np.printoptions, np.get_printoptions, np.get_include
 )
 flat(np.seterr, np.setbufsize, np.set_printoptions, np.info, np.show_config, np.show_runtime, effect=True)
-moving(np.seterrcall)
+moving(np.seterrcall, np.linalg.LinAlgError)
 
 flat(np.array_equiv, np.iscomplex, np.isreal, np.isnat, np.isneginf, np.isposinf, typed=True)
 flat(np.nanargmax, np.nanargmin, np.packbits, np.unpackbits, np.gcd, np.lcm, math.lcm, math.perm, typed=True)
@@ -83,8 +83,6 @@ flat(np.ndarray.__array_namespace__, np.ndarray.__sizeof__, np.einsum_path)
 flat(np.datetime64, np.timedelta64, np.datetime_as_string, np.datetime_data)
 flat(np.is_busday, np.busday_count, np.busday_offset, np.busdaycalendar)
 flat(np.test, effect=True)
-if "in1d" in vars(np):
-    flat(vars(np)["in1d"])
 
 # These classes cannot be instantiated.
 flat(np.generic, np.number, np.integer, np.signedinteger, np.unsignedinteger, np.inexact, np.floating)

@@ -71,10 +71,6 @@ def _stackings(*mixed: Any) -> list[Sample]:
     ]
 
 
-def _rows() -> list[Sample]:
-    return _stackings(real(3), real(2, 3), np.zeros((0, 3)))
-
-
 @rule(np.hstack, samples=lambda: _stackings(0.7, real(3), [0.5, 1]), typed=True, sequences={"tup"})
 def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     if np.ndim(y) == 1:
@@ -82,16 +78,14 @@ def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same
     return split_like(dy, shapes_of(tup), 1)
 
 
-@rule(np.vstack, samples=_rows, typed=True, sequences={"tup"})
+@rule(
+    np.vstack,
+    samples=lambda: _stackings(real(3), real(2, 3), np.zeros((0, 3))),
+    typed=True,
+    sequences={"tup"},
+)
 def vstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     return split_stacked(dy, shapes_of(tup), 0)
-
-
-if "row_stack" in vars(np):
-
-    @composite(vars(np)["row_stack"], samples=_rows)
-    def row_stack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-        return np.vstack(tup, dtype=dtype, casting=casting)
 
 
 @rule(np.column_stack, samples=lambda: _stackings(real(3), real(3, 2)), typed=True, sequences={"tup"})

@@ -29,6 +29,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "constants",
         "array_iterators",
         "refused",
+        "retired",
     ),
     "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),
