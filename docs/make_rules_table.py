@@ -18,14 +18,14 @@ The library functions that `pullback` knows. `docs/make_rules_table.py` writes t
 
 | Status | Meaning |
 | --- | --- |
-| differentiated | It has a rule, or is plain Python over other rules. A form of call that is not covered is refused. |
+| differentiated | It has a rule, or is Python over other rules. A form of call that it lacks is refused. |
 | constant | Its result carries no derivative: an index, a truth value, a rounded number or text. |
 | passes through | It only makes views or moves references, so values keep their derivatives. |
 | refused | It raises `DifferentiationError` if an active value reaches it, and runs as usual on constants. |
 
 Operators, indexing and attributes are differentiated too. Any other function that an active value reaches is
-transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the methods of
-`numpy.random.RandomState`.
+transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the
+methods of `numpy.random.RandomState`.
 """
 
 STATUS = {
@@ -36,7 +36,7 @@ STATUS = {
     registry.Unsupported: "refused",
 }
 
-# Only some supported versions of Python or NumPy have these. Listing them apart makes the page the same on all.
+# Only some supported versions of Python or NumPy have these. Listed apart, they keep the page the same.
 IN_SOME_VERSIONS = (
     *("itertools.batched", "math.fma", "math.sumprod"),
     *("numpy.in1d", "numpy.row_stack", "numpy.trapz", "numpy.ndarray.tostring"),
@@ -111,7 +111,7 @@ def render():
     order = list(STATUS.values())
     for owner, status in sorted(cells, key=lambda key: (_rank(key[0]), key[0], order.index(key[1]))):
         lines.append(f"| `{owner}` | {status} | {_code(cells[owner, status])} |")
-    note = f"`*` stands for all members. Also known, where your Python and NumPy have them: {_code(IN_SOME_VERSIONS)}."
+    note = f"`*` stands for all members. In some versions there are also {_code(IN_SOME_VERSIONS)}."
     lines += ["", textwrap.fill(note, 115), "", "## Why some are refused\n"]
     lines += ["| Names | Reason | What to do |", "| --- | --- | --- |"]
     lines += [

@@ -126,7 +126,7 @@ def iterators(x, v):
 def inspecting_changes_nothing(x):
     with np.errstate(all="ignore"), np.printoptions(precision=2):
         np.testing.assert_allclose(x, x + 0)
-        assert np.array2string(x) and np.finfo(x.dtype).eps and np.result_type(x, 1.0) == float
+        assert np.array2string(x) and np.finfo(x.dtype).eps and np.result_type(x, 1.0).kind == "f"
     return x[np.searchsorted(np.sort(x), x[0])] * x[np.where(x > 0)]
 
 
