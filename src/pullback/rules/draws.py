@@ -192,7 +192,11 @@ def noise_for_vectors(rng: Any, mean: Any, cov: Any, size: Any, *checks: Any, **
     return rng.standard_normal((*([] if size is None else np.ravel(size)), len(mean)))
 
 
-flat(noise_for_vectors, effect=True)
+def _vectors_example(rng: Any, mean: Any, cov: Any, size: Any, *_: Any, **__: Any) -> Any:
+    return np.ones((*(example_size(size) or ()), 1))
+
+
+flat(noise_for_vectors, effect=True, typed=_vectors_example)
 
 
 def _covariance() -> Any:

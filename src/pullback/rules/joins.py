@@ -12,7 +12,7 @@ from pullback.ops.positions import positions, positions_of_each, send_back, send
 from pullback.ops.rearranging import split_stacked, unsplit
 from pullback.ops.shapes import shapes_of, split_like
 from pullback.rules.construction import points_in
-from pullback.rules.examples import example_array
+from pullback.rules.examples import example_array, of_a_sequence
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import real
 
@@ -24,7 +24,7 @@ from pullback.rules.samples import real
         sample((real(2), [0.5, 1]), None),
         sample(real(2, 3)),
     ],
-    typed=True,
+    typed=of_a_sequence(np.concatenate),
     sequences={"arrays"},
 )
 def concatenate(
@@ -71,7 +71,12 @@ def _stackings(*mixed: Any) -> list[Sample]:
     ]
 
 
-@rule(np.hstack, samples=lambda: _stackings(0.7, real(3), [0.5, 1]), typed=True, sequences={"tup"})
+@rule(
+    np.hstack,
+    samples=lambda: _stackings(0.7, real(3), [0.5, 1]),
+    typed=of_a_sequence(np.hstack),
+    sequences={"tup"},
+)
 def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     if np.ndim(y) == 1:
         return split_like(dy, shapes_of(tup), None)
@@ -81,19 +86,29 @@ def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same
 @rule(
     np.vstack,
     samples=lambda: _stackings(real(3), real(2, 3), np.zeros((0, 3))),
-    typed=True,
+    typed=of_a_sequence(np.vstack),
     sequences={"tup"},
 )
 def vstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     return split_stacked(dy, shapes_of(tup), 0)
 
 
-@rule(np.column_stack, samples=lambda: _stackings(real(3), real(3, 2)), typed=True, sequences={"tup"})
+@rule(
+    np.column_stack,
+    samples=lambda: _stackings(real(3), real(3, 2)),
+    typed=of_a_sequence(np.column_stack),
+    sequences={"tup"},
+)
 def column_stack(dy: Any, y: Any, tup: Any) -> Any:
     return split_stacked(dy, shapes_of(tup), 1)
 
 
-@rule(np.dstack, samples=lambda: _stackings(real(2, 3), real(2, 3, 2)), typed=True, sequences={"tup"})
+@rule(
+    np.dstack,
+    samples=lambda: _stackings(real(2, 3), real(2, 3, 2)),
+    typed=of_a_sequence(np.dstack),
+    sequences={"tup"},
+)
 def dstack(dy: Any, y: Any, tup: Any) -> Any:
     return split_stacked(dy, shapes_of(tup), 2)
 
@@ -142,13 +157,22 @@ def delete(dy: Any, y: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
     return send_back(dy, np.delete(positions(np.shape(arr)), obj, axis), np.shape(arr))
 
 
-def _numbered_blocks(arrays: Any, blocks: list[Any], starts: list[int]) -> Any:
-    """Nested lists with positions in place of each block. Appends each block, and where the next starts."""
-    if isinstance(arrays, list | tuple):
-        return type(arrays)([_numbered_blocks(each, blocks, starts) for each in arrays])
-    blocks.append(arrays)
-    starts.append(starts[-1] + np.size(arrays))
-    return positions(np.shape(arrays), starts[-2])
+def _extent(arrays: Any) -> tuple[int, int]:
+    """How deeply the lists are nested, and the most axes that a block in them has."""
+    if isinstance(arrays, tuple):
+        raise TypeError("only lists can be used to arrange blocks")
+    if not isinstance(arrays, list):
+        return 0, np.ndim(arrays)
+    extents = [_extent(each) for each in arrays]
+    if not extents or any(depth != extents[0][0] for depth, _ in extents):
+        raise ValueError("the lists are empty, or their depths are mismatched")
+    return extents[0][0] + 1, max([ndim for _, ndim in extents])
+
+
+def _assembled(arrays: Any, depth: int, ndim: int) -> Any:
+    if depth == 0:
+        return np.array(arrays, ndmin=ndim)
+    return np.concatenate([_assembled(each, depth - 1, ndim) for each in arrays], -depth)
 
 
 @composite(
@@ -156,9 +180,8 @@ def _numbered_blocks(arrays: Any, blocks: list[Any], starts: list[int]) -> Any:
     samples=lambda: [sample([[real(2, 2), real(2, 1)], [np.zeros((1, 2)), 0.7]]), sample([real(2), 0.7, 1])],
 )
 def block(arrays: Any) -> Any:
-    blocks: list[Any] = []
-    origins = np.block(_numbered_blocks(arrays, blocks, [0]))
-    return np.asarray(np.concatenate([np.ravel(each) for each in blocks])[origins])
+    depth, ndim = _extent(arrays)
+    return _assembled(arrays, depth, max(depth, ndim))
 
 
 def joined_by(items: Any, joiner: Any, directive: tuple[str, ...]) -> Any:

@@ -10,7 +10,7 @@ from pullback.ops import unbroadcast
 from pullback.ops.positions import positions, positions_of_each, send_back, send_back_to_each, share_by_value
 from pullback.ops.rearranging import on_diagonals, untake
 from pullback.ops.shapes import on_diagonal, shapes_of
-from pullback.rules.examples import example_indices
+from pullback.rules.examples import example_indices, of_a_sequence
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
 
@@ -51,7 +51,7 @@ def take_along_axis(dy: Any, y: Any, arr: Any, indices: Any, axis: Any = -1) -> 
         sample([[0, 2, 1], [1, 0, 0]], [real(3), 0.7, real(2, 1)]),
         sample(np.array([0, 5, 1]), real(2, 3), mode="wrap"),
     ],
-    typed=lambda a, choices, mode="raise": np.choose(example_indices(a), choices),
+    typed=lambda a, choices, mode="raise": of_a_sequence(example_indices(a).choose)(choices),
     sequences={"choices"},
 )
 def choose(dy: Any, y: Any, a: Any, choices: Any, out: None = None, mode: Any = "raise") -> Any:

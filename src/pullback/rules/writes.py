@@ -37,7 +37,7 @@ flat(require_castable, typed=True)
 )
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     require_castable(dst, src, casting, where)
-    if where is True:
+    if isinstance(where, bool) and where:
         dst[...] = src
     else:
         mask = np.broadcast_to(np.asarray(where, bool), dst.shape)
@@ -50,13 +50,16 @@ def _cycled(values: Any, at: Any) -> Any:
     return values[at % values.size]
 
 
-def _index_of(at: Any, a: Any, mode: Any) -> Any:
+def index_of(at: Any, a: Any, mode: Any) -> Any:
     """The index of the elements at these positions of the flattened array."""
     at = np.asarray(at, np.intp).ravel()
     if mode == "raise" and np.any((at < -a.size) | (at >= a.size)):
         raise IndexError(f"an index is out of bounds for size {a.size}")
     within = np.ravel_multi_index((at,), (a.size,), "wrap" if mode == "raise" else mode)
     return np.unravel_index(within, a.shape or (1,))
+
+
+flat(index_of, typed=lambda at, a, mode: np.nonzero(np.atleast_1d(a)))
 
 
 @composite(
@@ -70,7 +73,8 @@ def _index_of(at: Any, a: Any, mode: Any) -> Any:
 )
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     if np.size(v) and np.size(ind):
-        np.atleast_1d(a)[_index_of(ind, a, mode)] = _cycled(v, np.arange(np.size(ind)))
+        target = a if a.ndim else a[None]
+        target[index_of(ind, a, mode)] = _cycled(v, np.arange(np.size(ind)))
 
 
 @composite(np.ndarray.put, samples=lambda: [sample(real(2, 3), [0, 4], values=real(2))])
