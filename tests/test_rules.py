@@ -1,9 +1,11 @@
 """Every rule and composite against finite differences, at the samples registered beside it."""
 
 import contextlib
+import copyreg
 import dataclasses
 import importlib
 import itertools
+import sys
 from collections.abc import Iterator
 
 import checks
@@ -19,6 +21,10 @@ from pullback.rules import registry, topics
 for subject in topics.TOPICS:
     with contextlib.suppress(ImportError):
         importlib.import_module(subject)
+
+if "scipy.sparse.linalg" in sys.modules:
+    # The oracle copies every argument. A factorisation cannot be copied, and never changes.
+    copyreg.pickle(sys.modules["scipy.sparse.linalg"].SuperLU, lambda factors: (lambda: factors, ()))
 
 DIFFERENTIABLE = [(f, entry) for f, entry in registry.entries().items() if hasattr(entry, "samples")]
 NAMES = [describe(f).removeprefix("a ").replace(" ", "-") for f, _ in DIFFERENTIABLE]

@@ -1,7 +1,7 @@
 """What to do where a factorisation has a free choice of basis: phases, tied values and null spaces.
 
-A result that depends on a choice that LAPACK makes by no smooth rule has no derivative, and gets NaN. Only the
-cotangent shows whether it does, so this cannot be refused in the forward pass.
+A result that depends on a choice that LAPACK makes by no smooth rule has no derivative, and gets NaN. Only
+the cotangent shows whether it does, so this cannot be refused in the forward pass.
 """
 
 from __future__ import annotations
@@ -41,8 +41,8 @@ def in_row(v: Any, row: int) -> Any:
 def over_gaps(turning: Any, dv: Any, values: Any, dvalues: Any) -> Any:
     """The skew part of `turning[i, j]`, over `values[j] - values[i]`. Zero on the diagonal.
 
-    Between tied values that is 0/0. The limit is zero if the two vectors are not used, or are used only through
-    their span while the values are not used. In any other case the cotangents do not determine it.
+    Between tied values that is 0/0. The limit is zero if the two vectors are not used, or if only their span
+    is and the values are not. In any other case the cotangents do not determine it.
     """
     gaps = values[..., None, :] - values[..., None]
     skew = 0.5 * (turning - dagger(turning))

@@ -1,7 +1,7 @@
 """The adjoints of eigenvalue, singular value and QR decompositions, and of least squares.
 
-Each formula is the usual one for unconjugated cotangents. Conjugating the factors, and not the cotangents, makes
-it hold for the conjugated ones of rules.
+Each formula is the usual one for unconjugated cotangents. Conjugating the factors, and not the cotangents,
+makes it hold for the conjugated ones of rules.
 """
 
 from __future__ import annotations

@@ -82,6 +82,13 @@ def hermeval(x: Any, c: Any, tensor: bool = True) -> Any:
     return _clenshaw(x, c, tensor, lambda k: (0, 1, k))
 
 
+@composite(polyutils.mapdomain, samples=lambda: [sample([0.5, 1.5], [0.1, 2.0], real(2))])
+def mapdomain(x: Any, old: Any, new: Any) -> Any:
+    """NumPy would put a polynomial `x` into an array of objects."""
+    offset, scale = polyutils.mapparms(old, new)
+    return offset + scale * (np.asarray(x) if isinstance(x, list | tuple) else x)
+
+
 @composite(polyutils.trimseq, samples=lambda: [sample(real(3))])
 def trimseq(seq: Any) -> Any:
     if len(seq) > 1 and seq[-1] == 0:

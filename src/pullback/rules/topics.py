@@ -22,4 +22,15 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "numpy.fft": ("fourier",),
     "numpy.polynomial": ("series",),
     # SciPy.
+    "scipy.interpolate": ("scipy.piecewise", "scipy.splines"),
+    "scipy.integrate": ("scipy.quadrature", "scipy.odes"),
+    "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
+    "scipy.sparse.linalg": ("scipy.sparse_solvers",),
+    "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate"),
+    "scipy.signal": ("scipy.convolutions", "scipy.filters"),
+    "scipy.ndimage": ("scipy.images", "scipy.smoothing"),
+    "scipy.spatial.distance": ("scipy.distances",),
+    "scipy.special": ("scipy.special", "scipy.gamma", "scipy.bessel", "scipy.softmax"),
+    "scipy.fft": ("scipy.fourier", "scipy.cosine"),
+    "scipy.linalg": ("scipy.solvers", "scipy.decompositions", "scipy.matrix_functions", "scipy.structured"),
 }

@@ -1,0 +1,1 @@
+"""Functions that the rules for SciPy call."""

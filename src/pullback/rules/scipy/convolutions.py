@@ -1,0 +1,194 @@
+"""Convolutions, smoothing and spectra in `scipy.signal`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import ndimage, signal
+
+from pullback.ops.scipy.filters import convolved_along, convolved_array
+from pullback.rules.registry import Sample, composite, rule, sample
+from pullback.rules.samples import complex_, real
+from pullback.rules.scipy.common import floating, limited, refuse
+from pullback.rules.scipy.edges import extended
+
+_MODES = ("full", "same", "valid")
+_PADDING = {
+    "fill": "constant",
+    "wrap": "wrap",
+    "circular": "wrap",
+    "symm": "symmetric",
+    "symmetric": "symmetric",
+}
+
+
+def _pairs() -> list[Sample]:
+    shapes = [((5,), (2,)), ((3,), (6,)), ((4, 5), (2, 3)), ((2, 2), (3, 4))]
+    pairs = [sample(real(*a), real(*b), mode) for a, b in shapes for mode in _MODES]
+    return [*pairs, sample(complex_(4), complex_(2))]
+
+
+@rule(signal.convolve, samples=lambda: [*_pairs(), sample(real(5), real(2), method="fft")])
+def convolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolved_array(dy, in2, np.shape(in1), method), convolved_array(dy, in1, np.shape(in2), method)
+
+
+def _require_whole_broadcast(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> None:
+    if mode == "same" and axes is not None:
+        lengths = np.delete([np.shape(in1), np.shape(in2)], np.ravel(axes), 1)
+        if np.any(lengths[0] < lengths[1]):
+            refuse('mode="same" that crops a broadcast axis', "broadcast the first operand beforehand")
+
+
+@rule(
+    signal.fftconvolve,
+    signal.oaconvolve,
+    samples=lambda: [*_pairs(), *(sample(real(3, 5), real(1, 2), mode, axes=1) for mode in _MODES)],
+    check=_require_whole_broadcast,
+)
+def fftconvolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    return convolved_along(dy, in2, np.shape(in1), axes), convolved_along(dy, in1, np.shape(in2), axes)
+
+
+@composite(signal.correlate, samples=_pairs)
+def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return signal.convolve(in1, np.conjugate(np.flip(in2)), mode, method)
+
+
+def _images() -> list[Sample]:
+    forms = [(mode, boundary) for mode in _MODES for boundary in ("fill", "wrap", "symm")]
+    plain = [sample(real(3, 4), complex_(2, 3), *form) for form in forms]
+    return [*plain, sample(real(3, 3), real(2, 2), fillvalue=0.5), sample(real(2, 2), real(3, 4), "valid")]
+
+
+def _padded_convolution(image: Any, kernel: Any, mode: str, boundary: str, fill: Any, late: bool) -> Any:
+    if image.ndim != 2 or kernel.ndim != 2 or mode not in _MODES or boundary not in _PADDING:
+        raise ValueError("the inputs must both be 2-D arrays, with a known mode and boundary")
+    image = np.asarray(image, np.result_type(image.dtype, kernel.dtype))
+    for axis in () if mode == "valid" else (0, 1):
+        margin = kernel.shape[axis] - 1
+        after = margin if mode == "full" else (margin + late) // 2
+        image = extended(
+            image, axis, margin if mode == "full" else margin - after, after, _PADDING[boundary], fill
+        )
+    return signal.convolve(image, kernel, "valid")
+
+
+@composite(signal.convolve2d, samples=_images)
+def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    return _padded_convolution(np.asarray(in1), np.asarray(in2), mode, boundary, fillvalue, False)
+
+
+@composite(signal.correlate2d, samples=_images)
+def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    return _padded_convolution(np.asarray(in1), np.conjugate(np.flip(in2)), mode, boundary, fillvalue, True)
+
+
+@composite(
+    signal.savgol_filter,
+    samples=lambda: [
+        sample(real(9), 5, 2),
+        sample(real(8, 2), 4, 2, 1, 0.5, 0),
+        sample(real(7), 5, 2, mode="mirror"),
+    ],
+)
+def savgol_filter(
+    x: Any,
+    window_length: int,
+    polyorder: int,
+    deriv: int = 0,
+    delta: Any = 1.0,
+    axis: int = -1,
+    mode: str = "interp",
+    cval: Any = 0.0,
+) -> Any:
+    x = np.moveaxis(floating(x), axis, -1)
+    weights = signal.savgol_coeffs(window_length, polyorder, deriv)
+    found = ndimage.convolve1d(x, weights, mode="constant" if mode == "interp" else mode, cval=cval)
+    if mode == "interp" and window_length > 1:
+        fits = signal.savgol_filter(np.eye(window_length, dtype=x.dtype), window_length, polyorder, deriv)
+        half = window_length // 2
+        found[..., :half] = x[..., :window_length] @ fits[:, :half]
+        found[..., -half:] = x[..., -window_length:] @ fits[:, -half:]
+    return np.moveaxis(found / delta**deriv, -1, axis)
+
+
+@limited(
+    signal.detrend,
+    samples=lambda: [sample(real(5, 2), 0), sample(real(7), bp=[3]), sample(real(4), type="c")],
+)
+def detrend(
+    dy: Any,
+    y: Any,
+    data: Any,
+    axis: int = -1,
+    type: str = "linear",
+    bp: Any = 0,
+    overwrite_data: bool = False,
+) -> Any:
+    # An orthogonal projection is its own transpose.
+    return signal.detrend(dy, axis, type, bp)
+
+
+@composite(signal.hilbert, samples=lambda: [sample(real(6)), sample(real(4, 2), 5, 0)])
+def hilbert(x: Any, N: Any = None, axis: int = -1) -> Any:
+    x = np.moveaxis(x, axis, -1)
+    n = x.shape[-1] if N is None else N
+    half = np.fft.rfft(x, n)
+    half[..., 1 : (n + 1) // 2] *= 2
+    return np.moveaxis(np.fft.ifft(half, n), -1, axis)
+
+
+@composite(
+    signal.welch,
+    samples=lambda: [
+        sample(real(16), 2.0, nperseg=6),
+        sample(real(12, 2), nperseg=5, noverlap=1, nfft=7, detrend="linear", scaling="spectrum", axis=0),
+        sample(complex_(8), nperseg=4, detrend=False, return_onesided=False),
+    ],
+)
+def welch(
+    x: Any,
+    fs: Any = 1.0,
+    window: Any = "hann",
+    nperseg: Any = None,
+    noverlap: Any = None,
+    nfft: Any = None,
+    detrend: Any = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+) -> Any:
+    x = np.moveaxis(floating(x), axis, -1)
+    named = isinstance(window, str | tuple)
+    taper = signal.get_window(window, min(nperseg or 256, x.shape[-1])) if named else np.asarray(window)
+    length = len(taper)
+    starts = np.arange(0, x.shape[-1] - length + 1, length - (length // 2 if noverlap is None else noverlap))
+    pieces = x[..., starts[:, None] + np.arange(length)]
+    if detrend:
+        pieces = detrend(pieces) if callable(detrend) else signal.detrend(pieces, type=detrend)
+    n, one_sided = nfft or length, return_onesided and not np.iscomplexobj(x)
+    spectra = (np.fft.rfft if one_sided else np.fft.fft)(pieces * taper, n)
+    unit = {"density": fs * np.sum(taper * taper), "spectrum": np.sum(taper) ** 2}[scaling]
+    power = np.mean(spectra.real**2 + spectra.imag**2, -2) / unit
+    if one_sided:
+        power[..., 1 : (n + 1) // 2] *= 2
+    frequencies = (np.fft.rfftfreq if one_sided else np.fft.fftfreq)(n) * fs
+    return frequencies, np.moveaxis(power.astype(x.real.dtype), -1, axis)
+
+
+@composite(signal.periodogram, samples=lambda: [sample(real(8), 2.0), sample(real(8), window="hann", nfft=5)])
+def periodogram(
+    x: Any,
+    fs: Any = 1.0,
+    window: Any = "boxcar",
+    nfft: Any = None,
+    detrend: Any = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+) -> Any:
+    length = min(np.shape(x)[axis], nfft or np.shape(x)[axis])
+    x, window = np.take(x, np.arange(length), axis), "boxcar" if window is None else window
+    return signal.welch(x, fs, window, length, 0, nfft, detrend, return_onesided, scaling, axis)

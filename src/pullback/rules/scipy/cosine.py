@@ -1,0 +1,163 @@
+"""The cosine and sine transforms of `scipy.fft`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from pullback.ops.scipy.cosine import transposed_transform
+from pullback.rules.registry import Sample, sample
+from pullback.rules.samples import complex_, real
+from pullback.rules.scipy.common import limited
+
+
+def _forms(x: Any, *lengths: Any) -> list[Sample]:
+    options: list[dict[str, Any]] = [
+        {},
+        {"norm": "ortho"},
+        {"norm": "forward", "orthogonalize": True},
+        {"norm": "ortho", "orthogonalize": False},
+    ]
+    return [sample(x, kind, *lengths, **each) for kind in (1, 2, 3, 4) for each in options]
+
+
+def _one_axis() -> list[Sample]:
+    return [sample(complex_(2, 4)), *_forms(real(4, 2), 5, 0)]
+
+
+def _several_axes() -> list[Sample]:
+    return [sample(real(2, 4)), *_forms(real(4, 2, 3), (3, 4), (0, -1))]
+
+
+def _example(x: Any, *_: Any, **__: Any) -> Any:
+    return fft.dct(x)
+
+
+@limited(fft.dct, samples=_one_axis, typed=_example)
+def dct(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "dct", type, n, axis, norm, orthogonalize)
+
+
+@limited(fft.dctn, samples=_several_axes, typed=_example)
+def dctn(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    s: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "dct", type, s, axes, norm, orthogonalize)
+
+
+@limited(fft.idct, samples=_one_axis, typed=_example)
+def idct(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "idct", type, n, axis, norm, orthogonalize)
+
+
+@limited(fft.idctn, samples=_several_axes, typed=_example)
+def idctn(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    s: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "idct", type, s, axes, norm, orthogonalize)
+
+
+@limited(fft.dst, samples=_one_axis, typed=_example)
+def dst(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "dst", type, n, axis, norm, orthogonalize)
+
+
+@limited(fft.dstn, samples=_several_axes, typed=_example)
+def dstn(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    s: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "dst", type, s, axes, norm, orthogonalize)
+
+
+@limited(fft.idst, samples=_one_axis, typed=_example)
+def idst(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "idst", type, n, axis, norm, orthogonalize)
+
+
+@limited(fft.idstn, samples=_several_axes, typed=_example)
+def idstn(
+    dy: Any,
+    y: Any,
+    x: Any,
+    type: int = 2,
+    s: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: Any = None,
+) -> Any:
+    return transposed_transform(dy, np.shape(x), "idst", type, s, axes, norm, orthogonalize)

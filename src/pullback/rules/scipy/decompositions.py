@@ -1,0 +1,264 @@
+"""Eigenvalues, singular values, QR, least squares and norms in `scipy.linalg`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from pullback.ops.decompositions import (
+    eig_cotangent,
+    eigvals_cotangent,
+    lstsq_cotangents,
+    pinv_cotangent,
+    qr_cotangent,
+    svd_cotangent,
+    svdvals_cotangent,
+    triangular_factor_cotangent,
+)
+from pullback.ops.norms import norm_cotangent
+from pullback.ops.scipy.eigenvalues import (
+    pencil_cotangents,
+    tridiagonal_cotangents,
+    values_cotangents,
+    vectors_again,
+)
+from pullback.rules.decompositions import least_squares_samples, rectangles, square_samples
+from pullback.rules.norms import norm_samples
+from pullback.rules.registry import Sample, composite, rule, sample
+from pullback.rules.samples import complex_, positive_definite, real
+from pullback.rules.scipy.common import limited
+
+
+def _pencils() -> list[Sample]:
+    mass = positive_definite(3) + 0.2 * complex_(3, 3)
+    return [
+        sample(real(3, 3)),
+        sample(complex_(3, 3), lower=False, driver="evd"),
+        sample(real(3, 3, seed=1), mass.real),
+        sample(complex_(3, 3, seed=1), mass),
+        sample(complex_(3, 3, seed=1), mass, lower=False),
+        sample(real(3, 3, seed=1), mass.real, subset_by_index=[1, 2]),
+        sample(real(4, 4), subset_by_value=(0, 100)),
+        sample(real(3, 3), eigvals_only=True),
+    ]
+
+
+@limited(linalg.eigh, only={"type": (1,)}, samples=_pencils)
+def eigh(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: Any = None,
+) -> Any:
+    if eigvals_only:
+        da, db = values_cotangents(dy, y, vectors_again(a, b, lower, subset_by_index, subset_by_value), lower)
+    else:
+        da, db = pencil_cotangents(dy, y, a, b, lower, subset_by_index)
+    return da, db
+
+
+@composite(linalg.eigvalsh, samples=_pencils)
+def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+    return linalg.eigh(a, b, eigvals_only=True, **options)
+
+
+def _tridiagonals() -> list[Sample]:
+    return [sample(real(4), real(3)), sample(real(4), real(3), select="i", select_range=(1, 2))]
+
+
+@limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals)
+def eigh_tridiagonal(
+    dy: Any,
+    y: Any,
+    d: Any,
+    e: Any,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
+) -> Any:
+    dd, de = tridiagonal_cotangents(dy, y, d, e, not eigvals_only, select_range if select == "i" else None)
+    return dd, de
+
+
+@composite(linalg.eigvalsh_tridiagonal, samples=_tridiagonals)
+def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Any:
+    return linalg.eigh_tridiagonal(d, e, True, *args, **options)
+
+
+@limited(linalg.eig, only={"b": (None,), "left": (False,)}, samples=square_samples)
+def eig(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: None = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if right:
+        return eig_cotangent(dy[0], dy[1], y[0], y[1])
+    return eigvals_cotangent(dy, y, a)
+
+
+@limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples)
+def eigvals(
+    dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return eigvals_cotangent(dy, y, a)
+
+
+@limited(
+    linalg.svd,
+    samples=lambda: [*(sample(a, False) for a in rectangles()), sample(real(3, 2), compute_uv=False)],
+    typed=True,
+    literals={"compute_uv"},
+)
+def svd(
+    dy: Any,
+    y: Any,
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    if compute_uv:
+        return svd_cotangent(dy, y)
+    return svdvals_cotangent(dy, a)
+
+
+@limited(linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True)
+def svdvals(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svdvals_cotangent(dy, a)
+
+
+@limited(
+    linalg.qr,
+    only={"mode": ("full", "economic", "r"), "pivoting": (False,)},
+    samples=lambda: [
+        sample(real(3, 2)),
+        *(sample(a, mode=m) for a in rectangles() for m in ("economic", "r")),
+    ],
+)
+def qr(
+    dy: Any,
+    y: Any,
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if mode == "r" and np.ndim(a) > 2:
+        return triangular_factor_cotangent(dy, y, a)
+    if mode == "r":
+        return triangular_factor_cotangent(dy[0], y[0], a)
+    return qr_cotangent(dy[0], dy[1], y[0], y[1])
+
+
+@rule(linalg.norm, samples=norm_samples)
+def norm(
+    dy: Any,
+    y: Any,
+    a: Any,
+    ord: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    return norm_cotangent(dy, y, a, ord, axis)
+
+
+@rule(
+    linalg.pinv, samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)]
+)
+def pinv(
+    dy: Any,
+    y: Any,
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if return_rank:
+        return pinv_cotangent(dy[0], y[0], a), None, None
+    return pinv_cotangent(dy, y, a), None, None
+
+
+@rule(
+    linalg.pinvh, samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)]
+)
+def pinvh(
+    dy: Any,
+    y: Any,
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if return_rank:
+        return pinv_cotangent(dy[0], y[0], a, True, lower), None, None
+    return pinv_cotangent(dy, y, a, True, lower), None, None
+
+
+@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=least_squares_samples)
+def lstsq(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: Any = None,
+) -> Any:
+    da, db = lstsq_cotangents(dy, y, a, b)
+    return da, db, None
+
+
+def _unitary_factor(a: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return u @ vh
+
+
+@composite(
+    linalg.polar, samples=lambda: [sample(real(3, 3)), sample(np.eye(2)), sample(complex_(2, 3), "left")]
+)
+def polar(a: Any, side: str = "right") -> Any:
+    """The Hermitian factor is a product with `a`, which stays smooth where singular values tie."""
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+    unitary = _unitary_factor(a)
+    inverse = np.conjugate(unitary).mT
+    return unitary, inverse @ a if side == "right" else a @ inverse
+
+
+@composite(linalg.orthogonal_procrustes, samples=lambda: [sample(real(4, 2), real(4, 2, seed=1))])
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
+    overlap = np.conjugate(A).T @ np.asarray(B)
+    rotation = _unitary_factor(overlap)
+    return rotation, np.sum(np.conjugate(rotation) * overlap).real

@@ -1,0 +1,235 @@
+"""The methods that the univariate distributions of `scipy.stats` share, frozen ones included."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from pullback.rules.registry import Sample, Samples, composite, elementwise, flat, sample
+from pullback.rules.samples import positive, real, uniform
+from pullback.rules.scipy.common import constant, untracked
+from pullback.rules.scipy.densities import FORMULAS, LOG_DENSITIES, MASSES
+
+Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
+
+
+def parameters(dist: Any, args: Any, kwds: dict[str, Any]) -> tuple[list[Any], Any, Any]:
+    """The shapes, the location and the scale. SciPy's own parser has no source."""
+    untracked(dist._parse_args, *args, **kwds)
+    names = (dist.shapes or "").replace(",", " ").split()
+    given = dict(zip([*names, "loc", "scale"], args, strict=False)) | kwds
+    shapes = [np.asarray(given[name]) for name in names]
+    return shapes, np.asarray(given.get("loc", 0)), np.asarray(given.get("scale", 1))
+
+
+def _standardised(dist: Any, x: Any, args: Any, kwds: dict[str, Any]) -> tuple[Any, list[Any], Any]:
+    shapes, loc, scale = parameters(dist, args, kwds)
+    if isinstance(dist, Discrete):
+        # Like `floor`, a function of a count has no slope in it.
+        return constant(np.asarray(x) - loc) + 0.0, shapes, scale
+    return np.asarray((np.asarray(x) - loc) / np.where(scale > 0, scale, np.nan), float), shapes, scale
+
+
+def _support(dist: Any, z: Any, shapes: list[Any]) -> tuple[Any, Any]:
+    """Where the density's formula holds, and where there is no density at all."""
+    inside = dist._support_mask(z, *shapes)
+    if isinstance(dist, Discrete):
+        inside = inside & dist._nonzero(z, *shapes)
+    invalid = np.logical_not(dist._argcheck(*shapes)) | np.isnan(z)
+    return inside & ~invalid, invalid
+
+
+def _interior(dist: Any, z: Any, shapes: list[Any], name: str) -> Any:
+    """Where the formula of a distribution or quantile function holds."""
+    low, high = (0, 1) if name in ("ppf", "isf") else dist._get_support(*shapes)
+    above = z >= low if isinstance(dist, Discrete) else z > low
+    return above & (z < high) & np.asarray(dist._argcheck(*shapes), bool)
+
+
+flat(_support, _interior)
+
+
+def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> Any:
+    z, shapes, scale = _standardised(dist, x, args, kwds)
+    inside, invalid = _support(dist, z, shapes)
+    formula = LOG_DENSITIES.get(type(dist))
+    with np.errstate(all="ignore"):
+        if not log and type(dist) in MASSES:
+            found = MASSES[type(dist)](z, *shapes)
+        elif formula is not None:
+            found = formula(z, *shapes) if log else np.exp(formula(z, *shapes))
+        else:
+            name = ("_log" if log else "_") + ("pmf" if isinstance(dist, Discrete) else "pdf")
+            found = _from_source(getattr(dist, name), z, shapes)
+        found = found - np.log(scale) if log else found / scale
+    return np.where(inside, found, np.where(invalid, dist.badvalue, -np.inf if log else 0.0))[()]
+
+
+def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
+    """SciPy's formulas expect vectors of one length."""
+    arrays = np.broadcast_arrays(z, *shapes)
+    return np.reshape(method(*[np.ravel(array) for array in arrays]), arrays[0].shape)
+
+
+def _standard(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    return getattr(dist, name)(z, *shapes)
+
+
+def standard_slope(y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    sign = -1 if name.endswith("sf") else 1
+    if name in ("ppf", "isf"):
+        return sign / dist.pdf(y, *shapes)
+    return sign * (np.exp(dist.logpdf(z, *shapes) - y) if "log" in name else dist.pdf(z, *shapes))
+
+
+@elementwise(_standard, samples=lambda: [sample(real(3), stats.t, "logsf", [3])], typed=False)
+def standard(dy: Any, y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    return dy * standard_slope(y, z, dist, name, shapes)
+
+
+def _standard_by_formula(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    formula = FORMULAS.get(name.removeprefix("log"), {}).get(type(dist))
+    inside = _interior(dist, z, shapes, name)
+    at = np.floor(z) if isinstance(dist, Discrete) else z
+    with np.errstate(all="ignore"):
+        if formula is None and isinstance(dist, Continuous):
+            found = _from_source(getattr(dist, "_" + name), at, shapes)
+        else:
+            plain = name.removeprefix("log")
+            found = formula(at, *shapes) if formula else _from_source(getattr(dist, "_" + plain), at, shapes)
+            found = found if name == plain else np.log(found)
+    if name in ("ppf", "isf"):
+        ends = dist._get_support(*shapes)[:: 1 if name == "ppf" else -1]
+        outside = np.where(z == 0, ends[0], np.where(z == 1, ends[1], np.nan))
+        return np.where(inside, found, np.where(untracked(dist._argcheck, *shapes), outside, np.nan))[()]
+    return np.where(inside, found, untracked(_standard, z, dist, name, shapes))[()]
+
+
+def _evaluator(*shapes: Any) -> Any:
+    """The slope of any distribution function is its density, but active shapes need a formula."""
+    return _standard
+
+
+@composite(_evaluator, samples=lambda: [sample(0.5)])
+def evaluator(*shapes: Any) -> Any:
+    return _standard_by_formula
+
+
+def _tail(dist: Any, name: str, x: Any, args: Any, kwds: dict[str, Any]) -> Any:
+    z, shapes, _ = _standardised(dist, x, args, kwds)
+    return _evaluator(*shapes)(z, dist, name, shapes)
+
+
+def _quantile(dist: Any, name: str, q: Any, args: Any, kwds: dict[str, Any]) -> Any:
+    shapes, loc, scale = parameters(dist, args, kwds)
+    return loc + np.where(scale > 0, scale, np.nan) * _evaluator(*shapes)(np.asarray(q), dist, name, shapes)
+
+
+def _continuous(*more: Sample) -> Samples:
+    x = uniform(0.2, 0.8, 2, 3)
+    return lambda: [
+        sample(stats.norm, x, real(3), scale=1.3),
+        sample(stats.gamma, 0.6, 2, scale=positive(2)),
+        sample(stats.beta, x, a=2, b=3),
+        sample(stats.weibull_min, x, 1.7, -0.1, 1.2),
+        sample(stats.lognorm, x, s=positive(3)),
+        *more,
+    ]
+
+
+def _tails() -> list[Sample]:
+    x = uniform(0.2, 0.8, 3)
+    shaped = [sample(dist, x, 0.3) for dist in (stats.skewnorm, stats.genpareto, stats.genextreme)]
+    return [*_continuous()(), *shaped, sample(stats.truncnorm, x, np.array([-0.5, 0.1, 0.15]), 1.5)]
+
+
+def _densities() -> list[Sample]:
+    x = uniform(0.2, 0.8, 3)
+    named = [getattr(stats, cls.__name__.removesuffix("_gen")) for cls in LOG_DENSITIES]
+    dists = [each for each in (*named, stats.gumbel_r, stats.rayleigh) if isinstance(each, Continuous)]
+    skipped = (stats.erlang, stats.pareto)
+    tabled = [sample(d, x, *[0.1, 1.5][: d.numargs], -0.1, 1.3) for d in dists if d not in skipped]
+    return [*_tails(), *tabled, sample(stats.pareto, x + 1, 1.5), sample(stats.genextreme, x, 0.0)]
+
+
+def _counts() -> list[Sample]:
+    k, p = np.array([0, 2, 3]), uniform(0.2, 0.8, 3)
+    return [
+        sample(stats.poisson, k, mu=positive(3)),
+        sample(stats.bernoulli, 0, p),
+        sample(stats.binom, k, 5, p),
+        sample(stats.nbinom, k + 1, 2, 0.4, loc=1),
+        sample(stats.geom, k + 1, p),
+    ]
+
+
+@composite(Continuous.logpdf, samples=_densities)
+def logpdf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _density(self, x, args, kwds, True)
+
+
+@composite(Continuous.pdf, samples=_densities)
+def pdf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _density(self, x, args, kwds, False)
+
+
+@composite(Discrete.logpmf, samples=_counts)
+def logpmf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _density(self, k, args, kwds, True)
+
+
+@composite(Discrete.pmf, samples=_counts)
+def pmf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _density(self, k, args, kwds, False)
+
+
+@composite(Continuous.cdf, samples=_tails)
+def cdf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "cdf", x, args, kwds)
+
+
+@composite(Discrete.cdf, samples=_counts)
+def discrete_cdf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "cdf", k, args, kwds)
+
+
+@composite(Continuous.logcdf, samples=_tails)
+def logcdf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "logcdf", x, args, kwds)
+
+
+@composite(Discrete.logcdf, samples=_counts)
+def discrete_logcdf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "logcdf", k, args, kwds)
+
+
+@composite(Continuous.sf, samples=_tails)
+def sf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "sf", x, args, kwds)
+
+
+@composite(Discrete.sf, samples=_counts)
+def discrete_sf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "sf", k, args, kwds)
+
+
+@composite(Continuous.logsf, samples=_tails)
+def logsf(self: Any, x: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "logsf", x, args, kwds)
+
+
+@composite(Discrete.logsf, samples=_counts)
+def discrete_logsf(self: Any, k: Any, *args: Any, **kwds: Any) -> Any:
+    return _tail(self, "logsf", k, args, kwds)
+
+
+@composite(Continuous.ppf, samples=_continuous())
+def ppf(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
+    return _quantile(self, "ppf", q, args, kwds)
+
+
+@composite(Continuous.isf, samples=_continuous())
+def isf(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
+    return _quantile(self, "isf", q, args, kwds)

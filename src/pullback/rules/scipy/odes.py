@@ -1,0 +1,114 @@
+"""Initial value problems. SciPy's solver gives the value, and explicit Runge-Kutta steps the derivative."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from pullback.rules.registry import composite, flat, sample
+from pullback.rules.scipy.common import constant, refuse, untracked
+
+_METHOD = integrate.RK45
+_STAGES = [
+    (float(node), row[:at].tolist()) for at, (node, row) in enumerate(zip(_METHOD.C, _METHOD.A, strict=True))
+]
+_WEIGHTS = _METHOD.B.tolist()
+_TOLERANCE = 1e-8
+_NUDGE = 1e-5
+_FEWEST_STEPS, _MOST_STEPS = 16, 50_000
+
+
+def _step_times(slope: Any, start: Any, times: Any) -> Any:
+    """Steps that resolve the solution and a nearby one, since a state at rest may still respond quickly."""
+    size, span = len(start), float(times[-1] - times[0])
+    scale = np.maximum(np.abs(start), 1e-3 * (np.max(np.abs(start)) or 1e3))
+
+    def both(t: float, state: Any) -> Any:
+        here, offset = state[:size], state[size:]
+        reach = _NUDGE / (np.max(np.abs(offset) / (scale + np.abs(here))) or 1)
+        rate = np.array(slope(t, here.copy()))
+        return np.concatenate([rate, np.nan_to_num((slope(t, here + reach * offset) - rate) / reach)])
+
+    if not span:
+        return np.zeros(0)
+    state = np.concatenate([start, scale * np.linspace(1, 2, size)])
+    limits = np.concatenate([scale * _TOLERANCE, scale * _TOLERANCE * 100])
+    solver = _METHOD(both, times[0], state, times[-1], abs(span) / _FEWEST_STEPS, _TOLERANCE, limits)
+    found: list[float] = []
+    while solver.status == "running" and len(found) < _MOST_STEPS:
+        solver.step()
+        found.append(solver.t)
+    if solver.status != "finished":
+        refuse("an equation this stiff or this long", "write implicit steps as a loop, or split the interval")
+    return np.array(found)
+
+
+flat(_step_times)
+
+
+def _step(slope: Any, t: Any, state: Any, h: Any) -> Any:
+    rates: list[Any] = []
+    for node, row in _STAGES:
+        rates.append(slope(t + node * h, state + h * np.dot(row, rates) if row else state.copy()))
+    return state + h * np.dot(_WEIGHTS, rates)
+
+
+def _following(values: Any, slope: Any, start: Any, times: Any) -> Any:
+    """`values`, the states at `times`, with the derivative of an accurate solution."""
+    fixed = constant(times)
+    if np.any(np.diff(fixed) > 0) and np.any(np.diff(fixed) < 0):
+        refuse("integration at times that are not monotonic", "sort the times")
+    steps, states = _step_times(slope, constant(start), fixed), [start]
+    for at in range(len(times) - 1):
+        early, late = fixed[at], fixed[at + 1]
+        inside = steps[(steps > min(early, late)) & (steps < max(early, late))]
+        state, width = states[-1], times[at + 1] - times[at]
+        for low, high in itertools.pairwise([0.0, *((inside - early) / (late - early)).tolist(), 1.0]):
+            state = _step(slope, times[at] + low * width, state, (high - low) * width)
+        states.append(state)
+    path = np.stack(states)
+    return values + (path - constant(path))
+
+
+@composite(
+    integrate.odeint,
+    samples=lambda: [sample(lambda state, t: [state[1], -state[0]], [1, 0], [0, 1])],
+)
+def odeint(func: Any, y0: Any, t: Any, args: Any = (), *, tfirst: bool = False, **options: Any) -> Any:
+    def slope(time: Any, state: Any) -> Any:
+        return np.array(func(time, state, *args) if tfirst else func(state, time, *args), float).reshape(-1)
+
+    plain = untracked(integrate.odeint, func, constant(y0), t, args, tfirst=tfirst, **options)
+    full = options.get("full_output")
+    path = _following(plain[0] if full else plain, slope, np.array(y0, float, ndmin=1), np.array(t, float))
+    return (path, plain[1]) if full else path
+
+
+@composite(integrate.solve_ivp, samples=lambda: [sample(lambda t, state: -state, (0, 1), [1])])
+def solve_ivp(
+    fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any = None, **options: Any
+) -> Any:
+    if options.get("dense_output") or options.get("events") is not None:
+        refuse("solve_ivp with events or dense output", "pass the times that you need as t_eval")
+    start, args = np.array(y0, complex if np.iscomplexobj(y0) else float), options.get("args") or ()
+
+    def slope(time: Any, state: Any) -> Any:
+        rate = fun(time, state[:, None] if options.get("vectorized") else state, *args)
+        return np.array(rate, start.dtype).reshape(-1)
+
+    result = untracked(integrate.solve_ivp, fun, *constant((t_span, y0, method, t_eval)), **options)
+    if not result.success:
+        refuse(f"an integration that failed ({result.message})", "make it succeed first")
+    if t_eval is None:
+        # The solver's own times keep their places in the interval.
+        first, last = constant(t_span)
+        moved = t_span[0] + (result.t - first) / (last - first) * (t_span[1] - t_span[0])
+        result["t"] = result.t + (moved - constant(moved))
+    else:
+        result["t"] = np.array(t_eval)
+    values = np.concatenate([constant(start)[None], result.y.T])
+    result["y"] = _following(values, slope, start, np.concatenate([[t_span[0]], result.t]) + 0.0)[1:].T
+    return result

@@ -1,0 +1,78 @@
+"""Normalised exponentials."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pullback.ops import unbroadcast, unreduce
+from pullback.rules.registry import Sample, rule, sample
+from pullback.rules.samples import complex_, positive, real
+
+
+def _over_axes() -> list[Sample]:
+    return [
+        sample(real(2, 3)),
+        sample(real(2, 3), 0),
+        sample(real(2, 3, 2), axis=(0, -1)),
+        sample([0.5, 1.5]),
+    ]
+
+
+def shares(a: Any, axis: Any) -> Any:
+    """The softmax, which is zero where every term is. `exp(a - y)` would lose digits when `y` is large."""
+    top = np.max(np.real(a), axis, keepdims=True, initial=-np.inf)
+    terms = np.exp(a - np.where(top == -np.inf, 0, top))
+    total = np.sum(terms, axis, keepdims=True)
+    return terms / (total + (total == 0))
+
+
+def weighted_cotangents(dy: Any, y: Any, a: Any, axis: Any, b: Any, signed: bool) -> tuple[Any, Any]:
+    weights = 1.0 if b is None else b
+    shape = np.broadcast_shapes(np.shape(a), np.shape(weights))
+    if signed and np.iscomplexobj(y[1]):
+        dy, y = dy[0] + 1j * np.imag(dy[1] * y[1]), y[0] + 1j * np.angle(y[1])
+    elif signed:
+        dy, y = dy[0] * y[1], y[0]
+    db = np.broadcast_to(unreduce(dy, shape, axis) * np.exp(a - unreduce(y, shape, axis)), shape)
+    return unbroadcast(db * weights, np.shape(a)), unbroadcast(db, np.shape(weights))
+
+
+@rule(
+    special.logsumexp,
+    samples=lambda: [
+        *_over_axes(),
+        sample(0.7),
+        sample(complex_(2, 3), 1, keepdims=True),
+        sample(real(3), 0, positive(2, 3)),
+        sample(real(2, 3), axis=1, b=real(3), return_sign=True),
+        sample(complex_(3), return_sign=True),
+    ],
+    typed=True,
+    literals={"return_sign"},
+)
+def logsumexp(
+    dy: Any,
+    y: Any,
+    a: Any,
+    axis: Any = None,
+    b: Any = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    if b is None and not return_sign:
+        return unreduce(dy, np.shape(a), axis) * shares(a, axis), NotImplemented, 0.0
+    da, db = weighted_cotangents(dy, y, a, axis, b, return_sign)
+    return da, NotImplemented, db
+
+
+@rule(special.softmax, samples=_over_axes, typed=True)
+def softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
+    return y * (dy - np.sum(dy * y, axis, keepdims=True))
+
+
+@rule(special.log_softmax, samples=_over_axes, typed=True)
+def log_softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
+    return dy - np.exp(y) * np.sum(dy, axis, keepdims=True)

@@ -1,0 +1,168 @@
+"""Sums and products with sparse matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pullback.ops.scipy.sparse import meeting_pairs, sampled_product, summed_into, times, transposed_times
+from pullback.rules.registry import Samples, composite, rule, sample
+from pullback.rules.samples import complex_, real
+from pullback.rules.scipy.common import refuse
+from pullback.rules.scipy.sparse_entries import (
+    example,
+    from_triplets,
+    methods,
+    pattern_of,
+    stand_in_for,
+    triplets,
+    with_data,
+)
+
+
+def _with(*operands: Any) -> Samples:
+    return lambda: [sample(example(kind), operand) for kind in ("csr", "coo", "dia") for operand in operands]
+
+
+@rule(
+    times, samples=lambda: [sample(complex_(3), real(3, 2), np.array([0, 1, 0]), np.array([2, 0, 1]), (2, 3))]
+)
+def product(dy: Any, y: Any, data: Any, x: Any, rows: Any, columns: Any, shape: Any) -> Any:
+    return sampled_product(dy, x, rows, columns), transposed_times(data, dy, rows, columns, shape)
+
+
+def _require_matrix(*operands: Any) -> None:
+    if any(sparse.issparse(operand) and operand.ndim != 2 for operand in operands):
+        refuse("a sparse array without exactly two axes", "reshape it to a matrix")
+
+
+def _times_dense(matrix: Any, x: Any, transposed: bool) -> Any:
+    data, rows, columns = triplets(matrix)
+    if x.ndim not in (1, 2) or len(x) != matrix.shape[not transposed]:
+        raise ValueError(f"matmul: dimension mismatch between {matrix.shape} and {x.shape}")
+    if transposed:
+        return times(data, x, columns, rows, matrix.shape[::-1])
+    return times(data, x, rows, columns, matrix.shape)
+
+
+def _dense(other: Any) -> Any:
+    if isinstance(other, np.matrix):
+        refuse("an np.matrix", "convert it with np.asarray")
+    return np.asarray(other)
+
+
+@composite(*methods("__matmul__"), samples=_with(real(3), complex_(3, 2)))
+def matmul(self: Any, other: Any) -> Any:
+    _require_matrix(self, other)
+    if not sparse.issparse(other):
+        return _times_dense(self, _dense(other), False)
+    like = stand_in_for(self) @ stand_in_for(other)
+    (left, rows, inner), (right, middle, columns) = triplets(self), triplets(other)
+    i, j = meeting_pairs(inner, middle)
+    return from_triplets(left[i] * right[j], rows[i], columns[j], like)
+
+
+@composite(*methods("__rmatmul__"), samples=_with(real(3), real(2, 3)))
+def reflected_matmul(self: Any, other: Any) -> Any:
+    _require_matrix(self)
+    return other @ self if sparse.issparse(other) else _times_dense(self, _dense(other).T, True).T
+
+
+def _is_scalar(value: Any) -> bool:
+    return not sparse.issparse(value) and np.ndim(value) == 0
+
+
+@composite(*methods("multiply"), samples=_with(2))
+def multiply(self: Any, other: Any) -> Any:
+    if _is_scalar(other):
+        return with_data(self, (self.tocoo() if self.format in ("lil", "dok") else self).data * other)
+    _require_matrix(self, other)
+    like = stand_in_for(self).multiply(stand_in_for(other))
+    if like.shape != self.shape or not sparse.issparse(like):
+        refuse("a product that broadcasts a sparse matrix", "multiply by a diagonal matrix")
+    data, rows, columns = triplets(self)
+    if not sparse.issparse(other):
+        return from_triplets(
+            data * np.broadcast_to(_dense(other), self.shape)[rows, columns], rows, columns, like
+        )
+    factors, their_rows, their_columns = triplets(other)
+    height, width = other.shape
+    keys = rows.astype(np.int64) % height * width + columns % width
+    i, j = meeting_pairs(keys, their_rows.astype(np.int64) * width + their_columns)
+    return from_triplets(data[i] * factors[j], rows[i], columns[i], like)
+
+
+@composite(*methods("__mul__"), samples=_with(2))
+def star(self: Any, other: Any) -> Any:
+    return (
+        self @ other if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
+    )
+
+
+@composite(*methods("__rmul__"), samples=_with(2))
+def reflected_star(self: Any, other: Any) -> Any:
+    return (
+        other @ self if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
+    )
+
+
+@composite(*methods("__truediv__"), samples=_with(2))
+def divide(self: Any, other: Any) -> Any:
+    if sparse.issparse(other):
+        refuse("division by a sparse matrix", "divide its data")
+    return self.multiply(np.divide(1, other) if np.ndim(other) else 1 / other)
+
+
+def _combined(matrix: Any, other: Any, sign: int) -> Any:
+    if _is_scalar(other):
+        refuse("adding a number to a sparse matrix", "start the sum from a sparse matrix")
+    if not sparse.issparse(other):
+        if isinstance(matrix, sparse.spmatrix):
+            refuse("a sum that gives an np.matrix", "use csr_array in place of csr_matrix, or call toarray")
+        return matrix.toarray() + sign * _dense(other)
+    _require_matrix(matrix, other)
+    like = (
+        stand_in_for(matrix) + stand_in_for(other) if sign > 0 else stand_in_for(matrix) - stand_in_for(other)
+    )
+    (left, *here), (right, *there) = triplets(matrix), triplets(other)
+    rows, columns = [np.concatenate(pair) for pair in zip(here, there, strict=True)]
+    return from_triplets(np.concatenate([left, sign * right]), rows, columns, like)
+
+
+@composite(*methods("__add__"), samples=_with(real(3, 3)))
+def add(self: Any, other: Any) -> Any:
+    # `sum` starts from the integer zero.
+    return self.copy() if isinstance(other, int) and other == 0 else _combined(self, other, 1)
+
+
+@composite(*methods("__sub__"), samples=_with(real(3, 3)))
+def subtract(self: Any, other: Any) -> Any:
+    return _combined(self, other, -1)
+
+
+@composite(*methods("__rsub__"), samples=_with(real(3, 3)))
+def reflected_subtract(self: Any, other: Any) -> Any:
+    return _combined(-self, other, 1)
+
+
+@composite(*methods("sum"), samples=_with(None, 0))
+def total(self: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+    data, rows, columns = triplets(self)
+    if axis is None or self.ndim == 1:
+        return np.sum(data, dtype=dtype)
+    if isinstance(self, sparse.spmatrix):
+        refuse("a sum that gives an np.matrix", "use csr_array in place of csr_matrix, or multiply by ones")
+    by_row = {-1: True, 1: True, -2: False, 0: False}[axis]
+    return summed_into(np.asarray(data, dtype), rows if by_row else columns, self.shape[not by_row])
+
+
+@composite(sparse.kron, samples=_with(example()))
+def kron(A: Any, B: Any, format: Any = None) -> Any:
+    A, B = [each if sparse.issparse(each) else sparse.coo_matrix(np.asarray(each)) for each in (A, B)]
+    like = sparse.kron(pattern_of(A), pattern_of(B), format).astype(np.result_type(A.dtype, B.dtype))
+    (left, rows, columns), (right, inner_rows, inner_columns) = triplets(A), triplets(B)
+    rows = rows.astype(np.int64)[:, None] * B.shape[0] + inner_rows
+    columns = columns.astype(np.int64)[:, None] * B.shape[1] + inner_columns
+    return from_triplets(np.outer(left, right).ravel(), rows.ravel(), columns.ravel(), like)

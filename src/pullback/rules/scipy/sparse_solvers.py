@@ -1,0 +1,165 @@
+"""Sparse linear systems. The reverse pass solves the transposed system, whatever method solved this one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from pullback.ops.scipy.sparse import assembled, sampled_product
+from pullback.rules.registry import Sample, composite, rule, sample, unsupported
+from pullback.rules.samples import complex_, real
+from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.rules.scipy.sparse_entries import example, triplets
+
+_ADJOINT_TOLERANCE = 1e-10
+
+
+def solved(data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
+    dtype = np.result_type(data, b, 1.0)
+    matrix = assembled(data.astype(dtype), rows, columns, (len(b), len(b))).tocsc()
+    found = method(matrix, b.astype(dtype), **options)
+    return (found[0].reshape(b.shape), found[1]) if isinstance(found, tuple) else (found.reshape(b.shape), 0)
+
+
+def solved_transposed(data: Any, dy: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
+    if method is linalg.spsolve_triangular:
+        return solved(data, dy, columns, rows, method, {"lower": not options["lower"]})[0]
+    if method is not linalg.spsolve:
+        found, failed = solved(data, dy, columns, rows, method, {"rtol": _ADJOINT_TOLERANCE})
+        if not failed:
+            return found
+    return solved(data, dy, columns, rows, linalg.spsolve, {})[0]
+
+
+@rule(
+    solved,
+    samples=lambda: [
+        sample(real(3) + 4, complex_(2), np.array([0, 1, 0]), np.array([0, 1, 1]), linalg.spsolve, {})
+    ],
+)
+def solution(dy: Any, y: Any, data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
+    db = solved_transposed(data, dy[0], rows, columns, method, options)
+    return -sampled_product(db, y[0], rows, columns), db
+
+
+def _system(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
+    if isinstance(A, linalg.LinearOperator) or sparse.issparse(b):
+        refuse("a solve with a LinearOperator or a sparse right-hand side", "pass a matrix and a dense array")
+    data, rows, columns = triplets(A if sparse.issparse(A) else sparse.coo_array(np.asarray(A)))
+    if np.shape(A) != (len(b), len(b)):
+        raise ValueError(
+            f"the matrix must be square and match the right-hand side ({np.shape(A)}, {np.shape(b)})"
+        )
+    return data, np.asarray(b), rows, columns
+
+
+def _systems() -> list[Sample]:
+    return [sample(example(), real(3)), sample(example("csc"), real(3, 2)), sample(example(), real(3, 1))]
+
+
+@composite(linalg.spsolve, samples=_systems)
+def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    x = solved(*_system(A, b), linalg.spsolve, {"permc_spec": permc_spec, "use_umfpack": use_umfpack})[0]
+    return x[:, 0] if x.shape[1:] == (1,) else x
+
+
+@composite(
+    linalg.spsolve_triangular,
+    samples=lambda: [
+        sample(sparse.tril(example(), format="csr"), real(3), unit_diagonal=unit) for unit in (False, True)
+    ],
+)
+def spsolve_triangular(
+    A: Any,
+    b: Any,
+    lower: bool = True,
+    overwrite_A: bool = False,
+    overwrite_b: bool = False,
+    unit_diagonal: bool = False,
+) -> Any:
+    data, b, rows, columns = _system(A, b)
+    if np.any(rows < columns if lower else rows > columns):
+        refuse(
+            "a triangular solve with entries stored in the other triangle", "apply sparse.tril or triu first"
+        )
+    if unit_diagonal:
+        off, diagonal = rows != columns, np.arange(len(b))
+        data = np.concatenate([data[off], np.ones(len(b), data.dtype)])
+        rows, columns = np.concatenate([rows[off], diagonal]), np.concatenate([columns[off], diagonal])
+    return solved(data, b, rows, columns, linalg.spsolve_triangular, {"lower": lower})[0]
+
+
+def _iterated(method: Any, A: Any, b: Any, x0: Any, options: dict[str, Any]) -> Any:
+    """The derivative is that of the exact solution, which does not depend on the start or the tolerances."""
+    if options.get("shift") or options.get("callback"):
+        refuse("an iterative solve with a shift or a callback", "leave it out")
+    settings = {name: _constant_matrix(value) for name, value in {"x0": x0, **options}.items()}
+    x, failure = solved(*_system(A, np.ravel(b)), method, settings)
+    if failure:
+        refuse("an iterative solve that has not converged", "allow more iterations, or write them as a loop")
+    return x, failure
+
+
+def _constant_matrix(value: Any) -> Any:
+    return untracked(value.copy) if sparse.issparse(value) else constant(value)
+
+
+def _definite() -> list[Sample]:
+    return [sample(example() + example().T, real(3))]
+
+
+@composite(linalg.cg, samples=_definite)
+def cg(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.cg, A, b, x0, options)
+
+
+@composite(linalg.bicg, samples=_definite)
+def bicg(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.bicg, A, b, x0, options)
+
+
+@composite(linalg.bicgstab, samples=_definite)
+def bicgstab(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.bicgstab, A, b, x0, options)
+
+
+@composite(linalg.cgs, samples=_definite)
+def cgs(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.cgs, A, b, x0, options)
+
+
+@composite(linalg.gmres, samples=_definite)
+def gmres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.gmres, A, b, x0, options)
+
+
+@composite(linalg.lgmres, samples=_definite)
+def lgmres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.lgmres, A, b, x0, options)
+
+
+@composite(linalg.minres, samples=_definite)
+def minres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    return _iterated(linalg.minres, A, b, x0, options)
+
+
+@rule(
+    linalg.SuperLU.solve,
+    samples=lambda: [sample(linalg.splu(1.0 * example("csc")), real(3), t) for t in "NTH"],
+)
+def solve_factored(dy: Any, y: Any, self: Any, rhs: Any, trans: str = "N") -> Any:
+    if trans == "H":
+        return None, np.conjugate(self.solve(np.conjugate(dy).astype(y.dtype)))
+    return None, self.solve(dy.astype(y.dtype), "T" if trans == "N" else "N")
+
+
+unsupported(
+    linalg.splu,
+    linalg.spilu,
+    linalg.factorized,
+    reason="SuperLU keeps its factors in compiled code",
+    remedy="call spsolve, with several right-hand sides at once if you have them",
+)

@@ -1,0 +1,173 @@
+"""Making, converting, indexing and joining sparse matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pullback.rules.registry import Samples, composite, sample, unsupported
+from pullback.rules.scipy.common import constant, refuse
+from pullback.rules.scipy.sparse_entries import (
+    example,
+    from_triplets,
+    methods,
+    moved,
+    pattern_of,
+    summed_into,
+    triplets,
+    with_data,
+)
+
+
+def in_each_format(*args: Any) -> Samples:
+    return lambda: [sample(example(kind), *args) for kind in ("csr", "csc", "coo", "dia", "bsr")]
+
+
+def _built(cls: Any, source: Any, shape: Any, dtype: Any, options: dict[str, Any]) -> Any:
+    if not isinstance(source, tuple):
+        may_add = not sparse.issparse(source) or source.format != cls((1, 1)).format
+        return moved(lambda labels: cls(labels, shape, **options), source, dtype, may_add)
+    data, pattern = np.asarray(source[0]), constant(source[1:])
+    if len(pattern) == 1 and cls((1, 1)).format not in ("coo", "dia"):
+        return _built(cls, _built(sparse.coo_array, source, shape, dtype, {}), shape, dtype, options)
+    return moved(lambda labels: cls((labels, *pattern), shape, **options), data, dtype)
+
+
+@composite(*methods("__init__"), samples=in_each_format((2, 2), None, int))
+def make(
+    self: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any
+) -> None:
+    vars(self).update(vars(_built(type(self), arg1, shape, dtype, {"copy": copy, **options})))
+
+
+unsupported(
+    *{cls.__setitem__ for cls in (sparse.lil_array, sparse.dok_array, sparse.csr_array)},
+    *methods("setdiag"),
+    reason="writing entries changes the pattern in compiled code",
+    remedy="collect values, rows and columns in lists, and pass them to coo_array, which adds up repeats",
+)
+
+
+def _converted(matrix: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    may_add = name not in ("tocoo", "to" + matrix.format)
+    return moved(lambda labels: getattr(labels, name)(*args, **kwargs), matrix, may_add=may_add)
+
+
+@composite(*methods("tocsr"), samples=in_each_format())
+def tocsr(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _converted(self, "tocsr", args, kwargs)
+
+
+@composite(*methods("tocsc"), samples=in_each_format())
+def tocsc(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _converted(self, "tocsc", args, kwargs)
+
+
+@composite(*methods("tocoo"), samples=in_each_format())
+def tocoo(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _converted(self, "tocoo", args, kwargs)
+
+
+@composite(*methods("todia"), samples=in_each_format())
+def todia(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _converted(self, "todia", args, kwargs)
+
+
+@composite(*methods("tobsr"), samples=in_each_format())
+def tobsr(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _converted(self, "tobsr", args, kwargs)
+
+
+@composite(*methods("transpose"), samples=in_each_format())
+def transpose(self: Any, axes: Any = None, copy: bool = False) -> Any:
+    return moved(lambda labels: labels.transpose(axes, copy), self, may_add=False)
+
+
+@composite(*methods("reshape"), samples=in_each_format((9, 1)))
+def reshape(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return moved(lambda labels: labels.reshape(*args, **kwargs), self)
+
+
+@composite(*methods("copy"), samples=in_each_format())
+def copy(self: Any) -> Any:
+    return with_data(self, self.data.copy())
+
+
+@composite(sparse.csr_array.sum_duplicates, sparse.coo_array.sum_duplicates, samples=in_each_format())
+def sum_duplicates(self: Any) -> None:
+    vars(self).update(vars(from_triplets(*triplets(self), pattern_of(self))))
+
+
+@composite(sparse.csr_array.__getitem__, samples=lambda: [sample(example(), (slice(1, 3), [0, 2]))])
+def getitem(self: Any, key: Any) -> Any:
+    if isinstance(self, sparse.spmatrix) and isinstance(pattern_of(self)[key], np.matrix):
+        refuse("an index that gives an np.matrix", "use csr_array in place of csr_matrix")
+    return moved(lambda labels: labels[key], self)
+
+
+@composite(*methods("diagonal"), samples=in_each_format(1))
+def diagonal(self: Any, k: int = 0) -> Any:
+    return moved(lambda labels: labels.diagonal(k), self)
+
+
+@composite(*methods("toarray"), samples=in_each_format())
+def toarray(self: Any, order: Any = None, out: None = None) -> Any:
+    data, rows, columns = triplets(self)
+    flat = summed_into(data, rows.astype(np.int64) * self.shape[-1] + columns, int(np.prod(self.shape)))
+    return np.asarray(flat.reshape(self.shape), order=order or ("F" if self.format == "csc" else "C"))
+
+
+def _bands() -> list[Any]:
+    return [sample([[1, 2], 3], offsets=[1, 0], shape=(3, 3), dtype=float)]
+
+
+@composite(sparse.diags, samples=_bands)
+def diags(diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.diags(labels, offsets, shape, format), diagonals, dtype)
+
+
+@composite(sparse.diags_array, samples=_bands)
+def diags_array(diagonals: Any, /, *, dtype: Any = None, **options: Any) -> Any:
+    return moved(lambda labels: sparse.diags_array(labels, **options), diagonals, dtype)
+
+
+@composite(sparse.spdiags, samples=lambda: [sample([[1, 2, 3]], [0], 3, 3)])
+def spdiags(data: Any, *args: Any, **kwargs: Any) -> Any:
+    return moved(lambda labels: sparse.spdiags(labels, *args, **kwargs), data)
+
+
+@composite(sparse.hstack, samples=lambda: [sample([example(), example("coo")])])
+def hstack(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.hstack(labels, format=format), blocks, dtype)
+
+
+@composite(sparse.vstack, samples=lambda: [sample([example(), example("coo")])])
+def vstack(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.vstack(labels, format=format), blocks, dtype)
+
+
+@composite(sparse.block_diag, samples=lambda: [sample([example(), example("coo")])])
+def block_diag(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.block_diag(labels, format=format), blocks, dtype)
+
+
+@composite(sparse.bmat, samples=lambda: [sample([[example(), None], [None, example()]])])
+def bmat(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.bmat(labels, format=format), blocks, dtype)
+
+
+@composite(sparse.block_array, samples=lambda: [sample([[example(), None], [None, example()]])])
+def block_array(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.block_array(labels, format=format), blocks, dtype)
+
+
+@composite(sparse.tril, samples=in_each_format())
+def tril(A: Any, k: int = 0, format: Any = None) -> Any:
+    return moved(lambda labels: sparse.tril(labels, k, format), A)
+
+
+@composite(sparse.triu, samples=in_each_format())
+def triu(A: Any, k: int = 0, format: Any = None) -> Any:
+    return moved(lambda labels: sparse.triu(labels, k, format), A)
