@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pullback.ops.scipy.sparse import summed_into
 from pullback.rules.registry import Samples, composite, sample, unsupported
 from pullback.rules.scipy.common import constant, refuse
 from pullback.rules.scipy.sparse_entries import (
@@ -15,7 +16,6 @@ from pullback.rules.scipy.sparse_entries import (
     methods,
     moved,
     pattern_of,
-    summed_into,
     triplets,
     with_data,
 )
