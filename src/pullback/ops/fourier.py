@@ -47,9 +47,12 @@ def from_half_spectrum(dy: Any, shape: Shape, s: Any, axes: Any, norm: Any, inve
     return resized(np.fft.irfftn(spectrum, lengths, axes, norm if inverse else OPPOSITE_NORM[norm]), shape)
 
 
-def to_half_spectrum(dy: Any, shape: Shape, s: Any, axes: Any, norm: Any, inverse: bool = True) -> Any:
+def to_half_spectrum(
+    dy: Any, shape: Shape, is_complex: bool, s: Any, axes: Any, norm: Any, inverse: bool = True
+) -> Any:
     """The cotangent of the input of `irfftn`, or without `inverse` of `hfftn`."""
     axes = transformed_axes(len(shape), s, axes)
     spectrum = np.fft.rfftn(dy, None, axes, OPPOSITE_NORM[norm] if inverse else norm)
     spectrum = spectrum * _multiplicity(spectrum, dy.shape[axes[-1]], axes[-1])
+    spectrum = spectrum if is_complex else spectrum.real
     return resized(np.conjugate(spectrum) if inverse else spectrum, shape)

@@ -67,12 +67,12 @@ def rfft(dy: Any, y: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = Non
 
 @rule(np.fft.irfft, samples=along_one_axis, typed=real_signal_example)
 def irfft(dy: Any, y: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
-    return to_half_spectrum(dy, np.shape(a), n, axis, norm)
+    return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), n, axis, norm)
 
 
 @rule(np.fft.hfft, samples=along_one_axis, typed=real_signal_example)
 def hfft(dy: Any, y: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
-    return to_half_spectrum(dy, np.shape(a), n, axis, norm, inverse=False)
+    return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), n, axis, norm, inverse=False)
 
 
 @rule(np.fft.ihfft, samples=along_one_axis, typed=True)
@@ -105,7 +105,7 @@ def rfft2(
 def irfft2(
     dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(a), s, axes, norm)
+    return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), s, axes, norm)
 
 
 @rule(np.fft.fftn, samples=along_several_axes, typed=True, check=require_distinct_axes)
@@ -131,7 +131,7 @@ def rfftn(
 def irfftn(
     dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(a), s, axes, norm)
+    return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), s, axes, norm)
 
 
 def _shifts() -> list[Sample]:

@@ -10,7 +10,7 @@ import numpy as np
 from pullback.errors import DifferentiationError
 from pullback.ops import spread, unbroadcast
 from pullback.ops.polynomials import coefficient_cotangents, polynomial_slope
-from pullback.rules.registry import Sample, composite, rule, sample, unsupported
+from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, positive, real
 
 
@@ -95,11 +95,21 @@ def polymul(a1: Any, a2: Any) -> Any:
     return _like(np.convolve(_trimmed(_coefficients(a1)), _trimmed(_coefficients(a2))), a1, a2)
 
 
-unsupported(
+@composite(
     np.polydiv,
-    reason="it drops the coefficients of the remainder that are nearly zero",
-    remedy="write the long division as a loop",
+    samples=lambda: [sample(real(5), positive(3)), sample(real(2), positive(3)), sample(real(3), 2.0)],
 )
+def polydiv(u: Any, v: Any) -> Any:
+    rest, divisor = _coefficients(u) + 0.0, _coefficients(v) + 0.0
+    quotient = np.zeros(max(len(rest) - len(divisor) + 1, 1), np.result_type(rest.dtype, divisor.dtype))
+    rest = rest.astype(quotient.dtype)
+    for at in range(len(rest) - len(divisor) + 1):
+        quotient[at] = rest[0] / divisor[0]
+        rest[: len(divisor)] -= quotient[at] * divisor
+        rest = rest[1:]
+    if len(rest) > 1 and abs(rest[0]) <= 1e-8:
+        refuse_trimming()
+    return _like(quotient, u, v), _like(rest if len(rest) else np.zeros(1, rest.dtype), u, v)
 
 
 @composite(np.polyder, samples=lambda: [sample(real(4)), sample([0.5, 1.5, 2], 2)])

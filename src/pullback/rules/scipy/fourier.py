@@ -67,7 +67,7 @@ def irfft(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), n, axis, norm)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), n, axis, norm)
 
 
 @limited(scipy.fft.hfft, samples=along_one_axis, typed=real_signal_example)
@@ -81,7 +81,7 @@ def hfft(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), n, axis, norm, inverse=False)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), n, axis, norm, inverse=False)
 
 
 @limited(scipy.fft.ihfft, samples=along_one_axis, typed=True)
@@ -151,7 +151,7 @@ def irfft2(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), s, axes, norm)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm)
 
 
 @limited(scipy.fft.hfft2, samples=along_several_axes, typed=real_signal_example)
@@ -165,7 +165,7 @@ def hfft2(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), s, axes, norm, inverse=False)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm, inverse=False)
 
 
 @limited(scipy.fft.ihfft2, samples=along_several_axes, typed=True)
@@ -235,7 +235,7 @@ def irfftn(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), s, axes, norm)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm)
 
 
 @limited(scipy.fft.hfftn, samples=along_several_axes, typed=real_signal_example)
@@ -249,7 +249,7 @@ def hfftn(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return to_half_spectrum(dy, np.shape(x), s, axes, norm, inverse=False)
+    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm, inverse=False)
 
 
 @limited(scipy.fft.ihfftn, samples=along_several_axes, typed=True)
