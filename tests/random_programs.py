@@ -52,46 +52,172 @@ class Writer:
         return head + "".join(makers[part[0]]() + part[1:] for part in parts)
 
     def index(self):
-        options = ["0", "1", "2", "-1", *(f"{i}{shift}" for i in self.counters for shift in ("", "", " - 1", " - 3"))]
+        options = [
+            "0",
+            "1",
+            "2",
+            "-1",
+            *(f"{i}{shift}" for i in self.counters for shift in ("", "", " - 1", " - 3")),
+        ]
         return self.rng.choice(options)
 
     def test(self, depth):
-        template = self.pick(["$S > $k", "$S < -$k", "$I % 2 == 0", "$S > $k and $S < $k", "not $S > $k or n > 2", "-$k < $S < $k"])
+        template = self.pick(
+            [
+                "$S > $k",
+                "$S < -$k",
+                "$I % 2 == 0",
+                "$S > $k and $S < $k",
+                "not $S > $k or n > 2",
+                "-$k < $S < $k",
+            ]
+        )
         return self.fill(template, min(depth, 1))
 
     def scalar(self, depth):
         if depth <= 0:
-            return self.fill(self.pick(["$s", "$s", "$v[$I]", "$v[$I]", "$m[$I, $I]", "$m[$I][$I]", "$k", "GAIN", 'p["k"]', "box.level"]), 0)
-        plain = ["($S + $S)", "($S - $S)", "($S * $S)", "math.sin($S)", "np.tanh($S)", "($S / (2 + $S ** 2))", "-$S"]
-        plain += ["clamp($S, $k)", "($S if $T else $S)", "max($S, $k)", "($I * $S)", "box.mix($S)", "sum(t * $S for t in $v)"]
-        tame = ["np.sum($V)", "np.dot($V, $V)", "fold($v, 2)", "$V.mean()", "sum(items)", "items[-1]", "(lambda t: t * $s)($S)"]
+            return self.fill(
+                self.pick(
+                    [
+                        "$s",
+                        "$s",
+                        "$v[$I]",
+                        "$v[$I]",
+                        "$m[$I, $I]",
+                        "$m[$I][$I]",
+                        "$k",
+                        "GAIN",
+                        'p["k"]',
+                        "box.level",
+                    ]
+                ),
+                0,
+            )
+        plain = [
+            "($S + $S)",
+            "($S - $S)",
+            "($S * $S)",
+            "math.sin($S)",
+            "np.tanh($S)",
+            "($S / (2 + $S ** 2))",
+            "-$S",
+        ]
+        plain += [
+            "clamp($S, $k)",
+            "($S if $T else $S)",
+            "max($S, $k)",
+            "($I * $S)",
+            "box.mix($S)",
+            "sum(t * $S for t in $v)",
+        ]
+        tame = [
+            "np.sum($V)",
+            "np.dot($V, $V)",
+            "fold($v, 2)",
+            "$V.mean()",
+            "sum(items)",
+            "items[-1]",
+            "(lambda t: t * $s)($S)",
+        ]
         wild = ["sorted([$S, $k])[0]", "list(running($V))[-1]", "next(iter($V))"]
         return self.fill(self.pick(plain, tame, wild), depth)
 
     def vector(self, depth):
         if depth <= 0:
-            return self.fill(self.pick(["$v", "$v", "$v", 'p["w"]', "box.field", "$m[$I]", "$m[:, $I]", "$v[::-1]"]), 0)
-        options = ["($V + $V)", "($V * $S)", "($V * $V)", "np.sin($V)", "($m @ $V)", "($m.T @ $V)", "$V.copy()", "($V - $k)"]
-        options += ["blend($V, $S)", "np.array([$S, $S, $k, $S])", "$v[[0, 2, 2, 1]]", "np.where($V > $k, $V, $S)", "tail($V)"]
-        options += ["np.array([t * $S for t in $V])", "np.concatenate([$v[2:], $v[:2]])", "$m.sum(axis=0)", "np.zeros(4)", "$v.reshape(2, 2).T.ravel()"]
+            return self.fill(
+                self.pick(["$v", "$v", "$v", 'p["w"]', "box.field", "$m[$I]", "$m[:, $I]", "$v[::-1]"]), 0
+            )
+        options = [
+            "($V + $V)",
+            "($V * $S)",
+            "($V * $V)",
+            "np.sin($V)",
+            "($m @ $V)",
+            "($m.T @ $V)",
+            "$V.copy()",
+            "($V - $k)",
+        ]
+        options += [
+            "blend($V, $S)",
+            "np.array([$S, $S, $k, $S])",
+            "$v[[0, 2, 2, 1]]",
+            "np.where($V > $k, $V, $S)",
+            "tail($V)",
+        ]
+        options += [
+            "np.array([t * $S for t in $V])",
+            "np.concatenate([$v[2:], $v[:2]])",
+            "$m.sum(axis=0)",
+            "np.zeros(4)",
+            "$v.reshape(2, 2).T.ravel()",
+        ]
         return self.fill(self.rng.choice(options), depth)
 
     def simple(self):
-        plain = ["$s = math.sin($S)", "$s = np.tanh($S)", "$s += 0.3 * math.cos($S)", "$s *= math.cos($S)", "$s, $s = $s, $v[$I]"]
-        plain += ["$v[$I] = math.sin($S)", "$v[$I] += math.sin($S)", "$m[$I, $I] *= math.cos($S)", "$m[$I][$I] = $s", "$s = $k"]
+        plain = [
+            "$s = math.sin($S)",
+            "$s = np.tanh($S)",
+            "$s += 0.3 * math.cos($S)",
+            "$s *= math.cos($S)",
+            "$s, $s = $s, $v[$I]",
+        ]
+        plain += [
+            "$v[$I] = math.sin($S)",
+            "$v[$I] += math.sin($S)",
+            "$m[$I, $I] *= math.cos($S)",
+            "$m[$I][$I] = $s",
+            "$s = $k",
+        ]
         plain += ["damp($v, $s)", "box.bump($S)", 'p["k"] = math.sin($S)', "$v[$I], $v[$I] = $v[$I], $s"]
-        tame = ["$v = np.sin($V)", "$v = np.tanh($V)", "$v += np.sin($V)", "$v *= np.cos($V)", "$v[1:] = np.sin($V)[:-1]"]
-        tame += ["$v[:2] -= 0.5 * $v[2:]", "$m[$I] = np.sin($V)", "$m[:, $I] += math.sin($S)", "$m = np.tanh($m @ $m)", "$v[[0, 2, 0]] = $s"]
-        tame += ["items.append(math.sin($S))", "items[0] = $s", "damp($m[$I], $s)", "box.field = np.sin($V)", "$v[:] = $v[::-1]", "$v, $v = $v, $v"]
-        wild = ["$v = $v", "$v = $m[$I]", "$v = tail($v)", "$m = $m.T", 'p["w"] = $v', "box.field = $v", "np.sin($V, out=$v)"]
-        wild += ["$v[$v > $k] = $s", "items = items[::-1]", "box = Box($s, $v)", "$m += 0.1 * $m.T", 'p = {"k": $s, "w": $v}']
+        tame = [
+            "$v = np.sin($V)",
+            "$v = np.tanh($V)",
+            "$v += np.sin($V)",
+            "$v *= np.cos($V)",
+            "$v[1:] = np.sin($V)[:-1]",
+        ]
+        tame += [
+            "$v[:2] -= 0.5 * $v[2:]",
+            "$m[$I] = np.sin($V)",
+            "$m[:, $I] += math.sin($S)",
+            "$m = np.tanh($m @ $m)",
+            "$v[[0, 2, 0]] = $s",
+        ]
+        tame += [
+            "items.append(math.sin($S))",
+            "items[0] = $s",
+            "damp($m[$I], $s)",
+            "box.field = np.sin($V)",
+            "$v[:] = $v[::-1]",
+            "$v, $v = $v, $v",
+        ]
+        wild = [
+            "$v = $v",
+            "$v = $m[$I]",
+            "$v = tail($v)",
+            "$m = $m.T",
+            'p["w"] = $v',
+            "box.field = $v",
+            "np.sin($V, out=$v)",
+        ]
+        wild += [
+            "$v[$v > $k] = $s",
+            "items = items[::-1]",
+            "box = Box($s, $v)",
+            "$m += 0.1 * $m.T",
+            'p = {"k": $s, "w": $v}',
+        ]
         return self.fill(self.pick(plain, tame, wild), 3 if self.rng.random() < 0.3 else 2)
 
     def block(self, depth, in_loop):
         return [line for _ in range(self.rng.randint(1, 3)) for line in self.statement(depth, in_loop)]
 
     def statement(self, depth, in_loop):
-        kind = "simple" if depth <= 0 else self.pick(["simple"] * 4 + ["if", "for", "for", "while", "exit"], wild=["try"])
+        kind = (
+            "simple"
+            if depth <= 0
+            else self.pick(["simple"] * 4 + ["if", "for", "for", "while", "exit"], wild=["try"])
+        )
         if kind == "simple":
             return [self.simple()]
         if kind == "exit":
@@ -107,8 +233,18 @@ class Writer:
 
     def loop(self, kind, depth):
         counter = f"i{len(self.counters)}"
-        headers = ["for @ in range(n):", "for @ in range(1, 4):", "for @ in range(3, 0, -2):", "for @, $s in enumerate($v):", "for @ in range(n - 2):"]
-        head = [self.fill(self.rng.choice(headers), 0)] if kind == "for" else ["@ = 0", "while @ < n:", "    @ += 1"]
+        headers = [
+            "for @ in range(n):",
+            "for @ in range(1, 4):",
+            "for @ in range(3, 0, -2):",
+            "for @, $s in enumerate($v):",
+            "for @ in range(n - 2):",
+        ]
+        head = (
+            [self.fill(self.rng.choice(headers), 0)]
+            if kind == "for"
+            else ["@ = 0", "while @ < n:", "    @ += 1"]
+        )
         self.counters.append(counter)
         body = indented(self.block(depth - 1, True))
         self.counters.pop()
@@ -116,9 +252,18 @@ class Writer:
         return [*(line.replace("@", counter) for line in head), *body, *orelse]
 
     def program(self):
-        start = ["c = 0", self.rng.choice(["z = np.ones(4)", "z = x * 0.5"]), "w = np.eye(4)", "items = [a, 0.5]"]
+        start = [
+            "c = 0",
+            self.rng.choice(["z = np.ones(4)", "z = x * 0.5"]),
+            "w = np.eye(4)",
+            "items = [a, 0.5]",
+        ]
         start += self.rng.choice([[], ["x = x.copy()"], ["x, y, m = x.copy(), y + 1, m * 1.0"]])
-        body = [line for _ in range(self.rng.randint(1, 3)) for line in self.statement(self.rng.choice([1, 2, 2, 3]), False)]
+        body = [
+            line
+            for _ in range(self.rng.randint(1, 3))
+            for line in self.statement(self.rng.choice([1, 2, 2, 3]), False)
+        ]
         end = self.fill("return a * b + c + $S, x * y + z + m[1] * w[2] + $V", 2)
         return "\n".join(["def program(a, b, x, y, m, p, box, n):", *indented([*start, *body, end])]) + "\n"
 
@@ -181,7 +326,10 @@ def main(count, first=0, compile_every=20):
             check(seed, use_form, ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])])
         except Exception as error:
             failures += 1
-            print(f"seed {seed}, static={settings.static}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}", flush=True)
+            print(
+                f"seed {seed}, static={settings.static}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}",
+                flush=True,
+            )
         if seed % 200 == 0:
             pullback.clear_cache()
     print(f"{count - failures} passed, {failures} failed")

@@ -234,8 +234,26 @@ def _mirror_for(value: Any) -> Callable[[dict[Any, Any]], Any]:
     return functools.partial(record, cls.__name__)
 
 
-def flatten(value: Any, name: str) -> tuple[Structure, dict[Path, Any]]:
-    """The structure of `value`, and its float leaves by path. A reference to an ancestor is a constant."""
+def is_foreign_array(value: Any) -> bool:
+    """Whether `value` holds floats as an array does, but has arithmetic of its own."""
+    if isinstance(value, np.ndarray):
+        return type(value) not in (np.ndarray, np.memmap) and is_float(value)
+    if is_sparse(value):
+        return value.format in ("lil", "dok") and value.dtype.kind in "fc"
+    protocols = ("__array_ufunc__", "__array_function__", "__cuda_array_interface__", "__dlpack__")
+    if isinstance(value, np.generic | type) or not any(
+        getattr(type(value), name, None) for name in protocols
+    ):
+        return False
+    dtypes = [getattr(value, "dtype", None)] if hasattr(value, "dtype") else getattr(value, "dtypes", ())
+    return any(word in str(dtype).lower() for dtype in dtypes for word in ("float", "complex"))
+
+
+def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dict[Path, Any]]:
+    """The structure of `value`, and its float leaves by path. A reference to an ancestor is a constant.
+
+    With `strict`, an array of any class but NumPy's own is refused.
+    """
     leaves: dict[Path, Any] = {}
     ancestors: set[int] = set()
     seen: set[int] = set()
@@ -243,6 +261,11 @@ def flatten(value: Any, name: str) -> tuple[Structure, dict[Path, Any]]:
 
     def walk(item: Any, path: Path) -> Structure:
         nonlocal repeats
+        if strict and type(item) not in _ATOMS and is_foreign_array(item):
+            raise DifferentiationError(
+                f"{name} is or holds a {describe(type(item))}, which cannot be differentiated",
+                "convert it to a plain array; if it is only data, pass it by keyword or leave it out of argnums",
+            )
         if is_float(item):
             leaves[path] = item
             return Leaf.of(item)

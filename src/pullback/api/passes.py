@@ -48,7 +48,7 @@ def forward(
 
 
 def _require_floats(args: tuple[Any, ...], positions: tuple[int, ...]) -> None:
-    if all(tree.flatten(args[at], f"argument {at}")[0] is None for at in positions):
+    if all(tree.flatten(args[at], f"argument {at}", strict=True)[0] is None for at in positions):
         kinds = ", ".join(f"argument {at} is a {type(args[at]).__name__}" for at in positions)
         raise ArgumentTypeError(
             f"there is no float to differentiate with respect to: {kinds or 'there are no arguments'}",

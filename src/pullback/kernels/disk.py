@@ -50,6 +50,11 @@ def _is_private(folder: Path) -> bool:
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
+def has_kernels() -> bool:
+    folder = directory()
+    return folder is not None and (folder / "__pycache__").is_dir()
+
+
 def is_compiled(text: str) -> bool:
     folder = directory()
     return folder is not None and any((folder / "__pycache__").glob(f"{_name(text)}.*.nbc"))

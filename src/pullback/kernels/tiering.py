@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -9,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback.analysis.activity import Views
+from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Var, number_of
 from pullback.kernels import disk
 from pullback.kernels.eligibility import INTEGER_LIMIT
-from pullback.kernels.scalar_code import TAGS, has_tag
+from pullback.kernels.scalar_code import TAGS, has_tag, kernel_text
 from pullback.settings import settings, statistics
-from pullback.transform.reverse import Convention
+from pullback.transform.functions import Context
+from pullback.transform.reverse import convention
 
 # About what compiling a small kernel costs, and what one operation costs in Python, both passes counted.
 _COMPILE_SECONDS = 0.5
@@ -48,22 +52,12 @@ def _operation_count(block: ir.Block, known: dict[Var, Any]) -> int:
 class Kernel:
     """Decorates the Python form of a loop, and takes over from it."""
 
-    def __init__(
-        self,
-        text: str,
-        title: str,
-        function: ir.Function,
-        calling: Convention,
-        written: list[int],
-        at_once: bool,
-    ) -> None:
-        self.text, self.title, self.function, self.calling, self.written = (
-            text,
-            title,
-            function,
-            calling,
-            written,
-        )
+    def __init__(self, function: ir.Function, context: Context, title: str, at_once: bool) -> None:
+        self.function, self.context, self.title = function, context, title
+        self.calling = convention(function, context.active)
+        views = Views(ops := list(ir.walk(function.body)))
+        stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+        self.written = [at for at, var in enumerate(function.params) if var in stored]
         self.is_due = True if at_once else None
         self.python_seconds = self.slowest_call = 0.0
         self.forward: Any = None
@@ -76,6 +70,20 @@ class Kernel:
         self.integers = [
             at for at, var in params if number_of(var).is_scalar and number_of(var).has_dtype("iu")
         ]
+
+    @functools.cached_property
+    def text(self) -> str:
+        """Empty if an adjoint in the loop cannot be compiled."""
+        try:
+            return kernel_text(self.function, self.context, self.calling, self.title)
+        except NotStatic:
+            return ""
+
+    def __str__(self) -> str:
+        heading = f"# {self.title}_kernel takes over from {self.title}_pullback, with Numba's compilation of:"
+        return (
+            f"{heading}\n{self.text}" if self.text else f"# {self.title}_kernel leaves its loop in Python.\n"
+        )
 
     def __call__(self, python: Pullback) -> Pullback:
         def run(*args: Any) -> tuple[Any, Any]:
@@ -93,7 +101,7 @@ class Kernel:
         return run
 
     def _has_come_due(self, args: tuple[Any, ...]) -> bool:
-        if self.is_due is None and disk.is_compiled(self.text):
+        if self.is_due is None and disk.has_kernels() and disk.is_compiled(self.text):
             self.is_due = True
         else:
             known = dict(zip(self.function.params, args, strict=True))
@@ -152,7 +160,7 @@ class Kernel:
     def _compile(self, args: list[Any]) -> bool:
         """A damaged cache entry is dropped. A kernel that Numba rejects leaves its loop in Python."""
         with _compiling:
-            for cached in (True, False) if disk.numba() and self.forward is None else ():
+            for cached in (True, False) if self.forward is None and self.text and disk.numba() else ():
                 try:
                     self._load(args, cached)
                     break

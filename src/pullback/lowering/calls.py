@@ -276,7 +276,9 @@ def _local_names(function: Node) -> set[str]:
     body = function.body
     if scopes.declared_names(body, gast.Global) or scopes.is_generator(function):
         raise NotStatic("a function is a generator or declares a global")
-    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
+    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(
+        body, gast.Nonlocal
+    )
 
 
 def _is_plain_function(callee: Callee) -> bool:

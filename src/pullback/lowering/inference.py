@@ -56,7 +56,10 @@ def _combinations(operands: list[Operand]) -> Iterator[tuple[Kind, ...]]:
     every = frozenset().union(*choices)
     for first, second in itertools.product(every, repeat=2):
         preferred = [(first, second) if at % 2 else (second, first) for at in range(len(choices))]
-        yield tuple(next(k for k in (*pair, *kinds) if k in kinds) for pair, kinds in zip(preferred, choices, strict=True))
+        yield tuple(
+            next(k for k in (*pair, *kinds) if k in kinds)
+            for pair, kinds in zip(preferred, choices, strict=True)
+        )
 
 
 def outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
@@ -83,7 +86,11 @@ def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[st
                 try:
                     supply = iter(kinds)
                     given = [_example(operand, supply, fill) for operand in args]
-                    found.append(function(*given, **{name: _example(each, supply, fill) for name, each in kwargs.items()}))
+                    found.append(
+                        function(
+                            *given, **{name: _example(each, supply, fill) for name, each in kwargs.items()}
+                        )
+                    )
                     break
                 except Exception as error:
                     if fill == _FILLS[-1]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import NotStatic, describe
-from pullback.ir.nodes import Const, Var
+from pullback.ir.nodes import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
 from pullback.lowering.values import External, Items, Partial, Source, Value
 from pullback.ops import checks
@@ -24,6 +24,7 @@ from pullback.wrappers import Wrapper
 MOST_ITEMS = 256
 MAPPINGS = (dict, OrderedDict)
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum))
+_FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
 
 
@@ -32,7 +33,7 @@ def is_namedtuple(cls: type) -> bool:
 
 
 def is_passed_along(value: object) -> bool:
-    return isinstance(value, logging.Logger) or type(value).__module__.startswith("numpy.random")
+    return isinstance(value, logging.Logger) or str(type(value).__module__).startswith("numpy.random")
 
 
 class Inputs:
@@ -71,6 +72,9 @@ class Inputs:
         return parent.children[step]
 
     def item(self, parent: Source, key: Any) -> Source:
+        cls: Any = type(parent.value)
+        if is_namedtuple(cls) and type(getattr(cls, cls._fields[key])) is _FIELD:
+            return self.attribute(parent, cls._fields[key])
         return self._child(parent, (False, key), f"{parent.name}[{self.fixed(key).name}]", parent.value[key])
 
     def attribute(self, parent: Source, name: str) -> Source:

@@ -43,7 +43,9 @@ def _shape_signature(index: Operand) -> Any:
     if index.form == "tuple":
         return tuple(map(_shape_signature, index.items))
     start, stop, step = parts = tuple(part.value if isinstance(part, Const) else part for part in index.items)
-    trims = type(start or 0) is int and (start or 0) >= 0 and (stop is None or (type(stop) is int and stop < 0))
+    trims = (
+        type(start or 0) is int and (start or 0) >= 0 and (stop is None or (type(stop) is int and stop < 0))
+    )
     return ("trimmed", (start or 0) - (stop or 0)) if trims and step is None else ("slice", *parts)
 
 
@@ -302,7 +304,9 @@ class Numerics(Builder):
         op = ir.Store(self.line, base, operand, item, target, basic, sign)
         if basic and isinstance(item, Var) and target.is_array:
             whole = isinstance(operand, Const) and operand.value is ...
-            op.fits = item.like is (base.like if whole else self.get((_SHAPES, (base.like, _shape_signature(operand)))))
+            op.fits = item.like is (
+                base.like if whole else self.get((_SHAPES, (base.like, _shape_signature(operand))))
+            )
         self.writes += 1
         self.emit(op)
 

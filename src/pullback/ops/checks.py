@@ -46,7 +46,10 @@ def is_integer_tree(value: Any) -> bool:
 
 
 def has_no_floats(value: Any) -> bool:
-    return tree.flatten(value, "an argument")[0] is None
+    try:
+        return tree.flatten(value, "an argument", strict=True)[0] is None
+    except DifferentiationError:
+        return False
 
 
 def is_list_of(items: list[Any], cls: type, dtype: Any, ndim: int) -> bool:

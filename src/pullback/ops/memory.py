@@ -42,6 +42,10 @@ class View(NamedTuple):
 Ref = int | View
 
 
+def slot_in(ref: Ref) -> int:
+    return ref if isinstance(ref, int) else ref.slot
+
+
 class _Alias:
     """Ends a chain of bases, so that an array over someone else's memory is a root of its own."""
 

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.runtime.labelled import is_labelled
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method, special_method
 from pullback.runtime.reach import INERT, reaches_active, run_foreign
-from pullback.syntax.source import package_of
 from pullback.runtime.subscripts import setitem, write
+from pullback.syntax.source import package_of
 from pullback.tree import children, instance_dict
 
 _RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+_LABELS = frozenset({"values", "index", "columns", "shape", "ndim", "size", "dtype", "name"})
 _SCALAR_PARTS: dict[str, Any] = {"real": np.real, "imag": np.imag, "T": np.transpose}
 # The built-in properties of these packages only return or store references.
 _MOVING_PACKAGES = ("builtins", "types", "collections", "functools", "itertools")
@@ -31,6 +33,8 @@ def get(level: Level, owner: Any, name: str) -> Any:
             return found
         if cls is np.ndarray:
             return getattr(owner, name)
+    if name in _LABELS and is_labelled(owner):
+        return getattr(owner, name)
     if level.originals:
         level.note_read(owner)
     try:

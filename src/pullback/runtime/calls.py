@@ -12,17 +12,17 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Flat, Moving, find, lookup
-from pullback.runtime import iteration, protocols
+from pullback.runtime import iteration, labelled, protocols
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
 from pullback.runtime.reach import run_foreign, run_if_inactive
-from pullback.syntax.source import is_stateless_library, package_of
 from pullback.settings import statistics
 from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.generated_methods import is_generated, with_source
+from pullback.syntax.source import is_stateless_library, package_of
 from pullback.transform.dynamic import RUNTIME, dynamic_form
 from pullback.wrappers import Wrapper
 
@@ -67,6 +67,8 @@ def resolve(level: Level, function: Any) -> Function:
     """The dynamic form of a user's function, so that a call takes one frame; a wrapper for anything else."""
     cls = type(function)
     if cls is MethodType:
+        if labelled.is_labelled(function.__self__) and (routed := labelled.method(level, function)):
+            return routed
         method = with_source(function.__func__, type(function.__self__))
         return MethodType(resolve(level, method), function.__self__)
     if isinstance(function, Wrapper):
@@ -80,7 +82,9 @@ def resolve(level: Level, function: Any) -> Function:
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
     entry = lookup(function) or _entry_by_analogy(function)
-    if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and function is not print):
+    if entry == _UNTOUCHED or (
+        isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print
+    ):
         return function  # type: ignore[no-any-return]
     if entry is not None:
         return functools.partial(call_entry, level, entry, function)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.ops import unbroadcast
-from pullback.ops.memory import Array, Layout, Ref, View
+from pullback.ops.memory import Array, Layout, Ref, View, slot_in
 from pullback.transform.careful import careful
 
 
@@ -42,7 +42,7 @@ class Cotangents:
         return self.layouts[ref] if isinstance(ref, int) else ref.layout
 
     def reached(self, ref: Ref) -> bool:
-        return (ref if isinstance(ref, int) else ref.slot) in self.values
+        return slot_in(ref) in self.values
 
     def stored_form(self, ref: Ref, cotangent: Any) -> Any:
         if self.layout(ref).dtype.kind == "c":
@@ -84,7 +84,7 @@ class Cotangents:
 
     def buffer(self, ref: Ref) -> Array:
         """The stored cotangent of an array, to be updated in place."""
-        slot = ref if isinstance(ref, int) else ref.slot
+        slot = slot_in(ref)
         if slot not in self.memory:
             self._allocate(slot)
         if isinstance(ref, int):

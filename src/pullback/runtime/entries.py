@@ -14,13 +14,13 @@ from pullback.errors import DifferentiationError, describe
 from pullback.rules.adjoints import adjoint_of
 from pullback.rules.registry import Composite, Entry, Flat, Moving, Rule, Unsupported
 from pullback.runtime import iteration, text
+from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted
 from pullback.runtime.primitives import apply_rule
 from pullback.runtime.protocols import unshared
 from pullback.runtime.reach import reaches_active, run_if_inactive
 from pullback.runtime.subscripts import write
-
 
 # These change neither the value of a ufunc nor its derivative.
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
@@ -31,12 +31,29 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
         return _move(level, entry, function, list(args), kwargs)
     if isinstance(entry, Unsupported):
         return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
+    if any(map(is_labelled, args if isinstance(function, np.ufunc) else args[:1])) and "out" not in kwargs:
+        if isinstance(entry, Flat):
+            return function(*args, **kwargs)
+        if str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy")):
+            return call_both_ways(
+                level, function, functools.partial(call_entry, level, entry, function), args, kwargs
+            )
+    if isinstance(entry, Flat) and entry.effect and entry.typed:
+        return _draw(level, function, args, kwargs)
     at = _position_of_out(entry, function)
-    if isinstance(function, np.ufunc) and isinstance(entry, Rule) and not _LAYOUT_OPTIONS.isdisjoint(kwargs) and "out" not in kwargs and len(args) == at:
+    if (
+        isinstance(function, np.ufunc)
+        and isinstance(entry, Rule)
+        and not _LAYOUT_OPTIONS.isdisjoint(kwargs)
+        and "out" not in kwargs
+        and len(args) == at
+    ):
         options = {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}
         kwargs.pop("where", None)
         return apply_rule(level, entry, functools.partial(function, **options), args, kwargs)
-    if (kwargs.get("out") is not None and _takes_out(entry, function)) or (at is not None and len(args) > at and args[at] is not None):
+    if (kwargs.get("out") is not None and _takes_out(entry, function)) or (
+        at is not None and len(args) > at and args[at] is not None
+    ):
         return _call_into(level, entry, function, list(args), kwargs, at)
     if isinstance(function, np.ufunc) and "where" in kwargs:
         # Without `out`, the entries that `where` skips hold anything at all.
@@ -50,6 +67,14 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
     if entry.always or any(isinstance(arg, GeneratorType) for arg in args):
         return level.callee(entry.body)(*args, **kwargs)
     return run_if_inactive(level, function, args, kwargs, functools.partial(_replace, level, entry, function))
+
+
+def _draw(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Random numbers, which may be drawn into an array."""
+    result = function(*args, **kwargs)
+    if isinstance(result, np.ndarray) and any(result is arg for arg in (*args, *kwargs.values())):
+        write(level, result, ..., result.copy())
+    return result
 
 
 def _refuse(entry: Unsupported, function: Function, /, *_: Any, **__: Any) -> Any:

@@ -13,8 +13,8 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import DifferentiationError, describe
-from pullback.runtime.level import Level
 from pullback.ops.memory import Ref, alias, layout_of, root_of
+from pullback.runtime.level import Level
 
 
 def _differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:

@@ -14,9 +14,9 @@ from pullback.errors import DifferentiationError, describe
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method
 from pullback.runtime.reach import reaches_active
-from pullback.syntax.source import package_of
 from pullback.runtime.subscripts import getitem
 from pullback.syntax.codemap import CodeMap
+from pullback.syntax.source import package_of
 from pullback.transform.dynamic import Pattern
 
 _PLAIN = frozenset({list, tuple, dict, range, set, frozenset, str, deque, zip, enumerate})

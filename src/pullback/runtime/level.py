@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
-from pullback.runtime.cotangents import Cotangents
 from pullback.ops.memory import Array, Layout, Ref, View, address, layout_of, root_of
+from pullback.runtime.cotangents import Cotangents
 
 Step = Callable[[Cotangents], None]
 Function = Callable[..., Any]

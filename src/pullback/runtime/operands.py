@@ -10,6 +10,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.cotangents import Nested, Refs
+from pullback.runtime.labelled import bare, is_labelled
 from pullback.runtime.level import Level
 from pullback.runtime.reach import INERT, reaches_active
 from pullback.syntax.source import package_of
@@ -44,6 +45,8 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
         return tuple(items) if isinstance(value, tuple) else items
+    if is_labelled(value):
+        return bare(value)
     if isinstance(value, np.ndarray | type | str | dict) or package_of(type(value)) in (
         "numpy",
         "pandas",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import deque
 from collections.abc import Set
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Rule, lookup
 from pullback.runtime import text
+from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import NUMERIC, PLAIN, converted, python_method, refs_in, special_method
 from pullback.runtime.primitives import apply_rule
@@ -44,6 +47,8 @@ def numeric(level: Level, name: str, *operands: Any) -> Any:
 
 
 def unary(level: Level, name: str, value: Any) -> Any:
+    if type(value) not in NUMERIC and is_labelled(value):
+        return call_both_ways(level, UNARY[name], functools.partial(numeric, level, name), (value,), {})
     if type(value) not in NUMERIC and (method := python_method(value, f"__{name}__")):
         return level.callee(method)(value)
     if isinstance(value, _NUMBERS):
@@ -56,6 +61,10 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
         if type(left) is int and type(right) is int:
             return _FUNCTIONS[name](left, right)
         return numeric(level, name, left, right)
+    if is_labelled(left) or is_labelled(right):
+        return call_both_ways(
+            level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {}
+        )
     forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"
     if not python_method(left, forward) and not python_method(right, reflected):
         return builtin_binary(level, name, left, right)
@@ -91,7 +100,7 @@ def _declines(owner: Any, other: Any) -> bool:
             owner, str
         )
     if hasattr(type(other), "__array_ufunc__"):
-        return type(other).__array_ufunc__ is None or hasattr(other, "__pandas_priority__")
+        return type(other).__array_ufunc__ is None
     if getattr(other, "__array_priority__", 0) > 0:
         return True
     return isinstance(owner, np.generic) and not hasattr(other, "__array__") and not hasattr(other, "__len__")
@@ -118,6 +127,11 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
     function = getattr(operator, f"i{name}")
     if type(target) is np.ndarray and getattr(type(value), "__array_ufunc__", True) is not None:
         return _update_array(level, name, function, target, converted(level, value))
+    if is_labelled(target) and reaches_active(level, (target, value)):
+        raise DifferentiationError(
+            f"a {describe(type(target))} is updated in place with active values",
+            "write `x = x + y`, or use .to_numpy()",
+        )
     method = special_method(type(target), f"__i{name}__")
     if isinstance(method, FunctionType):
         result = level.callee(method)(target, value)
@@ -166,7 +180,7 @@ for _name in _REFLECTED:
 
 
 def comparable(level: Level, value: Any) -> Any:
-    if type(value) in PLAIN or hasattr(value, "__pandas_priority__"):
+    if type(value) in PLAIN or is_labelled(value):
         return value
     overloaded = any(python_method(value, f"__{name}__") for name in _REFLECTED)
     return Comparable(level, value) if overloaded else value

@@ -10,13 +10,13 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep
+from pullback.ops.memory import Ref, layout_of, root_of, slot_in
 from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
 from pullback.runtime import text
 from pullback.runtime.cotangents import Cotangents, Nested, Refs
 from pullback.runtime.level import Function, Level
-from pullback.ops.memory import Ref, layout_of, root_of
 from pullback.runtime.operands import as_array, converted, refs_in, require_plain_array
 from pullback.runtime.reach import reachable
 from pullback.tree import is_float, tuple_like
@@ -47,7 +47,7 @@ def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: 
     for value in values:
         require_plain_array(value)
     result = function(*args, **kwargs)
-    result, outputs = _activate(level, function, result, values)
+    result, outputs = _activate(level, function, result, values, len(level.layouts))
     if outputs is not None:
         plan = _plan(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
         if rule.check:
@@ -84,10 +84,12 @@ def _plan(
     return plan
 
 
-def _activate(level: Level, function: Function, result: Any, operands: list[Any]) -> tuple[Any, Refs | None]:
+def _activate(
+    level: Level, function: Function, result: Any, operands: list[Any], first_slot: int
+) -> tuple[Any, Refs | None]:
     """Give slots to the fresh floats in a result. What is or views an operand keeps the operand's status."""
     if isinstance(result, tuple | list):
-        pairs = [_activate(level, function, item, operands) for item in result]
+        pairs = [_activate(level, function, item, operands, first_slot) for item in result]
         items, refs = [item for item, _ in pairs], [ref for _, ref in pairs]
         result = tuple_like(result, items) if isinstance(result, tuple) else items
         return result, Nested(refs, None) if refs.count(None) < len(refs) else None
@@ -103,8 +105,10 @@ def _activate(level: Level, function: Function, result: Any, operands: list[Any]
             f"{describe(function)} puts active values into {kind}, which cannot carry a derivative",
             "keep active values in float arrays, lists or dicts",
         )
-    if any(result is operand for operand in operands) or level.ref(result) is not None:
-        return result, None
+    ref = level.ref(result)
+    if ref is not None or any(result is operand for operand in operands):
+        # Several results may view one fresh root. Each takes its own part of that root's cotangent.
+        return result, ref if ref is not None and slot_in(ref) >= first_slot else None
     if isinstance(result, np.ndarray) and result.base is not None:
         root = root_of(result)
         if any(isinstance(operand, np.ndarray) and root_of(operand) is root for operand in operands):

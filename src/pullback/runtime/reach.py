@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.ops.memory import Array, root_of
 from pullback.runtime import text
 from pullback.runtime.level import Function, Level
-from pullback.ops.memory import Array, root_of
 from pullback.syntax.codemap import nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 

@@ -63,7 +63,9 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     results = [results] if len(variant.entry.results) == 1 else list(results)
     if back is not None:
         _record(level, variant, back, values, refs, results)
-    return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
+    return {
+        name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned
+    }
 
 
 def explain_failure(variant: Variant, error: Exception) -> None:
@@ -83,10 +85,6 @@ def _unrecorded(variant: Variant, error: Exception) -> DifferentiationError:
     return refusal
 
 
-def _slot(ref: Refs) -> Any:
-    return ref.slot if isinstance(ref, View) else ref
-
-
 def _can_lend_buffers(variant: RegionVariant, refs: dict[int, Refs], values: Sequence[Any]) -> bool:
     for at in variant.calling.buffers:
         ref = refs.get(at)
@@ -95,7 +93,9 @@ def _can_lend_buffers(variant: RegionVariant, refs: dict[int, Refs], values: Seq
         # A complex buffer is conjugated while it is lent, which is simple only if it is a whole root of its own.
         if values[at].dtype.kind == "c" and (values[at].base is not None and not isinstance(ref, int)):
             return False
-        if values[at].dtype.kind == "c" and sum(_slot(other) == ref for other in refs.values()) > 1:
+        if values[at].dtype.kind == "c" and any(
+            isinstance(other, View) and other.slot == ref for other in refs.values()
+        ):
             return False
     return True
 
@@ -145,7 +145,7 @@ def _record(
 
 
 def _conjugate(buffers: list[Any]) -> None:
-    for buffer in buffers:
+    for buffer in {id(buffer): buffer for buffer in buffers}.values():
         if buffer.dtype.kind == "c":
             np.conjugate(buffer, out=buffer)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep, scatter_add, take_overwritten
+from pullback.ops.memory import Array, root_of
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
-from pullback.ops.memory import Array, root_of
 from pullback.runtime.operands import as_array, converted, python_method, refs_in, require_plain_array
 from pullback.runtime.reach import run_foreign
 

@@ -33,7 +33,7 @@ class Trace:
     ) -> None:
         level = Router(native)
         isolation = Isolation(level)
-        self.arguments = [tree.flatten(args[at], f"argument {at}")[0] for at in positions]
+        self.arguments = [tree.flatten(args[at], f"argument {at}", strict=True)[0] for at in positions]
         inner = list(args)
         for at, structure in zip(positions, self.arguments, strict=True):
             inner[at] = isolation.isolate(args[at], structure)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
@@ -28,6 +29,9 @@ _transforming = threading.RLock()
 
 def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
     """A failed proof means the dynamic form, and so does a fault in the proving."""
+    # A transform makes many small objects that all stay alive, so collecting meanwhile makes its time quadratic.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         return make()
     except NotStatic as refusal:
@@ -38,6 +42,9 @@ def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
         if settings.strict:
             raise
         return NotStatic(f"the static transform failed with {error!r}")
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class Guarded(Generic[T]):

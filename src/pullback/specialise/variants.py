@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pullback.analysis.activity import Views, active_variables, all_ops
+from pullback.analysis.activity import active_variables, all_ops
 from pullback.analysis.aliases import Hazards, written_inputs
 from pullback.analysis.pruning import prune
-from pullback.errors import Location, NotStatic
+from pullback.errors import Location
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
 from pullback.kernels.eligibility import outline_loops
-from pullback.kernels.scalar_code import kernel_text
 from pullback.kernels.tiering import Kernel
 from pullback.ops.memory import layout_of
 from pullback.settings import statistics
@@ -52,7 +50,7 @@ class Variant:
         self.entry, self._loops = (entry, []) if native == "never" else outline_loops(entry)
         self._at_once = native == "always"
         self.context.names = modules.function_names(self.entry, self.context.speller)
-        self._kernel_texts: list[str] = []
+        self._kernels: list[Kernel] = []
 
     def _load(self, params: list[Var], *definitions: Node) -> dict[str, Any]:
         callees = [self._callee(function) for function in ir.functions_from(self.entry)[1:]]
@@ -68,24 +66,16 @@ class Variant:
         calling = convention(function, self.context.active)
         definition = flat_definition(function, self.context, calling)
         if function in self._loops:
-            with contextlib.suppress(NotStatic):
-                title = self.context.names[function].replace("_pullback", "")
-                text = kernel_text(function, self.context, calling, title)
-                views = Views(ops := list(ir.walk(function.body)))
-                stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
-                written = [at for at, var in enumerate(function.params) if var in stored]
-                kernel = Kernel(text, title, function, calling, written, self._at_once)
-                definition.decorator_list = [
-                    build.name(self.context.speller.define(f"{title}_kernel", kernel))
-                ]
-                self._kernel_texts.append(
-                    f"# {title}_kernel takes over from {title}_pullback, with Numba's compilation of:\n{text}"
-                )
+            title = self.context.names[function].replace("_pullback", "")
+            self._kernels.append(Kernel(function, self.context, title, self._at_once))
+            definition.decorator_list = [
+                build.name(self.context.speller.define(f"{title}_kernel", self._kernels[-1]))
+            ]
         return definition
 
     @property
     def source(self) -> str:
-        return "\n\n".join(filter(None, [self._text.preamble, self._text.body, *self._kernel_texts]))
+        return "\n\n".join(filter(None, [self._text.preamble, self._text.body, *map(str, self._kernels)]))
 
     def accepts(self, values: Sequence[Any]) -> bool:
         """An array that is written must share no memory with another input, nor with itself."""

@@ -115,6 +115,8 @@ def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
 
 def map_children(node: Node, change: Callable[[Node], Node], positions: bool = True) -> Node:
     """A shallow copy of `node` with `change` applied to each field."""
+    if type(node) is gast.Name and node.annotation is None and "lineno" not in vars(node):
+        return gast.Name(node.id, node.ctx, None, None)
     made = type(node)(*[change(getattr(node, field, None)) for field in node._fields])
     for field in _POSITION if positions else ():
         if field in vars(node):

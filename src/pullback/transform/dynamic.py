@@ -13,9 +13,9 @@ import gast
 
 from pullback.syntax import build
 from pullback.syntax.build import Node
-from pullback.syntax.source import Definition
 from pullback.syntax.exits import RETURNED
 from pullback.syntax.regions import Region, RegionFinder
+from pullback.syntax.source import Definition
 
 RUNTIME = "_rt_"
 _OUTCOME = "_static_"

@@ -42,7 +42,10 @@ class Namer:
         for name in sorted(filter(is_local, dict.fromkeys(names)), key=_rank):
             role, _, subject = name.rpartition(":")
             known = self.names.get((merged or {}).get(subject, subject), hint_of(subject))
-            self.claim(name, {"": hint_of(name), "d": f"d{known or 'z'}", "shape": f"{known}_shape".lstrip("_")}[role])
+            self.claim(
+                name,
+                {"": hint_of(name), "d": f"d{known or 'z'}", "shape": f"{known}_shape".lstrip("_")}[role],
+            )
         return self.names
 
 

@@ -6,6 +6,7 @@ import inspect
 from dataclasses import dataclass, field
 
 import gast
+import numpy as np
 
 from pullback.analysis.activity import flows
 from pullback.ir import nodes as ir
@@ -109,9 +110,17 @@ class Reverser(Accumulator):
             operands = tuple(operand for each, operand in given if each == name)
             is_variadic = adjoint.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
             operand = Pack("tuple", operands) if is_variadic else operands[0]
+            if (
+                name in op.rule.sequences
+                and isinstance(operand, Var)
+                and not isinstance(operand.type, ListOf)
+            ):
+                value = self.speller.call(np.asarray, value)
             if op.rule.elementwise and not is_variadic:
                 hands_over = held is Held.OWNED and uses == [dy.id] and operand.type == op.results[0].type  # type: ignore[union-attr]
-                self._add_elementwise(op, operand, value, Held.OWNED if hands_over else min(held, Held.SHARED), is_complex)
+                self._add_elementwise(
+                    op, operand, value, Held.OWNED if hands_over else min(held, Held.SHARED), is_complex
+                )
             else:
                 self.add(operand, value, None, is_complex)
 
@@ -122,7 +131,8 @@ class Reverser(Accumulator):
         return taken[0] if taken else self.zeros(result)
 
     def _add_elementwise(
-        self, op: ir.Apply, operand: Operand, value: Node, held: Held, is_complex: bool) -> None:
+        self, op: ir.Apply, operand: Operand, value: Node, held: Held, is_complex: bool
+    ) -> None:
         result, unspread = op.results[0], held is Held.UNSPREAD
         known = Held.OWNED if held is Held.OWNED else None
         if unspread:

@@ -22,6 +22,7 @@ from pullback.ir.types import Opaque
 from pullback.ops import structures
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.syntax.generated_methods import is_generated
 from pullback.syntax.printing import comment
 
 _MODULES = {
@@ -100,7 +101,7 @@ class Speller:
             elif home.startswith("pullback.") and getattr(sys.modules[home], name, None) is value:
                 modules.setdefault(home, []).append(name)
             elif name not in self._defined:
-                notes.append(comment(f"{name}: {describe(value)}"))
+                notes.append(comment(f"{name} is bound to {describe(value)}."))
         for home, names in sorted(modules.items()):
             lines.append(gast.ImportFrom(home, [gast.alias(name, None) for name in names], 0))
         return lines + notes
@@ -155,6 +156,8 @@ class Speller:
             case "maybe":
                 return gast.IfExp(*items)
             case "call":
+                return build.call(*items)
+            case "namedtuple" if is_generated(pack.items[0].value.__new__):  # type: ignore[union-attr]
                 return build.call(*items)
             case "namedtuple":
                 return build.expression(

@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from random_programs import check
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+SEEDED = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+
+
+@settings(max_examples=120, **SEEDED)
+@given(seed=st.integers(0, 2**32))
+def test_static_and_dynamic_forms_agree(seed, use_form):
+    check(seed, use_form, ["dynamic", "static"])
+
+
+@settings(max_examples=20, **SEEDED)
+@given(seed=st.integers(0, 2**32))
+def test_compiled_and_dynamic_forms_agree(seed, use_form):
+    check(seed, use_form, ["dynamic", "compiled"])
