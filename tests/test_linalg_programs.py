@@ -66,6 +66,10 @@ def test_matrix_function_at_a_tie_is_not_guessed():
     assert np.isnan(gradient(root, np.eye(2))).any()
 
 
+def test_a_singular_matrix_that_is_not_used():
+    check(lambda a: np.linalg.slogdet(a)[1][0], np.stack([real(3, 3), np.ones((3, 3))]))
+
+
 def test_rank_deficient_inverses():
     def through_low_rank(left, right):
         a = left @ right

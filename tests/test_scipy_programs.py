@@ -11,6 +11,7 @@ from pullback import DifferentiationError
 from pullback.rules.samples import complex_, positive, positive_definite, real, uniform
 
 pytest.importorskip("scipy")
+import scipy
 from scipy import integrate, interpolate, linalg, ndimage, special, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -53,6 +54,11 @@ def test_riccati_weights(solver):
 @pytest.mark.parametrize("lower", [True, False])
 def test_complex_eigenvectors_up_to_phase(lower):
     check(lambda a: np.abs(linalg.eigh(a, lower=lower, subset_by_index=(1, 2))[1]), complex_(4, 4))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.16.0", reason="SciPy takes no stacks yet")
+def test_stack_of_lu_factors():
+    check(lambda a: linalg.lu_factor(a)[0], real(2, 3, 3))
 
 
 def test_frozen_distributions():
@@ -156,6 +162,7 @@ def test_solve_ivp():
     [
         (lambda x: special.jv(x, 1.0), "argument `v`"),
         (lambda x: stats.gamma.cdf(1.0, x), "argument `a`"),
+        (lambda x: stats.kappa4.logpdf(0.5, 0.1, x - 1.5), "exactly zero"),
         (lambda x: stats.gamma.rvs(x), "location and scale"),
         (lambda x: linalg.det(x * np.eye(2), True), "overwrite_a"),
         (lambda x: linalg.qr(x * np.eye(2), pivoting=True)[0][0, 0], "pivoting"),

@@ -67,6 +67,16 @@ def cholesky_cotangent(dy: Any, factor: Any, lower: bool) -> Any:
     return onto_triangle(solve_upper(upper, dagger(solve_upper(upper, inner))), True)
 
 
+def log_determinant_slope(a: Any) -> Any:
+    """The transposed inverse. It is infinite for a singular matrix, where NumPy would raise."""
+    try:
+        return np.linalg.inv(a).mT
+    except np.linalg.LinAlgError:
+        singular = per_matrix(np.linalg.slogdet(a)[0] == 0)
+        found = np.linalg.inv(np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)).mT
+        return np.where(singular, cofactors(a, 0) * np.inf, found)
+
+
 def cofactors(a: Any, determinant: Any) -> Any:
     """The derivative of the determinant, also where the matrix is singular."""
     if np.all(determinant != 0):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import unbroadcast
-from pullback.ops.matrices import cholesky_cotangent, cofactors, per_matrix
+from pullback.ops.matrices import cholesky_cotangent, cofactors, log_determinant_slope, per_matrix
 from pullback.rules.registry import composite, rule, sample
 from pullback.rules.samples import complex_, positive_definite, real, regular
 
@@ -46,9 +46,9 @@ def inv(dy: Any, y: Any, a: Any) -> Any:
 @rule(np.linalg.slogdet, samples=lambda: [sample(-regular(3, 3)), sample(complex_(2, 2, 2))], typed=True)
 def slogdet(dy: Any, y: Any, a: Any) -> Any:
     if np.ndim(a) == 2 and not np.iscomplexobj(a):
-        return dy[1] * np.linalg.inv(a).T
+        return dy[1] * log_determinant_slope(a)
     weight = dy[1] + 1j * np.imag(dy[0] * y[0]) if np.iscomplexobj(a) else dy[1]
-    return np.asarray(weight)[..., None, None] * np.linalg.inv(a).mT
+    return per_matrix(weight) * log_determinant_slope(a)
 
 
 @rule(

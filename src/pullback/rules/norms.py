@@ -71,4 +71,5 @@ def matrix_norm(dy: Any, y: Any, x: Any, *, keepdims: bool = False, ord: Any = "
     typed=True,
 )
 def cond(dy: Any, y: Any, x: Any, p: Any = None) -> Any:
-    return per_matrix(dy) * condition_slope(x, p)
+    # NumPy 2.2 gives a complex matrix a complex condition number.
+    return per_matrix(np.real(dy)) * condition_slope(x, p)

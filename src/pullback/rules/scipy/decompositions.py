@@ -75,7 +75,8 @@ def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
 
 
 def _tridiagonals() -> list[Sample]:
-    return [sample(real(4), real(3)), sample(real(4), real(3), select="i", select_range=(1, 2))]
+    part = sample(real(4), real(3), select="i", select_range=(1, 2))
+    return [sample(real(4), real(3), lapack_driver="stev"), part]
 
 
 @limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals)

@@ -9,7 +9,7 @@ from scipy import stats
 
 from pullback.rules.registry import Sample, Samples, composite, elementwise, flat, sample
 from pullback.rules.samples import positive, real, uniform
-from pullback.rules.scipy.common import constant, untracked
+from pullback.rules.scipy.common import constant, refuse, untracked
 from pullback.rules.scipy.densities import FORMULAS, LOG_DENSITIES, MASSES
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
@@ -69,6 +69,11 @@ def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> A
 
 def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
     """SciPy's formulas expect vectors of one length."""
+    for shape in shapes:
+        if _evaluator(shape) is not _standard and np.any(shape == 0):
+            refuse(
+                "a shape of exactly zero, which SciPy may treat as a special case,", "start it away from zero"
+            )
     arrays = np.broadcast_arrays(z, *shapes)
     return np.reshape(method(*[np.ravel(array) for array in arrays]), arrays[0].shape)
 

@@ -149,7 +149,7 @@ def _unpivoted() -> list[Any]:
     return [real(3, 3), complex_(4, 2), real(2, 4)]
 
 
-@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in (*_unpivoted(), real(2, 3, 3))], typed=True)
+@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in _unpivoted()], typed=True)
 def lu_factor(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return lu_cotangent(dy[0], y[0], y[1])
 

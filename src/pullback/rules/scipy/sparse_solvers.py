@@ -19,6 +19,8 @@ _ADJOINT_TOLERANCE = 1e-10
 
 def solved(data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
     dtype = np.result_type(data, b, 1.0)
+    # SuperLU takes only C ints for indices.
+    rows, columns = rows.astype(np.intc), columns.astype(np.intc)
     matrix = assembled(data.astype(dtype), rows, columns, (len(b), len(b))).tocsc()
     found = method(matrix, b.astype(dtype), **options)
     return (found[0].reshape(b.shape), found[1]) if isinstance(found, tuple) else (found.reshape(b.shape), 0)

@@ -100,6 +100,11 @@ def sum_duplicates(self: Any) -> None:
     vars(self).update(vars(from_triplets(*triplets(self), pattern_of(self))))
 
 
+@composite(sparse.csr_array.eliminate_zeros, sparse.coo_array.eliminate_zeros, samples=in_each_format())
+def eliminate_zeros(self: Any) -> None:
+    """An active zero has a derivative, so it stays."""
+
+
 @composite(sparse.csr_array.__getitem__, samples=lambda: [sample(example(), (slice(1, 3), [0, 2]))])
 def getitem(self: Any, key: Any) -> Any:
     if isinstance(self, sparse.spmatrix) and isinstance(pattern_of(self)[key], np.matrix):
@@ -107,7 +112,7 @@ def getitem(self: Any, key: Any) -> Any:
     return moved(lambda labels: labels[key], self)
 
 
-@composite(*methods("diagonal"), samples=in_each_format(1))
+@composite(*methods("diagonal"), samples=in_each_format())
 def diagonal(self: Any, k: int = 0) -> Any:
     return moved(lambda labels: labels.diagonal(k), self)
 

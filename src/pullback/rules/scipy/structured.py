@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pullback.rules.registry import composite, sample
+from pullback.rules.registry import composite, flat, sample
 from pullback.rules.samples import complex_, real
 from pullback.rules.scipy.common import refuse
+
+flat(linalg.issymmetric, linalg.ishermitian, linalg.bandwidth)
 
 
 @composite(linalg.block_diag, samples=lambda: [sample(real(2, 3), 0.5, [1, 2], complex_(2, 1))])
