@@ -140,7 +140,7 @@ def _transformed(level: Level, function: FunctionType) -> Function:
     except source.NoSource as error:
         if not is_generated(function):
             return _unless_inactive(level, function, functools.partial(_raise, error))
-    if function.__name__ == "__init__":
+    if function.__name__ == "__init__" and "__create_fn__" in code.co_qualname:
         return lambda *args, **kwargs: resolve(level, with_source(function, type(args[0])))(*args, **kwargs)
     return function
 

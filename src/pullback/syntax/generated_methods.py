@@ -26,6 +26,7 @@ def with_source(function: Any, cls: type) -> Any:
         not isinstance(function, FunctionType)
         or function.__name__ != "__init__"
         or not is_generated(function)
+        or not dataclasses.is_dataclass(cls)
     ):
         return function
     if function not in _initialisers:
