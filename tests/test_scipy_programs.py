@@ -78,6 +78,10 @@ def test_frozen_normal_with_tied_variances():
     check(summaries, real(2), np.eye(2))
 
 
+def test_results_that_are_tuples_with_extra_fields():
+    check(lambda y: (stats.pearsonr(KNOTS, y).statistic, stats.linregress(KNOTS, y).slope), real(6))
+
+
 def test_points_outside_the_support_contribute_nothing():
     x = np.array([-1.0, 0.5, 2.0])
     check(lambda a, s: (stats.beta.pdf(x, a, 2, scale=s), stats.lognorm.cdf(x, a, scale=s)), 1.5, 1.2)

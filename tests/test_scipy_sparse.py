@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
-ROWS, COLUMNS = np.array([0, 0, 1, 2, 2, 0, 1]), np.array([0, 2, 1, 0, 2, 0, 0])
+ROWS, COLUMNS = np.array([[0, 0, 1, 2, 2, 0, 1], [0, 2, 1, 0, 2, 0, 0]], np.intc)
 # One position is given twice, and one entry is a stored zero.
 DATA = np.array([3.0, 0.5, 4.0, 0.0, 5.0, 1.0, -0.7])
 STENCIL = sparse.csr_array(np.array([[4.0, -1.0, 0.0], [-2.0, 4.0, -1.0], [0.0, -2.0, 4.0]]))

@@ -8,22 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from pullback.ops.scipy.sparse import meeting_pairs, sampled_product, summed_into, times, transposed_times
-from pullback.rules.registry import Samples, composite, rule, sample
+from pullback.rules.registry import composite, rule, sample
 from pullback.rules.samples import complex_, real
 from pullback.rules.scipy.common import refuse
 from pullback.rules.scipy.sparse_entries import (
     example,
     from_triplets,
-    methods,
+    method,
     pattern_of,
     stand_in_for,
     triplets,
     with_data,
 )
-
-
-def _with(*operands: Any) -> Samples:
-    return lambda: [sample(example(kind), operand) for kind in ("csr", "coo", "dia") for operand in operands]
 
 
 @rule(
@@ -53,7 +49,7 @@ def _dense(other: Any) -> Any:
     return np.asarray(other)
 
 
-@composite(*methods("__matmul__"), samples=_with(real(3), complex_(3, 2)))
+@method("__matmul__", (real(3),), (complex_(3, 2),))
 def matmul(self: Any, other: Any) -> Any:
     _require_matrix(self, other)
     if not sparse.issparse(other):
@@ -64,7 +60,7 @@ def matmul(self: Any, other: Any) -> Any:
     return from_triplets(left[i] * right[j], rows[i], columns[j], like)
 
 
-@composite(*methods("__rmatmul__"), samples=_with(real(3), real(2, 3)))
+@method("__rmatmul__", (real(3),), (real(2, 3),))
 def reflected_matmul(self: Any, other: Any) -> Any:
     _require_matrix(self)
     return other @ self if sparse.issparse(other) else _times_dense(self, _dense(other).T, True).T
@@ -74,7 +70,7 @@ def _is_scalar(value: Any) -> bool:
     return not sparse.issparse(value) and np.ndim(value) == 0
 
 
-@composite(*methods("multiply"), samples=_with(2))
+@method("multiply", (2,))
 def multiply(self: Any, other: Any) -> Any:
     if _is_scalar(other):
         return with_data(self, (self.tocoo() if self.format in ("lil", "dok") else self).data * other)
@@ -94,21 +90,21 @@ def multiply(self: Any, other: Any) -> Any:
     return from_triplets(data[i] * factors[j], rows[i], columns[i], like)
 
 
-@composite(*methods("__mul__"), samples=_with(2))
+@method("__mul__", (2,))
 def star(self: Any, other: Any) -> Any:
     return (
         self @ other if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
     )
 
 
-@composite(*methods("__rmul__"), samples=_with(2))
+@method("__rmul__", (2,))
 def reflected_star(self: Any, other: Any) -> Any:
     return (
         other @ self if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
     )
 
 
-@composite(*methods("__truediv__"), samples=_with(2))
+@method("__truediv__", (2,))
 def divide(self: Any, other: Any) -> Any:
     if sparse.issparse(other):
         refuse("division by a sparse matrix", "divide its data")
@@ -131,23 +127,23 @@ def _combined(matrix: Any, other: Any, sign: int) -> Any:
     return from_triplets(np.concatenate([left, sign * right]), rows, columns, like)
 
 
-@composite(*methods("__add__"), samples=_with(real(3, 3)))
+@method("__add__", (real(3, 3),))
 def add(self: Any, other: Any) -> Any:
     # `sum` starts from the integer zero.
     return self.copy() if isinstance(other, int) and other == 0 else _combined(self, other, 1)
 
 
-@composite(*methods("__sub__"), samples=_with(real(3, 3)))
+@method("__sub__", (real(3, 3),))
 def subtract(self: Any, other: Any) -> Any:
     return _combined(self, other, -1)
 
 
-@composite(*methods("__rsub__"), samples=_with(real(3, 3)))
+@method("__rsub__", (real(3, 3),))
 def reflected_subtract(self: Any, other: Any) -> Any:
     return _combined(-self, other, 1)
 
 
-@composite(*methods("sum"), samples=_with(None, 0))
+@method("sum", (None,), (0,))
 def total(self: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
     data, rows, columns = triplets(self)
     if axis is None or self.ndim == 1:
@@ -158,7 +154,7 @@ def total(self: Any, axis: Any = None, dtype: Any = None, out: None = None) -> A
     return summed_into(np.asarray(data, dtype), rows if by_row else columns, self.shape[not by_row])
 
 
-@composite(sparse.kron, samples=_with(example()))
+@composite(sparse.kron, samples=lambda: [sample(example(), example())])
 def kron(A: Any, B: Any, format: Any = None) -> Any:
     A, B = [each if sparse.issparse(each) else sparse.coo_matrix(np.asarray(each)) for each in (A, B)]
     like = sparse.kron(pattern_of(A), pattern_of(B), format).astype(np.result_type(A.dtype, B.dtype))

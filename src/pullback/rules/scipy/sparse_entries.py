@@ -6,28 +6,44 @@ made from active values equals SciPy's, but may have a larger `nnz`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pullback.ops.scipy.sparse import holding, positions, summed_into
-from pullback.rules.registry import flat, rule, sample
+from pullback.rules.registry import F, Samples, composite, flat, rule, sample
 from pullback.rules.samples import complex_
 from pullback.rules.scipy.common import refuse
 
 flat(positions)
 
 
-def methods(*names: str) -> list[Any]:
-    """Every implementation of these methods, among the formats that keep their entries in one array."""
-    kinds = ("csr", "csc", "coo", "dia", "bsr")
-    classes = [getattr(sparse, f"{kind}_{flavour}") for kind in kinds for flavour in ("array", "matrix")]
-    return list(dict.fromkeys(getattr(cls, name) for cls in classes for name in names))
+def example(kind: str = "csr_array") -> Any:
+    return getattr(sparse, kind)(np.array([[4, -1, 0], [-2, 5, -1], [0, -2, 6]]))
 
 
-def example(kind: str = "csr") -> Any:
-    return sparse.csr_array(np.array([[4, -1, 0], [-2, 5, -1], [0, -2, 6]])).asformat(kind)
+def implementations(name: str) -> dict[Any, str]:
+    """Each function behind a method, with a class that has it, among the formats with one array of entries."""
+    kinds = [
+        f"{form}_{flavour}" for form in ("bsr", "dia", "coo", "csc", "csr") for flavour in ("matrix", "array")
+    ]
+    return {getattr(getattr(sparse, kind), name): kind for kind in kinds}
+
+
+def method(name: str, *forms: tuple[Any, ...]) -> Callable[[F], F]:
+    """`composite` for every implementation of a method. Each of `forms` is a sample's arguments after `self`."""
+
+    def samples_for(kind: str) -> Samples:
+        return lambda: [sample(example(kind), *form) for form in forms or [()]]
+
+    def decorate(body: F) -> F:
+        for function, kind in implementations(name).items():
+            composite(function, samples=samples_for(kind))(body)
+        return body
+
+    return decorate
 
 
 @rule(summed_into, samples=lambda: [sample(complex_(4), np.array([0, 2, 0, 1]), 4)], typed=True)

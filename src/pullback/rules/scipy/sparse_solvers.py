@@ -59,7 +59,11 @@ def _system(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
 
 
 def _systems() -> list[Sample]:
-    return [sample(example(), real(3)), sample(example("csc"), real(3, 2)), sample(example(), real(3, 1))]
+    return [
+        sample(example(), real(3)),
+        sample(example("csc_array"), real(3, 2)),
+        sample(example(), real(3, 1)),
+    ]
 
 
 @composite(linalg.spsolve, samples=_systems)
@@ -150,7 +154,7 @@ def minres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
 
 @rule(
     linalg.SuperLU.solve,
-    samples=lambda: [sample(linalg.splu(1.0 * example("csc")), real(3), t) for t in "NTH"],
+    samples=lambda: [sample(linalg.splu(1.0 * example("csc_array")), real(3), t) for t in "NTH"],
 )
 def solve_factored(dy: Any, y: Any, self: Any, rhs: Any, trans: str = "N") -> Any:
     if trans == "H":

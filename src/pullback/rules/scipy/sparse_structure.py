@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from pullback.ops.scipy.sparse import summed_into
-from pullback.rules.registry import Samples, composite, sample, unsupported
+from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.scipy.common import constant, refuse
 from pullback.rules.scipy.sparse_entries import (
     example,
     from_triplets,
-    methods,
+    implementations,
+    method,
     moved,
     pattern_of,
     triplets,
@@ -21,8 +22,8 @@ from pullback.rules.scipy.sparse_entries import (
 )
 
 
-def in_each_format(*args: Any) -> Samples:
-    return lambda: [sample(example(kind), *args) for kind in ("csr", "csc", "coo", "dia", "bsr")]
+def _matrices() -> list[Sample]:
+    return [sample(example("csr_array")), sample(example("coo_array"))]
 
 
 def _built(cls: Any, source: Any, shape: Any, dtype: Any, options: dict[str, Any]) -> Any:
@@ -35,7 +36,14 @@ def _built(cls: Any, source: Any, shape: Any, dtype: Any, options: dict[str, Any
     return moved(lambda labels: cls((labels, *pattern), shape, **options), data, dtype)
 
 
-@composite(*methods("__init__"), samples=in_each_format((2, 2), None, int))
+@method(
+    "__init__",
+    (
+        (2, 2),
+        None,
+        int,
+    ),
+)
 def make(
     self: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any
 ) -> None:
@@ -44,7 +52,7 @@ def make(
 
 unsupported(
     *{cls.__setitem__ for cls in (sparse.lil_array, sparse.dok_array, sparse.csr_array)},
-    *methods("setdiag"),
+    *implementations("setdiag"),
     reason="writing entries changes the pattern in compiled code",
     remedy="collect values, rows and columns in lists, and pass them to coo_array, which adds up repeats",
 )
@@ -55,52 +63,52 @@ def _converted(matrix: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any
     return moved(lambda labels: getattr(labels, name)(*args, **kwargs), matrix, may_add=may_add)
 
 
-@composite(*methods("tocsr"), samples=in_each_format())
+@method("tocsr")
 def tocsr(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _converted(self, "tocsr", args, kwargs)
 
 
-@composite(*methods("tocsc"), samples=in_each_format())
+@method("tocsc")
 def tocsc(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _converted(self, "tocsc", args, kwargs)
 
 
-@composite(*methods("tocoo"), samples=in_each_format())
+@method("tocoo")
 def tocoo(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _converted(self, "tocoo", args, kwargs)
 
 
-@composite(*methods("todia"), samples=in_each_format())
+@method("todia")
 def todia(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _converted(self, "todia", args, kwargs)
 
 
-@composite(*methods("tobsr"), samples=in_each_format())
+@method("tobsr")
 def tobsr(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _converted(self, "tobsr", args, kwargs)
 
 
-@composite(*methods("transpose"), samples=in_each_format())
+@method("transpose")
 def transpose(self: Any, axes: Any = None, copy: bool = False) -> Any:
     return moved(lambda labels: labels.transpose(axes, copy), self, may_add=False)
 
 
-@composite(*methods("reshape"), samples=in_each_format((9, 1)))
+@method("reshape", ((9, 1),))
 def reshape(self: Any, *args: Any, **kwargs: Any) -> Any:
     return moved(lambda labels: labels.reshape(*args, **kwargs), self)
 
 
-@composite(*methods("copy"), samples=in_each_format())
+@method("copy")
 def copy(self: Any) -> Any:
     return with_data(self, self.data.copy())
 
 
-@composite(sparse.csr_array.sum_duplicates, sparse.coo_array.sum_duplicates, samples=in_each_format())
+@composite(sparse.csr_array.sum_duplicates, sparse.coo_array.sum_duplicates, samples=_matrices)
 def sum_duplicates(self: Any) -> None:
     vars(self).update(vars(from_triplets(*triplets(self), pattern_of(self))))
 
 
-@composite(sparse.csr_array.eliminate_zeros, sparse.coo_array.eliminate_zeros, samples=in_each_format())
+@composite(sparse.csr_array.eliminate_zeros, sparse.coo_array.eliminate_zeros, samples=_matrices)
 def eliminate_zeros(self: Any) -> None:
     """An active zero has a derivative, so it stays."""
 
@@ -112,12 +120,12 @@ def getitem(self: Any, key: Any) -> Any:
     return moved(lambda labels: labels[key], self)
 
 
-@composite(*methods("diagonal"), samples=in_each_format())
+@method("diagonal")
 def diagonal(self: Any, k: int = 0) -> Any:
     return moved(lambda labels: labels.diagonal(k), self)
 
 
-@composite(*methods("toarray"), samples=in_each_format())
+@method("toarray")
 def toarray(self: Any, order: Any = None, out: None = None) -> Any:
     data, rows, columns = triplets(self)
     flat = summed_into(data, rows.astype(np.int64) * self.shape[-1] + columns, int(np.prod(self.shape)))
@@ -143,17 +151,17 @@ def spdiags(data: Any, *args: Any, **kwargs: Any) -> Any:
     return moved(lambda labels: sparse.spdiags(labels, *args, **kwargs), data)
 
 
-@composite(sparse.hstack, samples=lambda: [sample([example(), example("coo")])])
+@composite(sparse.hstack, samples=lambda: [sample([example(), example("coo_array")])])
 def hstack(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
     return moved(lambda labels: sparse.hstack(labels, format=format), blocks, dtype)
 
 
-@composite(sparse.vstack, samples=lambda: [sample([example(), example("coo")])])
+@composite(sparse.vstack, samples=lambda: [sample([example(), example("coo_array")])])
 def vstack(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
     return moved(lambda labels: sparse.vstack(labels, format=format), blocks, dtype)
 
 
-@composite(sparse.block_diag, samples=lambda: [sample([example(), example("coo")])])
+@composite(sparse.block_diag, samples=lambda: [sample([example(), example("coo_array")])])
 def block_diag(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
     return moved(lambda labels: sparse.block_diag(labels, format=format), blocks, dtype)
 
@@ -168,11 +176,11 @@ def block_array(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
     return moved(lambda labels: sparse.block_array(labels, format=format), blocks, dtype)
 
 
-@composite(sparse.tril, samples=in_each_format())
+@composite(sparse.tril, samples=_matrices)
 def tril(A: Any, k: int = 0, format: Any = None) -> Any:
     return moved(lambda labels: sparse.tril(labels, k, format), A)
 
 
-@composite(sparse.triu, samples=in_each_format())
+@composite(sparse.triu, samples=_matrices)
 def triu(A: Any, k: int = 0, format: Any = None) -> Any:
     return moved(lambda labels: sparse.triu(labels, k, format), A)
