@@ -10,8 +10,10 @@ import numpy as np
 
 from pullback.ops import unbroadcast
 from pullback.ops.matrices import cholesky_cotangent, cofactors, log_determinant_slope, per_matrix
-from pullback.rules.registry import composite, rule, sample
+from pullback.rules.registry import composite, moving, rule, sample
 from pullback.rules.samples import complex_, positive_definite, real, regular
+
+moving(np.linalg.LinAlgError)
 
 
 @rule(

@@ -12,11 +12,6 @@ from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import F, Function, flat, rule
 
 
-def present(owner: Any, *names: str) -> list[Any]:
-    """Those of the attributes that this version of SciPy has, each once."""
-    return list(dict.fromkeys(getattr(owner, name) for name in names if hasattr(owner, name)))
-
-
 def refuse(what: str, remedy: str) -> NoReturn:
     raise DifferentiationError(f"{what} is not supported on active values", remedy)
 

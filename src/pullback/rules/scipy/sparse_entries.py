@@ -25,7 +25,7 @@ def example(kind: str = "csr_array") -> Any:
 
 
 def implementations(name: str) -> dict[Any, str]:
-    """Each function behind a method, with a class that has it, among the formats with one array of entries."""
+    """Each function behind a method, with a class that has it. The lil and dok formats are left out."""
     kinds = [
         f"{form}_{flavour}" for form in ("bsr", "dia", "coo", "csc", "csr") for flavour in ("matrix", "array")
     ]
@@ -33,7 +33,7 @@ def implementations(name: str) -> dict[Any, str]:
 
 
 def method(name: str, *forms: tuple[Any, ...]) -> Callable[[F], F]:
-    """`composite` for every implementation of a method. Each of `forms` is a sample's arguments after `self`."""
+    """`composite` for every implementation of a method. `forms` are the samples' arguments after `self`."""
 
     def samples_for(kind: str) -> Samples:
         return lambda: [sample(example(kind), *form) for form in forms or [()]]
