@@ -19,6 +19,8 @@ _ADJOINT_TOLERANCE = 1e-10
 
 def solved(data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
     dtype = np.result_type(data, b, 1.0)
+    # SuperLU takes only C ints for indices.
+    rows, columns = rows.astype(np.intc), columns.astype(np.intc)
     matrix = assembled(data.astype(dtype), rows, columns, (len(b), len(b))).tocsc()
     found = method(matrix, b.astype(dtype), **options)
     return (found[0].reshape(b.shape), found[1]) if isinstance(found, tuple) else (found.reshape(b.shape), 0)
@@ -57,7 +59,11 @@ def _system(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
 
 
 def _systems() -> list[Sample]:
-    return [sample(example(), real(3)), sample(example("csc"), real(3, 2)), sample(example(), real(3, 1))]
+    return [
+        sample(example(), real(3)),
+        sample(example("csc_array"), real(3, 2)),
+        sample(example(), real(3, 1)),
+    ]
 
 
 @composite(linalg.spsolve, samples=_systems)
@@ -148,7 +154,7 @@ def minres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
 
 @rule(
     linalg.SuperLU.solve,
-    samples=lambda: [sample(linalg.splu(1.0 * example("csc")), real(3), t) for t in "NTH"],
+    samples=lambda: [sample(linalg.splu(1.0 * example("csc_array")), real(3), t) for t in "NTH"],
 )
 def solve_factored(dy: Any, y: Any, self: Any, rhs: Any, trans: str = "N") -> Any:
     if trans == "H":
