@@ -114,9 +114,7 @@ def render():
     note = f"`*` stands for all members. In some versions there are also {_code(IN_SOME_VERSIONS)}."
     lines += ["", textwrap.fill(note, 115), "", "## Why some are refused\n"]
     lines += ["| Names | Reason | What to do |", "| --- | --- | --- |"]
-    lines += [
-        f"| {_code(names)} | {reason} | {remedy} |" for (reason, remedy), names in sorted(reasons.items())
-    ]
+    lines += [f"| {_code(names)} | {reason} | {remedy} |" for (reason, remedy), names in sorted(reasons.items())]
     return "\n".join(lines) + "\n"
 
 

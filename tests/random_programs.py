@@ -124,9 +124,7 @@ class Writer:
 
     def vector(self, depth):
         if depth <= 0:
-            return self.fill(
-                self.pick(["$v", "$v", "$v", 'p["w"]', "box.field", "$m[$I]", "$m[:, $I]", "$v[::-1]"]), 0
-            )
+            return self.fill(self.pick(["$v", "$v", "$v", 'p["w"]', "box.field", "$m[$I]", "$m[:, $I]", "$v[::-1]"]), 0)
         options = [
             "($V + $V)",
             "($V * $S)",
@@ -214,9 +212,7 @@ class Writer:
 
     def statement(self, depth, in_loop):
         kind = (
-            "simple"
-            if depth <= 0
-            else self.pick(["simple"] * 4 + ["if", "for", "for", "while", "exit"], wild=["try"])
+            "simple" if depth <= 0 else self.pick(["simple"] * 4 + ["if", "for", "for", "while", "exit"], wild=["try"])
         )
         if kind == "simple":
             return [self.simple()]
@@ -240,11 +236,7 @@ class Writer:
             "for @, $s in enumerate($v):",
             "for @ in range(n - 2):",
         ]
-        head = (
-            [self.fill(self.rng.choice(headers), 0)]
-            if kind == "for"
-            else ["@ = 0", "while @ < n:", "    @ += 1"]
-        )
+        head = [self.fill(self.rng.choice(headers), 0)] if kind == "for" else ["@ = 0", "while @ < n:", "    @ += 1"]
         self.counters.append(counter)
         body = indented(self.block(depth - 1, True))
         self.counters.pop()
@@ -260,9 +252,7 @@ class Writer:
         ]
         start += self.rng.choice([[], ["x = x.copy()"], ["x, y, m = x.copy(), y + 1, m * 1.0"]])
         body = [
-            line
-            for _ in range(self.rng.randint(1, 3))
-            for line in self.statement(self.rng.choice([1, 2, 2, 3]), False)
+            line for _ in range(self.rng.randint(1, 3)) for line in self.statement(self.rng.choice([1, 2, 2, 3]), False)
         ]
         end = self.fill("return a * b + c + $S, x * y + z + m[1] * w[2] + $V", 2)
         return "\n".join(["def program(a, b, x, y, m, p, box, n):", *indented([*start, *body, end])]) + "\n"

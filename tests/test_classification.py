@@ -59,8 +59,5 @@ def test_the_table_lists_every_entry():
     script = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_rules_table.py"))
     rows = [line.split(" | ") for line in script["PAGE"].read_text().splitlines() if line.startswith("| `")]
     listed = {(row[0][2:], row[1], name) for row in rows for name in row[2].removesuffix(" |").split(", ")}
-    wanted = {
-        (f"`{owner}`", script["STATUS"][type(entry)], f"`{name}`")
-        for owner, name, entry in script["listing"]()
-    }
+    wanted = {(f"`{owner}`", script["STATUS"][type(entry)], f"`{name}`") for owner, name, entry in script["listing"]()}
     assert wanted - listed == set(), "run docs/make_rules_table.py"

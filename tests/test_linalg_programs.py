@@ -28,9 +28,7 @@ def test_norms_are_flat_at_zero(order):
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy has dropped plane vectors")
 def test_cross_of_plane_vectors():
-    check(
-        lambda a, b, c: (np.cross(a, b), np.cross(a, c), np.cross(b, b[::-1])), real(4, 2), real(2), real(3)
-    )
+    check(lambda a, b, c: (np.cross(a, b), np.cross(a, c), np.cross(b, b[::-1])), real(4, 2), real(2), real(3))
 
 
 def test_null_vector_and_projector():

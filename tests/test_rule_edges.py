@@ -114,9 +114,7 @@ def normal_distribution(x):
 SMOOTH = {
     **{f.__name__: f for f in (decorated_closure, scattered_into_a_view, sorted_column, reused_buffer)},
     **{f.__name__: f for f in (written_to_out, cleaned_in_place, normal_distribution)},
-    "vectorized_first_result_is_an_int": lambda x: (
-        x * np.vectorize(lambda t: 1 if t == x[0, 0] else 9 * t)(x)
-    ),
+    "vectorized_first_result_is_an_int": lambda x: x * np.vectorize(lambda t: 1 if t == x[0, 0] else 9 * t)(x),
     "vectorized_math": lambda x: np.vectorize(math.erf)(x),
     "vectorized_with_strings": lambda x: np.vectorize(lambda t, s: t * len(s))(x, ["a", "bb", "", "d"]),
     "closure_along_a_constant": lambda x: np.apply_along_axis(lambda row: row @ x[0], 1, np.eye(4)),
@@ -126,12 +124,8 @@ SMOOTH = {
         statistics.quantiles(x[1]),
         statistics.median_low(x[2]),
     ),
-    "methods_of_a_scalar": lambda x: (
-        x[0, 0].clip(-9, 9) * x[0, 1].sum() + x[1, 1].round(1) * x[1, 0].cumsum()
-    ),
-    "reduced_lists": lambda x: (
-        np.std([x[0, 0], 1, x[1, 1]]) * np.median([x[0], x[1]], 0) * np.prod((x[2, 0], 2))
-    ),
+    "methods_of_a_scalar": lambda x: x[0, 0].clip(-9, 9) * x[0, 1].sum() + x[1, 1].round(1) * x[1, 0].cumsum(),
+    "reduced_lists": lambda x: np.std([x[0, 0], 1, x[1, 1]]) * np.median([x[0], x[1]], 0) * np.prod((x[2, 0], 2)),
     "logical_folds": lambda x: x * np.logical_and.reduce(x, 0) * np.greater.outer(x[:, 0], x[0]),
     "integer_data": lambda x: (
         np.average([1, 2, 4], weights=x[:, 0] ** 2),

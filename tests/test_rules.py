@@ -44,15 +44,9 @@ def as_case(function, sample, plain_result):
         return list(itertools.islice(call(args, values), 8))
 
     wrapper = (
-        call_for_effect
-        if plain_result is None
-        else call_and_drain
-        if isinstance(plain_result, Iterator)
-        else call
+        call_for_effect if plain_result is None else call_and_drain if isinstance(plain_result, Iterator) else call
     )
-    return Case(
-        "sample", wrapper, (sample.args, tuple(sample.kwargs.values())), {}, None, None, False, False, 1e-5
-    )
+    return Case("sample", wrapper, (sample.args, tuple(sample.kwargs.values())), {}, None, None, False, False, 1e-5)
 
 
 NARROWING_CASTS = (np.float32, np.float16, np.complex64)
@@ -77,8 +71,6 @@ def test_rule(function, entry, form, use_form):
         except (TypeError, ValueError, AttributeError):
             continue
         narrows = function in NARROWING_CASTS
-        checks.reverse(
-            pullback, as_cast_case(function, sample) if narrows else as_case(function, sample, result)
-        )
+        checks.reverse(pullback, as_cast_case(function, sample) if narrows else as_case(function, sample, result))
         checked += 1
     assert checked, "no sample suits this function"

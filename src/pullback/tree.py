@@ -132,7 +132,7 @@ def blank_like(value: Any) -> Any:
     """A mutable container or object of the same class, with no children, made without running user code."""
     cls = type(value)
     if not isinstance(value, dict | list | deque):
-        native = next(base for base in cls.__mro__ if isinstance(base.__new__, types.BuiltinFunctionType))
+        native: Any = next(base for base in cls.__mro__ if isinstance(base.__new__, types.BuiltinFunctionType))
         blank = native.__new__(cls)
     else:
         blank = _builtin_base(value).__new__(cls)
@@ -188,7 +188,7 @@ def tuple_like(value: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
 class Leaf:
     """What is remembered of a float or an array of floats."""
 
-    cls: type
+    cls: Any
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -241,9 +241,7 @@ def is_foreign_array(value: Any) -> bool:
     if is_sparse(value):
         return value.format in ("lil", "dok") and value.dtype.kind in "fc"
     protocols = ("__array_ufunc__", "__array_function__", "__cuda_array_interface__", "__dlpack__")
-    if isinstance(value, np.generic | type) or not any(
-        getattr(type(value), name, None) for name in protocols
-    ):
+    if isinstance(value, np.generic | type) or not any(getattr(type(value), name, None) for name in protocols):
         return False
     dtypes = [getattr(value, "dtype", None)] if hasattr(value, "dtype") else getattr(value, "dtypes", ())
     return any(word in str(dtype).lower() for dtype in dtypes for word in ("float", "complex"))

@@ -145,8 +145,8 @@ class Hazards:
         self._leaders: dict[Var, Var] = {}
         self._sizes: dict[Var, int] = defaultdict(lambda: 1)
         for op in ops:
-            for group in _sharing_groups(op):
-                self._unite([var for var in ir.variables(group, shapes=False) if _holds_memory(var)])
+            for members in _sharing_groups(op):
+                self._unite([var for var in ir.variables(members, shapes=False) if _holds_memory(var)])
         self._positions: dict[ir.Op, int] = {}
         self._loops_around: dict[Var, tuple[ir.Loop, ...]] = {}
         self._ends: dict[ir.Loop, int] = {}
@@ -160,9 +160,7 @@ class Hazards:
             repeating = loops[len(self._loops_around.get(root, ())) :] if self._sizes[group] == 1 else loops
             end = self._ends[repeating[0]] if repeating else self._positions[store]
             self._last_write[group] = max(end, self._last_write.get(group, -1))
-        self._visible = {
-            self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached
-        }
+        self._visible = {self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached}
 
     def _group(self, var: Var) -> Var:
         var = self._views.root(var)
@@ -200,10 +198,10 @@ class Hazards:
         return self._group(var) in self._visible
 
 
-def _sharing_groups(op: ir.Op) -> Iterator[list[Operand]]:
+def _sharing_groups(op: ir.Op) -> Iterator[Iterable[Operand]]:
     if isinstance(op, ir.Call):
-        yield from map(list, zip(op.args, op.function.params, strict=True))
-        yield from map(list, zip(op.results, op.function.results, strict=True))
+        yield from zip(op.args, op.function.params, strict=True)
+        yield from zip(op.results, op.function.results, strict=True)
     elif isinstance(op, ir.Loop):
         yield from ([carry.inside, carry.initial, carry.following, carry.after] for carry in op.carried)
     elif isinstance(op, ir.Store | ir.Append) and isinstance(op.base.type, ListOf):

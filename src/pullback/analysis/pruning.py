@@ -40,9 +40,7 @@ def prune(function: ir.Function) -> None:
         elif isinstance(item, ir.Carry):
             pending += ir.variables([item.initial, item.following])
         else:
-            pending += ir.variables(
-                [*item.bounds, item.flag] if isinstance(item, ir.Loop) else item.operands()
-            )
+            pending += ir.variables([*item.bounds, item.flag] if isinstance(item, ir.Loop) else item.operands())
             pending += [enclosing[item]] if item in enclosing else []
 
     def sweep(block: ir.Block) -> None:

@@ -81,7 +81,5 @@ def differentiable(f: Any = None, /, *, native: Native | None = None) -> Any:
     if isinstance(f, staticmethod | classmethod):
         return type(f)(Differentiable(f.__func__, mode))
     if not callable(f):
-        raise ArgumentTypeError(
-            f"a {type(f).__name__} cannot be called", "put @differentiable on a function or method"
-        )
+        raise ArgumentTypeError(f"a {type(f).__name__} cannot be called", "put @differentiable on a function or method")
     return Differentiable(f, mode)

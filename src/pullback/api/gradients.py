@@ -40,9 +40,7 @@ def _require_real_scalar(y: Any, asker: str, remedy: str) -> None:
     raise ArgumentTypeError(f"{asker} needs a real scalar result, but the function returned {what}", remedy)
 
 
-_REDUCE_IT = (
-    "reduce the result to one real number, or call `pullback` and give `back` a cotangent that mirrors it"
-)
+_REDUCE_IT = "reduce the result to one real number, or call `pullback` and give `back` a cotangent that mirrors it"
 
 
 def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Callable[..., tuple[Any, ...]]]:
@@ -57,9 +55,7 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
     def back(dy: Any = _ONE) -> tuple[Any, ...]:
         if dy is _ONE:
             _require_real_scalar(y, "`back()`", "give `back` a cotangent that mirrors the result")
-        return passes.gradients(
-            reverse, tree.match_cotangent(structure, 1.0 if dy is _ONE else dy), structure
-        )
+        return passes.gradients(reverse, tree.match_cotangent(structure, 1.0 if dy is _ONE else dy), structure)
 
     return y, back
 
@@ -86,9 +82,7 @@ class GradientFunction:
         try:
             self.argnums = tuple(map(operator.index, [argnums] if self.is_single else argnums))
         except TypeError:
-            raise ArgumentTypeError(
-                f"argnums is {argnums!r}", "give an integer or a tuple of integers"
-            ) from None
+            raise ArgumentTypeError(f"argnums is {argnums!r}", "give an integer or a tuple of integers") from None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -108,9 +102,7 @@ class GradientFunction:
                 raise ArgumentValueError(f"argnums names argument {at} twice", "name each argument once")
             positions.append(at)
             value = args[at]
-            if type(value) is int or (
-                isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"
-            ):
+            if type(value) is int or (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"):
                 args = (*args[:at], _as_float(value), *args[at + 1 :])
         return args, request_for(self.function, positions, False, self.has_aux, self.native)
 
@@ -135,9 +127,7 @@ class GradientFunction:
         y = result[0] if self.has_aux else result
         if type(y) is not np.float64:
             _require_real_scalar(y, "`value_and_grad`" if self.with_value else "`grad`", _REDUCE_IT)
-        found = passes.gradients(
-            reverse, {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}, None
-        )
+        found = passes.gradients(reverse, {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}, None)
         gradients = found[0] if self.is_single else found
         if self.with_value:
             return (tuple(result) if self.has_aux else result), gradients

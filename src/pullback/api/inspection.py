@@ -50,12 +50,9 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         return Source(variant.source)
     function = cache.python_function(f)
     if function is None:
-        raise DifferentiationError(
-            f"{describe(f)} is not written in Python", "call it from a function of your own"
-        )
+        raise DifferentiationError(f"{describe(f)} is not written in Python", "call it from a function of your own")
     notes = [
-        f"{function.__name__} runs in dynamic form: {variant}"
-        + (f" ({variant.where})" if variant.where else ""),
+        f"{function.__name__} runs in dynamic form: {variant}" + (f" ({variant.where})" if variant.where else ""),
         f"Each operation goes through the runtime, {RUNTIME}. Its `static` runs a region as static code if it can.",
         "Those regions, and the callees that are known only at run time, are left out.",
     ]
@@ -90,7 +87,7 @@ class CacheInfo(NamedTuple):
 def cache_info() -> CacheInfo:
     """Calls that reused code, modules generated, kernels in use, those of them loaded from disk, and from where."""
     folder = disk.directory()
-    return CacheInfo(**vars(statistics), directory=folder and str(folder))
+    return CacheInfo(**vars(statistics), directory=None if folder is None else str(folder))
 
 
 def clear_cache() -> None:

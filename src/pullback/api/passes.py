@@ -22,9 +22,7 @@ Seeds = dict[tree.Path, Any]
 Reverse = Callable[[Seeds, tree.Structure, bool], tuple[Any, ...]]
 
 
-def forward(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
-) -> tuple[Any, Reverse]:
+def forward(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[Any, Reverse]:
     if not callable(function):
         raise ArgumentTypeError(
             f"a {type(function).__name__} cannot be called", "pass the function first, then its arguments"

@@ -62,7 +62,7 @@ class Number:
 
     @property
     def cotangent_dtype(self) -> np.dtype[Any]:
-        return np.result_type(*[kind.dtype for kind in self.kinds if kind.dtype.kind in "fc"] or [float])
+        return np.result_type(*[kind.dtype for kind in self.kinds if kind.dtype.kind in "fc"] or [np.dtype(float)])
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,7 @@ def numba() -> Any:
     try:
         import numba
     except Exception as error:
-        warnings.warn(
-            f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2
-        )
+        warnings.warn(f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2)
         return None
     return numba
 

@@ -56,8 +56,7 @@ def _is_scalar(operand: Operand, narrow: bool = False) -> bool:
     if isinstance(operand, Const) and type(operand.value) is int and abs(operand.value) >= INTEGER_LIMIT:
         return False
     return all(
-        k.cls in SCALAR_CLASSES or (narrow and k.dtype.kind in "iu" and k.dtype.itemsize < 8)
-        for k in found.kinds
+        k.cls in SCALAR_CLASSES or (narrow and k.dtype.kind in "iu" and k.dtype.itemsize < 8) for k in found.kinds
     )
 
 
@@ -66,9 +65,7 @@ def _is_array(operand: Operand) -> bool:
     if not isinstance(ir.type_of(operand), Number) or not found.is_array or len(found.kinds) > 1:
         return False
     (kind,) = found.kinds
-    return kind.dtype.isnative and (
-        kind.dtype == float or (kind.dtype.kind in "biu" and kind.dtype != np.uint64)
-    )
+    return kind.dtype.isnative and (kind.dtype == float or (kind.dtype.kind in "biu" and kind.dtype != np.uint64))
 
 
 def index_parts(index: Operand | None) -> tuple[Operand | None, ...]:
@@ -98,9 +95,7 @@ def _can_apply(op: ir.Apply) -> bool:
             or op.function in (float, int)
         )
     # NumPy adds booleans as `or` does.
-    return op.function in _COMPARISONS or (
-        op.function in ARITHMETIC | DIVISIONS | POWERS and not result.has_dtype("b")
-    )
+    return op.function in _COMPARISONS or (op.function in ARITHMETIC | DIVISIONS | POWERS and not result.has_dtype("b"))
 
 
 def _can_compile(op: ir.Op) -> bool:
@@ -112,8 +107,7 @@ def _can_compile(op: ir.Op) -> bool:
         case ir.Store():
             exact = op.target.only_dtypes("f") or (op.target == number_of(op.value) and not op.sign)
             exact = exact or (
-                op.target.kinds == number_of(Const(np.int64(0))).kinds
-                and number_of(op.value).only_dtypes("i")
+                op.target.kinds == number_of(Const(np.int64(0))).kinds and number_of(op.value).only_dtypes("i")
             )
             return (
                 _is_array(op.base)
@@ -129,9 +123,7 @@ def _can_compile(op: ir.Op) -> bool:
 
 def can_compile(loop: ir.Loop) -> bool:
     free = ir.free_variables([loop])
-    return all(map(_can_compile, ir.walk([loop]))) and all(
-        _is_array(var) or _is_scalar(var, True) for var in free
-    )
+    return all(map(_can_compile, ir.walk([loop]))) and all(_is_array(var) or _is_scalar(var, True) for var in free)
 
 
 def outline_loops(

@@ -65,6 +65,7 @@ class KernelWriter(ForwardWriter):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.variables = {var.name: var for var in self.residuals.own}
+        self.counters = {op.index for op in self.residuals.makers.values() if isinstance(op, ir.Loop)}
 
     def as_float(self, operand: Operand) -> Node:
         node = self.speller.operand(operand)
@@ -83,9 +84,7 @@ class KernelWriter(ForwardWriter):
             value = build.attribute(self.speller.operand(args[0]), "size")
         elif function in _ROUNDING and number_of(args[0]).has_dtype("f"):
             before = _within(self.speller.operand(args[0]), INTEGER_LIMIT)
-            value = self.speller.call(
-                int, self.speller.call(_ROUNDING[function], self.speller.operand(args[0]))
-            )
+            value = self.speller.call(int, self.speller.call(_ROUNDING[function], self.speller.operand(args[0])))
         elif function in _ROUNDING:
             value = self.speller.call(int, self.speller.operand(args[0]))
         elif function in POWERS:
@@ -100,21 +99,14 @@ class KernelWriter(ForwardWriter):
                 build.expression("a * b", a=self.as_float(args[0]), b=self.as_float(args[1])),
                 INTEGER_LIMIT / 2,
             )
-        elif (
-            found.only_dtypes("i")
-            and function in (operator.add, operator.sub)
-            and not self._is_nearby_index(op)
-        ):
+        elif found.only_dtypes("i") and function in (operator.add, operator.sub) and not self._is_nearby_index(op):
             after = _within(name, INTEGER_LIMIT - 1)
         return [*before, build.assign(name, value), *after, *self._tag_of_result(op)]
 
     def _is_nearby_index(self, op: ir.Apply) -> bool:
         """Whether this is a loop's counter and a small literal, which cannot overflow."""
-        counters = [
-            isinstance(self.residuals.makers.get(arg), ir.Loop) and self.residuals.makers[arg].index is arg
-            for arg in op.args
-        ]  # type: ignore[call-overload,index,attr-defined]
-        return any(counters) and any(isinstance(arg, Const) and abs(arg.value) < 2**31 for arg in op.args)
+        is_small = [isinstance(arg, Const) and abs(arg.value) < 2**31 for arg in op.args]
+        return any(is_small) and not self.counters.isdisjoint(op.args)
 
     def _power(self, op: ir.Apply, name: Node) -> tuple[Node, list[Node]]:
         base, exponent = op.args
@@ -127,20 +119,14 @@ class KernelWriter(ForwardWriter):
         )
         if found.only_dtypes("i"):
             checks = _within(value, _EXACT_FLOATS) + _give_up_if("b < 0", b=self.speller.operand(exponent))
-            return build.expression(
-                "a ** b", a=self.speller.operand(base), b=self.speller.operand(exponent)
-            ), checks
-        may_raise = op.function is math.pow or (
-            op.function is not np.power and _may_be_python(base, exponent)
-        )
+            return build.expression("a ** b", a=self.speller.operand(base), b=self.speller.operand(exponent)), checks
+        may_raise = op.function is math.pow or (op.function is not np.power and _may_be_python(base, exponent))
         return value, _within(name, _LARGEST) if may_raise else []
 
     def _division_checks(self, op: ir.Apply) -> list[Node]:
         divisor, found = op.args[1], number_of(op.results[0])
         checks = []
-        if (_may_be_python(*op.args) or found.has_dtype("i")) and not (
-            isinstance(divisor, Const) and divisor.value
-        ):
+        if (_may_be_python(*op.args) or found.has_dtype("i")) and not (isinstance(divisor, Const) and divisor.value):
             checks = _give_up_if("b == 0", b=self.speller.operand(divisor))
         if found.has_dtype("i") and found.has_dtype("f"):
             checks += _within(self.speller.operand(op.args[0]), _EXACT_FLOATS)
@@ -186,9 +172,7 @@ class KernelWriter(ForwardWriter):
         moves = []
         for var, source in pairs:
             if var is not source:
-                value = (
-                    self.as_float(source) if number_of(var).has_dtype("f") else self.speller.operand(source)
-                )
+                value = self.as_float(source) if number_of(var).has_dtype("f") else self.speller.operand(source)
                 moves += [
                     (build.name(var.name), value),
                     *([(_tag(var), _tag(source))] if has_tag(var) else []),
@@ -212,8 +196,7 @@ class KernelWriter(ForwardWriter):
             template = "range(a + (len(range(a, b, c)) - 1) * c, a - c, -c)"
             return build.expression(template, a=bounds[0], b=bounds[1], c=bounds[2])
         ends = [
-            folding.folded(gast.BinOp(end, gast.Sub(), build.constant(1)))
-            for end in [build.constant(0), *bounds][-2:]
+            folding.folded(gast.BinOp(end, gast.Sub(), build.constant(1))) for end in [build.constant(0), *bounds][-2:]
         ]
         return build.expression("range(last, first, -1)", first=ends[0], last=ends[1])
 
@@ -319,12 +302,8 @@ def kernel_text(function: ir.Function, context: Context, calling: Convention, ti
         final = namer.claim_all([*names, *build.names_in(body)])
         simplify.rename(body, final)
         definitions.append(
-            build.function_def(
-                f"{title}_{direction}", build.arguments([*tape, *(final[n] for n in names)]), body
-            )
+            build.function_def(f"{title}_{direction}", build.arguments([*tape, *(final[n] for n in names)]), body)
         )
         definitions[-1].decorator_list = [build.name("jit")]
     text = modules.module_text(definitions, speller, quote_all=True).body
-    return (
-        "".join(f"@jit\n{helper}\n\n" for name, helper in _STRONG_ZERO.items() if f"{name}(" in text) + text
-    )
+    return "".join(f"@jit\n{helper}\n\n" for name, helper in _STRONG_ZERO.items() if f"{name}(" in text) + text

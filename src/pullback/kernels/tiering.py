@@ -38,11 +38,7 @@ def _operation_count(block: ir.Block, known: dict[Var, Any]) -> int:
     count = 0
     for op in block:
         count += 1
-        if (
-            isinstance(op, ir.Loop)
-            and op.flag is None
-            and all(isinstance(b, Const) or b in known for b in op.bounds)
-        ):
+        if isinstance(op, ir.Loop) and op.flag is None and all(isinstance(b, Const) or b in known for b in op.bounds):
             bounds = [bound.value if isinstance(bound, Const) else known[bound] for bound in op.bounds]
             fits = all(abs(bound) < INTEGER_LIMIT for bound in bounds) and bounds[2:] != [0]
             count += len(range(*bounds)) * _operation_count(op.body, known) if fits else 0
@@ -67,9 +63,7 @@ class Kernel:
         params = list(enumerate(function.params))
         self.tagged = [at for at, var in params if has_tag(var)]
         self.floats = [at for at in self.tagged if number_of(function.params[at]).has_dtype("f")]
-        self.integers = [
-            at for at, var in params if number_of(var).is_scalar and number_of(var).has_dtype("iu")
-        ]
+        self.integers = [at for at, var in params if number_of(var).is_scalar and number_of(var).has_dtype("iu")]
 
     @functools.cached_property
     def text(self) -> str:
@@ -81,9 +75,7 @@ class Kernel:
 
     def __str__(self) -> str:
         heading = f"# {self.title}_kernel takes over from {self.title}_pullback, with Numba's compilation of:"
-        return (
-            f"{heading}\n{self.text}" if self.text else f"# {self.title}_kernel leaves its loop in Python.\n"
-        )
+        return f"{heading}\n{self.text}" if self.text else f"# {self.title}_kernel leaves its loop in Python.\n"
 
     def __call__(self, python: Pullback) -> Pullback:
         def run(*args: Any) -> tuple[Any, Any]:
@@ -151,9 +143,7 @@ class Kernel:
         reverse, count = self.reverse, len(self.calling.seeds)
 
         def back(*cotangents: Any) -> Any:
-            return reverse(
-                tape, tape.view(np.int64), top, *map(float, cotangents[:count]), *cotangents[count:]
-            )
+            return reverse(tape, tape.view(np.int64), top, *map(float, cotangents[:count]), *cotangents[count:])
 
         return results[0] if len(results) == 1 else tuple(results), back
 
@@ -174,9 +164,7 @@ class Kernel:
     def _load(self, args: list[Any], cached: bool) -> None:
         module, typeof = disk.load(self.text, cached), disk.numba().typeof
         tapes = (np.empty(0), np.empty(0, np.int64))
-        forward, reverse = (
-            getattr(module, f"{self.title}_{direction}", None) for direction in ("forward", "reverse")
-        )
+        forward, reverse = (getattr(module, f"{self.title}_{direction}", None) for direction in ("forward", "reverse"))
         forward.compile(tuple(map(typeof, (*tapes, *args))))  # type: ignore[union-attr]
         if reverse is not None:
             buffers = [np.empty((1,) * args[at].ndim) for at in self.calling.buffers]

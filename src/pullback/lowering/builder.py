@@ -171,7 +171,7 @@ class Builder:
         for arm in (then, orelse):
             with self.nested() as (block, layer), contextlib.suppress(Diverges):
                 blocks.append(block)
-                layer[result] = arm()
+                layer[result] = arm() or NONE
                 layers.append(layer)
         self.emit(ir.If(self.line, test, *blocks))
         if not layers:
@@ -189,11 +189,9 @@ class Builder:
                 block.append(ir.Copy(self.line, var, source))
             return var
 
-        merger = self.merger(join, *layers, born)
+        merger = self.merger(join, layers[0], layers[1], born)
         keys = [key for key in dict.fromkeys([*layers[0], *layers[1]]) if key[0].born < born or key is result]
-        merged = {
-            key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys
-        }
+        merged = {key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys}
         self.layers[-1].update(merger.records | merged)
         return self.layers[-1].pop(result)
 
@@ -207,9 +205,7 @@ class Builder:
                 self.block.extend(block)
                 block.clear()
 
-    def loop(
-        self, site: Node, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None
-    ) -> None:
+    def loop(self, site: Node, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None) -> None:
         """A `for` over `range(*bounds)` that ends once `flag` is true, or without bounds a `while flag`.
 
         The body is lowered again until the variables that it carries, and their types, stop changing.

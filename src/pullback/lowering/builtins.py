@@ -55,9 +55,7 @@ def _here(code: Objects) -> Any:
 handles(len)(Objects.size)
 handles(bool)(lambda code, value: code.negated(code.negated(code.truth(value))))
 handles(object.__init__)(lambda code, instance: NONE)
-handles(object.__setattr__)(
-    lambda code, owner, name, value: code.setattr(owner, code.constant(name), value, True)
-)
+handles(object.__setattr__)(lambda code, owner, name, value: code.setattr(owner, code.constant(name), value, True))
 handles(super)(lambda code, start, instance: Super(code.constant(start), _instance(instance)))
 handles(functools.partial)(lambda code, function, /, *args, **kwargs: Partial(function, args, kwargs))
 handles(np.shape)(lambda code, a: code.shape(_variable(code, a)))
@@ -77,7 +75,7 @@ def _instance(value: Value) -> Value:
 
 def _variable(code: Objects, value: Value) -> Var:
     atom = code.atom(value)
-    return atom if isinstance(atom, Var) else code.apply(np.asarray, [atom], {})  # type: ignore[no-any-return]
+    return atom if isinstance(atom, Var) else code.apply(np.asarray, [atom], {})
 
 
 @handles(getattr)
@@ -114,9 +112,7 @@ def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
     if isinstance(value, Var) and value.type == TREE:
         return code.simple(isinstance, BOOL, value, code.operand(classes))
     if isinstance(value, Maybe):
-        return code.choose(
-            value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE))
-        )
+        return code.choose(value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE)))
     try:
         return _agreed({issubclass(cls, code.constant(classes)) for cls in _classes(code, value)})
     except TypeError as error:
@@ -124,17 +120,13 @@ def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
 
 
 handles(type)(lambda code, value: _agreed(_classes(code, value)))
-handles(np.iscomplexobj)(
-    lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds})
-)
+handles(np.iscomplexobj)(lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
 
 
 @handles(range)
 def _range(code: Objects, *bounds: Value) -> Value:
     atoms = tuple(map(code.atom, bounds))
-    if not 0 < len(atoms) < 4 or not all(
-        number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms
-    ):
+    if not 0 < len(atoms) < 4 or not all(number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms):
         raise NotStatic("the bounds of a range may not be integers")
     return Counted(atoms, lambda at: at)
 

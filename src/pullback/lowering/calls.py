@@ -131,15 +131,9 @@ class Calls(Objects):
             if name not in positional:
                 return read("__kwdefaults__", name, name) if name in (function.__kwdefaults__ or ()) else None
             from_end = positional.index(name) - len(positional)
-            return (
-                read("__defaults__", from_end, name)
-                if -from_end <= len(function.__defaults__ or ())
-                else None
-            )
+            return read("__defaults__", from_end, name) if -from_end <= len(function.__defaults__ or ()) else None
 
-        return Callee(
-            identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default
-        )
+        return Callee(identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default)
 
     def global_value(self, namespace: dict[str, Any], name: str) -> Value:
         place = self.inputs.fixed(namespace)
@@ -166,17 +160,13 @@ class Calls(Objects):
         if spec.vararg:
             bound[spec.vararg.id] = Items(tuple, tuple(map(self.opened, args[len(positional) :])))
         if spec.kwarg:
-            bound[spec.kwarg.id] = self.record(
-                dict, {name: self.opened(value) for name, value in extra.items()}
-            )
+            bound[spec.kwarg.id] = self.record(dict, {name: self.opened(value) for name, value in extra.items()})
         return bound
 
     def _enter(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
         bound = self._bind(callee, args, kwargs)
         if callee.node in self.facts.recursive:
-            return self._call_outlined(
-                callee, {name: self.opened(value, name) for name, value in bound.items()}
-            )
+            return self._call_outlined(callee, {name: self.opened(value, name) for name, value in bound.items()})
         # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
         if self.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
             self.facts.recursive[callee.node] = Recursion()
@@ -213,19 +203,14 @@ class Calls(Objects):
         recursion, current = self.facts.recursive[callee.node], self.outlining.get(callee.node)
         if current is not None:
             self._require_same_function(current.callee.identity, callee.identity)
-        changed = [
-            name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])
-        ]
+        changed = [name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])]
         wanted = {
-            name: _parameter_type(bound[name], recursion.varying.get(name))
-            for name in (*recursion.varying, *changed)
+            name: _parameter_type(bound[name], recursion.varying.get(name)) for name in (*recursion.varying, *changed)
         }
         if wanted != recursion.varying:
             recursion.varying = wanted
             raise Restart
-        args = [
-            self.as_tree(bound[name], name) if type == TREE else bound[name] for name, type in wanted.items()
-        ]
+        args = [self.as_tree(bound[name], name) if type == TREE else bound[name] for name, type in wanted.items()]
         function = current.function if current else self._outline(callee, recursion, bound)
         if recursion.results is None:
             self.throw(RecursionError)
@@ -276,9 +261,7 @@ def _local_names(function: Node) -> set[str]:
     body = function.body
     if scopes.declared_names(body, gast.Global) or scopes.is_generator(function):
         raise NotStatic("a function is a generator or declares a global")
-    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(
-        body, gast.Nonlocal
-    )
+    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
 
 
 def _is_plain_function(callee: Callee) -> bool:

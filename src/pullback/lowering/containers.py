@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from pullback.lowering.merging import Key, is_number
 from pullback.lowering.numerics import Numerics, is_list
 from pullback.lowering.values import (
     CONTENTS,
-    NONE,
+    FALSE,
     UNBOUND,
     Conflict,
     Counted,
@@ -59,11 +60,7 @@ class Containers(Numerics):
             return UNBOUND
         source = owner.source
         if owner.cls in MAPPINGS:
-            return (
-                self.inputs.open(self.inputs.item(source, name))
-                if self.inputs.contains(source, name)
-                else UNBOUND
-            )
+            return self.inputs.open(self.inputs.item(source, name)) if self.inputs.contains(source, name) else UNBOUND
         if name in (tree.attributes(source.value) or ()):
             return self.inputs.open(self.inputs.attribute(source, name))
         if hasattr(source.value, "__dict__"):
@@ -96,10 +93,7 @@ class Containers(Numerics):
         if not isinstance(value, External) or callable(value.source.value):
             return None
         if is_sequence(value):
-            return {
-                at: self.inputs.open(self.inputs.item(value.source, at))
-                for at in self.inputs.keys(value.source)
-            }
+            return {at: self.inputs.open(self.inputs.item(value.source, at)) for at in self.inputs.keys(value.source)}
         keys = self.external_keys(value)
         if any(key[0] is value and key[1] not in keys for layer in self.layers for key in layer):
             return None
@@ -120,9 +114,7 @@ class Containers(Numerics):
 
     def field(self, owner: Record | External, key: Any) -> Value:
         """An entry of a dict or an attribute of an object, or UNBOUND."""
-        found = (
-            self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
-        )
+        found = self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
         if isinstance(found, Conflict) or (isinstance(found, Maybe) and found.absent is UNBOUND):
             raise NotStatic("an entry or attribute is set on some paths only")
         return found
@@ -144,16 +136,12 @@ class Containers(Numerics):
         if isinstance(value, Items) and value.cls in (tuple, slice):
             parts = tuple(map(self.constant, value.items))
             return slice(*parts) if value.cls is slice else parts
-        if isinstance(value, Var):
-            value = self.inputs.pinned(value) or self.unroll_innermost()
+        if isinstance(value, Var) and (value := self.inputs.pinned(value)) is None and self.counters:
+            self.facts.unrolled.add(self.counters[-1])
+            raise Restart
         if not isinstance(value, Const) or isinstance(value.value, float | complex):
             raise NotStatic("a container is indexed by a value that is known only at run time")
         return value.value
-
-    def unroll_innermost(self) -> None:
-        if self.counters:
-            self.facts.unrolled.add(self.counters[-1])
-            raise Restart
 
     # Items
 
@@ -173,13 +161,9 @@ class Containers(Numerics):
         if not is_sequence(owner):
             raise NotStatic("static code cannot index this kind of value")
         if (
-            isinstance(index, Var)
-            and isinstance(owner, Record)
-            and owner.site
-            and index not in self.inputs.sources
-        ):
-            if all(map(is_number, self.contents(owner).values())):
-                self.list_changes_length(owner.site)
+            isinstance(index, Var) and isinstance(owner, Record) and owner.site and index not in self.inputs.sources
+        ) and all(map(is_number, self.contents(owner).values())):
+            self.list_changes_length(owner.site)
         key = self.constant(index)
         try:
             if isinstance(owner, External) and type(key) is int:
@@ -237,9 +221,7 @@ class Containers(Numerics):
         if isinstance(value, Const) and isinstance(value.value, str | tuple):
             return list(map(wrapped, value.value))
         if is_list(value) and value in self.inputs.sources:
-            return [
-                self.load(value, Const(at), safe=True) for at in self.inputs.keys(self.inputs.sources[value])
-            ]
+            return [self.load(value, Const(at), safe=True) for at in self.inputs.keys(self.inputs.sources[value])]
         if isinstance(value, Counted):
             bounds = [self.literal(bound) for bound in value.bounds]
             if all(isinstance(bound, Const) for bound in bounds):
@@ -262,9 +244,7 @@ class Containers(Numerics):
         if isinstance(value, Counted):
             return value
         if isinstance(value, Const) and isinstance(value.value, range):
-            return Counted(
-                tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at
-            )
+            return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
         if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
             return Counted((self.length(value),), lambda at: self.load(value, at, safe=True), (value,))
         return None
@@ -281,9 +261,7 @@ class Containers(Numerics):
             length = self.simple(len, INT, Pack("range", source.bounds), safe=False)
 
         def item(at: Atom) -> Value:
-            return source.item(
-                self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {})
-            )
+            return source.item(self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {}))
 
         return Counted((length,), item, source.reads)
 
@@ -302,9 +280,7 @@ class Containers(Numerics):
             raise NotStatic("static code cannot loop over this kind of value")
         before = self.get((source, CONTENTS)) if isinstance(source, Record) else None
         for item in items:
-            self.choose(
-                Const(False) if stop is None else self.get(stop), lambda: NONE, lambda: body(item) or NONE
-            )  # noqa: B023
+            self.choose(FALSE if stop is None else self.get(stop), lambda: None, functools.partial(body, item))
         if before is not None and self.get((source, CONTENTS)) is not before and source.cls is list:
             raise NotStatic("a list is changed while it is iterated over")
 
@@ -328,9 +304,7 @@ class Containers(Numerics):
             fits = self.apply(operator.eq, [self.simple(len, INT, value, safe=False), Const(count)], {})
             self.require(fits, ValueError, f"wrong number of values to unpack (expected {count})")
             return [
-                self.getitem(value, Const(at))
-                if value.type == TREE
-                else self.load(value, Const(at), safe=True)
+                self.getitem(value, Const(at)) if value.type == TREE else self.load(value, Const(at), safe=True)
                 for at in range(count)
             ]
         if isinstance(value, Stream):

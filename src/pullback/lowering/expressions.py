@@ -46,11 +46,7 @@ class Expressions(Calls):
             return self.frame.outside(name)
         value = self.get((frame, name))
         is_partly_set = isinstance(value, Maybe) and value.absent is UNBOUND
-        if (
-            frame is self.region_frame
-            and (value is UNBOUND or is_partly_set)
-            and name not in self.facts.region_inputs
-        ):
+        if frame is self.region_frame and (value is UNBOUND or is_partly_set) and name not in self.facts.region_inputs:
             if is_partly_set:
                 self.facts.region_inputs.add(name)
                 raise Restart
@@ -63,11 +59,7 @@ class Expressions(Calls):
         return self.opened(value, name)
 
     def region_variable(self, name: str) -> Value:
-        return (
-            self.inputs.item(self.region_scope, name)
-            if self.inputs.contains(self.region_scope, name)
-            else UNBOUND
-        )
+        return self.inputs.item(self.region_scope, name) if self.inputs.contains(self.region_scope, name) else UNBOUND
 
     def evaluate(self, node: Node) -> Value:
         self.count_step()
@@ -100,9 +92,7 @@ class Expressions(Calls):
                 parts = (node.lower, node.upper, node.step)
                 return Items(slice, tuple(NONE if part is None else self.evaluate(part) for part in parts))
             case gast.Tuple() | gast.List():
-                return self.sequence(
-                    list if isinstance(node, gast.List) else tuple, self._items(node.elts), node
-                )
+                return self.sequence(list if isinstance(node, gast.List) else tuple, self._items(node.elts), node)
             case gast.Dict():
                 return self.record(dict, self._entries(zip(node.keys, node.values, strict=True), self._key))
             case gast.ListComp() | gast.GeneratorExp() | gast.DictComp():
@@ -145,11 +135,7 @@ class Expressions(Calls):
     def _compare(self, left: Value, ops: list[Node], comparators: list[Node]) -> Value:
         op, right = ops[0], self.evaluate(comparators[0])
         if isinstance(op, gast.Is | gast.IsNot | gast.In | gast.NotIn):
-            holds = (
-                self.identical(left, right)
-                if isinstance(op, gast.Is | gast.IsNot)
-                else self.contains(right, left)
-            )
+            holds = self.identical(left, right) if isinstance(op, gast.Is | gast.IsNot) else self.contains(right, left)
             result = holds if isinstance(op, gast.Is | gast.In) else self.negated(holds)
         elif isinstance(left, Maybe) or isinstance(right, Maybe):
             raise NotStatic("a value that may be None is compared")
@@ -157,17 +143,13 @@ class Expressions(Calls):
             result = self.operate(build.COMPARISONS[type(op)], left, right)
         if len(ops) == 1:
             return result
-        return self.choose(
-            self.truth(result), lambda: self._compare(right, ops[1:], comparators[1:]), lambda: result
-        )
+        return self.choose(self.truth(result), lambda: self._compare(right, ops[1:], comparators[1:]), lambda: result)
 
     def _items(self, nodes: list[Node], evaluate: Callable[[Node], Value] | None = None) -> list[Value]:
         items: list[Value] = []
         for node in nodes:
             starred = isinstance(node, gast.Starred)
-            items += (
-                self.all_items(self.evaluate(node.value)) if starred else [(evaluate or self.evaluate)(node)]
-            )
+            items += self.all_items(self.evaluate(node.value)) if starred else [(evaluate or self.evaluate)(node)]
         return items
 
     def _key(self, node: Node) -> Any:
@@ -227,14 +209,8 @@ class Expressions(Calls):
         spec = node.args
         positional = [arg.id for arg in (*spec.posonlyargs, *spec.args)]
         pairs = [*zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True)]
-        pairs += [
-            (arg.id, default)
-            for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True)
-            if default
-        ]
-        return Closure(
-            _normalised(node), self.frame, {name: self.evaluate(default) for name, default in pairs}
-        )
+        pairs += [(arg.id, default) for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if default]
+        return Closure(_normalised(node), self.frame, {name: self.evaluate(default) for name, default in pairs})
 
     def _comprehension(self, node: Node) -> Value:
         if any(clause.is_async for clause in node.generators):
@@ -269,9 +245,7 @@ class Expressions(Calls):
         feed(lambda item: self.add_to_list(made, item), None)
         return made
 
-    def _clauses(
-        self, clauses: list[Node], source: Value, deliver: Callable[[], Value], stop: Key | None
-    ) -> None:
+    def _clauses(self, clauses: list[Node], source: Value, deliver: Callable[[], Value], stop: Key | None) -> None:
         def filtered(tests: list[Node]) -> Value:
             if tests:
                 return self.choose(self.test(tests[0]), lambda: filtered(tests[1:]), lambda: NONE)

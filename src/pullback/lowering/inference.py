@@ -57,8 +57,7 @@ def _combinations(operands: list[Operand]) -> Iterator[tuple[Kind, ...]]:
     for first, second in itertools.product(every, repeat=2):
         preferred = [(first, second) if at % 2 else (second, first) for at in range(len(choices))]
         yield tuple(
-            next(k for k in (*pair, *kinds) if k in kinds)
-            for pair, kinds in zip(preferred, choices, strict=True)
+            next(k for k in (*pair, *kinds) if k in kinds) for pair, kinds in zip(preferred, choices, strict=True)
         )
 
 
@@ -87,9 +86,7 @@ def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[st
                     supply = iter(kinds)
                     given = [_example(operand, supply, fill) for operand in args]
                     found.append(
-                        function(
-                            *given, **{name: _example(each, supply, fill) for name, each in kwargs.items()}
-                        )
+                        function(*given, **{name: _example(each, supply, fill) for name, each in kwargs.items()})
                     )
                     break
                 except Exception as error:
@@ -108,14 +105,12 @@ def joined_type(examples: list[Any]) -> Type:
     raise NotStatic(f"static code has no type for a {describe(type(examples[0]))}")
 
 
-def index_example(index: Operand) -> Operand:
+def index_example(index: Operand) -> Const:
     """An index of the same form that is valid for an array with axes of length one."""
     if isinstance(index, Const | Var) and (found := number_of(index)).kinds:
         (kind, *others) = found.kinds
         valid = (
-            found.only_dtypes("iu")
-            if found.is_scalar
-            else found.is_array and found.only_dtypes("iub") and not others
+            found.only_dtypes("iu") if found.is_scalar else found.is_array and found.only_dtypes("iub") and not others
         )
         if not valid:
             raise NotStatic("an index is not an integer, a slice, or an array of integers or booleans")
@@ -124,9 +119,7 @@ def index_example(index: Operand) -> Operand:
         return index
     if isinstance(index, Var | Const) or index.form not in ("slice", "tuple"):
         raise NotStatic("an index has an unknown type")
-    return Const(
-        slice(None) if index.form == "slice" else tuple(index_example(part).value for part in index.items)
-    )  # type: ignore[union-attr]
+    return Const(slice(None) if index.form == "slice" else tuple(index_example(part).value for part in index.items))
 
 
 def is_python_real(type: Number) -> bool:

@@ -141,20 +141,14 @@ class Inputs:
     def _composite(self, source: Source) -> Value:
         cls = type(source.value)
         if cls is MethodType:
-            function, instance = (
-                self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__")
-            )
+            function, instance = (self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__"))
             return Partial(function, (instance,))
         if cls is functools.partial:
             function, args, keywords = (self.attribute(source, part) for part in ("func", "args", "keywords"))
             named = {key: self.open(self.item(keywords, key)) for key in self.keys(keywords)}
-            return Partial(
-                self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named
-            )
+            return Partial(self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named)
         if cls is slice:
-            return Items(
-                slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step"))
-            )
+            return Items(slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step")))
         if cls is FunctionType:
             self.require("{}.__code__ is {}", source, source.value.__code__)
         elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):

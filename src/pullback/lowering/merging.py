@@ -98,9 +98,7 @@ class Merger:
 
     def _containers(self, a: Value, b: Value, place: tuple[Any, ...]) -> Value:
         known = [value for value in (a, b) if value is not HOLE]
-        if not all(
-            isinstance(value, Items | Record | External) and value.cls is known[0].cls for value in known
-        ):
+        if not all(isinstance(value, Items | Record | External) and value.cls is known[0].cls for value in known):
             return Conflict(_DIFFERENT)
         cls = known[0].cls
         left, right = None if a is HOLE else self.left(a), None if b is HOLE else self.right(b)

@@ -42,10 +42,9 @@ def _shape_signature(index: Operand) -> Any:
         return int if number_of(index).kinds else index.value  # type: ignore[union-attr]
     if index.form == "tuple":
         return tuple(map(_shape_signature, index.items))
-    start, stop, step = parts = tuple(part.value if isinstance(part, Const) else part for part in index.items)
-    trims = (
-        type(start or 0) is int and (start or 0) >= 0 and (stop is None or (type(stop) is int and stop < 0))
-    )
+    parts: list[Any] = [part.value if isinstance(part, Const) else part for part in index.items]
+    start, stop, step = parts
+    trims = type(start or 0) is int and (start or 0) >= 0 and (stop is None or (type(stop) is int and stop < 0))
     return ("trimmed", (start or 0) - (stop or 0)) if trims and step is None else ("slice", *parts)
 
 
@@ -76,7 +75,7 @@ class Numerics(Builder):
         if isinstance(value, Var) and value.type == TREE:
             return self.simple(checks.as_int, INT, value, safe=False)
         if isinstance(value, Var | Const | Pack):
-            self.read_lists.update([value] if is_list(value) else [])
+            self.read_lists.update(filter(is_list, ir.variables([value])))
             return value
         if isinstance(value, Items) and value.whole is not None:
             return value.whole
@@ -95,7 +94,7 @@ class Numerics(Builder):
             operand = self.apply(np.array, [operand], {})
         if not is_number(operand):
             raise NotStatic("a value that is not numeric is used as a number")
-        return operand  # type: ignore[return-value]
+        return operand
 
     def literal(self, operand: Operand) -> Operand:
         if isinstance(operand, Pack) and operand.form != "shape":
@@ -112,9 +111,7 @@ class Numerics(Builder):
         if (folded := self._folded(entry, function, operands, kwargs)) is not None:
             return folded
         count = len(args)
-        writes = "out" in kwargs or (
-            isinstance(function, np.ufunc) and (count > function.nin or "where" in kwargs)
-        )
+        writes = "out" in kwargs or (isinstance(function, np.ufunc) and (count > function.nin or "where" in kwargs))
         if writes:
             raise NotStatic("a call writes to `out`")
         names = self._parameters(entry, function, count, tuple(kwargs))
@@ -133,12 +130,8 @@ class Numerics(Builder):
         self.emit(op)
         return result
 
-    def _folded(
-        self, entry: Rule | Flat, function: Any, operands: list[Operand], kwargs: Any
-    ) -> Const | None:
-        foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not getattr(
-            entry, "effect", False
-        )
+    def _folded(self, entry: Rule | Flat, function: Any, operands: list[Operand], kwargs: Any) -> Const | None:
+        foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not getattr(entry, "effect", False)
         if foldable and not kwargs and all(isinstance(operand, Const) for operand in operands):
             with contextlib.suppress(Exception):
                 value = function(*(operand.value for operand in operands))  # type: ignore[union-attr]
@@ -146,9 +139,7 @@ class Numerics(Builder):
                     return Const(value)
         return None
 
-    def _parameters(
-        self, entry: Rule | Flat, function: Any, count: int, keywords: tuple[str, ...]
-    ) -> tuple[str, ...]:
+    def _parameters(self, entry: Rule | Flat, function: Any, count: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
         if isinstance(entry, Rule):
             try:
                 return parameter_names(entry, function, count, keywords)
@@ -166,25 +157,15 @@ class Numerics(Builder):
             raise NotStatic("a call writes to `out`")
         is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
         if is_list(operand):
-            if number_of(operand).kinds - number(0.0, np.float64(0)).kinds and not getattr(
-                entry, "effect", False
-            ):
-                self.require(
-                    self.length(operand), checks.BrokenAssumption, "an empty list is used as an array"
-                )
-            if not (
-                isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))
-            ):
+            if number_of(operand).kinds - number(0.0, np.float64(0)).kinds and not getattr(entry, "effect", False):
+                self.require(self.length(operand), checks.BrokenAssumption, "an empty list is used as an array")
+            if not (isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))):
                 return self.atom(operand) if entry.typed else operand
         if isinstance(entry, Rule) and is_data and name in entry.sequences:
-            return (
-                Pack("list", tuple(map(self.atom, operand.items))) if isinstance(operand, Pack) else operand
-            )
+            return Pack("list", tuple(map(self.atom, operand.items))) if isinstance(operand, Pack) else operand
         if is_data and isinstance(operand, Pack) and function not in _CONVERTERS:
             return self.atom(operand)
-        is_flag = (
-            isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
-        )
+        is_flag = isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
         computes = is_data or getattr(entry, "elementwise", False) or isinstance(function, np.ufunc)
         computes = computes or getattr(function, "__module__", None) in _FOLDED_MODULES or not entry.typed
         needed = name in getattr(entry, "literals", ()) or name == "ndmin" or (is_flag and not computes)
@@ -200,9 +181,7 @@ class Numerics(Builder):
             return Conflict(f"static code does not know the type that {describe(op.function)} returns")
         if op.rule and op.rule.check:
             inference.outcomes(op.rule.check, list(op.args), op.kwargs)
-        examples = inference.outcomes(
-            op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs
-        )
+        examples = inference.outcomes(op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs)
         if examples[0] is None:
             return NONE
         if isinstance(examples[0], tuple | list):
@@ -262,7 +241,7 @@ class Numerics(Builder):
             operand = self._index_part(operand)
         example = inference.index_example(operand)
         found = inference.outcomes(operator.getitem, [array, example], {})
-        return operand, number(*found), is_basic_index(example.value)  # type: ignore[union-attr]
+        return operand, number(*found), is_basic_index(example.value)
 
     def _index_part(self, part: Operand) -> Operand:
         return self.atom(part) if is_list(part) or (isinstance(part, Pack) and part.form != "slice") else part
@@ -304,9 +283,7 @@ class Numerics(Builder):
         op = ir.Store(self.line, base, operand, item, target, basic, sign)
         if basic and isinstance(item, Var) and target.is_array:
             whole = isinstance(operand, Const) and operand.value is ...
-            op.fits = item.like is (
-                base.like if whole else self.get((_SHAPES, (base.like, _shape_signature(operand))))
-            )
+            op.fits = item.like is (base.like if whole else self.get((_SHAPES, (base.like, _shape_signature(operand)))))
         self.writes += 1
         self.emit(op)
 
@@ -317,9 +294,7 @@ class Numerics(Builder):
     def _list_item(self, base: Var, value: Value) -> Atom:
         value = self.present(value)
         if base not in self.list_sites or not is_number(value):
-            raise NotStatic(
-                "a list of the caller's is changed, or a list of varying length holds more than numbers"
-            )
+            raise NotStatic("a list of the caller's is changed, or a list of varying length holds more than numbers")
         wider = number_of(base) | number_of(value)
         if wider != number_of(base):
             site = self.list_sites[base]
@@ -346,9 +321,7 @@ class Numerics(Builder):
             self.store(target, Const(...), self.apply(function, [target, operand], {}))
         return target
 
-    def update_item(
-        self, function: Callable[..., Any], base: Var, index: Value, evaluate: Callable[[], Value]
-    ) -> None:
+    def update_item(self, function: Callable[..., Any], base: Var, index: Value, evaluate: Callable[[], Value]) -> None:
         """`base[index] op= evaluate()`, for an array."""
         old, writes = self.load(base, index), self.writes
         load = self.block[-1]

@@ -176,25 +176,14 @@ class Objects(Containers):
         if cls is SimpleNamespace and not args:
             return self.record(cls, dict(kwargs))
         if is_namedtuple(cls) and is_generated(cls.__new__) and cls.__init__ is object.__init__:
-            defaults = {
-                name: self.inputs.open(self.inputs.fixed(v)) for name, v in cls._field_defaults.items()
-            }
+            defaults = {name: self.inputs.open(self.inputs.fixed(v)) for name, v in cls._field_defaults.items()}
             given = dict(zip(cls._fields, args, strict=False))
             fields = defaults | given | kwargs
-            if (
-                fields.keys() == set(cls._fields)
-                and len(args) == len(given)
-                and given.keys().isdisjoint(kwargs)
-            ):
+            if fields.keys() == set(cls._fields) and len(args) == len(given) and given.keys().isdisjoint(kwargs):
                 return Items(cls, tuple(fields[name] for name in cls._fields))
         plain = cls.__new__ is object.__new__ and not isinstance(type(cls).__call__, FunctionType)
         abstract = getattr(cls, "__abstractmethods__", None) or hasattr(cls, "__del__")
-        if (
-            not plain
-            or abstract
-            or is_passed_along(blank := object.__new__(cls))
-            or tree.attributes(blank) is None
-        ):
+        if not plain or abstract or is_passed_along(blank := object.__new__(cls)) or tree.attributes(blank) is None:
             raise NotStatic(f"static code cannot make a {describe(cls)}")
         made = self.record(cls, {})
         self.call(self.bound(self.member(cls, "__init__"), made, cls), args, kwargs)  # type: ignore[arg-type]
@@ -209,15 +198,10 @@ class Objects(Containers):
         attempts = [(left, f"__{name}__", operands[1:])]
         if len(operands) == 2:
             attempts.append((right, f"__{_SWAPPED.get(name, 'r' + name)}__", operands[:1]))
-        methods = [
-            (method, rest) for owner, special, rest in attempts if (method := self.method(owner, special))
-        ]
+        methods = [(method, rest) for owner, special, rest in attempts if (method := self.method(owner, special))]
         if methods:
             subclass_first = (
-                has_class(left)
-                and has_class(right)
-                and right.cls is not left.cls
-                and issubclass(right.cls, left.cls)
+                has_class(left) and has_class(right) and right.cls is not left.cls and issubclass(right.cls, left.cls)
             )
             if subclass_first or (isinstance(left, Var) and number_of(left).may_be_array):
                 raise NotStatic("which operand's operator runs depends on priorities")
@@ -227,31 +211,20 @@ class Objects(Containers):
                     return result
             raise NotStatic("an operator is not implemented for its operands")
         sequences = [value for value in operands if is_sequence(value) or is_list(value)]
-        has_array = any(
-            isinstance(value, Var) and is_number(value) and number_of(value).is_array for value in operands
-        )
+        has_array = any(isinstance(value, Var) and is_number(value) and number_of(value).is_array for value in operands)
         if sequences and not has_array:
             return self._operate_on_sequences(function, left, right)
         return self.apply(function, list(operands), {})
 
     def _operate_on_sequences(self, function: Callable[..., Any], left: Value, right: Value) -> Value:
-        if (
-            is_sequence(left)
-            and is_sequence(right)
-            and issubclass(left.cls, tuple) == issubclass(right.cls, tuple)
-        ):
+        if is_sequence(left) and is_sequence(right) and issubclass(left.cls, tuple) == issubclass(right.cls, tuple):
             a, b = self.all_items(left), self.all_items(right)
             if function is operator.add:
                 return self.sequence(left.cls, a + b)
             if function in (operator.eq, operator.ne):
                 equal = self._all_equal(a, b)
                 return equal if function is operator.eq else self.negated(equal)
-        if (
-            function is operator.mul
-            and is_sequence(left)
-            and isinstance(right, Const)
-            and type(right.value) is int
-        ):
+        if function is operator.mul and is_sequence(left) and isinstance(right, Const) and type(right.value) is int:
             return self.sequence(left.cls, self.all_items(left) * right.value)
         raise NotStatic("static code does not have this operation on sequences")
 

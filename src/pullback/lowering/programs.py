@@ -53,18 +53,14 @@ class _Lowering(Statements):
         if isinstance(value, Maybe):
             return Pack("maybe", (value.flag, self.export(value.value), self.export(value.absent)))
         if isinstance(value, Source | External) and not self.is_public:
-            return self.inputs.passed(getattr(value, "source", value))
+            return self.inputs.passed(value.source if isinstance(value, External) else value)
         if isinstance(value, Record):
             if any(isinstance(origin, External) or origin in self._exported for origin in value.origins):
                 raise NotStatic("an object that leaves the static code may be reached by two paths")
             self._exported |= value.origins
         elif not isinstance(value, Items):
-            raise NotStatic(
-                value.reason if isinstance(value, Conflict) else "static code cannot return this value"
-            )
-        return _container(
-            value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance"
-        )
+            raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
+        return _container(value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance")
 
     def write_backs(self) -> list[WriteBack]:
         found = []
@@ -73,9 +69,7 @@ class _Lowering(Statements):
                 if isinstance(value, Maybe) and value.absent is UNBOUND:
                     raise NotStatic("an entry or attribute is set on some paths only")
                 found.append(
-                    WriteBack(
-                        self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value)
-                    )
+                    WriteBack(self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value))
                 )
         for owner in self.inputs.externals:
             if owner.written:
@@ -90,19 +84,13 @@ class _Lowering(Statements):
         value = self.inputs.open(source, self.argument_names.get(source, ""))
         if isinstance(value, Var):
             return value
-        if (
-            not isinstance(value, External)
-            or depth > tree.MAX_DEPTH // 10
-            or len(self.inputs.sources) > 4 * MOST_ITEMS
-        ):
+        if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(self.inputs.sources) > 4 * MOST_ITEMS:
             raise NotStatic("an argument is too large or too deep for a fixed gradient")
         if is_sequence(value) or is_mapping(value):
             parts = {key: self.inputs.item(source, key) for key in self.inputs.keys(source)}
         else:
             parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
-        return _container(
-            value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record"
-        )
+        return _container(value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record")
 
     def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
         write_backs = self.write_backs()
@@ -148,20 +136,14 @@ def _pass_captured_variables(entry: ir.Function) -> None:
     while changed:
         changed = False
         for function in functions[1:]:
-            captured = [
-                var
-                for var in ir.free_variables(function.body, function.results)
-                if var not in function.params
-            ]
+            captured = [var for var in ir.free_variables(function.body, function.results) if var not in function.params]
             changed |= bool(captured)
             function.params += captured
             for call in calls:
                 call.args += captured if call.function is function else []
 
 
-def _attempt(
-    roots: dict[str, Any], lower: Callable[[_Lowering], Program]
-) -> tuple[Inputs, Program | NotStatic]:
+def _attempt(roots: dict[str, Any], lower: Callable[[_Lowering], Program]) -> tuple[Inputs, Program | NotStatic]:
     """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
     facts = Facts()
     for _ in range(_MOST_ATTEMPTS):
@@ -240,11 +222,7 @@ def lower_region(
         if RETURNED in values:
             values[RETURNED] = code.choose(returned, lambda: result, lambda: UNBOUND)
             if isinstance(returned, Const) and returned.value:
-                values = {
-                    name: value
-                    for name, value in values.items()
-                    if name == RETURNED or name in region.captured
-                }
+                values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
         exported = {name: code.export(value) for name, value in values.items() if value is not UNBOUND}
         program = code.program(region.definition.node.name, _container(dict, exported, ""))
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))

@@ -74,14 +74,10 @@ class Statements(Expressions):
                 self.assign(build.target(node.name), self.closure(node))
             case gast.Raise(cause=None) if node.exc is not None:
                 is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
-                self._raise(
-                    self.evaluate(node.exc.func if is_call else node.exc), node.exc.args if is_call else []
-                )
+                self._raise(self.evaluate(node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
             case gast.Assert():
                 if __debug__:
-                    failed = functools.partial(
-                        self._raise, Const(AssertionError), [node.msg] if node.msg else []
-                    )
+                    failed = functools.partial(self._raise, Const(AssertionError), [node.msg] if node.msg else [])
                     self.choose(self.test(node.test), lambda: NONE, failed)
             case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
                 for target in node.targets:
@@ -94,9 +90,7 @@ class Statements(Expressions):
 
     def _raise(self, cls: Value, nodes: list[Node]) -> Value:
         """An exception must carry no active value, since a handler could read it."""
-        is_exception = (
-            isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)
-        )
+        is_exception = isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)
         if not is_exception or cls.value.__init__ not in _plain_initialisers():
             raise NotStatic("an exception has code of its own")
         args = [self.operand(self.message(node)) for node in nodes]
@@ -129,9 +123,7 @@ class Statements(Expressions):
             self._move_to(node.original)
             test = self.test(node.original.test)
             return (
-                test
-                if number_of(test).only_dtypes("b") and number_of(test).is_scalar
-                else self.apply(bool, [test], {})
+                test if number_of(test).only_dtypes("b") and number_of(test).is_scalar else self.apply(bool, [test], {})
             )
 
         def step(_: Var) -> None:
@@ -149,9 +141,7 @@ class Statements(Expressions):
                 frame = self.frame if target.id.startswith("<") else self.frame.owner_of(target.id)
                 if frame is None:
                     raise NotStatic(f"`{target.id}` belongs to a scope outside the static code")
-                name_variable(
-                    value, target.id, firmly=not frame.file.filename.startswith(source.PACKAGE_ROOT)
-                )
+                name_variable(value, target.id, firmly=not frame.file.filename.startswith(source.PACKAGE_ROOT))
                 self.put((frame, target.id), value)
             case gast.Attribute():
                 self.setattr(self.evaluate(target.value), target.attr, value)
@@ -194,9 +184,7 @@ class Statements(Expressions):
             self.update_item(function, owner, self.evaluate(target.slice), evaluate)
         else:
             index = self.evaluate(target.slice)
-            self._set_item(
-                owner, index, self._updated(function, self.subscripted(owner, index), evaluate(), node)
-            )
+            self._set_item(owner, index, self._updated(function, self.subscripted(owner, index), evaluate(), node))
 
     def _updated(self, function: Callable[..., Any], old: Value, value: Value, node: Node) -> Value:
         old = self.present(old)
@@ -216,7 +204,5 @@ class Statements(Expressions):
 
 @functools.cache
 def _plain_initialisers() -> set[Any]:
-    classes = [
-        each for each in vars(builtins).values() if isinstance(each, type) and issubclass(each, Exception)
-    ]
+    classes = [each for each in vars(builtins).values() if isinstance(each, type) and issubclass(each, Exception)]
     return {cls.__init__ for cls in classes}

@@ -13,18 +13,14 @@ from pullback.errors import DifferentiationError
 class BrokenAssumption(DifferentiationError):
     """Users see it only if the static code has had an effect; otherwise the call starts again in dynamic form."""
 
-    def __init__(
-        self, reason: str, remedy: str = "move that step into a helper that writes to no array"
-    ) -> None:
+    def __init__(self, reason: str, remedy: str = "move that step into a helper that writes to no array") -> None:
         super().__init__(reason, remedy)
 
 
 def real_power(base: Any, exponent: Any) -> Any:
     result = base**exponent
     if type(result) is complex:
-        raise BrokenAssumption(
-            "a power of a negative number is complex", "write complex(x) ** p, or abs(x) ** p"
-        )
+        raise BrokenAssumption("a power of a negative number is complex", "write complex(x) ** p, or abs(x) ** p")
     return result
 
 

@@ -42,6 +42,4 @@ def convolved_operand(dy: Any, other: Any, shape: Shape, late: bool = False) -> 
     """
     other, length = np.ravel(other), math.prod(shape)
     cropped = (length + other.size - 1 - dy.size + late) // 2
-    return part_of_convolution(np.convolve, dy, other[::-1], [other.size - 1 - cropped], (length,)).reshape(
-        shape
-    )
+    return part_of_convolution(np.convolve, dy, other[::-1], [other.size - 1 - cropped], (length,)).reshape(shape)

@@ -78,10 +78,7 @@ def svd_cotangent(dy: Any, y: Any, hermitian: bool = False) -> Any:
     u, v = conj(y[0]), y[2].mT
     du, dv = onto_leading_columns(du, u, count), onto_leading_columns(dagger(dvh), v, count)
     u, v = u[..., :count], v[..., :count]
-    if du.any() or dv.any():
-        found = _through_singular_vectors(du, ds, dv, u, s, v)
-    else:
-        found = from_spectrum(u, ds, dagger(v))
+    found = _through_singular_vectors(du, ds, dv, u, s, v) if du.any() or dv.any() else from_spectrum(u, ds, dagger(v))
     return onto_triangle(found, True) if hermitian else found
 
 

@@ -71,9 +71,7 @@ def _contracted(dy: Any, subscripts: str, at: int, operands: list[Any]) -> Any:
         return found
     found = np.expand_dims(found, [axis for axis, label in enumerate(lengths) if label not in kept])
     distinct = tuple(lengths.values())
-    found = unbroadcast(
-        found, tuple([1 if n == 1 else m for n, m in zip(distinct, found.shape, strict=True)])
-    )
+    found = unbroadcast(found, tuple([1 if n == 1 else m for n, m in zip(distinct, found.shape, strict=True)]))
     return spread(found, shape) if len(distinct) == len(shape) else _on_diagonals(found, own, shape)
 
 

@@ -42,9 +42,7 @@ def send_back_to_each(cotangent: Any, origins: Any, shapes: Sequence[Shape]) -> 
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def share_by_value(
-    cotangent: Any, values: Any, operands: Sequence[Any], axis: int | None = None
-) -> list[Any]:
+def share_by_value(cotangent: Any, values: Any, operands: Sequence[Any], axis: int | None = None) -> list[Any]:
     """The cotangents of operands from which `values` were picked. Equal elements get equal shares."""
     along = axis or 0
     arrays = [np.ravel(each) if axis is None else each for each in (values, *operands)]
@@ -55,6 +53,4 @@ def share_by_value(
     np.add.at(totals, picked, rows)
     counts = np.bincount(np.concatenate(given), minlength=len(totals))
     shares = np.moveaxis((totals.T / np.maximum(counts, 1)).T, 0, along)
-    return [
-        np.take(shares, at, along).reshape(np.shape(each)) for at, each in zip(given, operands, strict=True)
-    ]
+    return [np.take(shares, at, along).reshape(np.shape(each)) for at, each in zip(given, operands, strict=True)]

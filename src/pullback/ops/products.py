@@ -64,9 +64,7 @@ def kron_factor(dy: Any, other: Any, shape: Shape, side: int) -> Any:
 
 def _in_space(vectors: Any, axis: int) -> Any:
     vectors = np.moveaxis(vectors, axis, -1)
-    return (
-        vectors if vectors.shape[-1] == 3 else np.concatenate([vectors, np.zeros_like(vectors[..., :1])], -1)
-    )
+    return vectors if vectors.shape[-1] == 3 else np.concatenate([vectors, np.zeros_like(vectors[..., :1])], -1)
 
 
 def cross_left(dy: Any, b: Any, shape: Shape, axisa: int, axisb: int, axisc: int) -> Any:

@@ -74,9 +74,7 @@ def on_diagonals(values: Any, shape: Shape, offset: int, axis1: int, axis2: int)
 def reshape_each(cotangents: Any, shapes: Sequence[Shape]) -> list[Any]:
     """For a function that gives one result per operand, alone or in a tuple. An integer result has None."""
     parts = cotangents if isinstance(cotangents, tuple | list) else [cotangents]
-    return [
-        None if part is None else np.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)
-    ]
+    return [None if part is None else np.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def unbroadcast_each(cotangents: Any, shapes: Sequence[Shape]) -> list[Any]:

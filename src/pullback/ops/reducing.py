@@ -15,9 +15,7 @@ from pullback.ops.shapes import Axes, Shape, reduced_count, spread, unbroadcast,
 
 
 def as_axes(axis: Any) -> Axes:
-    return (
-        tuple([int(each) for each in axis]) if isinstance(axis, np.ndarray | list) and np.ndim(axis) else axis
-    )
+    return tuple([int(each) for each in axis]) if isinstance(axis, np.ndarray | list) and np.ndim(axis) else axis
 
 
 def to_rows(a: Any, axis: Any) -> Any:
@@ -64,9 +62,7 @@ def to_averaged(dy: Any, shape: Shape, axis: Any, where: Any) -> Any:
 def is_divisible(products: Any) -> bool:
     """Whether every product is a normal float, so that a factor can be divided out of it."""
     sizes = np.abs(np.asarray(products))
-    return bool(
-        np.min(sizes, initial=1.0) >= np.finfo(sizes.dtype).tiny and np.max(sizes, initial=1.0) < np.inf
-    )
+    return bool(np.min(sizes, initial=1.0) >= np.finfo(sizes.dtype).tiny and np.max(sizes, initial=1.0) < np.inf)
 
 
 def to_factors(dy: Any, y: Any, a: Any, axis: Any, initial: Any = None, where: Any = True) -> Any:

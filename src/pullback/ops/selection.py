@@ -31,15 +31,11 @@ def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Any) -> Any:
     return np.where(chosen, cotangent, 0.0)
 
 
-def to_candidates(
-    cotangent: Any, a: Any, extreme: Any, axis: Any, initial: Any, where: Any
-) -> tuple[Any, Any]:
+def to_candidates(cotangent: Any, a: Any, extreme: Any, axis: Any, initial: Any, where: Any) -> tuple[Any, Any]:
     """The cotangents of `a` and of `initial`, where only the entries that `where` selects compete."""
     shape, axis = np.shape(a), as_axes(axis)
     extreme = unreduce(extreme, shape, axis)
     chosen = np.logical_and(a == extreme, where)
     initial_chosen = False if initial is None else extreme == np.asarray(initial, np.result_type(extreme))
-    share = unreduce(cotangent, shape, axis) / np.maximum(
-        np.sum(chosen, axis, keepdims=True) + initial_chosen, 1
-    )
+    share = unreduce(cotangent, shape, axis) / np.maximum(np.sum(chosen, axis, keepdims=True) + initial_chosen, 1)
     return np.where(chosen, share, 0.0), np.sum(np.where(initial_chosen, share, 0.0))

@@ -22,9 +22,7 @@ class Metadata(NamedTuple):
 def metadata(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [metadata(item) for item in value]
-    return (
-        Metadata(value.shape, value.ndim, value.size, value.dtype) if isinstance(value, np.ndarray) else value
-    )
+    return Metadata(value.shape, value.ndim, value.size, value.dtype) if isinstance(value, np.ndarray) else value
 
 
 def add_item(cotangents: dict[int, Any], position: int, cotangent: Any) -> None:
@@ -41,15 +39,11 @@ def pop_item(cotangents: dict[int, Any], position: int, shape: tuple[int, ...]) 
     return cotangents.pop(position) if position in cotangents else np.zeros(shape)
 
 
-def list_gradient(
-    cotangents: dict[int, Any], shapes: list[tuple[int, ...]], cls: type, dtype: Any
-) -> list[Any]:
+def list_gradient(cotangents: dict[int, Any], shapes: list[tuple[int, ...]], cls: type, dtype: Any) -> list[Any]:
     if cls is float:
         return [float(cotangents.get(position, 0.0)) for position in range(len(shapes))]
     leaves = (tree.Leaf(cls, shape, np.dtype(dtype)) for shape in shapes)
-    return [
-        leaf.cast(np.conjugate(cotangents.get(at, np.zeros(leaf.shape)))) for at, leaf in enumerate(leaves)
-    ]
+    return [leaf.cast(np.conjugate(cotangents.get(at, np.zeros(leaf.shape)))) for at, leaf in enumerate(leaves)]
 
 
 def instance(cls: type, attributes: dict[str, Any]) -> Any:

@@ -69,7 +69,7 @@ class Pruned:
 
 
 def _returned(statement: Node) -> list[Node]:
-    return statement.value.elts if isinstance(statement.value, gast.Tuple) else [statement.value]  # type: ignore[no-any-return]
+    return statement.value.elts if isinstance(statement.value, gast.Tuple) else [statement.value]
 
 
 def adjoint_of(rule: Rule) -> Adjoint:
@@ -135,9 +135,7 @@ def _needs(body: list[Node], names: Collection[str]) -> dict[str, Need]:
 def _without_dead_assignments(body: list[Node]) -> list[Node]:
     while True:
         read = {n.id for n in build.walk(body) if isinstance(n, gast.Name) and isinstance(n.ctx, gast.Load)}
-        read |= {
-            name for n in build.walk(body) if isinstance(n, gast.AugAssign) for name in build.names_in(n)
-        }
+        read |= {name for n in build.walk(body) if isinstance(n, gast.AugAssign) for name in build.names_in(n)}
         dead = [
             node
             for node in build.walk(body, stop=FUNCTIONS)
@@ -161,8 +159,6 @@ def parameter_names(rule: Rule, function: Function, count: int, keywords: tuple[
         ) from None
     names: dict[int, str] = {}
     for name, given in bound.arguments.items():
-        positions = (
-            given.values() if isinstance(given, dict) else given if isinstance(given, tuple) else [given]
-        )
+        positions = given.values() if isinstance(given, dict) else given if isinstance(given, tuple) else [given]
         names.update(dict.fromkeys(positions, name))
     return tuple(names[at] for at in sorted(names))

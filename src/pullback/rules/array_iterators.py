@@ -76,9 +76,7 @@ class Cursor:
         self.visits = visits(operands, flags, op_flags, order)
         self.operands = tuple([np.asarray(operand) for operand in operands])
         self.shape = shape_of_all(operands)
-        self.views: list[Any] = [
-            a if a.shape == self.shape else np.broadcast_to(a, self.shape) for a in self.operands
-        ]
+        self.views: list[Any] = [a if a.shape == self.shape else np.broadcast_to(a, self.shape) for a in self.operands]
         self.index_order: Any = "F" if "f_index" in flags else "C"
         self.itersize = len(self.visits)
         self.reset()

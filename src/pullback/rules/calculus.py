@@ -12,9 +12,7 @@ from pullback.rules.registry import Sample, composite, sample
 from pullback.rules.samples import complex_, positive, real
 
 
-@composite(
-    np.ediff1d, samples=lambda: [sample(real(2, 3)), sample(real(4), real(2, 1), 0.3), sample([0.5], 0.2)]
-)
+@composite(np.ediff1d, samples=lambda: [sample(real(2, 3)), sample(real(4), real(2, 1), 0.3), sample([0.5], 0.2)])
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     values = np.ravel(ary)
     steps = values[1:] - values[:-1]

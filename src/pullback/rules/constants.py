@@ -15,9 +15,7 @@ def _allocation(shape: Any, dtype: Any = float, order: str = "C") -> Any:
     return np.ones(example_shape(shape), dtype)
 
 
-def _allocation_like(
-    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
-) -> Any:
+def _allocation_like(a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Any:
     return np.ones_like(a, dtype, shape=None if shape is None else example_shape(shape))
 
 
@@ -67,11 +65,9 @@ flat(
 flat(np.can_cast, np.issubdtype, np.isdtype, np.finfo, np.iinfo, np.isrealobj, np.isfortran, np.iterable)
 flat(np.array2string, np.array_repr, np.array_str, np.format_float_positional, np.format_float_scientific)
 flat(np.ndarray.__str__, np.ndarray.__repr__, np.ndarray.__format__, np.binary_repr, np.base_repr, np.str_)
-flat(
-    np.errstate, np.geterr, np.geterrcall, np.getbufsize, np.printoptions, np.get_printoptions, np.get_include
-)
+flat(np.errstate, np.geterr, np.geterrcall, np.getbufsize, np.printoptions, np.get_printoptions, np.get_include)
 flat(np.seterr, np.setbufsize, np.set_printoptions, np.info, np.show_config, np.show_runtime, effect=True)
-moving(np.seterrcall, np.linalg.LinAlgError)
+moving(np.seterrcall)
 
 flat(np.array_equiv, np.iscomplex, np.isreal, np.isnat, np.isneginf, np.isposinf, typed=True)
 flat(np.nanargmax, np.nanargmin, np.packbits, np.unpackbits, np.gcd, np.lcm, math.lcm, math.perm, typed=True)

@@ -251,9 +251,7 @@ def _interp_example(x: Any, xp: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.interp, samples=_interpolations, typed=_interp_example)
-def interp(
-    dy: Any, y: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
+def interp(dy: Any, y: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     low, high, share, distance = brackets(x, xp, period)
     inside, dleft, dright = dy, 0.0, 0.0
     if left is not None and period is None:

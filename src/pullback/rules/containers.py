@@ -47,6 +47,7 @@ def _methods(cls: type, reads: dict[str, dict[str, Any]]) -> None:
             moving(method, **reads.get(name, {}))
 
 
+_class: type
 for _class in (list, tuple, deque, set, frozenset):
     _methods(_class, _READS)
 for _class in (dict, OrderedDict):
@@ -69,9 +70,7 @@ moving(str.join, iterates={1})
 
 moving(zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress, iterates=_EVERY)
 moving(sorted, itertools.groupby, iterates={0}, calls={1, "key"})
-moving(
-    map, filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile, calls={0}, iterates=_REST
-)
+moving(map, filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile, calls={0}, iterates=_REST)
 moving(itertools.islice, itertools.cycle, itertools.pairwise, itertools.tee, iterates={0})
 moving(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations, iterates={0})
 moving(itertools.repeat)

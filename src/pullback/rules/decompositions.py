@@ -75,9 +75,7 @@ def rectangles() -> list[Any]:
     typed=True,
     literals={"compute_uv"},
 )
-def svd(
-    dy: Any, y: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+def svd(dy: Any, y: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if compute_uv:
         return svd_cotangent(dy, y, hermitian)
     return svdvals_cotangent(dy, a, hermitian)

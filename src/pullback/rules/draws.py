@@ -93,9 +93,7 @@ _SOURCES = {
 
 def size_of_draw(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
     """The size of a draw. An empty one makes NumPy check the parameters, and takes no random numbers."""
-    shape = (
-        np.broadcast_shapes(*map(np.shape, parameters)) if size is None else tuple(np.ravel(size).tolist())
-    )
+    shape = np.broadcast_shapes(*map(np.shape, parameters)) if size is None else tuple(np.ravel(size).tolist())
     if np.broadcast_shapes(shape, *map(np.shape, parameters)) != shape:
         raise ValueError(f"the parameters do not broadcast to size {shape}")
     getattr(rng, name)(*parameters, size=(0, *shape))
@@ -182,9 +180,7 @@ def triangular(self: Any, left: Any, mode: Any, right: Any, size: Any = None) ->
 
 @drawing("gamma", lambda: [(2, 0.7), ([2, 3], positive(3, 1)), (2, 0.7, 3)])
 def gamma(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    return _drawn(
-        _doubles(scale) * self.standard_gamma(shape, size_of_draw(self, "gamma", size, shape, scale))
-    )
+    return _drawn(_doubles(scale) * self.standard_gamma(shape, size_of_draw(self, "gamma", size, shape, scale)))
 
 
 def noise_for_vectors(rng: Any, mean: Any, cov: Any, size: Any, *checks: Any, **method: Any) -> Any:
@@ -231,9 +227,7 @@ def multivariate_normal(
     return _doubles(mean) + noise @ factor.T
 
 
-@drawing(
-    "multivariate_normal", lambda: [(real(3), _covariance()), (real(3), _covariance(), 2)], only=RandomState
-)
+@drawing("multivariate_normal", lambda: [(real(3), _covariance()), (real(3), _covariance(), 2)], only=RandomState)
 def legacy_multivariate_normal(
     self: Any, mean: Any, cov: Any, size: Any = None, check_valid: str = "warn", tol: float = 1e-8
 ) -> Any:

@@ -69,9 +69,7 @@ def power(dy: Any, y: Any, x: Any, p: Any, dtype: Any = None) -> Any:
     return p * dy * x ** (p - 1), dy * y * np.log(1.0 * x)
 
 
-@elementwise(
-    operator.mod, np.remainder, np.fmod, math.fmod, math.remainder, samples=points((-5, 5), POSITIVE)
-)
+@elementwise(operator.mod, np.remainder, np.fmod, math.fmod, math.remainder, samples=points((-5, 5), POSITIVE))
 def remainder(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     return dy, -dy * np.rint((a - y) / b)
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.rules.registry import Function
-
 
 def example_shape(shape: Any) -> tuple[int, ...]:
     """A shape of ones with as many axes as `shape`. An array's length is not known from its type."""
@@ -24,14 +22,3 @@ def example_indices(indices: Any) -> Any:
 def example_array(a: Any) -> Any:
     """An operand with every axis of length one, even if it was written out as a list."""
     return np.ones((1,) * np.ndim(a), np.asarray(a).dtype)
-
-
-def of_a_sequence(function: Function) -> Function:
-    """For a rule whose adjoint gives a list, which static code cannot use as the cotangent of one array."""
-
-    def example(arrays: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(arrays, np.ndarray):
-            raise TypeError("an array stands for the sequence of its rows")
-        return function(arrays, *args, **kwargs)
-
-    return example

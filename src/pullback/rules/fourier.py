@@ -81,30 +81,22 @@ def ihfft(dy: Any, y: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = No
 
 
 @rule(np.fft.fft2, samples=along_several_axes, typed=True, check=require_distinct_axes)
-def fft2(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None
-) -> Any:
+def fft2(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None) -> Any:
     return resized(np.fft.fftn(dy, axes=transformed_axes(np.ndim(a), s, axes), norm=norm), np.shape(a))
 
 
 @rule(np.fft.ifft2, samples=along_several_axes, typed=True, check=require_distinct_axes)
-def ifft2(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None
-) -> Any:
+def ifft2(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None) -> Any:
     return resized(np.fft.ifftn(dy, axes=transformed_axes(np.ndim(a), s, axes), norm=norm), np.shape(a))
 
 
 @rule(np.fft.rfft2, samples=along_several_axes, typed=True, check=require_distinct_axes)
-def rfft2(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None
-) -> Any:
+def rfft2(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None) -> Any:
     return from_half_spectrum(dy, np.shape(a), s, axes, norm)
 
 
 @rule(np.fft.irfft2, samples=along_several_axes, typed=real_signal_example, check=require_distinct_axes)
-def irfft2(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None
-) -> Any:
+def irfft2(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: None = None) -> Any:
     return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), s, axes, norm)
 
 
@@ -114,23 +106,17 @@ def fftn(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = N
 
 
 @rule(np.fft.ifftn, samples=along_several_axes, typed=True, check=require_distinct_axes)
-def ifftn(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None
-) -> Any:
+def ifftn(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None) -> Any:
     return resized(np.fft.ifftn(dy, axes=transformed_axes(np.ndim(a), s, axes), norm=norm), np.shape(a))
 
 
 @rule(np.fft.rfftn, samples=along_several_axes, typed=True, check=require_distinct_axes)
-def rfftn(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None
-) -> Any:
+def rfftn(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None) -> Any:
     return from_half_spectrum(dy, np.shape(a), s, axes, norm)
 
 
 @rule(np.fft.irfftn, samples=along_several_axes, typed=real_signal_example, check=require_distinct_axes)
-def irfftn(
-    dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None
-) -> Any:
+def irfftn(dy: Any, y: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: None = None) -> Any:
     return to_half_spectrum(dy, np.shape(a), np.iscomplexobj(a), s, axes, norm)
 
 

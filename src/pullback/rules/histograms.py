@@ -85,9 +85,7 @@ def _clouds() -> list[Sample]:
 
 
 @composite(np.histogramdd, samples=_clouds)
-def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     is_table = isinstance(sample, np.ndarray) and sample.ndim == 2
     columns = list(sample.T if is_table else np.array(sample, ndmin=2))
     counts = bins if hasattr(bins, "__len__") else [bins] * len(columns)
@@ -106,9 +104,7 @@ def _pairs() -> list[Sample]:
 
 
 @composite(np.histogram2d, samples=_pairs)
-def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     if hasattr(bins, "__len__") and len(bins) > 2:
         bins = [np.asarray(bins)] * 2
     totals, edges = np.histogramdd([x, y], bins, range, density, weights)

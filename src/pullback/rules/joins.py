@@ -12,7 +12,7 @@ from pullback.ops.positions import positions, positions_of_each, send_back, send
 from pullback.ops.rearranging import split_stacked, unsplit
 from pullback.ops.shapes import shapes_of, split_like
 from pullback.rules.construction import points_in
-from pullback.rules.examples import example_array, of_a_sequence
+from pullback.rules.examples import example_array
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import real
 
@@ -24,7 +24,7 @@ from pullback.rules.samples import real
         sample((real(2), [0.5, 1]), None),
         sample(real(2, 3)),
     ],
-    typed=of_a_sequence(np.concatenate),
+    typed=True,
     sequences={"arrays"},
 )
 def concatenate(
@@ -74,7 +74,7 @@ def _stackings(*mixed: Any) -> list[Sample]:
 @rule(
     np.hstack,
     samples=lambda: _stackings(0.7, real(3), [0.5, 1]),
-    typed=of_a_sequence(np.hstack),
+    typed=True,
     sequences={"tup"},
 )
 def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
@@ -86,7 +86,7 @@ def hstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same
 @rule(
     np.vstack,
     samples=lambda: _stackings(real(3), real(2, 3), np.zeros((0, 3))),
-    typed=of_a_sequence(np.vstack),
+    typed=True,
     sequences={"tup"},
 )
 def vstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
@@ -96,7 +96,7 @@ def vstack(dy: Any, y: Any, tup: Any, *, dtype: Any = None, casting: str = "same
 @rule(
     np.column_stack,
     samples=lambda: _stackings(real(3), real(3, 2)),
-    typed=of_a_sequence(np.column_stack),
+    typed=True,
     sequences={"tup"},
 )
 def column_stack(dy: Any, y: Any, tup: Any) -> Any:
@@ -106,7 +106,7 @@ def column_stack(dy: Any, y: Any, tup: Any) -> Any:
 @rule(
     np.dstack,
     samples=lambda: _stackings(real(2, 3), real(2, 3, 2)),
-    typed=of_a_sequence(np.dstack),
+    typed=True,
     sequences={"tup"},
 )
 def dstack(dy: Any, y: Any, tup: Any) -> Any:
@@ -253,9 +253,7 @@ def split(dy: Any, y: Any, ary: Any, indices_or_sections: Any, axis: int = 0) ->
     return unsplit(dy, np.shape(ary), indices_or_sections, axis)
 
 
-@composite(
-    np.array_split, samples=lambda: [*_splits(), sample([0.5, 2, -1.2], 2), sample(real(2, 5), 3, axis=1)]
-)
+@composite(np.array_split, samples=lambda: [*_splits(), sample([0.5, 2, -1.2], 2), sample(real(2, 5), 3, axis=1)])
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return pieces(np.asarray(ary), indices_or_sections, axis)
 

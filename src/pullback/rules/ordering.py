@@ -28,9 +28,7 @@ def _pivoted() -> list[Sample]:
 
 
 @rule(np.sort, samples=_unsorted, typed=True)
-def sort(
-    dy: Any, y: Any, a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
-) -> Any:
+def sort(dy: Any, y: Any, a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
     return unsort(dy, a, axis)
 
 
@@ -40,33 +38,25 @@ def sort_complex(dy: Any, y: Any, a: Any) -> Any:
 
 
 # `argpartition` need not arrange the elements as `partition` does, so they are matched by rank.
-@rule(
-    np.partition, samples=_pivoted, typed=lambda a, kth, *args, **kwargs: np.partition(a, 0, *args, **kwargs)
-)
+@rule(np.partition, samples=_pivoted, typed=lambda a, kth, *args, **kwargs: np.partition(a, 0, *args, **kwargs))
 def partition(dy: Any, y: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
     return unsort(sorted_like(dy, y, axis), a, axis)
 
 
 @composite(np.ndarray.sort, samples=_unsorted)
-def sort_in_place(
-    a: Any, axis: int = -1, kind: Any = None, order: None = None, *, stable: Any = None
-) -> None:
+def sort_in_place(a: Any, axis: int = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> None:
     a[...] = np.sort(a, int(axis), kind, order, stable=stable)
 
 
 @composite(np.ndarray.partition, samples=_pivoted)
-def partition_in_place(
-    a: Any, kth: Any, axis: int = -1, kind: Any = "introselect", order: None = None
-) -> None:
+def partition_in_place(a: Any, kth: Any, axis: int = -1, kind: Any = "introselect", order: None = None) -> None:
     a[...] = np.partition(a, kth, int(axis), kind, order)
 
 
 def _keeps_input(position: int) -> Any:
     def check(*args: Any, overwrite_input: bool = False, **_: Any) -> None:
         if overwrite_input or any(args[position : position + 1]):
-            raise DifferentiationError(
-                "overwrite_input=True leaves the array's contents undefined", "leave it out"
-            )
+            raise DifferentiationError("overwrite_input=True leaves the array's contents undefined", "leave it out")
 
     return check
 
@@ -159,9 +149,7 @@ def nanquantile(
     weights: Any = None,
 ) -> Any:
     if weights is None:
-        return to_ranked(dy, a, q, axis, method, skip_nan=True), to_levels(
-            dy, a, q, axis, method, skip_nan=True
-        )
+        return to_ranked(dy, a, q, axis, method, skip_nan=True), to_levels(dy, a, q, axis, method, skip_nan=True)
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 

@@ -10,7 +10,7 @@ from pullback.ops import unbroadcast
 from pullback.ops.positions import positions, positions_of_each, send_back, send_back_to_each, share_by_value
 from pullback.ops.rearranging import on_diagonals, untake
 from pullback.ops.shapes import on_diagonal, shapes_of
-from pullback.rules.examples import example_indices, of_a_sequence
+from pullback.rules.examples import example_indices
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
 
@@ -26,9 +26,7 @@ from pullback.rules.samples import complex_, real
     ],
     typed=lambda a, indices, axis=None, mode="raise": np.take(a, example_indices(indices), axis),
 )
-def take(
-    dy: Any, y: Any, a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise"
-) -> Any:
+def take(dy: Any, y: Any, a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Any:
     return untake(dy, np.shape(a), indices, axis, mode)
 
 
@@ -51,7 +49,7 @@ def take_along_axis(dy: Any, y: Any, arr: Any, indices: Any, axis: Any = -1) -> 
         sample([[0, 2, 1], [1, 0, 0]], [real(3), 0.7, real(2, 1)]),
         sample(np.array([0, 5, 1]), real(2, 3), mode="wrap"),
     ],
-    typed=lambda a, choices, mode="raise": of_a_sequence(example_indices(a).choose)(choices),
+    typed=lambda a, choices, mode="raise": example_indices(a).choose(choices),
     sequences={"choices"},
 )
 def choose(dy: Any, y: Any, a: Any, choices: Any, out: None = None, mode: Any = "raise") -> Any:
@@ -139,9 +137,7 @@ def union1d(dy: Any, y: Any, ar1: Any, ar2: Any, assume_unique: bool = False) ->
 
 
 @rule(np.intersect1d, samples=_sets, typed=True, literals={"return_indices"})
-def intersect1d(
-    dy: Any, y: Any, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
-) -> Any:
+def intersect1d(dy: Any, y: Any, ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
     if return_indices:
         first, second = share_by_value(dy[0], y[0], [ar1, ar2])
     else:

@@ -60,9 +60,7 @@ def _with_nans() -> list[Sample]:
 
 @elementwise(np.fmax, np.fmin, samples=_with_nans)
 def extreme_of_numbers(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
-    return dy * share_of_larger(np.equal(a, y), np.equal(b, y)), dy * share_of_larger(
-        np.equal(b, y), np.equal(a, y)
-    )
+    return dy * share_of_larger(np.equal(a, y), np.equal(b, y)), dy * share_of_larger(np.equal(b, y), np.equal(a, y))
 
 
 @elementwise(np.sign, samples=lambda: [sample(real(3)), sample(complex_(3)), sample(0.6 - 1j), sample(0.4)])
@@ -110,9 +108,7 @@ def _not_finite() -> Any:
     return np.array([0.5, np.nan, -2.0, np.inf, -np.inf])
 
 
-@elementwise(
-    _made_finite, samples=lambda: [sample(_not_finite(), 1.0, 5.0, -3.0), sample(0.7, 1.0, None, None)]
-)
+@elementwise(_made_finite, samples=lambda: [sample(_not_finite(), 1.0, 5.0, -3.0), sample(0.7, 1.0, None, None)])
 def made_finite(dy: Any, y: Any, x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return dy * np.isfinite(x), dy * np.isnan(x), dy * (x == np.inf), dy * (x == -np.inf)
 
@@ -130,9 +126,7 @@ def _replacements() -> list[Sample]:
 @composite(np.nan_to_num, samples=_replacements)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if np.iscomplexobj(x):
-        result = _made_finite(np.real(x), nan, posinf, neginf) + 1j * _made_finite(
-            np.imag(x), nan, posinf, neginf
-        )
+        result = _made_finite(np.real(x), nan, posinf, neginf) + 1j * _made_finite(np.imag(x), nan, posinf, neginf)
     else:
         result = _made_finite(x, nan, posinf, neginf)
     if copy or not isinstance(x, np.ndarray):
@@ -147,9 +141,7 @@ def _choices() -> list[Sample]:
 
 
 def _common_type(values: list[Any]) -> Any:
-    return np.result_type(
-        *(each if type(each) in (int, float, complex) else np.asarray(each) for each in values)
-    )
+    return np.result_type(*(each if type(each) in (int, float, complex) else np.asarray(each) for each in values))
 
 
 @composite(np.select, samples=_choices)
@@ -198,8 +190,6 @@ def unwrap(dy: Any, y: Any, p: Any, discont: Any = None, axis: int = -1, *, peri
     return dy, None, None, np.sum(dy * np.rint((y - p) / period))
 
 
-@composite(
-    np.real_if_close, samples=lambda: [sample(real(3)), sample(complex_(3)), sample(real(3) + 0j, 1e14)]
-)
+@composite(np.real_if_close, samples=lambda: [sample(real(3)), sample(complex_(3)), sample(real(3) + 0j, 1e14)])
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     return np.asarray(a) if np.iscomplexobj(run_plain(np.real_if_close, a, tol)) else np.real(np.asarray(a))

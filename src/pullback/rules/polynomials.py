@@ -122,9 +122,7 @@ def polyder(p: Any, m: int = 1) -> Any:
     return _like(c, p)
 
 
-@composite(
-    np.polyint, samples=lambda: [sample(real(3)), sample(real(2), 2, 0.5), sample(real(2), 2, real(2))]
-)
+@composite(np.polyint, samples=lambda: [sample(real(3)), sample(real(2), 2, 0.5), sample(real(2), 2, real(2))])
 def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     c, constants = _coefficients(p), np.atleast_1d(0.0 if k is None else k)
     if m < 0 or 1 != len(constants) < m:
@@ -143,9 +141,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
         sample(real(5), real(5, seed=1), 2, full=True),
     ],
 )
-def polyfit(
-    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
-) -> Any:
+def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
     x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, int(deg) + 1
     if count < 1 or x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
         # NumPy raises its own error for these.
@@ -172,9 +168,7 @@ def polyfit(
     return coefficients, (covariance[:, :, None] if y.ndim == 2 else covariance) * variance
 
 
-@rule(
-    np.roots, samples=lambda: [sample([1.0, -0.5, -4.0, 1.5]), sample([2.0, 0.3, 1.0]), sample(complex_(4))]
-)
+@rule(np.roots, samples=lambda: [sample([1.0, -0.5, -4.0, 1.5]), sample([2.0, 0.3, 1.0]), sample(complex_(4))])
 def roots(dy: Any, y: Any, p: Any) -> Any:
     return coefficient_cotangents(-dy / polynomial_slope(p, y), y, np.shape(p))
 

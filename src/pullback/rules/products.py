@@ -188,9 +188,7 @@ def vdot(dy: Any, y: Any, a: Any, b: Any) -> Any:
     ],
     typed=True,
 )
-def vecdot(
-    dy: Any, y: Any, a: Any, b: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None
-) -> Any:
+def vecdot(dy: Any, y: Any, a: Any, b: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Any:
     da = vecdot_operand(dy, b, np.shape(a), axis, keepdims)
     if np.iscomplexobj(a):
         return np.conjugate(da), vecdot_operand(dy, np.conjugate(a), np.shape(b), axis, keepdims)
@@ -240,9 +238,7 @@ def _cross_example(a: Any, b: Any, *axes: Any, **options: Any) -> Any:
         sample(real(3, 4), real(2, 1, 3), axisa=0, axisc=1),
     ],
 )
-def cross(
-    dy: Any, y: Any, a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
-) -> Any:
+def cross(dy: Any, y: Any, a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is None:
         da = cross_left(dy, b, np.shape(a), axisa, axisb, axisc)
         return da, -cross_left(dy, a, np.shape(b), axisb, axisa, axisc)

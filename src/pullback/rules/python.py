@@ -30,9 +30,7 @@ def _numbers() -> list[Any]:
 
 
 flat(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne, typed=True)
-flat(
-    operator.floordiv, operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, typed=True
-)
+flat(operator.floordiv, operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, typed=True)
 flat(operator.invert, operator.not_, operator.truth, operator.index, int, bool, typed=True)
 flat(round, typed=lambda number: round(number))
 flat(operator.is_, operator.is_not, operator.contains, float.is_integer)
@@ -99,7 +97,7 @@ def _extreme(precedes: Any) -> Any:
             else:
                 rank = key(item)
                 if empty or precedes(rank, best_rank):  # noqa: F821
-                    best, best_rank = item, rank  # noqa: F841
+                    best, best_rank = item, rank
             empty = False
         if empty:
             if default is _MISSING:
@@ -111,9 +109,7 @@ def _extreme(precedes: Any) -> Any:
 
 
 for _function, _precedes in ((min, operator.lt), (max, operator.gt)):
-    composite(_function, samples=lambda: [*_numbers(), sample(0.5, -1.2, key=abs)], always=True)(
-        _extreme(_precedes)
-    )
+    composite(_function, samples=lambda: [*_numbers(), sample(0.5, -1.2, key=abs)], always=True)(_extreme(_precedes))
 
 
 @composite(functools.reduce, samples=lambda: [sample(operator.mul, [0.5, -1.2, 2.0])], always=True)

@@ -76,10 +76,7 @@ def _paddings() -> list[Sample]:
         sample(x, widths, constant_values=0.7),
         sample(x, (1, 2), "constant", constant_values=((0.5, 1), (-1.2, 0.3))),
         sample(x, widths, "linear_ramp", end_values=(0.5, -1.2)),
-        *(
-            sample(x, widths, mode)
-            for mode in ("edge", "wrap", "reflect", "symmetric", "linear_ramp", *statistics)
-        ),
+        *(sample(x, widths, mode) for mode in ("edge", "wrap", "reflect", "symmetric", "linear_ramp", *statistics)),
         *(sample(x, (9, 5), mode, reflect_type="odd") for mode in ("reflect", "symmetric")),
         *(sample(x, 2, mode=mode, stat_length=(2, 3)) for mode in statistics),
         sample(real(1, 2), 3, "reflect", reflect_type="odd"),

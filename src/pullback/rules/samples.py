@@ -36,7 +36,7 @@ def regular(*shape: int, seed: int = 0) -> Array:
 
 def positive_definite(n: int, seed: int = 0) -> Array:
     root = real(n, n, seed=seed)
-    return root @ root.T + n * np.eye(n)
+    return np.asarray(root @ root.T + n * np.eye(n))
 
 
 def points(*ranges: tuple[float, float], holomorphic: bool = False) -> Samples:

@@ -106,7 +106,5 @@ def diff(dy: Any, y: Any, a: Any, n: int = 1, axis: int = -1, prepend: Any = Non
     start = 0 if prepend is None else length_along(np.shape(prepend), axis)
     stop = start + np.shape(a)[axis]
     dprepend = unbroadcast(along(whole, axis, 0, start), np.shape(prepend))
-    dappend = unbroadcast(
-        along(whole, axis, stop, stop + length_along(np.shape(append), axis)), np.shape(append)
-    )
+    dappend = unbroadcast(along(whole, axis, stop, stop + length_along(np.shape(append), axis)), np.shape(append))
     return along(whole, axis, start, stop), None, None, dprepend, dappend

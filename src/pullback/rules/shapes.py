@@ -176,16 +176,12 @@ def transpose_method(dy: Any, y: Any, a: Any, *axes: Any) -> Any:
     return untranspose(dy, axes)
 
 
-@rule(
-    np.matrix_transpose, samples=lambda: [sample(real(2, 3, 4)), sample([[0.5, 2]])], typed=True, views=True
-)
+@rule(np.matrix_transpose, samples=lambda: [sample(real(2, 3, 4)), sample([[0.5, 2]])], typed=True, views=True)
 def matrix_transpose(dy: Any, y: Any, x: Any) -> Any:
     return dy.mT
 
 
-@rule(
-    np.swapaxes, np.ndarray.swapaxes, samples=lambda: [sample(real(2, 3, 4), 0, -1)], typed=True, views=True
-)
+@rule(np.swapaxes, np.ndarray.swapaxes, samples=lambda: [sample(real(2, 3, 4), 0, -1)], typed=True, views=True)
 def swapaxes(dy: Any, y: Any, a: Any, axis1: int, axis2: int) -> Any:
     return dy.swapaxes(axis1, axis2)
 
@@ -272,9 +268,7 @@ def strided_view(x: Any, *args: Any, **kwargs: Any) -> Any:
     return as_strided(x, *args, **kwargs)
 
 
-@composite(
-    as_strided, samples=lambda: [sample(real(5), (3, 3), (8, 8)), sample([0.5, 2], (2, 2), strides=(0, 8))]
-)
+@composite(as_strided, samples=lambda: [sample(real(5), (3, 3), (8, 8)), sample([0.5, 2], (2, 2), strides=(0, 8))])
 def strided(x: Any, *args: Any, **kwargs: Any) -> Any:
     return strided_view(np.asarray(x), *args, **kwargs)
 

@@ -131,9 +131,7 @@ def reduce(
     has_initial = initial is not _UNSET and initial is not None
     if ufunc in _LOG_SUMS or ufunc is np.hypot:
         terms = a if where is True else np.where(where, a, ufunc.identity)
-        total = (
-            _length(terms, axis, keepdims) if ufunc is np.hypot else _log_sum(terms, ufunc, axis, keepdims)
-        )
+        total = _length(terms, axis, keepdims) if ufunc is np.hypot else _log_sum(terms, ufunc, axis, keepdims)
         return ufunc(initial, total) if has_initial else total
     # This also raises what NumPy does for an empty axis, or for several with a ufunc that is not commutative.
     like = run_plain(ufunc.reduce, a, axis, **options)
@@ -188,9 +186,7 @@ def _segments() -> list[Sample]:
 
 
 @composite(np.ufunc.reduceat, samples=_segments)
-def reduceat(
-    ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
-) -> Any:
+def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
     if _is_flat(ufunc):
         return run_plain(ufunc.reduceat, array, indices, axis, dtype)
     a = np.asarray(array, dtype).swapaxes(0, axis)

@@ -50,10 +50,7 @@ def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) 
     if len(otypes) == 1:
         return np.reshape(np.array(results, otypes[0]), shape)
     return tuple(
-        [
-            np.reshape(np.array([each[at] for each in results], otype), shape)
-            for at, otype in enumerate(otypes)
-        ]
+        [np.reshape(np.array([each[at] for each in results], otype), shape) for at, otype in enumerate(otypes)]
     )
 
 
@@ -64,9 +61,7 @@ def _core_dimensions(side: str) -> list[list[str]]:
 def _core_shape(shape: Shape, names: list[str], sizes: dict[str, int]) -> Shape:
     """The trailing axes that `names` stand for, which must agree with what `sizes` has seen."""
     core = shape[len(shape) - len(names) :]
-    if len(shape) < len(names) or any(
-        sizes.setdefault(name, n) != n for name, n in zip(names, core, strict=True)
-    ):
+    if len(shape) < len(names) or any(sizes.setdefault(name, n) != n for name, n in zip(names, core, strict=True)):
         raise ValueError(f"the shape {shape} does not fit the core dimensions {tuple(names)}")
     return core
 
@@ -77,9 +72,7 @@ def _map_cores(function: Any, operands: list[Any], otypes: Any, signature: str) 
         raise TypeError(f"wrong number of positional arguments: expected {len(inputs)}, got {len(operands)}")
     arrays, sizes = [plain_array(operand) for operand in operands], dict[str, int]()
     cores = [_core_shape(a.shape, names, sizes) for a, names in zip(arrays, inputs, strict=True)]
-    shape = np.broadcast_shapes(
-        *[a.shape[: a.ndim - len(core)] for a, core in zip(arrays, cores, strict=True)]
-    )
+    shape = np.broadcast_shapes(*[a.shape[: a.ndim - len(core)] for a, core in zip(arrays, cores, strict=True)])
     if 0 in shape:
         return run_plain(np.vectorize(function, otypes, signature=signature), *arrays)
     arrays = [np.broadcast_to(a, shape + core) for a, core in zip(arrays, cores, strict=True)]
@@ -88,9 +81,7 @@ def _map_cores(function: Any, operands: list[Any], otypes: Any, signature: str) 
         parts = function(*[a[index] for a in arrays])
         parts = parts if isinstance(parts, tuple) else (parts,)
         if len(parts) != len(outputs):
-            raise ValueError(
-                f"wrong number of outputs from pyfunc: expected {len(outputs)}, got {len(parts)}"
-            )
+            raise ValueError(f"wrong number of outputs from pyfunc: expected {len(outputs)}, got {len(parts)}")
         for at, part in enumerate(parts):
             if at == len(results):
                 dtype = np.asarray(part).dtype if otypes is None else otypes[at]
@@ -130,9 +121,7 @@ def call_vectorised(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def call(*values: Any) -> Any:
         merged = {**given, **dict(zip(mapped, values, strict=True))}
-        return self.pyfunc(
-            *[merged[at] for at in range(len(args))], **{name: merged[name] for name in kwargs}
-        )
+        return self.pyfunc(*[merged[at] for at in range(len(args))], **{name: merged[name] for name in kwargs})
 
     function = call if kwargs or self.excluded else self.pyfunc
     operands = [given[key] for key in mapped]

@@ -83,9 +83,7 @@ def put_method(a: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
 
 
 def _masked() -> list[Any]:
-    return [
-        sample(real(2, 3), real(2, 3, seed=1) > 0, values) for values in (0.7, real(2), real(2, 3, seed=2))
-    ]
+    return [sample(real(2, 3), real(2, 3, seed=1) > 0, values) for values in (0.7, real(2), real(2, 3, seed=2))]
 
 
 @composite(np.putmask, samples=_masked)

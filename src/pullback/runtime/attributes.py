@@ -88,7 +88,7 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         return value
     if not python_method(owner, "__getattribute__") and not python_method(owner, "__getattr__"):
         return getattr(owner, name)
-    native = next(base for base in type(owner).__mro__ if _has_native_getattribute(base))
+    native: Any = next(base for base in type(owner).__mro__ if _has_native_getattribute(base))
     return native.__getattribute__(owner, name)
 
 
@@ -169,6 +169,4 @@ def _is_computed(owner: Any, name: str) -> bool:
         return name in _SCALAR_PARTS
     if found is None:
         return name not in instance_dict(owner) and python_method(owner, "__getattr__") is not None
-    return (
-        isinstance(found, property | functools.cached_property) or python_method(found, "__get__") is not None
-    )
+    return isinstance(found, property | functools.cached_property) or python_method(found, "__get__") is not None

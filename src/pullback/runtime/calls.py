@@ -26,7 +26,7 @@ from pullback.syntax.source import is_stateless_library, package_of
 from pullback.transform.dynamic import RUNTIME, dynamic_form
 from pullback.wrappers import Wrapper
 
-_DISPATCHER = type(np.sum)
+_DISPATCHER: Any = type(np.sum)
 _MEMOISER = type(functools.cache(len))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -82,9 +82,7 @@ def resolve(level: Level, function: Any) -> Function:
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
     entry = lookup(function) or _entry_by_analogy(function)
-    if entry == _UNTOUCHED or (
-        isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print
-    ):
+    if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print):
         return function  # type: ignore[no-any-return]
     if entry is not None:
         return functools.partial(call_entry, level, entry, function)
@@ -158,7 +156,7 @@ def _raise(error: Exception, /, *_: Any, **__: Any) -> Any:
 
 def _call_library(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Library code that an active value can reach is transformed like the user's own."""
-    body = function._implementation if type(function) is _DISPATCHER else function
+    body = getattr(function, "_implementation", function)
     if not isinstance(body, FunctionType):
         return run_foreign(level, function, args, kwargs)
     if package_of(body) in _CONCURRENT_PACKAGES:

@@ -92,11 +92,7 @@ class Cotangents:
             return whole
         flat, start = self.memory[slot]
         shape, strides, dtype = ref.layout
-        return (
-            np.zeros(shape, dtype)
-            if 0 in shape
-            else np.ndarray(shape, dtype, flat, start + ref.offset, strides)
-        )
+        return np.zeros(shape, dtype) if 0 in shape else np.ndarray(shape, dtype, flat, start + ref.offset, strides)
 
     def _allocate(self, slot: int) -> None:
         """Give a slot memory laid out like its root, so that every view of the root is a view of it too."""
@@ -113,9 +109,7 @@ class Cotangents:
         self.buffer(view)
         flat, start = self.memory[view.slot]
         shape, strides, dtype = view.layout
-        offsets = sum(
-            index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
-        )
+        offsets = sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
         return flat.view(dtype), np.asarray((start + view.offset + offsets) // dtype.itemsize)
 
     def scatter_target(self, ref: Ref, index: Any) -> tuple[Array, Any]:

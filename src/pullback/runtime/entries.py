@@ -35,9 +35,7 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
         if isinstance(entry, Flat):
             return function(*args, **kwargs)
         if str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy")):
-            return call_both_ways(
-                level, function, functools.partial(call_entry, level, entry, function), args, kwargs
-            )
+            return call_both_ways(level, function, functools.partial(call_entry, level, entry, function), args, kwargs)
     if isinstance(entry, Flat) and entry.effect and entry.typed:
         return _draw(level, function, args, kwargs)
     at = _position_of_out(entry, function)
@@ -78,9 +76,7 @@ def _draw(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -
 
 
 def _refuse(entry: Unsupported, function: Function, /, *_: Any, **__: Any) -> Any:
-    raise DifferentiationError(
-        f"{describe(function)} is not supported on active values: {entry.reason}", entry.remedy
-    )
+    raise DifferentiationError(f"{describe(function)} is not supported on active values: {entry.reason}", entry.remedy)
 
 
 def _replace(level: Level, entry: Composite, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -177,9 +173,7 @@ def _call_into(
         if target is None:
             continue
         fits = is_ufunc or np.shape(value) == target.shape
-        if not fits or not np.can_cast(
-            np.asarray(value).dtype, target.dtype, kwargs.get("casting", "same_kind")
-        ):
+        if not fits or not np.can_cast(np.asarray(value).dtype, target.dtype, kwargs.get("casting", "same_kind")):
             # NumPy raises its own error, unless this function casts freely.
             function(*copy.deepcopy(plain_args), **copy.deepcopy(plain_kwargs))
         if mask is not True:

@@ -19,9 +19,7 @@ from pullback.runtime.level import Level
 
 def _differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:
     now = now or {}
-    return list(now) != list(before) or any(
-        a is not b for a, b in zip(now.values(), before.values(), strict=True)
-    )
+    return list(now) != list(before) or any(a is not b for a, b in zip(now.values(), before.values(), strict=True))
 
 
 def _extras(container: Any) -> dict[str, Any]:
@@ -62,9 +60,7 @@ class Isolation:
         else:
             made = self._ancestors[id(value)] = tree.blank_like(value)
             items = tree.children(value) or {}
-            tree.refill(
-                made, {key: self.isolate(items[key], part) for key, part in structure.children.items()}
-            )
+            tree.refill(made, {key: self.isolate(items[key], part) for key, part in structure.children.items()})
             del self._ancestors[id(value)]
             self._track(value, made)
         self._originals[id(made)] = (made, value)
@@ -111,9 +107,7 @@ class Isolation:
         return self._originals.get(id(value), (None, value))[1]
 
     def write_back(self) -> None:
-        changed = [
-            (copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()
-        ]
+        changed = [(copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()]
         for copy, count in changed:
             if count > 1 or _differ(tree.children(copy.original), copy.original_items):
                 raise _shared(copy.original)
@@ -122,9 +116,7 @@ class Isolation:
             tree.refill(copy.original, {key: self.original_of(item) for key, item in items.items()})
             _extras(copy.original).update(_extras(copy.copy))
         for copies in self._copies.values():
-            if not copies[0].changed() and _differ(
-                tree.children(copies[0].original), copies[0].original_items
-            ):
+            if not copies[0].changed() and _differ(tree.children(copies[0].original), copies[0].original_items):
                 raise _shared(copies[0].original)
 
 

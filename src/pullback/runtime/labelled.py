@@ -35,9 +35,7 @@ def bare(value: Any) -> Any:
     return value.to_numpy() if is_labelled(value) else value
 
 
-def call_both_ways(
-    level: Level, original: Function, routed: Function, args: Any, kwargs: dict[str, Any]
-) -> Any:
+def call_both_ways(level: Level, original: Function, routed: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     expected = original(*args, **kwargs)
     if not reaches_active(level, (*args, *kwargs.values())):
         return expected

@@ -34,7 +34,7 @@ BINARY: dict[str, Function] = {
 }
 UNARY: dict[str, Function] = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert, "abs": abs}
 COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in _REFLECTED}
-_FUNCTIONS = {**BINARY, **UNARY, **COMPARISONS, "divmod": divmod}
+_FUNCTIONS: dict[str, Function] = {**BINARY, **UNARY, **COMPARISONS, "divmod": divmod}
 
 
 def numeric(level: Level, name: str, *operands: Any) -> Any:
@@ -62,9 +62,7 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
             return _FUNCTIONS[name](left, right)
         return numeric(level, name, left, right)
     if is_labelled(left) or is_labelled(right):
-        return call_both_ways(
-            level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {}
-        )
+        return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
     forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"
     if not python_method(left, forward) and not python_method(right, reflected):
         return builtin_binary(level, name, left, right)
@@ -96,9 +94,7 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
 def _declines(owner: Any, other: Any) -> bool:
     """Whether the built-in operator of `owner` leaves the operation to the user's class of `other`."""
     if not isinstance(owner, _ARRAYS):
-        return not (isinstance(owner, _NUMBERS) and isinstance(other, _NUMBERS)) and not isinstance(
-            owner, str
-        )
+        return not (isinstance(owner, _NUMBERS) and isinstance(other, _NUMBERS)) and not isinstance(owner, str)
     if hasattr(type(other), "__array_ufunc__"):
         return type(other).__array_ufunc__ is None
     if getattr(other, "__array_priority__", 0) > 0:
@@ -190,7 +186,5 @@ def truth(level: Level, value: Any) -> Any:
     """A value with the truth of `value`."""
     if type(value) in PLAIN:
         return value
-    method = python_method(value, "__bool__") or (
-        not hasattr(value, "__bool__") and python_method(value, "__len__")
-    )
+    method = python_method(value, "__bool__") or (not hasattr(value, "__bool__") and python_method(value, "__len__"))
     return level.callee(method)(value) if method else value

@@ -56,9 +56,7 @@ def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: 
     return result
 
 
-def _plan(
-    rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]
-) -> _Plan:
+def _plan(rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]) -> _Plan:
     plan: _Plan | None = rule.cache.get((count, keywords, mask))
     if plan is None:
         adjoint = adjoint_of(rule)
@@ -96,11 +94,7 @@ def _activate(
     if not is_float(result):
         if result is NotImplemented or np.asarray(result).dtype.kind in "biu":
             return result, None
-        kind = (
-            f"an array of dtype {result.dtype}"
-            if type(result) is np.ndarray
-            else f"a {describe(type(result))}"
-        )
+        kind = f"an array of dtype {result.dtype}" if type(result) is np.ndarray else f"a {describe(type(result))}"
         raise DifferentiationError(
             f"{describe(function)} puts active values into {kind}, which cannot carry a derivative",
             "keep active values in float arrays, lists or dicts",
@@ -141,9 +135,7 @@ def _record(
 ) -> None:
     kept: list[Any] = []
     by_name: dict[str, Any] = {plan.variadic: Nested([], None)} if plan.variadic else {}
-    for name, need, is_operand, value, ref in zip(
-        plan.names, plan.needs, plan.is_operand, values, refs, strict=True
-    ):
+    for name, need, is_operand, value, ref in zip(plan.names, plan.needs, plan.is_operand, values, refs, strict=True):
         sequence = name in rule.sequences
         if is_operand and name != plan.variadic:
             kept.append(_kept(value, need, sequence))
@@ -158,20 +150,12 @@ def _record(
     args, kwargs = kept[:count], dict(zip(keywords, kept[count:], strict=True))
     y = _kept(result, plan.result_need, isinstance(outputs, Nested))
     adjoint = plan.adjoint
-    fillers = (
-        [np.shape(item) if is_float(item) else None for item in result] if isinstance(outputs, Nested) else []
-    )
+    fillers = [np.shape(item) if is_float(item) else None for item in result] if isinstance(outputs, Nested) else []
 
     def step(cotangents: Cotangents) -> None:
-        dy = (
-            _take_all(cotangents, outputs.items, fillers)
-            if isinstance(outputs, Nested)
-            else cotangents.take(outputs)
-        )
+        dy = _take_all(cotangents, outputs.items, fillers) if isinstance(outputs, Nested) else cotangents.take(outputs)
         if dy is not None:
-            for target, cotangent in zip(
-                targets, cotangents.form_of(adjoint)(dy, y, *args, **kwargs), strict=True
-            ):
+            for target, cotangent in zip(targets, cotangents.form_of(adjoint)(dy, y, *args, **kwargs), strict=True):
                 if isinstance(target, Nested) or not isinstance(cotangent, list):
                     cotangents.add(target, cotangent)
                 else:

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections import deque
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,9 +90,7 @@ def unshared(level: Level, result: Any) -> Any:
 
 
 def _visible_locals(depth: int) -> dict[str, Any]:
-    return {
-        name: value for name, value in sys._getframe(depth + 1).f_locals.items() if name not in HIDDEN_NAMES
-    }
+    return {name: value for name, value in sys._getframe(depth + 1).f_locals.items() if name not in HIDDEN_NAMES}
 
 
 def _evaluating(function: Function) -> Function:
@@ -181,9 +179,7 @@ def _number_methods() -> dict[Any, Function]:
                 f"__r{name}__": lambda level, a, b, name=name: operators.numeric(level, name, b, a),
                 f"__i{name}__": _named(operators.in_place, name),
             }
-            found |= {
-                vars(cls)[method]: handler for method, handler in variants.items() if method in vars(cls)
-            }
+            found |= {vars(cls)[method]: handler for method, handler in variants.items() if method in vars(cls)}
     return found
 
 
@@ -192,14 +188,12 @@ HANDLERS |= _number_methods()
 
 def call_getter(level: Level, getter: Any, owner: Any) -> Any:
     """Call an `operator.itemgetter`, `attrgetter` or `methodcaller`."""
-    maker, keys = getter.__reduce__()[:2]
+    maker, keys = cast(Any, getter.__reduce__())[:2]
     if isinstance(getter, operator.methodcaller):
-        name, *args = (*getattr(maker, "args", ()), *keys)
+        name, *args = maker.args + keys if hasattr(maker, "args") else keys
         return _call(level, attributes.get(level, owner, name), *args, **getattr(maker, "keywords", {}))
     if isinstance(getter, operator.itemgetter):
         found = [subscripts.getitem(level, owner, key) for key in keys]
     else:
-        found = [
-            functools.reduce(functools.partial(attributes.get, level), key.split("."), owner) for key in keys
-        ]
+        found = [functools.reduce(functools.partial(attributes.get, level), key.split("."), owner) for key in keys]
     return found[0] if len(found) == 1 else tuple(found)

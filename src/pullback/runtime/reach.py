@@ -57,11 +57,7 @@ def _referents(value: Any) -> Iterable[Any]:
 def _named_globals(function: FunctionType) -> list[Any]:
     names = {name for code in nested_codes(function.__code__) for name in code.co_names}
     found = [function.__globals__[name] for name in names & function.__globals__.keys()]
-    modules = [
-        m
-        for m in found
-        if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in STATELESS_PACKAGES
-    ]
+    modules = [m for m in found if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in STATELESS_PACKAGES]
     return found + [vars(module)[name] for module in modules for name in names & vars(module).keys()]
 
 
@@ -81,9 +77,7 @@ def reaches_active(level: Level, values: Iterable[Any], exposed: list[Array] | N
     return False
 
 
-def run_if_inactive(
-    level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function
-) -> Any:
+def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function) -> Any:
     """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place."""
     exposed: list[Array] = []
     if reaches_active(level, (function, *args, *kwargs.values()), exposed):

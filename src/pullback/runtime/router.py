@@ -95,7 +95,7 @@ class _Attributes:
 class Router(Level):
     index = np.s_
 
-    callee = calls.resolve  # type: ignore[assignment]
+    callee = calls.resolve
     getitem = subscripts.getitem
     getattr = attributes.get
     subject = attributes.subject
@@ -116,11 +116,7 @@ class Router(Level):
 
     def context(self, manager: Any, pattern: Any) -> Any:
         is_manager = hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")
-        return (
-            _Context(self, manager, pattern)
-            if is_manager and type(manager) not in _NEVER_SWALLOW
-            else manager
-        )
+        return _Context(self, manager, pattern) if is_manager and type(manager) not in _NEVER_SWALLOW else manager
 
     def format(self, value: Any, conversion: int, spec: str) -> str:
         shown = format(_CONVERSIONS[conversion](value) if conversion in _CONVERSIONS else value, spec)
@@ -138,9 +134,7 @@ class Router(Level):
 def _add_operators(name: str) -> None:
     setattr(Router, name, lambda level, left, right: operators.binary(level, name, left, right))
     setattr(Router, f"i{name}", lambda level, left, right: operators.in_place(level, name, left, right))
-    setattr(
-        _Operand, f"__i{name}__", lambda old, right: operators.in_place(old.level, name, old.value, right)
-    )
+    setattr(_Operand, f"__i{name}__", lambda old, right: operators.in_place(old.level, name, old.value, right))
 
 
 for _name in operators.BINARY:

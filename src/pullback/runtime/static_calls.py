@@ -35,19 +35,13 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
         return None
     refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
     variant = lowered.variant(tuple(refs), level.native)
-    if (
-        isinstance(variant, NotStatic)
-        or not variant.accepts(values)
-        or not _can_lend_buffers(variant, refs, values)
-    ):
+    if isinstance(variant, NotStatic) or not variant.accepts(values) or not _can_lend_buffers(variant, refs, values):
         return None
     # Under a handler, an exception must leave the same state as in the plain call, so writes must be undone.
     undoes = level.open_handlers and variant.written
     if level.open_handlers and (variant.has_effects or (variant.written and not variant.has_loops)):
         return None
-    originals = [
-        (values[at], values[at].copy()) for at in variant.written if undoes and values[at].flags.writeable
-    ]
+    originals = [(values[at], values[at].copy()) for at in variant.written if undoes and values[at].flags.writeable]
     for at in variant.written if level.sharing else ():
         level.note_write(values[at])
     try:
@@ -63,9 +57,7 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     results = [results] if len(variant.entry.results) == 1 else list(results)
     if back is not None:
         _record(level, variant, back, values, refs, results)
-    return {
-        name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned
-    }
+    return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
 
 
 def explain_failure(variant: Variant, error: Exception) -> None:
@@ -117,9 +109,7 @@ def _record(
     inputs = [item for value in values for item in (value if type(value) is list else [value])]
     input_roots = {id(root_of(item)) for item in inputs if type(item) is np.ndarray}
     outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]
-    shapes = [
-        None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds
-    ]
+    shapes = [None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds]
     dtypes = [getattr(results[at], "dtype", None) for at in calling.seeds]
     targets = [refs.get(at) for at in calling.values]
 
@@ -154,9 +144,7 @@ def _activate(level: Level, holder: list[Any], at: int, input_roots: set[int]) -
     """Give a slot to one result. What views an input keeps that input's status, and its own cotangent is zero."""
     value = holder[at]
     if type(value) is list:
-        return Nested(
-            [_activate(level, value, position, input_roots) for position in range(len(value))], None
-        )
+        return Nested([_activate(level, value, position, input_roots) for position in range(len(value))], None)
     if not is_float(value):
         return None
     if not isinstance(value, np.ndarray):

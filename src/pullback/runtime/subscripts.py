@@ -17,7 +17,7 @@ from pullback.runtime.level import Level
 from pullback.runtime.operands import as_array, converted, python_method, refs_in, require_plain_array
 from pullback.runtime.reach import run_foreign
 
-CONTAINERS = (dict, list, tuple, deque, str, bytes, range, MappingProxyType)
+CONTAINERS: tuple[Any, ...] = (dict, list, tuple, deque, str, bytes, range, MappingProxyType)
 
 
 def getitem(level: Level, owner: Any, index: Any) -> Any:
@@ -42,7 +42,7 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
             return dict.setdefault(owner, index, level.callee(owner.default_factory)())
     for base in CONTAINERS:
         if isinstance(owner, base):
-            return base.__getitem__(owner, index)  # type: ignore[arg-type]
+            return base.__getitem__(owner, index)
     if isinstance(owner, np.flatiter):
         owner[index]
         return _read(level, *_unflattened(owner, index))
@@ -55,9 +55,7 @@ def _unflattened(flat: np.flatiter[Any], index: Any) -> tuple[Array, Any]:
     array = flat.base
     if array.ndim == 0:
         array = array.reshape(1)
-    positions = (
-        range(array.size)[index] if isinstance(index, int | np.integer) else np.arange(array.size)[index]
-    )
+    positions = range(array.size)[index] if isinstance(index, int | np.integer) else np.arange(array.size)[index]
     return array, np.unravel_index(positions, array.shape)
 
 
@@ -87,7 +85,7 @@ def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
     elif isinstance(owner, list) and isinstance(index, slice):
         owner[index] = level.callee(list)(value)
     elif isinstance(owner, CONTAINERS):
-        owner[index] = value  # type: ignore[index]
+        owner[index] = value
     elif isinstance(owner, np.flatiter):
         array, positions = _unflattened(owner, index)
         shape = np.shape(positions[0])

@@ -70,22 +70,14 @@ class Guarded(Generic[T]):
         with _transforming:
             lowered = _or_refusal(lower)
             inputs, program = (
-                (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered)
-                if isinstance(lowered, NotStatic)
-                else lowered
+                (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
             )
-            found = (
-                program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
-            )
+            found = program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
             namespace = dict(inputs.constants)
             exec(inputs.guard_text([] if isinstance(found, NotStatic) else params(found)), namespace)
             self.entries.append((namespace["guard"], found))
         values = namespace["guard"](*roots)
-        return (
-            (NotStatic("the arguments changed while they were read"), ())
-            if values is None
-            else (found, values)
-        )
+        return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
 
 
 _calls: CodeMap[dict[Any, Guarded[CallVariant]]] = CodeMap()
@@ -153,9 +145,7 @@ class LoweredRegion:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
             with _transforming:
-                self.variants[key] = _or_refusal(
-                    lambda: RegionVariant(self.program, self.written, inputs, native)
-                )
+                self.variants[key] = _or_refusal(lambda: RegionVariant(self.program, self.written, inputs, native))
         return self.variants[key]
 
 

@@ -39,9 +39,7 @@ class Variant:
 
     params: list[Var]
 
-    def __init__(
-        self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str
-    ) -> None:
+    def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, all_ops(program.function)
         self.context = Context(active, Hazards(entry, detached))
         self.has_effects = any(getattr(op, "effect", False) for op in ops)
@@ -68,9 +66,7 @@ class Variant:
         if function in self._loops:
             title = self.context.names[function].replace("_pullback", "")
             self._kernels.append(Kernel(function, self.context, title, self._at_once))
-            definition.decorator_list = [
-                build.name(self.context.speller.define(f"{title}_kernel", self._kernels[-1]))
-            ]
+            definition.decorator_list = [build.name(self.context.speller.define(f"{title}_kernel", self._kernels[-1]))]
         return definition
 
     @property
@@ -129,6 +125,4 @@ class RegionVariant(Variant):
         finish = modules.finishing_definition(
             program, self.context, name, [*ir.variables(function.results), *function.params]
         )
-        self.finish = self._load(
-            function.params, flat_definition(self.entry, self.context, self.calling), finish
-        )[name]
+        self.finish = self._load(function.params, flat_definition(self.entry, self.context, self.calling), finish)[name]

@@ -80,9 +80,7 @@ def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
             if jumps and (_always_leaves(node.body) or _always_leaves(node.orelse)):
                 arms = [arm if _always_leaves(arm) else arm + rest for arm in (node.body, node.orelse)]
                 return [*made, Branch(node, node.test, *(_block(arm, depth, stops) for arm in arms))]
-            made.append(
-                Branch(node, node.test, _block(node.body, depth, stops), _block(node.orelse, depth, stops))
-            )
+            made.append(Branch(node, node.test, _block(node.body, depth, stops), _block(node.orelse, depth, stops)))
         elif isinstance(node, gast.For | gast.While):
             made += _loop(node, depth, stops)
         else:

@@ -75,9 +75,7 @@ def folded(node: Node) -> Node:
             case gast.BoolOp() if first := literal(node.values[0]):
                 if bool(first.value) == isinstance(node.op, gast.Or):
                     return node.values[0]
-                return (
-                    node.values[1] if len(node.values) == 2 else folded(gast.BoolOp(node.op, node.values[1:]))
-                )
+                return node.values[1] if len(node.values) == 2 else folded(gast.BoolOp(node.op, node.values[1:]))
             case gast.IfExp() if test := literal(node.test):
                 return node.body if test.value else node.orelse
             case gast.Subscript(value=gast.Tuple() | gast.List()) if index := literal(node.slice):

@@ -56,14 +56,10 @@ def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
         else:
             continue
         frozen = cls.__dataclass_params__.frozen
-        lines.append(
-            f"_set_({this}, {field.name!r}, {value})" if frozen else f"{this}.{field.name} = {value}"
-        )
+        lines.append(f"_set_({this}, {field.name!r}, {value})" if frozen else f"{this}.{field.name} = {value}")
     if hasattr(cls, "__post_init__"):
         passed = [
-            name
-            for name in cls.__dataclass_fields__
-            if name in parameters and name not in {f.name for f in stored}
+            name for name in cls.__dataclass_fields__ if name in parameters and name not in {f.name for f in stored}
         ]
         lines.append(f"{this}.__post_init__({', '.join(passed)})")
     bare = inspect.Signature([p.replace(default=p.empty, annotation=p.empty) for p in parameters.values()])

@@ -19,9 +19,7 @@ def normalise(function: Node, owner: str) -> Node:
         body = [gast.copy_location(gast.Return(function.body), function.body)]
     else:
         body = function.body
-    plain = gast.copy_location(
-        function_def(getattr(function, "name", "anonymous"), arguments, body), function
-    )
+    plain = gast.copy_location(function_def(getattr(function, "name", "anonymous"), arguments, body), function)
     _resolve_class_context(plain, owner)
     return plain
 

@@ -65,10 +65,7 @@ class RegionFinder:
             blocks[1:1] = [part.body for part in parts]
             if isinstance(statement, scopes.DEFINITIONS):
                 blocks = []
-            inner = {id(each) for block in blocks for each in block}
-            for name in scopes.read_names(
-                build.rewrite(statement, lambda n: gast.Pass() if id(n) in inner else None)
-            ):  # noqa: B023
+            for name in scopes.read_names(_outside_blocks(statement, blocks)):
                 self.reads[name].append(at if not parts else 1 << 60)
             is_loop = isinstance(statement, gast.For | gast.While)
             for block in blocks:
@@ -80,9 +77,7 @@ class RegionFinder:
         body = self.definition.node.body
         if not self._may_be_static(body):
             return None
-        return Region(
-            self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True
-        )
+        return Region(self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True)
 
     def split(self, statements: list[Node]) -> list[tuple[Region | None, list[Node]]]:
         """A block in groups, each with its region if it has one."""
@@ -91,9 +86,9 @@ class RegionFinder:
             run = list(members)
             if simple:
                 operations = sum(isinstance(node, _OPERATIONS) for node in build.walk(run))
-                worthwhile = operations >= _FEWEST_OPERATIONS and len(run) < len(
-                    self.definition.node.body
-                ) + (statements is not self.definition.node.body)
+                worthwhile = operations >= _FEWEST_OPERATIONS and len(run) < len(self.definition.node.body) + (
+                    statements is not self.definition.node.body
+                )
                 groups.append((self._region(run, urgent=False) if worthwhile else None, run))
                 continue
             for statement in run:
@@ -149,15 +144,17 @@ class RegionFinder:
 
 def _may_read_before_binding(name: str, statements: list[Node]) -> bool:
     for statement in statements:
-        if isinstance(statement, gast.For) and name not in scopes.read_names(
-            [statement.iter, *statement.orelse]
-        ):
-            if name not in scopes.bound_names(statement.target) and _may_read_before_binding(
-                name, statement.body
-            ):
+        if isinstance(statement, gast.For) and name not in scopes.read_names([statement.iter, *statement.orelse]):
+            if name not in scopes.bound_names(statement.target) and _may_read_before_binding(name, statement.body):
                 return True
         elif name in scopes.read_names(statement):
             return True
         elif isinstance(statement, gast.Assign) and name in scopes.bound_names(statement.targets):
             return False
     return False
+
+
+def _outside_blocks(statement: Node, blocks: list[list[Node]]) -> Node:
+    """The parts of a statement that are not in its blocks."""
+    inner = {id(each) for block in blocks for each in block}
+    return build.rewrite(statement, lambda node: gast.Pass() if id(node) in inner else None) if inner else statement

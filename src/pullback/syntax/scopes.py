@@ -50,6 +50,4 @@ def read_names(nodes: Node) -> set[str]:
 
 
 def is_generator(function: Node) -> bool:
-    return any(
-        isinstance(node, gast.Yield | gast.YieldFrom) for node in walk(function.body, stop=DEFINITIONS)
-    )
+    return any(isinstance(node, gast.Yield | gast.YieldFrom) for node in walk(function.body, stop=DEFINITIONS))

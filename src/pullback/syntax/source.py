@@ -62,9 +62,7 @@ class SourceFile:
             node, owner = pending.pop()
             if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
                 first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-                self._functions.setdefault((getattr(node, "name", "<lambda>"), first), []).append(
-                    (node, owner)
-                )
+                self._functions.setdefault((getattr(node, "name", "<lambda>"), first), []).append((node, owner))
             owner = node.name if isinstance(node, ast.ClassDef) else owner
             pending.extend((child, owner) for child in ast.iter_child_nodes(node))
 

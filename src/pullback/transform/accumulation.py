@@ -75,9 +75,7 @@ class Accumulator:
             self.emit("name = zeros", name=name, zeros=self.zeros(var))
             have = Held.OWNED if is_buffer(var) else Held.SHARED
         if have is Held.UNSPREAD < wanted:
-            self.emit(
-                "name = value", name=name, value=self.speller.call(spread, name, self.residuals.shape(var))
-            )
+            self.emit("name = value", name=name, value=self.speller.call(spread, name, self.residuals.shape(var)))
             have = Held.SHARED
         if have < wanted:
             dtype = self.speller.refer(number_of(var).cotangent_dtype.type)
@@ -119,17 +117,13 @@ class Accumulator:
         if isinstance(operand, Pack):
             parts = value if isinstance(value, gast.List | gast.Tuple) else self.temporary(value, "parts")
             for at, item in enumerate(operand.items):
-                self.add(
-                    item, folding.folded(build.subscript(parts, build.constant(at))), Held.SHARED, is_complex
-                )
+                self.add(item, folding.folded(build.subscript(parts, build.constant(at))), Held.SHARED, is_complex)
             return
         assert isinstance(operand, Var)
         found, name = number_of(operand), cotangent_name(operand)
         if isinstance(operand.type, ListOf):
             value = self.speller.call(np.real, value) if is_complex and not found.has_dtype("c") else value
-            self.statements.append(
-                gast.Expr(self.speller.call(structures.add_items, self.place(operand), value))
-            )
+            self.statements.append(gast.Expr(self.speller.call(structures.add_items, self.place(operand), value)))
             return
         if held is None and self._is_call(value, spread):
             value, held = value.args[0], Held.UNSPREAD

@@ -37,10 +37,7 @@ _TWINS: dict[int, Callable[..., Any]] = {
     id(np.divide): strong_zero.over,
     **{id(product): strong_zero.multilinear(product) for product in _PRODUCTS},
     # Where `math` raises, NumPy gives NaN or inf.
-    **{
-        id(getattr(math, name)): getattr(np, name)
-        for name in ("sin", "cos", "sinh", "cosh", "exp", "log", "sqrt")
-    },
+    **{id(getattr(math, name)): getattr(np, name) for name in ("sin", "cos", "sinh", "cosh", "exp", "log", "sqrt")},
 }
 _codes: CodeMap[CodeType] = CodeMap()
 
@@ -61,9 +58,7 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
     return loading.rebuild(function, code, _helpers)
 
 
-_helpers = CellType(
-    SimpleNamespace(callee=careful, **{n: getattr(strong_zero, n) for n in _OPERATORS.values()})
-)
+_helpers = CellType(SimpleNamespace(callee=careful, **{n: getattr(strong_zero, n) for n in _OPERATORS.values()}))
 
 
 def _helper(name: str, *args: Node) -> Node:

@@ -86,15 +86,9 @@ class _Rewriter:
         outcome = build.name(_OUTCOME)
         results = []
         for name in region.outputs:
-            template = "if key in outcome: " + (
-                "return outcome[key]" if name == RETURNED else "x = outcome.pop(key)"
-            )
-            results += build.statements(
-                template, key=build.constant(name), outcome=outcome, x=build.name(name)
-            )
-        test = build.expression(
-            "(outcome := attempt) is None", outcome=outcome, attempt=_runtime("static", number)
-        )
+            template = "if key in outcome: " + ("return outcome[key]" if name == RETURNED else "x = outcome.pop(key)")
+            results += build.statements(template, key=build.constant(name), outcome=outcome, x=build.name(name))
+        test = build.expression("(outcome := attempt) is None", outcome=outcome, attempt=_runtime("static", number))
         choice = gast.If(test, fallback, results)
         first = region.statements[0]
         choice.lineno = choice.end_lineno = first.lineno
@@ -116,9 +110,7 @@ class _Rewriter:
             case gast.AnnAssign():
                 simple = node.simple and isinstance(node.target, gast.Name)
                 annotation = build.copy_tree(node.annotation) if self.in_class else build.constant(None)
-                return gast.AnnAssign(
-                    self.visit(node.target), annotation, self.visit(node.value), int(simple)
-                )
+                return gast.AnnAssign(self.visit(node.target), annotation, self.visit(node.value), int(simple))
             case gast.AugAssign(target=gast.Name(id=name)):
                 update = _runtime("i" + _operator_name(node.op), build.name(name), self.visit(node.value))
                 return build.assign(name, update)
@@ -126,9 +118,7 @@ class _Rewriter:
                 return gast.AugAssign(self.place(node.target), node.op, self.visit(node.value))
             case gast.For():
                 source = self.iterated(node.iter, node.target)
-                return gast.For(
-                    self.visit(node.target), source, self.block(node.body), self.block(node.orelse), None
-                )
+                return gast.For(self.visit(node.target), source, self.block(node.body), self.block(node.orelse), None)
             case gast.While() | gast.If():
                 return type(node)(self.tested(node.test), self.block(node.body), self.block(node.orelse))
             case gast.With():
@@ -138,9 +128,7 @@ class _Rewriter:
                 made = type(node)(self.watched(node.body), handlers, self.block(node.orelse), [])
                 if not node.finalbody:
                     return made
-                return gast.Try(
-                    self.under_watch([made] if handlers else made.body), [], [], self.block(node.finalbody)
-                )
+                return gast.Try(self.under_watch([made] if handlers else made.body), [], [], self.block(node.finalbody))
             case gast.Match():
                 return self.match(node)
             case gast.FunctionDef() | gast.AsyncFunctionDef():
@@ -223,9 +211,7 @@ class _Rewriter:
                 return gast.keyword(None, _runtime("mapping", self.visit(node.value)))
             case gast.Dict():
                 pairs = zip(node.keys, self.visit(node.values), strict=True)
-                return gast.Dict(
-                    self.visit(node.keys), [v if key else _runtime("mapping", v) for key, v in pairs]
-                )
+                return gast.Dict(self.visit(node.keys), [v if key else _runtime("mapping", v) for key, v in pairs])
             case gast.Starred(ctx=gast.Load()):
                 return gast.Starred(self.iterated(node.value), gast.Load())
             case gast.Subscript(ctx=gast.Load()):
@@ -269,9 +255,7 @@ class _Rewriter:
         return _runtime("truth", self.visit(node), at=node)
 
     def comparable(self, node: Node) -> Node:
-        return (
-            self.visit(node) if isinstance(node, gast.Constant) else _runtime("comparable", self.visit(node))
-        )
+        return self.visit(node) if isinstance(node, gast.Constant) else _runtime("comparable", self.visit(node))
 
     def index(self, node: Node) -> Node:
         parts = node.elts if isinstance(node, gast.Tuple) else [node]

@@ -14,9 +14,7 @@ from pullback.transform.reverse import Links
 
 def assigned_names(statements: list[Node], stop: tuple[type, ...] = ()) -> list[str]:
     nodes = build.walk(statements, stop)
-    return list(
-        dict.fromkeys(n.id for n in nodes if isinstance(n, gast.Name) and isinstance(n.ctx, gast.Store))
-    )
+    return list(dict.fromkeys(n.id for n in nodes if isinstance(n, gast.Name) and isinstance(n.ctx, gast.Store)))
 
 
 def read_names(statements: Node) -> set[str]:
@@ -26,9 +24,7 @@ def read_names(statements: Node) -> set[str]:
 class ForwardWriter:
     """Writes Python. A loop appends a tuple to a list at the end of each step, and its reverse unpacks them."""
 
-    def __init__(
-        self, residuals: Residuals, links: Links, back: list[Node], names: dict[ir.Function, str]
-    ) -> None:
+    def __init__(self, residuals: Residuals, links: Links, back: list[Node], names: dict[ir.Function, str]) -> None:
         self.residuals, self.speller, self.links, self.function_names = (
             residuals,
             residuals.speller,
@@ -61,9 +57,7 @@ class ForwardWriter:
             if isinstance(op, ir.Store):
                 made = self.defined(op) + method(op)
             else:
-                made = method(op) + (
-                    [] if isinstance(op, ir.Loop | ir.Copy) else self.defined(*op.defined(), op)
-                )
+                made = method(op) + ([] if isinstance(op, ir.Loop | ir.Copy) else self.defined(*op.defined(), op))
             written += self.speller.at(op.line, made)
         return written
 
@@ -88,9 +82,7 @@ class ForwardWriter:
         return build.statements(f"place {symbol} value", place=place, value=self.speller.operand(op.value))
 
     def write_append(self, op: ir.Append) -> list[Node]:
-        return build.statements(
-            "items.append(x)", items=build.name(op.base.name), x=self.speller.operand(op.value)
-        )
+        return build.statements("items.append(x)", items=build.name(op.base.name), x=self.speller.operand(op.value))
 
     def write_discard(self, op: ir.Discard) -> list[Node]:
         return []
@@ -99,9 +91,7 @@ class ForwardWriter:
         return self.copies([(op.result, op.source)])
 
     def copies(self, pairs: list[tuple[Var, ir.Atom]]) -> list[Node]:
-        moves = [
-            (build.name(var.name), self.speller.operand(source)) for var, source in pairs if var is not source
-        ]
+        moves = [(build.name(var.name), self.speller.operand(source)) for var, source in pairs if var is not source]
         return self.all_at_once(moves)
 
     def all_at_once(self, moves: list[tuple[Node, Node]]) -> list[Node]:
@@ -119,33 +109,25 @@ class ForwardWriter:
         outer, self.in_branch = self.in_branch, True
         choice = gast.If(build.name(op.test.name), self.block(op.then), self.block(op.orelse))
         self.in_branch = outer
-        merged = dict.fromkeys(
-            each.result for block in op.blocks() for each in block if isinstance(each, ir.Copy)
-        )
+        merged = dict.fromkeys(each.result for block in op.blocks() for each in block if isinstance(each, ir.Copy))
         return [choice, *self.defined(*merged)]
 
     def write_call(self, op: ir.Call) -> list[Node]:
         back = self.links.backs.get(op, "_")
         self.note(back)
         call = build.call(build.name(self.function_names[op.function]), *map(self.speller.operand, op.args))
-        results = (
-            build.one_or_tuple([build.name(var.name) for var in op.results])
-            if op.results
-            else build.name("_")
-        )
+        results = build.one_or_tuple([build.name(var.name) for var in op.results]) if op.results else build.name("_")
         return [build.assign(build.tuple_of([results, build.name(back)]), call)]
 
     def write_loop(self, op: ir.Loop) -> list[Node]:
         start = self.copies([(carry.inside, carry.initial) for carry in op.carried])
         outer = self.step_names, self.unset, self.in_branch
         self.step_names, self.unset, self.in_branch = [], [], False
-        body = self.defined(*filter(None, [op.index]), *(carry.inside for carry in op.carried)) + self.block(
-            op.body
-        )
+        body = self.defined(*filter(None, [op.index]), *(carry.inside for carry in op.carried)) + self.block(op.body)
         reverse = self.links.loops.get(op)
         own, unset = self.step_names, set(self.unset)
         self.step_names, self.unset, self.in_branch = outer
-        if reverse in self.live_loops:
+        if reverse is not None and reverse in self.live_loops:
             wanted = read_names(reverse.body)
             saved = [name for name in own if name in wanted]
             before, after_step = self.link(op, reverse, saved)
@@ -163,9 +145,7 @@ class ForwardWriter:
 
     def initialise(self, names: list[str]) -> list[Node]:
         """A step that skips a branch saves that branch's variables all the same; the reverse skips them too."""
-        return (
-            [gast.Assign([build.target(name) for name in names], build.constant(None), None)] if names else []
-        )
+        return [gast.Assign([build.target(name) for name in names], build.constant(None), None)] if names else []
 
     def count_backwards(self, op: ir.Loop, reverse: Node) -> bool:
         """Make `reverse` count the loop's own range backwards, if the loop always runs to its end."""
@@ -187,6 +167,4 @@ class ForwardWriter:
         record = build.one_or_tuple([build.name(name) for name in saved])
         reverse.target = build.as_target(record) if saved else build.target("_")
         reverse.iter = self.speller.call(reversed, steps)
-        return build.statements("steps = []", steps=steps), build.statements(
-            "steps.append(x)", steps=steps, x=record
-        )
+        return build.statements("steps = []", steps=steps), build.statements("steps.append(x)", steps=steps, x=record)

@@ -37,9 +37,7 @@ class Context:
 class Passes:
     """Both passes of one function as statements, from the reverse of its body to the finished definition."""
 
-    def __init__(
-        self, function: ir.Function, context: Context, seeds: list[ir.Atom], buffers: Iterable[Var]
-    ) -> None:
+    def __init__(self, function: ir.Function, context: Context, seeds: list[ir.Atom], buffers: Iterable[Var]) -> None:
         self.function, self.context = function, context
         self.residuals = Residuals(function, context.speller, context.hazards)
         self.reverser = reverser = Reverser(function, context.active, self.residuals)
@@ -67,9 +65,7 @@ class Passes:
                 isinstance(node, gast.Call) and not buffers.isdisjoint(build.names_in(node))
                 for node in build.walk(statement)
             )
-            return not has_effect and not (
-                isinstance(statement, gast.AugAssign) and statement.target.id in buffers
-            )
+            return not has_effect and not (isinstance(statement, gast.AugAssign) and statement.target.id in buffers)
 
         simplify.remove_dead(self.back, set(), is_pure)
         wanted = read_names(self.back)
@@ -92,19 +88,14 @@ class Passes:
     ) -> dict[str, str]:
         """Gives the names that were merged into others."""
         effects = {
-            var.name
-            for op in ir.walk(self.function.body)
-            if getattr(op, "effect", False)
-            for var in op.defined()
+            var.name for op in ir.walk(self.function.body) if getattr(op, "effect", False) for var in op.defined()
         }
         buffers = set(self.reverser.buffers)
         if not is_back:
             simplify.remove_dead(
                 statements,
                 outside,
-                lambda each: (
-                    isinstance(each, gast.Assign) and isinstance(each.value, gast.Name | gast.Constant)
-                ),
+                lambda each: isinstance(each, gast.Assign) and isinstance(each.value, gast.Name | gast.Constant),
             )
 
         def may_share(kept: str, dropped: str) -> bool:
@@ -129,9 +120,7 @@ class Passes:
         )
         simplify.free_early(
             statements,
-            lambda name: (
-                frees and name not in held and any(var and number_of(var).is_array for var in types(name))
-            ),
+            lambda name: frees and name not in held and any(var and number_of(var).is_array for var in types(name)),
         )
         return merged
 
@@ -141,21 +130,15 @@ class Passes:
         """`prologue` and `epilogue` go around the forward pass."""
         own = {*assigned_names(self.back), *self.back_params}
         captured = read_names(self.back) - own
-        ending = gast.Return(
-            build.tuple_of([returned, build.name("back") if self.back else build.constant(None)])
-        )
+        ending = gast.Return(build.tuple_of([returned, build.name("back") if self.back else build.constant(None)]))
         forward = [*prologue, *self.forward, *epilogue, ending]
         merged = self.simplify(forward, params, captured, is_back=False)
         self.simplify(self.back, [*self.back_params, *captured], set(), is_back=True)
-        taken = self.context.taken_names() | (
-            set(build.names_in([*forward, *self.back])) & vars(builtins).keys()
-        )
+        taken = self.context.taken_names() | (set(build.names_in([*forward, *self.back])) & vars(builtins).keys())
         namer = naming.Namer(taken)
         namer.claim_all(params)
         forward_names = namer.claim_all(build.names_in(forward), merged)
-        back_names = naming.reverse_names(
-            [*self.back_params, *build.names_in(self.back)], own, namer, merged, taken
-        )
+        back_names = naming.reverse_names([*self.back_params, *build.names_in(self.back)], own, namer, merged, taken)
         simplify.rename(forward, forward_names)
         simplify.rename(self.back, back_names)
         back = (
@@ -185,6 +168,4 @@ def flat_definition(function: ir.Function, context: Context, calling: Convention
     passes = flat_passes(function, context, calling)
     passes.write_forward()
     results = build.one_or_tuple([context.speller.operand(result) for result in function.results])
-    return passes.definition(
-        context.names[function], [param.name for param in function.params], results, [], []
-    )
+    return passes.definition(context.names[function], [param.name for param in function.params], results, [], [])

@@ -75,9 +75,7 @@ class _Inliner:
         self.result: Operand = Pack("tuple", tuple(op.results)) if op.unpacks else op.results[0]
         self.operands: dict[str, Operand] = {self.adjoint.result: self.result}
         for name, parameter in self.adjoint.signature.parameters.items():
-            given = tuple(
-                operand for each, operand in zip(op.parameters, op.operands(), strict=True) if each == name
-            )
+            given = tuple(operand for each, operand in zip(op.parameters, op.operands(), strict=True) if each == name)
             if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
                 self.operands[name] = Pack("tuple", given)
             elif parameter.kind is not inspect.Parameter.VAR_KEYWORD:
@@ -97,20 +95,11 @@ class _Inliner:
                 self.op, operand, "form", self.speller.call(metadata, self.speller.operand(operand))
             )
 
-        values = [
-            argument(name, operand)
-            for name, operand in zip(self.op.parameters, self.op.operands(), strict=True)
-        ]
+        values = [argument(name, operand) for name, operand in zip(self.op.parameters, self.op.operands(), strict=True)]
         count = len(self.op.args)
-        function = build.name(
-            self.speller.bind(f"{variant.function.__name__.strip('_')}_adjoint", variant.function)
-        )
-        keywords = [
-            gast.keyword(name, value) for name, value in zip(self.op.kwargs, values[count:], strict=True)
-        ]
-        call = gast.Call(
-            function, [self.dy, argument(self.adjoint.result, self.result), *values[:count]], keywords
-        )
+        function = build.name(self.speller.bind(f"{variant.function.__name__.strip('_')}_adjoint", variant.function))
+        keywords = [gast.keyword(name, value) for name, value in zip(self.op.kwargs, values[count:], strict=True)]
+        call = gast.Call(function, [self.dy, argument(self.adjoint.result, self.result), *values[:count]], keywords)
         names = {name: build.name(unique(f"d{name}", named=False)) for name in active}
         return Inlined([build.assign(build.tuple_of(names.values()), call)], names, False)
 

@@ -44,18 +44,14 @@ def public_definition(
     """A function of the user's own arguments, whose `back` returns gradients that mirror them; and its parameters."""
     speller = context.speller
     passes = Passes(function, context, list(seeds), [])
-    gradients = [
-        speller.operand(each, lambda var: _gradient(var, passes)) for each in program.gradients or []
-    ]
+    gradients = [speller.operand(each, lambda var: _gradient(var, passes)) for each in program.gradients or []]
     passes.end_back(build.tuple_of(gradients))
     passes.write_forward()
     returned, epilogue = speller.operand(program.result), write_backs(program, speller)
     used = read_names([*passes.forward, *passes.back, returned, *epilogue])
     inputs = [var for var in function.params if var.name in used and var not in program.arguments]
     prologue = [
-        build.assign(var.name, _access(program.accesses[var], speller))
-        for var in inputs
-        if var in program.accesses
+        build.assign(var.name, _access(program.accesses[var], speller)) for var in inputs if var in program.accesses
     ]
     params = [*program.arguments, *(var for var in inputs if var not in program.accesses)]
     return passes.definition(
@@ -84,9 +80,7 @@ def write_backs(program: Program, speller: Speller) -> list[Node]:
         owner, value = build.name(each.owner.name), speller.operand(each.value)
         if each.is_attribute:
             # Any `__setattr__` of the user's has already run, as part of the static code.
-            made.append(
-                gast.Expr(speller.call(tree.store_attribute, owner, speller.constant(each.key), value))
-            )
+            made.append(gast.Expr(speller.call(tree.store_attribute, owner, speller.constant(each.key), value)))
         else:
             made.append(build.assign(_member(owner, False, each.key, speller), value))
     return made
@@ -107,12 +101,7 @@ def _gradient(var: Var, passes: Passes) -> Node:
         name = speller.call(np.conjugate, name)
     if kind.cls is not np.ndarray:
         return speller.call(kind.cls, name)
-    dtypes = {
-        kind.dtype
-        for each in passes.residuals.own
-        for kind in number_of(each).kinds
-        if kind.dtype.kind in "fc"
-    }
+    dtypes = {kind.dtype for each in passes.residuals.own for kind in number_of(each).kinds if kind.dtype.kind in "fc"}
     if not kind.ndim:
         return speller.call(np.array, name, dtype)
     return name if dtypes == {np.dtype(float)} else speller.call(np.asarray, name, dtype)

@@ -51,13 +51,9 @@ class Residuals:
         if isinstance(var.type, ListOf):
             return self._copy(op, var, self.speller.call(keep, name))
         if number_of(var).may_be_array:
-            if self.hazards.is_overwritten(var, op) or (
-                self.hazards.is_visible(var) and self.hazards.is_written(var)
-            ):
+            if self.hazards.is_overwritten(var, op) or (self.hazards.is_visible(var) and self.hazards.is_written(var)):
                 copy = (
-                    build.expression("x.copy()", x=name)
-                    if number_of(var).is_array
-                    else self.speller.call(keep, name)
+                    build.expression("x.copy()", x=name) if number_of(var).is_array else self.speller.call(keep, name)
                 )
                 return self._copy(op, var, copy)
             if self.hazards.is_visible(var):
@@ -78,9 +74,7 @@ class Residuals:
             return self.speller.constant(np.shape(getattr(operand, "value", 0)))
         var = operand.like if operand.like in self.own else operand
         name = build.name(var.name)
-        value = (
-            build.attribute(name, "shape") if number_of(var).is_array else self.speller.call(np.shape, name)
-        )
+        value = build.attribute(name, "shape") if number_of(var).is_array else self.speller.call(np.shape, name)
         found = self.extra(var, "shape", f"shape:{var.name}", value)
         if number_of(var).is_array:
             self.shapes[found.id] = var

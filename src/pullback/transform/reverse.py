@@ -61,12 +61,8 @@ class Links:
 
 
 def _is_complex(*operands: Operand) -> bool:
-    atoms = (
-        atom for operand in operands for atom in (operand.items if isinstance(operand, Pack) else [operand])
-    )
-    return any(
-        _is_complex(atom) if isinstance(atom, Pack) else number_of(atom).has_dtype("c") for atom in atoms
-    )
+    atoms = (atom for operand in operands for atom in (operand.items if isinstance(operand, Pack) else [operand]))
+    return any(_is_complex(atom) if isinstance(atom, Pack) else number_of(atom).has_dtype("c") for atom in atoms)
 
 
 class Reverser(Accumulator):
@@ -91,9 +87,7 @@ class Reverser(Accumulator):
             return
         adjoint = adjoint_of(op.rule)
         given = list(zip(op.parameters, op.operands(), strict=True))
-        active = tuple(
-            name for name in adjoint.varying if any(n == name and self.is_active(o) for n, o in given)
-        )
+        active = tuple(name for name in adjoint.varying if any(n == name and self.is_active(o) for n, o in given))
         if op.unpacks:
             dy = build.tuple_of(self._part(result) for result in op.results)
         else:
@@ -110,11 +104,7 @@ class Reverser(Accumulator):
             operands = tuple(operand for each, operand in given if each == name)
             is_variadic = adjoint.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
             operand = Pack("tuple", operands) if is_variadic else operands[0]
-            if (
-                name in op.rule.sequences
-                and isinstance(operand, Var)
-                and not isinstance(operand.type, ListOf)
-            ):
+            if name in op.rule.sequences and isinstance(operand, Var) and not isinstance(operand.type, ListOf):
                 value = self.speller.call(np.asarray, value)
             if op.rule.elementwise and not is_variadic:
                 hands_over = held is Held.OWNED and uses == [dy.id] and operand.type == op.results[0].type  # type: ignore[union-attr]
@@ -130,9 +120,7 @@ class Reverser(Accumulator):
         taken = self.take(result)
         return taken[0] if taken else self.zeros(result)
 
-    def _add_elementwise(
-        self, op: ir.Apply, operand: Operand, value: Node, held: Held, is_complex: bool
-    ) -> None:
+    def _add_elementwise(self, op: ir.Apply, operand: Operand, value: Node, held: Held, is_complex: bool) -> None:
         result, unspread = op.results[0], held is Held.UNSPREAD
         known = Held.OWNED if held is Held.OWNED else None
         if unspread:
@@ -183,9 +171,7 @@ class Reverser(Accumulator):
             if number_of(op.value).is_scalar:
                 popped = build.expression("place.pop(position, 0.0)", place=place, position=position)
             else:
-                popped = self.speller.call(
-                    structures.pop_item, place, position, self.residuals.shape(op.value)
-                )
+                popped = self.speller.call(structures.pop_item, place, position, self.residuals.shape(op.value))
             self._pass_on(op, popped, Held.SHARED)
 
     def _pass_on(self, op: ir.Append | ir.Store, value: Node, held: Held | None) -> None:
@@ -204,11 +190,7 @@ class Reverser(Accumulator):
         if op.basic:
             whole = isinstance(op.index, Const) and op.index.value is ...
             part = build.subscript(place, self.residuals.value(op.index, op, as_index=True))
-            value = (
-                build.expression("part.copy()", part=place if whole else part)
-                if op.target.may_be_array
-                else part
-            )
+            value = build.expression("part.copy()", part=place if whole else part) if op.target.may_be_array else part
             value = self.temporary(value) if self.is_active(op.value) else value
             if not op.sign:
                 self.emit("part = 0.0", part=part)
@@ -244,7 +226,7 @@ class Reverser(Accumulator):
             arms.append((self._apart(), self.held))
         (_, first), (_, second) = arms
         differing = [var for var in {**first, **second} if first.get(var) != second.get(var)]
-        for self.statements, self.held in arms:  # noqa: B020
+        for self.statements, self.held in arms:
             for var in differing:
                 self.ensure(var, Held.SHARED)
             self.speller.at(op.line, self.statements)
@@ -261,9 +243,7 @@ class Reverser(Accumulator):
         ]
         operands += [arg for each in ops if isinstance(each, ir.Call) for arg in each.args]
         roots = dict.fromkeys(self.views.root(var) for var in ir.variables(operands, shapes=False))
-        outside = [
-            var for var in roots if var in self.active and var not in inner and var in self.residuals.own
-        ]
+        outside = [var for var in roots if var in self.active and var not in inner and var in self.residuals.own]
         if not carried and not outside:
             return
         firmness = {

@@ -32,7 +32,8 @@ def _header(statement: Node) -> list[Node]:
 
 def _mentions(nodes: list[Node]) -> tuple[list[str], list[str]]:
     """The names read and the names assigned."""
-    reads, writes = [], []
+    reads: list[str] = []
+    writes: list[str] = []
     for node in build.walk(nodes):
         if type(node) is gast.Name:
             (writes if type(node.ctx) is gast.Store else reads).append(node.id)
@@ -68,9 +69,7 @@ def remove_dead(statements: list[Node], outside: set[str], is_pure: Callable[[No
     for block in blocks(statements):
         kept = []
         for statement in block:
-            is_empty = (
-                isinstance(statement, gast.If | gast.For) and not statement.body and not statement.orelse
-            )
+            is_empty = isinstance(statement, gast.If | gast.For) and not statement.body and not statement.orelse
             removed_test |= is_empty
             if statement not in dead and not is_empty:
                 kept.append(_without_unused_targets(statement, needed))
@@ -127,9 +126,7 @@ class _Interference:
             elif isinstance(statement, gast.Break):
                 live = set(self.exits[-1])
             else:
-                self.define(
-                    writes, live, getattr(statement.value, "id", None) if _simple_target(statement) else None
-                )
+                self.define(writes, live, getattr(statement.value, "id", None) if _simple_target(statement) else None)
             live.update(reads)
         return live
 
@@ -182,11 +179,7 @@ def coalesce(
 
     for pair in copies:
         kept, dropped = sorted(map(leader, pair), key=lambda name: (name not in params, "~" in name))
-        if (
-            kept != dropped
-            and may_share(kept, dropped)
-            and kept not in map(leader, interference.pairs[dropped])
-        ):
+        if kept != dropped and may_share(kept, dropped) and kept not in map(leader, interference.pairs[dropped]):
             leaders[dropped] = kept
             interference.pairs[kept] |= interference.pairs[dropped]
     return {name: leader(name) for name in leaders}
@@ -205,9 +198,7 @@ def rename(nodes: list[Node], names: dict[str, str]) -> None:
 def drop_self_copies(statements: list[Node]) -> None:
     for block in blocks(statements):
         block[:] = [
-            each
-            for each in block
-            if not (name := _simple_target(each)) or name != getattr(each.value, "id", None)
+            each for each in block if not (name := _simple_target(each)) or name != getattr(each.value, "id", None)
         ]
 
 
@@ -253,9 +244,7 @@ def _substitute(statement: Node, name: str, value: Node) -> None:
             return build.copy_tree(value) if node.id == name else node
         made = build.map_children(node, replace)
         return (
-            folding.negated(made.operand)
-            if isinstance(made, gast.UnaryOp) and isinstance(made.op, gast.USub)
-            else made
+            folding.negated(made.operand) if isinstance(made, gast.UnaryOp) and isinstance(made.op, gast.USub) else made
         )
 
     for field in statement._fields:
@@ -275,9 +264,7 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     statement.body, statement.orelse = statement.orelse or [gast.Pass()], []
                 case gast.While(body=[]) | gast.For(body=[]):
                     statement.body = [gast.Pass()]
-                case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(
-                    statement.value
-                ):
+                case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(statement.value):
                     statement.op, statement.value = (
                         gast.Sub() if isinstance(statement.op, gast.Add) else gast.Add(),
                         positive,

@@ -59,9 +59,7 @@ class Speller:
 
     def refer(self, value: Any) -> Node:
         if isinstance(value, ModuleType):
-            return build.name(
-                self.bind(_MODULES.get(value.__name__, value.__name__).rpartition(".")[2], value)
-            )
+            return build.name(self.bind(_MODULES.get(value.__name__, value.__name__).rpartition(".")[2], value))
         name = getattr(value, "__name__", "constant")
         for module, spelling in _MODULES.items():
             if (
@@ -95,9 +93,7 @@ class Speller:
             if name not in used or getattr(builtins, name, None) is value:
                 continue
             if isinstance(value, ModuleType):
-                lines.append(
-                    gast.Import([gast.alias(value.__name__, None if name == value.__name__ else name)])
-                )
+                lines.append(gast.Import([gast.alias(value.__name__, None if name == value.__name__ else name)]))
             elif home.startswith("pullback.") and getattr(sys.modules[home], name, None) is value:
                 modules.setdefault(home, []).append(name)
             elif name not in self._defined:

@@ -36,7 +36,5 @@ def transposed_transform(
     ends = {1: [0, -1], 2: [0], 3: [0]} if cosine else {2: [-1], 3: [-1]}
     uneven = [] if orthogonalize else ends.get(kind, [])
     dy = _ends_scaled(dy, axes, [] if kind == 3 else uneven, 2.0)
-    found = (fft.dctn if cosine else fft.dstn)(
-        dy, _PARTNER[kind], None, axes, norm, orthogonalize=orthogonalize
-    )
+    found = (fft.dctn if cosine else fft.dstn)(dy, _PARTNER[kind], None, axes, norm, orthogonalize=orthogonalize)
     return resized(_ends_scaled(found, axes, [] if kind == 2 else uneven, 0.5), shape)

@@ -16,9 +16,7 @@ _BLOCK = 1 << 20
 def pull_together(weights: Any, a: Any, b: Any) -> Any:
     """The sum over `j` of `weights[i, j] * (a[i] - b[j])`."""
     if 0 < a.shape[1] <= _FEW:
-        return np.stack(
-            [np.einsum("ij,ij->i", weights, p[:, None] - q) for p, q in zip(a.T, b.T, strict=True)], 1
-        )
+        return np.stack([np.einsum("ij,ij->i", weights, p[:, None] - q) for p, q in zip(a.T, b.T, strict=True)], 1)
     # Measuring from one of the points keeps a distant origin from cancelling.
     origin = np.where(np.isfinite(b[:1]), b[:1], 0).sum(0)
     return np.sum(weights, 1, keepdims=True) * (a - origin) - weights @ (b - origin)

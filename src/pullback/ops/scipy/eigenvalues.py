@@ -56,9 +56,7 @@ def pencil_cotangents(dy: Any, y: Any, a: Any, b: Any, lower: bool, by_index: An
     return onto_triangle(inverse.mT @ dc @ conj(inverse), lower), db if lower else dagger(db)
 
 
-def tridiagonal_cotangents(
-    dy: Any, y: Any, d: Any, e: Any, with_vectors: bool, by_index: Any
-) -> tuple[Any, Any]:
+def tridiagonal_cotangents(dy: Any, y: Any, d: Any, e: Any, with_vectors: bool, by_index: Any) -> tuple[Any, Any]:
     if with_vectors and dy[1].any():
         da = pencil_cotangents(dy, y, np.diag(d) + np.diag(e, -1), None, True, by_index)[0]
         return np.diagonal(da), np.diagonal(da, -1)

@@ -55,9 +55,7 @@ def triangular_transposed(a: Any, dy: Any, b_ndim: int, trans: Any, lower: bool,
     return found[..., 0] if b_ndim == 1 else found
 
 
-def triangular_cotangent(
-    db: Any, y: Any, b_ndim: int, shape: Shape, trans: Any, lower: bool, unit: bool
-) -> Any:
+def triangular_cotangent(db: Any, y: Any, b_ndim: int, shape: Shape, trans: Any, lower: bool, unit: bool) -> Any:
     da = matrix_cotangent(db, y, b_ndim, shape, trans not in (0, "N"))
     da = np.tril(da, -int(unit)) if lower else np.triu(da, int(unit))
     return conj(da) if trans in (2, "C") else da

@@ -25,14 +25,8 @@ def positions(matrix: Any) -> tuple[Any, Any, Any]:
     if matrix.format == "coo":
         return matrix.row.copy(), matrix.col.copy(), None
     if matrix.format in ("csr", "csc") and len(matrix.data) == matrix.indptr[-1]:
-        major = np.repeat(
-            np.arange(len(matrix.indptr) - 1, dtype=matrix.indices.dtype), np.diff(matrix.indptr)
-        )
-        return (
-            (major, matrix.indices.copy(), None)
-            if matrix.format == "csr"
-            else (matrix.indices.copy(), major, None)
-        )
+        major = np.repeat(np.arange(len(matrix.indptr) - 1, dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+        return (major, matrix.indices.copy(), None) if matrix.format == "csr" else (matrix.indices.copy(), major, None)
     labels = holding(matrix, np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)).tocoo(copy=True)
     return labels.row, labels.col, labels.data - 1
 
@@ -65,9 +59,7 @@ def sampled_product(left: Any, right: Any, rows: Any, columns: Any) -> Any:
 
 def summed_into(data: Any, slots: Any, count: int) -> Any:
     if np.iscomplexobj(data):
-        return (np.bincount(slots, data.real, count) + 1j * np.bincount(slots, data.imag, count)).astype(
-            data.dtype
-        )
+        return (np.bincount(slots, data.real, count) + 1j * np.bincount(slots, data.imag, count)).astype(data.dtype)
     return np.bincount(slots, data, count).astype(data.dtype)
 
 

@@ -41,9 +41,7 @@ def _is_pole(x: Any) -> Any:
 def rgamma_slope(x: Any, y: Any) -> Any:
     pole = _is_pole(x)
     at = np.where(pole, np.real(x), 0)
-    return np.where(
-        pole, np.cos(math.pi * at) * special.gamma(1 - at), -y * special.psi(np.where(pole, 1, x))
-    )
+    return np.where(pole, np.cos(math.pi * at) * special.gamma(1 - at), -y * special.psi(np.where(pole, 1, x)))
 
 
 def _through_denominator(x: Any, y: Any, rest: Any) -> Any:
@@ -78,8 +76,4 @@ def beta_density(x: Any, a: Any, b: Any) -> Any:
 
 def student_density(x: Any, df: Any) -> Any:
     half = np.divide(df, 2)
-    return (
-        np.exp(-(half + 0.5) * np.log1p(x * x / (2 * half)))
-        * special.poch(half, 0.5)
-        / np.sqrt(math.tau * half)
-    )
+    return np.exp(-(half + 0.5) * np.log1p(x * x / (2 * half))) * special.poch(half, 0.5) / np.sqrt(math.tau * half)

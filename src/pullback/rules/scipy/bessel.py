@@ -120,9 +120,7 @@ def ive(dy: Any, y: Any, v: Any, x: Any) -> Any:
 
 @elementwise(special.kve, samples=_of_order())
 def kve(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * (
-        y - 0.5 * (special.kve(np.subtract(v, 1.0), x) + special.kve(np.add(v, 1.0), x))
-    )
+    return NotImplemented, dy * (y - 0.5 * (special.kve(np.subtract(v, 1.0), x) + special.kve(np.add(v, 1.0), x)))
 
 
 @elementwise(special.ellipk, samples=points(FRACTION))

@@ -16,9 +16,7 @@ def refuse(what: str, remedy: str) -> NoReturn:
     raise DifferentiationError(f"{what} is not supported on active values", remedy)
 
 
-def limited(
-    *functions: Any, only: dict[str, tuple[Any, ...]] | None = None, **facts: Any
-) -> Callable[[F], F]:
+def limited(*functions: Any, only: dict[str, tuple[Any, ...]] | None = None, **facts: Any) -> Callable[[F], F]:
     """`rule`, refusing any `overwrite_*` flag that is set, and any value of a parameter that `only` lacks."""
 
     def decorate(adjoint: F) -> F:

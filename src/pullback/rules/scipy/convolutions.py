@@ -69,9 +69,7 @@ def _padded_convolution(image: Any, kernel: Any, mode: str, boundary: str, fill:
     for axis in () if mode == "valid" else (0, 1):
         margin = kernel.shape[axis] - 1
         after = margin if mode == "full" else (margin + late) // 2
-        image = extended(
-            image, axis, margin if mode == "full" else margin - after, after, _PADDING[boundary], fill
-        )
+        image = extended(image, axis, margin if mode == "full" else margin - after, after, _PADDING[boundary], fill)
     return signal.convolve(image, kernel, "valid")
 
 

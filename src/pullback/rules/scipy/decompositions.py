@@ -119,9 +119,7 @@ def eig(
 
 
 @limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples)
-def eigvals(
-    dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
+def eigvals(dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return eigvals_cotangent(dy, y, a)
 
 
@@ -189,9 +187,7 @@ def norm(
     return norm_cotangent(dy, y, a, ord, axis)
 
 
-@rule(
-    linalg.pinv, samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)]
-)
+@rule(linalg.pinv, samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)])
 def pinv(
     dy: Any,
     y: Any,
@@ -207,9 +203,7 @@ def pinv(
     return pinv_cotangent(dy, y, a), None, None
 
 
-@rule(
-    linalg.pinvh, samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)]
-)
+@rule(linalg.pinvh, samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)])
 def pinvh(
     dy: Any,
     y: Any,
@@ -246,9 +240,7 @@ def _unitary_factor(a: Any) -> Any:
     return u @ vh
 
 
-@composite(
-    linalg.polar, samples=lambda: [sample(real(3, 3)), sample(np.eye(2)), sample(complex_(2, 3), "left")]
-)
+@composite(linalg.polar, samples=lambda: [sample(real(3, 3)), sample(np.eye(2)), sample(complex_(2, 3), "left")])
 def polar(a: Any, side: str = "right") -> Any:
     """The Hermitian factor is a product with `a`, which stays smooth where singular values tie."""
     if side not in ("right", "left"):

@@ -71,9 +71,7 @@ def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
     """SciPy's formulas expect vectors of one length."""
     for shape in shapes:
         if _evaluator(shape) is not _standard and np.any(shape == 0):
-            refuse(
-                "a shape of exactly zero, which SciPy may treat as a special case,", "start it away from zero"
-            )
+            refuse("a shape of exactly zero, which SciPy may treat as a special case,", "start it away from zero")
     arrays = np.broadcast_arrays(z, *shapes)
     return np.reshape(method(*[np.ravel(array) for array in arrays]), arrays[0].shape)
 

@@ -119,9 +119,7 @@ def filtfilt(
 ) -> Any:
     if method != "pad":
         refuse("filtfilt by Gustafsson's method", 'pass method="pad"')
-    return _there_and_back(
-        [(b, a)], x, axis, padtype, 3 * max(np.size(a), np.size(b)) if padlen is None else padlen
-    )
+    return _there_and_back([(b, a)], x, axis, padtype, 3 * max(np.size(a), np.size(b)) if padlen is None else padlen)
 
 
 @composite(signal.sosfiltfilt, samples=lambda: _paddings(_sections()))
@@ -132,9 +130,7 @@ def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: 
     return _there_and_back(stages, x, axis, padtype, 3 * int(taps) if padlen is None else padlen)
 
 
-@composite(
-    signal.freqz, samples=lambda: [sample(real(3), _poles(), 4), sample(real(3), worN=real(2), fs=8.0)]
-)
+@composite(signal.freqz, samples=lambda: [sample(real(3), _poles(), 4), sample(real(3), worN=real(2), fs=8.0)])
 def freqz(
     b: Any,
     a: Any = 1,

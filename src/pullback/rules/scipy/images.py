@@ -145,8 +145,7 @@ def convolve1d(
 @composite(
     ndimage.map_coordinates,
     samples=lambda: [
-        sample(real(4, 3), uniform(-0.5, 3, 2, 6), order=1, mode=mode, cval=0.5)
-        for mode in ("constant", "nearest")
+        sample(real(4, 3), uniform(-0.5, 3, 2, 6), order=1, mode=mode, cval=0.5) for mode in ("constant", "nearest")
     ],
 )
 def map_coordinates(

@@ -118,9 +118,7 @@ def solve_continuous_lyapunov(dy: Any, y: Any, a: Any, q: Any) -> Any:
     return -dq @ y.T - conj(dq.T @ y), dq
 
 
-@rule(
-    linalg.solve_discrete_lyapunov, samples=_stable, check=lambda a, q, method=None: _require_matrices(a, q)
-)
+@rule(linalg.solve_discrete_lyapunov, samples=_stable, check=lambda a, q, method=None: _require_matrices(a, q))
 def solve_discrete_lyapunov(dy: Any, y: Any, a: Any, q: Any, method: Any = None) -> Any:
     dq = stein(a.T, dy)
     return dq @ conj(a) @ y.T + conj(dq.T @ a @ y), dq

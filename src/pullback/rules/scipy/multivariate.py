@@ -21,9 +21,7 @@ FrozenNormal = type(stats.multivariate_normal())
 
 
 def _mean_and_covariance(mean: Any, cov: Any) -> tuple[Any, Any]:
-    cov = (
-        cov.covariance if isinstance(cov, stats.Covariance) else np.asarray(1 if cov is None else cov, float)
-    )
+    cov = cov.covariance if isinstance(cov, stats.Covariance) else np.asarray(1 if cov is None else cov, float)
     if mean is None:
         mean = np.zeros(len(cov) if cov.ndim == 2 else 1)
     mean = np.atleast_1d(np.asarray(mean, float))
@@ -109,9 +107,7 @@ def frozen_normal_logpdf(self: Any, x: Any) -> Any:
     return stats.multivariate_normal.logpdf(x, self.mean, self.cov, self.allow_singular)
 
 
-@composite(
-    Student.logpdf, samples=lambda: [sample(*each.args, 4.5) for each in _normals(stats.multivariate_t)[:4]]
-)
+@composite(Student.logpdf, samples=lambda: [sample(*each.args, 4.5) for each in _normals(stats.multivariate_t)[:4]])
 def student_logpdf(self: Any, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
     if np.isinf(df):
         return stats.multivariate_normal.logpdf(x, loc, shape)

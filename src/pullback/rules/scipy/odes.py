@@ -12,9 +12,7 @@ from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 
 _METHOD = integrate.RK45
-_STAGES = [
-    (float(node), row[:at].tolist()) for at, (node, row) in enumerate(zip(_METHOD.C, _METHOD.A, strict=True))
-]
+_STAGES = [(float(node), row[:at].tolist()) for at, (node, row) in enumerate(zip(_METHOD.C, _METHOD.A, strict=True))]
 _WEIGHTS = _METHOD.B.tolist()
 _TOLERANCE = 1e-8
 _NUDGE = 1e-5
@@ -88,9 +86,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), *, tfirst: bool = False, 
 
 
 @composite(integrate.solve_ivp, samples=lambda: [sample(lambda t, state: -state, (0, 1), [1])])
-def solve_ivp(
-    fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any = None, **options: Any
-) -> Any:
+def solve_ivp(fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any = None, **options: Any) -> Any:
     if options.get("dense_output") or options.get("events") is not None:
         refuse("solve_ivp with events or dense output", "pass the times that you need as t_eval")
     start, args = np.array(y0, complex if np.iscomplexobj(y0) else float), options.get("args") or ()

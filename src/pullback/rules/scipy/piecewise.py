@@ -30,9 +30,7 @@ def _blank(cls: Any) -> Any:
 
 def placed(values: Any, point_axes: int, axis: int) -> Any:
     """Move the leading axes, those of the points, to where the data had its interpolated axis."""
-    return (
-        np.moveaxis(values, range(point_axes), range(axis, axis + point_axes)) if axis else np.asarray(values)
-    )
+    return np.moveaxis(values, range(point_axes), range(axis, axis + point_axes)) if axis else np.asarray(values)
 
 
 def _per_row(x: Any, ndim: int) -> Any:
@@ -77,9 +75,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     return placed(found, x.ndim, self.axis)
 
 
-@composite(
-    PPoly.integrate, samples=lambda: [sample(_example(), 3.5, -0.5), sample(_example(), 0.5, 9.5, "periodic")]
-)
+@composite(PPoly.integrate, samples=lambda: [sample(_example(), 3.5, -0.5), sample(_example(), 0.5, 9.5, "periodic")])
 def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     knots, ends = self.x, np.array([a, b], float)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -102,9 +98,7 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
     c, cells = self.c, np.arange(len(self.x) - 1)
     for _ in range(nu):
         pieces = _horner(c, cells, np.diff(self.x), -1)
-        c = np.concatenate(
-            [c / _per_row(np.arange(len(c), 0, -1), c.ndim), (np.cumsum(pieces, 0) - pieces)[None]]
-        )
+        c = np.concatenate([c / _per_row(np.arange(len(c), 0, -1), c.ndim), (np.cumsum(pieces, 0) - pieces)[None]])
     return self.construct_fast(c, self.x, self.extrapolate != "periodic" and self.extrapolate, self.axis)
 
 
@@ -134,9 +128,7 @@ def _end_row(condition: Any, h: Any, secants: Any, sign: int) -> tuple[Any, Any,
             return 1.0, 0.0, secants[0]
         span = h[0] + h[1]
         return h[1], span, ((h[0] + 2 * span) * h[1] * secants[0] + h[0] ** 2 * secants[1]) / span
-    order, value = (
-        {"clamped": (1, 0.0), "natural": (2, 0.0)}[condition] if isinstance(condition, str) else condition
-    )
+    order, value = {"clamped": (1, 0.0), "natural": (2, 0.0)}[condition] if isinstance(condition, str) else condition
     if order == 1:
         return 1.0, 0.0, value + np.zeros_like(secants[0])
     return 2.0, 1.0, 3 * secants[0] - sign * h[0] * np.asarray(value) / 2
@@ -152,9 +144,7 @@ def _spline_slopes(h: Any, secants: Any, start: Any, end: Any) -> Any:
     middle = np.concatenate([[first[0]], 2 * (h[:-1] + h[1:]), [last[0]]])
     below = np.concatenate([h[1:], [last[1], 0.0]])
     widths = _per_row(h, secants.ndim)
-    sides = np.concatenate(
-        [[first[2]], 3 * (widths[1:] * secants[:-1] + widths[:-1] * secants[1:]), [last[2]]]
-    )
+    sides = np.concatenate([[first[2]], 3 * (widths[1:] * secants[:-1] + widths[:-1] * secants[1:]), [last[2]]])
     slopes = linalg.solve_banded((1, 1), np.stack([above, middle, below]), sides.reshape(len(sides), -1))
     return slopes.reshape(sides.shape)
 

@@ -61,19 +61,14 @@ def gaussian_filter(
     settings = [per_axis(each, len(axes)) for each in (sigma, order, mode, radius)]
     for axis, width, degree, edge, reach in zip(axes, *settings, strict=True):
         if width > 1e-15:
-            found = ndimage.gaussian_filter1d(
-                found, width, axis, degree, output, edge, cval, truncate, radius=reach
-            )
+            found = ndimage.gaussian_filter1d(found, width, axis, degree, output, edge, cval, truncate, radius=reach)
     return stored(found, input, output)
 
 
 def _gaussian_derivatives(x: Any, sigma: Any, order: int, mode: Any, cval: Any, options: Any) -> list[Any]:
     orders = order * np.eye(np.ndim(x), dtype=int)
     edges = per_axis(mode, np.ndim(x))
-    return [
-        ndimage.gaussian_filter(x, sigma, orders[at], None, edges[at], cval, **options)
-        for at in range(np.ndim(x))
-    ]
+    return [ndimage.gaussian_filter(x, sigma, orders[at], None, edges[at], cval, **options) for at in range(np.ndim(x))]
 
 
 @composite(ndimage.gaussian_laplace, samples=_widths)
@@ -86,9 +81,7 @@ def gaussian_laplace(
     *,
     truncate: float = 4.0,
 ) -> Any:
-    return stored(
-        sum(_gaussian_derivatives(input, sigma, 2, mode, cval, {"truncate": truncate})), input, output
-    )
+    return stored(sum(_gaussian_derivatives(input, sigma, 2, mode, cval, {"truncate": truncate})), input, output)
 
 
 @composite(ndimage.gaussian_gradient_magnitude, samples=_widths)
@@ -118,9 +111,7 @@ def uniform_filter1d(
     return ndimage.correlate1d(input, np.full(size, 1 / size), axis, output, mode, cval, origin)
 
 
-@composite(
-    ndimage.uniform_filter, samples=lambda: [sample(real(4, 5)), sample(real(4, 5), (2, 1), mode="wrap")]
-)
+@composite(ndimage.uniform_filter, samples=lambda: [sample(real(4, 5)), sample(real(4, 5), (2, 1), mode="wrap")])
 def uniform_filter(
     input: Any,
     size: Any = 3,
@@ -144,9 +135,7 @@ def _images() -> list[Sample]:
 
 
 @composite(ndimage.laplace, samples=_images)
-def laplace(
-    input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
-) -> Any:
+def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None) -> Any:
     axes = filtered_axes(input, axes)
     pairs = zip(axes, per_axis(mode, len(axes)), strict=True)
     terms = [ndimage.correlate1d(input, [1, -2, 1], axis, None, edge, cval) for axis, edge in pairs]

@@ -41,10 +41,7 @@ def _require_unbatched(name: str, *arrays: Any) -> None:
         sample(regular(2, 3, 3), real(3)),
         sample(regular(3, 3), real(2, 3, 2)),
         sample(regular(3, 3), real(3), lower=True, assume_a="pos"),
-        *(
-            sample(regular(3, 3) + 1j * np.triu(real(3, 3), 1), real(3, 2), assume_a=each)
-            for each in _PATTERNS
-        ),
+        *(sample(regular(3, 3) + 1j * np.triu(real(3, 3), 1), real(3, 2), assume_a=each) for each in _PATTERNS),
     ],
     typed=True,
 )
@@ -119,9 +116,7 @@ def _definite() -> list[Sample]:
 
 
 @limited(linalg.cholesky, samples=_definite, typed=True)
-def cholesky(
-    dy: Any, y: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
+def cholesky(dy: Any, y: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return cholesky_cotangent(dy, y, lower)
 
 
@@ -158,9 +153,7 @@ def lu_factor(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: 
     linalg.lu_solve,
     samples=lambda: [sample(linalg.lu_factor(complex_(3, 3)), real(3, 2), trans) for trans in (0, 1, 2)],
 )
-def lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
-) -> Any:
+def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     lu, pivots = lu_and_piv
     _require_unbatched("lu_solve", lu, b)
     order = row_order(pivots, len(b))

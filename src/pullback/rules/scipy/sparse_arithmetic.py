@@ -22,9 +22,7 @@ from pullback.rules.scipy.sparse_entries import (
 )
 
 
-@rule(
-    times, samples=lambda: [sample(complex_(3), real(3, 2), np.array([0, 1, 0]), np.array([2, 0, 1]), (2, 3))]
-)
+@rule(times, samples=lambda: [sample(complex_(3), real(3, 2), np.array([0, 1, 0]), np.array([2, 0, 1]), (2, 3))])
 def product(dy: Any, y: Any, data: Any, x: Any, rows: Any, columns: Any, shape: Any) -> Any:
     return sampled_product(dy, x, rows, columns), transposed_times(data, dy, rows, columns, shape)
 
@@ -80,9 +78,7 @@ def multiply(self: Any, other: Any) -> Any:
         refuse("a product that broadcasts a sparse matrix", "multiply by a diagonal matrix")
     data, rows, columns = triplets(self)
     if not sparse.issparse(other):
-        return from_triplets(
-            data * np.broadcast_to(_dense(other), self.shape)[rows, columns], rows, columns, like
-        )
+        return from_triplets(data * np.broadcast_to(_dense(other), self.shape)[rows, columns], rows, columns, like)
     factors, their_rows, their_columns = triplets(other)
     height, width = other.shape
     keys = rows.astype(np.int64) % height * width + columns % width
@@ -92,16 +88,12 @@ def multiply(self: Any, other: Any) -> Any:
 
 @method("__mul__", (2,))
 def star(self: Any, other: Any) -> Any:
-    return (
-        self @ other if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
-    )
+    return self @ other if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
 
 
 @method("__rmul__", (2,))
 def reflected_star(self: Any, other: Any) -> Any:
-    return (
-        other @ self if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
-    )
+    return other @ self if isinstance(self, sparse.spmatrix) and not _is_scalar(other) else self.multiply(other)
 
 
 @method("__truediv__", (2,))
@@ -119,9 +111,7 @@ def _combined(matrix: Any, other: Any, sign: int) -> Any:
             refuse("a sum that gives an np.matrix", "use csr_array in place of csr_matrix, or call toarray")
         return matrix.toarray() + sign * _dense(other)
     _require_matrix(matrix, other)
-    like = (
-        stand_in_for(matrix) + stand_in_for(other) if sign > 0 else stand_in_for(matrix) - stand_in_for(other)
-    )
+    like = stand_in_for(matrix) + stand_in_for(other) if sign > 0 else stand_in_for(matrix) - stand_in_for(other)
     (left, *here), (right, *there) = triplets(matrix), triplets(other)
     rows, columns = [np.concatenate(pair) for pair in zip(here, there, strict=True)]
     return from_triplets(np.concatenate([left, sign * right]), rows, columns, like)

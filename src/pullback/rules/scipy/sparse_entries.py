@@ -26,9 +26,7 @@ def example(kind: str = "csr_array") -> Any:
 
 def implementations(name: str) -> dict[Any, str]:
     """Each function behind a method, with a class that has it. The lil and dok formats are left out."""
-    kinds = [
-        f"{form}_{flavour}" for form in ("bsr", "dia", "coo", "csc", "csr") for flavour in ("matrix", "array")
-    ]
+    kinds = [f"{form}_{flavour}" for form in ("bsr", "dia", "coo", "csc", "csr") for flavour in ("matrix", "array")]
     return {getattr(getattr(sparse, kind), name): kind for kind in kinds}
 
 

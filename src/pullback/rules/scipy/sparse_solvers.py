@@ -38,9 +38,7 @@ def solved_transposed(data: Any, dy: Any, rows: Any, columns: Any, method: Any, 
 
 @rule(
     solved,
-    samples=lambda: [
-        sample(real(3) + 4, complex_(2), np.array([0, 1, 0]), np.array([0, 1, 1]), linalg.spsolve, {})
-    ],
+    samples=lambda: [sample(real(3) + 4, complex_(2), np.array([0, 1, 0]), np.array([0, 1, 1]), linalg.spsolve, {})],
 )
 def solution(dy: Any, y: Any, data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
     db = solved_transposed(data, dy[0], rows, columns, method, options)
@@ -52,9 +50,7 @@ def _system(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
         refuse("a solve with a LinearOperator or a sparse right-hand side", "pass a matrix and a dense array")
     data, rows, columns = triplets(A if sparse.issparse(A) else sparse.coo_array(np.asarray(A)))
     if np.shape(A) != (len(b), len(b)):
-        raise ValueError(
-            f"the matrix must be square and match the right-hand side ({np.shape(A)}, {np.shape(b)})"
-        )
+        raise ValueError(f"the matrix must be square and match the right-hand side ({np.shape(A)}, {np.shape(b)})")
     return data, np.asarray(b), rows, columns
 
 
@@ -88,9 +84,7 @@ def spsolve_triangular(
 ) -> Any:
     data, b, rows, columns = _system(A, b)
     if np.any(rows < columns if lower else rows > columns):
-        refuse(
-            "a triangular solve with entries stored in the other triangle", "apply sparse.tril or triu first"
-        )
+        refuse("a triangular solve with entries stored in the other triangle", "apply sparse.tril or triu first")
     if unit_diagonal:
         off, diagonal = rows != columns, np.arange(len(b))
         data = np.concatenate([data[off], np.ones(len(b), data.dtype)])

@@ -44,9 +44,7 @@ def _built(cls: Any, source: Any, shape: Any, dtype: Any, options: dict[str, Any
         int,
     ),
 )
-def make(
-    self: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any
-) -> None:
+def make(self: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any) -> None:
     vars(self).update(vars(_built(type(self), arg1, shape, dtype, {"copy": copy, **options})))
 
 

@@ -50,8 +50,7 @@ def _example() -> Any:
 @composite(
     BSpline.__call__,
     samples=lambda: (
-        [sample(_example(), uniform(-1, 8, 2, 3), nu) for nu in range(5)]
-        + [sample(_example(), 9.5, 0, "periodic")]
+        [sample(_example(), uniform(-1, 8, 2, 3), nu) for nu in range(5)] + [sample(_example(), 9.5, 0, "periodic")]
     ),
 )
 def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
@@ -61,9 +60,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         x = t[k] + (x - t[k]) % (t[-k - 1] - t[k])
     at = x if extrapolate else np.where((x < t[k]) | (x > t[-k - 1]), np.nan, x)
     found = _spline_at(t, self.c, k, at, nu)
-    return placed(
-        np.where(np.isnan(at)[(..., *[None] * (self.c.ndim - 1))], np.nan, found), x.ndim, self.axis
-    )
+    return placed(np.where(np.isnan(at)[(..., *[None] * (self.c.ndim - 1))], np.nan, found), x.ndim, self.axis)
 
 
 @composite(BSpline.__init__, samples=lambda: [sample(_example(), [0, 0, 1, 1], [1, 2], 1)])
@@ -81,9 +78,7 @@ def _end_conditions(condition: Any) -> list[Any]:
 def _knots(x: Any, k: int, at_data: bool) -> Any:
     sites = x if at_data or k % 2 else (x[1:] + x[:-1]) / 2
     skipped = 1 if at_data else (k + 1) // 2
-    return np.concatenate(
-        [np.full(k + 1, x[0]), sites[skipped : len(sites) - skipped], np.full(k + 1, x[-1])]
-    )
+    return np.concatenate([np.full(k + 1, x[0]), sites[skipped : len(sites) - skipped], np.full(k + 1, x[-1])])
 
 
 @composite(interpolate.make_interp_spline, samples=lambda: [sample(_X, _Y)])
@@ -113,9 +108,7 @@ def make_interp_spline(
 def _fitted() -> list[Sample]:
     tck = _example().tck
     return [
-        sample(uniform(-1, 8, 4), (tck[0].astype(int), real(6), 3), der, ext)
-        for der in (0, 1)
-        for ext in (0, 1, 3)
+        sample(uniform(-1, 8, 4), (tck[0].astype(int), real(6), 3), der, ext) for der in (0, 1) for ext in (0, 1, 3)
     ]
 
 
@@ -196,9 +189,7 @@ def evaluate_interp1d(self: Any, x: Any) -> Any:
     elif isinstance(kind, str) or kind == 0:
         steps = interp1d(constant(self.x), np.arange(len(y)), kind or "zero", fill_value="extrapolate")
         index = steps(constant(x))
-        found = np.where(
-            np.isnan(index)[(..., *[None] * (y.ndim - 1))], np.nan, y[np.nan_to_num(index).astype(int)]
-        )
+        found = np.where(np.isnan(index)[(..., *[None] * (y.ndim - 1))], np.nan, y[np.nan_to_num(index).astype(int)])
     else:
         found = interpolate.make_interp_spline(self.x, y, kind)(x)
     if not self._extrapolate:
@@ -252,16 +243,12 @@ def evaluate_grid(self: Any, xi: Any, method: Any = None) -> Any:
     points = list(xi.reshape(-1, count).T)
     found = multilinear(self.grid, self.values, points)
     if self.fill_value is not None:
-        outside = np.any(
-            [(x < knots[0]) | (x > knots[-1]) for x, knots in zip(points, self.grid, strict=True)], 0
-        )
+        outside = np.any([(x < knots[0]) | (x > knots[-1]) for x, knots in zip(points, self.grid, strict=True)], 0)
         found = np.where(outside[(..., *[None] * (found.ndim - 1))], self.fill_value, found)
     return found.reshape(plain.shape).astype(plain.dtype)
 
 
-@composite(
-    interpolate.interpn, samples=lambda: [sample((_X, np.arange(3.0)), real(6, 3), uniform(0.1, 1.9, 4, 2))]
-)
+@composite(interpolate.interpn, samples=lambda: [sample((_X, np.arange(3.0)), real(6, 3), uniform(0.1, 1.9, 4, 2))])
 def interpn(
     points: Any,
     values: Any,

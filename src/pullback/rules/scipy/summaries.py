@@ -44,13 +44,7 @@ def _given(variance: Any, dist: Any, shapes: Any) -> Any:
 def _moment(dist: Any, name: str, args: Any, kwds: dict[str, Any]) -> Any:
     shapes, loc, scale = parameters(dist, args, kwds)
     found = _standard_moment(dist, name, *shapes)
-    found = (
-        loc + scale * found
-        if name == "mean"
-        else scale**2 * found
-        if name == "var"
-        else found + np.log(scale)
-    )
+    found = loc + scale * found if name == "mean" else scale**2 * found if name == "var" else found + np.log(scale)
     plain = untracked(getattr(dist, name), *args, **kwds)
     return np.where(np.isfinite(plain), found, plain)[()]
 
