@@ -58,6 +58,11 @@ class NotStatic(Exception):
     where = ""
 
 
+def require_callable(function: object, remedy: str) -> None:
+    if not callable(function):
+        raise ArgumentTypeError(f"a {type(function).__name__} cannot be called", remedy)
+
+
 def describe(thing: object) -> str:
     """The name by which users know a function or class."""
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)

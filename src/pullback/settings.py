@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pullback.errors import ArgumentValueError
 
 NATIVE_MODES = ("auto", "always", "never")
+# In place of a mode, for code that another level transforms again: no kernels and no checkpoints.
+NESTED = "nested"
 
 
 @dataclass

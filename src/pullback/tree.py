@@ -7,13 +7,13 @@ import functools
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pullback.errors import ArgumentValueError, DifferentiationError, describe
+from pullback.errors import DifferentiationError, describe
 
 Path = tuple[Any, ...]
 
@@ -60,6 +60,15 @@ def is_float(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "fc"
     return isinstance(value, float | complex)
+
+
+def reboxed(value: Any) -> Any:
+    """An equal number that is a new object."""
+    if isinstance(value, np.generic):
+        return np.array(value)[()]
+    if isinstance(value, complex):
+        return complex.__new__(type(value), value.real, value.imag)
+    return float.__new__(type(value), float.__mul__(value, 1.0))
 
 
 def is_sparse(value: object) -> bool:
@@ -122,6 +131,12 @@ def children(value: Any) -> dict[Any, Any] | None:
     if is_sparse(value):
         return {"data": value.data} if value.format not in ("lil", "dok") else None
     return attributes(value)
+
+
+def differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:
+    """Whether two sets of children are not the very same objects."""
+    now = now or {}
+    return list(now) != list(before) or any(a is not b for a, b in zip(now.values(), before.values(), strict=True))
 
 
 def _builtin_base(container: object) -> Any:
@@ -199,13 +214,14 @@ class Leaf:
         cls = complex if isinstance(value, complex) else float
         return Leaf(cls, (), np.dtype(cls))
 
-    def cast(self, value: Any) -> Any:
-        """`value` in this leaf's type, as a new object. None is zero."""
-        if value is None:
-            value = np.zeros(self.shape, self.dtype)
-        elif self.dtype.kind != "c":
-            value = np.real(value)
-        return np.array(value, self.dtype) if issubclass(self.cls, np.ndarray) else self.cls(value)
+
+def cast(value: Any, cls: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """`value` in the type of a leaf. An array is a new one, and None is zero."""
+    if value is None:
+        value = np.zeros(shape, dtype)
+    elif dtype.kind != "c":
+        value = np.real(value)
+    return np.array(value, dtype) if issubclass(cls, np.ndarray) else cls(value)
 
 
 @dataclass(frozen=True)
@@ -286,72 +302,31 @@ def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dic
     return walk(value, ()), leaves
 
 
-def build(structure: Structure, leaves: Iterator[Any]) -> Any:
-    """A gradient with this structure, from its leaves in the order of `flatten`."""
+def assemble(structure: Structure, leaf: Callable[[Leaf], Any]) -> Any:
+    """Containers and records with this structure. `leaf` is called for each leaf, in the order of `flatten`."""
     if isinstance(structure, Node):
-        return structure.mirror({key: build(child, leaves) for key, child in structure.children.items()})
-    return structure and structure.cast(next(leaves))
+        return structure.mirror({key: assemble(child, leaf) for key, child in structure.children.items()})
+    return structure and leaf(structure)
 
 
-def match_cotangent(structure: Structure, dy: Any) -> dict[Path, Any]:
-    """The leaves of `dy` by path, checked against the result that it must mirror. Zeros are left out."""
-    found: dict[Path, Any] = {}
-
-    def walk(expected: Structure, given: Any, path: Path) -> None:
-        if given is None or expected is None:
-            return
-        where = "dy" + "".join(f"[{key!r}]" for key in path)
-        if isinstance(expected, Leaf):
-            found[path] = _checked_leaf(expected, given, where)
-            return
-        for key, item in _checked_items(expected, given, where).items():
-            walk(expected.children[key], item, (*path, key))
-
-    walk(structure, dy, ())
-    return found
+def leaves_of(structure: Structure, path: Path = ()) -> dict[Path, Leaf]:
+    if isinstance(structure, Node):
+        parts = (leaves_of(child, (*path, key)) for key, child in structure.children.items())
+        return {at: leaf for part in parts for at, leaf in part.items()}
+    return {} if structure is None else {path: structure}
 
 
-def _checked_leaf(expected: Leaf, given: Any, where: str) -> Any:
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "biufc":
-        problem = f"is a {type(given).__name__}, but the result there is numeric"
-    elif array.shape != expected.shape:
-        problem = f"has shape {array.shape}, but the result there has shape {expected.shape}"
-    elif array.dtype.kind == "c" and expected.dtype.kind != "c":
-        problem = "is complex, but the result there is real"
-    else:
-        return expected.cast(array)
-    raise ArgumentValueError(f"{where} {problem}", "give `back` a value that mirrors the result")
+def rebuilt(value: Any, structure: Structure, leaf: Callable[[], Any]) -> Any:
+    """A copy of `value`, of the same classes, with new floats in the order of `flatten`. It runs no user code."""
+    if not isinstance(structure, Node):
+        return value if structure is None else leaf()
+    found = children(value) or {}
+    items = {key: rebuilt(found[key], child, leaf) for key, child in structure.children.items()}
+    return tuple_like(value, items.values()) if isinstance(value, tuple) else refill(blank_like(value), items)
 
 
-def _checked_items(expected: Node, given: Any, where: str) -> dict[Any, Any]:
-    kind = expected.cls.__name__
-    items: dict[Any, Any] | None
-    if issubclass(expected.cls, SEQUENCES):
-        fields = getattr(expected.cls, "_fields", None)
-        if fields and isinstance(given, dict) and given.keys() <= set(fields):
-            return {fields.index(name): item for name, item in given.items()}
-        is_sequence = isinstance(given, SEQUENCES) or (isinstance(given, np.ndarray) and given.ndim > 0)
-        items = dict(enumerate(given)) if is_sequence else None
-        if items is not None and len(items) != len(expected.children):
-            raise ArgumentValueError(
-                f"{where} has {len(items)} items, but the result's {kind} has {len(expected.children)}",
-                "give one item for each, with None for zero",
-            )
-    elif isinstance(given, Record):
-        items = given._asdict()
-    else:
-        items = children(given) if isinstance(given, dict | expected.cls) else None
-    if items is None:
-        raise ArgumentValueError(
-            f"{where} is a {type(given).__name__}, but the result there is a {kind}",
-            "give `back` a value that mirrors the result",
-        )
-    if extra := [key for key in items if key not in expected.children]:
-        raise ArgumentValueError(
-            f"{where} has the key {extra[0]!r}, which the result lacks", f"use only {list(expected.children)}"
-        )
-    return items
+def copied(value: Any, name: str) -> Any:
+    """`value` with a new object for each float and float array."""
+    structure, leaves = flatten(value, name)
+    copies = (leaf.copy("K") if isinstance(leaf, np.ndarray) else reboxed(leaf) for leaf in leaves.values())
+    return rebuilt(value, structure, copies.__next__)

@@ -1,16 +1,32 @@
-"""Callables that only add attributes to a function, and that every transform looks through."""
+"""Base classes that tell every transform to look through an object, or not to look into it."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 
 class Wrapper:
+    """A callable that only adds attributes to a function."""
+
     __wrapped__: Any
     native: str | None
+
+
+class Inert:
+    """A constant to every level, whatever it refers to."""
 
 
 def unwrapped(value: Any) -> Any:
     while isinstance(value, Wrapper):
         value = value.__wrapped__
     return value
+
+
+def pickled_by_name(wrapper: Any) -> str | None:
+    """The name under which a decorated function pickles, if another process can import it by that name."""
+    name = getattr(wrapper, "__qualname__", "")
+    found: Any = sys.modules.get(wrapper.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is wrapper else None

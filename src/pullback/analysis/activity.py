@@ -40,6 +40,8 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             yield op.value, op.base
         case ir.Copy():
             yield op.source, op.result
+        case ir.Override():
+            yield from ((var, result) for var, _ in op.gradients for result in op.results)
         case ir.Loop():
             for carry in op.carried:
                 yield from (
@@ -75,6 +77,8 @@ def active_variables(entry: ir.Function, inputs: Iterable[Var], outputs: Iterabl
                 backward[views.root(result)].append(views.root(source))
     varied = _closure(inputs, forward)
     for op in ops:
+        if isinstance(op, ir.Override) and any(views.root(var) in varied for var in op.constants):
+            raise NotStatic("a rule captures an active value")
         if isinstance(op, ir.Apply) and op.rule is not None:
             adjoint = adjoint_of(op.rule)
             for name, operand in zip(op.parameters, op.operands(), strict=True):

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from pullback.api import gradients, inspection
-from pullback.api.gradients import Native
+from pullback.api.derivatives import Native
 from pullback.errors import ArgumentTypeError
 from pullback.settings import native_mode
-from pullback.wrappers import Wrapper
+from pullback.wrappers import Wrapper, pickled_by_name
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -48,10 +47,7 @@ class Differentiable(Wrapper, Generic[P, R]):
         function = self.__wrapped__
         if isinstance(function, MethodType):
             return getattr, (function.__self__, function.__name__)
-        named: Any = sys.modules.get(self.__module__)
-        for part in getattr(self, "__qualname__", "").split("."):
-            named = getattr(named, part, None)
-        return self.__qualname__ if named is self else (Differentiable, (function, self.native))
+        return pickled_by_name(self) or (Differentiable, (function, self.native))
 
     def __repr__(self) -> str:
         return f"<differentiable {self.__wrapped__!r}>"

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from pullback.api.gradients import GradientFunction, request_for
+from pullback.api.forward import HessianProduct
+from pullback.api.gradients import GradientFunction
+from pullback.api.passes import request_for
 from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.kernels import disk
 from pullback.runtime import calls
@@ -39,9 +41,9 @@ class Source(str):
 def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The code that differentiates `f` for arguments of these types. It does not run `f`.
 
-    `f` may also be what `grad` or `value_and_grad` returned.
+    `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
-    if isinstance(f, GradientFunction):
+    if isinstance(f, GradientFunction | HessianProduct):
         (args, request), f = f.prepare(args), f.function
     else:
         request = request_for(f, range(len(args)), detached=False)
@@ -92,7 +94,7 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
-    cache.clear()
+    cache.forget_variants()
     calls.dynamic_codes.clear()
     disk.forget()
     vars(statistics).update(vars(Statistics()))

@@ -2,50 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from pullback import tree
-from pullback.errors import ArgumentTypeError, NotStatic
+from pullback.context import detecting, enclosing, setting
+from pullback.errors import ArgumentTypeError, NotStatic, require_callable
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.types import ListOf
+from pullback.ops import buffers
+from pullback.runtime.level import Level
+from pullback.runtime.nans import Locator, NotFinite, require_finite
+from pullback.runtime.router import Router
+from pullback.runtime.slots import Route, directly
 from pullback.runtime.static_calls import explain_failure
-from pullback.runtime.trace import Trace
-from pullback.specialise.cache import Request, call_variant
-from pullback.specialise.variants import CallVariant
+from pullback.runtime.trace import Trace, definition_site
+from pullback.settings import NESTED, native_mode
+from pullback.specialise.cache import call_variant
+from pullback.specialise.variants import CallVariant, Request
 from pullback.transform.careful import careful
+from pullback.wrappers import Wrapper
 
 Seeds = dict[tree.Path, Any]
-# From the cotangents of the result's leaves, the structure that those leaves have, and whether to be careful.
-Reverse = Callable[[Seeds, tree.Structure, bool], tuple[Any, ...]]
+
+
+class Reverse(Protocol):
+    @property
+    def runs_once(self) -> bool: ...
+
+    def gradients(self, seeds: Seeds, careful: bool, route: Route, inspect: Any = None, /) -> tuple[Any, ...]: ...
+
+
+@contextlib.contextmanager
+def routing() -> Iterator[Route]:
+    """The way to the level that has called a public function, for work that may run the user's code."""
+    outer: Level | None = enclosing.get()
+    with setting(enclosing, None):
+        yield directly if outer is None else outer.callee
+
+
+def routed(function: Any) -> Any:
+    """What to call in place of one of the library's own numerical functions."""
+    outer: Level | None = enclosing.get()
+    return function if outer is None else outer.callee(function)
+
+
+def request_for(
+    f: Any,
+    positions: Sequence[int],
+    detached: bool,
+    has_aux: bool = False,
+    native: str | None = None,
+    mode: Any = "reverse",
+) -> Request:
+    if native is None and isinstance(f, Wrapper):
+        native = f.native
+    return Request(
+        tuple(positions), has_aux, detached, native_mode(native) if enclosing.get() is None else NESTED, mode
+    )
 
 
 def forward(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[Any, Reverse]:
-    if not callable(function):
-        raise ArgumentTypeError(
-            f"a {type(function).__name__} cannot be called", "pass the function first, then its arguments"
-        )
-    variant, values = call_variant(function, args, kwargs, request)
-    is_static = not isinstance(variant, NotStatic)
-    if not request.detached and not (is_static and variant.has_floats):  # type: ignore[union-attr]
-        _require_floats(args, request.positions)
-    if not isinstance(variant, NotStatic) and (not variant.written or variant.accepts(values)):
-        try:
-            result, back = variant.run(*values)
-        except Exception as error:
-            if variant.has_effects or variant.written:
-                explain_failure(variant, error)
-                raise
-            # Nothing has changed, and the dynamic form raises with the user's own lines in the traceback.
-        else:
-            return result, _static_reverse(variant, back)
-    trace = Trace(function, args, kwargs, request.positions, request.native)
-    return trace.result, trace.gradients
+    require_callable(function, "pass the function first, then its arguments")
+    outer: Level | None = enclosing.get()
+    if outer is None:
+        return _forward(None, function, args, kwargs, request)
+    with setting(enclosing, None):
+        return _forward(outer, function, args, kwargs, request)
 
 
-def _require_floats(args: tuple[Any, ...], positions: tuple[int, ...]) -> None:
+def _forward(
+    outer: Level | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+) -> tuple[Any, Reverse]:
+    variant, values = (NotStatic(), ()) if detecting.get() else call_variant(function, args, kwargs, request)
+    if not request.detached and (isinstance(variant, NotStatic) or not variant.has_floats):
+        require_floats(args, request.positions)
+    if not isinstance(variant, NotStatic) and (found := run_static(variant, values, outer)):
+        return found[0], StaticReverse(variant, found[0], found[1], function)
+    level = Router(request.native, outer)
+    level.observer = Locator() if detecting.get() else None
+    trace = Trace(level, function, args, kwargs, request.positions)
+    return trace.result, trace
+
+
+def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None) -> Any:
+    """None if the call must run in dynamic form, in which case nothing has changed."""
+    if variant.written and not variant.accepts(values):
+        return None
+    try:
+        return variant.run(*values) if outer is None else outer.callee(variant.run)(*values)
+    except Exception as error:
+        if variant.has_effects or variant.written:
+            explain_failure(variant, error)
+            raise
+        # The dynamic form raises with the user's own lines in the traceback.
+        return None
+
+
+def require_floats(args: Sequence[Any], positions: tuple[int, ...]) -> None:
     if all(tree.flatten(args[at], f"argument {at}", strict=True)[0] is None for at in positions):
         kinds = ", ".join(f"argument {at} is a {type(args[at]).__name__}" for at in positions)
         raise ArgumentTypeError(
@@ -54,47 +111,60 @@ def _require_floats(args: tuple[Any, ...], positions: tuple[int, ...]) -> None:
         )
 
 
-def _static_reverse(variant: CallVariant, back: Any) -> Reverse:
-    def reverse(seeds: Seeds, structure: tree.Structure, is_careful: bool) -> tuple[Any, ...]:
-        given = [_seed(seeds, structure, path, var) for path, var in variant.seeds]
-        return (careful(back) if is_careful else back)(*given)  # type: ignore[no-any-return]
+class StaticReverse:
+    runs_once = False
 
-    return reverse
+    def __init__(self, variant: CallVariant, result: Any, back: Any, function: Any) -> None:
+        self.variant, self.back, self.function = variant, back, function
+        is_one = len(variant.seeds) == 1 and number_of(variant.seeds[0][1]).is_scalar
+        self._leaves = {} if is_one else tree.leaves_of(tree.flatten(result, "the result")[0])
+
+    def gradients(self, seeds: Seeds, is_careful: bool, route: Route, inspect: Any = None) -> tuple[Any, ...]:
+        given = [self._seed(seeds, path, var, route) for path, var in self.variant.seeds]
+        found: tuple[Any, ...] = route(careful(self.back) if is_careful else self.back)(*given)
+        if inspect and not all(np.isfinite(leaf).all() for leaf in tree.flatten(found, "the gradient")[1].values()):
+            error = NotFinite(remedy="to learn the line, call `pullback` inside the `detect_nan` block too")
+            error.calls = definition_site(self.function)
+            raise error
+        return found
+
+    def _seed(self, seeds: Seeds, path: tree.Path, var: Var, route: Route) -> Any:
+        if isinstance(var.type, ListOf):
+            return {at[-1]: _conjugated(seed, route) for at, seed in seeds.items() if at[:-1] == path}
+        if path in seeds:
+            return _conjugated(seeds[path], route)
+        if leaf := self._leaves.get(path):
+            return tree.cast(None, leaf.cls, leaf.shape, leaf.dtype)
+        # The result has no float here, as when it is None on this path.
+        return np.zeros((0,) * ndim) if (ndim := number_of(var).ndim) else 0.0
 
 
-def _seed(seeds: Seeds, structure: tree.Structure, path: tree.Path, var: Var) -> Any:
-    if isinstance(var.type, ListOf):
-        return {at[-1]: seed.conjugate() for at, seed in seeds.items() if at[:-1] == path}
-    if path in seeds:
-        return seeds[path].conjugate()
-    for key in path:
-        structure = structure.children.get(key) if isinstance(structure, tree.Node) else None
-    if isinstance(structure, tree.Leaf):
-        return structure.cast(None)
-    # The result has no float here, as when it is None on this path.
-    return np.zeros((0,) * ndim) if (ndim := number_of(var).ndim) else 0.0
+def _conjugated(seed: Any, route: Route) -> Any:
+    return route(np.conjugate)(seed) if buffers.is_complex(seed) else seed
 
 
-def gradients(reverse: Reverse, seeds: Seeds, structure: tree.Structure) -> tuple[Any, ...]:
+def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
     """Run the reverse pass, and again in its careful form if a zero may have met a NaN or an infinity."""
-    with np.errstate(all="ignore"):
-        try:
-            found = reverse(seeds, structure, False)
-            if not _has_nan(found):
-                return found
-        except (ArithmeticError, ValueError):
-            pass
-        return reverse(seeds, structure, True)
+    with routing() as route, np.errstate(all="ignore"):
+        if detecting.get():
+            return reverse.gradients(seeds, False, route, require_finite)
+        if not reverse.runs_once:
+            try:
+                found = reverse.gradients(seeds, False, route)
+                if not has_nan(found):
+                    return found
+            except (ArithmeticError, ValueError):
+                pass
+        return reverse.gradients(seeds, True, route)
 
 
-def _has_nan(gradient: Any) -> bool:
+def has_nan(gradient: Any) -> bool:
     cls = type(gradient)
     if cls is np.ndarray:
-        flat = gradient.ravel("K")
-        total = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)
+        total = np.vdot(gradient, gradient)
         return bool(total != total)
     if cls is tuple or cls is list or cls is dict:
-        return any(map(_has_nan, gradient.values() if cls is dict else gradient))
+        return any(map(has_nan, gradient.values() if cls is dict else gradient))
     if gradient is None or tree.is_float(gradient):
         return bool(gradient != gradient)
-    return any(map(_has_nan, (tree.children(gradient) or {}).values()))
+    return any(map(has_nan, (tree.children(gradient) or {}).values()))

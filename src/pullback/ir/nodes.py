@@ -191,6 +191,34 @@ class Copy(Op):
 
 
 @dataclass(eq=False)
+class Override(Op):
+    """`results` are `values`, but with the derivative that a rule gives, or with none.
+
+    `backward` runs in the reverse pass. From `seeds`, the cotangents of the results, it computes `gradients`.
+    """
+
+    results: list[Var]
+    values: list[Var]
+    is_copy: bool = True
+    seeds: list[Var] = field(default_factory=list)
+    backward: Block = field(default_factory=list)
+    gradients: list[tuple[Var, Atom]] = field(default_factory=list)
+    # What else the rule reads. It gives no gradient for these, so they must not be active.
+    constants: list[Var] = field(default_factory=list)
+    source: Any = None
+
+    def residuals(self) -> list[Var]:
+        read = free_variables(self.backward, [gradient for _, gradient in self.gradients])
+        return [var for var in read if var not in self.seeds]
+
+    def operands(self) -> list[Operand]:
+        return [*self.values, *(var for var, _ in self.gradients), *self.residuals()]
+
+    def defined(self) -> list[Var]:
+        return self.results
+
+
+@dataclass(eq=False)
 class Raise(Op):
     exception: type[BaseException]
     args: tuple[Operand, ...]
@@ -234,6 +262,8 @@ class Loop(Op):
     flag: Var | None
     carried: list[Carry]
     body: Block
+    # The reverse pass runs it again, and so keeps nothing of its steps.
+    is_segment: bool = False
 
     def operands(self) -> list[Operand]:
         return [*self.bounds, *(atom for carry in self.carried for atom in (carry.initial, carry.following))]
@@ -253,6 +283,7 @@ class Function:
     body: Block
     results: list[Atom]
     line: Line
+    is_segment: bool = False
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pullback.ir.nodes import Function, Operand, Var
@@ -39,3 +39,6 @@ class Program:
     accesses: dict[Var, Access]
     arguments: list[Var]
     gradients: list[Operand] | None
+    has_custom_rules: bool = False
+    # In forward mode: the tangent of each of those arguments, in the same form.
+    tangents: list[Operand] = field(default_factory=list)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from pullback.ir import nodes as ir
-from pullback.ir.nodes import Const, Operand, Pack, Var, number_of
+from pullback.ir.nodes import Const, Operand, Pack, number_of
 from pullback.ir.types import Number
 from pullback.ops.checks import real_power
 
@@ -126,36 +124,5 @@ def can_compile(loop: ir.Loop) -> bool:
     return all(map(_can_compile, ir.walk([loop]))) and all(_is_array(var) or _is_scalar(var, True) for var in free)
 
 
-def outline_loops(
-    entry: ir.Function, wanted: Callable[[ir.Loop], bool] = can_compile
-) -> tuple[ir.Function, list[ir.Function]]:
-    """A copy of `entry` in which each outermost wanted loop is a call; and the functions that hold those loops."""
-    loops: list[ir.Function] = []
-    copies = {function: dataclasses.replace(function) for function in ir.functions_from(entry)}
-
-    def rewritten(block: ir.Block, owner: ir.Function, used: set[Var]) -> ir.Block:
-        made: ir.Block = []
-        for op in block:
-            if isinstance(op, ir.Loop) and wanted(op):
-                results = [carry.after for carry in op.carried if carry.after in used]
-                params = ir.free_variables([op])
-                loops.append(ir.Function(f"{owner.name}_loop", params, [op], list(results), op.line))
-                op = ir.Call(op.line, results, loops[-1], list(params))
-            elif isinstance(op, ir.Loop):
-                op = dataclasses.replace(op, body=rewritten(op.body, owner, used))
-            elif isinstance(op, ir.If):
-                op = dataclasses.replace(
-                    op, then=rewritten(op.then, owner, used), orelse=rewritten(op.orelse, owner, used)
-                )
-            elif isinstance(op, ir.Call):
-                op = dataclasses.replace(op, function=copies[op.function])
-            made.append(op)
-        return made
-
-    for function, copy in copies.items():
-        operands = [
-            *function.results,
-            *(operand for op in ir.walk(function.body) for operand in op.operands()),
-        ]
-        copy.body = rewritten(function.body, function, set(ir.variables(operands)))
-    return copies[entry], loops
+def kernel_groups(block: ir.Block) -> list[ir.Op | ir.Block]:
+    return [[op] if isinstance(op, ir.Loop) and can_compile(op) else op for op in block]

@@ -72,6 +72,8 @@ class Builder:
         # The inlined calls that lead here; with a node, they identify one place in the program.
         self.call_path: tuple[Node, ...] = ()
         self.writes = 0
+        # Whether a rule of the user's is being inlined, and whether any function with one has been called.
+        self.in_rule = self.has_custom_rules = False
 
     # Filled in by the classes that build on this one.
 

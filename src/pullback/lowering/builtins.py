@@ -88,7 +88,7 @@ def _slice(code: Objects, *parts: Value) -> Value:
     return Items(slice, (NONE, *parts, NONE) if len(parts) == 1 else (*parts, NONE)[:3])
 
 
-def _classes(code: Objects, value: Value) -> set[type]:
+def classes_of(code: Objects, value: Value) -> set[type]:
     value = code.present(value)
     if is_list(value):
         return {list}
@@ -114,12 +114,12 @@ def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
     if isinstance(value, Maybe):
         return code.choose(value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE)))
     try:
-        return _agreed({issubclass(cls, code.constant(classes)) for cls in _classes(code, value)})
+        return _agreed({issubclass(cls, code.constant(classes)) for cls in classes_of(code, value)})
     except TypeError as error:
         raise NotStatic(str(error)) from None
 
 
-handles(type)(lambda code, value: _agreed(_classes(code, value)))
+handles(type)(lambda code, value: _agreed(classes_of(code, value)))
 handles(np.iscomplexobj)(lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
 
 

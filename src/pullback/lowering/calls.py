@@ -20,10 +20,11 @@ from pullback.ir.types import TREE, Number
 from pullback.lowering.builder import Diverges, Recursion, Restart
 from pullback.lowering.builtins import HANDLERS
 from pullback.lowering.containers import wrapped
+from pullback.lowering.custom import call_custom
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects
 from pullback.lowering.values import Closure, External, Frame, Items, Partial, Source, Value, clock, same
-from pullback.rules.registry import Composite, find, lookup
+from pullback.rules.registry import Composite, built_in, custom, find
 from pullback.syntax import scopes, source
 from pullback.syntax.build import Node, names_in
 
@@ -78,13 +79,18 @@ class Calls(Objects):
 
     def _call_known(self, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         kwargs = {name: self.opened(value) for name, value in kwargs.items()}
+        if own := custom(function):
+            return call_custom(self, own, args, kwargs, functools.partial(self._call_without_own_rules, function))
+        return self._call_without_own_rules(function, args, kwargs)
+
+    def _call_without_own_rules(self, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if handler := find(HANDLERS, function):
             try:
                 inspect.signature(handler).bind(self, *args, **kwargs)
             except TypeError:
                 raise NotStatic(f"static code does not have this form of {describe(function)}") from None
             return handler(self, *args, **kwargs)
-        entry = lookup(function)
+        entry = built_in(function)
         if isinstance(entry, Composite):
             function = entry.body
         elif entry is not None:
@@ -93,6 +99,10 @@ class Calls(Objects):
             return self.construct(function, args, kwargs)
         if isinstance(function, types.FunctionType) and source.is_rule(function.__code__):
             return self._enter(self._callee(function, None, Const(function)), args, kwargs)
+        if isinstance(function, types.FunctionType) and custom(function):
+            place = self.inputs.fixed(function)
+            self.inputs.require("{}.__code__ is {}", place, function.__code__)
+            return self._enter(self._callee(function, place, Const(function)), args, kwargs)
         raise NotStatic(f"{describe(function)} has no rule")
 
     def _callee(self, function: types.FunctionType, at: Source | None, identity: Value) -> Callee:
@@ -220,9 +230,10 @@ class Calls(Objects):
 
     def _require_same_function(self, a: Value, b: Value) -> None:
         if isinstance(a, External) and isinstance(b, External):
-            if self.inputs.observe("{} is {}", a.source.value is b.source.value, a.source, b.source):
-                return
-        if not same(a, b):
+            is_same = self.inputs.observe("{} is {}", a.source.value is b.source.value, a.source, b.source)
+        else:
+            is_same = same(a, b)
+        if not is_same:
             raise NotStatic("two closures of one function call each other")
 
     def _outline(self, callee: Callee, recursion: Recursion, bound: dict[str, Value]) -> ir.Function:

@@ -24,15 +24,19 @@ from pullback.lowering.values import (
     External,
     Frame,
     Items,
+    Marker,
     Maybe,
     Record,
     Stream,
     Value,
 )
+from pullback.ops.checkpoints import segment_length
 from pullback.ops.checks import is_integer_tree
 from pullback.syntax.build import Node
 
 MOST_UNROLLED = 64
+# Among what a `Counted` reads, so that `enumerate` and `zip` hand it on.
+CHECKPOINTED = Marker("checkpointed")
 Body = Callable[[Value], None]
 
 
@@ -285,12 +289,28 @@ class Containers(Numerics):
             raise NotStatic("a list is changed while it is iterated over")
 
     def _count(self, source: Counted, body: Body, site: Any, stop: Key | None) -> None:
+        if CHECKPOINTED in source.reads:
+            self._count_in_segments(self.from_zero(source), body, site[0], stop)
+            return
         may_unroll = all(isinstance(bound, Const) or bound in self.inputs.sources for bound in source.bounds)
         self.counters.extend([site] if may_unroll else [])
         try:
             self.loop(site[0], source.bounds, lambda index: body(source.item(index)), stop)
         finally:
             self.counters = [each for each in self.counters if each != site]
+        self.require_fixed_lengths(source.reads)
+
+    def _count_in_segments(self, source: Counted, body: Body, node: Node, stop: Key | None) -> None:
+        steps = self.simple(len, INT, Pack("range", source.bounds), safe=False)
+        length = self.simple(segment_length, INT, steps)
+        steps.hint, length.hint = "count", "length"
+
+        def segment(start: Var) -> None:
+            start.hint, end = "start", self.simple(min, INT, self.apply(operator.add, [start, length], {}), steps)
+            self.loop(node, (start, end), lambda index: body(source.item(index)), stop)
+            self.block[-1].is_segment = True  # type: ignore[attr-defined]
+
+        self.loop(node, (Const(0), steps, length), segment, stop)
         self.require_fixed_lengths(source.reads)
 
     def require_fixed_lengths(self, lists: tuple[Value, ...]) -> None:

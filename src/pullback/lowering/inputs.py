@@ -109,6 +109,9 @@ class Inputs:
 
     def _classify(self, source: Source, hint: str) -> Value:
         value, cls = source.value, type(source.value)
+        if cls is MethodType and lookup(value) is not None:
+            self.require("{} == {}", source, value)
+            return Const(value)
         if isinstance(value, _BY_IDENTITY) or (lookup(value) is not None and cls is not BuiltinFunctionType):
             self.require("{} is {}", source, value)
             return Const(value)

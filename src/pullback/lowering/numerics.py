@@ -21,7 +21,7 @@ from pullback.lowering.merging import is_number
 from pullback.lowering.values import NONE, UNBOUND, Conflict, Counted, Items, Owner, Stream, Value
 from pullback.ops import checks, is_basic_index
 from pullback.rules.adjoints import adjoint_of, parameter_names
-from pullback.rules.registry import Flat, Rule, lookup
+from pullback.rules.registry import Flat, Rule, built_in
 
 _NEVER_RAISE = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth}
 _NEVER_RAISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
@@ -104,7 +104,7 @@ class Numerics(Builder):
     # Calls of functions that the registry knows
 
     def apply(self, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
-        entry = lookup(function)
+        entry = built_in(function)
         if not isinstance(entry, Rule | Flat) or not (entry.typed or getattr(entry, "effect", False)):
             raise NotStatic(f"static code does not know the type that {describe(function)} returns")
         operands = [self.operand(value) for value in (*args, *kwargs.values())]
@@ -116,9 +116,9 @@ class Numerics(Builder):
             raise NotStatic("a call writes to `out`")
         names = self._parameters(entry, function, count, tuple(kwargs))
         operands = [self._prepared(entry, function, *pair) for pair in zip(names, operands, strict=True)]
-        if function in _CONVERTERS and len(operands) == 1 and function is not np.array:
-            if isinstance(operands[0], Var) and is_number(operands[0]) and number_of(operands[0]).is_array:
-                return operands[0]
+        converts = function in _CONVERTERS and len(operands) == 1 and function is not np.array
+        if converts and isinstance(operands[0], Var) and is_number(operands[0]) and number_of(operands[0]).is_array:
+            return operands[0]
         op = ir.Apply(
             self.line, [], function, tuple(operands[:count]), dict(zip(kwargs, operands[count:], strict=True))
         )

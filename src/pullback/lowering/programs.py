@@ -76,9 +76,11 @@ class _Lowering(Statements):
                 self.inputs.require_unshared(owner)
         return found
 
-    def mirror(self, source: Source, depth: int = 0) -> Operand:
+    def mirror(self, source: Source, depth: int = 0, is_tangent: bool = False) -> Operand:
         """The gradient of an argument, with each input in place of its cotangent."""
-        if not tree.is_float(source.value) and checks.has_no_floats(source.value):
+        if is_tangent and source.value is None:
+            return self.inputs.open(source)  # type: ignore[no-any-return]
+        if not is_tangent and not tree.is_float(source.value) and checks.has_no_floats(source.value):
             self.inputs.require("{}({})", checks.has_no_floats, source)
             return Const(None)
         value = self.inputs.open(source, self.argument_names.get(source, ""))
@@ -90,7 +92,9 @@ class _Lowering(Statements):
             parts = {key: self.inputs.item(source, key) for key in self.inputs.keys(source)}
         else:
             parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
-        return _container(value.cls, {key: self.mirror(part, depth + 1) for key, part in parts.items()}, "record")
+        return _container(
+            value.cls, {key: self.mirror(part, depth + 1, is_tangent) for key, part in parts.items()}, "record"
+        )
 
     def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
         write_backs = self.write_backs()
@@ -98,7 +102,7 @@ class _Lowering(Statements):
         results: list[ir.Atom] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
         function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
         _pass_captured_variables(function)
-        return Program(function, result, write_backs, _paths(result, ()), {}, [], gradients)
+        return Program(function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules)
 
 
 def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:
@@ -167,17 +171,24 @@ def _attempt(roots: dict[str, Any], lower: Callable[[_Lowering], Program]) -> tu
 
 
 def lower_call(
-    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
+    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int], tangents: int
 ) -> tuple[Inputs, Program | NotStatic]:
+    """The last `tangents` arguments are not passed on, but only mirrored, like those at `positions`."""
+
     def lower(code: _Lowering) -> Program:
         inputs, code.is_public = code.inputs, True
         code.frame = Frame(set(), None, None, lambda _: UNBOUND)  # type: ignore[arg-type]
         given = [inputs.item(inputs.roots["args"], at) for at in inputs.keys(inputs.roots["args"])]
         named = {key: inputs.item(inputs.roots["kwargs"], key) for key in inputs.keys(inputs.roots["kwargs"])}
         result = code.export(
-            code.opened(code.call(inputs.open(inputs.roots["function"], "self"), list(given), dict(named)))
+            code.opened(
+                code.call(inputs.open(inputs.roots["function"], "self"), given[: len(given) - tangents], dict(named))
+            )
         )
         program = code.program(name, result, [code.mirror(given[at]) for at in positions])
+        for at, source in zip(positions, given[len(given) - tangents :], strict=False):
+            code.argument_names[source] = "d" + code.argument_names.get(given[at], "argument")
+            program.tangents.append(code.mirror(source, is_tangent=True))
         sources = {source: var for var, source in inputs.sources.items() if var is source.opened}
         for source in (*given, *named.values()):
             hint = code.argument_names.get(source, "argument")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
-from pullback.errors import DifferentiationError
+from pullback.errors import ArgumentValueError, DifferentiationError
 
 
 class BrokenAssumption(DifferentiationError):
@@ -22,6 +22,12 @@ def real_power(base: Any, exponent: Any) -> Any:
     if type(result) is complex:
         raise BrokenAssumption("a power of a negative number is complex", "write complex(x) ** p, or abs(x) ** p")
     return result
+
+
+def require_shape(value: Any, shape: tuple[int, ...], what: str, dtype: Any = None) -> Any:
+    if value.shape != shape:
+        raise ArgumentValueError(f"{what} has shape {value.shape}, not {shape}", "make it mirror its argument")
+    return value if dtype is None else value.astype(dtype, copy=False)
 
 
 def as_int(node: Any) -> int:

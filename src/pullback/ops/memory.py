@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,17 +47,20 @@ def slot_in(ref: Ref) -> int:
     return ref if isinstance(ref, int) else ref.slot
 
 
-class _Alias:
-    """Ends a chain of bases, so that an array over someone else's memory is a root of its own."""
+class Alias:
+    """Ends a chain of bases, so that an array over someone else's memory is a root of its own.
 
-    def __init__(self, original: Array) -> None:
-        self.original = original
+    Levels are numbered as they start. One that started before the alias's `maker` sees only a view.
+    """
+
+    def __init__(self, original: Array, maker: int) -> None:
+        self.original, self.maker = original, maker
         self.__array_interface__ = original.__array_interface__
 
 
-def alias(array: Array) -> Array:
+def alias(array: Array, maker: int) -> Array:
     """An array over the same memory with its own identity. Writes to it reach `array` at once."""
-    return np.asarray(_Alias(array))
+    return np.asarray(Alias(array, maker))
 
 
 def layout_of(array: Array) -> Layout:
@@ -68,12 +72,15 @@ def address(array: Array) -> int:
     return found
 
 
-def root_of(array: Array) -> Array:
+def root_of(array: Array, seen_by: float = math.inf) -> Array:
     """The last array in the chain of bases. `as_strided` and `memoryview` put other objects in that chain."""
     root = array
     link: Any = array.base
     while link is not None:
         if isinstance(link, np.ndarray):
-            root = link
-        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+            root, link = link, link.base
+        elif type(link) is Alias:
+            link = link.original if link.maker > seen_by else None
+        else:
+            link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
     return root

@@ -14,12 +14,17 @@ def _inexact(a: Any, b: Any) -> bool:
     return isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS) and np.result_type(a, b).kind in "fc"
 
 
+def _unless_nan(plain: Any, is_zero: Any) -> Any:
+    """A zero that is finite stays as computed, since it may have a derivative of its own."""
+    return np.where(is_zero & np.isnan(plain), 0, plain)[()]
+
+
 def times(a: Any, b: Any) -> Any:
-    return np.where((a == 0) | (b == 0), 0, np.multiply(a, b))[()] if _inexact(a, b) else a * b
+    return _unless_nan(np.multiply(a, b), (a == 0) | (b == 0)) if _inexact(a, b) else a * b
 
 
 def over(a: Any, b: Any) -> Any:
-    return np.where((a == 0) | np.isinf(b), 0, np.divide(a, b))[()] if _inexact(a, b) else a / b
+    return _unless_nan(np.divide(a, b), (a == 0) | np.isinf(b)) if _inexact(a, b) else a / b
 
 
 def power(a: Any, b: Any) -> Any:

@@ -42,8 +42,8 @@ def pop_item(cotangents: dict[int, Any], position: int, shape: tuple[int, ...]) 
 def list_gradient(cotangents: dict[int, Any], shapes: list[tuple[int, ...]], cls: type, dtype: Any) -> list[Any]:
     if cls is float:
         return [float(cotangents.get(position, 0.0)) for position in range(len(shapes))]
-    leaves = (tree.Leaf(cls, shape, np.dtype(dtype)) for shape in shapes)
-    return [leaf.cast(np.conjugate(cotangents.get(at, np.zeros(leaf.shape)))) for at, leaf in enumerate(leaves)]
+    found = [np.conjugate(cotangents[at]) if at in cotangents else None for at in range(len(shapes))]
+    return [tree.cast(item, cls, shape, np.dtype(dtype)) for item, shape in zip(found, shapes, strict=True)]
 
 
 def instance(cls: type, attributes: dict[str, Any]) -> Any:

@@ -11,9 +11,10 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
-from types import WrapperDescriptorType
+from types import MethodType, WrapperDescriptorType
 from typing import Any, TypeVar
 
+from pullback.rules.custom import Custom
 from pullback.rules.topics import TOPICS
 
 Function = Callable[..., Any]
@@ -108,6 +109,7 @@ class Unsupported:
 Entry = Rule | Composite | Flat | Moving | Unsupported
 
 _entries: dict[Any, Entry] = {}
+_customs: dict[Any, Custom] = {}
 _waiting = dict(TOPICS)
 _loading = threading.RLock()
 
@@ -123,14 +125,31 @@ def _load_topics() -> None:
     for subject in [subject for subject in tuple(_waiting) if subject in sys.modules]:
         with _loading:
             for topic in _waiting.get(subject, ()):
-                importlib.import_module(f"pullback.rules.{topic}")
+                importlib.import_module(f".{topic}", "pullback.rules")
             _waiting.pop(subject, None)
 
 
 _modules_seen = 0
 
 
-def lookup(function: object) -> Entry | None:
+def _identity(function: object) -> Any:
+    """Functions of C libraries may not be hashable, and a bound method is made anew each time."""
+    return (id(function.__func__), id(function.__self__)) if type(function) is MethodType else id(function)
+
+
+def customise(function: Function) -> Custom:
+    return _customs.setdefault(_identity(function), Custom(function))
+
+
+def custom(function: object) -> Custom | None:
+    return _customs.get(_identity(function)) if _customs else None
+
+
+def lookup(function: object) -> Entry | Custom | None:
+    return custom(function) or built_in(function)
+
+
+def built_in(function: object) -> Entry | None:
     global _modules_seen
     if _modules_seen != (count := len(sys.modules)):
         _load_topics()

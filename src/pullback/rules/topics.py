@@ -1,7 +1,7 @@
 """Which modules of rules to load once the user's program has imported the module that they are about."""
 
 TOPICS: dict[str, tuple[str, ...]] = {
-    "builtins": ("python", "containers"),
+    "builtins": ("python", "containers", "own"),
     # Elementwise functions, reductions, scans and statistics.
     "math": (
         "elementwise",
@@ -39,7 +39,8 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "numpy.polynomial": ("series",),
     # SciPy.
     "scipy.interpolate": ("scipy.piecewise", "scipy.splines"),
-    "scipy.integrate": ("scipy.quadrature", "scipy.odes"),
+    "scipy.integrate": ("scipy.quadrature", ".implicit.odes", ".implicit.integrals"),
+    "scipy.optimize": (".implicit.roots",),
     "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers",),
     "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate"),

@@ -52,7 +52,7 @@ def _numeric_attribute(level: Level, owner: Any, name: str) -> Any:
         raise DifferentiationError(
             f"`.{name}` exposes the raw memory of an active array", "use indexing and NumPy's functions"
         )
-    if isinstance(owner, np.ndarray) or level.ref(owner) is None or not hasattr(owner, name):
+    if isinstance(owner, np.ndarray) or not level.tracks(owner) or not hasattr(owner, name):
         return None
     if name == "flat":
         return level.callee(np.ravel)(owner).flat
@@ -83,7 +83,7 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         return level.callee(found.fget)(instance)
     elif _is_foreign_property(found) and instance is not None:
         value = getattr(owner, name)
-        if isinstance(value, float | complex | np.inexact | np.ndarray) and level.ref(value) is None:
+        if isinstance(value, float | complex | np.inexact | np.ndarray) and not level.tracks(value):
             return run_foreign(level, found.__get__, (instance,))
         return value
     if not python_method(owner, "__getattribute__") and not python_method(owner, "__getattr__"):

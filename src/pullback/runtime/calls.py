@@ -10,17 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from pullback import controls
+from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
-from pullback.rules.registry import Flat, Moving, find, lookup
+from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
 from pullback.runtime import iteration, labelled, protocols
+from pullback.runtime.custom import call_custom
+from pullback.runtime.detaching import call_constant, hooked
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
 from pullback.runtime.reach import run_foreign, run_if_inactive
+from pullback.runtime.replay import call_checkpointed
 from pullback.settings import statistics
 from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
-from pullback.syntax.codemap import CodeMap
+from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.syntax.source import is_stateless_library, package_of
 from pullback.transform.dynamic import RUNTIME, dynamic_form
@@ -57,6 +62,9 @@ def dynamic_code(function: FunctionType) -> CodeType:
                 "split it into smaller functions or statements",
             ) from None
         iteration.declare_routed(code)
+        for inner in nested_codes(code):
+            if inner.co_name in form.segments:
+                source.declare(inner, source.Definition(form.segments[inner.co_name], definition.file))
         sites_of[code] = [Site(region) for region in form.regions]
         found = dynamic_codes[original] = code
         statistics.misses += 1
@@ -65,6 +73,18 @@ def dynamic_code(function: FunctionType) -> CodeType:
 
 def resolve(level: Level, function: Any) -> Function:
     """The dynamic form of a user's function, so that a call takes one frame; a wrapper for anything else."""
+    if own := custom(function):
+        return functools.partial(call_custom, level, own, functools.partial(_without_own_rules, level, function))
+    return _resolve(level, function)
+
+
+def _without_own_rules(level: Level, function: Any, opted_out: bool) -> Function:
+    if opted_out and isinstance(getattr(function, "_implementation", function), FunctionType):
+        return functools.partial(_call_library, level, function)
+    return _resolve(level, function)
+
+
+def _resolve(level: Level, function: Any) -> Function:
     cls = type(function)
     if cls is MethodType:
         if labelled.is_labelled(function.__self__) and (routed := labelled.method(level, function)):
@@ -73,7 +93,9 @@ def resolve(level: Level, function: Any) -> Function:
         return MethodType(resolve(level, method), function.__self__)
     if isinstance(function, Wrapper):
         return resolve(level, function.__wrapped__)
-    if cls is FunctionType and not source.is_library(function.__code__) and lookup(function) is None:
+    if cls is controls.Checkpoint:
+        return functools.partial(call_checkpointed, level, function.function)
+    if cls is FunctionType and not source.is_library(function.__code__) and built_in(function) is None:
         return _transformed(level, function)
     if cls is BuiltinFunctionType or cls is MethodWrapperType:
         descriptor = _unbound(function)
@@ -81,7 +103,7 @@ def resolve(level: Level, function: Any) -> Function:
             return functools.partial(resolve(level, descriptor), function.__self__)
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
-    entry = lookup(function) or _entry_by_analogy(function)
+    entry = built_in(function) or _entry_by_analogy(function)
     if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print):
         return function  # type: ignore[no-any-return]
     if entry is not None:
@@ -130,7 +152,7 @@ def _entry_by_analogy(function: Any) -> Any:
     if isinstance(function, BuiltinFunctionType) and function.__name__ == "__new__":
         owner = function.__self__
     if isinstance(owner, type) and issubclass(owner, np.generic):
-        return lookup(getattr(np.ndarray, function.__name__, None))
+        return built_in(getattr(np.ndarray, function.__name__, None))
     return _UNTOUCHED if isinstance(owner, type) and issubclass(owner, BaseException) else None
 
 
@@ -164,18 +186,17 @@ def _call_library(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> 
             f"{describe(body)} would take active values to another thread or process",
             "compute a gradient inside each worker and add the results",
         )
-    if package_of(body) == "pullback":
-        raise DifferentiationError(
-            "a derivative is taken inside differentiated code, of a function that depends on active values",
-            "nested derivatives are not supported: write the inner derivative out",
-        )
+    if source.is_public(body.__code__):
+        with setting(enclosing, level):
+            return body(*args, **kwargs)
     return _transformed(level, body)(*args, **kwargs)
 
 
 def _call_memoised(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`lru_cache` in a table of this call's own: equal floats may differ in activity, and old results have none."""
     values = (*args, *kwargs.values())
-    key = (function, args, tuple(kwargs.items()), tuple(level.ref(value) for value in values))
+    refs = tuple(each.ref(value) for each in (level, *level.outers) for value in values)
+    key = (function, args, tuple(kwargs.items()), refs)
     if key not in level.memoised:
         level.memoised[key] = resolve(level, function.__wrapped__)(*args, **kwargs)
     return level.memoised[key]
@@ -194,3 +215,5 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 protocols.HANDLERS[type.__dict__["__call__"]] = construct
+protocols.HANDLERS[controls.hook] = hooked
+protocols.HANDLERS[controls.stop_gradient] = lambda level, x: call_constant(level, controls.stop_gradient, x)

@@ -13,13 +13,8 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import DifferentiationError, describe
-from pullback.ops.memory import Ref, alias, layout_of, root_of
+from pullback.ops.memory import Ref, alias, layout_of
 from pullback.runtime.level import Level
-
-
-def _differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:
-    now = now or {}
-    return list(now) != list(before) or any(a is not b for a, b in zip(now.values(), before.values(), strict=True))
 
 
 def _extras(container: Any) -> dict[str, Any]:
@@ -36,7 +31,7 @@ class _Copy:
         self.extras = dict(_extras(copy))
 
     def changed(self) -> bool:
-        return _differ(tree.children(self.copy), self.items) or _differ(_extras(self.copy), self.extras)
+        return tree.differ(tree.children(self.copy), self.items) or tree.differ(_extras(self.copy), self.extras)
 
 
 class Isolation:
@@ -81,7 +76,7 @@ class Isolation:
         made = self._ancestors[id(value)] = value if isinstance(value, tuple) else tree.blank_like(value)
         linked = {key: self._relinked(item) for key, item in items.items()}
         del self._ancestors[id(value)]
-        if not _differ(linked, items):
+        if not tree.differ(linked, items):
             return value
         if isinstance(value, tuple):
             made = tree.tuple_like(value, linked.values())
@@ -92,13 +87,13 @@ class Isolation:
 
     def _leaf(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
-            return reboxed(value)
+            return self.level.fresh(value)
         if layout_of(value).overlaps_itself():
-            made = value.copy()
+            made = self.level.fresh(value)
             made.flags.writeable = False
             return made
-        made = alias(value)
-        group = self.level.sharing.setdefault(id(root_of(value)), [])
+        made = alias(value, self.level.serial)
+        group = self.level.sharing.setdefault(id(self.level.root(value)), [])
         group.append(made)
         self.level.sharing[id(made)] = group
         return made
@@ -109,14 +104,14 @@ class Isolation:
     def write_back(self) -> None:
         changed = [(copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()]
         for copy, count in changed:
-            if count > 1 or _differ(tree.children(copy.original), copy.original_items):
+            if count > 1 or tree.differ(tree.children(copy.original), copy.original_items):
                 raise _shared(copy.original)
         for copy, _ in changed:
             items = tree.children(copy.copy) or {}
             tree.refill(copy.original, {key: self.original_of(item) for key, item in items.items()})
             _extras(copy.original).update(_extras(copy.copy))
         for copies in self._copies.values():
-            if not copies[0].changed() and _differ(tree.children(copies[0].original), copies[0].original_items):
+            if not copies[0].changed() and tree.differ(tree.children(copies[0].original), copies[0].original_items):
                 raise _shared(copies[0].original)
 
 
@@ -126,12 +121,3 @@ def _shared(container: Any) -> DifferentiationError:
         "(as another argument, a global or a captured variable)",
         "pass a copy, or reach it by one name only",
     )
-
-
-def reboxed(value: Any) -> Any:
-    """An equal number that is a new object."""
-    if isinstance(value, np.generic):
-        return np.array(value)[()]
-    if isinstance(value, complex):
-        return complex.__new__(type(value), value.real, value.imag)
-    return float.__new__(type(value), float.__mul__(value, 1.0))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, GeneratorType
+from types import CellType, CodeType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method
-from pullback.runtime.reach import reaches_active
+from pullback.runtime.reach import reaches_active, reaches_own
 from pullback.runtime.subscripts import getitem
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.source import package_of
@@ -61,7 +62,8 @@ def stepping(level: Level, iterator: Any) -> Any:
         return _calling(level, method, iterator)
     cls = type(iterator)
     if cls is GeneratorType:
-        trusted = _routed.get(iterator.gi_code) or iterator.gi_code.co_filename == __file__
+        is_ours = _routed.get(iterator.gi_code) or iterator.gi_code.co_filename == __file__
+        trusted = is_ours and _sees(level, iterator)
     else:
         moves = any(package_of(base) in _MOVING_PACKAGES and "__iter__" in vars(base) for base in cls.__mro__)
         trusted = (moves and cls not in (_INDEXING_ITERATOR, memoryview)) or not hasattr(cls, "__iter__")
@@ -72,6 +74,17 @@ def stepping(level: Level, iterator: Any) -> Any:
             "loop over indices, or make the generator inside the function",
         )
     return iterator
+
+
+def _sees(level: Level, generator: Any) -> bool:
+    """A generator's code passes through the level that made it, and so through no later one."""
+    held = [getattr(each, "cell_contents", each) if _is_full(each) else None for each in gc.get_referents(generator)]
+    makers = [each for each in held if isinstance(each, Level)]
+    return not makers or level in makers or (makers[0] in level.outers and not reaches_own(level, [generator]))
+
+
+def _is_full(value: Any) -> bool:
+    return isinstance(value, Level) or (type(value) is CellType and value != CellType())
 
 
 def _indexing(level: Level, owner: Any, length: int | None) -> Iterator[Any]:

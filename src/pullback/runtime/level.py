@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable
 from types import CellType
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from pullback.errors import DifferentiationError, describe
-from pullback.ops.memory import Array, Layout, Ref, View, address, layout_of, root_of
-from pullback.runtime.cotangents import Cotangents
+from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.ops.memory import Alias, Array, Layout, Ref, View, address, layout_of, root_of
+from pullback.runtime.cotangents import Step
+from pullback.runtime.slots import Route, directly
+from pullback.runtime.tangents import Tangents
+from pullback.settings import NESTED
+from pullback.tree import reboxed
 
-Step = Callable[[Cotangents], None]
 Function = Callable[..., Any]
 
+_serial = itertools.count()
 _REAL = Layout((), (), np.dtype(float))
 _COMPLEX = Layout((), (), np.dtype(complex))
 _SHARED_MEMORY = (
@@ -25,15 +30,35 @@ _SHARED_MEMORY = (
 _COPY_IT = "pass a copy of the array, or reach it by one name only"
 
 
-class Level:
-    """Activity belongs to the object: floats are looked up by `id`, arrays by the `id` of their root."""
+class Observer(Protocol):
+    """Sees each step as it is recorded, for `explain` and `detect_nan`."""
 
-    def __init__(self, native: str) -> None:
-        self.native = native
+    allows_static: bool
+
+    def recorded(self, step: Step, cause: Any) -> Step: ...
+
+    def stayed_dynamic(self, region: Any, reason: NotStatic) -> None: ...
+
+
+class Level:
+    """Activity belongs to the object: floats are looked up by `id`, arrays by the `id` of their root.
+
+    Levels stack. Each has its own tables, and does all its numerical work through the level around it.
+    """
+
+    def __init__(self, native: str, outer: Level | None = None, pushes: bool = False) -> None:
+        self.native, self.outer, self.serial = native, outer, next(_serial)
+        self.outers: tuple[Level, ...] = (outer, *outer.outers) if outer else ()
+        self.beneath: Route = outer.callee if outer else directly
+        self.observer: Observer | None = None
         # Dynamic code reaches the level through this free variable.
         self.cell = CellType(self)
         self.tape: list[Step] = []
         self.layouts: list[Layout] = []
+        # In forward mode there is no tape.
+        self.tangents = Tangents(self.layouts, self.beneath) if pushes else None
+        # Whether the reverse pass can be observed, and so must not run twice.
+        self.has_hooks = False
         # Floats are held, so that their ids stay unique. Arrays are not, so that they are freed on time.
         self.floats: dict[int, tuple[Any, int]] = {}
         self.roots: dict[int, tuple[weakref.ref[Array], int]] = {}
@@ -45,31 +70,47 @@ class Level:
         # How many `try` and `with` blocks are open, and a refusal that one of them may have swallowed.
         self.open_handlers = 0
         self.failure: BaseException | None = None
-        self.printed_numbers: set[float] = set()
+        self.printed_numbers: set[float] = outer.printed_numbers if outer else set()
         self.memoised: dict[Any, Any] = {}
 
     def callee(self, function: Any) -> Function:
         """What to call in place of `function`."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        """End the forward pass. Code that still runs, such as a generator, then sees no active value."""
-        for table in (
-            self.floats,
-            self.roots,
-            self.sharing,
-            self.written_leaves,
-            self.originals,
-            self.memoised,
-        ):
-            table.clear()
+    def sibling(self, outer: Level | None, pushes: bool = False) -> Self:
+        """A new level for a piece of this one's work."""
+        return type(self)(NESTED if outer else self.native, outer, pushes)
+
+    def close(self) -> list[Step]:
+        """End the forward pass and hand over its tape. Code that still runs then sees no active value."""
+        tape, self.tape, self.tangents = self.tape, [], None
+        self.floats, self.roots, self.memoised = {}, {}, {}
+        self.sharing, self.written_leaves, self.originals = {}, {}, {}
+        return tape
+
+    def root(self, array: Array) -> Array:
+        return array if array.base is None else root_of(array, self.serial)
+
+    def tracks(self, value: Any) -> bool:
+        """Whether a float or an array is active at this level or at one around it."""
+        return self.ref(value) is not None or (self.outer is not None and self.outer.tracks(value))
+
+    def fresh(self, value: Any) -> Any:
+        """A copy of a float or an array that is constant at this level, and the same to the levels around it."""
+        if isinstance(value, np.ndarray):
+            return self.beneath(np.ndarray.copy)(value, "K")
+        made = reboxed(value)
+        for level in self.outers:
+            if entry := level.floats.get(id(value)):
+                level.floats[id(made)] = (made, entry[1])
+        return made
 
     def ref(self, value: Any) -> Ref | None:
         """Where the cotangent of a float or an array goes. None for anything that is not active."""
         if not isinstance(value, np.ndarray):
             entry = self.floats.get(id(value))
             return None if entry is None else entry[1]
-        root = value if value.base is None else root_of(value)
+        root = value if value.base is None else root_of(value, self.serial)
         slot = self.slot_of(root)
         if slot is None:
             if self.written_leaves and id(root) in self.sharing:
@@ -101,26 +142,24 @@ class Level:
             self.layouts.append(_COMPLEX if isinstance(value, complex | np.complexfloating) else _REAL)
             self.floats[id(value)] = (value, slot)
             return slot
-        root = root_of(value)
-        if type(value) is not np.ndarray or root.dtype.kind not in "fc" or not self._owns_memory(root):
+        root = self.root(value)
+        if type(value) is not np.ndarray or root.dtype.kind not in "fc" or not _owns_memory(root):
             raise DifferentiationError(
                 f"an active value would be held in a {describe(type(value))} over {_storage(root)}",
                 "use a plain float array, such as one from np.zeros or np.array",
             )
         self.layouts.append(layout_of(root))
-        self.roots[id(root)] = (weakref.ref(root), slot)
+        tangents = self.tangents
+        self.roots[id(root)] = (weakref.ref(root, (lambda _: tangents.forget(slot)) if tangents else None), slot)
         return slot if value is root else self.ref(value)  # type: ignore[return-value]
 
-    def _owns_memory(self, root: Array) -> bool:
-        """Memory that a foreign buffer owns can be read without passing through the array."""
-        return root.base is None or id(root) in self.sharing or type(root.base).__name__ == "PyCapsule"
-
-    def record(self, step: Step) -> None:
-        self.tape.append(step)
+    def record(self, step: Step, cause: Any) -> None:
+        """`cause` is the function, rule or static variant that the step reverses."""
+        self.tape.append(self.observer.recorded(step, cause) if self.observer else step)
 
     def note_write(self, target: Array) -> None:
         """Each argument leaf has its own identity, so a write must not be visible through another."""
-        root = root_of(target)
+        root = self.root(target)
         for leaf in self.sharing.get(id(root), ()):
             if leaf is root:
                 self.written_leaves[id(leaf)] = leaf
@@ -143,6 +182,11 @@ class Level:
                 "that the function has changed",
                 "reach it through the argument only",
             )
+
+
+def _owns_memory(root: Array) -> bool:
+    """Memory that a foreign buffer owns can be read without passing through the array."""
+    return root.base is None or type(root.base).__name__ in (Alias.__name__, "PyCapsule")
 
 
 def _storage(root: Array) -> str:

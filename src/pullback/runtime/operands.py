@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
-from pullback.runtime.cotangents import Nested, Refs
 from pullback.runtime.labelled import bare, is_labelled
 from pullback.runtime.level import Level
 from pullback.runtime.reach import INERT, reaches_active
+from pullback.runtime.slots import Nested, Refs
 from pullback.syntax.source import package_of
 from pullback.wrappers import unwrapped
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
-from pullback.rules.registry import Rule, lookup
+from pullback.rules.registry import Rule, built_in
 from pullback.runtime import text
 from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
@@ -40,7 +40,7 @@ _FUNCTIONS: dict[str, Function] = {**BINARY, **UNARY, **COMPARISONS, "divmod": d
 def numeric(level: Level, name: str, *operands: Any) -> Any:
     """An operator as NumPy and Python's numbers define it."""
     function = _FUNCTIONS[name]
-    entry = lookup(function)
+    entry = built_in(function)
     if isinstance(entry, Rule):
         return apply_rule(level, entry, function, operands, {})
     return function(*operands)
@@ -146,7 +146,7 @@ def _update_array(level: Level, name: str, function: Function, target: Any, valu
     if level.ref(target) is None and refs_in(level, value) is None:
         if level.sharing:
             level.note_write(target)
-        return function(target, value)
+        return level.beneath(function)(target, value)
     result = binary(level, name, target, value)
     if np.shape(result) != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         # NumPy raises its own error for this.

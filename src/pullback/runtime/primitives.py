@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep
-from pullback.ops.memory import Ref, layout_of, root_of, slot_in
+from pullback.ops.memory import Ref, layout_of, slot_in
 from pullback.ops.structures import metadata
-from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
+from pullback.rules.adjoints import Need
 from pullback.rules.registry import Rule
 from pullback.runtime import text
-from pullback.runtime.cotangents import Cotangents, Nested, Refs
+from pullback.runtime.cotangents import Cotangents, Step
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import as_array, converted, refs_in, require_plain_array
+from pullback.runtime.plans import Plan, plan_for
+from pullback.runtime.pushing import Push
 from pullback.runtime.reach import reachable
+from pullback.runtime.slots import Nested, Refs
 from pullback.tree import is_float, tuple_like
-
-
-class _Plan(NamedTuple):
-    """How to record one form of call: the adjoint, and for each argument its parameter and what to keep."""
-
-    adjoint: Function
-    names: tuple[str, ...]
-    needs: list[Need]
-    is_operand: list[bool]
-    result_need: Need
-    active: tuple[str, ...]
-    variadic: str | None
 
 
 def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -40,46 +30,23 @@ def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: 
     refs = [refs_in(level, value) for value in values]
     args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
     if refs.count(None) == len(refs):
-        result = function(*args, **kwargs)
+        result = level.beneath(function)(*args, **kwargs)
         if level.printed_numbers and text.may_parse(args[:1]):
             text.require_not_parsed(level, reachable([result]))
         return result
     for value in values:
         require_plain_array(value)
-    result = function(*args, **kwargs)
+    result = level.beneath(function)(*args, **kwargs)
     result, outputs = _activate(level, function, result, values, len(level.layouts))
     if outputs is not None:
-        plan = _plan(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
+        plan = plan_for(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
         if rule.check:
             rule.check(*args, **kwargs)
-        _record(level, rule, plan, values, refs, tuple(kwargs), result, outputs)
+        if level.tangents:
+            _push(level, rule, function, plan, values, refs, tuple(kwargs), result, outputs)
+        else:
+            level.record(_step(level, rule, plan, values, refs, tuple(kwargs), result, outputs), function)
     return result
-
-
-def _plan(rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]) -> _Plan:
-    plan: _Plan | None = rule.cache.get((count, keywords, mask))
-    if plan is None:
-        adjoint = adjoint_of(rule)
-        names = parameter_names(rule, function, count, keywords)
-        wanted = {name for name, is_active in zip(names, mask, strict=True) if is_active}
-        for name in wanted.difference(adjoint.varying, adjoint.flat):
-            raise DifferentiationError(
-                f"{describe(function)} has no derivative in its argument `{name}`, which is active",
-                "pass a constant there, or write this step with simpler functions",
-            )
-        active = tuple(name for name in adjoint.varying if name in wanted)
-        variant = pruned(rule, active)
-        kinds = {parameter.kind: name for name, parameter in adjoint.signature.parameters.items()}
-        plan = rule.cache[count, keywords, mask] = _Plan(
-            variant.function,
-            names,
-            [variant.needs[name] for name in names],
-            [name in adjoint.varying or name in adjoint.flat for name in names],
-            variant.needs[adjoint.result],
-            active,
-            kinds.get(inspect.Parameter.VAR_POSITIONAL),
-        )
-    return plan
 
 
 def _activate(
@@ -104,43 +71,64 @@ def _activate(
         # Several results may view one fresh root. Each takes its own part of that root's cotangent.
         return result, ref if ref is not None and slot_in(ref) >= first_slot else None
     if isinstance(result, np.ndarray) and result.base is not None:
-        root = root_of(result)
-        if any(isinstance(operand, np.ndarray) and root_of(operand) is root for operand in operands):
+        root = level.root(result)
+        if any(isinstance(operand, np.ndarray) and level.root(operand) is root for operand in operands):
             return result, None
         if root.base is not None or root.dtype != result.dtype or layout_of(result).overlaps_itself():
-            result = result.copy()
+            result = level.fresh(result)
     return result, level.activate(result)
 
 
-def _kept(value: Any, need: Need, sequence: bool = False) -> Any:
+def _kept(level: Level, value: Any, need: Need, sequence: bool = False) -> Any:
     """What the adjoint gets for an operand or a result."""
     if need is Need.NOTHING:
         return None
     if sequence and isinstance(value, list | tuple | deque):
-        return [_kept(item, need) for item in value]
+        return [_kept(level, item, need) for item in value]
     if isinstance(value, list | tuple | deque | range):
-        value = np.array(value)
-    return metadata(value) if need is Need.METADATA else keep(value)
+        value = level.beneath(np.array)(value)
+    return metadata(value) if need is Need.METADATA else level.beneath(keep)(value)
 
 
-def _record(
+def _push(
     level: Level,
     rule: Rule,
-    plan: _Plan,
+    function: Function,
+    plan: Plan,
     values: list[Any],
     refs: list[Refs | None],
     keywords: tuple[str, ...],
     result: Any,
     outputs: Refs,
 ) -> None:
+    assert level.tangents
+    operands, tangents = [], []
+    for name, is_operand, value, ref in zip(plan.names, plan.is_operand, values, refs, strict=True):
+        sequence = name in rule.sequences
+        tangents.append(level.tangents.of(ref if sequence else as_array(ref, value), value))
+        converts = is_operand and name != plan.variadic and isinstance(value, list | tuple | deque | range)
+        operands.append(_kept(level, value, Need.VALUE, sequence) if converts else value)
+    level.tangents.put(outputs, Push(level, rule, function, plan, operands, tangents, keywords, result).tangent())
+
+
+def _step(
+    level: Level,
+    rule: Rule,
+    plan: Plan,
+    values: list[Any],
+    refs: list[Refs | None],
+    keywords: tuple[str, ...],
+    result: Any,
+    outputs: Refs,
+) -> Step:
     kept: list[Any] = []
     by_name: dict[str, Any] = {plan.variadic: Nested([], None)} if plan.variadic else {}
     for name, need, is_operand, value, ref in zip(plan.names, plan.needs, plan.is_operand, values, refs, strict=True):
         sequence = name in rule.sequences
         if is_operand and name != plan.variadic:
-            kept.append(_kept(value, need, sequence))
+            kept.append(_kept(level, value, need, sequence))
         else:
-            kept.append(keep(value) if need else None)
+            kept.append(level.beneath(keep)(value) if need else None)
         if name == plan.variadic:
             by_name[name].items.append(as_array(ref, value))
         elif ref is not None:
@@ -148,7 +136,7 @@ def _record(
     targets = [by_name[name] for name in plan.active]
     count = len(kept) - len(keywords)
     args, kwargs = kept[:count], dict(zip(keywords, kept[count:], strict=True))
-    y = _kept(result, plan.result_need, isinstance(outputs, Nested))
+    y = _kept(level, result, plan.result_need, isinstance(outputs, Nested))
     adjoint = plan.adjoint
     fillers = [np.shape(item) if is_float(item) else None for item in result] if isinstance(outputs, Nested) else []
 
@@ -159,9 +147,9 @@ def _record(
                 if isinstance(target, Nested) or not isinstance(cotangent, list):
                     cotangents.add(target, cotangent)
                 else:
-                    cotangents.add(target, np.array(cotangent))
+                    cotangents.add(target, cotangents.route(np.array)(cotangent))
 
-    level.record(step)
+    return step
 
 
 def _take_all(cotangents: Cotangents, refs: list[Ref | None], shapes: list[tuple[int, ...] | None]) -> Any:

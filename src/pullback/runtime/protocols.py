@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.rules.registry import Rule, lookup
+from pullback.rules.registry import Rule, built_in
 from pullback.runtime import attributes, iteration, operators, subscripts
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted, python_method
@@ -68,7 +68,7 @@ def _pow(level: Level, base: Any, exp: Any, mod: Any = None) -> Any:
 
 def _conversion(function: Function) -> Function:
     def convert(level: Level, *args: Any, **kwargs: Any) -> Any:
-        rule = lookup(function)
+        rule = built_in(function)
         assert isinstance(rule, Rule)
         return apply_rule(level, rule, function, [converted(level, arg, scalar=True) for arg in args], kwargs)
 
@@ -86,7 +86,7 @@ def _delegating(function: Function, name: str) -> Function:
 
 def unshared(level: Level, result: Any) -> Any:
     """A constant result as a new object, if it happens to be an active one."""
-    return result * 1 if id(result) in level.floats else result
+    return result * 1 if not isinstance(result, np.ndarray) and level.tracks(result) else result
 
 
 def _visible_locals(depth: int) -> dict[str, Any]:

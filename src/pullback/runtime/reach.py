@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
-from pullback.ops.memory import Array, root_of
+from pullback.ops.memory import Array
 from pullback.runtime import text
 from pullback.runtime.level import Function, Level
 from pullback.syntax.codemap import nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
+from pullback.wrappers import Inert
 
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
-_NOT_DATA = (Level, CodeType, FrameType, TracebackType, np.dtype)
+_NOT_DATA = (Level, Inert, CodeType, FrameType, TracebackType, np.dtype)
 
 
-def reachable(values: Iterable[Any]) -> Iterator[Any]:
-    """Every number and array that code holding `values` could get at."""
+def reachable(values: Iterable[Any], holders: list[Any] | None = None) -> Iterator[Any]:
+    """Every number and array that code holding `values` could get at. `holders` collects all else on the way."""
     pending, seen = list(values), {}
     while pending:
         value = pending.pop()
@@ -36,6 +37,8 @@ def reachable(values: Iterable[Any]) -> Iterator[Any]:
             if value.dtype.kind == "O":
                 pending.extend(value.flat)
         if type(value) is not np.ndarray:
+            if holders is not None:
+                holders.append(value)
             pending.extend(_referents(value))
 
 
@@ -55,38 +58,52 @@ def _referents(value: Any) -> Iterable[Any]:
 
 
 def _named_globals(function: FunctionType) -> list[Any]:
+    return [namespace[name] for namespace, name in global_places(function)]
+
+
+def global_places(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
+    """The variables of modules that a function may use: those of its own, and of the modules that it names."""
     names = {name for code in nested_codes(function.__code__) for name in code.co_names}
     found = [function.__globals__[name] for name in names & function.__globals__.keys()]
     modules = [m for m in found if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in STATELESS_PACKAGES]
-    return found + [vars(module)[name] for module in modules for name in names & vars(module).keys()]
+    namespaces = [function.__globals__, *map(vars, modules)]
+    return [(namespace, name) for namespace in namespaces for name in sorted(names & namespace.keys())]
 
 
-def reaches_active(level: Level, values: Iterable[Any], exposed: list[Array] | None = None) -> bool:
-    """`exposed` collects the constant arrays met on the way that share memory with an argument."""
+def is_active(level: Level, value: Any) -> bool:
+    """Whether any part of a number or an array is active at this very level."""
+    if isinstance(value, np.ndarray):
+        return level.slot_of(level.root(value)) is not None
+    return id(value) in level.floats
+
+
+def reaches_own(level: Level, values: Iterable[Any]) -> bool:
+    return any(is_active(level, value) for value in reachable(values))
+
+
+def reaches_active(level: Level, values: Iterable[Any], exposed: list[tuple[Level, Array]] | None = None) -> bool:
+    """At this level or one around it. `exposed` collects the constant arrays that share memory with an argument."""
+    levels = (level, *level.outers)
     for value in reachable(values):
-        if not isinstance(value, np.ndarray):
-            if id(value) in level.floats:
+        for each in levels:
+            if is_active(each, value):
                 return True
-            continue
-        root = root_of(value)
-        if level.slot_of(root) is not None:
-            return True
-        if exposed is not None and id(root) in level.sharing:
-            level.ref(value)
-            exposed.append(value)
+            if exposed is not None and isinstance(value, np.ndarray) and id(each.root(value)) in each.sharing:
+                each.ref(value)
+                exposed.append((each, value))
     return False
 
 
 def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function) -> Any:
     """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place."""
-    exposed: list[Array] = []
+    exposed: list[tuple[Level, Array]] = []
     if reaches_active(level, (function, *args, *kwargs.values()), exposed):
         return otherwise(*args, **kwargs)
-    before = [array.tobytes() for array in exposed]
+    before = [array.tobytes() for _, array in exposed]
     result = function(*args, **kwargs)
-    for array, contents in zip(exposed, before, strict=True):
+    for (owner, array), contents in zip(exposed, before, strict=True):
         if array.tobytes() != contents:
-            level.note_write(array)
+            owner.note_write(array)
     if level.printed_numbers and text.may_parse(args):
         text.require_not_parsed(level, reachable([result]))
     return result
@@ -98,7 +115,8 @@ def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, A
     def refuse(*_: Any, **__: Any) -> Any:
         raise DifferentiationError(
             f"no derivative is known for {describe(function)}, and an active value can reach it",
-            "write this step with functions that have rules (see docs/rules.md), or give it only constants",
+            "give it a rule with `pullback.rrule`, declare it `nondifferentiable`, "
+            "or write this step with functions that have rules (see docs/rules.md)",
         )
 
     return run_if_inactive(level, function, args, kwargs or {}, refuse)

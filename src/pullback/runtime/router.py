@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.runtime import attributes, calls, iteration, operators, static_calls, subscripts, text
+from pullback.runtime import attributes, calls, iteration, operators, replay, static_calls, subscripts, text
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import special_method
 from pullback.runtime.reach import reaches_active
@@ -104,6 +104,7 @@ class Router(Level):
     mapping = iteration.mapping
     comparable = operators.comparable
     truth = operators.truth
+    segments = replay.run_segments
 
     def items(self, owner: Any) -> _Items:
         return _Items(self, owner)

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from pullback.errors import DifferentiationError, NotStatic
-from pullback.ops.memory import Ref, View, root_of
+from pullback.ops import buffers
+from pullback.ops.memory import Ref, View
 from pullback.ops.structures import Unassigned
-from pullback.runtime.cotangents import Cotangents, Nested, Refs
-from pullback.runtime.isolation import reboxed
+from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
 from pullback.runtime.operands import refs_in
+from pullback.runtime.slots import Nested, Refs
 from pullback.settings import settings
 from pullback.specialise.cache import Site
-from pullback.specialise.variants import RegionVariant, Variant
+from pullback.specialise.variants import PushingRegionVariant, RegionVariant, Variant
 from pullback.tree import is_float
 
 
 def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None:
     """The variables that the region set. None if it must run dynamically, in which case nothing has changed."""
-    if site.waits or not settings.static:
+    observer = level.observer
+    if not (observer.allows_static if observer else not site.waits) or not settings.static:
         site.waits = max(0, site.waits - 1)
         return None
     scope = frame.f_locals
@@ -31,11 +34,25 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     if type(scope) is dict and frame.f_trace is None:
         # Before Python 3.13 this is a snapshot, which would keep dead arrays alive.
         scope.clear()
-    if isinstance(lowered, NotStatic):
+    variant: Any = lowered
+    if not isinstance(lowered, NotStatic):
+        refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
+        kind: Any = PushingRegionVariant if level.tangents else RegionVariant
+        variant = lowered.variant(kind, tuple(refs), level.native)
+    if isinstance(variant, NotStatic):
+        if observer:
+            observer.stayed_dynamic(site.region, variant)
         return None
-    refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
-    variant = lowered.variant(tuple(refs), level.native)
-    if isinstance(variant, NotStatic) or not variant.accepts(values) or not _can_lend_buffers(variant, refs, values):
+    if not variant.accepts(values) or (level.outer and variant.written and level.open_handlers):
+        return None
+    results = (_push if level.tangents else _pull)(level, variant, values, refs)
+    if results is None:
+        return None
+    return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
+
+
+def _pull(level: Level, variant: RegionVariant, values: Sequence[Any], refs: dict[int, Refs]) -> list[Any] | None:
+    if not _can_lend_buffers(variant, refs, values):
         return None
     # Under a handler, an exception must leave the same state as in the plain call, so writes must be undone.
     undoes = level.open_handlers and variant.written
@@ -45,7 +62,7 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     for at in variant.written if level.sharing else ():
         level.note_write(values[at])
     try:
-        results, back = variant.run(*values)
+        results, back = level.beneath(variant.run)(*values)
     except Exception as error:
         for array, original in originals:
             array[...] = original
@@ -57,7 +74,54 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     results = [results] if len(variant.entry.results) == 1 else list(results)
     if back is not None:
         _record(level, variant, back, values, refs, results)
-    return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
+    return results
+
+
+def _push(
+    level: Level, variant: PushingRegionVariant, values: Sequence[Any], refs: dict[int, Refs]
+) -> list[Any] | None:
+    """Static code has no careful forward mode, so whatever it does must be undone if it meets a NaN."""
+    tangents, written = level.tangents, [values[at] for at in variant.written]
+    if variant.has_effects or (written and (level.outer or not variant.has_loops)):
+        return None
+    if not all(array.flags.writeable for array in written):
+        return None
+    assert tangents
+    given = []
+    for at in variant.takes:
+        value, ref = values[at], refs.get(at)
+        if at in variant.written:
+            given.append(tangents.buffer(level.activate(value) if (ref := level.ref(value)) is None else ref))
+            written.append(given[-1])
+        elif isinstance(value, np.ndarray) and isinstance(ref, int | View) and value.ndim:
+            given.append(tangents.values[ref] if ref in tangents.values else tangents.buffer(ref))
+        else:
+            given.append(buffers.zeros_for(value) if (found := tangents.of(ref, value)) is None else found)
+    for at in variant.written if level.sharing else ():
+        level.note_write(values[at])
+    originals, count = [array.copy() for array in written], len(variant.program.function.results) - len(variant.gives)
+    try:
+        with np.errstate(invalid="ignore", divide="ignore") if "raise" not in np.geterr().values() else nullcontext():
+            found = level.beneath(variant.run)(*values, *given)[0]
+        results = [found] if len(variant.entry.results) == 1 else list(found)
+        failed = buffers.has_nan([*results[count:], *written[len(variant.written) :]])
+    except Exception:
+        failed = True
+    if failed:
+        for array, original in zip(written, originals, strict=True):
+            array[...] = original
+        return None
+    roots = _input_roots(level, values)
+    for at, tangent in zip(variant.gives, results[count:], strict=True):
+        if type(tangent) is list:
+            tangent = [level.fresh(item) if isinstance(item, np.ndarray) else item for item in tangent]
+        tangents.put(_activate(level, results, at, roots), tangent)
+    return results[:count]
+
+
+def _input_roots(level: Level, values: Sequence[Any]) -> set[int]:
+    inputs = [item for value in values for item in (value if type(value) is list else [value])]
+    return {id(level.root(item)) for item in inputs if type(item) is np.ndarray}
 
 
 def explain_failure(variant: Variant, error: Exception) -> None:
@@ -101,13 +165,12 @@ def _record(
     results: list[Any],
 ) -> None:
     calling = variant.calling
-    buffers: list[Ref] = []
+    borrowed: list[Ref] = []
     for at in calling.buffers:
         ref = level.ref(values[at])
-        buffers.append(level.activate(values[at]) if ref is None else ref)
-    written = [ref for at, ref in zip(calling.buffers, buffers, strict=True) if at in variant.written]
-    inputs = [item for value in values for item in (value if type(value) is list else [value])]
-    input_roots = {id(root_of(item)) for item in inputs if type(item) is np.ndarray}
+        borrowed.append(level.activate(values[at]) if ref is None else ref)
+    written = [ref for at, ref in zip(calling.buffers, borrowed, strict=True) if at in variant.written]
+    input_roots = _input_roots(level, values)
     outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]
     shapes = [None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds]
     dtypes = [getattr(results[at], "dtype", None) for at in calling.seeds]
@@ -120,10 +183,10 @@ def _record(
         for at, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
             if seeds[at] is None:
                 seeds[at] = {} if shape is None else np.zeros(shape, dtype) if shape else 0.0
-        lent = [cotangents.buffer(ref) for ref in buffers]
-        _conjugate(lent)
+        lent = [cotangents.buffer(ref) for ref in borrowed]
+        _conjugate(cotangents, lent)
         found = cotangents.form_of(back)(*seeds, *lent)
-        _conjugate(lent)
+        _conjugate(cotangents, lent)
         for target, cotangent in zip(targets, [found] if len(targets) == 1 else found or (), strict=True):
             if isinstance(target, Nested):
                 for position, item in cotangent.items():
@@ -131,13 +194,13 @@ def _record(
             else:
                 cotangents.add(target, cotangent)
 
-    level.record(step)
+    level.record(step, variant)
 
 
-def _conjugate(buffers: list[Any]) -> None:
-    for buffer in {id(buffer): buffer for buffer in buffers}.values():
+def _conjugate(cotangents: Cotangents, lent: list[Any]) -> None:
+    for buffer in {id(buffer): buffer for buffer in lent}.values():
         if buffer.dtype.kind == "c":
-            np.conjugate(buffer, out=buffer)
+            cotangents.route(np.conjugate)(buffer, out=buffer)
 
 
 def _activate(level: Level, holder: list[Any], at: int, input_roots: set[int]) -> Refs | None:
@@ -148,9 +211,9 @@ def _activate(level: Level, holder: list[Any], at: int, input_roots: set[int]) -
     if not is_float(value):
         return None
     if not isinstance(value, np.ndarray):
-        holder[at] = reboxed(value)
+        holder[at] = level.fresh(value)
         return level.activate(holder[at])
-    if id(root_of(value)) in input_roots:
+    if id(level.root(value)) in input_roots:
         return None
     ref = level.ref(value)
     return level.activate(value) if ref is None else ref

@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep, scatter_add, take_overwritten
-from pullback.ops.memory import Array, root_of
+from pullback.ops.memory import Array
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
 from pullback.runtime.operands import as_array, converted, python_method, refs_in, require_plain_array
@@ -46,7 +46,7 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
     if isinstance(owner, np.flatiter):
         owner[index]
         return _read(level, *_unflattened(owner, index))
-    if isinstance(owner, np.generic) and level.ref(owner) is not None:
+    if isinstance(owner, np.generic) and level.tracks(owner):
         return _read(level, level.callee(np.asarray)(owner), index)
     return run_foreign(level, operator.getitem, (owner, index))
 
@@ -60,19 +60,24 @@ def _unflattened(flat: np.flatiter[Any], index: Any) -> tuple[Array, Any]:
 
 
 def _read(level: Level, array: Array, index: Any) -> Any:
-    result = array[index]
-    is_view = isinstance(result, np.ndarray) and result.base is not None and root_of(result) is root_of(array)
+    result = array[index] if level.outer is None else _read(level.outer, array, index)
+    is_view = isinstance(result, np.ndarray) and result.base is not None and level.root(result) is level.root(array)
     source = None if is_view else level.ref(array)
     if source is None:
         return result
-    output, index = level.activate(result), keep(index)
+    output = level.activate(result)
+    if level.tangents:
+        level.tangents.put(output, level.tangents.item(source, index))
+        return result
+    index = keep(index)
 
     def step(cotangents: Cotangents) -> None:
         cotangent = cotangents.take(output)
         if cotangent is not None:
-            scatter_add(*cotangents.scatter_target(source, index), cotangents.stored_form(source, cotangent))
+            buffer, at = cotangents.scatter_target(source, index)
+            cotangents.route(scatter_add)(buffer, at, cotangents.stored_form(source, cotangent))
 
-    level.record(step)
+    level.record(step, operator.getitem)
     return result
 
 
@@ -110,7 +115,7 @@ def write(level: Level, array: Array, index: Any, value: Any) -> None:
         level.note_write(array)
     target = level.ref(array)
     if array.dtype.kind in "biu" or (source is None and target is None):
-        array[index] = value
+        _assign(level, array, index, value)
         return
     if array.dtype.kind not in "fc":
         raise DifferentiationError(
@@ -118,13 +123,23 @@ def write(level: Level, array: Array, index: Any, value: Any) -> None:
             "keep active values in float arrays, lists or dicts",
         )
     require_plain_array(value)
-    kept_index = keep(index)
-    array[index] = value
+    kept_index, tangent = keep(index), level.tangents and level.tangents.of(source, value)
+    _assign(level, array, index, value)
     destination = level.activate(array) if target is None else target
+    if level.tangents:
+        level.tangents.write(destination, kept_index, tangent)
+        return
 
     def step(cotangents: Cotangents) -> None:
         if cotangents.reached(destination):
-            taken = take_overwritten(*cotangents.scatter_target(destination, kept_index))
-            cotangents.add(source, np.conjugate(taken) if taken.dtype.kind == "c" else taken)
+            taken = cotangents.route(take_overwritten)(*cotangents.scatter_target(destination, kept_index))
+            cotangents.add(source, cotangents.route(np.conjugate)(taken) if taken.dtype.kind == "c" else taken)
 
-    level.record(step)
+    level.record(step, operator.setitem)
+
+
+def _assign(level: Level, array: Array, index: Any, value: Any) -> None:
+    if level.outer is None:
+        array[index] = value
+    else:
+        write(level.outer, array, index, value)

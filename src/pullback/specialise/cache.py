@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import gc
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Var, number_of
@@ -15,16 +16,18 @@ from pullback.ir.program import Program
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.programs import lower_call, lower_region
 from pullback.settings import settings, statistics
-from pullback.specialise.variants import CallVariant, RegionVariant, analyse
+from pullback.specialise.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.regions import Region
 from pullback.wrappers import unwrapped
 
 T = TypeVar("T")
+V = TypeVar("V", RegionVariant, PushingRegionVariant)
 
 # Past this many variants, code with new types stays dynamic.
 MOST_VARIANTS = 24
 _transforming = threading.RLock()
+_tables: weakref.WeakSet[Guarded[Any]] = weakref.WeakSet()
 
 
 def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
@@ -50,6 +53,7 @@ def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
 class Guarded(Generic[T]):
     def __init__(self) -> None:
         self.entries: list[tuple[Callable[..., Any], T | NotStatic]] = []
+        _tables.add(self)
 
     def find(self, *roots: Any) -> tuple[T | NotStatic, Any] | None:
         for guard, found in self.entries:
@@ -95,15 +99,6 @@ def python_function(function: Any) -> FunctionType | None:
     return function
 
 
-class Request(NamedTuple):
-    """What a public function asks for. `detached`: the caller may change arrays before it calls `back`."""
-
-    positions: tuple[int, ...]
-    has_aux: bool
-    detached: bool
-    native: str
-
-
 def call_variant(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
 ) -> tuple[CallVariant | NotStatic, Any]:
@@ -121,10 +116,11 @@ def call_variant(
         statistics.hits += 1
         return found
     name = code.co_name if code.co_name.isidentifier() else "anonymous"
+    tangents = 0 if request.mode == "reverse" else len(request.positions)
     return variants.add(
         (function, args, kwargs),
-        lambda: lower_call(name, function, args, kwargs, request.positions),
-        lambda program: CallVariant(program, request.has_aux, request.detached, request.native),
+        lambda: lower_call(name, function, args, kwargs, request.positions, tangents),
+        lambda program: CallVariant(program, request),
         lambda variant: variant.params,
     )
 
@@ -133,20 +129,20 @@ class LoweredRegion:
     """A region for one pattern of types, with a variant for each pattern of active inputs."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self.written = program, analyse(program)
+        self.program, self.written = program, analyse(program.function)
         self.params = program.function.params
         self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
-        self.variants: dict[tuple[Any, ...], RegionVariant | NotStatic] = {}
+        self.variants: dict[tuple[Any, ...], Any] = {}
 
-    def variant(self, active: Sequence[int], native: str) -> RegionVariant | NotStatic:
-        key = (native, *active)
+    def variant(self, kind: type[V], active: Sequence[int], native: str) -> V | NotStatic:
+        key = (kind, native, *active)
         if key not in self.variants:
             if len(self.variants) >= MOST_VARIANTS:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
             with _transforming:
-                self.variants[key] = _or_refusal(lambda: RegionVariant(self.program, self.written, inputs, native))
-        return self.variants[key]
+                self.variants[key] = _or_refusal(lambda: kind(self.program, self.written, inputs, native))
+        return self.variants[key]  # type: ignore[no-any-return]
 
 
 class Site(Guarded[LoweredRegion]):
@@ -166,5 +162,8 @@ class Site(Guarded[LoweredRegion]):
         )
 
 
-def clear() -> None:
-    _calls.clear()
+def forget_variants() -> None:
+    """Static code has the rules of its day built in."""
+    with _transforming:
+        for table in list(_tables):
+            table.entries = []

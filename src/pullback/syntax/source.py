@@ -147,7 +147,12 @@ def is_library(code: CodeType) -> bool:
 
 
 def is_rule(code: CodeType) -> bool:
-    return code.co_filename.startswith((PACKAGE_ROOT + "rules", PACKAGE_ROOT + "ops"))
+    return code.co_filename.startswith((PACKAGE_ROOT + "rules", PACKAGE_ROOT + "ops", PACKAGE_ROOT + "implicit"))
+
+
+def is_public(code: CodeType) -> bool:
+    """Whether code belongs to a public function, which routes its own work through the level that calls it."""
+    return code.co_filename.startswith(PACKAGE_ROOT + "api")
 
 
 def package_of(thing: Any) -> str:

@@ -55,6 +55,7 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
         definition = source.definition(original, function.__globals__)
         node = build.rewrite(definition.node, _replace)
         code = _codes[original] = loading.recompile(original, definition, node, [_HELPERS])
+        source.declare(code, source.Definition(node, definition.file))
     return loading.rebuild(function, code, _helpers)
 
 

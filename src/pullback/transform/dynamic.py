@@ -11,7 +11,7 @@ from typing import Any
 
 import gast
 
-from pullback.syntax import build
+from pullback.syntax import build, scopes, segments
 from pullback.syntax.build import Node
 from pullback.syntax.exits import RETURNED
 from pullback.syntax.regions import Region, RegionFinder
@@ -30,6 +30,8 @@ Pattern = Any
 class DynamicForm:
     function: Node
     regions: list[Region]
+    # The functions that it defines and the user did not write, by name.
+    segments: dict[str, Node]
 
 
 def dynamic_form(definition: Definition, free_names: tuple[str, ...], outline: bool = True) -> DynamicForm:
@@ -40,7 +42,7 @@ def dynamic_form(definition: Definition, free_names: tuple[str, ...], outline: b
     declarations = [build.copy_tree(node) for node in nodes if isinstance(node, gast.Global | gast.Nonlocal)]
     body = declarations + rewriter.offered(rewriter.finder.whole(), rewriter.block(original.body))
     function = gast.copy_location(build.function_def(original.name, original.args, body), original)
-    return DynamicForm(function, rewriter.regions)
+    return DynamicForm(function, rewriter.regions, rewriter.segments)
 
 
 def _runtime(method: str, *args: Node, at: Node = None) -> Node:
@@ -67,6 +69,7 @@ class _Rewriter:
         self.finder = finder
         self.outline = outline
         self.regions: list[Region] = []
+        self.segments: dict[str, Node] = {}
         self.in_class = False
 
     # Statements
@@ -116,6 +119,8 @@ class _Rewriter:
                 return build.assign(name, update)
             case gast.AugAssign():
                 return gast.AugAssign(self.place(node.target), node.op, self.visit(node.value))
+            case gast.For() if segments.is_checkpointed(node) and not self.in_class:
+                return self.in_segments(node)
             case gast.For():
                 source = self.iterated(node.iter, node.target)
                 return gast.For(self.visit(node.target), source, self.block(node.body), self.block(node.orelse), None)
@@ -142,6 +147,19 @@ class _Rewriter:
             case gast.Global() | gast.Nonlocal() if not self.in_class:
                 return gast.Pass()
         return self.visit(node)
+
+    def in_segments(self, loop: Node) -> list[Node]:
+        name = f"_segment_{len(self.segments)}_"
+        global_names = scopes.declared_names(self.finder.definition.node.body, gast.Global)
+        self.segments[name] = segments.segment_function(loop, name, global_names)
+        # An annotation makes a name local without binding it, which `nonlocal` needs.
+        local = sorted(scopes.bound_names([loop.target, *loop.body]) - self.finder.foreign)
+        declarations = [gast.AnnAssign(build.target(each), build.constant(None), None, 1) for each in local]
+        outcome = _runtime("segments", self.visit(loop.iter), build.name(name), at=loop.iter)
+        template = "if (shared := outcome) is None: pass\nelif shared: return shared[0]"
+        (ending,) = build.statements(template, shared=build.name(_SHARED), outcome=outcome)
+        ending.body = self.block(loop.orelse) or ending.body
+        return [*declarations, build.copy_tree(self.segments[name]), ending]
 
     def watched(self, body: list[Node]) -> list[Node]:
         return self.under_watch(self.block(body))

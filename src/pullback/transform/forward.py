@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 import gast
 
 from pullback.ir import nodes as ir
@@ -9,7 +11,14 @@ from pullback.ir.nodes import Const, Var, unique
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.transform.residuals import Residuals
-from pullback.transform.reverse import Links
+
+
+@dataclass
+class Links:
+    """What ties the reverse pass to the forward pass: each loop's reverse, and each call's `back`."""
+
+    loops: dict[ir.Loop, Node] = field(default_factory=dict)
+    backs: dict[ir.Call, str] = field(default_factory=dict)
 
 
 def assigned_names(statements: list[Node], stop: tuple[type, ...] = ()) -> list[str]:
@@ -83,6 +92,13 @@ class ForwardWriter:
 
     def write_append(self, op: ir.Append) -> list[Node]:
         return build.statements("items.append(x)", items=build.name(op.base.name), x=self.speller.operand(op.value))
+
+    def write_override(self, op: ir.Override) -> list[Node]:
+        def copied(var: Var) -> Node:
+            template = "x" if not op.is_copy else "x.copy()" if ir.number_of(var).is_array else "x * 1.0"
+            return build.expression(template, x=build.name(var.name))
+
+        return [build.assign(result.name, copied(value)) for result, value in zip(op.results, op.values, strict=True)]
 
     def write_discard(self, op: ir.Discard) -> list[Node]:
         return []

@@ -125,13 +125,19 @@ class Passes:
         return merged
 
     def definition(
-        self, name: str, params: list[str], returned: Node, prologue: list[Node], epilogue: list[Node]
+        self,
+        name: str,
+        params: list[str],
+        returned: Node,
+        prologue: list[Node],
+        epilogue: list[Node],
+        pairs: bool = True,
     ) -> Node:
-        """`prologue` and `epilogue` go around the forward pass."""
+        """`prologue` and `epilogue` go around the forward pass. Without `pairs`, no `back` is returned."""
         own = {*assigned_names(self.back), *self.back_params}
         captured = read_names(self.back) - own
         ending = gast.Return(build.tuple_of([returned, build.name("back") if self.back else build.constant(None)]))
-        forward = [*prologue, *self.forward, *epilogue, ending]
+        forward = [*prologue, *self.forward, *epilogue, ending if pairs else gast.Return(returned)]
         merged = self.simplify(forward, params, captured, is_back=False)
         self.simplify(self.back, [*self.back_params, *captured], set(), is_back=True)
         taken = self.context.taken_names() | (set(build.names_in([*forward, *self.back])) & vars(builtins).keys())

@@ -45,7 +45,7 @@ def public_definition(
     speller = context.speller
     passes = Passes(function, context, list(seeds), [])
     gradients = [speller.operand(each, lambda var: _gradient(var, passes)) for each in program.gradients or []]
-    passes.end_back(build.tuple_of(gradients))
+    passes.end_back(None if program.gradients is None else build.tuple_of(gradients))
     passes.write_forward()
     returned, epilogue = speller.operand(program.result), write_backs(program, speller)
     used = read_names([*passes.forward, *passes.back, returned, *epilogue])
@@ -54,8 +54,9 @@ def public_definition(
         build.assign(var.name, _access(program.accesses[var], speller)) for var in inputs if var in program.accesses
     ]
     params = [*program.arguments, *(var for var in inputs if var not in program.accesses)]
+    names = [var.name for var in params]
     return passes.definition(
-        context.names[function], [var.name for var in params], returned, prologue, epilogue
+        context.names[function], names, returned, prologue, epilogue, program.gradients is not None
     ), params
 
 
@@ -153,5 +154,5 @@ def module_text(definitions: list[Node], speller: Speller, quote_all: bool = Fal
     return Text(printing.to_source(preamble) if preamble else "", "\n".join(kept), lines)
 
 
-def function_names(entry: ir.Function, speller: Speller) -> dict[ir.Function, str]:
-    return {function: speller.define(f"{function.name}_pullback") for function in ir.functions_from(entry)}
+def function_names(entry: ir.Function, speller: Speller, suffix: str) -> dict[ir.Function, str]:
+    return {function: speller.define(f"{function.name}_{suffix}") for function in ir.functions_from(entry)}

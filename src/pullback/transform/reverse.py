@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import gast
 import numpy as np
@@ -16,7 +16,9 @@ from pullback.ops import scatter_add, spread, structures, take_overwritten
 from pullback.rules.adjoints import adjoint_of
 from pullback.syntax import build, folding
 from pullback.syntax.build import Node
+from pullback.transform import simplify
 from pullback.transform.accumulation import Accumulator, Held, cotangent_name, is_buffer
+from pullback.transform.forward import ForwardWriter, Links
 from pullback.transform.inlining import inline_adjoint
 from pullback.transform.residuals import Residuals
 
@@ -50,14 +52,6 @@ def indexed_roots(function: ir.Function) -> set[Var]:
     ops = list(ir.walk(function.body))
     bases = {op.base for op in ops if isinstance(op, ir.Load | ir.Store)}
     return bases.union(ir.variables(arg for op in ops if isinstance(op, ir.Call) for arg in op.args))
-
-
-@dataclass
-class Links:
-    """What ties the reverse pass to the forward pass: each loop's reverse, and each call's `back`."""
-
-    loops: dict[ir.Loop, Node] = field(default_factory=dict)
-    backs: dict[ir.Call, str] = field(default_factory=dict)
 
 
 def _is_complex(*operands: Operand) -> bool:
@@ -206,6 +200,18 @@ class Reverser(Accumulator):
             value = self.summed_to(op.value, value, op.target.is_array)
         owned = Held.SHARED if _is_complex(op.value, op.base) else Held.OWNED
         self.add(op.value, folding.negated(value) if op.sign < 0 else value, owned, _is_complex(op.base))
+
+    def _override(self, op: ir.Override) -> None:
+        if not any(result in self.held for result in op.results):
+            return
+        for seed, result in zip(op.seeds, op.results, strict=False):
+            self.emit("seed = cotangent", seed=build.name(seed.name), cotangent=self.take_or_zeros(result)[0])
+        statements = ForwardWriter(self.residuals, Links(), [], {}).block(op.backward)
+        saved = {var.name: self.residuals.value(var, op) for var in op.residuals()}
+        simplify.replace_names(statements, saved)
+        self.statements += statements
+        for var, gradient in op.gradients:
+            self.add(var, build.substitute(self.speller.operand(gradient), saved), Held.SHARED)
 
     def _copy(self, op: ir.Copy) -> None:
         if taken := self.take(op.result):

@@ -74,7 +74,7 @@ def cumulative_simpson(y: Any, *, x: Any = None, dx: Any = 1.0, axis: int = -1, 
 
 
 unsupported(
-    *(integrate.quad, integrate.dblquad, integrate.tplquad, integrate.nquad),
+    *(integrate.dblquad, integrate.tplquad, integrate.nquad),
     reason="it chooses its points in compiled code, for the integrand and not for its derivative",
-    remedy="use scipy.integrate.fixed_quad, or simpson on a grid",
+    remedy="nest calls of scipy.integrate.quad, or use simpson on a grid",
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from pullback.implicit.untracked import probe
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 
@@ -19,16 +20,16 @@ _NUDGE = 1e-5
 _FEWEST_STEPS, _MOST_STEPS = 16, 50_000
 
 
-def _step_times(slope: Any, start: Any, times: Any) -> Any:
-    """Steps that resolve the solution and a nearby one, since a state at rest may still respond quickly."""
+def _step_times(slope: Any, probed: Any, start: Any, times: Any) -> Any:
+    """Steps that resolve the solution and its sensitivity, since a state at rest may still respond quickly."""
     size, span = len(start), float(times[-1] - times[0])
     scale = np.maximum(np.abs(start), 1e-3 * (np.max(np.abs(start)) or 1e3))
 
     def both(t: float, state: Any) -> Any:
         here, offset = state[:size], state[size:]
         reach = _NUDGE / (np.max(np.abs(offset) / (scale + np.abs(here))) or 1)
-        rate = np.array(slope(t, here.copy()))
-        return np.concatenate([rate, np.nan_to_num((slope(t, here + reach * offset) - rate) / reach)])
+        rate, forcing = probed(t, here.copy())
+        return np.concatenate([rate, np.nan_to_num(forcing + (slope(t, here + reach * offset) - rate) / reach)])
 
     if not span:
         return np.zeros(0)
@@ -59,7 +60,7 @@ def _following(values: Any, slope: Any, start: Any, times: Any) -> Any:
     fixed = constant(times)
     if np.any(np.diff(fixed) > 0) and np.any(np.diff(fixed) < 0):
         refuse("integration at times that are not monotonic", "sort the times")
-    steps, states = _step_times(slope, constant(start), fixed), [start]
+    steps, states = _step_times(slope, probe(slope), constant(start), fixed), [start]
     for at in range(len(times) - 1):
         early, late = fixed[at], fixed[at + 1]
         inside = steps[(steps > min(early, late)) & (steps < max(early, late))]

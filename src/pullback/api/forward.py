@@ -1,0 +1,147 @@
+"""`pushforward` and `hvp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pullback import tree
+from pullback.api import passes
+from pullback.api.derivatives import Derivative, refusing_writes, require_real_scalar
+from pullback.context import detecting, enclosing, setting
+from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, require_callable
+from pullback.mirroring import Mirroring
+from pullback.ops import buffers
+from pullback.runtime.level import Level
+from pullback.runtime.router import Router
+from pullback.runtime.trace import Trace
+from pullback.specialise.cache import call_variant
+from pullback.specialise.variants import CallVariant, Request
+
+R = TypeVar("R")
+
+_TANGENT = Mirroring("tangents", "the argument", "give a tangent that mirrors its argument, or None for zero")
+
+
+def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[R, Any]:
+    """Call `f(*args)` once, and return its result with that result's derivative along `tangents`.
+
+    `tangents` mirrors the tuple `args`, with None for zero.
+    """
+    if not isinstance(args, tuple | list) or not isinstance(tangents, tuple | list):
+        raise ArgumentTypeError("`args` and `tangents` must be tuples", "write pushforward(f, (x,), (dx,))")
+    if len(args) != len(tangents):
+        raise ArgumentValueError(
+            f"there are {len(tangents)} tangents for {len(args)} arguments", "give one for each, with None for zero"
+        )
+    positions = tuple([at for at, tangent in enumerate(tangents) if tangent is not None])
+    request = passes.request_for(f, positions, False, mode="forward")
+    return push(f, tuple(args), {}, tuple([tangents[at] for at in positions]), request)
+
+
+def push(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tangents: tuple[Any, ...], request: Request
+) -> tuple[Any, Any]:
+    """`tangents` has one for each of the request's positions."""
+    require_callable(f, "pass the function first, then its arguments")
+    outer: Level | None = enclosing.get()
+    if outer is None:
+        return _push(None, f, args, kwargs, tangents, request)
+    with setting(enclosing, None):
+        return _push(outer, f, args, kwargs, tangents, request)
+
+
+def _push(
+    outer: Level | None,
+    f: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    tangents: tuple[Any, ...],
+    request: Request,
+) -> tuple[Any, Any]:
+    variant, values = call_variant(f, args + tangents, kwargs, request)
+    if not isinstance(variant, NotStatic) and (found := _attempt(variant, values, outer, _finite_tangent)):
+        return found  # type: ignore[no-any-return]
+    seeds: dict[tree.Path, Any] = {}
+    for at, tangent in zip(request.positions, tangents, strict=True):
+        structure, _ = tree.flatten(args[at], f"argument {at}", strict=True)
+        if structure is None and tree.flatten(tangent, "a tangent")[0] is not None:
+            raise ArgumentTypeError(
+                f"argument {at} is a {type(args[at]).__name__} without floats, but has a tangent",
+                "write 1.0 for 1, or give None as its tangent",
+            )
+        seeds |= _TANGENT.leaves(structure, tangent, (at,))
+    trace = Trace(Router(request.native, outer, pushes=True), f, args, kwargs, request.positions, seeds)
+    return trace.result, trace.tangent
+
+
+def _finite_tangent(found: tuple[Any, Any]) -> Any:
+    return None if passes.has_nan(found[1]) else found
+
+
+def _attempt(variant: CallVariant, values: Sequence[Any], outer: Level | None, finish: Callable[[Any], Any]) -> Any:
+    """Static code has no careful forward mode. So on a NaN or an exception, its writes are undone and it gives None."""
+    if not variant.written:
+        found = passes.run_static(variant, values, outer)
+        return found and finish(found)
+    if (
+        outer is not None
+        or not variant.accepts(values)
+        or not all(values[at].flags.writeable for at in variant.written)
+    ):
+        return None
+    originals = [(values[at], values[at].copy()) for at in variant.written]
+    try:
+        found = finish(variant.run(*values))
+    except Exception:
+        found = None
+    for array, original in originals if found is None else ():
+        buffers.assign(array, ..., original)
+    return found
+
+
+class HessianProduct(Derivative):
+    """What `hvp` returns."""
+
+    def prepare(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Request]:
+        if len(given) < 2:
+            raise ArgumentTypeError("a Hessian-vector product needs a point and a vector", "call it as hvp(f)(x, v)")
+        args, positions = self.select((given[0], *given[2:]))
+        return (*args, given[1]), passes.request_for(self.function, positions, False, mode="slope")
+
+    def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+        args, request = self.prepare(given)
+        with refusing_writes(args[0] is not given[0]):
+            found = static_slope(self.function, args, kwargs, request)
+            return (found or self._dynamically(args[:-1], kwargs, args[-1], request))[0]
+
+    def _dynamically(self, args: tuple[Any, ...], kwargs: dict[str, Any], vector: Any, request: Request) -> Any:
+        def slope(*args: Any) -> Any:
+            inner = passes.request_for(self.function, (0,), False, mode="forward")
+            y, tangent = push(self.function, args, kwargs, (vector,), inner)
+            require_real_scalar(y, "`hvp`", "reduce the result to one real number")
+            return tangent
+
+        tangent, reverse = passes.forward(slope, args, {}, request._replace(mode="reverse"))
+        return passes.gradients(reverse, {} if tangent is None else {(): 1.0})
+
+
+def static_slope(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[Any, ...] | None:
+    """The gradient of the result's tangent, by static code. None if there is none, and then nothing has changed."""
+    if enclosing.get() is not None or detecting.get():
+        return None
+    variant, values = call_variant(f, args, kwargs, request)
+    if isinstance(variant, NotStatic) or not variant.has_floats:
+        return None
+
+    def finish(found: tuple[Any, Any]) -> Any:
+        if found[0] != found[0]:
+            return None
+        return passes.gradients(passes.StaticReverse(variant, *found, f), {(): 1.0})
+
+    return _attempt(variant, values, None, finish)  # type: ignore[no-any-return]
+
+
+def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function `(x, v, *rest)` that gives the Hessian of `f(x, *rest)` in `x` times `v`: SciPy's `hessp`."""
+    return HessianProduct(f, 0)

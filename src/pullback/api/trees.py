@@ -1,0 +1,64 @@
+"""`destructure` and `tree_map`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback import tree as trees
+from pullback.api.passes import routed, routing
+from pullback.errors import ArgumentValueError, require_callable
+from pullback.mirroring import Mirroring
+
+T = TypeVar("T")
+
+
+def destructure(tree: T) -> tuple[np.ndarray[Any, Any], Callable[[Any], T]]:
+    """All the floats of `tree` in one vector, and a differentiable function that builds a tree from such a vector.
+
+    A tree and its gradient flatten in the same order.
+    """
+    structure, values = trees.flatten(tree, "the tree", strict=True)
+    parts = [routed(np.ravel)(value) for value in values.values()]
+    return routed(np.concatenate)(parts) if parts else np.zeros(0), Rebuild(
+        trees.rebuilt(tree, structure, float), structure
+    )
+
+
+class Rebuild:
+    """Holds the tree's classes and other leaves, but none of its floats."""
+
+    def __init__(self, template: Any, structure: trees.Structure) -> None:
+        self.template, self.leaves = template, list(trees.leaves_of(structure).values())
+
+    def __call__(self, flat: Any) -> Any:
+        ends = list(itertools.accumulate((math.prod(leaf.shape) for leaf in self.leaves), initial=0))
+        flat = routed(np.asarray)(flat)
+        if flat.shape != (ends[-1],):
+            raise ArgumentValueError(
+                f"the vector has shape {flat.shape}, but the tree has {ends[-1]} floats",
+                "pass a vector like the one that `destructure` gave",
+            )
+        made = (
+            routed(trees.cast)(flat[start:end].reshape(leaf.shape), leaf.cls, leaf.shape, leaf.dtype)
+            for leaf, (start, end) in zip(self.leaves, itertools.pairwise(ends), strict=True)
+        )
+        return trees.rebuilt(self.template, trees.flatten(self.template, "the tree")[0], made.__next__)
+
+
+def tree_map(fn: Callable[..., Any], tree: T, /, *others: Any) -> T:
+    """A copy of `tree` with `fn(leaf, *the same leaf of each other tree)` for each float and float array.
+
+    The other trees may be gradients, and where one has None or lacks a key, `fn` gets None.
+    """
+    require_callable(fn, "write tree_map(fn, tree, *others)")
+    structure, leaves = trees.flatten(tree, "the tree", strict=True)
+    checks = (Mirroring(f"tree {at + 2}", "the first", "give trees of one structure") for at in range(len(others)))
+    given = [check.items(structure, other) for check, other in zip(checks, others, strict=True)]
+    with routing() as route:
+        made = [route(fn)(leaf, *(each.get(path) for each in given)) for path, leaf in leaves.items()]
+    return trees.rebuilt(tree, structure, iter(made).__next__)  # type: ignore[no-any-return]

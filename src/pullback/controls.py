@@ -1,0 +1,55 @@
+"""Markers in the user's code. Here is what each does in a plain call; the transforms give them their meaning."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from types import MethodType
+from typing import Any, ParamSpec, TypeVar
+
+from pullback import tree
+from pullback.errors import ArgumentTypeError, require_callable
+from pullback.ops.checkpoints import Checkpointed
+from pullback.wrappers import pickled_by_name
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def stop_gradient(x: T, /) -> T:
+    """A copy of `x` through which no derivative passes."""
+    return tree.copied(x, "the value")  # type: ignore[no-any-return]
+
+
+def hook(fn: Callable[[Any], Any], x: T, /) -> T:
+    """A copy of `x`. In the reverse pass `fn(dx)` replaces its gradient, unless it returns None."""
+    require_callable(fn, "write hook(fn, x)")
+    return tree.copied(x, "the value")  # type: ignore[no-any-return]
+
+
+class Checkpoint:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickled_by_name(self) or (Checkpoint, (self.function,))
+
+
+def checkpoint(f: Callable[P, T], /) -> Callable[P, T]:
+    """`f`, run again in the reverse pass so that nothing but its starting state is kept until then."""
+    require_callable(f, "pass the function itself: checkpoint(f)(x)")
+    return Checkpoint(f)
+
+
+def checkpointed(iterable: Iterable[T], /) -> Iterable[T]:
+    """The items of `iterable`. A `for` loop over them keeps about the square root of what it otherwise would."""
+    if not isinstance(iterable, Iterable):
+        raise ArgumentTypeError(f"a {type(iterable).__name__} cannot be iterated over", "write checkpointed(range(n))")
+    return Checkpointed(iterable)

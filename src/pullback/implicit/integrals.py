@@ -1,0 +1,80 @@
+"""`scipy.integrate.quad`. SciPy gives the value, and Gauss's rule on an adapted mesh the derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from pullback.implicit.untracked import probe, varies
+from pullback.rules.registry import composite, flat, sample
+from pullback.rules.scipy.common import constant, refuse, untracked
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+_RULE = [(float(1 + node) / 2, float(weight) / 2) for node, weight in zip(_NODES, _WEIGHTS, strict=True)]
+_TOLERANCE = 1e-9
+
+
+def _mesh(probed: Any, low: float, high: float, points: Any) -> list[list[float]]:
+    """Intervals that resolve the integrand and its derivative."""
+    found = integrate.quad_vec(
+        lambda t: np.ravel(probed(t)), low, high, 1e-14, _TOLERANCE, limit=500, points=points, full_output=True
+    )
+    value, error, info = found
+    if not error <= 1e3 * _TOLERANCE * np.linalg.norm(value) + 1e-12:
+        refuse("an integral whose derivative does not converge", "split it at its singular points, or transform it")
+    return info.intervals.tolist()  # type: ignore[no-any-return]
+
+
+flat(_mesh)
+
+
+def _gauss(integrand: Any, low: Any, high: Any) -> Any:
+    total, width = 0.0, high - low
+    for node, weight in _RULE:
+        total = total + weight * integrand(low + node * width)
+    return total * width
+
+
+def _half_line(integrand: Any, start: float, direction: float) -> Any:
+    """An integrand on (0, 1) with the same integral as over the half line."""
+    return lambda u: integrand(start + direction * (1 - u) / u) / (u * u)
+
+
+def _pieces(integrand: Any, low: float, high: float) -> list[tuple[Any, float, float]]:
+    if np.isinf(low) and np.isinf(high):
+        return [(_half_line(integrand, 0.0, direction), 0.0, 1.0) for direction in (-1.0, 1.0)]
+    if np.isinf(low) or np.isinf(high):
+        return [(_half_line(integrand, high, -1.0) if np.isinf(low) else _half_line(integrand, low, 1.0), 0.0, 1.0)]
+    return [(integrand, low, high)]
+
+
+@composite(
+    integrate.quad,
+    samples=lambda: [
+        sample(lambda t, k: np.sin(k * t), 0.9, 0.2, (1.7,)),
+        sample(lambda t, k: np.exp(-k * t * t), -np.inf, 0, 1.7),
+    ],
+)
+def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, *limits: Any, **options: Any) -> Any:
+    if options.get("weight") is not None or len(limits) > 4:
+        refuse("quad with a weight", "multiply the integrand by the weight")
+    extra, start, end = args if isinstance(args, tuple) else (args,), float(constant(a)), float(constant(b))
+    found = untracked(integrate.quad, func, start, end, args, full_output, *limits, **options)
+
+    def integrand(t: Any) -> Any:
+        value = func(t, *extra)
+        return value if options.get("complex_func") else float(value)
+
+    total = 0.0
+    points = constant(limits[3] if len(limits) > 3 else options.get("points"))
+    for piece, low, high in _pieces(integrand, min(start, end), max(start, end)) if start != end else []:
+        for left, right in _mesh(probe(piece), low, high, points) if varies(piece) else []:
+            total = total + _gauss(piece, left, right)
+    total = total if start < end else -total
+    # A limit that moves adds an interval of no width, whose derivatives are those of Leibniz's rule.
+    for limit, fixed, sign in ((a, start, -1.0), (b, end, 1.0)):
+        if varies(limit) and np.isfinite(fixed):
+            total = total + sign * _gauss(integrand, fixed, float(limit))
+    return (found[0] + type(found[0])(total - constant(total)), *found[1:])

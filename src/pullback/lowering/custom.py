@@ -1,0 +1,203 @@
+"""Lowers calls that have rules of the user's, by inlining both halves of the rule."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from pullback import controls
+from pullback.analysis.activity import Views
+from pullback.errors import NotStatic
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
+from pullback.lowering.builder import Diverges
+from pullback.lowering.builtins import classes_of, handles
+from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence, wrapped
+from pullback.lowering.merging import is_number
+from pullback.lowering.objects import Objects, has_class
+from pullback.lowering.values import NONE, Counted, External, Items, Stream, Value, clock, same
+from pullback.ops import checks
+from pullback.rules.custom import Custom, Thunk, rule_name
+
+Plain = Callable[[list[Value], dict[str, Value]], Value]
+_MOST_COMBINATIONS = 64
+
+handles(Thunk)(lambda code, compute: Items(Thunk, (compute,)))
+handles(controls.stop_gradient)(lambda code, x: _cut(code, x)[0])
+
+
+@handles(controls.checkpointed)
+def _checkpointed(code: Objects, iterable: Value) -> Value:
+    counted = code.counted(code.consumed(iterable))
+    if counted is None:
+        raise NotStatic("a checkpointed loop runs over something other than a range or an array")
+    return Stream(Counted(counted.bounds, counted.item, (*counted.reads, CHECKPOINTED)))
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(value, Var) and number_of(value).has_dtype("fc")
+
+
+def _is_container(value: Value) -> bool:
+    return has_class(value) and value.cls not in (FunctionType, slice)
+
+
+def _mapped(code: Objects, value: Value, leaf: Callable[[Var], Value], is_result: bool) -> Value:
+    """A copy of a tree with `leaf` applied to its floats."""
+    if _is_float(value) and is_number(value):
+        return leaf(value)
+    if _is_container(value):
+        items = {key: _mapped(code, item, leaf, is_result) for key, item in code.contents(value).items()}
+        return (
+            Items(value.cls, tuple(items.values())) if issubclass(value.cls, tuple) else code.record(value.cls, items)
+        )
+    if _is_float(value) or (is_result and not isinstance(value, Var | Const)):
+        raise NotStatic("a function with a rule takes or gives a value whose structure is not fixed")
+    return value
+
+
+def _cut(code: Objects, value: Value) -> tuple[Value, ir.Override]:
+    """A copy of a value, and the operation that says what its derivative is. So far that is zero."""
+    op = ir.Override(code.line, [], [])
+
+    def leaf(var: Var) -> Var:
+        if not number_of(var).only_dtypes("f") or number_of(var).ndim is None:
+            raise NotStatic("a function with a rule gives a value that may not be a real float")
+        op.values.append(var)
+        op.results.append(Var(var.type))
+        op.results[-1].like = var.like
+        return op.results[-1]
+
+    copy = _mapped(code, code.present(value), leaf, is_result=True)
+    code.emit(op)
+    return copy, op
+
+
+def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]:
+    """The value and operations of code that must change nothing but what it makes."""
+    born, outer = next(clock), code.in_rule
+    with code.nested() as (block, layer):
+        code.in_rule = True
+        try:
+            value = lower()
+        except Diverges:
+            raise NotStatic("a rule always raises") from None
+        finally:
+            code.in_rule = outer
+    ops = list(ir.walk(block))
+    views = Views(ops)
+    fresh = {var for op in ops if isinstance(op, ir.Apply) and not (op.rule and op.rule.views) for var in op.results}
+    writes = any(isinstance(op, ir.Store | ir.Append) and views.root(op.base) not in fresh for op in ops)
+    if writes or any(owner.born < born for owner, _ in layer):
+        raise NotStatic("a rule changes an array, a container or a variable")
+    code.layers[-1].update(layer)
+    return value, block
+
+
+def call_custom(code: Objects, custom: Custom, args: list[Value], kwargs: dict[str, Value], plain: Plain) -> Value:
+    code.has_custom_rules = code.has_custom_rules or not custom.is_constant
+    if code.in_rule:
+        return plain(args, kwargs)
+    if custom.is_constant:
+        result, block = _sealed(code, lambda: plain(args, kwargs))
+        code.block += block
+        return _cut(code, result)[0]
+    positional, keywords = custom.bind(args, kwargs, wrapped)
+    classes = list(
+        itertools.islice(itertools.product(*(_classes(code, arg) for arg in positional)), _MOST_COMBINATIONS)
+    )
+    choices = [custom.candidates(custom.reverse, each) for each in classes]
+    for rules in itertools.zip_longest(*choices):
+        if len(set(map(id, rules))) > 1 or len(classes) == _MOST_COMBINATIONS or rules[0] is None:
+            raise NotStatic("which rule applies is not fixed, or the function opts out of its rules")
+        given = [*positional, *map(wrapped, custom.defaults_for(rules[0], len(positional)))]
+        result = _inline(code, custom, rules[0], given, keywords)
+        if result is not None:
+            return result
+    return plain(args, kwargs)
+
+
+def _classes(code: Objects, value: Value) -> set[type]:
+    return classes_of(code, value) if isinstance(value, Var | Const) or has_class(value) else {FunctionType}
+
+
+def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+    """None if the rule declines."""
+    own: set[Var] = set()
+
+    def renamed(var: Var) -> Var:
+        """So that an argument can be told from the same value when it is captured."""
+        if number_of(var).is_array:
+            made = code.load(var, Const(...), safe=True)
+        else:
+            made = Var(var.type, var.hint)
+            code.emit(ir.Override(code.line, [made], [var], is_copy=False))
+        own.add(made)
+        return made
+
+    given = [_mapped(code, code.present(arg), renamed, is_result=False) for arg in args]
+    function = code.inputs.open(code.inputs.fixed(rule))
+    found, forward = _sealed(code, lambda: code.call(function, given, kwargs))
+    code.block += forward
+    if same(found, Const(NotImplemented)):
+        return None
+    if not (isinstance(found, Items) and found.cls is tuple and len(found.items) == 2):
+        raise NotStatic("a rule does not always return a pair")
+    result, op = _cut(code, found.items[0])
+    op.seeds = [Var(var.type, "dy") for var in op.results]
+    seeds = iter(op.seeds)
+
+    def reverse() -> Value:
+        gradients = code.call(found.items[1], [_mapped(code, result, lambda _: next(seeds), is_result=True)], {})
+        if not is_sequence(gradients) or len(items := code.all_items(gradients)) != len(args):
+            raise NotStatic("a rule's `back` does not return one gradient for each argument")
+        name = rule_name(rule, custom.function)
+        op.gradients = [pair for each in zip(args, items, strict=True) for pair in _matched(code, *each, name)]
+        return NONE
+
+    _, op.backward = _sealed(code, reverse)
+    if not all(isinstance(each, ir.Apply | ir.Load | ir.If | ir.Copy) for each in ir.walk(op.backward)) or any(
+        getattr(each, "effect", False) for each in ir.walk(op.backward)
+    ):
+        raise NotStatic("a rule's `back` has a loop, a write or an effect")
+    read = ir.free_variables([*forward, *op.backward], [*op.values, *(gradient for _, gradient in op.gradients)])
+    op.constants = [var for var in read if var not in own and var not in op.seeds]
+    op.source = custom
+    return result
+
+
+def _matched(code: Objects, arg: Value, gradient: Value, name: str) -> Iterator[tuple[Var, Atom]]:
+    arg = code.present(arg)
+    if not _is_float(arg) and not _is_container(arg):
+        return
+    if isinstance(gradient, Items) and gradient.cls is Thunk:
+        gradient = code.call(gradient.items[0], [], {})
+    if same(gradient, NONE):
+        return
+    if isinstance(arg, Var):
+        kinds = number_of(gradient) if is_number(gradient) else None
+        if not kinds or kinds.ndim != number_of(arg).ndim or kinds.has_dtype("c") or number_of(arg).has_dtype("c"):
+            raise NotStatic("a rule's gradient may not have the type of its argument")
+        if kinds.is_array:
+            what = Const(f"a gradient from {name}")
+            gradient = code.simple(
+                checks.require_shape,
+                arg.type,
+                gradient,
+                Pack("shape", (arg,)),
+                what,
+                Const(number_of(arg).cotangent_dtype),
+            )
+        yield arg, gradient
+        return
+    parts = code.contents(arg)
+    mirrors = (
+        is_sequence(gradient) if is_sequence(arg) else is_mapping(gradient) or getattr(gradient, "cls", 0) is arg.cls
+    )
+    given = code.contents(gradient) if mirrors and not isinstance(gradient, External) else None
+    if given is None or not given.keys() <= parts.keys() or (is_sequence(arg) and len(given) != len(parts)):
+        raise NotStatic("a rule's gradient may not mirror its argument")
+    for key, item in given.items():
+        yield from _matched(code, parts[key], item, name)

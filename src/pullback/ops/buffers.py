@@ -1,0 +1,45 @@
+"""The runtime's own work on derivatives. An enclosing level transforms these like any other code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def assign(buffer: Any, index: Any, value: Any) -> None:
+    buffer[index] = value
+
+
+def emptied(window: Any) -> Any:
+    """The contents of an array, which is left zero."""
+    contents = window.copy()
+    window[...] = 0
+    return contents
+
+
+def is_complex(value: Any) -> bool:
+    return isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", "") == "c"
+
+
+def conjugated(value: Any) -> Any:
+    return np.conjugate(value) if np.iscomplexobj(value) else value
+
+
+def zeros_for(value: Any) -> Any:
+    """The zero tangent of a number, an array or a sequence of them."""
+    if isinstance(value, list | tuple):
+        return [zeros_for(item) for item in value]
+    return np.zeros_like(value) if isinstance(value, np.ndarray | np.generic | range) else 0.0
+
+
+def noise_for(value: Any) -> Any:
+    """Repeatable numbers of the type of `value`, none of them zero."""
+    made = np.random.default_rng(0).uniform(0.5, 1.5, np.shape(value)).astype(np.result_type(value))
+    return made if isinstance(value, np.ndarray) else made[()]
+
+
+def has_nan(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(has_nan, value))
+    return value is not None and bool(np.isnan(value).any())

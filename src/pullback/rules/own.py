@@ -1,0 +1,39 @@
+"""The library's own helpers, as a level sees them when it differentiates another level's work."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback import controls, tree
+from pullback.ops import indexing, keep, spread, structures, unbroadcast
+from pullback.ops.shapes import shapes_of
+from pullback.rules.custom import Thunk
+from pullback.rules.registry import composite, flat, moving, rule, sample
+from pullback.rules.samples import real
+
+moving(controls.stop_gradient, controls.hook, controls.checkpoint, controls.checkpointed, Thunk)
+moving(tree.record, tree.store_attribute, structures.instance, structures.metadata)
+flat(shapes_of, indexing.is_basic_index)
+
+
+@composite(keep, samples=lambda: [sample(real(3)), sample((real(2), [0.5, 1]))])
+def _keep(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [keep(item) for item in value])
+    return [keep(item) for item in value] if isinstance(value, list) else value
+
+
+@rule(spread, samples=lambda: [sample(real(3), (2, 3)), sample(0.7, (2,))], views=True)
+def _spread(dy: Any, y: Any, value: Any, shape: Any) -> Any:
+    return unbroadcast(dy, np.shape(value))
+
+
+@rule(unbroadcast, samples=lambda: [sample(real(2, 3), (1, 3)), sample(real(3), (1, 3))], views=True)
+def _unbroadcast(dy: Any, y: Any, cotangent: Any, shape: Any) -> Any:
+    if np.ndim(dy) > np.ndim(cotangent):
+        return spread(np.reshape(dy, shape[len(shape) - np.ndim(cotangent) :]), np.shape(cotangent))
+    return spread(dy, np.shape(cotangent))

@@ -1,0 +1,103 @@
+"""Copies across which no derivative passes by itself: `stop_gradient`, `nondifferentiable` and `hook`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.errors import DifferentiationError, describe
+from pullback.mirroring import Mirroring
+from pullback.ops import buffers
+from pullback.ops.memory import Ref
+from pullback.runtime.cotangents import Cotangents
+from pullback.runtime.level import Function, Level
+from pullback.runtime.reach import is_active, reachable, reaches_active
+from pullback.runtime.slots import Route
+
+
+class Outputs:
+    """A copy of a value whose floats have new slots, and whose derivatives are given or taken as one tree."""
+
+    def __init__(self, level: Level, value: Any, name: str) -> None:
+        self.structure, leaves = tree.flatten(value, name, strict=True)
+        self.leaves = {path: level.fresh(leaf) for path, leaf in leaves.items()}
+        self.refs = {path: level.activate(leaf) for path, leaf in self.leaves.items()}
+        self.value = tree.rebuilt(value, self.structure, iter(self.leaves.values()).__next__)
+
+    def release(self) -> Any:
+        """The value. A step of the tape refers to this object, and must not keep it alive."""
+        value, self.value, self.leaves = self.value, None, {}
+        return value
+
+    def cotangent(self, cotangents: Cotangents) -> Any:
+        """The value's gradient as users see it. None if it is zero."""
+        taken = [cotangents.take(ref) for ref in self.refs.values()]
+        if all(item is None for item in taken):
+            return None
+        conjugated = cotangents.route(buffers.conjugated)
+        return mirrored(
+            self.structure, (item if item is None else conjugated(item) for item in taken), cotangents.route
+        )
+
+
+def mirrored(structure: tree.Structure, leaves: Iterable[Any], route: Route) -> Any:
+    """A gradient or tangent with this structure and these leaves, of which None is zero."""
+    supply = iter(leaves)
+    return tree.assemble(structure, lambda leaf: route(tree.cast)(next(supply), leaf.cls, leaf.shape, leaf.dtype))
+
+
+def add_gradient(cotangents: Cotangents, refs: dict[tree.Path, Ref], leaves: dict[tree.Path, Any]) -> None:
+    """Accumulate leaves that the user has supplied, and may still hold."""
+    for path in leaves.keys() & refs.keys():
+        copy = cotangents.route(np.array)(leaves[path], cotangents.layout(refs[path]).dtype)
+        cotangents.add(refs[path], cotangents.route(buffers.conjugated)(copy))
+
+
+def active_leaves(level: Level, leaves: dict[tree.Path, Any]) -> dict[tree.Path, Ref]:
+    return {path: ref for path, leaf in leaves.items() if (ref := level.ref(leaf)) is not None}
+
+
+def call_constant(level: Level, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a function untouched, and make its result a constant at every level."""
+    levels = (level, *level.outers)
+    arrays = [value for value in reachable((function, args, kwargs)) if isinstance(value, np.ndarray)]
+    watched = [(array, array.tobytes()) for array in arrays if any(is_active(each, array) for each in levels)]
+    result = function(*args, **kwargs)
+    if any(array.tobytes() != before for array, before in watched):
+        raise DifferentiationError(
+            f"{describe(function)} is nondifferentiable, but writes to an active array",
+            "return the new values and assign them in the caller, or pass it a copy made by stop_gradient",
+        )
+    if reaches_active(level, [result]):
+        result = tree.copied(result, "the result")
+    if reaches_active(level, [result]):
+        raise DifferentiationError(
+            f"{describe(function)} gives a {describe(type(result))}, whose active values cannot be copied",
+            "apply it to floats or arrays, alone or in lists, tuples, dicts or objects",
+        )
+    return result
+
+
+def hooked(level: Level, function: Function, value: Any) -> Any:
+    """A copy of `value` whose gradient passes through `function`. Tangents pass as they are."""
+    sources = active_leaves(level, tree.flatten(value, "the value", strict=True)[1])
+    outputs = Outputs(level, value, "the value")
+    if level.tangents:
+        for path, source in sources.items():
+            level.tangents.put(outputs.refs[path], level.tangents.read(source))
+        return outputs.release()
+    check = Mirroring(f"what the hook {describe(function)} returns", "the value", "return a gradient, or None")
+
+    def step(cotangents: Cotangents) -> None:
+        gradient = outputs.cotangent(cotangents)
+        if gradient is not None:
+            changed = cotangents.route(function)(gradient)
+            add_gradient(cotangents, sources, check.leaves(outputs.structure, gradient if changed is None else changed))
+
+    if sources:
+        level.has_hooks = True
+        level.record(step, function)
+    return outputs.release()

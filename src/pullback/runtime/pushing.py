@@ -1,0 +1,112 @@
+"""The tangent of one call that has a built-in rule."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError
+from pullback.ops import buffers, spread
+from pullback.rules.adjoints import adjoint_of, parameter_names, pruned
+from pullback.rules.registry import Rule
+from pullback.rules.tangents import Linearity, shortcut
+from pullback.runtime.level import Function, Level
+from pullback.runtime.plans import Plan
+from pullback.runtime.transposition import transposed
+from pullback.transform.careful import careful
+from pullback.tree import is_float
+
+
+@dataclass
+class Push:
+    """`values` holds the positional arguments, then those for `keywords`. Each has a tangent, or None."""
+
+    level: Level
+    rule: Rule
+    function: Function
+    plan: Plan
+    values: list[Any]
+    tangents: list[Any]
+    keywords: tuple[str, ...]
+    result: Any
+
+    def tangent(self) -> Any:
+        """Computed plainly, and again with care if a zero may have met a NaN or an infinity."""
+        names = self.plan.names
+        self.tangents = [t if name in self.plan.active else None for name, t in zip(names, self.tangents, strict=True)]
+        if all(tangent is None for tangent in self.tangents):
+            return None
+        with np.errstate(all="ignore"):
+            try:
+                found = self._quickly()
+                if found is not NotImplemented and not buffers.has_nan(found):
+                    return found
+                if found is NotImplemented and not buffers.has_nan(found := self._transposed(False)):
+                    return found
+            except (ArithmeticError, ValueError):
+                pass
+            return self._transposed(True)
+
+    def _call(self, function: Function, values: list[Any], *leading: Any) -> Any:
+        count = len(values) - len(self.keywords)
+        return function(*leading, *values[:count], **dict(zip(self.keywords, values[count:], strict=True)))
+
+    def _quickly(self) -> Any:
+        route, way = self.level.beneath, shortcut(self.function, self.rule)
+        varying = adjoint_of(self.rule).varying
+        if way is Linearity.JOINT:
+            given = zip(self.plan.names, self.values, self.tangents, strict=True)
+            values = [
+                tangent if tangent is not None else buffers.zeros_for(value) if name in varying else value
+                for name, value, tangent in given
+            ]
+            return self._call(route(self.function), values)
+        is_complex = any(map(buffers.is_complex, (*self.values, self.result)))
+        if way is None or (isinstance(way, Rule) and (is_complex or self.plan.variadic)):
+            return NotImplemented
+        try:
+            shares = [self._share(way, at) for at, tangent in enumerate(self.tangents) if tangent is not None]
+        except _Unfit:
+            return NotImplemented
+        total = shares[0]
+        for share in shares[1:]:
+            total = route(operator.add)(total, share)
+        return total
+
+    def _share(self, way: Linearity | Rule, at: int) -> Any:
+        route, tangent = self.level.beneath, self.tangents[at]
+        if not isinstance(way, Rule):
+            return self._call(route(self.function), [*self.values[:at], tangent, *self.values[at + 1 :]])
+        try:
+            names = parameter_names(way, self.function, len(self.values) - len(self.keywords), self.keywords)
+        except DifferentiationError:
+            raise _Unfit from None
+        if way.elementwise and np.shape(tangent) != np.shape(self.result):
+            tangent = route(spread)(tangent, np.shape(self.result))
+        return self._call(route(pruned(way, (names[at],)).function), self.values, tangent, self.result)[0]
+
+    def _transposed(self, is_careful: bool) -> Any:
+        is_several = isinstance(self.result, tuple | list)
+        results = list(self.result) if is_several else [self.result]
+        floats = [at for at, result in enumerate(results) if is_float(result)]
+
+        def placed(items: list[Any]) -> Any:
+            found = dict(zip(floats, items, strict=True))
+            return tuple(found.get(at) for at in range(len(results))) if is_several else items[0]
+
+        def linear(inner: Level, cotangents: list[Any]) -> Iterator[tuple[Any, Any]]:
+            adjoint = inner.callee(careful(self.plan.adjoint) if is_careful else self.plan.adjoint)
+            found = self._call(adjoint, self.values, placed(cotangents), self.result)
+            for name, cotangent in zip(self.plan.active, found, strict=True):
+                tangents = [t for each, t in zip(self.plan.names, self.tangents, strict=True) if each == name]
+                yield cotangent, tangents if name == self.plan.variadic else tangents[0]
+
+        return placed(transposed(self.level, [results[at] for at in floats], linear, is_careful))
+
+
+class _Unfit(Exception):
+    """A shortcut does not cover this form of call."""
