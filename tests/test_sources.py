@@ -3,13 +3,17 @@
 import ast
 import doctest
 import importlib
+import io
 import itertools
 import linecache
 import os
+import pdb
 import py_compile
+import re
 import subprocess
 import sys
 import textwrap
+import traceback
 import zipfile
 from dataclasses import InitVar, dataclass, field
 from functools import wraps
@@ -292,7 +296,7 @@ def test_generated_initialisers(form):
 def test_a_function_whose_asserts_pytest_rewrote(form):
     def f(x):
         def checked(t):
-            assert (y := t * x) > 0
+            assert (y := t * x) > 0  # noqa: RUF018
             return y
 
         assert x > 0 and np.isfinite(x), "x must be positive"
@@ -365,7 +369,9 @@ def test_timed_cells(cell, form):
     cell("%%timeit -n1 -r1\ndef h(x):\n    return 7 * x\nseen.append(grad(h)(1.0))")
     cell("%%capture\nseen.append(grad(lambda x: 9 * x)(1.0))")
     cell("%prun -q seen.append(grad(lambda x: 11 * x)(1.0))")
-    assert cell("seen") == [3.0, 7.0, 9.0, 11.0]
+    cell("%%timeit -n1 -r1 k = 13\nseen.append(grad(lambda x: k * x)(1.0))")
+    cell("%%capture\n%time seen.append(grad(lambda x: 15 * x)(1.0))")
+    assert cell("seen") == [3.0, 7.0, 9.0, 11.0, 13.0, 15.0]
 
 
 def test_doctests(form):
@@ -491,6 +497,70 @@ def test_code_replaced_in_place_as_autoreload_does(load, form):
     assert df(1.0) == 60.0
 
 
+def test_an_error_quotes_the_line_that_was_compiled(load, form):
+    module = load("def f(x):\n    return x if x > 0 else x.as_integer_ratio()[0]\n")
+    assert grad(module.f)(1.0) == 1.0
+    Path(module.__file__).write_text("# A comment\n# and another\n")
+    linecache.checkcache(module.__file__)
+    with pytest.raises(DifferentiationError, match=r"line 2, in f\n    return x if x > 0"):
+        grad(module.f)(-1.0)
+
+
+def test_a_function_beside_one_that_is_too_deep(load, form):
+    assert_right(load(IMPORTED + "def deep(x):\n    return x" + " + x" * 1500).f)
+
+
+# ---- Tracebacks and debuggers
+
+
+def test_a_traceback_shows_the_users_lines(load, form):
+    module = load("def helper(x):\n    return x / (x - x)\ndef f(x):\n    return 2 * helper(x)\n")
+    with pytest.raises(ZeroDivisionError) as caught:
+        grad(module.f)(1.0)
+    frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == module.__file__]
+    assert [(frame.name, frame.line) for frame in frames] == [
+        ("f", "return 2 * helper(x)"),
+        ("helper", "return x / (x - x)"),
+    ]
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_a_refusal_in_an_archive_quotes_its_line(load, saved):
+    module = load(SAVED[saved].replace(b"2 * cube(x)", b"x.as_integer_ratio()[0]"), zipped=True)
+    with pytest.raises(DifferentiationError, match=r"in f\n    return square\(.*as_integer_ratio.*\n +\^+\n"):
+        grad(module.f)(0.7)
+
+
+def stepped_through(function, *args):
+    """The file and text of each line that pdb shows, stepping through a call."""
+    shown = io.StringIO()
+    debugger = pdb.Pdb(stdin=io.StringIO("step\n" * 3000 + "continue\n"), stdout=shown, nosigint=True, readrc=False)
+    tracer = sys.gettrace()
+    try:
+        debugger.runcall(function, *args)
+    finally:
+        sys.settrace(tracer)
+    return re.findall(r"> (.*?)\(\d+\).*\n-> (.*)", shown.getvalue())
+
+
+def test_pdb_steps_through_generated_code(load, use_form):
+    use_form("static")
+    df = grad(load("import math\ndef f(x):\n    y = math.sin(x)\n    return y * x\n").f)
+    df(1.0)
+    lines = [text for file, text in stepped_through(df, 1.0) if file.startswith("<pullback ")]
+    assert any("sin(x)" in line for line in lines)
+    assert any("cos(x)" in line for line in lines)
+    assert set(lines) <= {line.strip() for line in pullback.source(df, 1.0).splitlines()}
+
+
+def test_pdb_shows_the_users_lines_in_dynamic_form(load, use_form):
+    use_form("dynamic")
+    module = load("def f(x):\n    y = x * x\n    return y * x\n")
+    grad(module.f)(1.0)
+    lines = {text for file, text in stepped_through(grad(module.f), 1.0) if file == module.__file__}
+    assert lines >= {"y = x * x", "return y * x"}
+
+
 # ---- No source
 
 
@@ -580,7 +650,7 @@ def test_awkward_syntax_prints_as_itself(text):
     assert_prints_as_itself(ast.parse(text).body)
 
 
-@pytest.mark.parametrize("value", [-2, -0.0, -1.5, -2j, 1 - 2j, float("-inf"), float("nan")])
+@pytest.mark.parametrize("value", [-2, -0.0, -1.5, -2j, 1 - 2j, complex(1, -0.0), float("-inf"), float("nan")])
 @pytest.mark.parametrize("template", ["c ** 2", "2 ** c", "c.real", "-c", "3 * c", "3 - c", "f'{c ** 2}'"])
 def test_a_computed_constant_prints_as_one_operand(template, value):
     class Substitute(gast.NodeTransformer):
@@ -595,6 +665,10 @@ def test_a_computed_constant_prints_as_one_operand(template, value):
         except ArithmeticError as error:
             results.append(type(error))
     assert results[0] == results[1], printed
+
+
+def test_a_huge_integer_prints():
+    assert eval(printing.to_source([gast.Expr(gast.Constant(-(16**4000), None))])) == -(16**4000)
 
 
 @pytest.mark.parametrize("text", ["match a:\n  case 1: b", "try: b\nexcept* E: c", "class A: b", "if a: b"])

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import linecache
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+# By file, function and line. linecache has none for some shells, and the wrong ones for an edited file.
+_verified_lines: dict[tuple[str, str, int], str] = {}
+
+
+def remember_lines(filename: str, function: str, first: int, lines: list[str]) -> None:
+    """Have errors quote these lines, which are known to be the source of a function."""
+    _verified_lines.update(((filename, function, number), text) for number, text in enumerate(lines, first))
 
 
 @dataclass(frozen=True)
@@ -14,10 +22,19 @@ class Location:
     line: int
     function: str
     columns: tuple[int, int | None] | None = None
+    text: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        try:
+            known = _verified_lines.get((self.filename, self.function, self.line))
+            text = known or linecache.getline(self.filename, self.line)
+        except (SyntaxError, ValueError):
+            text = ""
+        object.__setattr__(self, "text", text.rstrip())
 
     def render(self) -> str:
         heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
-        text = linecache.getline(self.filename, self.line).rstrip()
+        text = self.text
         if not text:
             return heading
         lines = [heading, f"    {text.lstrip()}"]

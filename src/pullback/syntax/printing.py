@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
+import math
 import warnings
 from typing import Any
 
@@ -22,6 +24,33 @@ def comment(text: str) -> Node:
 def is_comment(node: Node) -> bool:
     value = getattr(getattr(node, "value", None), "value", None)
     return isinstance(node, gast.Expr | ast.Expr) and isinstance(value, str) and value.startswith(_MARK)
+
+
+def _is_negative(number: float) -> bool:
+    return number < 0 or (number == 0 and math.copysign(1, number) < 0)
+
+
+def _literal(value: Any) -> ast.expr:
+    """A computed constant as the parser would give it, so that its sign binds as an operator does."""
+    if type(value) in (int, float) and _is_negative(value):
+        return ast.UnaryOp(ast.USub(), _literal(-value))
+    if type(value) is int and value.bit_length() > 2000:
+        # Python may refuse to convert a longer integer to or from decimal.
+        return ast.Name(hex(value), ast.Load())
+    if type(value) is not complex:
+        return ast.Constant(value)
+    real, imag = value.real, value.imag
+    if real == 0 and not math.isnan(imag) and _is_negative(real) == _is_negative(imag):
+        return ast.UnaryOp(ast.USub(), ast.Constant(-value)) if _is_negative(imag) else ast.Constant(value)
+    if math.isnan(imag) or any(part == 0 and _is_negative(part) for part in (real, imag)):
+        # No sum of literals gives these parts, and the name `complex` may be the user's.
+        return ast.Call(ast.Attribute(ast.Constant(0j), "__class__", ast.Load()), [_literal(real), _literal(imag)], [])
+    return ast.BinOp(_literal(real), ast.Sub() if imag < 0 else ast.Add(), ast.Constant(complex(0, abs(imag))))
+
+
+class _ToPrintable(gast.ast3.GAstToAst3):  # type: ignore[misc]
+    def visit_Constant(self, node: Node) -> Node:
+        return _literal(node.value) if isinstance(node.value, int | float | complex) else super().visit_Constant(node)
 
 
 @functools.cache
@@ -68,22 +97,58 @@ def _generator() -> Any:
                 self.write(", " if at else "", part)
             self.write("," if parts != [node.slice] and len(parts) == 1 else "", "]")
 
-        def unparsed(self, node: Node) -> None:
-            for line in ast.unparse(ast.fix_missing_locations(node)).split("\n"):
-                self.statement(node, line)
+        def visit_Dict(self, node: Node) -> None:
+            self.write("{")
+            for at, (key, value) in enumerate(zip(node.keys, node.values, strict=True)):
+                if key is not None:
+                    astor.code_gen.set_precedence(astor.code_gen.Precedence.Comma, key, value)
+                self.write(", " if at else "", *(["**"] if key is None else [key, ": "]), value)
+            self.write("}")
 
-        visit_Match = visit_TryStar = visit_TypeAlias = visit_ClassDef = unparsed
+        def unparsed(self, node: Node) -> None:
+            self.statement(node, ast.unparse(node))
+
+        visit_TypeAlias = visit_AnnAssign = visit_Delete = unparsed
+
+        def definition(self, node: Node) -> None:
+            header = copy.copy(node)
+            header.body, header.decorator_list, header.lineno = [ast.Pass()], [], 1
+            self.decorators(node, 1)
+            self.statement(node, ast.unparse(header).rpartition("\n")[0])
+            self.body(node.body)
+
+        visit_ClassDef = definition
 
         def visit_FunctionDef(self, node: Node, is_async: bool = False) -> None:
             if getattr(node, "type_params", None):
-                self.unparsed(node)
+                self.definition(node)
             else:
                 super().visit_FunctionDef(node, is_async)
+
+        def visit_Match(self, node: Node) -> None:
+            self.statement(node, f"match {ast.unparse(node.subject)}:")
+            self.body(node.cases)
+
+        def visit_match_case(self, node: Node) -> None:
+            guard = f" if {ast.unparse(node.guard)}" if node.guard else ""
+            self.statement(node, f"case {ast.unparse(node.pattern)}{guard}:")
+            self.body(node.body)
+
+        def visit_TryStar(self, node: Node) -> None:
+            self.statement(node, "try:")
+            self.body(node.body)
+            for handler in node.handlers:
+                self.statement(handler, "except* ", handler.type, f" as {handler.name}:" if handler.name else ":")
+                self.body(handler.body)
+            self.else_body(node.orelse)
+            if node.finalbody:
+                self.statement(node, "finally:")
+                self.body(node.finalbody)
 
     return Generator
 
 
 def to_source(body: list[Node]) -> str:
     generator = _generator()(" " * 4)
-    generator.visit(gast.gast_to_ast(gast.Module(body, [])))
+    generator.visit(_ToPrintable().visit(gast.Module(body, [])))
     return "".join(map(str, generator.result)).strip("\n") + "\n"

@@ -4,22 +4,26 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
+import contextlib
 import dis
 import functools
+import importlib.util
+import inspect
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import gast
 
-from pullback.errors import DifferentiationError
+from pullback.errors import DifferentiationError, remember_lines
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.normalise import normalise
 
@@ -32,10 +36,14 @@ _LIBRARY_ROOTS = (
 # These keep no user's floats in their globals, so their functions and classes need no search.
 STATELESS_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
 _BOOKKEEPING = {"RESUME", "RETURN_VALUE", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "POP_TOP"}
+_STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+# IPython compiles the code of these magics under these names, and keeps no lines for it.
+_TIMEIT = "<magic-timeit>"
+_MAGICS = {"<timed exec>": "time", "<timed eval>": "time", _TIMEIT: "timeit", "<string>": "prun"}
 
 
 class NoSource(DifferentiationError):
-    """A function's source is missing, or is not what was compiled."""
+    """A function's source is missing, is not what was compiled, or is too deep to read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,30 +74,43 @@ class SourceFile:
             owner = node.name if isinstance(node, ast.ClassDef) else owner
             pending.extend((child, owner) for child in ast.iter_child_nodes(node))
 
-    def twin_of(self, code: CodeType) -> CodeType | None:
-        """The code compiled from this text that has the instructions of `code`."""
+    def twin_of(self, code: CodeType, loader: object) -> CodeType | None:
+        """The code compiled from this text that has the instructions of `code`, which `loader` imported."""
         flags = code.co_flags & __future__.annotations.compiler_flag
         asserts = any(name == "@pytest_ar" for inner in nested_codes(code) for name in inner.co_names)
+        config = getattr(loader, "config", None) if asserts else None
+        scope = code.co_freevars if self.filename == _TIMEIT else None
         wanted = _fingerprint(code)
         # Shells compile each top-level statement alone, which changes how calls into modules are compiled.
-        alone = [at for at, top in enumerate(self.tree.body) if (top.end_lineno or 0) >= code.co_firstlineno]
-        for statement in (None, *alone[:1]):
-            named = [c for c in self._codes(statement, flags, asserts) if c.co_name == code.co_name]
+        line, body = code.co_firstlineno, self.tree.body
+        later = [at for at, top in enumerate(body) if (top.end_lineno or 0) >= line]
+        for statement in (None, *(at for at in later if at == later[0] or body[at].lineno <= line)):
+            named = [c for c in self._codes(statement, flags, asserts, config, scope) if c.co_name == code.co_name]
             twins = [candidate for candidate in named if _fingerprint(candidate) == wanted]
             if twins:
                 return min(twins, key=lambda twin: list(twin.co_positions()) != list(code.co_positions()))
         return None
 
-    def _codes(self, statement: int | None, flags: int, asserts: bool) -> list[CodeType]:
-        key = (statement, flags, asserts)
+    def _codes(
+        self, statement: int | None, flags: int, asserts: bool, config: object, scope: tuple[str, ...] | None
+    ) -> list[CodeType]:
+        """With `asserts`, as pytest rewrites them under `config`. With `scope`, in a function with these locals."""
+        key = (statement, flags, asserts, config, scope)
         if key not in self._compiled:
-            tree = self.tree if statement is None else ast.Module([self.tree.body[statement]], [])
-            if asserts and (rewrite := sys.modules.get("_pytest.assertion.rewrite")):
-                tree = copy.deepcopy(tree)
-                rewrite.rewrite_asserts(tree, self.text.encode(), self.filename)
-            flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             with warnings.catch_warnings(action="ignore"):
-                module = compile(tree, self.filename, "exec", flags, dont_inherit=True)
+                # Python compiles deeper nesting from text than from a tree.
+                program: Any = self.text
+                if statement is not None or asserts or scope is not None:
+                    program = ast.parse(self.text) if asserts else self.tree
+                    if statement is not None:
+                        program = ast.Module([program.body[statement]], [])
+                if asserts and (rewrite := sys.modules.get("_pytest.assertion.rewrite")):
+                    rewrite.rewrite_asserts(program, self.text.encode(), self.filename, config)
+                if scope is not None:
+                    body, program = program.body, ast.parse(f"def _scope_({', '.join(scope)}): pass")
+                    program.body[0].body = body or program.body[0].body
+                flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+                module = compile(program, self.filename, "exec", flags, dont_inherit=True)
             self._compiled[key] = list(nested_codes(module))
         return self._compiled[key]
 
@@ -116,13 +137,18 @@ def _fit(body: ast.expr, spans: list[dis.Positions]) -> tuple[int, tuple[int, in
 
 
 def _fingerprint(code: CodeType) -> tuple[Any, ...]:
-    constants = [_fingerprint(c) if isinstance(c, CodeType) else _constant_key(c) for c in code.co_consts]
-    counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
-    return code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars, counts
+    signature = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & _STARS)
+    names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
+    return code.co_code, code.co_exceptiontable, _constant_key(code.co_consts), names, signature
 
 
 def _constant_key(constant: object) -> object:
-    return constant if isinstance(constant, frozenset) else (type(constant), ascii(constant))
+    """Tells 1 from 1.0 and 0.0 from -0.0, and makes NaN equal to itself."""
+    if isinstance(constant, CodeType):
+        return _fingerprint(constant)
+    if isinstance(constant, tuple | frozenset):
+        return type(constant)(map(_constant_key, constant))
+    return type(constant), constant if isinstance(constant, int) else ascii(constant)
 
 
 _parse = functools.lru_cache(maxsize=256)(SourceFile)
@@ -163,13 +189,24 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The source of `code`, whose globals are `namespace`. Raises `NoSource`."""
     found = _definitions.get(code)
     if found is None:
-        found = _definitions[code] = _search(code, namespace)
+        try:
+            found = _definitions[code] = _search(code, namespace)
+        except (RecursionError, MemoryError):
+            # Not remembered: a call with more stack left may succeed.
+            raise NoSource(
+                f"{_title(code)} is nested too deeply to transform",
+                "split it into smaller functions or statements, or raise the limit with sys.setrecursionlimit",
+            ) from None
     if isinstance(found, Definition):
         return found
     raise NoSource(
-        f"cannot differentiate {code.co_qualname} ({code.co_filename}, line {code.co_firstlineno}): {found}",
+        f"cannot differentiate {_title(code)}: {found}",
         "define it in a file or a notebook cell, and reload the module or restart Python after editing it",
     )
+
+
+def _title(code: CodeType) -> str:
+    return f"{code.co_qualname} ({code.co_filename}, line {code.co_firstlineno})"
 
 
 def has_user_source(function: FunctionType) -> bool:
@@ -183,28 +220,63 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:
     if (file := _trusted.get(code)) and (found := file.definition_at(code)):
         return found
     problem = "its source is not available"
-    for text in filter(None, _texts(code, namespace)):
+    for text in _texts(code, namespace):
         if not code.co_filename.startswith("<"):
             problem = "its source has changed since it was imported"
         try:
-            file = _parse(code.co_filename, text.removeprefix("\ufeff"))
-            twin = file.twin_of(code)
-        except (SyntaxError, ValueError):
+            decoded = importlib.util.decode_source(text) if isinstance(text, bytes) else text.removeprefix("\ufeff")
+            file = _parse(code.co_filename, decoded)
+            twin = file.twin_of(code, namespace.get("__loader__"))
+        except (SyntaxError, ValueError, LookupError):
             continue
         if twin and (found := file.definition_at(twin)):
+            first, last = twin.co_firstlineno, found.node.end_lineno
+            remember_lines(code.co_filename, code.co_name, first, file.lines[first - 1 : last])
             return found
     return problem
 
 
-def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
     """Every text that may be the source of `code`, likeliest first."""
     filename = code.co_filename
-    if filename.startswith("<frozen "):
-        filename = namespace.get("__file__") or filename
-    yield "".join(linecache.getlines(filename, namespace))
-    linecache.checkcache(filename)
-    yield "".join(linecache.getlines(filename, namespace))
-    if from_prompt := getattr(linecache, "_getlines_from_code", None):
-        yield "".join(from_prompt(code))
-    if filename == "<string>" and sys.argv[:1] == ["-c"]:
-        yield sys.orig_argv[-len(sys.argv)].removeprefix("-c")
+    if not filename.startswith("<") or filename.startswith("<frozen "):
+        # linecache keeps a stale file whose size and time are unchanged, and misreads files in archives.
+        read = getattr(namespace.get("__loader__"), "get_data", lambda path: Path(path).read_bytes())
+        for path in dict.fromkeys([filename, namespace.get("__file__")]):
+            is_namesake = isinstance(path, str) and os.path.basename(path) == os.path.basename(filename)
+            if is_namesake or (path and filename.startswith("<")):
+                with contextlib.suppress(OSError, ImportError, ValueError):
+                    yield read(path)
+    with contextlib.suppress(SyntaxError, ValueError):
+        if lines := linecache.getlines(filename, namespace):
+            yield "".join(lines)
+    if (from_prompt := getattr(linecache, "_getlines_from_code", None)) and (lines := from_prompt(code)):
+        yield "".join(lines)
+    if filename == "<string>":
+        # The program may have changed `sys.argv`, so any argument may be the one that followed -c.
+        yield from (re.sub(r"\A-[A-Za-z]*?c", "", argument) for argument in sys.orig_argv[1:])
+    ipython = sys.modules.get("IPython")
+    if filename in _MAGICS and ipython and (shell := ipython.get_ipython()) and shell.history_manager:
+        for cell in reversed(shell.history_manager.input_hist_parsed):
+            yield from _magic_texts(cell, _MAGICS[filename], shell)
+
+
+def _magic_texts(cell: str, magic: str, shell: Any) -> Iterator[str]:
+    """The code that a cell, already turned into Python, may have handed to a magic."""
+    try:
+        nodes = ast.walk(_parse("<cell>", cell).tree) if magic in cell else ()
+    except (SyntaxError, ValueError):
+        return
+    for node in nodes:
+        match node:
+            case ast.Call(
+                func=ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
+                args=[ast.Constant(name), ast.Constant(str(line)), *rest],
+            ):
+                bodies = [part.value for part in rest if isinstance(part, ast.Constant) and isinstance(part.value, str)]
+                # Options come first on the line, and the code may start at any word.
+                tails = [line[word.start() :] for word in re.finditer(r"\S+", line)] if name == magic else []
+                for text in map(shell.transform_cell, [*bodies, *tails]):
+                    if name == magic:
+                        yield text
+                    yield from _magic_texts(text, magic, shell)
