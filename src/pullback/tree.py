@@ -286,7 +286,7 @@ def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dic
         items = None if id(item) in ancestors else children(item)
         if not items:
             return None
-        repeats += id(item) in seen
+        repeats += len(items) if id(item) in seen else 0
         if len(path) >= MAX_DEPTH or repeats > MAX_REPEATED_CONTAINERS:
             problem = f"is nested over {MAX_DEPTH} deep" if len(path) >= MAX_DEPTH else "has too many cycles"
             raise DifferentiationError(

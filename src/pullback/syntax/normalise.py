@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import gast
 
-from pullback.syntax.build import Node, function_def, name
+from pullback.syntax.build import Node, assign, function_def, name
 
-_NAME_FIELDS = {gast.Name: "id", gast.Attribute: "attr", gast.MatchAs: "name", gast.MatchStar: "name"}
+_NAME_FIELDS = {
+    gast.Name: "id",
+    gast.Attribute: "attr",
+    gast.MatchAs: "name",
+    gast.MatchStar: "name",
+    gast.MatchMapping: "rest",
+    gast.alias: "asname",
+}
 
 
 def normalise(function: Node, owner: str) -> Node:
@@ -50,15 +57,26 @@ def _resolve_class_context(root: Node, owner: str) -> None:
         if field and getattr(node, field):
             setattr(node, field, _mangled(getattr(node, field), owner))
         match node:
-            case gast.ClassDef():
-                owner = node.name
             case gast.FunctionDef() | gast.Lambda():
                 positional = node.args.posonlyargs + node.args.args
                 receiver = positional[0].id if positional else None
-                if isinstance(node, gast.FunctionDef) and node is not root and owner == outer_owner:
-                    node.name = _mangled(node.name, owner)
             case gast.Global() | gast.Nonlocal():
                 node.names = [_mangled(identifier, owner) for identifier in node.names]
             case gast.Call(func=gast.Name(id="super"), args=[]) if owner and receiver:
                 node.args = [gast.copy_location(name(each), node) for each in ("__class__", receiver)]
-        pending.extend((child, owner, receiver) for child in gast.iter_child_nodes(node))
+        inside = node.body if isinstance(node, gast.ClassDef) else ()
+        pending.extend((c, node.name if c in inside else owner, receiver) for c in gast.iter_child_nodes(node))
+        if owner == outer_owner and not inside:
+            _bind_private_definitions(node, owner)
+
+
+def _bind_private_definitions(node: Node, owner: str) -> None:
+    """A private function or class keeps its own name, and is bound to the mangled one."""
+    for field in ("body", "orelse", "finalbody"):
+        block = getattr(node, field, None)
+        for at, each in reversed(list(enumerate(block))) if isinstance(block, list) else ():
+            if (
+                isinstance(each, gast.FunctionDef | gast.ClassDef)
+                and (bound := _mangled(each.name, owner)) != each.name
+            ):
+                block.insert(at + 1, gast.copy_location(assign(bound, name(each.name)), each))
