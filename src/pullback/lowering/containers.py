@@ -7,10 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pullback import tree
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Append, Atom, Const, Pack, Var, number_of, walk
-from pullback.ir.types import INT, TREE, ListOf
+from pullback.ir.nodes import Append, Apply, Atom, Const, Pack, Var, number_of, walk
+from pullback.ir.types import INT, NOTHING, TREE, ListOf
 from pullback.lowering.builder import Restart
 from pullback.lowering.inputs import MAPPINGS
 from pullback.lowering.merging import Key, is_number
@@ -28,6 +30,7 @@ from pullback.lowering.values import (
     Record,
     Stream,
     Value,
+    clock,
 )
 from pullback.ops.checks import is_integer_tree
 from pullback.syntax.build import Node
@@ -53,6 +56,8 @@ class Containers(Numerics):
         super().__init__(*args)
         # The counter of each enclosing loop with constant bounds, and where that loop is.
         self.counters: list[Any] = []
+        # When each run-time list was last appended to.
+        self.grown: dict[Var, int] = {}
 
     def initial(self, key: Key) -> Value:
         owner, name = key
@@ -83,6 +88,14 @@ class Containers(Numerics):
         for item in items:
             self.append(made, item)
         return made
+
+    def here(self, purpose: str) -> Any:
+        """Stands for the node of a list or a loop that the source does not spell out."""
+        return (self.line, purpose)
+
+    def runtime_list(self, items: list[Value], node: Any) -> Var:
+        self.facts.runtime_lists.setdefault((node, self.call_path), NOTHING)
+        return self.new_list(items, node)  # type: ignore[no-any-return]
 
     def opened_contents(self, value: Value) -> dict[Any, Value] | None:
         if isinstance(value, Items):
@@ -143,15 +156,23 @@ class Containers(Numerics):
             raise NotStatic("a container is indexed by a value that is known only at run time")
         return value.value
 
+    def folded(self, function: Callable[..., Any], /, *values: Value) -> Const:
+        """The result of a pure function of values that must be known now, and that run none of the user's code."""
+        known = [self.constant(value) for value in values]
+        if not all(is_integer_tree(each) or isinstance(each, bool | np.dtype) or type(each) is type for each in known):
+            raise NotStatic("text is made from an object")
+        try:
+            return Const(function(*known))
+        except (TypeError, ValueError, LookupError) as error:
+            raise NotStatic(str(error)) from None
+
     # Items
 
     def getitem(self, owner: Value, index: Value) -> Value:
         if isinstance(owner, Var) and owner.type == TREE:
             return self.simple(operator.getitem, TREE, owner, self.operand(index), safe=False)
         if is_list(owner) and isinstance(index, Items):
-            items = self.fixed_items(owner) if owner in self.inputs.sources else None
-            if items is not None:
-                return self.new_list(items[self.constant(index)], None)
+            return self._list_slice(owner, index)
         if isinstance(owner, Var):
             return self.load(owner, index)
         if is_mapping(owner):
@@ -164,6 +185,8 @@ class Containers(Numerics):
             isinstance(index, Var) and isinstance(owner, Record) and owner.site and index not in self.inputs.sources
         ) and all(map(is_number, self.contents(owner).values())):
             self.list_changes_length(owner.site)
+        if isinstance(index, Var) and not self.can_fix(index) and (table := self.as_runtime_list(owner, "table")):
+            return self.load(table, index)
         key = self.constant(index)
         try:
             if isinstance(owner, External) and type(key) is int:
@@ -174,6 +197,30 @@ class Containers(Numerics):
         if not isinstance(key, slice):
             return found
         return self.new_list(found, None) if owner.cls is list else Items(tuple, tuple(found))
+
+    def can_fix(self, index: Var) -> bool:
+        """Whether the guard, or unrolling a loop, may make an index a constant."""
+        return index in self.inputs.sources or bool(self.counters)
+
+    def as_runtime_list(self, sequence: Value, purpose: str) -> Var | None:
+        """A copy of a sequence of numbers that can be indexed at run time."""
+        items = self.fixed_items(sequence) if is_sequence(sequence) else None
+        if not items or not all(map(is_number, items)):
+            return None
+        return self.runtime_list(items, self.here(purpose))
+
+    def _list_slice(self, owner: Var, index: Items) -> Value:
+        parts = self.literal(self.operand(index))
+        if index.cls is not slice or not isinstance(parts, Pack):
+            raise NotStatic("a list is indexed by a tuple")
+        if owner in self.inputs.sources and all(isinstance(part, Const) for part in parts.items):
+            return self.new_list(self.all_items(owner)[self.constant(index)], None)
+        bounds = (Var(INT), Var(INT), Var(INT))
+        self.emit(Apply(self.line, list(bounds), slice.indices, (parts, self.length(owner)), unpacks=True))
+        node = self.here("slice")
+        made = self.runtime_list([], node)
+        self.extend(made, Counted(bounds, lambda at: self.load(owner, at, safe=True), (owner,)), node)
+        return made
 
     def setitem(self, owner: Value, index: Value, value: Value) -> None:
         if isinstance(owner, Var) and owner.type != TREE:
@@ -196,6 +243,7 @@ class Containers(Numerics):
     def add_to_list(self, owner: Value, item: Value) -> None:
         if is_list(owner):
             self.append(owner, item)
+            self.grown[owner] = next(clock)
         else:
             contents = self.contents(owner)
             self.replace_contents(owner, {**contents, len(contents): item})
@@ -208,6 +256,8 @@ class Containers(Numerics):
         if isinstance(value, Stream):
             if value.used or value.born < self.layer_born:
                 raise NotStatic("an iterator is used more than once")
+            if any(self.grown.get(read, -1) > value.born for read in getattr(value.source, "reads", ())):
+                raise NotStatic("a list grows while an iterator over it is waiting")
             value.used = True
             return value if value.source is None else value.source
         return value
@@ -300,6 +350,10 @@ class Containers(Numerics):
     def unpacked(self, value: Value, count: int) -> list[Value]:
         """The items of a value that is assigned to `count` targets."""
         value = self.consumed(value)
+        if isinstance(value, Stream):
+            value.used, collected = False, self.new_list([], self.here("unpacked"))
+            self.extend(collected, value, self.here("unpacked"))
+            value = collected
         if isinstance(value, Var) and (value.type == TREE or self.counted(value)):
             fits = self.apply(operator.eq, [self.simple(len, INT, value, safe=False), Const(count)], {})
             self.require(fits, ValueError, f"wrong number of values to unpack (expected {count})")
@@ -307,8 +361,6 @@ class Containers(Numerics):
                 self.getitem(value, Const(at)) if value.type == TREE else self.load(value, Const(at), safe=True)
                 for at in range(count)
             ]
-        if isinstance(value, Stream):
-            value.used = False
         return self.all_items(value)
 
     def as_tree(self, value: Value, hint: str) -> Atom:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import gast
+import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Const, Pack, Var
+from pullback.ir.nodes import Const, Pack, Var, number_of
+from pullback.ir.types import Opaque
 from pullback.lowering.builder import Restart
 from pullback.lowering.calls import Calls
 from pullback.lowering.containers import Body, is_mapping
-from pullback.lowering.merging import Key
+from pullback.lowering.merging import Key, is_number
 from pullback.lowering.values import (
     NONE,
     UNBOUND,
@@ -26,12 +29,20 @@ from pullback.lowering.values import (
     Source,
     Stream,
     Value,
+    same,
 )
-from pullback.rules.registry import Flat, lookup
+from pullback.rules.registry import Flat, Rule, lookup
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
 
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda value: value,
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
+_TEXT = Opaque(str)
 _normalised = functools.lru_cache(maxsize=1024)(lambda node: normalise(build.copy_tree(node), ""))
 
 
@@ -90,13 +101,15 @@ class Expressions(Calls):
                 return self.subscripted(self.evaluate(node.value), self.evaluate(node.slice))
             case gast.Slice():
                 parts = (node.lower, node.upper, node.step)
-                return Items(slice, tuple(NONE if part is None else self.evaluate(part) for part in parts))
+                return Items(slice, tuple(NONE if part is None else _definite(self.evaluate(part)) for part in parts))
             case gast.Tuple() | gast.List():
                 return self.sequence(list if isinstance(node, gast.List) else tuple, self._items(node.elts), node)
             case gast.Dict():
                 return self.record(dict, self._entries(zip(node.keys, node.values, strict=True), self._key))
             case gast.ListComp() | gast.GeneratorExp() | gast.DictComp():
                 return self._comprehension(node)
+            case gast.JoinedStr():
+                return Const("".join(map(self._fixed_text, node.values)))
             case gast.Lambda():
                 return self.closure(node)
             case gast.NamedExpr():
@@ -104,6 +117,14 @@ class Expressions(Calls):
                 self.assign(node.target, value)
                 return value
         raise NotStatic(f"static code has no {type(node).__name__} expressions")
+
+    def _fixed_text(self, part: Node) -> str:
+        """One part of an f-string that is known now, such as the key `f"W{layer}"`."""
+        if not isinstance(part, gast.FormattedValue):
+            return str(part.value)
+        value = self.evaluate(part.value)
+        spec = self.evaluate(part.format_spec).value if part.format_spec else ""
+        return self.folded(lambda known: format(_CONVERSIONS[part.conversion](known), spec), value).value  # type: ignore[no-any-return]
 
     def subscripted(self, owner: Value, index: Value) -> Value:
         owner = self.present(owner)
@@ -133,7 +154,11 @@ class Expressions(Calls):
         return self.choose(self.truth(first), *(arms if isinstance(op, gast.And) else reversed(arms)))
 
     def _compare(self, left: Value, ops: list[Node], comparators: list[Node]) -> Value:
-        op, right = ops[0], self.evaluate(comparators[0])
+        op, last = ops[0], comparators[0]
+        is_hashable = isinstance(left, Const) or (is_number(left) and number_of(left).is_scalar)
+        if isinstance(op, gast.In | gast.NotIn) and len(ops) == 1 and is_hashable and _is_literal_set(last):
+            last = gast.Tuple(last.elts, gast.Load())
+        right = self.evaluate(last)
         if isinstance(op, gast.Is | gast.IsNot | gast.In | gast.NotIn):
             holds = self.identical(left, right) if isinstance(op, gast.Is | gast.IsNot) else self.contains(right, left)
             result = holds if isinstance(op, gast.Is | gast.In) else self.negated(holds)
@@ -169,7 +194,10 @@ class Expressions(Calls):
 
     def _call(self, node: Node) -> Value:
         function = self.evaluate(node.func)
-        args = self._items(node.args, self.message if self.only_prints(function) else None)
+        if _makes_array(function) and len(node.args) == 1 and not node.keywords:
+            args = self._items(node.args, self._rows)
+        else:
+            args = self._items(node.args, self.message if self.only_prints(function) else None)
         groups = [self._entries([(keyword.arg, keyword.value)], str) for keyword in node.keywords]
         kwargs = {name: value for group in groups for name, value in group.items()}
         if len(kwargs) < sum(map(len, groups)):
@@ -177,9 +205,42 @@ class Expressions(Calls):
         outer = self.call_path
         self.call_path = (*outer, node)
         try:
-            return self.call(function, args, kwargs)
+            return self._call_on_each_path(function, args, kwargs)
         finally:
             self.call_path = outer
+
+    def _call_on_each_path(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        """A primitive may accept None, as for a bound or an axis, so what may be None is passed both ways."""
+        known = function.function if isinstance(function, Partial) else function
+        entry = lookup(known.value) if isinstance(known, Const) else None
+        given = [*args, *kwargs.values()]
+        at = next((at for at, value in enumerate(given) if isinstance(value, Maybe)), None)
+        is_data = at == 0 and known is function and bool(args)
+        if at is None or is_data or not isinstance(entry, Rule | Flat) or isinstance(known.value, np.ufunc):
+            return self.call(function, args, kwargs)
+
+        def call_with(value: Value) -> Value:
+            values = [*given[:at], value, *given[at + 1 :]]
+            return self._call_on_each_path(
+                function, values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+            )
+
+        def call_with_none() -> Value:
+            try:
+                return call_with(NONE)
+            except NotStatic:
+                self.throw(TypeError, Const("a value that is None is used as a number or a container"))
+
+        return self.choose(given[at].flag, lambda: call_with(given[at].value), call_with_none)
+
+    def _rows(self, node: Node) -> Value:
+        """The argument of `np.array`. A run-time list cannot hold lists, so each row becomes an array at once."""
+        if not isinstance(node, gast.ListComp) or not isinstance(node.elt, gast.ListComp | gast.List | gast.Tuple):
+            return self.evaluate(node)
+        # A filter may leave no rows, and then the array has fewer axes.
+        if any(clause.ifs for clause in node.generators):
+            return self.evaluate(node)
+        return self._comprehension(node, lambda row: self.atom(self._rows(row)))
 
     def only_prints(self, function: Value) -> bool:
         function = function.function if isinstance(function, Partial) else function
@@ -188,13 +249,18 @@ class Expressions(Calls):
 
     def message(self, node: Node) -> Value:
         """An argument that is only shown, and so may be text that is made from active values."""
+        match node:
+            case gast.BinOp(left=gast.Constant(value=str(form)), op=gast.Mod()):
+                return self._shown(operator.mod, form, [self.evaluate(node.right)])
+            case gast.Call(func=gast.Attribute(value=gast.Constant(value=str(form)), attr="format"), keywords=[]):
+                return self._shown(str.format, form, self._items(node.args))
         if not isinstance(node, gast.JoinedStr):
-            return self.evaluate(node)
+            return _definite(self.evaluate(node))
         parts = [
             Pack(
                 "field",
                 (
-                    self.operand(self.evaluate(part.value)),
+                    self.operand(_definite(self.evaluate(part.value))),
                     Const(part.conversion),
                     self.message(part.format_spec or build.constant("")),
                 ),
@@ -205,6 +271,12 @@ class Expressions(Calls):
         ]
         return Pack("text", tuple(parts))
 
+    def _shown(self, function: Callable[..., Any], form: str, values: list[Value]) -> Pack:
+        text = self.simple(
+            function, _TEXT, Const(form), *(self.operand(_definite(value)) for value in values), safe=False
+        )
+        return Pack("text", (Pack("field", (text, Const(-1), Const(""))),))
+
     def closure(self, node: Node) -> Closure:
         spec = node.args
         positional = [arg.id for arg in (*spec.posonlyargs, *spec.args)]
@@ -212,7 +284,7 @@ class Expressions(Calls):
         pairs += [(arg.id, default) for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if default]
         return Closure(_normalised(node), self.frame, {name: self.evaluate(default) for name, default in pairs})
 
-    def _comprehension(self, node: Node) -> Value:
+    def _comprehension(self, node: Node, element: Callable[[Node], Value] | None = None) -> Value:
         if any(clause.is_async for clause in node.generators):
             raise NotStatic("a comprehension is asynchronous")
         first, path = self.evaluate(node.generators[0].iter), self.call_path
@@ -222,8 +294,8 @@ class Expressions(Calls):
             consumer, line, consumer_path = self.frame, self.line, self.call_path
 
             def deliver() -> Value:
-                pair = isinstance(node, gast.DictComp)
-                item = (self._key(node.key), self.evaluate(node.value)) if pair else self.evaluate(node.elt)
+                pair, evaluate = isinstance(node, gast.DictComp), element or self.evaluate
+                item = (self._key(node.key), evaluate(node.value)) if pair else evaluate(node.elt)
                 with self.within(consumer):
                     self.line, self.call_path = line, consumer_path
                     body(item)
@@ -264,6 +336,23 @@ class Expressions(Calls):
         if self.method(source, "__iter__"):
             raise NotStatic("an object defines its own iteration")
         self.for_each(source, body, node, stop)
+
+
+def _definite(value: Value) -> Value:
+    """A value for a place where None is as valid as a number, so that it must not be assumed away."""
+    if isinstance(value, Maybe):
+        raise NotStatic("a value that may be None is shown, or bounds a slice")
+    for item in value.items if isinstance(value, Items) else ():
+        _definite(item)
+    return value
+
+
+def _is_literal_set(node: Node) -> bool:
+    return isinstance(node, gast.Set) and all(isinstance(item, gast.Constant) for item in node.elts)
+
+
+def _makes_array(function: Value) -> bool:
+    return same(function, Const(np.array)) or same(function, Const(np.asarray))
 
 
 def name_variable(value: Value, name: str, firmly: bool) -> None:

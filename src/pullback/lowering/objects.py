@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -31,16 +32,31 @@ from pullback.lowering.values import (
     Value,
     same,
 )
+from pullback.rules.conversions import python_number
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.wrappers import unwrapped
 
 _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "scipy")
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _HEAP_TYPE = 1 << 9
+# Methods that NumPy's scalars share with arrays, and that mean the same as the function of that name.
+_SHARED_METHODS = frozenset(
+    {"sum", "prod", "mean", "std", "var", "max", "min", "any", "all", "clip", "astype", "ravel"}
+)
+# For an array these would differ in what the result shares.
+_SCALAR_METHODS: dict[str, Any] = {"item": python_number, "copy": operator.pos, "conj": np.conj, "conjugate": np.conj}
 
 
 def has_class(value: Value) -> bool:
     return isinstance(value, Items | Record | External)
+
+
+def _inherits_from_enum(cls: type, name: str) -> bool:
+    return next(base for base in cls.__mro__ if name in vars(base)) is enum.Enum
+
+
+def _is_fixed_list(value: Value) -> bool:
+    return is_sequence(value) and value.cls is list
 
 
 class Objects(Containers):
@@ -110,11 +126,11 @@ class Objects(Containers):
             raise NotStatic("a class customises attribute access")
         member = self.member(owner.cls, name)
         is_slot = member is not None and isinstance(member.value, MemberDescriptorType)
-        if not (is_sequence(owner) or is_mapping(owner) or owner.cls is slice):
-            if member is None or is_slot or not hasattr(type(member.value), "__set__"):
-                found = self.field(owner, name)
-                if found is not UNBOUND:
-                    return found
+        has_fields = not (is_sequence(owner) or is_mapping(owner) or owner.cls is slice)
+        if has_fields and (member is None or is_slot or not hasattr(type(member.value), "__set__")):
+            found = self.field(owner, name)
+            if found is not UNBOUND:
+                return found
         if member is None or is_slot:
             raise NotStatic(f"a {describe(owner.cls)} has no attribute `{name}`")
         return self.bound(member, owner, owner.cls)
@@ -129,6 +145,12 @@ class Objects(Containers):
             return self.bound(member, None, owner)
         if isinstance(owner, np.dtype) and name in ("kind", "itemsize", "type"):
             return Const(getattr(owner, name))
+        if isinstance(owner, np.finfo | np.iinfo) and is_number(limit := Const(getattr(owner, name, None))):
+            return limit
+        if isinstance(owner, enum.Enum) and name in ("name", "value") and _inherits_from_enum(type(owner), name):
+            return self.inputs.open(self.inputs.attribute(self.inputs.fixed(owner), f"_{name}_"))
+        if type(owner) is str and callable(getattr(str, name, None)):
+            return Partial(Const(getattr(str, name)), (Const(owner),))
         if isinstance(owner, np.ufunc) and callable(getattr(np.ufunc, name, None)):
             return Partial(Const(getattr(np.ufunc, name)), (Const(owner),))
         raise NotStatic(f"static code cannot read `{name}` of {describe(owner)}")
@@ -147,9 +169,27 @@ class Objects(Containers):
                 return self.transposed(var)
             if name in ("real", "imag"):
                 return self.apply(getattr(np, name), [var], {})
-        if (is_number(var) and not number_of(var).is_array) or not callable(getattr(cls, name, None)):
-            raise NotStatic(f"static code cannot read the attribute `{name}` of a number or an array")
+        if is_number(var) and not number_of(var).is_array:
+            return self._scalar_method(var, name)
+        if not callable(getattr(cls, name, None)):
+            raise NotStatic(f"static code cannot read the attribute `{name}` of a list or an array")
         return Partial(Const(getattr(cls, name)), (var,))
+
+    def _scalar_method(self, var: Var, name: str) -> Value:
+        """A method of a number, or of what may be one: a total that starts as 0, for instance."""
+        type = number_of(var)
+        of_python = [kind for kind in type.kinds if not issubclass(kind.cls, np.ndarray | np.generic)]
+        function = (
+            getattr(np, name) if name in _SHARED_METHODS else _SCALAR_METHODS.get(name) if type.is_scalar else None
+        )
+        if name == "conjugate" and type.is_scalar and not type.has_dtype("bc"):
+            return Partial(Const(operator.pos), (var,))
+        if function is None or any(hasattr(kind.cls, name) for kind in of_python):
+            raise NotStatic(f"static code cannot read the attribute `{name}` of what may be a number")
+        if of_python:
+            has_it = self.simple(hasattr, BOOL, var, Const(name))
+            self.require(has_it, AttributeError, f"a Python number has no attribute '{name}'")
+        return Partial(Const(function), (var,))
 
     def setattr(self, owner: Value, name: str, value: Value, plainly: bool = False) -> None:
         owner = self.present(owner)
@@ -224,9 +264,25 @@ class Objects(Containers):
             if function in (operator.eq, operator.ne):
                 equal = self._all_equal(a, b)
                 return equal if function is operator.eq else self.negated(equal)
-        if function is operator.mul and is_sequence(left) and isinstance(right, Const) and type(right.value) is int:
-            return self.sequence(left.cls, self.all_items(left) * right.value)
+        if function is operator.add and all(is_list(each) or _is_fixed_list(each) for each in (left, right)):
+            made = self.runtime_list([], self.here("joined"))
+            self.extend(made, left, self.here("left"))
+            self.extend(made, right, self.here("right"))
+            return made
+        items, count = (right, left) if is_number(left) else (left, right)
+        if function is operator.mul and is_sequence(items) and {kind.cls for kind in number_of(count).kinds} == {int}:
+            return self._repeated(items, count)
         raise NotStatic("static code does not have this operation on sequences")
+
+    def _repeated(self, sequence: Value, count: Atom) -> Value:
+        items, node = self.all_items(sequence), self.here("repeated")
+        if isinstance(count, Const):
+            return self.sequence(sequence.cls, items * count.value, node)
+        if sequence.cls is not list or not all(map(is_number, items)):
+            return self.sequence(sequence.cls, items * self.constant(count))
+        made = self.runtime_list([], node)
+        self.for_each(Counted((count,), lambda at: at), lambda _: self.extend(made, sequence, node), node)
+        return made
 
     def _all_equal(self, a: list[Value], b: list[Value]) -> Atom:
         if len(a) != len(b) or not a:
@@ -283,6 +339,8 @@ class Objects(Containers):
     def contains(self, container: Value, item: Value) -> Atom:
         if is_mapping(container):
             return Const(self.field(container, self.constant(item)) is not UNBOUND)
+        if isinstance(container, Const) and type(container.value) is str and type(getattr(item, "value", 0)) is str:
+            return Const(item.value in container.value)
         if not is_sequence(container) or self.method(container, "__contains__"):
             raise NotStatic("static code cannot search this kind of value")
         return self._any_equal(item, self.all_items(container))

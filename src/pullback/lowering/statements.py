@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -83,10 +84,28 @@ class Statements(Expressions):
                 for target in node.targets:
                     self.read(target.id)
                     self.assign(target, UNBOUND)
+            case gast.Import():
+                for alias in node.names:
+                    module, package = self._imported(alias.name), alias.name.partition(".")[0]
+                    self.assign(
+                        build.target(alias.asname or package), module if alias.asname else self._imported(package)
+                    )
+            case gast.ImportFrom(level=0):
+                for alias in node.names:
+                    value = self.getattr(self._imported(node.module), alias.name)
+                    self.assign(build.target(alias.asname or alias.name), value)
             case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
                 pass
             case _:
                 raise NotStatic(f"static code has no {type(node).__name__} statements of this form")
+
+    def _imported(self, name: str) -> Value:
+        """Importing a module again only looks it up."""
+        modules = self.inputs.fixed(sys.modules)
+        module = self.inputs.open(self.inputs.item(modules, name)) if self.inputs.contains(modules, name) else NONE
+        if same(module, NONE):
+            raise NotStatic(f"`{name}` has not been imported yet")
+        return module
 
     def _raise(self, cls: Value, nodes: list[Node]) -> Value:
         """An exception must carry no active value, since a handler could read it."""

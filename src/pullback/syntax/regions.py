@@ -17,7 +17,7 @@ from pullback.syntax.source import Definition
 
 _NEVER_STATIC = (
     *(gast.Try, gast.TryStar, gast.Match, gast.ClassDef, gast.AsyncFunctionDef, gast.Global, gast.Nonlocal),
-    *(gast.Yield, gast.YieldFrom, gast.Await, gast.Import, gast.ImportFrom, gast.With),
+    *(gast.Yield, gast.YieldFrom, gast.Await, gast.With),
 )
 _SIMPLE = (gast.Assign, gast.AugAssign, gast.AnnAssign, gast.Return, gast.If)
 _OPERATIONS = (gast.BinOp, gast.AugAssign, gast.Call, gast.Subscript)
