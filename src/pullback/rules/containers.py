@@ -27,6 +27,22 @@ class _PositionsFrom:
         return isinstance(parameter, int) and parameter >= self.first
 
 
+class Ranked:
+    """The key of `functools.cmp_to_key`, in Python so that the runtime sees it call the comparison."""
+
+    def __init__(self, compare: Any, obj: Any) -> None:
+        self.compare, self.obj = compare, obj
+
+    def __lt__(self, other: Ranked) -> Any:
+        return self.compare(self.obj, other.obj) < 0
+
+    def __gt__(self, other: Ranked) -> Any:
+        return self.compare(self.obj, other.obj) > 0
+
+    def __eq__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) == 0
+
+
 _EVERY = _PositionsFrom(0)
 _REST = _PositionsFrom(1)
 

@@ -118,6 +118,8 @@ def unpack(level: Level, value: Any, pattern: Pattern) -> Any:
 
 def mapping(level: Level, source: Any) -> Any:
     """What `**source` reads."""
+    if level.originals:
+        level.note_read(source)
     if isinstance(source, dict) and not python_method(source, "__iter__"):
         return source
     if not python_method(source, "__getitem__") or not hasattr(source, "keys"):

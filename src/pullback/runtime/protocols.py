@@ -7,14 +7,16 @@ import functools
 import operator
 import sys
 from collections import deque
+from decimal import Decimal
 from types import GeneratorType
 from typing import Any, cast
 
 import numpy as np
 
 from pullback.errors import DifferentiationError
+from pullback.rules.containers import Ranked
 from pullback.rules.registry import Rule, lookup
-from pullback.runtime import attributes, iteration, operators, subscripts
+from pullback.runtime import attributes, callbacks, iteration, operators, subscripts, text
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted, python_method
 from pullback.runtime.primitives import apply_rule
@@ -70,13 +72,18 @@ def _conversion(function: Function) -> Function:
     def convert(level: Level, *args: Any, **kwargs: Any) -> Any:
         rule = lookup(function)
         assert isinstance(rule, Rule)
-        return apply_rule(level, rule, function, [converted(level, arg, scalar=True) for arg in args], kwargs)
+        result = apply_rule(level, rule, function, [converted(level, arg, scalar=True) for arg in args], kwargs)
+        if level.printed_numbers and any(isinstance(arg, Decimal) for arg in args):
+            text.require_not_parsed(level, [result])
+        return result
 
     return convert
 
 
 def _delegating(function: Function, name: str) -> Function:
     def call(level: Level, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if level.originals:
+            level.note_read(value)
         if method := python_method(value, name):
             return level.callee(method)(value, *args, *kwargs.values())
         return unshared(level, function(value, *args, **kwargs))
@@ -115,6 +122,7 @@ def _vars(level: Level, *owner: Any) -> Any:
 def _copy(level: Level, x: Any) -> Any:
     if type(x) is np.ndarray:
         return level.callee(np.ndarray.copy)(x, "K")
+    level.note_read(x)
     method = python_method(x, "__copy__")
     return level.callee(method)(x) if method else copy.copy(x)
 
@@ -132,6 +140,8 @@ def _named(handler: Function, name: str) -> Function:
 
 
 HANDLERS: dict[Any, Function] = {
+    **callbacks.HANDLERS,
+    functools.cmp_to_key: lambda level, mycmp: functools.partial(Ranked, mycmp),
     getattr: _getattr,
     hasattr: _hasattr,
     setattr: attributes.put,

@@ -1,7 +1,10 @@
 """Programs at the edges of what the static form can prove, and of what the runtime can see."""
 
 import enum
+import functools
+import heapq
 import itertools
+from decimal import Decimal
 
 import numpy as np
 from kit import case, crand, rand
@@ -70,6 +73,56 @@ def real_on_one_path_complex_on_another(x, z):
     for i in range(len(z)):
         steps.append(steps[-1] * z[i])
     return t * z[1], np.array(steps)
+
+
+# Methods that C code calls
+
+
+class Candidate:
+    def __init__(self, genes):
+        self.genes = genes
+
+    @functools.cached_property
+    def fitness(self):
+        return np.sum(np.sin(self.genes) ** 2)
+
+    def __lt__(self, other):
+        return self.fitness < other.fitness
+
+    def __eq__(self, other):
+        return self.fitness == other.fitness
+
+    def __repr__(self):
+        return f"Candidate({self.fitness:.2f})"
+
+
+@case(rand(5, 2))
+def sorting_fills_a_cache(genes):
+    first = sorted(map(Candidate, genes), reverse=True)
+    second = [(0, Candidate(2 * row)) for row in genes]
+    second.sort()
+    return first[1].fitness * second[1][1].fitness
+
+
+@case(rand(9, 2))
+def heap_fills_a_cache(genes):
+    heap = [Candidate(row) for row in genes[:6]]
+    heapq.heapify(heap)
+    heapq.heappush(heap, Candidate(genes[6]))
+    taken = [heapq.heappushpop(heap, Candidate(genes[7])), heapq.heapreplace(heap, Candidate(genes[8]))]
+    taken.append(heapq.heappop(heap))
+    return [each.fitness for each in taken + heap]
+
+
+@case(rand(4))
+def sorted_by_a_comparison(x):
+    key = functools.cmp_to_key(lambda a, b: abs(a) - abs(b))
+    return sorted(x, key=key)[1] * max(x, key=key)
+
+
+@case(rand(4), may_refuse=True)
+def parsed_back_through_a_decimal(x):
+    return float(Decimal(str(x[0]))) * x
 
 
 # Each of these must come out static
