@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,13 @@ def is_sequence(value: Value) -> bool:
     return isinstance(value, Items | Record | External) and issubclass(value.cls, list | tuple)
 
 
+def _may_compute(cls: type, name: str) -> bool:
+    """Whether reading an attribute that an instance lacks would run the user's code, which a guard must never do."""
+    members = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+    computed = any(hasattr(type(each), "__get__") and not isinstance(each, MemberDescriptorType) for each in members)
+    return computed or hasattr(cls, "__getattr__")
+
+
 class Containers(Numerics):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -67,6 +75,8 @@ class Containers(Numerics):
         if owner.cls in MAPPINGS:
             return self.inputs.open(self.inputs.item(source, name)) if self.inputs.contains(source, name) else UNBOUND
         if name in (tree.attributes(source.value) or ()):
+            if _may_compute(owner.cls, name):
+                self.inputs.require("{} in {}({})", name, tree.attributes, source)
             return self.inputs.open(self.inputs.attribute(source, name))
         if hasattr(source.value, "__dict__"):
             self.inputs.require("{} not in {}.__dict__", name, source)

@@ -12,7 +12,7 @@ from typing import Any
 
 from pullback.runtime import attributes, iteration, operators, subscripts
 from pullback.runtime.level import Function, Level
-from pullback.runtime.operands import PLAIN, python_method
+from pullback.runtime.operands import PLAIN, python_method, special_method
 from pullback.syntax import source
 
 _DEEPEST = 8
@@ -22,6 +22,10 @@ _AS_NUMBER = ("__float__", "__int__", "__index__")
 def _users_method(value: Any, name: str) -> Function | None:
     method = python_method(value, name)
     return method if method and not source.is_library(method.__code__) else None
+
+
+def _is_default(value: Any, name: str) -> bool:
+    return special_method(type(value), name) is vars(object)[name]
 
 
 class _Shown:
@@ -47,13 +51,13 @@ class _Shown:
         level, value = _pair(self)
         if method := python_method(value, "__str__"):
             return level.callee(method)(value)
-        return repr(self) if type(value).__str__ is object.__str__ else str(value)
+        return repr(self) if _is_default(value, "__str__") else str(value)
 
     def __format__(self, spec: str) -> Any:
         level, value = _pair(self)
         if method := python_method(value, "__format__"):
             return level.callee(method)(value, spec)
-        return str(self) if type(value).__format__ is object.__format__ and not spec else format(value, spec)
+        return str(self) if _is_default(value, "__format__") and not spec else format(value, spec)
 
 
 def _pair(stand_in: _Shown) -> Any:
@@ -110,7 +114,7 @@ def searched(level: Level, container: Any) -> Any:
 
 
 def sort(level: Level, items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
-    rank = (lambda item: item) if key is None else level.callee(key)
+    rank: Function = (lambda item: item) if key is None else level.callee(key)
     list.sort(items, key=lambda item: compared(level, rank(item)), reverse=reverse)
 
 

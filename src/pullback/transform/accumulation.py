@@ -64,7 +64,7 @@ class Accumulator:
             return gast.Dict([], [])
         if found.ndim == 0:
             return build.constant(0.0)
-        dtype = [] if found.cotangent_dtype == float else [self.speller.refer(found.cotangent_dtype.type)]
+        dtype = [] if found.cotangent_dtype == np.dtype(float) else [self.speller.refer(found.cotangent_dtype.type)]
         return self.speller.call(np.zeros, self.residuals.shape(var), *dtype)
 
     def ensure(self, var: Var, wanted: Held) -> Node:

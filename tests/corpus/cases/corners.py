@@ -104,6 +104,16 @@ def sorting_fills_a_cache(genes):
     return first[1].fitness * second[1][1].fitness
 
 
+def doubled_fitness(candidate):
+    return 2 * candidate.fitness
+
+
+@case(rand(2))
+def guard_fills_no_cache(x):
+    warm, cold = Candidate(x), Candidate(2 * x)
+    return warm.fitness * doubled_fitness(warm) * doubled_fitness(cold)
+
+
 @case(rand(9, 2))
 def heap_fills_a_cache(genes):
     heap = [Candidate(row) for row in genes[:6]]
