@@ -140,6 +140,8 @@ def lookup(function: object) -> Entry | None:
 
 def find(table: dict[Any, T], function: object) -> T | None:
     """Look a callable up without running any `__hash__` that is written in Python."""
+    if isinstance(function, tuple):
+        return None
     try:
         return table.get(function) if type(type(function).__hash__) is WrapperDescriptorType else None
     except TypeError:

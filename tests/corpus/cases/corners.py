@@ -135,6 +135,16 @@ def parsed_back_through_a_decimal(x):
     return float(Decimal(str(x[0]))) * x
 
 
+class HashedCandidate(Candidate):
+    def __hash__(self):
+        return hash(self.fitness)
+
+
+@case(rand(2))
+def lowering_hashes_no_object(x):
+    return min(HashedCandidate(x), HashedCandidate(2 * x)).fitness
+
+
 # Each of these must come out static
 
 
