@@ -13,7 +13,7 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.adjoints import adjoint_of
 from pullback.rules.registry import Composite, Entry, Flat, Moving, Rule, Unsupported
-from pullback.runtime import iteration, text
+from pullback.runtime import callbacks, iteration, text
 from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted
@@ -24,6 +24,7 @@ from pullback.runtime.subscripts import write
 
 # These change neither the value of a ufunc nor its derivative.
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
+_SHOWING = (print, str, repr, ascii, format, str.format)
 
 
 def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,6 +93,8 @@ def _replace(level: Level, entry: Composite, function: Function, /, *args: Any, 
 
 
 def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function in _SHOWING:
+        args = [callbacks.shown(level, arg) for arg in args]
     result = function(*args, **kwargs)
     if isinstance(result, str) and reaches_active(level, (*args, *kwargs.values())):
         text.note_printed(level, result)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.runtime import attributes, calls, iteration, operators, static_calls, subscripts, text
+from pullback.runtime import attributes, callbacks, calls, iteration, operators, static_calls, subscripts, text
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import special_method
 from pullback.runtime.reach import reaches_active
@@ -104,6 +104,7 @@ class Router(Level):
     mapping = iteration.mapping
     comparable = operators.comparable
     truth = operators.truth
+    searched = callbacks.searched
 
     def items(self, owner: Any) -> _Items:
         return _Items(self, owner)
@@ -119,10 +120,16 @@ class Router(Level):
         return _Context(self, manager, pattern) if is_manager and type(manager) not in _NEVER_SWALLOW else manager
 
     def format(self, value: Any, conversion: int, spec: str) -> str:
-        shown = format(_CONVERSIONS[conversion](value) if conversion in _CONVERSIONS else value, spec)
+        routed = callbacks.shown(self, value)
+        shown = format(_CONVERSIONS[conversion](routed) if conversion in _CONVERSIONS else routed, spec)
         if reaches_active(self, [value]):
             text.note_printed(self, shown)
         return shown
+
+    def mod(self, left: Any, right: Any) -> Any:
+        if type(left) is not str or (routed := callbacks.shown(self, right)) is right:
+            return operators.binary(self, "mod", left, right)
+        return operators.builtin_binary(self, "mod", left, routed)
 
     def static(self, number: int) -> dict[str, Any] | None:
         """Run a region of the calling code as static code. Gives the variables that it set, or None."""
@@ -132,7 +139,8 @@ class Router(Level):
 
 
 def _add_operators(name: str) -> None:
-    setattr(Router, name, lambda level, left, right: operators.binary(level, name, left, right))
+    if name not in vars(Router):
+        setattr(Router, name, lambda level, left, right: operators.binary(level, name, left, right))
     setattr(Router, f"i{name}", lambda level, left, right: operators.in_place(level, name, left, right))
     setattr(_Operand, f"__i{name}__", lambda old, right: operators.in_place(old.level, name, old.value, right))
 

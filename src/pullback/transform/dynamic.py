@@ -202,6 +202,8 @@ class _Rewriter:
             ):
                 left, *others = (self.comparable(operand) for operand in [node.left, *node.comparators])
                 return gast.Compare(left, node.ops, others)
+            case gast.Compare(ops=[gast.In() | gast.NotIn()], comparators=[container]):
+                return gast.Compare(self.visit(node.left), node.ops, [_runtime("searched", self.visit(container))])
             case gast.IfExp():
                 return gast.IfExp(self.tested(node.test), self.visit(node.body), self.visit(node.orelse))
             case gast.Call():

@@ -145,6 +145,31 @@ def lowering_hashes_no_object(x):
     return min(HashedCandidate(x), HashedCandidate(2 * x)).fitness
 
 
+@case(rand(6, 2))
+def showing_fills_a_cache(genes):
+    pool = [Candidate(row) for row in genes]
+    print(pool[0], [pool[1]])
+    texts = [f"{pool[2]}", str(pool[3]), "%s" % pool[4], "{0.fitness:.1f}".format(pool[5])]
+    return [each.fitness for each in pool], texts
+
+
+class Squares:
+    def __init__(self, x):
+        self.x, self.seen = x, []
+
+    def __iter__(self):
+        for v in self.x:
+            self.seen.append(v * v)
+            yield v * v
+
+
+@case(rand(2))
+def searching_fills_a_cache(x):
+    one, other, squares = Candidate(x), Candidate(2 * x), Squares(x)
+    found = (one in [other], -1.0 not in squares)
+    return one.fitness * other.fitness, squares.seen, found
+
+
 # Each of these must come out static
 
 
