@@ -136,6 +136,8 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
     elif method is not None and isinstance(target, _CONTAINERS):
         if isinstance(value, _ARRAYS) and isinstance(target, list) and not isinstance(value, np.integer):
             return binary(level, name, target, value)
+        if name == "or" and isinstance(target, dict) and not isinstance(value, dict):
+            value = level.callee(dict)(value)
         return function(target, level.callee(list)(value) if name == "add" else value)
     elif method is not None:
         return run_foreign(level, function, (target, value))

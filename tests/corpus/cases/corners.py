@@ -170,6 +170,13 @@ def searching_fills_a_cache(x):
     return one.fitness * other.fitness, squares.seen, found
 
 
+@case(rand(2, 2))
+def dict_updated_from_rows(m):
+    table = {}
+    table |= m.tolist()[:1] + [m[1]]
+    return sum(key * value for key, value in table.items())
+
+
 # Each of these must come out static
 
 
