@@ -1,5 +1,8 @@
 """What the corpus cannot say: which form a program takes, and how it treats the caller's own objects."""
 
+import copy
+
+import numpy as np
 import pytest
 from test_corpus import FOLDER, load
 
@@ -11,3 +14,38 @@ STATIC = [case for case in load(FOLDER / "corners.py") if case.name.startswith("
 @pytest.mark.parametrize("case", STATIC, ids=lambda case: case.name)
 def test_ordinary_code_is_static(case):
     assert "runs in dynamic form" not in pullback.source(case.f, *case.args, **case.kwargs)
+
+
+def in_a_loop(table, items):
+    total = 0.0
+    for _ in range(3):
+        total += table["w"]
+    return total
+
+
+READS = {
+    "loop": in_a_loop,
+    "comprehension": lambda table, items: sum(v * v for v in items),
+    "primitive": lambda table, items: np.sum(items),
+    "length": lambda table, items: 1.0 * len(items),
+    "operator": lambda table, items: (items + items)[-1],
+    "keywords": lambda table, items: (lambda w, **_: w)(**table),
+    "membership": lambda table, items: 1.0 * ("new" in table),
+    "copy": lambda table, items: copy.copy(table)["w"],
+}
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_changed_argument_is_not_read_stale_by_another_name(read, form, use_form):
+    use_form(form)
+    items = [1.0, 2.0]
+    table = {"w": 1.5, "items": items}
+
+    def f(params):
+        params["w"] = params["new"] = 2 * params["w"]
+        params["items"].append(params["w"])
+        return read(table, items)
+
+    with pytest.raises(pullback.DifferentiationError, match="by another name"):
+        pullback.gradient(f, table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from pullback import tree
@@ -224,6 +225,10 @@ def lower_region(
             if isinstance(returned, Const) and returned.value:
                 values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
         exported = {name: code.export(value) for name, value in values.items() if value is not UNBOUND}
+        for external in inputs.externals:
+            # The runtime must see each container that is read, since it may be the stale original of an argument.
+            if not issubclass(external.cls, tuple | FunctionType):
+                inputs.passed(external.source)
         program = code.program(region.definition.node.name, _container(dict, exported, ""))
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
         if not loops and any(is_list(var) for var in inputs.sources):

@@ -134,10 +134,13 @@ class Level:
                 _COPY_IT,
             )
 
+    def is_stale(self, container: object) -> bool:
+        changed = self.originals.get(id(container))
+        return changed is not None and changed()
+
     def note_read(self, container: object) -> None:
         """The function works on a copy of each argument container, so the original must not be read once stale."""
-        changed = self.originals.get(id(container))
-        if changed is not None and changed():
+        if self.is_stale(container):
             raise DifferentiationError(
                 f"this reads, by another name, a differentiated {describe(type(container))} "
                 "that the function has changed",

@@ -38,6 +38,8 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
     """An operand after the conversions that C code would make by calling the user's methods."""
     if type(value) in PLAIN:
         return value
+    if level.originals:
+        level.note_read(value)
     if isinstance(value, list | tuple | deque):
         if all(type(item) in PLAIN for item in value):
             return value

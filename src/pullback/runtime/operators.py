@@ -61,6 +61,9 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
         if type(left) is int and type(right) is int:
             return _FUNCTIONS[name](left, right)
         return numeric(level, name, left, right)
+    if level.originals:
+        level.note_read(left)
+        level.note_read(right)
     if is_labelled(left) or is_labelled(right):
         return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
     forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"

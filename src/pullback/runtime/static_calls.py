@@ -31,7 +31,7 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     if type(scope) is dict and frame.f_trace is None:
         # Before Python 3.13 this is a snapshot, which would keep dead arrays alive.
         scope.clear()
-    if isinstance(lowered, NotStatic):
+    if isinstance(lowered, NotStatic) or (level.originals and any(map(level.is_stale, values))):
         return None
     refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
     variant = lowered.variant(tuple(refs), level.native)
