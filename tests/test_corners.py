@@ -1,6 +1,8 @@
 """What the corpus cannot say: which form a program takes, and how it treats the caller's own objects."""
 
 import copy
+import functools
+import logging
 
 import numpy as np
 import pytest
@@ -49,3 +51,25 @@ def test_changed_argument_is_not_read_stale_by_another_name(read, form, use_form
 
     with pytest.raises(pullback.DifferentiationError, match="by another name"):
         pullback.gradient(f, table)
+
+
+class Model:
+    def __init__(self, w):
+        self.w = w
+
+    @functools.cached_property
+    def norm(self):
+        return np.sum(self.w**2)
+
+    def __repr__(self):
+        return f"Model({self.norm:.1f})"
+
+
+def test_logging_an_object_keeps_the_derivative_of_what_it_caches(caplog):
+    def loss(w):
+        model = Model(w)
+        logging.getLogger(__name__).warning("trying %s", model)
+        return model.norm
+
+    np.testing.assert_allclose(pullback.grad(loss)(np.array([1.0, 2.0])), [2.0, 4.0])
+    assert [(record.message, record.funcName) for record in caplog.records] == [("trying Model(5.0)", "loss")]

@@ -7,6 +7,7 @@ runtime. Otherwise the cached value would be a constant.
 from __future__ import annotations
 
 import heapq
+import logging
 from collections import deque
 from typing import Any
 
@@ -78,6 +79,12 @@ def shown(level: Level, value: Any, depth: int = _DEEPEST) -> Any:
     has_own_text = any(_users_method(value, name) for name in ("__repr__", "__str__", "__format__"))
     is_builtin = isinstance(value, tuple | str | bytes) or any(hasattr(cls, name) for name in _AS_NUMBER)
     return _Shown(level, value) if has_own_text and not is_builtin else value
+
+
+def logging_call(level: Level, function: Function, /, *args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
+    """The record must name the user's line, which is one frame further up."""
+    routed = [arg if isinstance(arg, logging.Logger | logging.LoggerAdapter) else shown(level, arg) for arg in args]
+    return function(*routed, stacklevel=stacklevel + 1, **kwargs)
 
 
 def compared(level: Level, value: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Flat, Moving, find, lookup
-from pullback.runtime import iteration, labelled, protocols
+from pullback.runtime import callbacks, iteration, labelled, protocols
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
@@ -82,6 +82,8 @@ def resolve(level: Level, function: Any) -> Function:
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
     entry = lookup(function) or _entry_by_analogy(function)
+    if isinstance(entry, Flat) and getattr(function, "__module__", None) == "logging":
+        return functools.partial(callbacks.logging_call, level, function)
     if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print):
         return function  # type: ignore[no-any-return]
     if entry is not None:
