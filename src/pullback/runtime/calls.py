@@ -14,7 +14,7 @@ from pullback import controls
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
-from pullback.runtime import iteration, labelled, protocols
+from pullback.runtime import callbacks, iteration, labelled, protocols
 from pullback.runtime.custom import call_custom
 from pullback.runtime.detaching import call_constant, hooked
 from pullback.runtime.entries import call_entry
@@ -104,6 +104,8 @@ def _resolve(level: Level, function: Any) -> Function:
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
     entry = built_in(function) or _entry_by_analogy(function)
+    if isinstance(entry, Flat) and getattr(function, "__module__", None) == "logging":
+        return functools.partial(callbacks.logging_call, level, function)
     if entry == _UNTOUCHED or (isinstance(entry, Flat) and entry.effect and not entry.typed and function is not print):
         return function  # type: ignore[no-any-return]
     if entry is not None:

@@ -61,6 +61,9 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
         if type(left) is int and type(right) is int:
             return _FUNCTIONS[name](left, right)
         return numeric(level, name, left, right)
+    if level.originals:
+        level.note_read(left)
+        level.note_read(right)
     if is_labelled(left) or is_labelled(right):
         return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
     forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"
@@ -136,6 +139,8 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
     elif method is not None and isinstance(target, _CONTAINERS):
         if isinstance(value, _ARRAYS) and isinstance(target, list) and not isinstance(value, np.integer):
             return binary(level, name, target, value)
+        if name == "or" and isinstance(target, dict) and not isinstance(value, dict):
+            value = level.callee(dict)(value)
         return function(target, level.callee(list)(value) if name == "add" else value)
     elif method is not None:
         return run_foreign(level, function, (target, value))

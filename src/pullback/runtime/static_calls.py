@@ -43,6 +43,8 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
         if observer:
             observer.stayed_dynamic(site.region, variant)
         return None
+    if level.originals and any(map(level.is_stale, values)):
+        return None
     if not variant.accepts(values) or (level.outer and variant.written and level.open_handlers):
         return None
     results = (_push if level.tangents else _pull)(level, variant, values, refs)
