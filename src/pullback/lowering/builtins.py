@@ -135,7 +135,7 @@ handles(np.isscalar)(
 def _numeric(code: Objects, value: Value) -> set[type]:
     if not (is_number(value) or is_list(value) or is_sequence(value)):
         raise NotStatic("the class of something other than a number, an array or a list is tested")
-    return _classes(code, value)
+    return classes_of(code, value)
 
 
 @handles(callable)

@@ -37,13 +37,10 @@ def _paired(primal: Operand, tangent: Operand) -> Iterator[tuple[Var, Var]]:
         return
     if isinstance(primal, Var) and isinstance(tangent, Var):
         is_list = isinstance(primal.type, ListOf) or isinstance(tangent.type, ListOf)
-        if not is_list and tangent_type(primal.type) == tangent_type(tangent.type):
-            if all(
-                kind.dtype in (float, int) and (kind.dtype == float or not kind.ndim)
-                for kind in number_of(tangent).kinds
-            ):
-                yield primal, tangent
-                return
+        (kind,) = number_of(tangent).kinds
+        if not is_list and kind.ndim == number_of(primal).ndim and (kind.dtype == float or kind.cls is int):
+            yield primal, tangent
+            return
     elif isinstance(tangent, Const):
         return
     elif isinstance(primal, Pack) and isinstance(tangent, Pack) and _is_keyed(primal) == _is_keyed(tangent):

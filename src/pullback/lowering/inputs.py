@@ -155,7 +155,8 @@ class Inputs:
         if cls is FunctionType:
             self.require("{}.__code__ is {}", source, source.value.__code__)
         elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
-            if isinstance(source.value, (dict, *tree.SEQUENCES)) or tree.attributes(source.value) is None:
+            is_subclass = isinstance(source.value, (dict, *tree.SEQUENCES))
+            if is_subclass or tree.attributes(source.value) is None:
                 raise NotStatic(f"static code cannot look inside a {describe(cls)}")
         self.externals.append(External(source))
         return self.externals[-1]

@@ -143,7 +143,7 @@ def _without_dead_assignments(body: list[Node]) -> list[Node]:
         ]
         if not dead:
             return body
-        body = build.rewrite(body, lambda node: gast.Pass() if node in dead else None)  # noqa: B023
+        body = build.rewrite(body, lambda node: gast.copy_location(gast.Pass(), node) if node in dead else None)  # noqa: B023
 
 
 @functools.lru_cache(maxsize=4096)

@@ -57,7 +57,7 @@ def target(identifier: str) -> Node:
 def constant(value: object) -> Node:
     """A literal. A negative number is a negation, as the parser would give it, so that it prints right."""
     if (type(value) is int and value < 0) or (type(value) is float and repr(value).startswith("-")):
-        return gast.UnaryOp(gast.USub(), constant(-value))  # type: ignore[operator]
+        return gast.UnaryOp(gast.USub(), constant(-value))
     return gast.Constant(value, None)
 
 

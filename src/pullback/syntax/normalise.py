@@ -73,7 +73,7 @@ def _resolve_class_context(root: Node, owner: str) -> None:
 def _bind_private_definitions(node: Node, owner: str) -> None:
     """A private function or class keeps its own name, and is bound to the mangled one."""
     for field in ("body", "orelse", "finalbody"):
-        block = getattr(node, field, None)
+        block: Node = getattr(node, field, None)
         for at, each in reversed(list(enumerate(block))) if isinstance(block, list) else ():
             if (
                 isinstance(each, gast.FunctionDef | gast.ClassDef)

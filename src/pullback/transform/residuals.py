@@ -44,10 +44,10 @@ class Residuals:
 
     def _variable(self, var: Var, op: ir.Op) -> Node:
         maker, name = self.makers.get(var), build.name(var.name)
-        if var.type == INT and isinstance(maker, ir.Apply) and maker.function in (operator.add, operator.sub):
+        is_sum = isinstance(maker, ir.Apply) and maker.function in (operator.add, operator.sub) and var.type == INT
+        if is_sum and sum(isinstance(arg, Const) for arg in maker.operands()) == 1 and not var.named:  # type: ignore[union-attr]
             # `i - 1` is cheaper to compute again than to save.
-            if sum(isinstance(arg, Const) for arg in maker.args) == 1 and not var.named:
-                return self.speller.application(maker)
+            return self.speller.application(maker)  # type: ignore[arg-type]
         if isinstance(var.type, ListOf):
             return self._copy(op, var, self.speller.call(keep, name))
         if number_of(var).may_be_array:
