@@ -16,8 +16,9 @@ from pullback.ops import unbroadcast
 from pullback.ops.positions import positions, send_back
 from pullback.ops.rearranging import inverse_order, reshape_each, unbroadcast_each, untranspose
 from pullback.ops.shapes import shapes_of
-from pullback.rules.examples import example_shape
-from pullback.rules.registry import Sample, composite, moving, rule, sample
+from pullback.rules.examples import example_array, example_shape
+from pullback.rules.plain import run_plain
+from pullback.rules.registry import Sample, composite, moving, rule, sample, unsupported
 from pullback.rules.samples import real
 
 
@@ -38,7 +39,7 @@ def _order_is_known(a: Any, *args: Any, order: Any = "C", **_: Any) -> None:
         )
 
 
-def _reshape_example(a: Any, *shape: Any, order: str = "C") -> Any:
+def _reshape_example(a: Any, *shape: Any, order: str = "C", copy: Any = None) -> Any:
     if order not in ("C", "F"):
         raise TypeError("the order depends on the array's layout")
     return np.ones(example_shape(shape[0] if len(shape) == 1 else shape), np.asarray(a).dtype)
@@ -236,7 +237,12 @@ def rot90(dy: Any, y: Any, m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return np.rot90(dy, -k, axes)
 
 
-@rule(np.broadcast_to, samples=lambda: [sample(real(3, 1), (2, 3, 2)), sample(0.7, 3)], views=True)
+@rule(
+    np.broadcast_to,
+    samples=lambda: [sample(real(3, 1), (2, 3, 2)), sample(0.7, 3)],
+    typed=lambda array, shape: np.broadcast_to(example_array(array), example_shape(shape)),
+    views=True,
+)
 def broadcast_to(dy: Any, y: Any, array: Any, shape: Any, subok: bool = False) -> Any:
     return unbroadcast(dy, np.shape(array))
 
@@ -249,6 +255,7 @@ def broadcast_arrays(dy: Any, y: Any, *args: Any, subok: bool = False) -> Any:
 @rule(
     sliding_window_view,
     samples=lambda: [sample(real(3, 4), (2, 2)), sample([0.5, 2, 1.5, -1.0], 3, axis=0)],
+    typed=lambda x, window_shape, axis=None: sliding_window_view(x, example_shape(window_shape), axis),
     views=True,
 )
 def sliding_windows(
@@ -274,3 +281,15 @@ def strided(x: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 moving(strided_view, np.trim_zeros, np.ndarray, np.ndarray.view, np.ndarray.getfield, np.ndarray.to_device)
+
+
+_REREADS_BYTES = "it reads the bytes of a number as another type, from which no derivative can follow"
+unsupported(np.generic.getfield, reason=_REREADS_BYTES, remedy="use .real, .imag or .astype")
+
+
+@composite(np.generic.view, samples=lambda: [sample(np.float64(0.7)), sample(np.complex128(0.7j), np.ndarray)])
+def scalar_view(a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The view of a scalar is a copy, so it does not share its operand's derivative as an array's does."""
+    if type(run_plain(np.generic.view, a, *args, **kwargs)) is not type(a):
+        raise DifferentiationError(f"`.view` is not supported here: {_REREADS_BYTES}", "use .real, .imag or .astype")
+    return a

@@ -7,6 +7,7 @@ bare step, and its result gets pandas' labels. Aligning by label or skipping NaN
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from typing import Any
 
@@ -24,6 +25,7 @@ _METHODS: dict[str, Function] = {
     "tolist": np.ndarray.tolist,
     "copy": np.copy,
 }
+_DISPATCHER: Any = type(np.sum)
 
 
 def is_labelled(value: Any) -> bool:
@@ -35,6 +37,32 @@ def bare(value: Any) -> Any:
     return value.to_numpy() if is_labelled(value) else value
 
 
+def _aligned(function: Function, args: Any) -> bool:
+    """Whether pandas pairs the elements by position. Values alone cannot show it: they may agree by chance."""
+    axes = [getattr(arg, "axes", [arg]) for arg in args if is_labelled(arg)]
+    if len(axes) < 2:
+        return True
+    if function in (operator.matmul, np.matmul) or getattr(function, "__qualname__", "").endswith(".dot"):
+        return bool(axes[0][-1].equals(axes[1][0]))
+    if type(function) is _DISPATCHER and function is not np.clip:
+        # These do not broadcast by label, and may pair any two axes.
+        return all(any(a.equals(b) for a in mine for b in axes[0]) for mine in axes[1:])
+    widest = max(axes, key=len)
+    return all(a.equals(b) for mine in axes for a, b in zip(mine[::-1], widest[::-1], strict=False))
+
+
+def _agree(found: Any, expected: Any, args: Any) -> bool:
+    """Equal up to rounding. pandas sums in another order, so where terms cancel the operand sets the scale."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    if found.shape != expected.shape or expected.dtype.kind not in "biufc":
+        return False
+    if found.dtype.kind not in "fc" or np.array_equal(found, expected):
+        return bool(np.array_equal(found, expected))
+    tolerance, operand = float(np.finfo(found.dtype).eps) ** 0.75, np.asarray(bare(args[0]))
+    scale = np.max(np.abs(operand), where=np.isfinite(operand), initial=0) if operand.dtype.kind in "fc" else 0
+    return bool(np.allclose(found, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True))
+
+
 def call_both_ways(level: Level, original: Function, routed: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     expected = original(*args, **kwargs)
     if not reaches_active(level, (*args, *kwargs.values())):
@@ -43,11 +71,7 @@ def call_both_ways(level: Level, original: Function, routed: Function, args: Any
         found = routed(*map(bare, args), **{name: bare(value) for name, value in kwargs.items()})
     except (TypeError, ValueError):
         found = None
-    # Values can agree by chance under a reordering, so each labelled operand must share an axis with the others.
-    axes = [getattr(arg, "axes", [arg]) for arg in args if is_labelled(arg)]
-    aligned = all(any(a.equals(b) for a in mine for b in axes[0]) for mine in axes[1:])
-    agrees = found is not None and np.shape(found) == np.shape(expected)
-    if not (aligned and agrees and np.allclose(found, bare(expected), rtol=1e-12, atol=0, equal_nan=True)):
+    if found is None or not _aligned(original, args) or not _agree(found, bare(expected), args):
         kind = next(type(value) for value in (*args, *kwargs.values()) if is_labelled(value))
         raise DifferentiationError(
             f"this step on a {describe(kind)} differs from NumPy's, as it does with unequal labels or missing values",
@@ -55,6 +79,8 @@ def call_both_ways(level: Level, original: Function, routed: Function, args: Any
         )
     if not is_labelled(expected):
         return found
+    if not hasattr(expected, "index"):
+        return sys.modules["pandas"].Index(found, name=expected.name, copy=False)
     labels = {"name": expected.name} if expected.ndim == 1 else {"columns": expected.columns}
     return type(expected)(found, index=expected.index, copy=False, **labels)
 
@@ -64,11 +90,11 @@ def method(level: Level, bound: Any) -> Function | None:
     name = getattr(bound, "__name__", "")
     if name not in _METHODS:
         return None
-    defaults = {"ddof": 1} if name in ("std", "var") else {}
-    defaults |= {"axis": 0} if name in _REDUCTIONS else {}
 
     def routed(owner: Any, *args: Any, **kwargs: Any) -> Any:
-        return level.callee(_METHODS[name])(owner, *args, **(defaults if not args else {}) | kwargs)
+        defaults = {"ddof": 1} if name in ("std", "var") else {}
+        defaults |= {"axis": 0} if name in _REDUCTIONS and not args else {}
+        return level.callee(_METHODS[name])(owner, *args, **defaults | kwargs)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return call_both_ways(level, bound.__func__, routed, args, kwargs)
