@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from pullback.rules.plain import plain_array, run_plain
-from pullback.rules.registry import Sample, composite, sample
+from pullback.rules.plain import plain_array
+from pullback.rules.registry import Sample, composite, flat, sample
 from pullback.rules.samples import complex_, positive, real
 
 
@@ -34,14 +34,15 @@ def _integrands() -> list[Sample]:
 @composite(np.trapezoid, samples=_integrands)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = plain_array(y)
-    before = (slice(None),) * normalize_axis_index(axis, y.ndim)
+    last = np.swapaxes(y, axis, -1)
+    heights = np.swapaxes(last[..., 1:] + last[..., :-1], axis, -1)
     if x is None:
         widths = dx
     elif np.ndim(x) == 1:
-        widths = np.reshape(np.diff(x), (-1,) + (1,) * (y.ndim - 1 - len(before)))
+        widths = np.swapaxes(np.reshape(np.diff(x), (1,) * (y.ndim - 1) + (-1,)), axis, -1)
     else:
         widths = np.diff(x, axis=axis)
-    return np.sum(widths * (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) / 2.0, axis)
+    return np.sum(widths * heights / 2.0, axis)
 
 
 def _even_slopes(f: Any, step: Any, edge_order: int) -> tuple[Any, Any, Any]:
@@ -66,6 +67,17 @@ def _uneven_slopes(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, Any,
     return chords[..., 0] - steps[0] * bends[..., 0], inner, chords[..., -1] + steps[-1] * bends[..., -1]
 
 
+def _check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: int) -> bool:
+    """Have NumPy raise its own errors, at no cost to a valid call."""
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    if count != len(axes) or edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
+        np.gradient(f, *varargs, axis=axis, edge_order=edge_order)
+    return True
+
+
+flat(_check_gradient, typed=lambda *_: True)
+
+
 def _sampled() -> list[Sample]:
     f, t = real(3, 5), np.cumsum(positive(5))
     return [
@@ -78,19 +90,20 @@ def _sampled() -> list[Sample]:
 @composite(np.gradient, samples=_sampled)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = plain_array(f)
-    if f.dtype.kind not in "fc":
+    if f.dtype.kind not in ("f", "c"):
         f = np.asarray(f, float)
-    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    if axis is None:
+        axes = tuple([each for each, _ in enumerate(f.shape)])
+    else:
+        axes = (axis,) if isinstance(axis, int) else normalize_axis_tuple(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings = spacings * len(axes)
-    if len(spacings) != len(axes) or edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
-        run_plain(np.gradient, f, *varargs, axis=axis, edge_order=edge_order)
+    _check_gradient(f, varargs, len(spacings), axis, edge_order)
     results = []
     for each, spacing in zip(axes, spacings, strict=True):
         slopes = _uneven_slopes if np.ndim(spacing) else _even_slopes
-        result = np.empty_like(f)
-        line = result.swapaxes(each, -1)
-        line[..., 0], line[..., 1:-1], line[..., -1] = slopes(f.swapaxes(each, -1), spacing, edge_order)
-        results.append(result)
+        first, inner, last = slopes(f.swapaxes(each, -1), spacing, edge_order)
+        parts = [part.swapaxes(each, -1) for part in (np.expand_dims(first, -1), inner, np.expand_dims(last, -1))]
+        results.append(np.concatenate(parts, each, dtype=f.dtype, casting="unsafe"))
     return results[0] if len(results) == 1 else tuple(results)

@@ -65,8 +65,8 @@ def positive(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
 def power(dy: Any, y: Any, x: Any, p: Any, dtype: Any = None) -> Any:
     if np.iscomplexobj(y):
         return p * dy * (x + 0j) ** (p - 1), dy * y * np.log(x + 0j)
-    # The logarithm of a narrow integer would be a narrow float.
-    return p * dy * x ** (p - 1), dy * y * np.log(1.0 * x)
+    # The logarithm of a narrow integer would be a narrow float. A factor of 1.0 would be folded away.
+    return p * dy * x ** (p - 1), dy * y * np.log(x + 0.0)
 
 
 @elementwise(operator.mod, np.remainder, np.fmod, math.fmod, math.remainder, samples=points((-5, 5), POSITIVE))

@@ -10,7 +10,7 @@ import numpy as np
 
 from pullback.ops import unbroadcast
 from pullback.ops.matrices import cholesky_cotangent, cofactors, log_determinant_slope, per_matrix
-from pullback.rules.registry import composite, moving, rule, sample
+from pullback.rules.registry import composite, flat, moving, rule, sample
 from pullback.rules.samples import complex_, positive_definite, real, regular
 
 moving(np.linalg.LinAlgError)
@@ -82,16 +82,27 @@ def cholesky(dy: Any, y: Any, a: Any, *, upper: bool = False) -> Any:
     return cholesky_cotangent(dy, y, not upper)
 
 
+def _constant_power(a: Any, n: int) -> Any:
+    """The identity, or NumPy's own error for a matrix that is not square."""
+    return np.linalg.matrix_power(np.zeros(a.shape, a.dtype), n)
+
+
+flat(_constant_power, typed=lambda a, n: _constant_power(a, 0))
+
+
 @composite(np.linalg.matrix_power, samples=lambda: [sample(regular(2, 2, 2), n) for n in (-2, 0, 1, 2, 5, 6)])
 def matrix_power(a: Any, n: int) -> Any:
     a, n = np.asarray(a), operator.index(n)
     if n == 0 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        return np.linalg.matrix_power(np.zeros(a.shape, a.dtype), n)
+        return _constant_power(a, n)
     base = np.linalg.inv(a) if n < 0 else a
+    left = abs(n)
+    while left % 2 == 0:
+        base, left = base @ base, left // 2
     result = base
-    for bit in range(abs(n).bit_length() - 2, -1, -1):
-        result = result @ result
-        if abs(n) >> bit & 1:
+    while left > 1:
+        base, left = base @ base, left // 2
+        if left % 2:
             result = result @ base
     return result
 

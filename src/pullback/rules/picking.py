@@ -24,7 +24,7 @@ from pullback.rules.samples import complex_, real
         sample(real(3, 4), [4, -5], 0, mode="wrap"),
         sample(real(3, 4), [9, -1], -1, None, "clip"),
     ],
-    typed=lambda a, indices, axis=None, mode="raise": np.take(a, example_indices(indices), axis),
+    typed=lambda a, indices, axis=None, out=None, mode="raise": np.take(a, example_indices(indices), axis),
 )
 def take(dy: Any, y: Any, a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Any:
     return untake(dy, np.shape(a), indices, axis, mode)

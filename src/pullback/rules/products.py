@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import unbroadcast
+from pullback.ops.checks import BrokenAssumption
 from pullback.ops.convolution import convolved_operand
 from pullback.ops.einsum import einsum_cotangent, einsum_cotangents
 from pullback.ops.products import (
@@ -19,7 +20,7 @@ from pullback.ops.products import (
     tensordot_right,
     vecdot_operand,
 )
-from pullback.rules.registry import Sample, composite, rule, sample
+from pullback.rules.registry import Sample, composite, flat, rule, sample
 from pullback.rules.samples import complex_, real
 
 
@@ -55,6 +56,10 @@ def dot(dy: Any, y: Any, a: Any, b: Any, out: None = None) -> Any:
         return dy * b, dy * a
     if np.ndim(a) == 2 and np.ndim(b) == 2:
         return dy @ b.T, a.T @ dy
+    if np.ndim(a) == 2 and np.ndim(b) == 1:
+        return dy[:, None] * b, dy @ a
+    if np.ndim(a) == 1 and np.ndim(b) == 2:
+        return b @ dy, a[:, None] * dy
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return unbroadcast(dy * b, np.shape(a)), unbroadcast(dy * a, np.shape(b))
     if np.ndim(b) <= 2:
@@ -229,15 +234,46 @@ def _cross_example(a: Any, b: Any, *axes: Any, **options: Any) -> Any:
     return np.cross(np.ones((3,) * a.ndim, a.dtype), np.ones((3,) * b.ndim, b.dtype), *axes, **options)
 
 
-@rule(
-    np.cross,
-    samples=lambda: [
+def _crossed() -> list[Sample]:
+    return [
         sample(real(3), complex_(3)),
         sample(real(2, 3), real(3)),
         sample(real(3, 2), real(3, 2, seed=1), axis=0),
         sample(real(3, 4), real(2, 1, 3), axisa=0, axisc=1),
-    ],
-)
+    ]
+
+
+def _in_plane(a: Any, b: Any, axisa: int, axisb: int, axis: Any) -> bool | None:
+    """True for two plane vectors, whose product has one axis fewer. Static code takes the answer to be None."""
+    pairs = ((a, axisa), (b, axisb)) if axis is None else ((a, axis), (b, axis))
+    return all(-np.ndim(v) <= at < np.ndim(v) and np.shape(v)[at] == 2 for v, at in pairs) or None
+
+
+flat(_in_plane, typed=lambda *_: None)
+
+
+def plane_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
+    return np.cross(a, b, axisa, axisb, axisc, axis)
+
+
+def space_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
+    if _in_plane(a, b, axisa, axisb, axis):
+        raise BrokenAssumption(
+            "np.cross is given two plane vectors, a form that NumPy has deprecated",
+            "write a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]",
+        )
+    return np.cross(a, b, axisa, axisb, axisc, axis)
+
+
+@composite(np.cross, samples=_crossed)
+def any_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
+    if _in_plane(a, b, axisa, axisb, axis):
+        return plane_cross(a, b, axisa, axisb, axisc, axis)
+    return space_cross(a, b, axisa, axisb, axisc, axis)
+
+
+@rule(plane_cross, samples=_crossed)
+@rule(space_cross, samples=_crossed, typed=_cross_example)
 def cross(dy: Any, y: Any, a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is None:
         da = cross_left(dy, b, np.shape(a), axisa, axisb, axisc)

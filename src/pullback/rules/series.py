@@ -25,9 +25,9 @@ def _series() -> list[Sample]:
 def _aligned(x: Any, c: Any, tensor: bool) -> tuple[Any, Any]:
     """`x` and `c`, such that `c[k]` broadcasts against `x` to the shape of the result."""
     c = np.atleast_1d(c)
-    if c.dtype.kind in "biu":
+    if c.dtype.kind in ("b", "i", "u"):
         c = c.astype(float)
-    if isinstance(x, tuple | list):
+    if isinstance(x, (tuple, list)):
         x = np.asarray(x)
     if tensor and c.ndim > 1 and isinstance(x, np.ndarray):
         c = c.reshape(c.shape + (1,) * x.ndim)

@@ -40,7 +40,7 @@ def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
     return ufunc.reduce(a, axis, keepdims=keepdims)
 
 
-@rule(_log_sum, samples=lambda: [sample(real(2, 3), ufunc, 1, False) for ufunc in _LOG_SUMS])
+@rule(_log_sum, samples=lambda: [sample(real(2, 3), ufunc, 1, False) for ufunc in _LOG_SUMS], typed=True)
 def log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: Any, keepdims: bool) -> Any:
     return unreduce(dy, np.shape(a), axis) * share_of_log_sum(ufunc, a, unreduce(y, np.shape(a), axis))
 
@@ -58,7 +58,7 @@ def _running_log_sum(a: Any, ufunc: np.ufunc, axis: int) -> Any:
     return ufunc.accumulate(a, axis)
 
 
-@rule(_running_log_sum, samples=lambda: [sample(real(2, 5), ufunc, 1) for ufunc in _LOG_SUMS])
+@rule(_running_log_sum, samples=lambda: [sample(real(2, 5), ufunc, 1) for ufunc in _LOG_SUMS], typed=True)
 def running_log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     slopes = share_of_log_sum(ufunc, along(y, axis, 0, -1), along(y, axis, 1, None))
     return share_of_log_sum(ufunc, a, y) * carried_back(dy, slopes, axis)
@@ -68,7 +68,7 @@ def _running_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
     return ufunc.accumulate(a, axis)
 
 
-@rule(_running_extreme, samples=lambda: [sample(real(2, 7), ufunc, 1) for ufunc in _EXTREMES])
+@rule(_running_extreme, samples=lambda: [sample(real(2, 7), ufunc, 1) for ufunc in _EXTREMES], typed=True)
 def running_extreme(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     return to_running_extremes(dy, y, a, axis)
 
@@ -123,6 +123,13 @@ def reduce(
         return np.sum(array, axis, dtype, **options)
     if ufunc is np.multiply:
         return np.prod(array, axis, dtype, **options)
+    # Static code can tell a ufunc only by `is`, so the common ones come first and in this form.
+    if ufunc is np.maximum:
+        return np.max(np.asarray(array, dtype), axis, **options)
+    if ufunc is np.minimum:
+        return np.min(np.asarray(array, dtype), axis, **options)
+    if ufunc is np.logaddexp and where is True and initial is _UNSET:
+        return _log_sum(np.asarray(array, dtype), ufunc, axis, keepdims)
     if _is_flat(ufunc):
         return run_plain(ufunc.reduce, array, axis, dtype, **options)
     a = np.asarray(array, dtype)
@@ -161,6 +168,8 @@ def _scans() -> list[Sample]:
 @composite(np.ufunc.accumulate, samples=_scans)
 def accumulate(ufunc: Any, /, array: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
     a = np.asarray(array, dtype)
+    if (ufunc is np.maximum or ufunc is np.minimum) and axis is not None:
+        return _running_extreme(a, ufunc, axis)
     if _is_flat(ufunc) or a.size == 0 or a.ndim == 0 or (axis is None and a.ndim > 1):
         return run_plain(ufunc.accumulate, a, axis, dtype)
     axis = axis or 0
