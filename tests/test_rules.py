@@ -15,8 +15,12 @@ import pytest
 from kit import Case
 
 import pullback
-from pullback.errors import describe
+from pullback.api import passes
+from pullback.api.gradients import request_for
+from pullback.errors import NotStatic, describe
 from pullback.rules import registry, topics
+from pullback.rules.registry import Composite, Rule
+from pullback.specialise import cache
 
 for subject in topics.TOPICS:
     with contextlib.suppress(ImportError):
@@ -26,51 +30,103 @@ if "scipy.sparse.linalg" in sys.modules:
     # The oracle copies every argument. A factorisation cannot be copied, and never changes.
     copyreg.pickle(sys.modules["scipy.sparse.linalg"].SuperLU, lambda factors: (lambda: factors, ()))
 
-DIFFERENTIABLE = [(f, entry) for f, entry in registry.entries().items() if hasattr(entry, "samples")]
-NAMES = [describe(f).removeprefix("a ").replace(" ", "-") for f, _ in DIFFERENTIABLE]
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore::RuntimeWarning")
+NARROWING_CASTS = (np.float32, np.float16, np.complex64)
+
+# Typed rules with some samples that static code declines. Any other must run all of its samples as static code.
+PARTLY_STATIC = {
+    # The result depends on an array's layout, or on whether it is copied.
+    *("reshape", "ravel", "meshgrid"),
+    # The number of axes or of results depends on lengths, or on the values in a list.
+    *("squeeze", "transpose", "tile", "split", "pieces", "einsum", "tensordot"),
+    # An operand is a list that mixes lists and arrays, or a `poly1d`.
+    *("array", "flip", "rot90", "diagonal", "trace", "polyval"),
+}
 
 
 def as_case(function, sample, plain_result):
-    keywords = list(sample.kwargs)
+    def call(args, kwargs):
+        return function(*args, **kwargs)
 
-    def call(args, values):
-        return function(*args, **dict(zip(keywords, values, strict=True)))
+    def call_for_effect(args, kwargs):
+        function(*args, **kwargs)
+        return (*args,)
 
-    def call_for_effect(args, values):
-        function(*args, **dict(zip(keywords, values, strict=True)))
-        return args
-
-    def call_and_drain(args, values):
-        return list(itertools.islice(call(args, values), 8))
+    def call_and_drain(args, kwargs):
+        return list(itertools.islice(function(*args, **kwargs), 8))
 
     wrapper = (
         call_for_effect if plain_result is None else call_and_drain if isinstance(plain_result, Iterator) else call
     )
-    return Case("sample", wrapper, (sample.args, tuple(sample.kwargs.values())), {}, None, None, False, False, 1e-5)
+    return Case("sample", wrapper, (sample.args, sample.kwargs), {}, None, None, False, False, 1e-5)
 
 
-NARROWING_CASTS = (np.float32, np.float16, np.complex64)
-
-
-def as_cast_case(function, sample):
-    """Rounding hides a small step from finite differences. A cast's derivative is exactly one."""
-    case = as_case(function, sample, function(*sample.args))
-    return dataclasses.replace(case, expect=(tuple(np.ones(np.shape(arg)) for arg in sample.args), ()))
-
-
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore::RuntimeWarning")
-@pytest.mark.parametrize("form", ["dynamic", "static"])
-@pytest.mark.parametrize(("function", "entry"), DIFFERENTIABLE, ids=NAMES)
-def test_rule(function, entry, form, use_form):
-    use_form(form)
-    checked = 0
+def cases_for(function, entry):
+    found = []
     for sample in entry.samples():
         # One adjoint serves `np.sin`, `math.sin` and `cmath.sin`, and each takes only some of its samples.
         try:
             result = function(*oracle.fresh(sample.args), **oracle.fresh(sample.kwargs))
         except (TypeError, ValueError, AttributeError):
             continue
-        narrows = function in NARROWING_CASTS
-        checks.reverse(pullback, as_cast_case(function, sample) if narrows else as_case(function, sample, result))
-        checked += 1
-    assert checked, "no sample suits this function"
+        case = as_case(function, sample, result)
+        if function in NARROWING_CASTS:
+            # Rounding hides a small step from finite differences. A cast's derivative is exactly one.
+            case = dataclasses.replace(case, expect=(tuple(np.ones(np.shape(arg)) for arg in sample.args), {}))
+        found.append(case)
+    assert found, "no sample suits this function"
+    return found
+
+
+def for_entries(condition):
+    chosen = [
+        pytest.param(function, entry, id=describe(function).removeprefix("a ").replace(" ", "-"))
+        for function, entry in registry.entries().items()
+        if condition(entry)
+    ]
+    return pytest.mark.parametrize(("function", "entry"), chosen)
+
+
+def why_dynamic(case):
+    """The reason that `pullback` has no static code for this case, or None."""
+    # The samples share one wrapper, and a function gets static code for only so many patterns of types.
+    cache.clear()
+    request = request_for(case.f, range(len(case.args)), detached=True)
+    variant, _ = cache.call_variant(case.f, oracle.fresh(case.args), {}, request)
+    return str(variant) if isinstance(variant, NotStatic) else None
+
+
+@for_entries(lambda entry: isinstance(entry, Rule | Composite))
+def test_dynamic(function, entry, use_form):
+    use_form("dynamic")
+    for case in cases_for(function, entry):
+        checks.reverse(pullback, case)
+
+
+def check_static(case, monkeypatch):
+    with monkeypatch.context() as patch:
+        # Static code that raises is run again in dynamic form, which would hide its fault.
+        patch.setattr(passes, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+        checks.reverse(pullback, case)
+
+
+@for_entries(lambda entry: isinstance(entry, Rule) and entry.typed)
+def test_static_rule(function, entry, monkeypatch):
+    cases, reasons = cases_for(function, entry), []
+    for case in cases:
+        if reason := why_dynamic(case):
+            reasons.append(reason)
+        else:
+            check_static(case, monkeypatch)
+    assert len(reasons) < len(cases), reasons
+    assert not reasons or function.__name__ in PARTLY_STATIC, reasons
+
+
+@for_entries(lambda entry: isinstance(entry, Composite))
+def test_static_composite(function, entry, monkeypatch):
+    for case in cases_for(function, entry):
+        if why_dynamic(case):
+            # Regions of the body still run as static code.
+            checks.reverse(pullback, case)
+        else:
+            check_static(case, monkeypatch)
