@@ -25,8 +25,20 @@ The library functions that `pullback` knows. `docs/make_rules_table.py` writes t
 
 Operators, indexing and attributes are differentiated too. Any other function that an active value reaches is
 transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the
-methods of `numpy.random.RandomState`.
-"""
+methods of `numpy.random.RandomState`. To add a function, see [adding-a-rule.md](adding-a-rule.md).
+
+## Limits
+
+| Subject | Limit |
+| --- | --- |
+| Tied eigenvalues or singular values | LAPACK chooses the basis by no smooth rule, and a result that depends on that choice has a NaN gradient. So has a matrix function built from `eigh` at a tie. Projectors and the polar factor `u @ vh` are right. |
+| Sparse matrices | An active matrix keeps its stored zeros, since they have derivatives, even through `eliminate_zeros`. It equals SciPy's, but may have a larger `nnz`. |
+| pandas | A Series or DataFrame works as constant data. A step with active values is refused if pandas would align unequal labels or skip missing values. An argument that is differentiated cannot be one. |
+| Masked arrays, `np.matrix` | They work on constants. Combining one with an active value, or differentiating in one, is refused. Operations on an active array that was masked afterwards are right or refused. |
+| Two plane vectors in `np.cross` | NumPy has deprecated this form. It is refused in a function or loop that also has an effect, such as writing to an array that it was given. |
+| Forms of call | An option that a rule does not handle is refused, never ignored. Examples are `mode="raw"` in `qr`, events in `solve_ivp`, and an iterative solve that has not converged. |
+| Bytes, files and object arrays | They cannot carry a derivative, so active values are refused there. The last table has the names. |
+"""  # noqa: E501
 
 STATUS = {
     registry.Rule: "differentiated",

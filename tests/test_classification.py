@@ -55,8 +55,23 @@ def test_few_differentiable_functions_are_refused():
     assert len(refused) < 0.03 * (len(refused) + len(covered)), refused
 
 
-def test_the_table_lists_every_entry():
-    script = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_rules_table.py"))
+@pytest.fixture(scope="module")
+def script():
+    return runpy.run_path(str(Path(__file__).parent.parent / "docs" / "make_rules_table.py"))
+
+
+def test_the_page_starts_with_the_current_text(script):
+    assert script["PAGE"].read_text().startswith(script["HEAD"]), "run docs/make_rules_table.py"
+
+
+def test_the_table_lists_nothing_else(script):
+    """SciPy is optional and its names vary between versions, so only the rows for NumPy must match exactly."""
+    current = script["render"]().splitlines()
+    rows = [line for line in script["PAGE"].read_text().splitlines() if line.startswith("| `numpy")]
+    assert [row[:80] for row in rows if row not in current] == [], "run docs/make_rules_table.py"
+
+
+def test_the_table_lists_every_entry(script):
     rows = [line.split(" | ") for line in script["PAGE"].read_text().splitlines() if line.startswith("| `")]
     listed = {(row[0][2:], row[1], name) for row in rows for name in row[2].removesuffix(" |").split(", ")}
     wanted = {(f"`{owner}`", script["STATUS"][type(entry)], f"`{name}`") for owner, name, entry in script["listing"]()}
