@@ -67,7 +67,7 @@ def _uneven_slopes(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, Any,
     return chords[..., 0] - steps[0] * bends[..., 0], inner, chords[..., -1] + steps[-1] * bends[..., -1]
 
 
-def _check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: int) -> bool:
+def _check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: Any) -> bool:
     """Have NumPy raise its own errors, at no cost to a valid call."""
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     if count != len(axes) or edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
