@@ -19,18 +19,24 @@ _SLOPES = {
 }
 
 
+def _flat_positions(columns: Any) -> Any:
+    """For columns that permute each row. NumPy follows one index array several times faster than two."""
+    return columns + columns.shape[1] * np.arange(len(columns))[:, None]
+
+
 def stable_order(rows: Any) -> Any:
     """The stable `argsort` of each row. NumPy's unstable one is far quicker, and the same without ties."""
     order = np.argsort(rows, 1)
-    ranked = np.take_along_axis(rows, order, 1)
+    ranked = np.take(rows, _flat_positions(order))
     return order if np.all(ranked[:, :-1] < ranked[:, 1:]) else np.argsort(rows, 1, kind="stable")
 
 
 def unsort(dy: Any, a: Any, axis: int | None) -> Any:
     """The cotangent of `a` from that of `np.sort(a, axis)`."""
     rows = to_rows(dy, axis)
-    cotangent = np.empty(rows.shape, rows.dtype)
-    cotangent[np.arange(len(rows))[:, None], stable_order(to_rows(a, axis))] = rows
+    cotangent = np.empty(rows.size, rows.dtype)
+    cotangent[_flat_positions(stable_order(to_rows(a, axis))).ravel()] = rows.ravel()
+    cotangent = cotangent.reshape(rows.shape)
     return from_rows(cotangent, np.shape(a), axis)
 
 

@@ -28,7 +28,10 @@ def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Any) -> Any:
     cotangent = unreduce(cotangent, shape, axis)
     if np.count_nonzero(chosen) != np.size(extreme) or np.isnan(extreme).any():
         cotangent = cotangent / np.maximum(chosen.sum(axis, keepdims=True), 1)
-    return np.where(chosen, cotangent, 0.0)
+    # With so few entries chosen, this is quicker than `np.where`.
+    found = np.zeros(shape, np.result_type(cotangent, 0.0))
+    np.copyto(found, cotangent, where=chosen)
+    return found
 
 
 def to_candidates(cotangent: Any, a: Any, extreme: Any, axis: Any, initial: Any, where: Any) -> tuple[Any, Any]:
