@@ -35,7 +35,7 @@ methods of `numpy.random.RandomState`. To add a function, see [adding-a-rule.md]
 | Sparse matrices | An active matrix keeps its stored zeros, since they have derivatives, even through `eliminate_zeros`. It equals SciPy's, but may have a larger `nnz`. |
 | pandas | A Series or DataFrame works as constant data. A step with active values is refused if pandas would align unequal labels or skip missing values. An argument that is differentiated cannot be one. |
 | Masked arrays, `np.matrix` | They work on constants. Combining one with an active value, or differentiating in one, is refused. Operations on an active array that was masked afterwards are right or refused. |
-| Two plane vectors in `np.cross` | NumPy has deprecated this form. It is refused in a function or loop that also has an effect, such as writing to an array that it was given. |
+| Speed of `np.cross` | Two plane vectors give one axis fewer, so code that indexes the product or uses it with `@` runs in the slower dynamic form. `np.linalg.cross` has no such limit. |
 | Forms of call | An option that a rule does not handle is refused, never ignored. Examples are `mode="raw"` in `qr`, events in `solve_ivp`, and an iterative solve that has not converged. |
 | Bytes, files and object arrays | They cannot carry a derivative, so active values are refused there. The last table has the names. |
 """  # noqa: E501

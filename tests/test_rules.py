@@ -30,7 +30,11 @@ if "scipy.sparse.linalg" in sys.modules:
     # The oracle copies every argument. A factorisation cannot be copied, and never changes.
     copyreg.pickle(sys.modules["scipy.sparse.linalg"].SuperLU, lambda factors: (lambda: factors, ()))
 
-pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::numpy.exceptions.ComplexWarning",
+    "ignore::RuntimeWarning",
+    "ignore:Arrays of 2-dimensional vectors:DeprecationWarning",
+)
 NARROWING_CASTS = (np.float32, np.float16, np.complex64)
 
 # Typed rules with some samples that static code declines. Any other must run all of its samples as static code.

@@ -11,7 +11,8 @@ from pullback.rules.samples import positive, regular
 V, M = positive(3), regular(3, 3)
 
 PROGRAMS = {
-    "cross": lambda v, m: np.cross(v, m[0])[0] + np.cross(m, v) @ v + np.cross([0.0, 0.0, 1.0], v),
+    "cross": lambda v, m: np.dot(v, np.cross(m[1], m[0])) + np.cross(m, v) * np.cross([0.0, 0.0, 1.0], v),
+    "linalg_cross": lambda v, m: np.linalg.cross(v, m[0])[0] + np.linalg.cross(m, v) @ v,
     "norm": lambda v, m: np.linalg.norm(v) + np.linalg.norm(m, axis=1) + np.linalg.norm(v, np.inf),
     "outer": lambda v, m: np.outer(v, m[0]) + np.subtract.outer(v, v),
     "clip": lambda v, m: np.clip(m, -1, 1) + v.clip(0.0, 1.0) + np.clip(v, None, 1.0),
@@ -35,13 +36,14 @@ def test_static_and_right(f):
 
 
 @pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors:DeprecationWarning")
-def test_cross_of_plane_vectors_leaves_static_code():
+def test_cross_of_plane_vectors():
     def area(points):
-        total = 0.0
+        parts = np.zeros(len(points))
         for at in range(len(points)):
-            total += np.cross(points[at - 1], points[at])
-        return total + np.sum(np.cross(points, points[0]) ** 2)
+            parts[at] += np.cross(points[at - 1], points[at])
+        return parts**2 + np.cross(points, points[0]) * np.cross(points[1], points[2])
 
+    assert "dynamic form" not in pullback.source(area, positive(4, 2))
     check(area, positive(4, 2))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import unbroadcast
-from pullback.ops.checks import BrokenAssumption
 from pullback.ops.convolution import convolved_operand
 from pullback.ops.einsum import einsum_cotangent, einsum_cotangents
 from pullback.ops.products import (
@@ -243,13 +242,13 @@ def _crossed() -> list[Sample]:
     ]
 
 
-def _in_plane(a: Any, b: Any, axisa: int, axisb: int, axis: Any) -> bool | None:
-    """True for two plane vectors, whose product has one axis fewer. Static code takes the answer to be None."""
+def _in_plane(a: Any, b: Any, axisa: int, axisb: int, axis: Any) -> bool:
+    """Whether both are plane vectors. Their product has one axis fewer, so static code needs a branch for it."""
     pairs = ((a, axisa), (b, axisb)) if axis is None else ((a, axis), (b, axis))
-    return all(-np.ndim(v) <= at < np.ndim(v) and np.shape(v)[at] == 2 for v, at in pairs) or None
+    return all(-np.ndim(v) <= at < np.ndim(v) and np.shape(v)[at] == 2 for v, at in pairs)
 
 
-flat(_in_plane, typed=lambda *_: None)
+flat(_in_plane, typed=lambda *_: True)
 
 
 def plane_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
@@ -257,11 +256,6 @@ def plane_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -
 
 
 def space_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
-    if _in_plane(a, b, axisa, axisb, axis):
-        raise BrokenAssumption(
-            "np.cross is given two plane vectors, a form that NumPy has deprecated",
-            "write a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]",
-        )
     return np.cross(a, b, axisa, axisb, axisc, axis)
 
 
@@ -272,7 +266,11 @@ def any_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     return space_cross(a, b, axisa, axisb, axisc, axis)
 
 
-@rule(plane_cross, samples=_crossed)
+@rule(
+    plane_cross,
+    samples=lambda: [sample(real(2), real(2, seed=1)), sample(real(3, 2), complex_(2))],
+    typed=lambda *args, **options: _cross_example(*args, **options)[0, ...],
+)
 @rule(space_cross, samples=_crossed, typed=_cross_example)
 def cross(dy: Any, y: Any, a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is None:
