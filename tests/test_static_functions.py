@@ -13,6 +13,8 @@ V, M = positive(3), regular(3, 3)
 PROGRAMS = {
     "cross": lambda v, m: np.dot(v, np.cross(m[1], m[0])) + np.cross(m, v) * np.cross([0.0, 0.0, 1.0], v),
     "linalg_cross": lambda v, m: np.linalg.cross(v, m[0])[0] + np.linalg.cross(m, v) @ v,
+    "r_": lambda v, m: np.r_[0.0, v, v[0], [1.0, 2.0]] * np.r_[v, v, 2] + np.r_["0,2", v, m].sum(),
+    "c_": lambda v, m: np.c_[np.ones(3), v, m] ** 2,
     "norm": lambda v, m: np.linalg.norm(v) + np.linalg.norm(m, axis=1) + np.linalg.norm(v, np.inf),
     "outer": lambda v, m: np.outer(v, m[0]) + np.subtract.outer(v, v),
     "clip": lambda v, m: np.clip(m, -1, 1) + v.clip(0.0, 1.0) + np.clip(v, None, 1.0),
@@ -56,3 +58,13 @@ def test_a_broadcast_view_follows_a_write_to_its_base():
         return before + np.sum(np.sin(wide)) + np.sum(windows**2)
 
     check(f, V)
+
+
+@pytest.mark.parametrize("reduce", [np.sum, np.prod, np.mean, np.nansum, np.add.reduce, np.cumsum, np.ndarray.cumprod])
+def test_a_reduction_computes_in_the_precision_of_out(reduce):
+    def f(x):
+        return reduce(x, 0, out=np.empty(np.shape(reduce(x, 0))))
+
+    x = positive(50, 2).astype(np.float32)
+    np.testing.assert_allclose(pullback.pullback(f, x)[0], f(x), rtol=1e-13)
+    check(f, x)

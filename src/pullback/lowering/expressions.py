@@ -31,7 +31,7 @@ from pullback.lowering.values import (
     Value,
     same,
 )
-from pullback.rules.registry import Flat, Rule, lookup
+from pullback.rules.registry import Composite, Flat, Rule, lookup
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
@@ -128,6 +128,10 @@ class Expressions(Calls):
 
     def subscripted(self, owner: Value, index: Value) -> Value:
         owner = self.present(owner)
+        if isinstance(owner, Const) and isinstance(
+            lookup(getitem := getattr(type(owner.value), "__getitem__", None)), Composite
+        ):
+            return self.call(Const(getitem), [owner, index], {})
         method = self.method(owner, "__getitem__")
         return self.call(method, [index], {}) if method else self.getitem(owner, index)
 

@@ -12,7 +12,7 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Operand, Pack, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
-from pullback.lowering.tangents import Pusher, tangent_type, tangent_variable
+from pullback.lowering.tangents import Pusher, tangent_variable
 from pullback.ops import checks
 
 _WRAPPED = ("call", "instance", "record")

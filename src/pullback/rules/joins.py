@@ -188,7 +188,7 @@ def joined_by(items: Any, joiner: Any, directive: tuple[str, ...]) -> Any:
     return joiner[(*directive, *items)]
 
 
-@rule(joined_by, samples=lambda: [sample([0.7, real(2)], np.r_, ())], sequences={"items"})
+@rule(joined_by, samples=lambda: [sample([0.7, real(2)], np.r_, ())], typed=True, sequences={"items"})
 def _joined_by(dy: Any, y: Any, items: Any, joiner: Any, directive: Any) -> Any:
     shapes = shapes_of(items)
     return send_back_to_each(dy, joined_by(positions_of_each(shapes), joiner, directive), shapes)

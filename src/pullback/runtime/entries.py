@@ -12,6 +12,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.adjoints import adjoint_of
+from pullback.rules.plain import plain_array
 from pullback.rules.registry import Composite, Entry, Flat, Moving, Rule, Unsupported
 from pullback.runtime import callbacks, iteration, text
 from pullback.runtime.labelled import call_both_ways, is_labelled
@@ -25,6 +26,11 @@ from pullback.runtime.subscripts import write
 # These change neither the value of a ufunc nor its derivative.
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
+# Given a wider `out`, these compute in its precision.
+_ACCUMULATING = frozenset(
+    {"sum", "prod", "mean", "cumsum", "cumprod", "trace", "reduce", "accumulate", "reduceat"}
+    | {"nansum", "nanprod", "nanmean", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod"}
+)
 
 
 def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -169,6 +175,11 @@ def _call_into(
                 level.note_write(target)
         return function(*plain_args, **plain_kwargs)
     mask = kwargs.pop("where", True) if is_ufunc else True
+    if getattr(function, "__name__", "") in _ACCUMULATING and isinstance(out := targets[0], np.ndarray):
+        at_data = int(isinstance(args[0], np.ufunc)) if args else 0
+        if at_data < len(args) and out.dtype.kind in "fc":
+            data = level.callee(plain_array)(converted(level, args[at_data]))
+            args[at_data] = level.callee(np.asarray)(data, np.result_type(data, out))
     with np.errstate(**({} if mask is True else {"all": "ignore"})):  # type: ignore[arg-type]
         result = call_entry(level, entry, function, *args, **kwargs)
     results = list(result) if len(targets) > 1 else [result]
