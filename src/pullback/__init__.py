@@ -4,7 +4,7 @@ from pullback.api.checking import check_gradient, detect_nan
 from pullback.api.decorator import differentiable
 from pullback.api.forward import hvp, pushforward
 from pullback.api.gradients import grad, gradient, pullback, value_and_grad
-from pullback.api.inspection import cache_info, clear_cache, source
+from pullback.api.inspection import cache_info, clear_cache, explain, source
 from pullback.api.jacobians import elementwise_grad, hessian, jacobian
 from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
 from pullback.api.trees import destructure, tree_map
@@ -25,6 +25,7 @@ __all__ = [
     "detect_nan",
     "differentiable",
     "elementwise_grad",
+    "explain",
     "fixed_point",
     "frule",
     "grad",

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from pullback.api import gradients, inspection
 from pullback.api.derivatives import Native
 from pullback.errors import ArgumentTypeError
+from pullback.explaining.report import Report
 from pullback.settings import native_mode
 from pullback.wrappers import Wrapper, pickled_by_name
 
@@ -19,7 +20,7 @@ R = TypeVar("R")
 
 
 class Differentiable(Wrapper, Generic[P, R]):
-    """A function that also has `.pullback`, `.gradient` and `.source`."""
+    """A function that also has `.pullback`, `.gradient`, `.source` and `.explain`."""
 
     __wrapped__: Callable[P, R]
     __qualname__: str
@@ -61,13 +62,16 @@ class Differentiable(Wrapper, Generic[P, R]):
     def source(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         return inspection.source(self, *args, **kwargs)
 
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
+        return inspection.explain(self, *args, **kwargs)
+
 
 @overload
 def differentiable(f: Callable[P, R], /, *, native: Native | None = None) -> Differentiable[P, R]: ...
 @overload
 def differentiable(*, native: Native | None = None) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiable(f: Any = None, /, *, native: Native | None = None) -> Any:
-    """Give a function or method `.pullback`, `.gradient` and `.source`. Calling it is unchanged.
+    """Give a function or method `.pullback`, `.gradient`, `.source` and `.explain`. Calling it is unchanged.
 
     On a bound method these hold `self` constant; on the class's function they give its gradient too.
     """

@@ -115,14 +115,19 @@ class HessianProduct(Derivative):
             found = static_slope(self.function, args, kwargs, request)
             return (found or self._dynamically(args[:-1], kwargs, args[-1], request))[0]
 
-    def _dynamically(self, args: tuple[Any, ...], kwargs: dict[str, Any], vector: Any, request: Request) -> Any:
+    def slope(self, vector: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
+        """The function's derivative along `vector`, whose gradient is the product."""
+
         def slope(*args: Any) -> Any:
             inner = passes.request_for(self.function, (0,), False, mode="forward")
             y, tangent = push(self.function, args, kwargs, (vector,), inner)
             require_real_scalar(y, "`hvp`", "reduce the result to one real number")
             return tangent
 
-        tangent, reverse = passes.forward(slope, args, {}, request._replace(mode="reverse"))
+        return slope
+
+    def _dynamically(self, args: tuple[Any, ...], kwargs: dict[str, Any], vector: Any, request: Request) -> Any:
+        tangent, reverse = passes.forward(self.slope(vector, kwargs), args, {}, request._replace(mode="reverse"))
         return passes.gradients(reverse, {} if tangent is None else {(): 1.0})
 
 

@@ -1,4 +1,4 @@
-"""`source`, `cache_info` and `clear_cache`."""
+"""`source`, `explain`, `cache_info` and `clear_cache`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
-from pullback.api.passes import request_for
-from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.api.passes import request_for, run_static
+from pullback.errors import DifferentiationError, NotStatic, describe, require_callable
+from pullback.explaining.observing import Explainer, WatchedRouter
+from pullback.explaining.report import Report
 from pullback.kernels import disk
 from pullback.runtime import calls
+from pullback.runtime.trace import Trace
 from pullback.settings import Statistics, statistics
 from pullback.specialise import cache
+from pullback.specialise.variants import Request
 from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.transform.dynamic import RUNTIME, dynamic_form
@@ -43,10 +47,7 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
-    if isinstance(f, GradientFunction | HessianProduct):
-        (args, request), f = f.prepare(args), f.function
-    else:
-        request = request_for(f, range(len(args)), detached=False)
+    f, args, request = _prepared(f, args)
     variant, _ = cache.call_variant(f, args, kwargs, request)
     if not isinstance(variant, NotStatic):
         return Source(variant.source)
@@ -60,6 +61,32 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     ]
     forms = [_dynamic_text(each) for each in _with_helpers(function)]
     return Source("\n\n".join([printing.to_source(list(map(printing.comment, notes))), *forms]))
+
+
+def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Run `f` once, and report for each line its rule, its form and the bytes that it keeps for the reverse pass.
+
+    `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
+    """
+    function, args, request = _prepared(f, args)
+    variant, values = cache.call_variant(function, args, kwargs, request)
+    explainer = Explainer((function, args, kwargs), variant if isinstance(variant, NotStatic) else None)
+    if not isinstance(variant, NotStatic) and (found := run_static(variant, values, None)):
+        explainer.ran_statically(variant, found[1])
+        return explainer.report
+    if isinstance(f, HessianProduct):
+        function, args, kwargs = f.slope(args[-1], kwargs), args[:-1], {}
+    level = WatchedRouter(request.native)
+    level.observer = explainer
+    Trace(level, function, args, kwargs, request.positions)
+    return explainer.report
+
+
+def _prepared(f: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], Request]:
+    if isinstance(f, GradientFunction | HessianProduct):
+        return f.function, *f.prepare(args)
+    require_callable(f, "pass the function first, then its arguments")
+    return f, args, request_for(f, range(len(args)), detached=False)
 
 
 def _dynamic_text(function: FunctionType) -> str:

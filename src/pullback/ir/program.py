@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from pullback.ir.nodes import Function, Operand, Var
+from pullback.ir.nodes import Function, Line, Operand, Var
 from pullback.tree import Path
 
 
@@ -40,5 +40,7 @@ class Program:
     arguments: list[Var]
     gradients: list[Operand] | None
     has_custom_rules: bool = False
+    # The lines that call a helper of the user's.
+    inlined: set[Line] = field(default_factory=set)
     # In forward mode: the tangent of each of those arguments, in the same form.
     tangents: list[Operand] = field(default_factory=list)

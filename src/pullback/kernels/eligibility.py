@@ -124,5 +124,9 @@ def can_compile(loop: ir.Loop) -> bool:
     return all(map(_can_compile, ir.walk([loop]))) and all(_is_array(var) or _is_scalar(var, True) for var in free)
 
 
+def obstacle(op: ir.Op) -> str:
+    return "it is not part of a loop that can be compiled"
+
+
 def kernel_groups(block: ir.Block) -> list[ir.Op | ir.Block]:
     return [[op] if isinstance(op, ir.Loop) and can_compile(op) else op for op in block]

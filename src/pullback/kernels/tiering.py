@@ -73,6 +73,10 @@ class Kernel:
         except NotStatic:
             return ""
 
+    @property
+    def obstacle(self) -> str:
+        return "" if self.forward else "it has not yet run long enough to repay compiling"
+
     def __str__(self) -> str:
         heading = f"# {self.title}_kernel takes over from {self.title}_pullback, with Numba's compilation of:"
         return f"{heading}\n{self.text}" if self.text else f"# {self.title}_kernel leaves its loop in Python.\n"

@@ -53,6 +53,7 @@ class Calls(Objects):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.inlining: list[Node] = []
+        self.inlined: set[ir.Line] = set()
         self.outlining: dict[Node, _Outlined] = {}
         # The free variables that inlined closures of the caller's read once, at entry.
         self.cells_read: set[str] = set()
@@ -191,6 +192,8 @@ class Calls(Objects):
             elif isinstance(value, Source) and value not in self.argument_names:
                 self.argument_names[value] = name
             self.put((frame, name), value)
+        if not self.in_rule and not frame.file.filename.startswith(source.PACKAGE_ROOT):
+            self.inlined.add(self.line)
         self.inlining.append(callee.node)
         try:
             with self.within(frame):

@@ -103,7 +103,9 @@ class _Lowering(Statements):
         results: list[ir.Atom] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
         function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
         _pass_captured_variables(function)
-        return Program(function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules)
+        return Program(
+            function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules, self.inlined
+        )
 
 
 def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:

@@ -17,7 +17,7 @@ from pullback.ir.nodes import Pack, Var, number_of
 from pullback.ir.outlining import outline
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
-from pullback.kernels.eligibility import kernel_groups
+from pullback.kernels.eligibility import kernel_groups, obstacle
 from pullback.kernels.tiering import Kernel
 from pullback.lowering.forward_programs import push_call, push_region
 from pullback.ops.checkpoints import recomputed
@@ -108,6 +108,14 @@ class Variant:
     @property
     def source(self) -> str:
         return "\n\n".join(filter(None, [self.text.preamble, self.text.body, *map(str, self.kernels)]))
+
+    def form_of(self, function: ir.Function, op: ir.Op) -> tuple[str, str]:
+        """The form in which an operation has just run, and why it is no faster one."""
+        if self.native not in ("auto", "always"):
+            return "static", f'native is "{self.native}"'
+        kernel = next((each for each in self.kernels if each.function is function), None)
+        reason = kernel.obstacle if kernel else obstacle(op)
+        return "static" if reason else "compiled", reason
 
     @property
     def is_pure(self) -> bool:

@@ -1,0 +1,1 @@
+"""What ran, in which form, and what it keeps for the reverse pass, line by line."""

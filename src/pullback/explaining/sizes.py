@@ -1,0 +1,87 @@
+"""The memory that a reverse pass holds on to."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import gc
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pullback.ir.nodes import Line
+from pullback.ops.memory import root_of
+from pullback.rules.custom import Custom
+from pullback.runtime.level import Level
+from pullback.runtime.reach import reachable
+from pullback.specialise.variants import Variant
+
+_NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
+
+
+class Sizes:
+    """Counts numbers and arrays once each. What the caller holds anyway counts as nothing."""
+
+    def __init__(self, given: Any) -> None:
+        self._seen: dict[int, Any] = {}
+        for leaf in reachable(given):
+            self._is_new(root_of(leaf, -1) if isinstance(leaf, np.ndarray) else leaf)
+
+    def _is_new(self, value: Any) -> bool:
+        is_new = id(value) not in self._seen
+        self._seen[id(value)] = value
+        return is_new
+
+    def of(self, value: Any) -> int:
+        total, pending = 0, [value]
+        while pending:
+            item = pending.pop()
+            item = root_of(item, -1) if isinstance(item, np.ndarray) else item
+            if isinstance(item, _NOT_KEPT) or not self._is_new(item):
+                continue
+            if isinstance(item, np.ndarray):
+                total += item.nbytes
+            elif isinstance(item, float | complex | np.inexact):
+                total += sys.getsizeof(item)
+            elif hasattr(item, "kept_bytes"):
+                total += item.kept_bytes
+                pending += item.kept
+            else:
+                pending += (item.__closure__ or ()) if isinstance(item, FunctionType) else gc.get_referents(item)
+        return total
+
+    def by_line(self, variant: Variant, back: Any) -> Iterator[tuple[Line | None, int]]:
+        """What a generated `back` keeps, by the line that computed it."""
+        lines, records = _variables(variant)
+        pending = [(back, "", "")]
+        while pending:
+            value, owner, name = pending.pop()
+            if isinstance(value, FunctionType) and value.__code__.co_filename == variant.run.__code__.co_filename:
+                cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+                function = value.__qualname__.partition(".")[0]
+                pending += [(item, function, each) for each, cell in cells for item in gc.get_referents(cell)]
+            elif isinstance(value, list) and (names := records.get((owner, name))):
+                steps = (step if len(names) > 1 else (step,) for step in value)
+                pending += [(item, owner, each) for step in steps for each, item in zip(names, step, strict=True)]
+            else:
+                yield lines.get((owner, name)), self.of(value)
+
+
+@functools.lru_cache(maxsize=16)
+def _variables(variant: Variant) -> tuple[dict[tuple[str, str], Line], dict[tuple[str, str], list[str]]]:
+    """By function and variable: the user's line that sets it, and for a list of steps what each step saves."""
+    lines, records = {}, {}
+    for function in ast.parse(variant.text.body).body:
+        assert isinstance(function, ast.FunctionDef)
+        forward = [each for each in function.body if not isinstance(each, ast.FunctionDef)]
+        for node in sorted((n for each in forward for n in ast.walk(each)), key=lambda n: getattr(n, "lineno", 0)):
+            match node:
+                case ast.Name(ctx=ast.Store()) if node.lineno in variant.text.lines:
+                    lines[function.name, node.id] = variant.text.lines[node.lineno]
+                case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[saved]):
+                    parts = saved.elts if isinstance(saved, ast.Tuple) else [saved]
+                    records[function.name, name] = [getattr(part, "id", "") for part in parts]
+    return lines, records
