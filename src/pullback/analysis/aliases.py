@@ -160,6 +160,7 @@ class Hazards:
             repeating = loops[len(self._loops_around.get(root, ())) :] if self._sizes[group] == 1 else loops
             end = self._ends[repeating[0]] if repeating else self._positions[store]
             self._last_write[group] = max(end, self._last_write.get(group, -1))
+        self._returned = {self._group(var) for var in ir.variables(entry.results)}
         self._visible = {self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached}
 
     def _group(self, var: Var) -> Var:
@@ -193,6 +194,9 @@ class Hazards:
 
     def is_written(self, var: Var) -> bool:
         return self._group(var) in self._last_write
+
+    def is_returned(self, var: Var) -> bool:
+        return self._group(var) in self._returned
 
     def is_visible(self, var: Var) -> bool:
         return self._group(var) in self._visible

@@ -81,16 +81,17 @@ def _finite_tangent(found: tuple[Any, Any]) -> Any:
 
 def _attempt(variant: CallVariant, values: Sequence[Any], outer: Level | None, finish: Callable[[Any], Any]) -> Any:
     """Static code has no careful forward mode. So on a NaN or an exception, its writes are undone and it gives None."""
+    variant = variant.chosen(values)
     if not variant.written:
         found = passes.run_static(variant, values, outer)
         return found and finish(found)
     if (
         outer is not None
         or not variant.accepts(values)
-        or not all(values[at].flags.writeable for at in variant.written)
+        or not all(array.flags.writeable for array in variant.written_arrays(values))
     ):
         return None
-    originals = [(values[at], values[at].copy()) for at in variant.written]
+    originals = [(array, array.copy()) for array in variant.written_arrays(values)]
     try:
         found = finish(variant.run(*values))
     except Exception:

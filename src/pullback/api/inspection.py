@@ -48,9 +48,11 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
     f, args, request = _prepared(f, args)
-    variant, _ = cache.call_variant(f, args, kwargs, request)
+    variant, values = cache.call_variant(f, args, kwargs, request)
     if not isinstance(variant, NotStatic):
-        return Source(variant.source)
+        if request.native == "always":
+            variant.heat_up(values)
+        return Source((variant.twin or variant).source)
     function = cache.python_function(f)
     if function is None:
         raise DifferentiationError(f"{describe(f)} is not written in Python", "call it from a function of your own")
@@ -71,7 +73,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     function, args, request = _prepared(f, args)
     variant, values = cache.call_variant(function, args, kwargs, request)
     explainer = Explainer((function, args, kwargs), variant if isinstance(variant, NotStatic) else None)
-    if not isinstance(variant, NotStatic) and (found := run_static(variant, values, None)):
+    if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, None)):
         explainer.ran_statically(variant, found[1])
         return explainer.report
     if isinstance(f, HessianProduct):
@@ -123,5 +125,5 @@ def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
     cache.forget_variants()
     calls.dynamic_codes.clear()
-    disk.forget()
+    disk.clear()
     vars(statistics).update(vars(Statistics()))

@@ -80,7 +80,7 @@ def _forward(
     variant, values = (NotStatic(), ()) if detecting.get() else call_variant(function, args, kwargs, request)
     if not request.detached and (isinstance(variant, NotStatic) or not variant.has_floats):
         require_floats(args, request.positions)
-    if not isinstance(variant, NotStatic) and (found := run_static(variant, values, outer)):
+    if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, outer)):
         return found[0], StaticReverse(variant, found[0], found[1], function)
     level = Router(request.native, outer)
     level.observer = Locator() if detecting.get() else None

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from pullback.ir.nodes import Line
+from pullback.kernels.driving import Driver
 from pullback.ops.memory import root_of
 from pullback.rules.custom import Custom
 from pullback.runtime.level import Level
 from pullback.runtime.reach import reachable
 from pullback.specialise.variants import Variant
 
-_NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
+_NOT_KEPT = (Driver, Level, Variant, Custom, type, ModuleType, CodeType)
 
 
 class Sizes:
@@ -48,7 +49,6 @@ class Sizes:
                 total += sys.getsizeof(item)
             elif hasattr(item, "kept_bytes"):
                 total += item.kept_bytes
-                pending += item.kept
             else:
                 pending += (item.__closure__ or ()) if isinstance(item, FunctionType) else gc.get_referents(item)
         return total
@@ -59,7 +59,7 @@ class Sizes:
         pending = [(back, "", "")]
         while pending:
             value, owner, name = pending.pop()
-            if isinstance(value, FunctionType) and value.__code__.co_filename == variant.run.__code__.co_filename:
+            if isinstance(value, FunctionType) and value.__code__.co_filename == variant.filename:
                 cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
                 function = value.__qualname__.partition(".")[0]
                 pending += [(item, function, each) for each, cell in cells for item in gc.get_referents(cell)]

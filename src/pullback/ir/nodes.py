@@ -157,6 +157,8 @@ class Store(Op):
     sign: int = 0
     # The value is known to have the shape of the target.
     fits: bool = False
+    # Nothing has been stored there before, so there is no earlier cotangent to clear.
+    is_first: bool = False
 
     def operands(self) -> list[Operand]:
         return [self.base, self.index, self.value]
@@ -264,6 +266,8 @@ class Loop(Op):
     body: Block
     # The reverse pass runs it again, and so keeps nothing of its steps.
     is_segment: bool = False
+    # Its steps depend on each other only through sums, so the reverse pass may take them in any order.
+    is_map: bool = False
 
     def operands(self) -> list[Operand]:
         return [*self.bounds, *(atom for carry in self.carried for atom in (carry.initial, carry.following))]

@@ -1,32 +1,28 @@
-"""Loads kernels with Numba, through a private folder where the next process finds them compiled."""
+"""The folder in which the next process finds its kernels compiled.
+
+It holds code that we run. So it must be private to its owner, and each entry is one file that is written whole
+and carries a checksum. Any fault costs only a new compilation, and one warning at most.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
-import math
 import os
-import sys
+import stat
 import tempfile
+import time
 import warnings
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-import numpy as np
-
-_PREFIX = "pullback_kernel_"
-
-
-@functools.cache
-def numba() -> Any:
-    """The module, or None after one warning."""
-    try:
-        import numba
-    except Exception as error:
-        warnings.warn(f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2)
-        return None
-    return numba
+MOST_BYTES = 256 << 20
+_PREFIX = "pullback-"
+_KINDS = (".kernel", ".hot", ".partial")
+# A file takes a block of the disk, however short it is.
+_BLOCK = 4096
+_ABANDONED_SECONDS = 3600
+_warned: set[Path] = set()
 
 
 def directory() -> Path | None:
@@ -35,74 +31,105 @@ def directory() -> Path | None:
         import platformdirs
 
         return platformdirs.user_cache_path("pullback")
-    return Path(chosen) if chosen else None
-
-
-def _name(text: str) -> str:
-    """Named by content, so that an entry cannot go stale. Numba itself checks its own version and the CPU."""
-    return _PREFIX + hashlib.sha256(f"{sys.version}\n{np.__version__}\n{text}".encode()).hexdigest()[:32]
-
-
-def _is_private(folder: Path) -> bool:
-    status = folder.stat()
-    return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
-
-
-def has_kernels() -> bool:
-    folder = directory()
-    return folder is not None and (folder / "__pycache__").is_dir()
-
-
-def is_compiled(text: str) -> bool:
-    folder = directory()
-    return folder is not None and any((folder / "__pycache__").glob(f"{_name(text)}.*.nbc"))
-
-
-def _stored(text: str) -> Path | None:
-    """The file that holds `text`, which Numba's cache needs. None if there is no usable folder."""
-    folder = directory()
-    if folder is None:
-        return None
-    path = folder / f"{_name(text)}.py"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_private(folder):
-            raise PermissionError("others can write to it")
-        if not path.exists() or path.read_bytes() != text.encode():
-            with tempfile.NamedTemporaryFile(dir=folder, prefix=_PREFIX, suffix=".tmp", delete=False) as file:
-                file.write(text.encode())
-            os.replace(file.name, path)
-    except OSError as error:
-        _warn_once(
-            f"pullback cannot use its cache folder {folder} ({error.strerror or error}), so kernels are compiled anew"
-        )
-        return None
-    return path
+    return Path(chosen).expanduser() if chosen else None
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _own_code() -> bytes:
+    """A release, or an edit of the code that turns text into instructions, makes all earlier entries stale."""
+    here = Path(__file__).parent
+    return b"".join(path.read_bytes() for path in sorted([*here.glob("machine/*.py"), here / "vocabulary.py"]))
 
 
-def load(text: str, cached: bool) -> ModuleType:
-    """Numba's dispatchers for the functions in `text`. Each compiles, or loads itself, on its first call."""
-    path = _stored(text) if cached else None
-    module = ModuleType(_name(text))
-    jit = numba().njit(error_model="numpy", nogil=True, cache=path is not None)
-    vars(module).update(np=np, math=math, jit=jit, __file__=str(path))
-    # Numba imports a cached function's module by name.
-    sys.modules[module.__name__] = module
-    exec(compile(text, str(path or "<pullback kernel>"), "exec", dont_inherit=True), vars(module))
-    return module
+def key_of(*texts: str) -> str:
+    """Entries are named by content, so an edited helper or another CPU simply finds none."""
+    return hashlib.sha256(b"\0".join([_own_code(), *(text.encode(errors="replace") for text in texts)])).hexdigest()[
+        :40
+    ]
 
 
-def forget(text: str | None = None) -> None:
-    """Remove the files of one kernel, or of all. Nothing else in the folder is touched."""
+def _is_private(status: os.stat_result) -> bool:
+    return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+
+def _warn(folder: Path, problem: object) -> None:
+    if folder not in _warned:
+        _warned.add(folder)
+        message = f"pullback cannot use its cache folder {folder} ({problem}), so kernels are compiled anew"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+def read(key: str, kind: str) -> bytes | None:
     folder = directory()
-    pattern = f"{_PREFIX if text is None else _name(text)}*"
-    for path in [*folder.glob(pattern), *(folder / "__pycache__").glob(pattern)] if folder else []:
-        try:
-            path.unlink()
-        except OSError:
-            continue
+    if folder is None:
+        return None
+    path = folder / f"{_PREFIX}{key}{kind}"
+    try:
+        if not _is_private(folder.stat()) or not stat.S_ISREG(path.lstat().st_mode):
+            return None
+        with path.open("rb") as file:
+            # The open file is checked, since the folder could have been swapped after its own check.
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+    except OSError:
+        return None
+    if stored[:32] != _checksum(key, stored[32:]):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return stored[32:]
+
+
+def write(key: str, kind: str, data: bytes) -> None:
+    folder = directory()
+    if folder is None:
+        return
+    partial = None
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private(folder.stat()):
+            raise PermissionError("others can write to it")
+        descriptor, partial = tempfile.mkstemp(".partial", _PREFIX, folder)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(_checksum(key, data) + data)
+        os.replace(partial, folder / f"{_PREFIX}{key}{kind}")
+        _trim()
+    except OSError as error:
+        _warn(folder, error.strerror or error)
+    finally:
+        if partial:
+            _remove(Path(partial))
+
+
+def _entries() -> list[Path]:
+    folder = directory()
+    with contextlib.suppress(OSError):
+        return [path for path in folder.glob(f"{_PREFIX}*") if path.suffix in _KINDS] if folder else []
+    return []
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _trim() -> None:
+    """Drop what killed writers left, and then the entries unused for longest."""
+    found = []
+    for path in _entries():
+        with contextlib.suppress(OSError):
+            found.append((path.lstat(), path))
+    total = 0
+    for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime):
+        total += max(status.st_size, _BLOCK)
+        if total > MOST_BYTES or (path.suffix == ".partial" and time.time() - status.st_mtime > _ABANDONED_SECONDS):
+            _remove(path)
+
+
+def clear() -> None:
+    """Nothing else in the folder is touched."""
+    for path in _entries():
+        _remove(path)

@@ -47,7 +47,7 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
         return None
     if not variant.accepts(values) or (level.outer and variant.written and level.open_handlers):
         return None
-    results = (_push if level.tangents else _pull)(level, variant, values, refs)
+    results = (_push if level.tangents else _pull)(level, variant := variant.chosen(values), values, refs)
     if results is None:
         return None
     return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
@@ -13,9 +11,11 @@ from typing import Any, Generic, TypeVar
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.program import Program
+from pullback.locks import building
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.programs import lower_call, lower_region
 from pullback.settings import settings, statistics
+from pullback.specialise.attempts import or_refusal
 from pullback.specialise.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.regions import Region
@@ -26,28 +26,7 @@ V = TypeVar("V", RegionVariant, PushingRegionVariant)
 
 # Past this many variants, code with new types stays dynamic.
 MOST_VARIANTS = 24
-_transforming = threading.RLock()
 _tables: weakref.WeakSet[Guarded[Any]] = weakref.WeakSet()
-
-
-def _or_refusal(make: Callable[[], T]) -> T | NotStatic:
-    """A failed proof means the dynamic form, and so does a fault in the proving."""
-    # A transform makes many small objects that all stay alive, so collecting meanwhile makes its time quadratic.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return make()
-    except NotStatic as refusal:
-        return refusal.with_traceback(None)
-    except (RecursionError, SyntaxError, MemoryError):
-        return NotStatic("the function is nested too deeply")
-    except Exception as error:
-        if settings.strict:
-            raise
-        return NotStatic(f"the static transform failed with {error!r}")
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 class Guarded(Generic[T]):
@@ -71,12 +50,12 @@ class Guarded(Generic[T]):
     ) -> tuple[T | NotStatic, Any]:
         if len(self.entries) >= MOST_VARIANTS:
             return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
-        with _transforming:
-            lowered = _or_refusal(lower)
+        with building:
+            lowered = or_refusal(lower)
             inputs, program = (
                 (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
             )
-            found = program if isinstance(program, NotStatic) else _or_refusal(functools.partial(make, program))
+            found = program if isinstance(program, NotStatic) else or_refusal(functools.partial(make, program))
             namespace = dict(inputs.constants)
             exec(inputs.guard_text([] if isinstance(found, NotStatic) else params(found)), namespace)
             self.entries.append((namespace["guard"], found))
@@ -140,8 +119,8 @@ class LoweredRegion:
             if len(self.variants) >= MOST_VARIANTS:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
-            with _transforming:
-                self.variants[key] = _or_refusal(lambda: kind(self.program, self.written, inputs, native))
+            with building:
+                self.variants[key] = or_refusal(lambda: kind(self.program, self.written, inputs, native))
         return self.variants[key]  # type: ignore[no-any-return]
 
 
@@ -164,6 +143,6 @@ class Site(Guarded[LoweredRegion]):
 
 def forget_variants() -> None:
     """Static code has the rules of its day built in."""
-    with _transforming:
+    with building:
         for table in list(_tables):
             table.entries = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,17 +18,21 @@ from pullback.ir.nodes import Pack, Var, number_of
 from pullback.ir.outlining import outline
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
-from pullback.kernels.eligibility import kernel_groups, obstacle
+from pullback.kernels.planning import Planner
+from pullback.kernels.sizing import Sizes
 from pullback.kernels.tiering import Kernel
+from pullback.locks import building
 from pullback.lowering.forward_programs import push_call, push_region
 from pullback.ops.checkpoints import recomputed
 from pullback.ops.memory import layout_of
 from pullback.settings import NESTED, statistics
+from pullback.specialise.attempts import or_refusal
+from pullback.specialise.heating import Heat
 from pullback.syntax import build, loading
 from pullback.syntax.build import Node
 from pullback.transform import modules
 from pullback.transform.functions import Context, flat_definition
-from pullback.transform.reverse import convention, indexed_roots
+from pullback.transform.reverse import Convention, convention, indexed_roots
 from pullback.tree import Path
 
 
@@ -57,53 +62,97 @@ def _segments(block: ir.Block) -> Iterator[ir.Op | ir.Block]:
 
 
 class Variant:
-    """A generated module. `run(*values)` takes what the guard gives."""
+    """A generated module. `run(*values)` takes what the guard gives.
+
+    Once it is hot it gets a twin, in which the parts that can be compiled are functions that kernels stand in for.
+    """
 
     params: list[Var]
+    suffix = "pullback"
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, all_ops(program.function)
-        self.program, self.native = program, native
-        self.context = Context(active, Hazards(entry, detached))
+        self.program, self.native, self.active = program, native, active
         self.has_effects = any(getattr(op, "effect", False) for op in ops)
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
-        self._written = written
         if active and native != NESTED and any(isinstance(op, ir.Loop) and op.is_segment for op in ops):
             entry, segments = outline(entry, _segments, "segment")
             for segment in segments:
                 segment.is_segment = True
-        self._compiled: list[ir.Function] = []
-        if native in ("auto", "always"):
-            entry, self._compiled = outline(entry, kernel_groups, "part")
-        self.entry = entry
-        self.kernels: list[Kernel] = []
-
-    def _name(self, suffix: str) -> None:
-        self.context.names = modules.function_names(self.entry, self.context.speller, suffix)
-
-    def _load(self, params: list[Var], *definitions: Node) -> dict[str, Any]:
-        callees = [self._callee(function) for function in ir.functions_from(self.entry)[1:]]
-        self.text = modules.module_text([*definitions, *callees], self.context.speller)
-        namespace = loading.load_module(self.entry.name, self.text.body, self.context.speller.names)
-        self.run, self.params = namespace[self.context.names[self.entry]], params
-        self.written = [at for at, var in enumerate(params) if var in self._written]
-        self._arrays = [at for at, var in enumerate(params) if number_of(var).may_be_array]
+        self.hazards = Hazards(entry, detached)
+        self.planner: Planner | None = None
+        self._generate(entry)
         statistics.misses += 1
-        return namespace
+        known = {*self.params, *program.accesses}
+        self.written = [at for at, var in enumerate(entry.params) if var in written]
+        self._arrays = [var for var in entry.params if number_of(var).may_be_array and var in known]
+        self.twin: Self | None = None if native in ("auto", "always") else self
+        self._heat = Heat(self.text.body)
+        self.run = self._heat.timed(self.run) if native == "auto" else self.run
+
+    def _definitions(self) -> list[Node]:
+        """Those of the entry function. It also sets `params`."""
+        raise NotImplementedError
+
+    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
+        return dict(zip(self.params, values, strict=True))
+
+    def _generate(self, entry: ir.Function) -> None:
+        self.entry, self.context = entry, Context(self.active, self.hazards)
+        self.kernels: list[Kernel] = []
+        speller = self.context.speller
+        self.context.names = modules.function_names(entry, speller, self.suffix)
+        definitions = [*self._definitions(), *map(self._callee, ir.functions_from(entry)[1:])]
+        self.text = modules.module_text(definitions, speller)
+        self.namespace = loading.load_module(entry.name, self.text.body, speller.names)
+        self.run = self.untimed = self.namespace[self.context.names[entry]]
+        self.filename = self.run.__code__.co_filename
 
     def _callee(self, function: ir.Function) -> Node:
-        speller, calling = self.context.speller, convention(function, self.context.active)
-        definition = flat_definition(function, self.context, calling)
+        speller = self.context.speller
+        definition = flat_definition(function, self.context, convention(function, self.active))
         if function.is_segment:
             views = Views(ops := all_ops(function))
             changed = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
             written = [build.constant(at) for at, var in enumerate(function.params) if var in changed]
             definition.decorator_list = [speller.call(recomputed, *written)]
-        elif function in self._compiled:
-            title = self.context.names[function].replace("_pullback", "").replace("_pushforward", "")
-            self.kernels.append(Kernel(function, self.context, title, self.native == "always"))
+        elif self.planner and function in self.planner.parts:
+            title = self.context.names[function].replace(f"_{self.suffix}", "")
+            self.kernels.append(Kernel(function, self.active, self.planner, title))
             definition.decorator_list = [build.name(speller.define(f"{title}_kernel", self.kernels[-1]))]
         return definition
+
+    def chosen(self, values: Sequence[Any]) -> Self:
+        """The variant that is to run now: this one, or its twin."""
+        if self.twin is None:
+            if self.native == "auto" and not self._heat.is_due(lambda: self._predicted(values)):
+                return self
+            self.heat_up(values)
+        return self if self.twin is self or "raise" in np.geterr().values() else self.twin  # type: ignore[return-value]
+
+    def _predicted(self, values: Sequence[Any]) -> float:
+        if not self.has_loops:
+            return 0.0
+        # Work on large arrays is left out, since a kernel may not be much quicker at it.
+        return Sizes(self.entry, self._inputs(values), is_quick=True).seconds(self.entry.body, element=0.0)
+
+    def heat_up(self, values: Sequence[Any]) -> None:
+        with building:
+            if self.twin is not None:
+                return
+            twin = copy.copy(self)
+            found = or_refusal(lambda: twin._plan(Sizes(self.entry, self._inputs(values), is_quick=False)))
+            self.planner, self.run = twin.planner, self.untimed
+            twin.twin = self.twin = twin if found is True else self
+        if twin.kernels:
+            self._heat.remember()
+
+    def _plan(self, sizes: Sizes) -> bool:
+        self.planner = Planner(self.entry, self.hazards, sizes)
+        if self.planner.parts:
+            self._generate(self.planner.entry)
+        sizes.examples.clear()
+        return bool(self.planner.parts)
 
     @property
     def source(self) -> str:
@@ -111,25 +160,35 @@ class Variant:
 
     def form_of(self, function: ir.Function, op: ir.Op) -> tuple[str, str]:
         """The form in which an operation has just run, and why it is no faster one."""
+        kernel = next((each for each in self.kernels if each.function is function), None)
+        if kernel:
+            return "static" if kernel.obstacle else "compiled", kernel.obstacle
         if self.native not in ("auto", "always"):
             return "static", f'native is "{self.native}"'
-        kernel = next((each for each in self.kernels if each.function is function), None)
-        reason = kernel.obstacle if kernel else obstacle(op)
-        return "static" if reason else "compiled", reason
+        if self.twin is not self and self.twin is not None:
+            return "static", "np.errstate asks to raise"
+        return "static", self.planner.reason(
+            op
+        ) if self.planner else "it has not yet run long enough to repay compiling"
 
     @property
     def is_pure(self) -> bool:
         """Whether it can run again without anyone noticing."""
         return not (self.has_effects or self.written or self.program.write_backs)
 
+    def written_arrays(self, values: Sequence[Any]) -> list[Any]:
+        inputs = self._inputs(values)
+        return [inputs[self.entry.params[at]] for at in self.written]
+
     def accepts(self, values: Sequence[Any]) -> bool:
         """An array that is written must share no memory with another input, nor with itself."""
-        for at in self.written:
-            others = [values[other] for other in self._arrays if other != at]
+        inputs = self._inputs(values) if self.written else {}
+        for var in (self.entry.params[at] for at in self.written):
+            others = [inputs[other] for other in self._arrays if other is not var]
             arrays = [array for other in others for array in (other if isinstance(other, list) else [other])]
-            if any(np.shares_memory(values[at], array) for array in arrays):
+            if any(np.shares_memory(inputs[var], array) for array in arrays):
                 return False
-            if not values[at].flags.forc and layout_of(values[at]).overlaps_itself():
+            if not inputs[var].flags.forc and layout_of(inputs[var]).overlaps_itself():
                 return False
         return True
 
@@ -138,7 +197,7 @@ class Variant:
         found, trace = [], error.__traceback__
         while trace is not None:
             line = self.text.lines.get(trace.tb_lineno)
-            if line and trace.tb_frame.f_code.co_filename == self.run.__code__.co_filename:
+            if line and trace.tb_frame.f_code.co_filename == self.filename:
                 found = [Location(line.filename, line.number, self.entry.name)]
             trace = trace.tb_next
         return found
@@ -158,12 +217,23 @@ class CallVariant(Variant):
         inputs = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         outputs = [(path, var) for path, var in program.result_paths if not request.has_aux or path[:1] == (0,)]
         active = active_variables(program.function, inputs, [var for _, var in outputs])
-        super().__init__(program, written, active, request.detached, request.native)
-        self._name("pushforward" if request.mode == "forward" else "pullback")
+        self.suffix = "pushforward" if request.mode == "forward" else "pullback"
         self.seeds: list[tuple[Path, Var]] = [(path, var) for path, var in outputs if var in active]
-        self.has_floats = bool(inputs)
-        definition, params = modules.public_definition(program, self.entry, self.context, [v for _, v in self.seeds])
-        self._load(params, definition)
+        self.has_floats, self.params = bool(inputs), []
+        super().__init__(program, written, active, request.detached, request.native)
+
+    def _definitions(self) -> list[Node]:
+        seeds = [var for _, var in self.seeds]
+        definition, self.params = modules.public_definition(self.program, self.entry, self.context, seeds, self.params)
+        return [definition]
+
+    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
+        found = super()._inputs(values)
+        for var, access in self.program.accesses.items():
+            found[var] = found[access.argument]
+            for is_attribute, key in access.steps:
+                found[var] = getattr(found[var], key) if is_attribute else found[var][key]
+        return found
 
 
 def _with_tangents(program: Program, mode: str) -> Program:
@@ -182,30 +252,41 @@ def _with_tangents(program: Program, mode: str) -> Program:
 class _RegionVariant(Variant):
     """For a region of dynamic code. `finish(*results, *values)` builds the variables that it sets."""
 
-    def _finish(self, original: Program, definition: Node) -> None:
-        function, name = original.function, self.context.speller.define("finish")
-        params = [*ir.variables(function.results), *function.params]
-        finish = modules.finishing_definition(original, self.context, name, params)
-        self.finish = self._load(function.params, definition, finish)[name]
+    original: Program
+    calling: Convention
+
+    def _definitions(self) -> list[Node]:
+        function, self._finish = self.original.function, self.context.speller.define("finish")
+        self.params, params = function.params, [*ir.variables(function.results), *function.params]
+        finish = modules.finishing_definition(self.original, self.context, self._finish, params)
+        return [flat_definition(self.entry, self.context, self.calling), finish]
+
+    def finish(self, *values: Any) -> dict[str, Any]:
+        return self.namespace[self._finish](*values)  # type: ignore[no-any-return]
 
 
 class RegionVariant(_RegionVariant):
     def __init__(self, program: Program, written: list[Var], inputs: Iterable[Var], native: str) -> None:
-        function = program.function
+        self.original, function = program, program.function
         active = active_variables(function, inputs, [*ir.variables(function.results), *written])
         super().__init__(program, written, active, True, native)
-        self._name("pullback")
+
+    def _definitions(self) -> list[Node]:
         buffered = {var for var in indexed_roots(self.entry) if not isinstance(var.type, ListOf)}
-        self.calling = convention(self.entry, active, buffered)
-        self._finish(program, flat_definition(self.entry, self.context, self.calling))
+        self.calling = convention(self.entry, self.active, buffered)
+        return super()._definitions()
 
 
 class PushingRegionVariant(_RegionVariant):
     """Takes further the tangents of the parameters `takes`, and gives further those of the results `gives`."""
 
+    suffix = "pushforward"
+
     def __init__(self, program: Program, written: list[Var], inputs: Iterable[Var], native: str) -> None:
         function, self.takes, self.gives = push_region(program, list(inputs), written)
         analyse(function)
+        self.original, self.calling = program, Convention([], [], [])
         super().__init__(dataclasses.replace(program, function=function), written, set(), False, native)
-        self._name("pushforward")
-        self._finish(program, flat_definition(self.entry, self.context, convention(self.entry, set())))
+
+    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
+        return dict(zip(self.program.function.params, [*values, *(values[at] for at in self.takes)], strict=True))

@@ -19,6 +19,8 @@ from pullback.syntax.build import Node
 from pullback.syntax.source import Definition, trust
 
 GENERATED_PREFIX = "<pullback "
+# The file of the code that calls kernels. Its `back` takes `careful` as a keyword.
+DRIVER = f"{GENERATED_PREFIX}kernel driver>"
 _serial = itertools.count(1)
 _INNER = "<rewritten>"
 

@@ -6,6 +6,7 @@ if a NaN comes out. The form is made from the same source, and shares the cells 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, SimpleNamespace
@@ -47,6 +48,8 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
     if not isinstance(function, FunctionType):
         return _TWINS.get(id(function), function)
     original = function.__code__
+    if original.co_filename == loading.DRIVER:
+        return functools.partial(function, careful=True)
     is_ours = source.is_rule(original) or original.co_filename.startswith(loading.GENERATED_PREFIX)
     if not is_ours or _HELPERS in original.co_freevars:
         return function

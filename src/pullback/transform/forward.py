@@ -15,9 +15,10 @@ from pullback.transform.residuals import Residuals
 
 @dataclass
 class Links:
-    """What ties the reverse pass to the forward pass: each loop's reverse, and each call's `back`."""
+    """What ties the reverse pass to the forward pass: the reverse of each loop and branch, and each `back`."""
 
     loops: dict[ir.Loop, Node] = field(default_factory=dict)
+    branches: dict[ir.If, Node] = field(default_factory=dict)
     backs: dict[ir.Call, str] = field(default_factory=dict)
 
 
@@ -167,12 +168,9 @@ class ForwardWriter:
         """Make `reverse` count the loop's own range backwards, if the loop always runs to its end."""
         if op.index is None or op.flag is not None:
             return False
-        bounds = [self.speller.operand(bound) for bound in op.bounds]
-        reverse.target, reverse.iter = build.target(op.index.name), self.backwards(bounds)
+        steps = self.speller.call(range, *map(self.speller.operand, op.bounds))
+        reverse.target, reverse.iter = build.target(op.index.name), self.speller.call(reversed, steps)
         return True
-
-    def backwards(self, bounds: list[Node]) -> Node:
-        return self.speller.call(reversed, self.speller.call(range, *bounds))
 
     def link(self, op: ir.Loop, reverse: Node, saved: list[str]) -> tuple[list[Node], list[Node]]:
         """Finish the header of `reverse`. Gives the statements for before the loop, and for the end of each step."""

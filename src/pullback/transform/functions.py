@@ -29,6 +29,8 @@ class Context:
     hazards: Hazards
     speller: Speller = field(default_factory=Speller)
     names: dict[ir.Function, str] = field(default_factory=dict)
+    # The lengths of the arrays that a kernel allocates.
+    shapes: dict[Var, tuple[ir.Atom, ...]] = field(default_factory=dict)
 
     def taken_names(self) -> set[str]:
         return {*self.speller.names, "np", "math", "back", "_"}
@@ -39,7 +41,7 @@ class Passes:
 
     def __init__(self, function: ir.Function, context: Context, seeds: list[ir.Atom], buffers: Iterable[Var]) -> None:
         self.function, self.context = function, context
-        self.residuals = Residuals(function, context.speller, context.hazards)
+        self.residuals = Residuals(function, context.speller, context.hazards, context.shapes)
         self.reverser = reverser = Reverser(function, context.active, self.residuals)
         self.variables = {var.name: var for var in self.residuals.own}
         self.back_params = [
@@ -75,10 +77,9 @@ class Passes:
             self.back, {name: build.attribute(build.name(var), "shape") for name, var in shapes.items()}
         )
 
-    def write_forward(self, writer: type[ForwardWriter] = ForwardWriter) -> ForwardWriter:
-        made = writer(self.residuals, self.reverser.links, self.back, self.context.names)
-        self.forward = made.defined(*self.function.params) + made.block(self.function.body)
-        return made
+    def write_forward(self) -> None:
+        writer = ForwardWriter(self.residuals, self.reverser.links, self.back, self.context.names)
+        self.forward = writer.defined(*self.function.params) + writer.block(self.function.body)
 
     def _variable(self, name: str) -> Var | None:
         return self.variables.get(name.removeprefix("d:"))
@@ -157,7 +158,7 @@ class Passes:
         )
 
 
-def flat_passes(function: ir.Function, context: Context, calling: Convention) -> Passes:
+def flat_passes(function: ir.Function, context: Context, calling: Convention, as_tuple: bool = False) -> Passes:
     """Passes whose `back` follows a `Convention`."""
     seeds, buffers = (
         [function.results[at] for at in calling.seeds],
@@ -165,7 +166,7 @@ def flat_passes(function: ir.Function, context: Context, calling: Convention) ->
     )
     passes = Passes(function, context, seeds, buffers)
     values = [passes.reverser.take_or_zeros(function.params[at])[0] for at in calling.values]
-    passes.end_back(build.one_or_tuple(values) if values else None)
+    passes.end_back(build.tuple_of(values) if as_tuple else build.one_or_tuple(values) if values else None)
     passes.back = (passes.back or [gast.Pass()]) if calling.has_back else []
     return passes
 

@@ -39,9 +39,12 @@ class Text:
 
 
 def public_definition(
-    program: Program, function: ir.Function, context: Context, seeds: list[Var]
+    program: Program, function: ir.Function, context: Context, seeds: list[Var], params: list[Var]
 ) -> tuple[Node, list[Var]]:
-    """A function of the user's own arguments, whose `back` returns gradients that mirror them; and its parameters."""
+    """A function of the user's own arguments, whose `back` returns gradients that mirror them.
+
+    It comes with its parameters, which are `params` if there are any.
+    """
     speller = context.speller
     passes = Passes(function, context, list(seeds), [])
     gradients = [speller.operand(each, lambda var: _gradient(var, passes)) for each in program.gradients or []]
@@ -53,7 +56,7 @@ def public_definition(
     prologue = [
         build.assign(var.name, _access(program.accesses[var], speller)) for var in inputs if var in program.accesses
     ]
-    params = [*program.arguments, *(var for var in inputs if var not in program.accesses)]
+    params = params or [*program.arguments, *(var for var in inputs if var not in program.accesses)]
     names = [var.name for var in params]
     return passes.definition(
         context.names[function], names, returned, prologue, epilogue, program.gradients is not None

@@ -20,8 +20,10 @@ from pullback.transform.spelling import Speller
 class Residuals:
     """Every extra statement is pure, so those that the finished reverse pass does not read are dropped."""
 
-    def __init__(self, function: ir.Function, speller: Speller, hazards: Hazards) -> None:
-        self.speller, self.hazards = speller, hazards
+    def __init__(
+        self, function: ir.Function, speller: Speller, hazards: Hazards, lengths: dict[Var, tuple[ir.Atom, ...]]
+    ) -> None:
+        self.speller, self.hazards, self.lengths = speller, hazards, lengths
         self.makers = {var: op for op in ir.walk(function.body) for var in op.defined()}
         self.own = {*self.makers, *function.params}
         # Statements by name, to follow a variable's definition or an operation.
@@ -72,6 +74,8 @@ class Residuals:
     def shape(self, operand: Operand) -> Node:
         if not isinstance(operand, Var) or number_of(operand).ndim == 0:
             return self.speller.constant(np.shape(getattr(operand, "value", 0)))
+        if operand in self.lengths:
+            return build.tuple_of(map(self.speller.operand, self.lengths[operand]))
         var = operand.like if operand.like in self.own else operand
         name = build.name(var.name)
         value = build.attribute(name, "shape") if number_of(var).is_array else self.speller.call(np.shape, name)

@@ -78,6 +78,8 @@ class Reverser(Accumulator):
 
     def _apply(self, op: ir.Apply) -> None:
         if op.rule is None or not any(result in self.held for result in op.results):
+            for result in op.results:
+                self.held.pop(result, None)
             return
         adjoint = adjoint_of(op.rule)
         given = list(zip(op.parameters, op.operands(), strict=True))
@@ -186,7 +188,7 @@ class Reverser(Accumulator):
             part = build.subscript(place, self.residuals.value(op.index, op, as_index=True))
             value = build.expression("part.copy()", part=place if whole else part) if op.target.may_be_array else part
             value = self.temporary(value) if self.is_active(op.value) else value
-            if not op.sign:
+            if not op.sign and not op.is_first:
                 self.emit("part = 0.0", part=part)
             if not self.is_active(op.value):
                 return
@@ -237,7 +239,8 @@ class Reverser(Accumulator):
                 self.ensure(var, Held.SHARED)
             self.speller.at(op.line, self.statements)
         self.statements, self.held = outer, {var: min(held, second[var]) for var, held in first.items()}
-        self.statements.append(gast.If(self.residuals.value(op.test, op), arms[0][0], arms[1][0]))
+        self.links.branches[op] = gast.If(self.residuals.value(op.test, op), arms[0][0], arms[1][0])
+        self.statements.append(self.links.branches[op])
 
     def _loop(self, op: ir.Loop) -> None:
         carried = [carry for carry in op.carried if carry.inside in self.active]

@@ -1,0 +1,50 @@
+"""Compiles one function of a kernel with Numba, and turns the result into bytes and back."""
+
+from __future__ import annotations
+
+import ast
+import pickle
+import sys
+from typing import Any
+
+import numba
+from numba.core import compiler, serialize, sigutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from pullback.kernels.machine.statements import Function
+
+# A dispatcher unregisters its code when it is collected.
+_dispatchers: list[Any] = []
+
+
+def target() -> str:
+    """All that machine code depends on besides its text."""
+    return f"{sys.version} {numba.__version__} {cpu_target.target_context.codegen().magic_tuple()}"
+
+
+def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, bytes]:
+    """Numba's result, and its bytes. `unique` keeps its symbols apart from those that other processes made."""
+    node = next(each for each in ast.parse(text).body if isinstance(each, ast.FunctionDef) and each.name == name)
+    parameters, result = sigutils.normalize_signature(node.decorator_list[0].args[0].value)  # type: ignore[attr-defined]
+    signature, names = result(*parameters), ", ".join(f"a{at}" for at in range(len(parameters)))
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        body = builder.append_basic_block("body")
+        builder.branch(body)
+        builder.position_at_end(body)
+        return context.make_tuple(builder, result, Function(context, builder, node, is_careful).run(signature, args))
+
+    namespace = {"__name__": __name__, "typed": (signature, generate), "intrinsic": intrinsic}
+    lines = ["@intrinsic", f"def body(context, {names}): return typed", f"def k{unique}({names}): return body({names})"]
+    exec("\n".join(lines), namespace)
+    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    dispatcher = numba.njit(**options)(namespace[f"k{unique}"])
+    dispatcher.compile(signature)
+    found = dispatcher.overloads[tuple(parameters)]
+    _dispatchers.append(dispatcher)
+    return found, serialize.dumps(found._reduce())
+
+
+def from_bytes(data: bytes) -> Any:
+    return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(data))

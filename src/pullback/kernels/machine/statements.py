@@ -1,0 +1,254 @@
+"""The statements of a kernel, and the memory that it takes from its work array."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from collections import Counter
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
+
+_ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
+_MOST_ON_STACK = 256
+# Arrays start on a cache line.
+_ALIGNMENT = 8
+
+
+def _reductions(loop: ast.stmt) -> set[str]:
+    """The variables that a loop only adds to. Their terms may be summed in any order."""
+    nodes = list(ast.walk(loop))
+    mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+    sums = [node.target for node in nodes if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub)]
+    counts = Counter(target.id for target in sums if isinstance(target, ast.Name))
+    return {name for name, count in counts.items() if count == mentions[name]}
+
+
+class Function(Expressions):
+    """Arrays with different names never overlap, unless neither is written to."""
+
+    def __init__(self, context: Any, builder: Any, node: ast.FunctionDef, is_careful: bool) -> None:
+        super().__init__(context, builder, is_careful)
+        self.node, self.buffers = node, dict[str, Buffer]()
+        self.is_reverse = node.name.endswith("_reverse")
+        self.loops: list[tuple[set[str], Any]] = []
+        self.failures: dict[str, Any] = {}
+        self.used = self.slot(INT(0))
+        calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
+        self.outliving = {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func) == "address_of"}
+
+    def slot(self, initial: Value) -> Value:
+        """A variable that has this value when the function starts."""
+        with self.builder.goto_entry_block():
+            made = self.builder.alloca(initial.type)
+            self.builder.store(initial, made)
+        return made
+
+    def family(self, name: str) -> Any:
+        module = self.builder.module
+        root = module.add_metadata(["pullback"])
+        kind = module.add_metadata([f"{self.node.name}.{name}", root, INT(0)])
+        return module.add_metadata([kind, kind, INT(0)])
+
+    def run(self, signature: Any, args: list[Value]) -> list[Value]:
+        builder = self.builder
+        for parameter, kind, value in zip(self.node.args.args, signature.args, args, strict=True):
+            if not isinstance(kind, types.Array):
+                self.set(parameter.arg, value)
+                continue
+            array = self.context.make_array(kind)(self.context, builder, value)
+            shape, strides = (cgutils.unpack_tuple(builder, each, kind.ndim) for each in (array.shape, array.strides))
+            element, is_signed = self.context.get_data_type(kind.dtype), getattr(kind.dtype, "signed", False)
+            self.buffers[parameter.arg] = Buffer(
+                array.data,
+                shape,
+                None if kind.layout == "C" else strides,
+                element,
+                is_signed,
+                self.family(parameter.arg),
+            )
+        *body, ending = self.node.body
+        self.block(body)
+        results = [self.value(each) for each in ending.value.elts]  # type: ignore[attr-defined]
+        kinds = zip(results, signature.return_type, strict=True)
+        return [self.real(value) if kind == types.float64 else self.whole(value) for value, kind in kinds]
+
+    # Arrays
+
+    def buffer(self, node: Any) -> Buffer:
+        found = self.buffers[node.id]
+        if node.id not in self.variables:
+            return found
+        data, *shape = (self.builder.load(slot) for slot in (found.data, *found.shape))
+        return Buffer(
+            self.builder.inttoptr(data, found.element.as_pointer()), shape, None, found.element, True, found.family
+        )
+
+    def special(self, name: str, node: ast.Call) -> Value | None:
+        if name == "work_used":
+            return self.builder.load(self.used)
+        if name == "address_of":
+            return self.builder.ptrtoint(self.buffer(node.args[0]).data, INT)
+        return self.buffer(node.args[0]).shape[0] if name == "len" else None
+
+    def bind(self, name: str, node: Any) -> None:
+        """`np.empty(shape, dtype)`, `np.zeros` likewise, or `array_at(address, shape, dtype)`."""
+        builder, args, maker = self.builder, list(node.args), ast.unparse(node.func)
+        address = self.whole(self.value(args.pop(0))) if maker == "array_at" else None
+        shape = [self.whole(self.value(length)) for length in args[0].elts]
+        element = INT if args[1:] and ast.unparse(args[1]) == "np.int64" else DOUBLE
+        size = functools.reduce(builder.mul, shape, INT(1))
+        if address is None:
+            lengths = [getattr(length, "value", math.inf) for length in args[0].elts]
+            is_local = all(isinstance(each, int) for each in lengths) and name not in self.outliving
+            if is_local and math.prod(lengths) <= _MOST_ON_STACK:
+                with builder.goto_entry_block():
+                    data = builder.alloca(element, max(1, math.prod(lengths)))
+                fixed = Buffer(data, shape, None, element, True, self.family(name))
+                if self._is_bound_once(name):
+                    self.buffers[name] = fixed
+                    self._clear(maker, data, size)
+                    return
+                address = builder.ptrtoint(data, INT)
+            else:
+                address = self.carve(size, shape)
+        if name not in self.variables:
+            self.variables[name] = self.slot(INT(0))
+            slots = [self.slot(INT(0)) for _ in shape]
+            self.buffers[name] = Buffer(self.variables[name], slots, None, element, True, self.family(name))
+        for slot, value in zip((self.variables[name], *self.buffers[name].shape), (address, *shape), strict=True):
+            builder.store(value, slot)
+        self._clear(maker, builder.inttoptr(address, element.as_pointer()), size)
+
+    def _is_bound_once(self, name: str) -> bool:
+        return self._bindings[name] == 1
+
+    @functools.cached_property
+    def _bindings(self) -> Counter[str]:
+        nodes = ast.walk(self.node)
+        return Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+    def _clear(self, maker: str, data: Value, size: Value) -> None:
+        if maker == "np.zeros":
+            cgutils.memset(
+                self.builder, self.builder.bitcast(data, BYTE.as_pointer()), self.builder.mul(size, INT(8)), 0
+            )
+
+    def carve(self, size: Value, shape: list[Value]) -> Value:
+        """Each place in the code has memory of its own, which a loop uses again. If that is too small it doubles."""
+        builder, work = self.builder, self.buffers["work"]
+        address, capacity = self.slot(INT(0)), self.slot(INT(0))
+        elements = functools.reduce(builder.fmul, map(self.real, shape), DOUBLE(1))
+        self.fail_if(self.compare(">", elements, DOUBLE(2**40)), "ValueError")
+        with builder.if_then(self.compare(">", size, builder.load(capacity))):
+            doubled = builder.mul(builder.load(capacity), INT(2))
+            wanted = self.select(self.compare(">", size, doubled), size, doubled)
+            wanted = builder.and_(builder.add(wanted, INT(_ALIGNMENT - 1)), INT(-_ALIGNMENT))
+            start = builder.load(self.used)
+            self.fail_if(self.compare(">", builder.add(start, wanted), work.shape[0]), "BufferError")
+            builder.store(builder.add(start, wanted), self.used)
+            builder.store(wanted, capacity)
+            builder.store(builder.ptrtoint(builder.gep(work.data, [start]), INT), address)
+        return builder.load(address)
+
+    # Statements
+
+    def set(self, name: str, value: Value) -> None:
+        value = self.number(value)
+        if name not in self.variables:
+            self.variables[name] = self.slot(value.type(0))
+        is_real = self.variables[name].allocated_type == DOUBLE
+        if value.type == DOUBLE and not is_real:
+            raise NotImplementedError(f"{name} holds both integers and floats")
+        self.builder.store(self.real(value) if is_real else value, self.variables[name])
+
+    def fail_if(self, test: Value, error: str) -> None:
+        builder = self.builder
+        if error not in self.failures:
+            self.failures[error] = builder.append_basic_block(error)
+            with builder.goto_block(self.failures[error]):
+                self.context.call_conv.return_user_exc(builder, _ERRORS[error], ())
+        onward = builder.append_basic_block()
+        builder.cbranch(test, self.failures[error], onward).set_weights([1, 1000])
+        builder.position_at_end(onward)
+
+    def block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self.statement(statement)
+
+    def statement(self, node: Any) -> None:
+        builder = self.builder
+        match node:
+            case ast.Assign(value=ast.Call()) if ast.unparse(node.value.func) in ("np.empty", "np.zeros", "array_at"):
+                self.bind(node.targets[0].id, node.value)
+            case ast.Assign(targets=[target]):
+                values = [self.value(each) for each in getattr(node.value, "elts", [node.value])]
+                for part, value in zip(getattr(target, "elts", [target]), values, strict=True):
+                    self.set(part.id, value) if isinstance(part, ast.Name) else self.store(*self.address(part), value)
+            case ast.AugAssign():
+                self.augment(node)
+            case ast.If(body=[ast.Raise(exc=ast.Name(id=error))], orelse=[]):
+                self.fail_if(self.truth(self.value(node.test)), error)
+            case ast.Raise(exc=ast.Name(id=error)):
+                self.fail_if(self.truth(INT(1)), error)
+            case ast.If():
+                with builder.if_else(self.truth(self.value(node.test))) as arms:
+                    for arm, body in zip(arms, (node.body, node.orelse), strict=True):
+                        with arm:
+                            self.block(body)
+            case ast.For() | ast.While():
+                self.loop(node)
+            case ast.Break():
+                builder.branch(self.loops[-1][1])
+                builder.position_at_end(builder.append_basic_block())
+            case ast.Pass() | ast.Expr():
+                pass
+            case _:
+                raise NotImplementedError(f"a kernel cannot hold {ast.unparse(node)}")
+
+    def augment(self, node: Any) -> None:
+        """Only sums are reordered and fused. All else must round the same way when the reverse pass repeats it."""
+        name = getattr(node.target, "id", None)
+        is_sum = self.is_reverse or (bool(self.loops) and name in self.loops[-1][0])
+        is_product = isinstance(node.value, ast.BinOp) and isinstance(node.value.op, ast.Mult)
+        flags = ("reassoc", "contract") if is_sum else ()
+        if isinstance(node.op, ast.Pow):
+            self.set(node.target.id, self.power(self.value(node.target), node.value))
+            return
+        value = self.value(node.value, flags[1:] if is_product else ())
+        if name:
+            self.set(name, self.binary(node.op, self.value(node.target), value, flags))
+        else:
+            place = self.address(node.target)
+            self.store(*place, self.binary(node.op, self.load(*place), value, flags))
+
+    def loop(self, node: Any) -> None:
+        builder = self.builder
+        head, body, end = (builder.append_basic_block(name) for name in ("head", "body", "end"))
+        if isinstance(node, ast.For):
+            bounds = [self.whole(self.value(bound)) for bound in node.iter.args]
+            start, stop, step = (INT(0), *bounds, INT(1)) if len(bounds) == 1 else (*bounds, INT(1))[:3]
+            counter = self.slot(INT(0))
+            builder.store(start, counter)
+        builder.branch(head)
+        builder.position_at_end(head)
+        if isinstance(node, ast.For):
+            at = builder.load(counter)
+            upward, downward = self.compare("<", at, stop), self.compare(">", at, stop)
+            builder.cbranch(builder.select(self.compare(">", step, INT(0)), upward, downward), body, end)
+            builder.position_at_end(body)
+            builder.store(builder.add(at, step, flags=["nsw"]), counter)
+            if node.target.id != "_":
+                self.set(node.target.id, at)
+        else:
+            builder.cbranch(self.truth(self.value(node.test)), body, end)
+            builder.position_at_end(body)
+        self.loops.append((_reductions(node), end))
+        self.block(node.body)
+        self.loops.pop()
+        builder.branch(head)
+        builder.position_at_end(end)

@@ -1,0 +1,174 @@
+"""Chooses the runs of operations that become kernels. One that cannot be compiled costs only its own loop."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from pullback.analysis.activity import Views, all_ops
+from pullback.analysis.aliases import Hazards
+from pullback.errors import NotStatic, describe
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Const, Var, number_of
+from pullback.ir.outlining import outline
+from pullback.ir.types import ListOf
+from pullback.kernels import vocabulary
+from pullback.kernels.driving import length_text
+from pullback.kernels.scalarising.expansions import EXPANSIONS
+from pullback.kernels.scalarising.functions import Form, Signature, scalarise
+from pullback.kernels.scalarising.operations import Obstacle
+from pullback.kernels.scalarising.reductions import MOST_MULTIPLICATIONS, product
+from pullback.kernels.sizing import Sizes, is_on_arrays
+from pullback.ops import checks
+
+_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
+_MOST_ROUNDS = 30
+# Compiling takes a tenth of a second or more for each kernel, so only those that save most are made.
+_MOST_KERNELS = 10
+_LARGE = 2048
+
+
+class Planner:
+    def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes) -> None:
+        self.hazards, self.sizes, self.inputs = hazards, sizes, set(entry.params)
+        self.views = Views(ops := all_ops(entry))
+        self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
+        self._tried: set[tuple[ir.Op, ...]] = set()
+        self._steps: dict[ir.Op, float] = {}
+        self._count_steps(entry.body, 1)
+        self._dropped: set[ir.Op] = set()
+        for _ in range(_MOST_ROUNDS):
+            self.entry, self.parts = outline(entry, self._groups, "part")
+            if all([self._try(part) for part in self.parts]) and not self._drop_least_useful():
+                return
+        self.entry, self.parts = entry, []
+
+    def _count_steps(self, block: ir.Block, steps: float) -> None:
+        for op in block:
+            self._steps[op] = steps
+            for inner in op.blocks():
+                self._count_steps(inner, steps * self.sizes.steps.get(op, 1))
+
+    def _drop_least_useful(self) -> bool:
+        def saving(part: ir.Function) -> float:
+            return self._steps.get(part.body[-1], 1) * self.sizes.seconds(part.body)
+
+        least = sorted(self.parts, key=saving)[:-_MOST_KERNELS]
+        self._dropped.update(op for part in least for op in ir.walk(part.body))
+        return bool(least)
+
+    def reason(self, op: ir.Op) -> str:
+        """Why an operation is in no kernel."""
+        return self.obstacles.get(op) or "there is too little work around it that can be compiled"
+
+    def escaping(self, part: ir.Function) -> set[Var]:
+        return {var for var in ir.variables(part.results) if self.hazards.is_returned(var)}
+
+    def signature(self, part: ir.Function) -> Signature:
+        """From the dry run. For an array that it did not reach, no length is assumed."""
+        forms = []
+        for var in part.params:
+            example, is_array = self.sizes.examples.get(var), vocabulary.is_array(var)
+            unknown = Form((None,) * (number_of(var).ndim or 0), True) if is_array else None
+            forms.append(Form.of(example) if isinstance(example, np.ndarray) else unknown)
+        return tuple(forms)
+
+    def _obstacle(self, op: ir.Op) -> str:
+        if isinstance(op, ir.Call):
+            return "it calls a recursive or a checkpointed function"
+        if isinstance(op, ir.Raise | ir.Discard):
+            return ""
+        values = [
+            *op.defined(),
+            *ir.variables(op.operands()),
+            *(x for x in op.operands() if isinstance(x, Const) and type(x.value) is int),
+        ]
+        if isinstance(op, ir.Apply):
+            if op.effect:
+                return f"{describe(op.function)} has an effect"
+            if op.function not in EXPANSIONS and op.function not in _STRUCTURAL and not vocabulary.scalar_function(op):
+                return f"kernels do not have {describe(op.function)} for these types"
+            if EXPANSIONS.get(op.function) is product and self._is_for_blas(op):
+                return "it is a matrix product, which BLAS does best"
+        if not all(vocabulary.is_scalar(x) or vocabulary.is_array(x) or vocabulary.is_list(x) for x in values):
+            return "a value is complex, of a rare dtype, or not always of one shape"
+        if isinstance(op, ir.Override):
+            return next(filter(None, map(self._obstacle, ir.walk(op.backward))), "")
+        return ""
+
+    def _is_for_blas(self, op: ir.Apply) -> bool:
+        a, b = (np.shape(self.sizes.examples.get(arg, 0)) for arg in op.args[:2])  # type: ignore[call-overload]
+        matrices = (len(a) > 1) + (len(b) > 1)
+        return bool(np.prod(a) * np.prod(b[1:]) > MOST_MULTIPLICATIONS[matrices])
+
+    def _may_join(self, op: ir.Op) -> bool:
+        if isinstance(op, ir.Copy | ir.Raise) or op in self._dropped:
+            return False
+        if isinstance(op, ir.Apply) and op.rule and op.rule.views and not op.unpacks and self.sizes.elements(op) > 64:
+            # NumPy makes the view for nothing, where a kernel would hand out a copy.
+            return False
+        return not any(each in self.obstacles for each in ir.walk([op]))
+
+    def _groups(self, block: ir.Block) -> Iterator[ir.Op | ir.Block]:
+        for joins, members in itertools.groupby(block, self._may_join):
+            run = list(members)
+            yield from [run] if joins and self._is_worthwhile(run) else run
+
+    def _is_worthwhile(self, run: ir.Block) -> bool:
+        ops = list(ir.walk(run))
+        stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - {
+            v for op in ops for v in op.defined()
+        }
+        # An array that is written to is copied first, in case the kernel gives up.
+        if 1e-9 * sum(map(self.sizes.size, stored)) > self.sizes.seconds(run):
+            return False
+        on_arrays = [op for op in ops if is_on_arrays(op)]
+        fewest = 2 if any(self.sizes.elements(op) >= _LARGE for op in on_arrays) else 3
+        return len(on_arrays) >= fewest or len(ops) >= 100 or any(isinstance(op, ir.Loop) for op in ops)
+
+    def _try(self, part: ir.Function) -> bool:
+        """Whether the part can be a kernel. If not, its obstacle is noted."""
+        if tuple(part.body) in self._tried:
+            return True
+        try:
+            for var in (*part.params, *ir.variables(part.results)):
+                self._check_boundary(part, var)
+            found = scalarise(part, self.signature(part), self.escaping(part))
+            for var, (_, shape) in found.outputs.items():
+                self._check_lengths(part, var, [(length, found) for length in shape])
+        except NotStatic as reason:
+            loops = [op for op in part.body if isinstance(op, ir.Loop)]
+            culprit = (
+                reason.op if isinstance(reason, Obstacle) else loops[0] if loops else part.body[len(part.body) // 2]
+            )
+            self.obstacles[culprit] = str(reason)
+            if isinstance(culprit, ir.Load) and culprit.is_view:
+                # Any part that uses a view makes it again.
+                users = (op for op in ir.walk(part.body) if culprit.result in ir.variables(op.operands()))
+                self.obstacles |= dict.fromkeys(users, str(reason))
+            return False
+        self._tried.add(tuple(part.body))
+        return True
+
+    def _check_boundary(self, part: ir.Function, var: Var) -> None:
+        found = number_of(var)
+        if isinstance(var.type, ListOf):
+            fits = var in self.inputs and found.is_scalar
+        else:
+            fits = vocabulary.is_scalar(var) or (vocabulary.is_array(var) and found.is_array)
+        if not fits:
+            raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
+
+    def _check_lengths(self, part: ir.Function, var: Var, lengths: list[tuple[ir.Atom, object]]) -> None:
+        try:
+            for length, found in lengths:
+                length_text(length, found)  # type: ignore[arg-type]
+        except NotStatic as reason:
+            raise Obstacle(_first_use(part, var), str(reason)) from None
+
+
+def _first_use(part: ir.Function, var: Var) -> ir.Op:
+    return next(op for op in ir.walk(part.body) if var in op.defined() or var in ir.variables(op.operands()))

@@ -1,0 +1,99 @@
+"""A whole function over scalars, for arguments of given layouts and tiny lengths."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.analysis.pruning import prune
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
+from pullback.ir.types import ListOf, number
+from pullback.kernels.scalarising.arrays import Shape
+from pullback.kernels.scalarising.operations import Again, Obstacle, Operations
+from pullback.kernels.scalarising.scalars import TooLarge
+
+# An axis this short is taken to keep its length from call to call.
+TINY_LENGTH = 6
+_TINY_SIZES = (TINY_LENGTH**2, 16, 4)
+
+
+class Form(NamedTuple):
+    """What a kernel assumes of an array: the lengths that are tiny, and whether it is in C order."""
+
+    lengths: tuple[int | None, ...]
+    is_contiguous: bool
+
+    @staticmethod
+    def of(array: Any, most: int = TINY_LENGTH) -> Form:
+        return Form(tuple(length if 0 < length <= most else None for length in array.shape), array.flags.c_contiguous)
+
+
+Signature = tuple[Form | None, ...]
+
+
+def signature_of(args: Sequence[Any], most: int = TINY_LENGTH) -> Signature:
+    return tuple(Form.of(arg, most) if isinstance(arg, np.ndarray) else None for arg in args)
+
+
+@dataclass
+class Scalarised:
+    """Its parameters are the original's, then `room` if it has lists, then the buffers of `outputs`."""
+
+    function: ir.Function
+    room: Var | None
+    # For each array among the original's results: its buffer and shape. The others are this function's results.
+    outputs: dict[Var, tuple[Var, Shape]]
+    shapes: dict[Var, Shape]
+    small: set[Var]
+
+
+def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
+    """`escaping` are the results that the user's own code may get to see. Raises `Obstacle` or `TooLarge`."""
+    item_shapes: dict[Var, Shape] = {}
+    sizes = list(_TINY_SIZES)
+    while True:
+        try:
+            return _attempt(Operations(function, sizes[0], item_shapes), function, signature, escaping)
+        except Again:
+            continue
+        except TooLarge:
+            del sizes[0]
+            if not sizes:
+                raise
+
+
+def _attempt(code: Operations, function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
+    code.escaping = escaping
+    params = [_parameter(code, var, form) for var, form in zip(function.params, signature, strict=True)]
+    code.run(function.body)
+    is_reordered = code.has_transposed or not all(form.is_contiguous for form in signature if form)
+    for var, (_, shape) in code.outputs.items():
+        if var in escaping and is_reordered and len(shape) > 1:
+            maker = next(op for op in function.body if var in {each for x in ir.walk([op]) for each in x.defined()})
+            raise Obstacle(maker, "NumPy may lay the result out in another order")
+    body, results = code.scopes[0].block, [code.get(each) for each in function.results if each not in code.outputs]
+    room = code.room if code.room in ir.free_variables(body) else None
+    buffers = [buffer for buffer, _ in code.outputs.values()]
+    made = ir.Function(function.name, [*params, *([room] if room else []), *buffers], body, results, function.line)
+    lengths: list[Atom] = [length for _, shape in code.outputs.values() for length in shape]
+    prune(ir.Function("", [], body, [*results, *lengths], function.line))
+    return Scalarised(made, room, code.outputs, code.shapes, code.small)
+
+
+def _parameter(code: Operations, var: Var, form: Form | None) -> Var:
+    if isinstance(var.type, ListOf):
+        made, form = Var(number(np.zeros(1)), var.hint), Form((None,), True)
+    else:
+        made = code.values[var] = Var(var.type, var.hint or "x")
+    if form is not None:
+        shape = [
+            Const(length) if length else code.integer(operator.getitem, Pack("shape", (made,)), axis, nonnegative=True)
+            for axis, length in enumerate(form.lengths)
+        ]
+        code.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).kinds)).dtype)
+    return made

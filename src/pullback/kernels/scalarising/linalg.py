@@ -1,0 +1,134 @@
+"""Factorisations of tiny matrices, written out. One that fails gives up, so that NumPy raises its own error."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.ir.nodes import Atom, Const, Var
+from pullback.kernels.scalarising.arrays import Array, Arrays, fixed
+from pullback.kernels.scalarising.expansions import DType, as_array, expands
+
+Rows = list[list[Atom]]
+
+
+def _rows(code: Arrays, a: Array) -> Rows:
+    elements, count = [code.cast(each, np.dtype(float)) for each in code.elements(a)], (fixed(a.shape) or (0,))[0]
+    if not elements or a.ndim > 2:
+        raise NotStatic("it factorises a stack of matrices, or an empty one")
+    width = len(elements) // count
+    return [elements[at * width : (at + 1) * width] for at in range(count)]
+
+
+def _square(code: Arrays, a: Any) -> Rows:
+    rows = _rows(code, as_array(code, a))
+    code.give_up_if(Const(len(rows) != len(rows[0])))
+    return rows
+
+
+def _table(code: Arrays, shape: Any, dtype: DType, rows: Rows) -> Array:
+    return code.table(shape, dtype, [code.cast(each, dtype) for row in rows for each in row])
+
+
+def _minus_product(code: Arrays, value: Atom, a: Atom, b: Atom) -> Atom:
+    return code.call(operator.sub, value, code.call(operator.mul, a, b))
+
+
+def _exchange(code: Arrays, test: Var, rows: Rows, i: int, j: int, start: int = 0) -> None:
+    for at in range(start, len(rows[i])):
+        first, second = rows[i][at], rows[j][at]
+        rows[i][at], rows[j][at] = code.call(np.where, test, second, first), code.call(np.where, test, first, second)
+
+
+@dataclass
+class _Elimination:
+    """For each column: whether each lower row changed places with the pivot's, and then its multiplier."""
+
+    upper: Rows
+    exchanges: list[list[Var]]
+    multipliers: Rows
+    reciprocals: list[Atom]
+
+
+def _eliminated(code: Arrays, a: Any) -> _Elimination:
+    rows = _square(code, a)
+
+    def eliminate() -> _Elimination:
+        made = _Elimination(rows, [], [], [])
+        for k in range(len(rows)):
+            made.exchanges.append([])
+            for i in range(k + 1, len(rows)):
+                made.exchanges[k].append(code.test(operator.gt, code.call(abs, rows[i][k]), code.call(abs, rows[k][k])))
+                _exchange(code, made.exchanges[k][-1], rows, k, i, k)
+            code.give_up_if(code.test(operator.not_, code.test(operator.gt, code.call(abs, rows[k][k]), 1e-290)))
+            made.reciprocals.append(code.call(operator.truediv, 1.0, rows[k][k]))
+            made.multipliers.append([code.call(operator.mul, row[k], made.reciprocals[k]) for row in rows[k + 1 :]])
+            for row, multiplier in zip(rows[k + 1 :], made.multipliers[k], strict=True):
+                row[k + 1 :] = [_minus_product(code, row[j], multiplier, rows[k][j]) for j in range(k + 1, len(rows))]
+        return made
+
+    return code.once(("eliminated", *(each for row in rows for each in row)), eliminate)  # type: ignore[no-any-return]
+
+
+def _solved(code: Arrays, made: _Elimination, rows: Rows) -> Rows:
+    code.give_up_if(Const(len(rows) != len(made.upper)))
+    for k in range(len(rows)):
+        for i, test in enumerate(made.exchanges[k], k + 1):
+            _exchange(code, test, rows, k, i)
+        for i, multiplier in enumerate(made.multipliers[k], k + 1):
+            rows[i] = [_minus_product(code, x, multiplier, y) for x, y in zip(rows[i], rows[k], strict=True)]
+    for k in reversed(range(len(rows))):
+        for j in range(k + 1, len(rows)):
+            rows[k] = [_minus_product(code, x, made.upper[k][j], y) for x, y in zip(rows[k], rows[j], strict=True)]
+        rows[k] = [code.call(operator.mul, x, made.reciprocals[k]) for x in rows[k]]
+    return rows
+
+
+@expands(np.linalg.solve)
+def _solve(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
+    b = as_array(code, b)
+    return _table(code, b.shape, result, _solved(code, _eliminated(code, a), _rows(code, b)))
+
+
+@expands(np.linalg.inv)
+def _inverse(code: Arrays, result: DType, a: Array, /) -> Array:
+    made = _eliminated(code, a)
+    size = range(len(made.upper))
+    return _table(code, a.shape, result, _solved(code, made, [[Const(float(i == j)) for j in size] for i in size]))
+
+
+def _determinant(code: Arrays, made: _Elimination, factor: Any) -> Atom:
+    signs = [code.call(np.where, test, -1.0, 1.0) for tests in made.exchanges for test in tests]
+    pivots = [code.call(factor, row[k]) for k, row in enumerate(made.upper)]
+    return functools.reduce(functools.partial(code.call, operator.mul), [*pivots, *signs])
+
+
+@expands(np.linalg.det)
+def _det(code: Arrays, result: DType, a: Any, /) -> Atom:
+    return _determinant(code, _eliminated(code, a), operator.pos)
+
+
+@expands(np.linalg.slogdet)
+def _slogdet(code: Arrays, result: DType, a: Any, /) -> list[Atom]:
+    made = _eliminated(code, a)
+    logs = [code.call(np.log, code.call(abs, row[k])) for k, row in enumerate(made.upper)]
+    return [_determinant(code, made, np.sign), functools.reduce(functools.partial(code.call, operator.add), logs)]
+
+
+@expands(np.linalg.cholesky)
+def _cholesky(code: Arrays, result: DType, a: Array, /) -> Array:
+    rows = _square(code, a)
+    for i, row in enumerate(rows):
+        for j in range(i + 1):
+            for k in range(j):
+                row[j] = _minus_product(code, row[j], row[k], rows[j][k])
+            if i == j:
+                code.give_up_if(code.test(operator.not_, code.test(operator.gt, row[j], 0.0)))
+            row[j] = code.call(np.sqrt, row[j]) if i == j else code.call(operator.truediv, row[j], rows[j][j])
+        row[i + 1 :] = [Const(0.0)] * (len(rows) - i - 1)
+    return _table(code, a.shape, result, rows)

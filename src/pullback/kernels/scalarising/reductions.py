@@ -1,0 +1,252 @@
+"""Sums, extremes and products of arrays, in terms of elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Atom, Const, Var
+from pullback.ir.types import BOOL, INT
+from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays, Index, Shape, fixed
+from pullback.kernels.scalarising.expansions import (
+    DType,
+    as_array,
+    diagonal,
+    elementwise,
+    expands,
+    literal,
+)
+from pullback.kernels.scalarising.indexing import Slice, subscripted
+from pullback.kernels.scalarising.scalars import FLOAT, ZERO, Affine
+
+# Past this many multiplications BLAS is quicker, by the number of operands that are matrices.
+MOST_MULTIPLICATIONS = (math.inf, 20_000, 6_000)
+
+Reducer = Callable[[Shape, Callable[[Index], Atom]], Atom]
+
+
+def tabulated(code: Arrays, shape: Shape, dtype: DType, formula: Callable[[Index], Atom]) -> Array:
+    """Elements that take loops of their own are computed at once, and once."""
+    return code.evaluated(Array(shape, dtype, lambda index: code.cast(formula(index), dtype)))
+
+
+def _axes(a: Array, axis: Any) -> list[int]:
+    axis = literal(axis)
+    return list(range(a.ndim)) if axis is None else sorted(each % a.ndim for each in np.atleast_1d(axis).tolist())
+
+
+def _reduced(code: Arrays, result: DType, a: Array, axes: list[int], keepdims: Any, reducer: Reducer) -> Array:
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+
+    def formula(outer: Index) -> Atom:
+        def element(inner: Index) -> Atom:
+            found = dict(zip([*kept, *axes], (*outer, *inner), strict=True))
+            return code.element(a, tuple(found[axis] for axis in range(a.ndim)))
+
+        return reducer(tuple(a.shape[axis] for axis in axes), element)
+
+    return _kept(code, tabulated(code, tuple(a.shape[axis] for axis in kept), result, formula), a, axes, keepdims)
+
+
+def _kept(code: Arrays, found: Array, a: Array, axes: list[int], keepdims: Any) -> Array:
+    index = [None if axis in axes else Slice(None, None, None) for axis in range(a.ndim)]
+    return subscripted(code, found, index) if literal(keepdims) else found
+
+
+def combined(code: Arrays, function: Any, start: Any, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+    first, type = Const(start), {float: FLOAT, int: INT, bool: BOOL}[start.__class__]
+
+    def step(index: Index, totals: list[Atom]) -> list[Atom]:
+        value = element(index)
+        is_first = totals[0] is first and ir.number_of(value).has_dtype("f")
+        return [value if is_first else code.call(function, totals[0], value, type=type)]
+
+    return code.fold(shape, [first], step, function is not operator.mul)[0]
+
+
+def summed(code: Arrays, shape: Shape, element: Callable[[Index], Atom], result: DType) -> Atom:
+    return combined(code, operator.add, 0.0 if result.kind == "f" else 0, shape, element)
+
+
+@expands("sum")
+def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = as_array(code, a)
+    axes = _axes(a, axis)
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+    if not kept or kept[-1] < a.ndim - 1 or result != float or code.is_tiny(tuple(a.shape[axis] for axis in kept)):
+        return _reduced(code, result, a, axes, keepdims, lambda shape, element: summed(code, shape, element, result))
+    # Adding whole rows reads the memory in order.
+    shape = tuple(a.shape[axis] for axis in kept)
+    sums = code.stored(code.uniform(ZERO, shape, result))
+    code.each(a.shape, lambda at: code.store(sums, tuple(at[axis] for axis in kept), code.element(a, at), 1))
+    return _kept(code, sums, a, axes, keepdims)
+
+
+def _mapped(code: Arrays, result: DType, function: Any, *operands: Any, cost: int = 1) -> Array:
+    return elementwise(code, result, lambda *xs: code.cast(code.call(function, *xs), result), operands, cost)
+
+
+@expands("mean")
+def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = as_array(code, a)
+    count = code.size(tuple(a.shape[each] for each in _axes(a, axis)))
+    code.require(code.form(count).shifted(-1))
+    return _mapped(
+        code, result, operator.truediv, total(code, result, a, axis, keepdims=keepdims), count, cost=LIGHT + 1
+    )
+
+
+@expands("var")
+def variance(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = code.settle(as_array(code, a))
+    centred = _mapped(code, result, operator.sub, a, mean(code, result, a, axis, keepdims=True))
+    return mean(code, result, _mapped(code, result, np.square, centred), axis, keepdims=keepdims)  # type: ignore[no-any-return]
+
+
+@expands("std")
+def _deviation(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return _mapped(code, result, np.sqrt, variance(code, result, a, axis, keepdims=keepdims), cost=LIGHT + 1)
+
+
+@expands(np.linalg.norm)
+def _norm(code: Arrays, result: DType, x: Any, /, *, axis: Any = None, keepdims: Any = False) -> Array:
+    squares = total(code, result, _mapped(code, result, np.square, x), axis, keepdims=keepdims)
+    return _mapped(code, result, np.sqrt, squares, cost=LIGHT + 1)
+
+
+@expands("trace")
+def _trace(code: Arrays, result: DType, a: Array, /, *where: Any) -> Array:
+    if a.ndim != 2 or literal(where) not in ((), (0, -2, -1)):
+        raise NotStatic("it takes the traces of a stack of matrices, or off the diagonal")
+    return total(code, result, diagonal(code, a.dtype, a))  # type: ignore[no-any-return]
+
+
+def _folding(function: Any, start: Any) -> Callable[..., Array]:
+    def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+        if result.kind == "i":
+            raise NotStatic("it multiplies integers")
+
+        def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+            return combined(code, function, start, shape, lambda index: code.cast(element(index), result))
+
+        return _reduced(code, result, a := as_array(code, a), _axes(a, axis), keepdims, reducer)
+
+    return expansion
+
+
+expands("prod")(_folding(operator.mul, 1.0))
+expands("any")(_folding(operator.or_, False))
+expands("all")(_folding(operator.and_, True))
+
+
+def _extreme(function: Any, start: float) -> Callable[..., Array]:
+    def reducer(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+        """The value is found as a constant. Its gradient goes to the sum of the elements that tie for it."""
+
+        def constant(index: Index) -> Atom:
+            value = element(index)
+            return _detached(code, value if isinstance(value, Var) else code.call(float, value))
+
+        def step(index: Index, totals: list[Atom]) -> list[Atom]:
+            x = element(index)
+            ties, missing = code.test(operator.eq, x, best), code.test(operator.ne, x, x)
+            terms = (
+                code.call(np.where, ties, x, 0.0),
+                code.call(np.where, ties, 1.0, code.call(np.where, missing, -np.inf, 0.0)),
+            )
+            return [code.call(operator.add, *pair) for pair in zip(totals, terms, strict=True)]
+
+        best = combined(code, function, start, shape, constant)
+        tied, count = code.fold(shape, [Const(0.0), Const(0.0)], step)
+        code.give_up_if(code.test(operator.lt, count, 1.0))
+        assert isinstance(best, Var) and isinstance(tied, Var)
+        op = ir.Override(code.line, [Var(FLOAT)], [best], False, [Var(FLOAT, "dy")])
+        with code.inside() as op.backward:
+            op.gradients = [(tied, code.call(operator.truediv, op.seeds[0], count))]
+        code.emit(op)
+        return op.results[0]
+
+    def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+        a = as_array(code, a)
+        if result.kind != "f" or 0 in (fixed(a.shape) or ()):
+            raise NotStatic("it finds an extreme of integers")
+        a = code.settle(a) if a.weight > LIGHT else a
+        return _reduced(code, result, a, _axes(a, axis), keepdims, lambda *each: reducer(code, *each))
+
+    return expansion
+
+
+def _detached(code: Arrays, value: Var) -> Var:
+    op = ir.Override(code.line, [Var(value.type)], [value], False)
+    code.emit(op)
+    return op.results[0]
+
+
+expands("max", np.amax)(_extreme(np.fmax, -np.inf))
+expands("min", np.amin)(_extreme(np.fmin, np.inf))
+
+
+@expands("cumsum")
+def _running_sum(code: Arrays, result: DType, a: Any, /) -> Array:
+    a = as_array(code, a)
+    if a.ndim != 1 or result != float:
+        raise NotStatic("it accumulates more than a vector of doubles")
+    sums = code.allocate(a.shape, result)
+
+    def step(index: Index, totals: list[Atom]) -> list[Atom]:
+        running = code.call(operator.add, totals[0], code.element(a, index))
+        code.store(sums, index, running, is_first=True)
+        return [running]
+
+    code.fold(a.shape, [Const(0.0)], step, is_map=False)
+    return sums
+
+
+@expands(np.outer)
+def _outer(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
+    if a.ndim != 1 or b.ndim != 1 or result.kind != "f":
+        raise NotStatic("it takes the outer product of more than vectors of floats")
+    return _mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
+
+
+@expands(operator.matmul, np.matmul, "dot")
+def product(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
+    a, b = as_array(code, a), as_array(code, b)
+    if not (1 <= a.ndim <= 2 and 1 <= b.ndim <= 2) or result.kind != "f":
+        raise NotStatic("it multiplies stacks of matrices, or integers")
+    inner, shape = code.require_equal(a.shape[-1], b.shape[0]), (*a.shape[:-1], *b.shape[1:])
+    if shape and not fixed((inner, *shape)):
+        most = 8 * int(MOST_MULTIPLICATIONS[len(shape)])
+        code.require(Affine(constant=most).plus(code.form(code.size((inner, *shape))), -1))
+    for operand, is_reused in ((a, b.ndim == 2), (b, a.ndim == 2)):
+        if is_reused and operand.weight:
+            code.settle(operand)
+
+    def term(index: Index, at: Atom) -> Atom:
+        left, right = code.element(a, (*index[: a.ndim - 1], at)), code.element(b, (at, *index[a.ndim - 1 :]))
+        return code.call(operator.mul, left, right)
+
+    if b.ndim == 1 or code.is_tiny(shape[-1:]) or result != float:
+        return tabulated(code, shape, result, lambda index: summed(code, (inner,), lambda at: term(index, *at), result))
+    found = code.stored(code.uniform(ZERO, shape, result))
+    order = (*shape[:-1], inner, shape[-1])
+    code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
+    return found
+
+
+@expands(np.cross)
+def _cross(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
+    a, b = as_array(code, a), as_array(code, b)
+    if fixed(a.shape) != (3,) or fixed(b.shape) != (3,) or result.kind != "f":
+        raise NotStatic("it crosses more than two vectors of three floats")
+    u, v = code.elements(a), code.elements(b)
+    pairs = [
+        (code.call(operator.mul, u[i - 2], v[i - 1]), code.call(operator.mul, u[i - 1], v[i - 2])) for i in range(3)
+    ]
+    return code.table(a.shape, result, [code.cast(code.call(operator.sub, *pair), result) for pair in pairs])

@@ -1,0 +1,250 @@
+"""Emits scalar operations, and reasons about the integers among them."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Atom, Const, Var, number_of
+from pullback.ir.types import BOOL, INT, Number, number
+from pullback.rules.adjoints import parameter_names
+from pullback.rules.registry import Rule, built_in
+
+FLOAT = number(np.float64(0))
+ZERO, ONE = Const(0), Const(1)
+MOST_OPERATIONS = 12_000
+
+
+class TooLarge(NotStatic):
+    """Writing out the tiny arrays has made too much code."""
+
+
+class Affine(NamedTuple):
+    """An integer as a sum of multiples of variables, and a constant."""
+
+    terms: frozenset[tuple[Var, int]] = frozenset()
+    constant: int = 0
+
+    def plus(self, other: Affine, times: int = 1) -> Affine:
+        terms = dict(self.terms)
+        for var, factor in other.terms:
+            terms[var] = terms.get(var, 0) + times * factor
+        return Affine(frozenset(item for item in terms.items() if item[1]), self.constant + times * other.constant)
+
+    def shifted(self, by: int) -> Affine:
+        return Affine(self.terms, self.constant + by)
+
+    def at_least(self, counter: Var, low: Affine, high: Affine) -> Affine:
+        """The least value while `counter` runs from `low` to `high`."""
+        factor = dict(self.terms).get(counter, 0)
+        return self.plus(Affine(frozenset([(counter, 1)])), -factor).plus(low if factor > 0 else high, factor)
+
+
+@dataclass
+class Scope:
+    """A block being written. For a loop's body, `counter` runs from `low` to `high`."""
+
+    block: ir.Block
+    known: dict[Any, Any]
+    counter: Var | None = None
+    low: Affine = Affine()  # noqa: RUF009
+    high: Affine = Affine()  # noqa: RUF009
+    # Whether the counter takes each of those values, so that a check may be made once, before the loop.
+    is_complete: bool = False
+
+
+class Scalars:
+    def __init__(self, line: ir.Line) -> None:
+        self.line, self.scopes, self.count = line, [Scope([], {})], 0
+        self.forms: dict[Var, Affine] = {}
+        self.depths: dict[Var, int] = {}
+        self.nonnegative: set[Var] = set()
+        # Integers that are about as small as an array's length, and so need no check for overflow.
+        self.small: set[Var] = set()
+
+    def emit(self, op: ir.Op) -> None:
+        self.count += 1
+        if self.count > MOST_OPERATIONS:
+            raise TooLarge("it is too large to compile")
+        self.scopes[-1].block.append(op)
+        self.depths.update(dict.fromkeys(op.defined(), len(self.scopes)))
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope | None = None) -> Iterator[ir.Block]:
+        self.scopes.append(scope or Scope([], {}))
+        try:
+            yield self.scopes[-1].block
+        finally:
+            self.scopes.pop()
+
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """What `make` gave for this key earlier in this block or in one around it."""
+        for scope in reversed(self.scopes):
+            if key in scope.known:
+                return scope.known[key]
+        made = self.scopes[-1].known[key] = make()
+        return made
+
+    def call(self, function: Any, *args: Any, type: Number = FLOAT) -> Var:
+        """Numbers among `args` are constants."""
+        atoms = tuple(arg if isinstance(arg, Var | Const | ir.Pack) else Const(arg) for arg in args)
+        op = ir.Apply(self.line, [Var(type)], function, atoms, safe=True)
+        if type.has_dtype("f") and isinstance(rule := built_in(function), Rule):
+            op.rule, op.parameters = rule, parameter_names(rule, function, len(atoms), ())
+        self.emit(op)
+        return op.results[0]
+
+    def test(self, function: Any, *args: Any) -> Var:
+        return self.call(function, *args, type=BOOL)
+
+    def cast(self, atom: Atom, dtype: np.dtype[Any]) -> Atom:
+        """A value as an element of an array. A float32 is held as the double that equals it."""
+        found = number_of(atom)
+        if isinstance(atom, Const):
+            return Const(dtype.type(atom.value).item())
+        if all(kind.dtype == dtype for kind in found.kinds) or (dtype.kind == "i" and found.only_dtypes("iu")):
+            return atom
+        return self.call({"f": dtype.type, "b": bool}.get(dtype.kind, int), atom, type=number(dtype.type(0)))
+
+    def give_up_if(self, failure: Atom) -> None:
+        """Leaves the whole kernel's work to its Python form."""
+        if isinstance(failure, Var):
+            self.emit(ir.If(self.line, failure, [ir.Raise(self.line, ValueError, ())], []))
+        elif failure.value:
+            raise NotStatic("an index or a shape does not fit")
+
+    # Integers
+
+    def form(self, atom: Atom) -> Affine:
+        if isinstance(atom, Const):
+            return Affine(frozenset(), int(atom.value))
+        return self.forms.get(atom) or Affine(frozenset([(atom, 1)]))
+
+    def is_small(self, form: Affine) -> bool:
+        return abs(form.constant) < 2**31 and all(var in self.small and abs(by) < 2**10 for var, by in form.terms)
+
+    def integer(self, function: Any, *args: Any, nonnegative: bool = False) -> Var:
+        """Arithmetic on lengths and positions."""
+        made = self.call(function, *args, type=INT)
+        self.small.add(made)
+        self.nonnegative.update([made] if nonnegative else [])
+        return made
+
+    def value(self, form: Affine) -> Atom:
+        if not form.terms:
+            return Const(form.constant)
+
+        def make() -> Atom:
+            (first, factor), *others = sorted(form.terms, key=lambda term: (term[1] < 0, term[0].serial))
+            total = first if factor == 1 else self.integer(operator.mul, factor, first)
+            for var, by in [*others, *([(Const(abs(form.constant)), np.sign(form.constant))] if form.constant else [])]:
+                term = var if abs(by) == 1 else self.integer(operator.mul, abs(by), var)
+                total = self.integer(operator.add if by > 0 else operator.sub, total, term)
+            if total is not first:
+                self.forms[total] = form
+            return total
+
+        return self.once(form, make)  # type: ignore[no-any-return]
+
+    def add(self, a: Atom, b: Atom | int, times: int = 1) -> Atom:
+        return self.value(self.form(a).plus(self.form(Const(b) if isinstance(b, int) else b), times))
+
+    def times(self, a: Atom, b: Atom) -> Atom:
+        if isinstance(a, Const) or isinstance(b, Const):
+            factor, other = (a, b) if isinstance(a, Const) else (b, a)
+            return self.add(ZERO, other, factor.value)  # type: ignore[union-attr]
+        return self.integer(operator.mul, a, b, nonnegative=self.proves(self.form(a)) and self.proves(self.form(b)))
+
+    def proves(self, form: Affine) -> bool:
+        """Whether an integer is known not to be negative."""
+        for scope in reversed(self.scopes):
+            if any(form.constant >= each.known.get(("least", form.terms), np.inf) for each in self.scopes):
+                return True
+            if scope.counter is not None:
+                form = form.at_least(scope.counter, scope.low, scope.high)
+        return form.constant >= 0 and all(by > 0 and var in self.nonnegative for var, by in form.terms)
+
+    def require(self, form: Affine) -> None:
+        """Give up unless an integer is at least zero. Where it can, that is checked once for a whole loop."""
+        if self.proves(form):
+            return
+        scope = self.scopes[-1]
+        outside = all(var is scope.counter or self.depths.get(var, 0) < len(self.scopes) for var, _ in form.terms)
+        if scope.counter is not None and scope.is_complete and outside:
+            form = form.at_least(scope.counter, scope.low, scope.high)
+            self.scopes.pop()
+            try:
+                runs = self.test(operator.ge, self.value(scope.high.plus(scope.low, -1)), 0)
+                self.give_up_if(self.test(operator.and_, runs, self.test(operator.lt, self.value(form), 0)))
+            finally:
+                self.scopes.append(scope)
+        elif form.terms or len(self.scopes) > 1:
+            self.give_up_if(self.test(operator.lt, self.value(form), 0))
+        else:
+            self.give_up_if(Const(True))
+        scope.known["least", form.terms] = min(form.constant, scope.known.get(("least", form.terms), form.constant))
+
+    def require_equal(self, a: Atom, b: Atom) -> Atom:
+        """The better known of two lengths."""
+        difference = self.form(a).plus(self.form(b), -1)
+        if difference != Affine():
+            unequal = self.test(operator.ne, a, b) if difference.terms else Const(True)
+            self.once(("equal", difference), lambda: self.give_up_if(unequal))
+        return b if isinstance(b, Const) else a
+
+    def wrapped(self, index: Atom, length: Atom) -> Atom:
+        """An index counted from the start."""
+        if isinstance(index, Const):
+            return self.add(length, index) if index.value < 0 else Const(int(index.value))
+        if self.proves(self.form(index)):
+            return index
+        key = ("wrapped", self.form(index), self.form(length))
+        return self.once(  # type: ignore[no-any-return]
+            key, lambda: self.integer(np.where, self.test(operator.lt, index, 0), self.add(index, length), index)
+        )
+
+    def position(self, index: Atom, length: Atom) -> Atom:
+        at = self.wrapped(index, length)
+        self.require(self.form(at))
+        self.require(self.form(length).plus(self.form(at), -1).shifted(-1))
+        return at
+
+    def least(self, a: Atom, b: Atom, sign: int = 1) -> Atom:
+        """The smaller, or with a sign of -1 the larger."""
+        for chosen, other in ((a, b), (b, a)):
+            if self.proves(Affine().plus(self.form(other).plus(self.form(chosen), -1), sign)):
+                return chosen
+        is_nonnegative = (all if sign > 0 else any)(self.proves(self.form(each)) for each in (a, b))
+        key = (sign, self.form(a), self.form(b))
+        function = min if sign > 0 else max
+        return self.once(key, lambda: self.integer(function, a, b, nonnegative=is_nonnegative))  # type: ignore[no-any-return]
+
+    # Loops
+
+    def counting(self, counter: Var, low: Affine, high: Affine, is_complete: bool) -> Scope:
+        self.depths[counter] = len(self.scopes) + 1
+        self.small.update([counter] if self.is_small(low) and self.is_small(high) else [])
+        return Scope([], {}, counter, low, high, is_complete)
+
+    def loop(
+        self, count: Atom, start: list[Atom], step: Callable[[Atom, list[Atom]], list[Atom]], is_map: bool
+    ) -> list[Atom]:
+        """`step(i, values)` for each `i` below `count`. In a map, the steps may be reversed in any order."""
+        counter = Var(INT, "ijkl"[min(3, sum(scope.counter is not None for scope in self.scopes))])
+        types = [FLOAT if number_of(atom).has_dtype("f") else number_of(atom) for atom in start]
+        insides, afters = ([Var(type, "total") for type in types] for _ in range(2))
+        with self.inside(self.counting(counter, Affine(), self.form(count).shifted(-1), True)) as body:
+            self.depths.update(dict.fromkeys(insides, len(self.scopes)))
+            followings = step(counter, list(insides))
+        carried = [ir.Carry(*each) for each in zip(insides, start, followings, afters, strict=True)]
+        depth = self.depths[counter]
+        self.emit(ir.Loop(self.line, counter, (count,), None, carried, body, is_map=is_map))
+        self.depths[counter] = depth
+        return list(afters)

@@ -1,0 +1,108 @@
+"""A dry run of static code, which writes nothing and takes one step of each loop, to learn how large things are."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Const, Operand, Var, number_of
+
+# What Python takes for an operation, both passes counted: on scalars, on arrays, and for each element.
+_SCALAR_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 1.5e-7, 2e-6, 3e-9
+_UNKNOWN_STEPS = 10
+_PACKS: dict[str, Callable[..., Any]] = {"slice": slice, "range": range, "shape": np.shape}
+_PACKS |= {"tuple": lambda *items: items, "list": lambda *items: list(items)}
+
+
+class Sizes:
+    """`examples` has a value for each variable that could be given one. If `is_quick`, no array is computed."""
+
+    def __init__(self, function: ir.Function, inputs: dict[Var, Any], is_quick: bool) -> None:
+        self.examples, self.is_quick = dict(inputs), is_quick
+        self.steps: dict[ir.Op, int] = {}
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            self._run(function.body)
+
+    def _value(self, operand: Operand) -> Any:
+        if isinstance(operand, Var):
+            return self.examples[operand]
+        return operand.value if isinstance(operand, Const) else _PACKS[operand.form](*map(self._value, operand.items))
+
+    def _run(self, block: ir.Block) -> None:
+        for op in block:
+            # An operation on unknown or made-up values may fail in any way. Its results then stay unknown.
+            with contextlib.suppress(Exception):
+                self._step(op)
+
+    def _bind(self, variables: list[Var], operands: list[Any]) -> None:
+        for var, operand in zip(variables, operands, strict=True):
+            with contextlib.suppress(KeyError):
+                self.examples[var] = self._value(operand)
+
+    def _step(self, op: ir.Op) -> None:
+        match op:
+            case ir.Apply() if self.is_quick and any(number_of(var).may_be_array for var in op.results):
+                self.examples[op.results[0]] = self.examples[op.results[0].like]
+            case ir.Apply(effect=False) if op.results:
+                function = {np.empty: np.ones, np.empty_like: np.ones_like}.get(op.function, op.function)  # type: ignore[call-overload]
+                found = function(*map(self._value, op.args), **{k: self._value(v) for k, v in op.kwargs.items()})
+                self.examples.update(zip(op.results, found if op.unpacks else [found], strict=True))
+            case ir.Load():
+                base = self.examples[op.base]
+                self.examples[op.result] = base.T if op.index is None else base[self._value(op.index)]
+            case ir.Copy():
+                self._bind([op.result], [op.source])
+            case ir.Override():
+                self._bind(op.results, op.values)
+            case ir.If():
+                self._run(op.then if self._value(op.test) else op.orelse)
+            case ir.Loop():
+                self._loop(op)
+
+    def _loop(self, op: ir.Loop) -> None:
+        for variables in ([carry.inside for carry in op.carried], [carry.after for carry in op.carried]):
+            self._bind(variables, [carry.initial for carry in op.carried])
+        with contextlib.suppress(Exception):
+            steps = range(*map(self._value, op.bounds))
+            self.steps[op] = len(steps) if op.flag is None else min(len(steps), _UNKNOWN_STEPS)
+            self.examples[op.index] = steps[len(steps) // 2]  # type: ignore[index]
+        self._run(op.body)
+
+    def size(self, operand: Operand) -> int:
+        """Of an array, if it is known. Otherwise one."""
+        return int(getattr(self.examples.get(operand), "size", 1))  # type: ignore[call-overload]
+
+    def elements(self, op: ir.Op) -> int:
+        """How many elements an operation works on."""
+        if isinstance(op, ir.Load):
+            return 1 if op.basic else self.size(op.result)
+        if isinstance(op, ir.Store):
+            return self.size(op.value)
+        return max(map(self.size, [*op.defined(), *ir.variables(op.operands(), shapes=False)]), default=1)
+
+    def seconds(self, block: ir.Block, element: float = _ELEMENT_SECONDS) -> float:
+        """About what a block takes in Python."""
+        total = 0.0
+        for op in block:
+            if isinstance(op, ir.Loop):
+                total += self.steps.get(op, _UNKNOWN_STEPS) * self.seconds(op.body, element)
+            elif isinstance(op, ir.If):
+                total += min(self.seconds(arm, element) for arm in op.blocks())
+            elif is_on_arrays(op):
+                total += _ARRAY_SECONDS + element * self.elements(op)
+            else:
+                total += _SCALAR_SECONDS
+        return total
+
+
+def is_on_arrays(op: ir.Op) -> bool:
+    if isinstance(op, ir.Load | ir.Store):
+        return not op.basic if isinstance(op, ir.Load) else op.target.may_be_array
+    if not isinstance(op, ir.Apply) or op.function in (len, np.size):
+        return False
+    return any(number_of(var).may_be_array for var in (*op.results, *ir.variables(op.operands(), shapes=False)))

@@ -1,0 +1,202 @@
+"""Gives a reverse kernel what it reads of the forward one: computed again if that is cheap, or else from a tape.
+
+Each block pushes its own values as it ends, and its reverse pops them as it starts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gast
+
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Var, number_of
+from pullback.ir.types import INT
+from pullback.kernels import vocabulary
+from pullback.kernels.arithmetic import ScalarWriter
+from pullback.syntax import build, folding
+from pullback.syntax.build import Node
+from pullback.transform.forward import read_names
+
+# A value on the tape costs about as much as this many operations.
+_WORTH_SAVING = 8
+
+
+def _variables_of(block: ir.Block) -> list[tuple[Var, ir.Op | None]]:
+    """The variables that belong to a block itself, each with the operation that can make it again."""
+    found: list[tuple[Var, ir.Op | None]] = []
+    for op in block:
+        if isinstance(op, ir.If):
+            found += [(each.result, None) for each in op.then if isinstance(each, ir.Copy)]
+        elif isinstance(op, ir.Loop):
+            found += [(carry.after, None) for carry in op.carried]
+        elif not isinstance(op, ir.Copy):
+            found += [(var, op) for var in op.defined()]
+    return found
+
+
+class TapingWriter(ScalarWriter):
+    # Whether an element can be read again in the reverse pass.
+    is_stable: Callable[[ir.Load], bool]
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.live = set(build.walk(self.back))
+        # How many values the block being written pushes, or infinity if it holds a loop that pushes.
+        self.pushed: float = 0
+        self.is_map = self.has_room = False
+        self.counts: list[Var] = []
+
+    def close(self, block: ir.Block, reverse: list[Node], given: list[Var]) -> list[Node]:
+        """Start `reverse` with what it needs of the block's variables, and give the statements that save them."""
+        own = dict([*((var, None) for var in given), *_variables_of(block)])
+        names = read_names(reverse)
+        arrays = [var for var in own if var.name in names and number_of(var).may_be_array]
+        names |= {var.name for array in arrays for var in ir.variables(own[array].operands())}  # type: ignore[union-attr]
+        costs: dict[Var, float] = {}
+        saved: list[Var] = []
+        for var, op in own.items():
+            costs[var] = self._cost(op, costs)
+            is_cheap = costs[var] < math.inf and (self.is_map or costs[var] <= _WORTH_SAVING)
+            if var.name in names:
+                saved += [] if is_cheap else [var]
+                costs[var] = 0
+            elif number_of(var).may_be_array:
+                # Its address is saved if any element is read again.
+                costs[var] = 0
+        repeated: list[Var] = []
+        for var, op in reversed(own.items()):
+            if var.name in names and var not in saved and op is not None:
+                names.update(operand.name for operand in ir.variables(self._inputs(op)))
+                (saved if number_of(var).may_be_array else repeated).append(var)
+        saved.sort(key=lambda var: number_of(var).may_be_array)
+        again = [
+            each for var in repeated[::-1] for each in self.speller.at(own[var].line, [self._again(var, own[var])])
+        ]  # type: ignore[union-attr]
+        pops = [self._pop(var, at, own[var]) for at, var in enumerate(saved)]
+        reverse[:0] = [*build.statements(f"top -= {len(saved)}")[: len(saved)], *self._ordered(pops, again)]
+        return self._push(saved)
+
+    def _ordered(self, pops: list[Node], again: list[Node]) -> list[Node]:
+        """An array's lengths come before it, and its elements after."""
+        waiting, ordered = {each.targets[0].id: each for each in [*pops, *again]}, []
+
+        def place(name: str) -> None:
+            if statement := waiting.pop(name, None):
+                for needed in build.names_in(statement.value):
+                    place(needed)
+                ordered.append(statement)
+
+        for name in list(waiting):
+            place(name)
+        return ordered
+
+    def _inputs(self, op: ir.Op) -> list[Any]:
+        return list(op.values) if isinstance(op, ir.Override) else op.operands()
+
+    def _cost(self, op: ir.Op | None, costs: dict[Var, float]) -> float:
+        if (
+            op is None
+            or number_of(op.defined()[0]).may_be_array
+            or (isinstance(op, ir.Load) and not self.is_stable(op))
+        ):
+            return math.inf
+        is_costly, is_serial = vocabulary.cost(op)
+        if is_serial or (is_costly and not self.is_map) or (isinstance(op, ir.Override) and len(op.results) > 1):
+            return math.inf
+        is_free = isinstance(op, ir.Override) or op.defined()[0] in self.small
+        return (not is_free) + sum(costs.get(var, 0) for var in set(ir.variables(self._inputs(op))))
+
+    def _again(self, var: Var, op: Any) -> Node:
+        if isinstance(op, ir.Override):
+            return build.assign(var.name, self.as_float(op.values[0]))
+        return build.assign(var.name, self.item(op.base, op.index) if isinstance(op, ir.Load) else self.computed(op)[1])
+
+    def _slot(self, at: int) -> Node:
+        return build.expression(f"tape[top + {at}]" if at else "tape[top]")
+
+    def _pop(self, var: Var, at: int, op: Any) -> Node:
+        value = self._slot(at)
+        if number_of(var).may_be_array or not number_of(var).has_dtype("f"):
+            value = build.call(build.name("bits"), value)
+        if number_of(var).may_be_array:
+            value = build.call(build.name("array_at"), value, *map(self.speller.operand, op.args))
+        return build.assign(var.name, value)
+
+    def _push(self, saved: list[Var]) -> list[Node]:
+        stores = []
+        for at, var in enumerate(saved):
+            value = build.name(var.name)
+            value = build.call(build.name("address_of"), value) if number_of(var).may_be_array else value
+            is_float = number_of(var).is_scalar and number_of(var).has_dtype("f")
+            stores.append(
+                build.assign(self._slot(at), value if is_float else build.call(build.name("from_bits"), value))
+            )
+        self.pushed += len(saved)
+        room = [] if self.has_room else _require_room(build.constant(len(saved)))
+        return [*room, *stores, *build.statements(f"top += {len(saved)}")] if saved else []
+
+    def write_if(self, op: ir.If) -> list[Node]:
+        reverse, arms = self.links.branches.get(op), []
+        for block, field in zip(op.blocks(), ("body", "orelse"), strict=True):
+            outer, self.counts = self.counts, []
+            arms.append(self.block([each for each in block if not isinstance(each, ir.Copy)]))
+            if reverse in self.live:
+                arms[-1] += self.close(block, getattr(reverse, field), self.counts)
+            arms[-1] += self.block([each for each in block if isinstance(each, ir.Copy)])
+            self.counts = outer
+        return [gast.If(build.name(op.test.name), *arms)]
+
+    def write_loop(self, op: ir.Loop) -> list[Node]:
+        start = self.copies([(carry.inside, carry.initial) for carry in op.carried])
+        reverse, bounds = self.links.loops.get(op), [self.speller.operand(bound) for bound in op.bounds]
+        is_counted = op.index is not None and op.flag is None
+        is_innermost = not any(isinstance(each, ir.Loop) for each in ir.walk(op.body))
+        outer = self.pushed, self.is_map, self.has_room, self.counts
+        self.pushed, self.is_map, self.counts = 0, op.is_map, []
+        self.has_room = is_counted and is_innermost and len(bounds) < 3
+        body, count = self.block(op.body), None
+        if reverse in self.live:
+            given = [
+                *(carry.inside for carry in op.carried),
+                *self.counts,
+                *([] if is_counted or not op.index else [op.index]),
+            ]
+            body += self.close(op.body, reverse.body, given)
+            if is_counted:
+                reverse.target = build.target(op.index.name)  # type: ignore[union-attr]
+                reverse.iter = (
+                    self.speller.call(range, *bounds) if op.is_map and not self.pushed else _backwards(bounds)
+                )
+            else:
+                count = Var(INT, "count")
+                start += build.statements("count = 0", count=build.name(count.name))
+                body += build.statements("count += 1", count=build.name(count.name))
+                reverse.iter = self.speller.call(range, build.name(count.name))
+        if self.has_room and self.pushed:
+            steps = bounds[0] if len(bounds) == 1 else gast.BinOp(bounds[1], gast.Sub(), bounds[0])
+            start += _require_room(build.expression("float(n) * k", n=steps, k=build.constant(int(self.pushed))))
+        pushes = math.inf if self.pushed else 0
+        self.pushed, self.is_map, self.has_room, self.counts = outer[0] + pushes, *outer[1:]
+        self.counts += [count] if count else []
+        body += self.copies([(carry.inside, carry.following) for carry in op.carried])
+        if op.index is None:
+            loop = gast.While(self.speller.operand(op.flag), body, [])  # type: ignore[arg-type]
+        else:
+            body += build.statements("if flag: break", flag=build.name(op.flag.name)) if op.flag else []
+            loop = gast.For(build.target(op.index.name), self.speller.call(range, *bounds), body, [], None)
+        return [*start, loop, *self.copies([(carry.after, carry.inside) for carry in op.carried])]
+
+
+def _require_room(count: Node) -> list[Node]:
+    return build.statements("if top + count > len(tape): raise MemoryError", count=count)
+
+
+def _backwards(bounds: list[Node]) -> Node:
+    if len(bounds) == 3:
+        template = "range(a + ((b - a + c - (1 if c > 0 else -1)) // c - 1) * c, a - c, -c)"
+        return build.expression(template, a=bounds[0], b=bounds[1], c=bounds[2])
+    ends = [folding.folded(gast.BinOp(end, gast.Sub(), build.constant(1))) for end in [build.constant(0), *bounds][-2:]]
+    return build.expression("range(last, first, -1)", first=ends[0], last=ends[1])

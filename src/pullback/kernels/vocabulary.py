@@ -1,0 +1,114 @@
+"""The types and scalar functions that a kernel can hold."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from pullback.ir import nodes as ir
+from pullback.ir.nodes import Const, Operand, number_of
+from pullback.ir.types import ListOf, Number
+from pullback.ops.checks import real_power
+
+# Integers stay below this in a kernel, so that the sum of two cannot overflow.
+INTEGER_LIMIT = 2**62
+# A variable that may be of several classes has a tag. Its bits say: float, NumPy's, not boolean, and 64 bits wide.
+TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, np.int64: 14, np.float64: 15}
+
+_VECTORISED = ("exp", "log", "log1p", "tanh", "sqrt")
+_FROM_LIBRARY = ("expm1", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "fmod")
+_FROM_LIBRARY += ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")  # type: ignore[assignment]
+_CHEAP = ("fabs", "copysign", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")
+
+
+def _named(*names: str) -> set[Any]:
+    return {getattr(module, name) for module in (math, np) for name in names if hasattr(module, name)}
+
+
+ARITHMETIC = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.pos})
+DIVISIONS = frozenset({operator.truediv, operator.floordiv, operator.mod})
+POWERS = frozenset({operator.pow, real_power, math.pow})
+LOGIC = frozenset({operator.and_, operator.or_, operator.xor, operator.not_})
+COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne})
+# A call of one of these costs many operations; of the second kind, even in a loop that is vectorised.
+COSTLY = frozenset(_named(*_VECTORISED) | {operator.truediv})
+SERIAL = frozenset(_named(*_FROM_LIBRARY, "erf", "erfc", "logaddexp") | {np.hypot, operator.floordiv, operator.mod})
+CASTS = frozenset({float, int, bool, np.float64, np.float32})
+FUNCTIONS = frozenset(
+    (COSTLY | SERIAL) - DIVISIONS
+    | _named(*_CHEAP, "square", "sign", "absolute", "maximum", "minimum", "rint", "where")
+    | {abs, round}
+    | CASTS
+)
+# NumPy's functions that are Python's operators on its own scalars.
+OPERATORS: dict[Any, Any] = {
+    **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.negative: operator.neg},
+    **{np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.mod: operator.mod, np.power: operator.pow},
+    **{np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge},
+    **{np.equal: operator.eq, np.not_equal: operator.ne},
+}
+ON_BOOLEANS: dict[Any, Any] = {
+    **{np.logical_and: operator.and_, np.logical_or: operator.or_, np.logical_xor: operator.xor},
+    **{np.logical_not: operator.not_, operator.invert: operator.not_},
+}
+
+
+def cost(op: ir.Op) -> tuple[bool, bool]:
+    """Whether an operation is costly, and whether it is so in a vectorised loop too."""
+    if not isinstance(op, ir.Apply) or not number_of(op.results[0]).has_dtype("f"):
+        return False, False
+    exponent = getattr(op.args[-1], "value", None)
+    is_serial = op.function in SERIAL or (op.function in POWERS and not is_whole_power(exponent))
+    return is_serial or op.function in COSTLY, is_serial
+
+
+def is_whole_power(exponent: Any) -> bool:
+    """Whether a power is computed by multiplying."""
+    return isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent == int(exponent)
+
+
+def is_scalar(operand: Operand) -> bool:
+    """Narrow integers count too. They are widened when loaded, so no arithmetic may give one."""
+    found = number_of(operand)
+    if not isinstance(ir.type_of(operand), Number) or not found.is_scalar:
+        return False
+    if isinstance(operand, Const) and type(operand.value) is int and abs(operand.value) >= INTEGER_LIMIT:
+        return False
+    return all(kind.cls in TAGS or (kind.dtype.kind in "iu" and kind.dtype.itemsize < 8) for kind in found.kinds)
+
+
+def is_array(operand: Operand) -> bool:
+    found = number_of(operand)
+    if not isinstance(ir.type_of(operand), Number) or len(found.kinds) != 1 or not found.may_be_array:
+        return False
+    (kind,) = found.kinds
+    is_integer = kind.dtype.kind in "biu" and kind.dtype != np.uint64
+    return kind.dtype.isnative and (kind.dtype in (float, np.float32) or is_integer)
+
+
+def is_list(operand: Operand) -> bool:
+    """Whether this is a list of doubles, or of arrays of them."""
+    found = number_of(operand)
+    is_uniform = found.ndim is not None and all(kind.dtype == float for kind in found.kinds)
+    return isinstance(ir.type_of(operand), ListOf) and is_uniform
+
+
+def scalar_function(op: ir.Apply) -> Any:
+    """What `op` does to each element, if a kernel can do that. Otherwise None."""
+    args, result = [number_of(arg) for arg in op.args], number_of(op.results[0]) if len(op.results) == 1 else None
+    if op.kwargs or result is None or not all(kind.dtype.type in TAGS for kind in result.kinds):
+        return None
+    function = OPERATORS.get(op.function, op.function)
+    if all(arg.only_dtypes("b") for arg in args):
+        function = ON_BOOLEANS.get(function, function)
+    if function in LOGIC:
+        return function if function is operator.not_ or not result.has_dtype("f") else None
+    if function in FUNCTIONS and len(args) == (1 if function in (math.log, round) else len(args)):
+        takes_booleans = function in CASTS or function is np.where
+        return function if takes_booleans or not any(arg.has_dtype("b") for arg in args) else None
+    # NumPy adds booleans as `or` does.
+    is_arithmetic = function in ARITHMETIC | DIVISIONS | POWERS and not result.has_dtype("b")
+    return function if function in COMPARISONS or is_arithmetic else None

@@ -1,0 +1,77 @@
+"""Tapes and work arrays, kept between calls because fresh memory is slow to touch."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any
+
+import numpy as np
+
+# What all kernels together may keep while no call is using it.
+MOST_IDLE_BYTES = 256 << 20
+_SMALLEST = 64
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+class Pool:
+    """The idle memory of one kernel. All its arrays have the size that its largest call so far has needed."""
+
+    def __init__(self) -> None:
+        self.idle: list[tuple[Any, Any]] = []
+        self.tape_size = self.work_size = _SMALLEST
+        self.most_idle = 0
+        self._resized()
+        _pools.add(self)
+
+    def take(self) -> tuple[Any, Any]:
+        with contextlib.suppress(IndexError):
+            while True:
+                tape, work = memory = self.idle.pop()
+                if len(tape) >= self.tape_size and len(work) >= self.work_size:
+                    return memory
+        if self._size() > 1 << 16:
+            self._resized()
+        return np.empty(self.tape_size), np.empty(self.work_size)
+
+    def grow(self, tape_size: int, work_size: int) -> None:
+        self.tape_size, self.work_size = max(self.tape_size, tape_size), max(self.work_size, work_size)
+        self.idle.clear()
+        self._resized()
+
+    def _size(self) -> int:
+        return 8 * (self.tape_size + self.work_size)
+
+    def _resized(self) -> None:
+        """Each pool may keep an equal share of what is left, and the largest are emptied if that is too little."""
+        others = sorted((pool for pool in list(_pools) if pool is not self), key=Pool._claim)
+        self.most_idle = min(1024, max(1, (MOST_IDLE_BYTES >> 4) // self._size())) * (self._size() <= MOST_IDLE_BYTES)
+        while others and sum(map(Pool._claim, others)) + self._claim() > MOST_IDLE_BYTES:
+            largest = others.pop()
+            largest.most_idle = 0
+            largest.idle.clear()
+
+    def _claim(self) -> int:
+        return self.most_idle * self._size()
+
+
+def larger(size: int) -> int:
+    return size * (8 if size < 1 << 14 else 2)
+
+
+class Lease:
+    """Memory that goes back to its pool when nothing refers to it any more. `top` and `used` say how much is filled."""
+
+    __slots__ = ("memory", "pool", "top", "used")
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self.top, self.used = pool, 0, 0
+        self.memory = pool.take()
+
+    def __del__(self) -> None:
+        if len(self.pool.idle) < self.pool.most_idle and hasattr(self, "memory"):
+            self.pool.idle.append(self.memory)
+
+    @property
+    def kept_bytes(self) -> int:
+        return 8 * (self.top + self.used)

@@ -1,0 +1,32 @@
+"""Runs a step of the static pipeline, whose failure is never the user's."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from typing import TypeVar
+
+from pullback.errors import NotStatic
+from pullback.settings import settings
+
+T = TypeVar("T")
+
+
+def or_refusal(make: Callable[[], T]) -> T | NotStatic:
+    """A failed proof means the dynamic form, and so does a fault in the proving."""
+    # A transform makes many small objects that all stay alive, so collecting meanwhile makes its time quadratic.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return make()
+    except NotStatic as refusal:
+        return refusal.with_traceback(None)
+    except (RecursionError, SyntaxError, MemoryError):
+        return NotStatic("the function is nested too deeply")
+    except Exception as error:
+        if settings.strict:
+            raise
+        return NotStatic(f"the static transform failed with {error!r}")
+    finally:
+        if was_collecting:
+            gc.enable()
