@@ -15,6 +15,7 @@ import gast
 import numpy as np
 
 from pullback.ops import strong_zero
+from pullback.rules.registry import built_in
 from pullback.syntax import build, loading, source
 from pullback.syntax.build import Node
 from pullback.syntax.codemap import CodeMap
@@ -48,7 +49,8 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
         return _TWINS.get(id(function), function)
     original = function.__code__
     is_ours = source.is_rule(original) or original.co_filename.startswith(loading.GENERATED_PREFIX)
-    if not is_ours or _HELPERS in original.co_freevars:
+    # A copy of a registered helper would lose its entry, which a level that differentiates this code needs.
+    if not is_ours or _HELPERS in original.co_freevars or built_in(function) is not None:
         return function
     code = _codes.get(original)
     if code is None:
