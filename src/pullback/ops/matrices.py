@@ -92,9 +92,37 @@ def cofactors(a: Any, determinant: Any) -> Any:
     return per_matrix(np.linalg.det(u) * np.linalg.det(vh)) * conj((u * others[..., None, :]) @ vh)
 
 
-def _signed_minors(a: Any) -> Any:
-    """Smooth at every rank, unlike singular vectors, but it takes the fifth power of the order."""
-    index = np.arange(a.shape[-1])
+def _minors(order: int) -> tuple[Any, Any]:
+    """The index of the submatrix for each entry, and where its determinant changes sign."""
+    index = np.arange(order)
     without = index[:-1] + (index[:-1] >= index[:, None])
-    minors = np.linalg.det(a[..., without[:, None, :, None], without[None, :, None, :]])
-    return np.where((index[:, None] + index) % 2, -minors, minors)
+    return (..., without[:, None, :, None], without[None, :, None, :]), (index[:, None] + index) % 2
+
+
+def _signed_minors(a: Any) -> Any:
+    """Exact for small integers, but it takes the fifth power of the order."""
+    index, odd = _minors(a.shape[-1])
+    minors = np.linalg.det(a[index])
+    return np.where(odd, -minors, minors)
+
+
+def _is_nearly_singular(a: Any) -> bool:
+    """Whether the second derivative of the determinant cancels, when it is written with the inverse."""
+    if not np.isfinite(a).all():
+        return False
+    s = np.linalg.svdvals(a)
+    eps = np.finfo(s.dtype).eps
+    return bool(np.any(s[..., -1] <= np.maximum(eps**0.4 * s[..., -2], eps**0.7 * s[..., 0])))
+
+
+def cofactors_cotangent(dy: Any, y: Any, a: Any) -> Any:
+    if a.shape[-1] < 2:
+        return np.zeros_like(dy)
+    if not _is_nearly_singular(a):
+        inverse = np.linalg.inv(a).mT
+        return np.sum(dy * y, (-2, -1), keepdims=True) * inverse - y @ dy.mT @ inverse
+    index, odd = _minors(a.shape[-1])
+    parts = per_matrix(np.where(odd, -dy, dy)) * cofactors(a[index], 0)
+    found = np.zeros(a.shape, parts.dtype)
+    np.add.at(found, index, parts)
+    return found

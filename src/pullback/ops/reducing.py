@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.orders import varies
 from pullback.ops.shapes import Axes, Shape, reduced_count, spread, unbroadcast, unreduce
 
 
@@ -60,7 +61,12 @@ def to_averaged(dy: Any, shape: Shape, axis: Any, where: Any) -> Any:
 
 
 def is_divisible(products: Any) -> bool:
-    """Whether every product is a normal float, so that a factor can be divided out of it."""
+    """Whether every product is a normal float, so that a factor can be divided out of it.
+
+    Never for a second derivative: that of the quotient cancels, and loses all its digits at a small factor.
+    """
+    if varies(products):
+        return False
     sizes = np.abs(np.asarray(products))
     return bool(np.min(sizes, initial=1.0) >= np.finfo(sizes.dtype).tiny and np.max(sizes, initial=1.0) < np.inf)
 

@@ -36,7 +36,7 @@ def _triangles() -> list[Sample]:
 
 @rule(np.linalg.eigh, samples=_triangles, typed=True)
 def eigh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
-    return eigh_cotangent(dy[0], dy[1], y[0], y[1], UPLO in "Ll")
+    return eigh_cotangent(dy[0], dy[1], y[0], y[1], a, UPLO in "Ll")
 
 
 @rule(np.linalg.eigvalsh, samples=_triangles, typed=True)

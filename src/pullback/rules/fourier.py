@@ -11,6 +11,9 @@ from pullback.ops import unbroadcast
 from pullback.ops.fourier import from_half_spectrum, resized, to_half_spectrum, transformed_axes
 from pullback.rules.registry import Sample, rule, sample
 from pullback.rules.samples import complex_, real
+from pullback.rules.tangents import linear
+
+linear(*(getattr(np.fft, name) for name in np.fft.__all__ if not name.endswith("freq")))
 
 
 def along_one_axis() -> list[Sample]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import unbroadcast
-from pullback.ops.matrices import cholesky_cotangent, cofactors, log_determinant_slope, per_matrix
+from pullback.ops.matrices import cholesky_cotangent, cofactors, cofactors_cotangent, log_determinant_slope, per_matrix
 from pullback.rules.registry import composite, flat, moving, rule, sample
 from pullback.rules.samples import complex_, positive_definite, real, regular
 
@@ -66,6 +66,16 @@ def slogdet(dy: Any, y: Any, a: Any) -> Any:
 )
 def det(dy: Any, y: Any, a: Any) -> Any:
     return per_matrix(dy) * cofactors(a, y)
+
+
+@rule(
+    cofactors,
+    samples=lambda: [sample(a, 0) for a in (real(2, 3, 3), real(1, 1), complex_(3, 3) * [1, 0, 1], np.ones((2, 2, 2)))],
+    typed=lambda a, determinant: 1.0 * a,
+)
+def _cofactors(dy: Any, y: Any, a: Any, determinant: Any) -> Any:
+    """`determinant` only saves work: it is that of `a`, or zero."""
+    return cofactors_cotangent(dy, y, a), None
 
 
 @rule(

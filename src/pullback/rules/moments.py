@@ -217,6 +217,14 @@ def cov(
     return np.reshape(matrix, ()) if len(matrix) == 1 else matrix
 
 
+def _excess(ratios: Any) -> Any:
+    """What rounding has put beyond one. Clipping it off would lose the curvature at a perfect correlation."""
+    return ratios - np.clip(ratios, -1.0, 1.0)
+
+
+flat(_excess, typed=True)
+
+
 @composite(np.corrcoef, samples=_observed)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
     matrix = np.cov(x, y, rowvar, dtype=dtype)
@@ -225,5 +233,5 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     scales = np.sqrt(np.diag(matrix).real)
     ratios = matrix / scales[:, None] / scales
     if np.iscomplexobj(ratios):
-        return np.clip(ratios.real, -1.0, 1.0) + 1j * np.clip(ratios.imag, -1.0, 1.0)
-    return np.clip(ratios, -1.0, 1.0)
+        return ratios - (_excess(ratios.real) + 1j * _excess(ratios.imag))
+    return ratios - _excess(ratios)

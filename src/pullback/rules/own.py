@@ -9,8 +9,9 @@ import numpy as np
 from pullback import controls, tree
 from pullback.ops import indexing, keep, spread, structures, unbroadcast
 from pullback.ops.shapes import shapes_of
+from pullback.ops.strong_zero import corrected, no_slope
 from pullback.rules.custom import Thunk
-from pullback.rules.registry import composite, flat, moving, rule, sample
+from pullback.rules.registry import composite, elementwise, flat, moving, rule, sample
 from pullback.rules.samples import real
 
 moving(controls.stop_gradient, controls.hook, controls.checkpoint, controls.checkpointed, Thunk)
@@ -37,3 +38,13 @@ def _unbroadcast(dy: Any, y: Any, cotangent: Any, shape: Any) -> Any:
     if np.ndim(dy) > np.ndim(cotangent):
         return spread(np.reshape(dy, shape[len(shape) - np.ndim(cotangent) :]), np.shape(cotangent))
     return spread(dy, np.shape(cotangent))
+
+
+@elementwise(no_slope, samples=lambda: [sample(real(3), False)], typed=False)
+def _no_slope(dy: Any, y: Any, x: Any, where: Any) -> Any:
+    return np.where(where, dy * np.nan, 0.0), None
+
+
+@elementwise(corrected, samples=lambda: [sample(real(3), False)], typed=False)
+def _corrected(dy: Any, y: Any, plain: Any, sign: Any) -> Any:
+    return dy, None

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pullback.ops import spread
+from pullback.ops.matrices import cofactors
 from pullback.rules.registry import F, Rule, find
 
 
@@ -45,45 +46,89 @@ def shortcut(function: Any, rule: Rule) -> Linearity | Rule | None:
     return find(_shortcuts, function) or (rule if rule.elementwise else None)
 
 
-def _shares(*functions: Any) -> Callable[[F], F]:
-    """`dx` is the tangent of whichever operand's share is wanted. A call that does not fit is transposed."""
+def linear(*functions: Any) -> None:
+    """Declare functions to be linear over the reals in all their operands together, in every form of call."""
+    _shortcuts.update(dict.fromkeys(functions, Linearity.JOINT))
 
-    def register(shares: F) -> F:
-        _shortcuts.update(dict.fromkeys(functions, Rule(shares, list)))
-        return shares
+
+def shares(*functions: Any) -> Callable[[F], F]:
+    """`dx` is the tangent of whichever operand's share is wanted. A call that does not fit is transposed.
+
+    Each parameter in the signature that the rule gives a cotangent must get a share.
+    """
+
+    def register(formula: F) -> F:
+        _shortcuts.update(dict.fromkeys(functions, Rule(formula, list)))
+        return formula
 
     return register
 
 
-@_shares(np.maximum)
+@shares(np.maximum)
 def _maximum(dx: Any, y: Any, a: Any, b: Any) -> Any:
     return np.where(a == b, 0.5 * dx, np.where(a > b, dx, 0.0)), np.where(a == b, 0.5 * dx, np.where(b > a, dx, 0.0))
 
 
-@_shares(np.minimum)
+@shares(np.minimum)
 def _minimum(dx: Any, y: Any, a: Any, b: Any) -> Any:
     return np.where(a == b, 0.5 * dx, np.where(a < b, dx, 0.0)), np.where(a == b, 0.5 * dx, np.where(b < a, dx, 0.0))
 
 
-@_shares(np.max, np.amax, np.ndarray.max, np.min, np.amin, np.ndarray.min)
+@shares(np.max, np.amax, np.ndarray.max, np.min, np.amin, np.ndarray.min)
 def _extreme(dx: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     chosen = a == (y if keepdims or axis is None else np.expand_dims(y, axis))
     ties = np.sum(np.where(chosen, 1.0, 0.0), axis, keepdims=keepdims)
     return np.sum(np.where(chosen, dx, 0.0), axis, keepdims=keepdims) / ties
 
 
-@_shares(np.linalg.solve)
+@shares(np.linalg.solve)
 def _solve(dx: Any, y: Any, a: Any, b: Any) -> Any:
     if np.ndim(b) == 1 and np.ndim(a) > 2:
         return -np.linalg.solve(a, dx @ y[..., None])[..., 0], np.linalg.solve(a, dx)
     return -np.linalg.solve(a, dx @ y), np.linalg.solve(a, dx)
 
 
-@_shares(np.linalg.inv)
+@shares(np.linalg.inv)
 def _inv(dx: Any, y: Any, a: Any) -> Any:
     return -y @ dx @ y
 
 
-@_shares(np.linalg.slogdet)
+@shares(np.linalg.slogdet)
 def _slogdet(dx: Any, y: Any, a: Any) -> Any:
     return [0.0 * y[0], np.trace(np.linalg.solve(a, dx), 0, -2, -1)]
+
+
+@shares(np.linalg.det)
+def _det(dx: Any, y: Any, a: Any) -> Any:
+    return np.sum(cofactors(a, y) * dx, (-2, -1))
+
+
+@shares(np.linalg.cholesky)
+def _cholesky(dx: Any, y: Any, a: Any) -> Any:
+    half = np.linalg.solve(y, np.tril(dx) + np.swapaxes(np.tril(dx, -1), -1, -2))
+    inner = np.linalg.solve(y, np.swapaxes(half, -1, -2))
+    return y @ (0.5 * (np.tril(inner) + np.tril(inner, -1)))
+
+
+@shares(np.linalg.norm)
+def _norm(dx: Any, y: Any, x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.sum(x * dx, axis, keepdims=keepdims) / (y + (y == 0))
+
+
+def _centred(a: Any, axis: Any) -> Any:
+    """In two passes, so that equal terms give exact zeros."""
+    once = a - np.mean(a, axis, keepdims=True)
+    return once - np.mean(once, axis, keepdims=True)
+
+
+@shares(np.var, np.ndarray.var)
+def _var(dx: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    degrees = np.size(a) / np.size(y) - ddof
+    return 2.0 * np.sum(_centred(a, axis) * dx, axis, keepdims=keepdims) / degrees, None, dx * y / degrees
+
+
+@shares(np.std, np.ndarray.std)
+def _std(dx: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    degrees = np.size(a) / np.size(y) - ddof
+    along = np.sum(_centred(a, axis) * dx, axis, keepdims=keepdims)
+    return along / (degrees * (y + (y == 0))), None, 0.5 * dx * y / degrees

@@ -40,6 +40,9 @@ class Push:
         self.tangents = [t if name in self.plan.active else None for name, t in zip(names, self.tangents, strict=True)]
         if all(tangent is None for tangent in self.tangents):
             return None
+        # A tuple of axes may have been converted like an operand, but shortcuts pass it to NumPy.
+        if "axis" in names and np.ndim(axes := self.values[names.index("axis")]):
+            self.values[names.index("axis")] = tuple([int(axis) for axis in axes])
         with np.errstate(all="ignore"):
             try:
                 found = self._quickly()

@@ -13,7 +13,7 @@ from pullback.ops.matrices import conj
 def through_function(function: Any, a: Any, dy: Any, *args: Any) -> Any:
     """The derivative at `a.T` along `dy`, which is a corner of the function of a block triangular matrix."""
     size = np.max(np.abs(dy), (-2, -1), keepdims=True, initial=0)
-    if not np.isfinite(size).all() or not size.any():
+    if not np.isfinite(size).all():
         return dy
     # A corner of the size of `a` neither costs extra squarings nor drowns in rounding.
     unit = np.max(np.abs(a), (-2, -1), keepdims=True, initial=0)
@@ -39,6 +39,18 @@ def sylvester(a: Any, b: Any, q: Any) -> Any:
 
 def stein(a: Any, q: Any) -> Any:
     return linalg.solve_discrete_lyapunov(*_alike(a, q)) if np.isfinite(q).all() else q * np.nan
+
+
+def unitary_factor_cotangent(dq: Any, q: Any, a: Any) -> Any:
+    """For the polar decomposition. It uses no singular vectors, so it is smooth where their values tie."""
+    if a.ndim > 2:
+        return np.array([unitary_factor_cotangent(*each) for each in zip(dq, q, a, strict=True)])
+    if a.shape[0] < a.shape[1]:
+        return unitary_factor_cotangent(dq.T, q.T, a.T).T
+    stretch, turning = q.T @ conj(a), q.T @ dq
+    x = sylvester(stretch, stretch, turning - conj(turning).T)
+    found = conj(q) @ (0.5 * (x - conj(x).T))
+    return found if a.shape[0] == a.shape[1] else found + np.linalg.solve(stretch.T, (dq - conj(q) @ turning).T).T
 
 
 def riccati_cotangents(dy: Any, x: Any, a: Any, b: Any, r: Any, discrete: bool) -> tuple[Any, ...]:

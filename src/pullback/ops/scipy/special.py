@@ -40,8 +40,10 @@ def _is_pole(x: Any) -> Any:
 
 def rgamma_slope(x: Any, y: Any) -> Any:
     pole = _is_pole(x)
-    at = np.where(pole, np.real(x), 0)
-    return np.where(pole, np.cos(math.pi * at) * special.gamma(1 - at), -y * special.psi(np.where(pole, 1, x)))
+    at = np.where(pole, x, 0)
+    # From the reflection formula. The sine is zero at a pole, but its derivative is not.
+    reflected = special.gamma(1 - at) * (np.cos(math.pi * at) - np.sin(math.pi * at) * special.psi(1 - at) / math.pi)
+    return np.where(pole, reflected, -y * special.psi(np.where(pole, 1, x)))
 
 
 def _through_denominator(x: Any, y: Any, rest: Any) -> Any:
@@ -77,3 +79,23 @@ def beta_density(x: Any, a: Any, b: Any) -> Any:
 def student_density(x: Any, df: Any) -> Any:
     half = np.divide(df, 2)
     return np.exp(-(half + 0.5) * np.log1p(x * x / (2 * half))) * special.poch(half, 0.5) / np.sqrt(math.tau * half)
+
+
+def from_neighbours(function: Any, n: Any, z: Any, sign: int) -> Any:
+    """The recurrence for the slope of a spherical Bessel function, which has no pole of its own at zero."""
+    n = np.asarray(n)
+    return (n * function(np.maximum(n, 1) - 1, z) + sign * (n + 1) * function(n + 1, z)) / (2 * n + 1)
+
+
+def ellipe_slope(m: Any, y: Any) -> Any:
+    near = np.abs(m) < 0.5
+    small, large = np.where(near, m, 0), np.where(near, 0.5, m)
+    return np.where(near, -math.pi / 8 * special.hyp2f1(0.5, 1.5, 2, small), (y - special.ellipk(large)) / (2 * large))
+
+
+def ellipk_slope(p: Any, y: Any) -> Any:
+    """At `m = 1 - p`, without rounding a small `p` away."""
+    near = np.abs(1 - p) < 0.5
+    m, far = np.where(near, 1 - p, 0), np.where(near, 0.5, p)
+    closed = (special.ellipe(1 - far) - far * y) / (2 * far * (1 - far))
+    return np.where(near, math.pi / 8 * special.hyp2f1(1.5, 1.5, 2, m), closed)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pullback.ops.scipy.special import ellipe_slope, ellipk_slope, from_neighbours
 from pullback.rules.registry import Samples, elementwise, rule, sample
 from pullback.rules.samples import points, positive, real
 from pullback.rules.scipy.common import limited
@@ -130,12 +131,12 @@ def ellipk(dy: Any, y: Any, m: Any) -> Any:
 
 @elementwise(special.ellipkm1, samples=points(FRACTION))
 def ellipkm1(dy: Any, y: Any, p: Any) -> Any:
-    return -dy * special.elliprd(0, 1, p) / 6
+    return -dy * ellipk_slope(p, y)
 
 
 @elementwise(special.ellipe, samples=points(FRACTION))
 def ellipe(dy: Any, y: Any, m: Any) -> Any:
-    return -dy * special.elliprd(0, 1 - m, 1) / 6
+    return dy * ellipe_slope(m, y)
 
 
 @elementwise(special.eval_legendre, samples=_of_degree())
@@ -215,19 +216,19 @@ def sici(dy: Any, y: Any, x: Any) -> Any:
 
 @limited(special.spherical_jn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
 def spherical_jn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
-    return NotImplemented, dy * special.spherical_jn(n, z, True)
+    return NotImplemented, dy * from_neighbours(special.spherical_jn, n, z, -1)
 
 
 @limited(special.spherical_yn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
 def spherical_yn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
-    return NotImplemented, dy * special.spherical_yn(n, z, True)
+    return NotImplemented, dy * from_neighbours(special.spherical_yn, n, z, -1)
 
 
 @limited(special.spherical_in, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
 def spherical_in(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
-    return NotImplemented, dy * special.spherical_in(n, z, True)
+    return NotImplemented, dy * from_neighbours(special.spherical_in, n, z, 1)
 
 
 @limited(special.spherical_kn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
 def spherical_kn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
-    return NotImplemented, dy * special.spherical_kn(n, z, True)
+    return NotImplemented, -dy * from_neighbours(special.spherical_kn, n, z, 1)

@@ -24,6 +24,7 @@ from pullback.ops.scipy.eigenvalues import (
     values_cotangents,
     vectors_again,
 )
+from pullback.ops.scipy.matrix_functions import unitary_factor_cotangent
 from pullback.rules.decompositions import least_squares_samples, rectangles, square_samples
 from pullback.rules.norms import norm_samples
 from pullback.rules.registry import Sample, composite, rule, sample
@@ -238,6 +239,11 @@ def lstsq(
 def _unitary_factor(a: Any) -> Any:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
     return u @ vh
+
+
+@rule(_unitary_factor, samples=lambda: [*(sample(a) for a in rectangles()), sample(np.eye(3))], typed=True)
+def unitary_factor(dy: Any, y: Any, a: Any) -> Any:
+    return unitary_factor_cotangent(dy, y, a)
 
 
 @composite(linalg.polar, samples=lambda: [sample(real(3, 3)), sample(np.eye(2)), sample(complex_(2, 3), "left")])

@@ -124,10 +124,13 @@ LOG_DENSITIES = _by_class(
 # Where a probability is zero its logarithm has lost the slope, which is not zero in these.
 MASSES = _by_class(
     bernoulli=lambda k, p: np.where(k == 1, p, 1 - p),
-    poisson=lambda k, mu: np.where((mu == 0) & (k == 1), mu, np.exp(LOG_DENSITIES[type(stats.poisson)](k, mu))),
+    poisson=lambda k, mu: np.where(
+        mu == 0, mu**k * np.exp(-mu) * special.rgamma(k + 1.0), np.exp(LOG_DENSITIES[type(stats.poisson)](k, mu))
+    ),
     binom=lambda k, n, p: np.where(
-        ((p == 0) & (k == 1)) | ((p == 1) & (k == n - 1)),
-        n * np.where(p == 0, p, 1 - p),
+        # Further from the edge, the coefficient may overflow, and the first eight derivatives are zero.
+        ((p == 0) & (k <= 8)) | ((p == 1) & (k >= n - 8)),
+        special.binom(n, k) * p**k * (1 - p) ** (n - k),
         np.exp(_binom(k, n, p)),
     ),
 )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from pullback.ops import unbroadcast, unreduce
+from pullback.rules import tangents
 from pullback.rules.registry import Sample, rule, sample
 from pullback.rules.samples import complex_, positive, real
 
@@ -76,3 +77,18 @@ def softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
 @rule(special.log_softmax, samples=_over_axes, typed=True)
 def log_softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
     return dy - np.exp(y) * np.sum(dy, axis, keepdims=True)
+
+
+@tangents.shares(special.logsumexp)
+def _logsumexp(dx: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(special.softmax(a, axis) * dx, axis, keepdims=keepdims)
+
+
+@tangents.shares(special.softmax)
+def _softmax(dx: Any, y: Any, x: Any, axis: Any = None) -> Any:
+    return y * (dx - np.sum(y * dx, axis, keepdims=True))
+
+
+@tangents.shares(special.log_softmax)
+def _log_softmax(dx: Any, y: Any, x: Any, axis: Any = None) -> Any:
+    return dx - np.sum(np.exp(y) * dx, axis, keepdims=True)
