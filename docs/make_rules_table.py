@@ -27,11 +27,17 @@ Operators, indexing and attributes are differentiated too. Any other function th
 transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the
 methods of `numpy.random.RandomState`. To add a function, see [adding-a-rule.md](adding-a-rule.md).
 
+Every rule also serves forward mode and second derivatives: none is refused there.
+
 ## Limits
 
 | Subject | Limit |
 | --- | --- |
 | Tied eigenvalues or singular values | LAPACK chooses the basis by no smooth rule, and a result that depends on that choice has a NaN gradient. So has a matrix function built from `eigh` at a tie. Projectors and the polar factor `u @ vh` are right. |
+| Ties in forward mode | Tied vectors have NaN tangents, and so has all that is computed from them, projectors included. The same holds for the columns that complete a full `svd` or `qr`, unless there is only one and it is real. Other vectors, and `scipy.linalg.polar`, are right. |
+| Second derivatives at ties | They are right for the simple eigenvalues and eigenvectors of `eigh`, for `polar`, and for `pinv` and `lstsq` at full rank. They can be NaN if they involve the tied values or their vectors, or any vector of `svd` or `eig`. A singular value of zero counts as tied. Third derivatives can be NaN at any tie. |
+| Second derivatives at kinks | The conventions for kinks apply to each step, so `np.linalg.norm(r) ** 2` and `abs(r) ** 2` have a second derivative of zero where `r` is exactly zero. Write `np.sum(r**2)`. |
+| Second derivatives of `det` | At a nearly singular matrix they use its minors, whose memory grows as the fourth power of its order. |
 | Sparse matrices | An active matrix keeps its stored zeros, since they have derivatives, even through `eliminate_zeros`. It equals SciPy's, but may have a larger `nnz`. |
 | pandas | A Series or DataFrame works as constant data. A step with active values is refused if pandas would align unequal labels or skip missing values. An argument that is differentiated cannot be one. |
 | Masked arrays, `np.matrix` | They work on constants. Combining one with an active value, or differentiating in one, is refused. Operations on an active array that was masked afterwards are right or refused. |

@@ -5,20 +5,22 @@ import copyreg
 import dataclasses
 import importlib
 import itertools
+import os
 import sys
 from collections.abc import Iterator
 
 import checks
 import numpy as np
 import oracle
+import orders
 import pytest
 from kit import Case
 
 import pullback
-from pullback.api import passes
+from pullback.api import forward, passes
 from pullback.api.gradients import request_for
 from pullback.errors import NotStatic, describe
-from pullback.rules import registry, topics
+from pullback.rules import registry, tangents, topics
 from pullback.rules.registry import Composite, Rule
 from pullback.specialise import cache
 
@@ -46,6 +48,9 @@ PARTLY_STATIC = {
     # An operand is a list that mixes lists and arrays, or a `poly1d`.
     *("array", "flip", "rot90", "diagonal", "trace", "polyval"),
 }
+
+# Forward mode and second derivatives take one sample of each adjoint, unless this asks for all of every function.
+EXHAUSTIVE = bool(os.environ.get("PULLBACK_TEST_ALL_SAMPLES"))
 
 
 def as_case(function, sample, plain_result):
@@ -83,10 +88,12 @@ def cases_for(function, entry):
 
 
 def for_entries(condition):
+    # The result of `root` also holds the solver's working, which has no derivative to compare.
+    no_samples = getattr(sys.modules.get("scipy.optimize"), "root", None)
     chosen = [
         pytest.param(function, entry, id=describe(function).removeprefix("a ").replace(" ", "-"))
         for function, entry in registry.entries().items()
-        if condition(entry)
+        if function is not no_samples and condition(function, entry)
     ]
     return pytest.mark.parametrize(("function", "entry"), chosen)
 
@@ -100,7 +107,7 @@ def why_dynamic(case):
     return str(variant) if isinstance(variant, NotStatic) else None
 
 
-@for_entries(lambda entry: isinstance(entry, Rule | Composite))
+@for_entries(lambda _, entry: isinstance(entry, Rule | Composite))
 def test_dynamic(function, entry, use_form):
     use_form("dynamic")
     for case in cases_for(function, entry):
@@ -114,7 +121,7 @@ def check_static(case, monkeypatch):
         checks.reverse(pullback, case)
 
 
-@for_entries(lambda entry: isinstance(entry, Rule) and entry.typed)
+@for_entries(lambda _, entry: isinstance(entry, Rule) and entry.typed)
 def test_static_rule(function, entry, monkeypatch):
     cases, reasons = cases_for(function, entry), []
     for case in cases:
@@ -126,7 +133,7 @@ def test_static_rule(function, entry, monkeypatch):
     assert not reasons or function.__name__ in PARTLY_STATIC, reasons
 
 
-@for_entries(lambda entry: isinstance(entry, Composite))
+@for_entries(lambda _, entry: isinstance(entry, Composite))
 def test_static_composite(function, entry, monkeypatch):
     for case in cases_for(function, entry):
         if why_dynamic(case):
@@ -134,3 +141,64 @@ def test_static_composite(function, entry, monkeypatch):
             checks.reverse(pullback, case)
         else:
             check_static(case, monkeypatch)
+
+
+def formula_of(entry):
+    return entry.adjoint if isinstance(entry, Rule) else entry.body
+
+
+def result_of(case):
+    return oracle.plain(case, oracle.fresh(case.args))
+
+
+def points_for(function, entry, count):
+    cases = cases_for(function, entry)
+    varied = [case for case in cases if oracle.floats(case.args) and oracle.floats(result_of(case))]
+    # The second sample is usually the first with arrays, and the last has the rarest options.
+    chosen = varied if EXHAUSTIVE or len(varied) <= count else [varied[1], varied[-1]][:count]
+    return [orders.Point(case) for case in chosen or cases[:1]]
+
+
+FIRST_WITH_FORMULA = {}
+for _function, _entry in registry.entries().items():
+    if isinstance(_entry, Rule | Composite):
+        FIRST_WITH_FORMULA.setdefault(formula_of(_entry), _function)
+
+
+def is_checked(function, entry):
+    """Samples of sparse matrices, splines and equations hold no floats. `test_rule_orders.py` has programs instead."""
+    if not isinstance(entry, Rule | Composite) or not (EXHAUSTIVE or FIRST_WITH_FORMULA[formula_of(entry)] is function):
+        return False
+    return any(oracle.floats((sample.args, sample.kwargs)) for sample in entry.samples())
+
+
+def has_own_tangent(function, entry):
+    return isinstance(entry, Rule) and tangents.shortcut(function, entry) not in (None, entry)
+
+
+@for_entries(is_checked)
+def test_forward_and_second_order(function, entry, use_form):
+    use_form("dynamic")
+    for point in points_for(function, entry, 1):
+        for check in (orders.forward, *orders.SECOND):
+            check(point)
+
+
+@for_entries(has_own_tangent)
+def test_own_tangent(function, entry, use_form):
+    use_form("dynamic")
+    for case in cases_for(function, entry):
+        orders.forward(orders.Point(case))
+
+
+@for_entries(lambda function, entry: has_own_tangent(function, entry) or (EXHAUSTIVE and is_checked(function, entry)))
+def test_static_forward(function, entry, monkeypatch):
+    for point in points_for(function, entry, 2):
+        cache.forget_variants()
+        request = passes.request_for(point.f, (0, 1), False, mode="forward")
+        variant, _ = cache.call_variant(point.f, point.args + point.v, {}, request)
+        with monkeypatch.context() as patch:
+            if not isinstance(variant, NotStatic):
+                patch.setattr(forward, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+            orders.forward(point)
+        orders.hessian_product(point)
