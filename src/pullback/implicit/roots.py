@@ -60,10 +60,10 @@ def _cubic(x: Any, c: Any) -> Any:
 
 
 for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder):
-    composite(_solver, samples=lambda: [sample(_cubic, -3, 3, (0.7,), xtol=1e-15)])(_bracketing(_solver))
+    composite(_solver, samples=lambda: [sample(_cubic, -3, 3, (0.7,))])(_bracketing(_solver))
 
 
-@composite(optimize.fsolve, samples=lambda: [sample(_cubic, [0, 1], (np.array([0.7, 2.5]),), xtol=1e-13)])
+@composite(optimize.fsolve, samples=lambda: [sample(_cubic, [0, 1], (np.array([0.7, 2.5]),))])
 def fsolve(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     found = untracked(optimize.fsolve, func, constant(x0), args, *more, **options)
     x = _following(found[0] if isinstance(found, tuple) else found, lambda x: np.ravel(func(x, *_as_tuple(args))))
