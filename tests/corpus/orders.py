@@ -21,10 +21,6 @@ def _paired(tree: Any, weights: dict[o.Path, Any]) -> Any:
     return total
 
 
-def _unless_tolerance(path: o.Path, step: Any) -> Any:
-    return 0.0 if path[-1] == ("item", "xtol") else step
-
-
 class Point:
     """A case with a random cotangent `dy`, and two random directions `u` and `v` in its arguments."""
 
@@ -32,8 +28,6 @@ class Point:
         rng = np.random.default_rng(4)
         self.f, self.args, self.y = case.f, case.args, o.plain(case, o.fresh(case.args))
         self.dy, self.u, self.v = (o.noise_like(tree, rng) for tree in (self.y, self.args, self.args))
-        # A solver's tolerance is a float, but not one to move.
-        self.u, self.v = (o.remap(tree, _unless_tolerance) for tree in (self.u, self.v))
         single = any(np.finfo(np.asarray(x).dtype).bits < 64 for x in o.floats((self.args, self.y)).values())
         self.rtol, self.step = (2e-2, 1e-2) if single else (_RTOL, 1e-6)
         self.size = o.tree_dot(self.dy, self.y)
