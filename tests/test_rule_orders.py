@@ -136,12 +136,12 @@ def test_masses_at_the_edge_of_their_range():
 )
 @pytest.mark.parametrize("target", [0.0, 1.0])
 def test_curvature_in_tied_values_is_not_guessed(values, target):
-    def loss(a):
-        return np.sum((values(a) - target) ** 2)
+    def loss(t):
+        return np.sum((values(np.array([[1.0, t], [t, 1.0]])) - target) ** 2)
 
-    across = np.array([[0.0, 1.0], [1.0, 0.0]])
-    assert np.isnan(pullback.hvp(loss)(np.eye(2), across)).any()
-    assert np.isnan(pullback.grad(lambda a: np.sum(pullback.grad(loss)(a) * across))(np.eye(2))).any()
+    assert np.isnan(pullback.hvp(loss)(0.0, 1.0))
+    assert np.isnan(pullback.hessian(loss)(0.0))
+    assert np.isnan(pullback.grad(pullback.grad(loss))(0.0))
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from pullback.ops.matrices import (
     diagonal,
     from_triangle,
     onto_triangle,
+    per_matrix,
     solve_upper,
 )
 from pullback.ops.orders import undetermined, vanishes, varies
@@ -38,8 +39,11 @@ def from_spectrum(left: Any, values: Any, right: Any) -> Any:
 def unless_tied(found: Any, x: Any, values: Any, singular: bool = False) -> Any:
     """`found`, with a NaN second derivative through the entries of `x` that belong to tied values.
 
-    That derivative holds a divided difference between them, which is 0/0.
+    That derivative holds a divided difference between them, which is 0/0. The NaN then comes back as the cotangent
+    of those values, and must reach the entries that split the tie, although their vectors may be zero there.
     """
+    if np.isnan(x).any():
+        found = np.where(per_matrix(np.any(np.isnan(x) & are_tied(values, singular), -1)), np.nan, found)
     return found + undetermined(x, are_tied(values, singular), found.shape) if varies(values) else found
 
 

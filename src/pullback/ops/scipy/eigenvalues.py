@@ -66,7 +66,7 @@ def tridiagonal_cotangents(dy: Any, y: Any, d: Any, e: Any, with_vectors: bool, 
         return np.diagonal(da), np.diagonal(da, -1)
     select = "a" if by_index is None else "i"
     dw, (w, v) = (dy[0], y) if with_vectors else (dy, linalg.eigh_tridiagonal(d, e, False, select, by_index))
-    if varies(w):
+    if varies(w) or np.isnan(dw).any():
         da = values_cotangents(dw, w, v, True)[0]
         return np.diagonal(da), np.diagonal(da, -1)
     return (v * v) @ dw, 2 * (v[:-1] * v[1:]) @ dw
