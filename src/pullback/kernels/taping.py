@@ -186,7 +186,7 @@ class TapingWriter(ScalarWriter):
             loop = gast.While(self.speller.operand(op.flag), body, [])  # type: ignore[arg-type]
         else:
             body += build.statements("if flag: break", flag=build.name(op.flag.name)) if op.flag else []
-            loop = gast.For(build.target(op.index.name), self.speller.call(range, *bounds), body, [], None)
+            loop = gast.For(build.target(op.index.name), self.speller.call(range, *build.copy_tree(bounds)), body, [], None)
         return [*start, loop, *self.copies([(carry.after, carry.inside) for carry in op.carried])]
 
 

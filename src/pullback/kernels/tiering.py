@@ -24,6 +24,10 @@ _MOST_SPECIALISED = 3
 Pullback = Callable[..., tuple[Any, Any]]
 
 
+class Fault(BaseException):
+    """A kernel does not compile. Any `Exception` would be taken for the user's, and hidden by a slower form."""
+
+
 def _miss(*_: Any) -> Any:
     return MISS
 
@@ -120,7 +124,7 @@ class Kernel:
             return Driver(plan) if isinstance(plan, Plan) else None
         except Exception as error:
             if settings.strict:
-                raise
+                raise Fault from error
             self.obstacle = f"compiling failed with {type(error).__name__}"
             return None
 
