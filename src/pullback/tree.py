@@ -299,7 +299,11 @@ def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dic
         ancestors.remove(id(item))
         return Node(type(item), found, _mirror_for(item)) if any(found.values()) else None
 
-    return walk(value, ()), leaves
+    try:
+        return walk(value, ()), leaves
+    finally:
+        # `walk` refers to itself, and that cycle would keep the leaves alive until the next collection.
+        walk = None  # type: ignore[assignment]
 
 
 def assemble(structure: Structure, leaf: Callable[[Leaf], Any]) -> Any:
