@@ -94,7 +94,7 @@ def for_entries(condition):
 def why_dynamic(case):
     """The reason that `pullback` has no static code for this case, or None."""
     # The samples share one wrapper, and a function gets static code for only so many patterns of types.
-    cache.clear()
+    cache.forget_variants()
     request = request_for(case.f, range(len(case.args)), detached=True)
     variant, _ = cache.call_variant(case.f, oracle.fresh(case.args), {}, request)
     return str(variant) if isinstance(variant, NotStatic) else None
