@@ -48,8 +48,12 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
         return _TWINS.get(id(function), function)
     original = function.__code__
     is_ours = source.is_rule(original) or original.co_filename.startswith(loading.GENERATED_PREFIX)
-    if not is_ours or _HELPERS in original.co_freevars:
-        return function
+    return careful_form(function) if is_ours and _HELPERS not in original.co_freevars else function
+
+
+def careful_form(function: FunctionType) -> Callable[..., Any]:
+    """For any function with source. An in-place product becomes an assignment."""
+    original = function.__code__
     code = _codes.get(original)
     if code is None:
         definition = source.definition(original, function.__globals__)
