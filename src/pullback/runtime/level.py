@@ -39,6 +39,9 @@ class Observer(Protocol):
 
     def stayed_dynamic(self, region: Any, reason: NotStatic) -> None: ...
 
+    def for_checkpoint(self) -> Observer:
+        """The observer of steps that are not kept."""
+
 
 class Level:
     """Activity belongs to the object: floats are looked up by `id`, arrays by the `id` of their root.
