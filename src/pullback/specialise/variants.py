@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pullback.analysis.activity import Views, active_variables, all_ops
+from pullback.analysis.activity import active_variables, all_ops
 from pullback.analysis.aliases import Hazards, written_inputs
 from pullback.analysis.pruning import prune
 from pullback.errors import Location, NotStatic
@@ -63,6 +63,9 @@ class Variant:
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, all_ops(program.function)
+        if native == NESTED and any(isinstance(op, ir.Override) for op in ops):
+            # The enclosing level would see only the copy, and differentiate straight through it.
+            raise NotStatic("a rule or stop_gradient is inside a nested derivative")
         self.program, self.native = program, native
         self.context = Context(active, Hazards(entry, detached))
         self.has_effects = any(getattr(op, "effect", False) for op in ops)
@@ -95,10 +98,7 @@ class Variant:
         speller, calling = self.context.speller, convention(function, self.context.active)
         definition = flat_definition(function, self.context, calling)
         if function.is_segment:
-            views = Views(ops := all_ops(function))
-            changed = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
-            written = [build.constant(at) for at, var in enumerate(function.params) if var in changed]
-            definition.decorator_list = [speller.call(recomputed, *written)]
+            definition.decorator_list = [speller.call(recomputed)]
         elif function in self._compiled:
             title = self.context.names[function].replace("_pullback", "").replace("_pushforward", "")
             self.kernels.append(Kernel(function, self.context, title, self.native == "always"))
