@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 from pullback.analysis.activity import flows
 from pullback.errors import NotStatic
 from pullback.explaining.report import Report, Row
-from pullback.explaining.sizes import Sizes
+from pullback.explaining.sizes import NoSizes, Sizes
 from pullback.ir import nodes as ir
 from pullback.rules.custom import Custom
 from pullback.rules.registry import custom
@@ -29,6 +30,9 @@ def _rule(op: ir.Op, variant: Variant) -> str:
         return "constant"
     if isinstance(op, ir.Override):
         return "custom" if op.source else "constant"
+    if isinstance(op, ir.Load) and isinstance(op.index, ir.Const) and op.index.value is ...:
+        # A rule's argument gets its own name by such a view.
+        return "constant"
     return "built-in" if isinstance(op, ir.Apply | ir.Load | ir.Store | ir.Append) else "constant"
 
 
@@ -41,6 +45,11 @@ class Explainer:
         self.report, self.sizes = Report(), Sizes(given)
         self._reasons: dict[tuple[str, int], str] = {}
         self._reason = _worded(reason) if reason else ""
+
+    def for_checkpoint(self) -> Explainer:
+        made = copy.copy(self)
+        made.sizes = NoSizes(())
+        return made
 
     def here(self) -> Row:
         frame = user_frame()
@@ -60,9 +69,8 @@ class Explainer:
         if isinstance(cause, Variant) and not _is_composite(cause):
             self.ran_statically(cause, inspect.getclosurevars(step).nonlocals["back"])
         else:
-            self.ran_dynamically("custom" if isinstance(cause, Custom) else "built-in").saved_bytes += self.sizes.of(
-                step
-            )
+            row = self.ran_dynamically("custom" if isinstance(cause, Custom) else "built-in")
+            row.saved_bytes += self.sizes.of(step)
         return step
 
     def ran_statically(self, variant: Variant, back: Any) -> None:

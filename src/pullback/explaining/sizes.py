@@ -22,6 +22,10 @@ from pullback.specialise.variants import Variant
 _NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
 
 
+def _is_compiler(value: Any) -> bool:
+    return str(type(value).__module__).startswith(("numba", "llvmlite"))
+
+
 class Sizes:
     """Counts numbers and arrays once each. What the caller holds anyway counts as nothing."""
 
@@ -40,13 +44,15 @@ class Sizes:
         while pending:
             item = pending.pop()
             item = root_of(item, -1) if isinstance(item, np.ndarray) else item
-            if isinstance(item, _NOT_KEPT) or not self._is_new(item):
+            if isinstance(item, _NOT_KEPT) or _is_compiler(item) or not self._is_new(item):
                 continue
             if isinstance(item, np.ndarray):
                 total += item.nbytes
             elif isinstance(item, float | complex | np.inexact):
                 total += sys.getsizeof(item)
-            elif hasattr(item, "kept_bytes"):
+            elif isinstance(item, bytes):
+                total += len(item)
+            elif hasattr(type(item), "kept_bytes"):
                 total += item.kept_bytes
                 pending += item.kept
             else:
@@ -68,6 +74,11 @@ class Sizes:
                 pending += [(item, owner, each) for step in steps for each, item in zip(names, step, strict=True)]
             else:
                 yield lines.get((owner, name)), self.of(value)
+
+
+class NoSizes(Sizes):
+    def of(self, value: Any) -> int:
+        return 0
 
 
 @functools.lru_cache(maxsize=16)

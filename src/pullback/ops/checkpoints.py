@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from pullback.ops.snapshots import keep
-
 T = TypeVar("T")
 Pullback = Callable[..., tuple[Any, Any]]
+Array = np.ndarray[Any, Any]
+
+_MOST_CHUNKS, _SHORTEST_CHUNK = 256, 1024
 
 
 def segment_length(steps: int) -> int:
@@ -23,52 +24,72 @@ def segment_length(steps: int) -> int:
 
 
 class Checkpointed(Generic[T]):
-    """The items of an iterable. One that cannot be sliced is read a segment ahead, in a plain call too."""
-
     def __init__(self, source: Iterable[T]) -> None:
-        self.source: Any = source
-
-    def segments(self) -> Iterator[Iterable[T]]:
-        source = self.source
-        if isinstance(source, range | np.ndarray | list | tuple):
-            length = segment_length(len(source))
-            for start in range(0, len(source), length):
-                yield self.source[start : start + length]
-            return
-        items = iter(source)
-        # Without a length, segments that grow by one come to the same square root.
-        for length in itertools.count(1):
-            segment = list(itertools.islice(items, length))
-            if not segment:
-                return
-            yield segment
+        self.source = source
 
     def __iter__(self) -> Iterator[T]:
-        for segment in self.segments():
-            yield from segment
+        return iter(self.source)
 
 
-def _saved(value: Any) -> Any:
-    return keep(value) if isinstance(value, np.ndarray) else list(value) if type(value) is list else _drawing(value)
+class Snapshot:
+    """The contents of an array, in chunks that it shares with the last snapshot of the same memory.
+
+    So a loop that fills a large array row by row does not keep a whole copy of it for each segment.
+    """
+
+    __slots__ = ("__weakref__", "chunks", "dtype", "order", "shape")
+
+    def __init__(self, array: Array, earlier: Snapshot | None) -> None:
+        self.order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
+        self.shape, self.dtype, flat = array.shape, array.dtype, array.ravel(self.order)
+        length = max(_SHORTEST_CHUNK, array.size // _MOST_CHUNKS)
+        self.chunks: list[bytes] = []
+        for at, start in enumerate(range(0, array.size, length)):
+            chunk = flat[start : start + length].tobytes()
+            self.chunks.append(earlier.chunks[at] if earlier and earlier.chunks[at] == chunk else chunk)
+
+    def array(self) -> Array:
+        made = np.empty(self.shape, self.dtype, self.order)
+        memory, start = made.ravel(self.order).view(np.uint8).data, 0
+        for chunk in self.chunks:
+            memory[start : (start := start + len(chunk))] = chunk
+        return made
 
 
-def _drawing(value: Any) -> Any:
+_latest: weakref.WeakValueDictionary[tuple[Any, ...], Snapshot] = weakref.WeakValueDictionary()
+
+
+def snapshot(array: Array) -> Snapshot:
+    """An unchanged array gives the same object again."""
+    key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
+    earlier = _latest.get(key)
+    made = Snapshot(array, earlier)
+    if earlier and earlier.chunks == made.chunks:
+        return earlier
+    _latest[key] = made
+    return made
+
+
+def _mapped(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, cls):
+        return convert(value)
+    if type(value) is list:
+        return [convert(item) if isinstance(item, cls) else item for item in value]
     return copy.deepcopy(value) if type(value).__module__.startswith("numpy.random") else value
 
 
-def recomputed(*written: int) -> Callable[[Pullback], Pullback]:
-    """Makes a generated function keep only its arguments, of which it writes to those at these positions."""
+def recomputed() -> Callable[[Pullback], Pullback]:
+    """Makes a generated function keep only its arguments."""
 
     def decorate(function: Pullback) -> Pullback:
         # The careful form of `back` must leave the forward pass alone, as it does anything but a plain function.
         forward = functools.partial(function)
 
         def run(*args: Any) -> tuple[Any, Any]:
-            saved = [_saved(arg) for arg in args]
+            saved = [_mapped(arg, np.ndarray, snapshot) for arg in args]
 
             def back(*cotangents: Any) -> Any:
-                again = [arg.copy() if at in written else _drawing(arg) for at, arg in enumerate(saved)]
-                return forward(*again)[1](*cotangents)
+                return forward(*[_mapped(arg, Snapshot, Snapshot.array) for arg in saved])[1](*cotangents)
 
             return forward(*args)[0], back
 

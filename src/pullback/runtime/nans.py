@@ -56,5 +56,8 @@ class Locator:
 
         return located
 
+    def for_checkpoint(self) -> Locator:
+        return self
+
     def stayed_dynamic(self, region: Any, reason: NotStatic) -> None:
         pass

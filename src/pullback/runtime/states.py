@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import pickle
 import random
 from collections import deque
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback import tree
-from pullback.ops import keep
+from pullback.ops.checkpoints import snapshot
 from pullback.runtime.reach import global_places, reachable
 from pullback.syntax.source import is_stateless_library
 
@@ -28,13 +30,25 @@ def _other_object(a: Any, b: Any) -> bool:
     return a is not b
 
 
-def _other_bytes(a: Any, b: Any) -> bool:
-    return bool(a.tobytes() != b.tobytes())
+def _other_state(a: Any, b: Any) -> bool:
+    return pickle.dumps(a) != pickle.dumps(b)
 
 
-def _other_text(a: Any, b: Any) -> bool:
-    with np.printoptions(threshold=1 << 20):
-        return repr(a) != repr(b)
+def _array(array: Any) -> list[_Part]:
+    if not array.flags.writeable:
+        return []
+    plain = np.ndarray.view(array, np.ndarray)
+    if array.dtype.hasobject:
+        return [_Part(plain.copy, lambda saved: np.copyto(plain, saved), _other_object)]
+    return [_Part(lambda: snapshot(plain), lambda saved: np.copyto(plain, saved.array()), _other_object)]
+
+
+def _bit_generator(bits: Any) -> list[_Part]:
+    parts, seeds = [_Part(lambda: bits.state, lambda saved: setattr(bits, "state", saved), _other_state)], bits.seed_seq
+    if type(seeds) is np.random.SeedSequence:
+        # It counts the generators that it has spawned, in an attribute that only its constructor sets.
+        parts.append(_Part(lambda: seeds.state, lambda saved: type(seeds).__init__(seeds, **saved), _other_state))
+    return parts
 
 
 def _cell(cell: CellType) -> _Part:
@@ -65,18 +79,16 @@ def _global(namespace: dict[str, Any], name: str) -> _Part:
 
 def _parts(value: Any) -> list[_Part]:
     if isinstance(value, np.ndarray):
-        is_mutable = value.flags.writeable
-        return [_Part(lambda: keep(value), lambda saved: np.copyto(value, saved), _other_bytes)] if is_mutable else []
+        return _array(value)
     if isinstance(value, CellType):
         return [_cell(value)]
     if isinstance(value, FunctionType):
         return [] if is_stateless_library(value) else [_global(*place) for place in global_places(value)]
     if isinstance(value, np.random.Generator | np.random.BitGenerator):
-        bits: Any = getattr(value, "bit_generator", value)
-        return [_Part(lambda: bits.state, lambda saved: setattr(bits, "state", saved), _other_text)]
+        return _bit_generator(getattr(value, "bit_generator", value))
     if isinstance(value, np.random.RandomState):
-        return [_Part(value.get_state, value.set_state, _other_legacy_state)]
-    if isinstance(value, random.Random):
+        return [_Part(lambda: value.get_state(legacy=False), value.set_state, _other_state)]
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return [_Part(value.getstate, value.setstate, tuple.__ne__)]
     if isinstance(value, set):
         return [_Part(value.copy, lambda saved: value.symmetric_difference_update(value ^ saved), set.__ne__)]
@@ -85,12 +97,13 @@ def _parts(value: Any) -> list[_Part]:
     return []
 
 
-def _other_legacy_state(a: Any, b: Any) -> bool:
-    return a[2:] != b[2:] or _other_bytes(a[1], b[1])
+def _is_one_way(value: Any) -> bool:
+    """An iterator that keeps its position out of sight. Files are left out, as most are only written to."""
+    return hasattr(type(value), "__next__") and not isinstance(value, io.IOBase) and tree.attributes(value) is None
 
 
 _GLOBAL_GENERATORS = (
-    _Part(lambda: np.random.get_state(), lambda saved: np.random.set_state(saved), _other_legacy_state),
+    _Part(lambda: np.random.get_state(legacy=False), lambda saved: np.random.set_state(saved), _other_state),
     _Part(random.getstate, random.setstate, tuple.__ne__),
 )
 
@@ -101,7 +114,8 @@ class State:
     def __init__(self, values: Any) -> None:
         holders: list[Any] = []
         self.leaves = list(reachable(values, holders))
-        parts = [part for value in (*holders, *self.leaves) for part in _parts(value)]
+        self.can_rewind = not any(map(_is_one_way, holders))
+        parts = [part for value in (*holders, *self.leaves) if self.can_rewind for part in _parts(value)]
         self._saved = [(part, part.read()) for part in (*parts, *_GLOBAL_GENERATORS)]
 
     def drop_unused_generators(self) -> None:

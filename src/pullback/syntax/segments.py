@@ -17,6 +17,11 @@ def is_checkpointed(loop: Node) -> bool:
     return "checkpointed" in names and not any(isinstance(node, gast.Yield | gast.YieldFrom) for node in inside)
 
 
+def may_leave(segment: Node) -> bool:
+    """Whether the loop behind a segment function has a `break` or a `return`."""
+    return any(isinstance(node, gast.Return) for node in build.walk(segment.body, stop=scopes.DEFINITIONS))
+
+
 def segment_function(loop: Node, name: str, global_names: set[str]) -> Node:
     """It gives None to go on, `()` after a `break`, and `(value,)` after a `return`."""
 
