@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, ParamSpec, TypeVar
 
-from pullback import tree
+from pullback.copying import copied
 from pullback.errors import ArgumentTypeError, require_callable
 from pullback.ops.checkpoints import Checkpointed
 from pullback.wrappers import pickled_by_name
@@ -18,13 +18,13 @@ T = TypeVar("T")
 
 def stop_gradient(x: T, /) -> T:
     """A copy of `x` through which no derivative passes."""
-    return tree.copied(x, "the value")  # type: ignore[no-any-return]
+    return copied(x)  # type: ignore[no-any-return]
 
 
 def hook(fn: Callable[[Any], Any], x: T, /) -> T:
     """A copy of `x`. In the reverse pass `fn(dx)` replaces its gradient, unless it returns None."""
     require_callable(fn, "write hook(fn, x)")
-    return tree.copied(x, "the value")  # type: ignore[no-any-return]
+    return copied(x)  # type: ignore[no-any-return]
 
 
 class Checkpoint:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback import tree as trees
 from pullback.api.passes import routed, routing
+from pullback.copying import remade
 from pullback.errors import ArgumentValueError, require_callable
 from pullback.mirroring import Mirroring
 
@@ -24,16 +25,21 @@ def destructure(tree: T) -> tuple[np.ndarray[Any, Any], Callable[[Any], T]]:
     """
     structure, values = trees.flatten(tree, "the tree", strict=True)
     parts = [routed(np.ravel)(value) for value in values.values()]
-    return routed(np.concatenate)(parts) if parts else np.zeros(0), Rebuild(
-        trees.rebuilt(tree, structure, float), structure
-    )
+    return routed(np.concatenate)(parts) if parts else np.zeros(0), Rebuild(tree, structure)
+
+
+def _picklable(structure: trees.Structure) -> trees.Structure:
+    if not isinstance(structure, trees.Node):
+        return structure
+    return trees.Node(object, {key: _picklable(child) for key, child in structure.children.items()}, dict)
 
 
 class Rebuild:
     """Holds the tree's classes and other leaves, but none of its floats."""
 
-    def __init__(self, template: Any, structure: trees.Structure) -> None:
-        self.template, self.leaves = template, list(trees.leaves_of(structure).values())
+    def __init__(self, tree: Any, structure: trees.Structure) -> None:
+        self.template, self.structure = remade(tree, structure, float, deep=True), _picklable(structure)
+        self.leaves = list(trees.leaves_of(structure).values())
 
     def __call__(self, flat: Any) -> Any:
         ends = list(itertools.accumulate((math.prod(leaf.shape) for leaf in self.leaves), initial=0))
@@ -47,7 +53,7 @@ class Rebuild:
             routed(trees.cast)(flat[start:end].reshape(leaf.shape), leaf.cls, leaf.shape, leaf.dtype)
             for leaf, (start, end) in zip(self.leaves, itertools.pairwise(ends), strict=True)
         )
-        return trees.rebuilt(self.template, trees.flatten(self.template, "the tree")[0], made.__next__)
+        return remade(self.template, self.structure, made.__next__)
 
 
 def tree_map(fn: Callable[..., Any], tree: T, /, *others: Any) -> T:
@@ -61,4 +67,4 @@ def tree_map(fn: Callable[..., Any], tree: T, /, *others: Any) -> T:
     given = [check.items(structure, other) for check, other in zip(checks, others, strict=True)]
     with routing() as route:
         made = [route(fn)(leaf, *(each.get(path) for each in given)) for path, leaf in leaves.items()]
-    return trees.rebuilt(tree, structure, iter(made).__next__)  # type: ignore[no-any-return]
+    return remade(tree, structure, iter(made).__next__)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
+from pullback.copying import copied, remade
 from pullback.errors import DifferentiationError, describe
 from pullback.mirroring import Mirroring
 from pullback.ops import buffers
@@ -21,11 +22,11 @@ from pullback.runtime.slots import Route
 class Outputs:
     """A copy of a value whose floats have new slots, and whose derivatives are given or taken as one tree."""
 
-    def __init__(self, level: Level, value: Any, name: str) -> None:
+    def __init__(self, level: Level, value: Any, name: str, deep: bool = False) -> None:
         self.structure, leaves = tree.flatten(value, name, strict=True)
         self.leaves = {path: level.fresh(leaf) for path, leaf in leaves.items()}
         self.refs = {path: level.activate(leaf) for path, leaf in self.leaves.items()}
-        self.value = tree.rebuilt(value, self.structure, iter(self.leaves.values()).__next__)
+        self.value = remade(value, self.structure, iter(self.leaves.values()).__next__, deep)
 
     def release(self) -> Any:
         """The value. A step of the tape refers to this object, and must not keep it alive."""
@@ -72,7 +73,7 @@ def call_constant(level: Level, function: Function, /, *args: Any, **kwargs: Any
             "return the new values and assign them in the caller, or pass it a copy made by stop_gradient",
         )
     if reaches_active(level, [result]):
-        result = tree.copied(result, "the result")
+        result = copied(result)
     if reaches_active(level, [result]):
         raise DifferentiationError(
             f"{describe(function)} gives a {describe(type(result))}, whose active values cannot be copied",
@@ -84,7 +85,7 @@ def call_constant(level: Level, function: Function, /, *args: Any, **kwargs: Any
 def hooked(level: Level, function: Function, value: Any) -> Any:
     """A copy of `value` whose gradient passes through `function`. Tangents pass as they are."""
     sources = active_leaves(level, tree.flatten(value, "the value", strict=True)[1])
-    outputs = Outputs(level, value, "the value")
+    outputs = Outputs(level, value, "the value", deep=True)
     if level.tangents:
         for path, source in sources.items():
             level.tangents.put(outputs.refs[path], level.tangents.read(source))
@@ -97,7 +98,8 @@ def hooked(level: Level, function: Function, value: Any) -> Any:
             changed = cotangents.route(function)(gradient)
             add_gradient(cotangents, sources, check.leaves(outputs.structure, gradient if changed is None else changed))
 
+    result = outputs.release()
     if sources:
         level.has_hooks = True
         level.record(step, function)
-    return outputs.release()
+    return result
