@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,9 @@ from pullback.api import passes
 from pullback.api.forward import push
 from pullback.api.gradients import pullback
 from pullback.context import detecting, setting
+from pullback.copying import remade
 from pullback.errors import describe
+from pullback.mirroring import Mirroring
 from pullback.rules.registry import custom
 from pullback.runtime.detaching import mirrored
 from pullback.runtime.slots import directly
@@ -22,8 +25,10 @@ from pullback.wrappers import unwrapped
 
 Leaves = dict[tree.Path, Any]
 
-_DIRECTIONS = 3
-_STEPS = (1e-5, 1e-7, 1e-3)
+# Whether each direction is scaled by the entries' sizes. One that is not shows errors in entries near zero.
+_DIRECTIONS = (True, True, False)
+_FIRST_STEP, _STEPS = 1e-5, [10.0**-power for power in range(1, 14)]
+_BY_PATH = Mirroring("the derivative", "the value", "")
 
 
 def detect_nan() -> contextlib.AbstractContextManager[None]:
@@ -44,7 +49,17 @@ def _noise(like: Any, rng: np.random.Generator) -> Any:
 
 
 def _dot(a: Leaves, b: Leaves) -> float:
-    return sum(float(np.vdot(leaf, b[path]).real) for path, leaf in a.items())
+    """Entries at which `a` is zero are left out, whatever `b` has there."""
+    return sum(float(np.vdot(leaf, np.where(leaf == 0, 0, b[path])).real) for path, leaf in a.items())
+
+
+def _magnitude(a: Leaves, b: Leaves) -> float:
+    sizes = ({path: np.where(np.isfinite(each[path]), np.abs(each[path]), 0) for path in a} for each in (a, b))
+    return _dot(*sizes)
+
+
+def _eps(leaves: Leaves) -> float:
+    return max((float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves.values()), default=0.0)
 
 
 class _Check:
@@ -52,11 +67,12 @@ class _Check:
         self.f, self.args, self.kwargs, self.rng = f, args, kwargs, np.random.default_rng(0)
         self.structure, self.leaves = tree.flatten(args, "an argument", strict=True)
         y, back = pullback(f, *_fresh(args), **_fresh(kwargs))
-        structure, results = tree.flatten(y, "the result")
-        dy = mirrored(structure, (_noise(leaf, self.rng) for leaf in results.values()), directly)
-        self.dy, self.gradient = tree.flatten(dy, "dy")[1], tree.flatten(back(dy), "the gradient")[1]
-        self.size = _dot(*({path: np.abs(leaf) for path, leaf in each.items()} for each in (self.dy, results)))
-        self.eps = max(float(np.finfo(np.result_type(x)).eps) for x in (*self.leaves.values(), *results.values()))
+        self.result, results = tree.flatten(y, "the result")
+        noise = (_noise(leaf, self.rng) * np.isfinite(leaf) for leaf in results.values())
+        dy = mirrored(self.result, noise, directly)
+        self.dy = _BY_PATH.items(self.result, dy)
+        self.gradient = _BY_PATH.items(self.structure, back(_fresh(dy)))
+        self.size, self.eps = _magnitude(self.dy, results), max(_eps(self.leaves), _eps(results))
 
     def loss(self, path: tree.Path, step: Any) -> float:
         """In double precision, whatever the arguments' own."""
@@ -66,36 +82,56 @@ class _Check:
             wide = np.result_type(leaf, np.float64)
             cls = wide.type if isinstance(leaf, np.generic) else type(leaf)
             moved.append(tree.cast(np.asarray(leaf, wide) + (step if at == path else 0), cls, np.shape(leaf), wide))
-        y = self.f(*tree.rebuilt(args, self.structure, iter(moved).__next__), **_fresh(self.kwargs))
+        y = self.f(*remade(args, self.structure, iter(moved).__next__), **_fresh(self.kwargs))
         return _dot(self.dy, tree.flatten(y, "the result")[1])
 
     def forward_slope(self, path: tree.Path, direction: Any) -> float:
         tangents = mirrored(self.structure, (direction if at == path else None for at in self.leaves), directly)
         request = passes.request_for(self.f, range(len(self.args)), False, mode="forward")
         _, tangent = push(self.f, _fresh(self.args), _fresh(self.kwargs), tangents, request)
-        return _dot(self.dy, tree.flatten(tangent, "the tangent")[1])
+        return _dot(self.dy, _BY_PATH.items(self.result, tangent))
 
     def errors(self) -> Iterator[tuple[float, str]]:
         """Each error as a multiple of what rounding explains, with its description."""
         rules = custom(unwrapped(self.f))
-        for path, leaf in [item for item in self.leaves.items() for _ in range(_DIRECTIONS)]:
-            direction = _noise(leaf, self.rng) * np.where(np.isfinite(leaf) & (leaf != 0), np.abs(leaf), 1.0)
+        for (path, leaf), is_scaled in itertools.product(self.leaves.items(), _DIRECTIONS):
+            direction = _noise(leaf, self.rng) * np.where(is_scaled & np.isfinite(leaf) & (leaf != 0), np.abs(leaf), 1)
             slopes = {"gradient": _dot({path: direction}, self.gradient)}
             if rules and rules.forward:
                 slopes["tangent"] = self.forward_slope(path, direction)
             for what, slope in slopes.items():
-                error, expected = min(self._compared(slope, path, direction))
+                error, expected = self._compared(slope, path, direction)
                 where = f"argument {path[0]}" + "".join(f"[{key!r}]" for key in path[1:])
                 yield error, f"{what} in {where} is {slope:.9g}, and finite differences give {expected:.9g}"
 
-    def _compared(self, slope: float, path: tree.Path, direction: Any) -> Iterator[tuple[float, float]]:
-        for step in _STEPS:
-            expected = (self.loss(path, step * direction) - self.loss(path, -step * direction)) / (2 * step)
-            allowed = max(1e-5, 1e4 * self.eps) * abs(expected) + max(1e-9, 10 * self.eps) * self.size + 1e-300
-            error = abs(slope - expected) / allowed
-            yield error if np.isfinite(error) else np.inf, expected
-            if error <= 1:
-                return
+    def _difference(self, path: tree.Path, direction: Any, step: float) -> float:
+        """NaN if the step leaves the function's domain."""
+        with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
+            return (self.loss(path, step * direction) - self.loss(path, -step * direction)) / (2 * step)
+        return np.nan
+
+    def _compared(self, slope: float, path: tree.Path, direction: Any) -> tuple[float, float]:
+        """A slope passes if any step confirms it, or if it is within the uncertainty of the most certain step."""
+        gradient = {path: self.gradient[path]}
+        allowed = max(1e-5, 1e4 * self.eps) * abs(slope) + 10 * self.eps * _magnitude({path: direction}, gradient)
+        found = {}
+        for step in dict.fromkeys((_FIRST_STEP, *_STEPS)):
+            found[step] = self._difference(path, direction, step)
+            # A step too short to change the result confirms nothing.
+            if abs(slope - found[step]) <= allowed < np.inf and (found[step] or step == _FIRST_STEP):
+                return 0.0, found[step]
+        steps, differences = np.array(_STEPS), np.array([found[step] for step in _STEPS])
+        with np.errstate(all="ignore"):
+            changes = np.nan_to_num(np.abs(np.diff(differences)), nan=np.inf, posinf=np.inf)
+            scatter = (changes * steps[1:])[steps[1:] < 1e-7]
+            rounding = np.finfo(float).eps * (self.size + _magnitude({path: self.leaves[path]}, gradient))
+            uncertainty = changes + max([rounding, *scatter[np.isfinite(scatter)]]) / steps[1:]
+            best = np.argmin(uncertainty)
+            if not differences[best + 1]:
+                # Terms that cancel leave no trace of their size, and their slopes cancel only up to rounding.
+                allowed += 100 * np.finfo(float).eps
+            error = abs(slope - differences[best + 1]) / (allowed + 3 * uncertainty[best] + 1e-300)
+        return error if np.isfinite(error) else np.inf, differences[best + 1]
 
 
 def check_gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 from pullback.errors import ArgumentTypeError, require_callable
@@ -27,6 +28,8 @@ def _checked(f: Any, types: tuple[Any, ...]) -> Types:
 
 def _change(f: Any, change: Callable[[Custom], None]) -> None:
     change(registry.customise(unwrapped(f)))
+    if isinstance(f, MethodType):
+        registry.customise(unwrapped(f.__func__)).has_bound_rules = True
     cache.forget_variants()
 
 

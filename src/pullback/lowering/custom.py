@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from pullback import controls
 from pullback.analysis.activity import Views
 from pullback.errors import NotStatic
@@ -44,16 +46,27 @@ def _is_container(value: Value) -> bool:
     return has_class(value) and value.cls not in (FunctionType, slice)
 
 
+def _is_immutable(value: Value) -> bool:
+    return isinstance(value, Const) or (isinstance(value, Var) and is_number(value) and number_of(value).is_scalar)
+
+
+def _has_floats(code: Objects, value: Value) -> bool:
+    items = code.contents(value).values() if _is_container(value) else ()
+    return _is_float(value) or any(_has_floats(code, item) for item in items)
+
+
 def _mapped(code: Objects, value: Value, leaf: Callable[[Var], Value], is_result: bool) -> Value:
     """A copy of a tree with `leaf` applied to its floats."""
     if _is_float(value) and is_number(value):
         return leaf(value)
     if _is_container(value):
+        if is_result and not (is_sequence(value) or is_mapping(value) or _has_floats(code, value)):
+            raise NotStatic("an object without floats is passed on, not copied")
         items = {key: _mapped(code, item, leaf, is_result) for key, item in code.contents(value).items()}
         return (
             Items(value.cls, tuple(items.values())) if issubclass(value.cls, tuple) else code.record(value.cls, items)
         )
-    if _is_float(value) or (is_result and not isinstance(value, Var | Const)):
+    if _is_float(value) or (is_result and not _is_immutable(value)):
         raise NotStatic("a function with a rule takes or gives a value whose structure is not fixed")
     return value
 
@@ -98,6 +111,9 @@ def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
 
 def call_custom(code: Objects, custom: Custom, args: list[Value], kwargs: dict[str, Value], plain: Plain) -> Value:
     code.has_custom_rules = code.has_custom_rules or not custom.is_constant
+    function = custom.function
+    if custom.has_bound_rules or (isinstance(function, np.ufunc) and (kwargs or len(args) > function.nin)):
+        raise NotStatic("a rule is for one object's method, or for a ufunc that is given options")
     if code.in_rule:
         return plain(args, kwargs)
     if custom.is_constant:
@@ -125,7 +141,7 @@ def _classes(code: Objects, value: Value) -> set[type]:
 
 def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
     """None if the rule declines."""
-    own: set[Var] = set()
+    own: dict[Var, Var] = {}
 
     def renamed(var: Var) -> Var:
         """So that an argument can be told from the same value when it is captured."""
@@ -134,7 +150,7 @@ def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs:
         else:
             made = Var(var.type, var.hint)
             code.emit(ir.Override(code.line, [made], [var], is_copy=False))
-        own.add(made)
+        own[made] = var
         return made
 
     given = [_mapped(code, code.present(arg), renamed, is_result=False) for arg in args]
@@ -154,7 +170,8 @@ def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs:
         if not is_sequence(gradients) or len(items := code.all_items(gradients)) != len(args):
             raise NotStatic("a rule's `back` does not return one gradient for each argument")
         name = rule_name(rule, custom.function)
-        op.gradients = [pair for each in zip(args, items, strict=True) for pair in _matched(code, *each, name)]
+        op.gradients = [pair for each in zip(given, items, strict=True) for pair in _matched(code, *each, name)]
+        op.gradients = [(own[var], gradient) for var, gradient in op.gradients]
         return NONE
 
     _, op.backward = _sealed(code, reverse)

@@ -29,6 +29,8 @@ class Custom:
     reverse: dict[Types, Function | None] = field(default_factory=dict)
     forward: dict[Types, Function | None] = field(default_factory=dict)
     is_constant: bool = False
+    # Whether it is a method that has rules as one object's or class's bound method.
+    has_bound_rules: bool = False
 
     def candidates(self, table: dict[Types, Function | None], classes: Sequence[type]) -> Iterator[Function | None]:
         """The rules for arguments of these classes, most specific first."""

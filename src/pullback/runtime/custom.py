@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NoReturn
 
+import gast
 import numpy as np
 
 from pullback import tree
@@ -19,6 +22,8 @@ from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own, run_if_inactive
 from pullback.runtime.slots import Route
 from pullback.runtime.transposition import transposed
+from pullback.syntax import build, source
+from pullback.transform.careful import careful_form
 
 
 def call_custom(level: Level, custom: Custom, otherwise: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -28,6 +33,12 @@ def call_custom(level: Level, custom: Custom, otherwise: Any, /, *args: Any, **k
         return call_constant(level, function, *args, **kwargs)
     if not reaches_own(level, (function, args, kwargs)):
         return run_if_inactive(level, function, args, kwargs, level.beneath(function))
+    if isinstance(function, np.ufunc) and function.nout == 1:
+        out, args = kwargs.pop("out", args[function.nin :] or None), args[: function.nin]
+        if (out := out[0] if isinstance(out, tuple) else out) is not None:
+            where = {"where": kwargs.pop("where")} if "where" in kwargs else {}
+            level.callee(np.copyto)(out, call_custom(level, custom, otherwise, *args, **kwargs), **where)
+            return out
     positional, keywords = custom.bind(args, kwargs, lambda default: default)
     for table in (custom.forward, custom.reverse) if level.tangents else (custom.reverse,):
         for rule in custom.candidates(table, list(map(type, positional))):
@@ -119,13 +130,15 @@ class _Call:
         def step(cotangents: Cotangents) -> None:
             dy = outputs.cotangent(cotangents)
             if dy is not None:
-                add_gradient(cotangents, self.sources, self._gradients(back, dy, cotangents.route))
+                form = _careful(back) if cotangents.careful and not self.level.outer else back
+                add_gradient(cotangents, self.sources, self._gradients(form, dy, cotangents.route))
 
         if self.level.tangents:
             self._transpose(back, outputs)
-        else:
-            self.level.record(step, self.custom)
-        return outputs.release()
+            return outputs.release()
+        result = outputs.release()
+        self.level.record(step, self.custom)
+        return result
 
     def _gradients(self, back: Function, dy: Any, route: Route) -> dict[tree.Path, Any]:
         found = route(back)(dy)
@@ -168,6 +181,16 @@ class _Call:
         assert level.tangents
         for ref, tangent in zip(outputs.refs.values(), found, strict=True):
             level.tangents.put(ref, tangent)
+
+
+def _careful(back: Function) -> Function:
+    """A user's `back` in which zero beats NaN, as it does once inlined, unless that could change what it writes."""
+    if isinstance(back, FunctionType):
+        with contextlib.suppress(source.NoSource):
+            nodes = build.walk(source.definition(back.__code__, back.__globals__).node)
+            if not any(isinstance(node, gast.AugAssign) for node in nodes):
+                return careful_form(back)
+    return back
 
 
 def _has_changed(original: Any, copy: Any) -> bool:
