@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from pullback import tree
 from pullback.api.gradients import pullback
-from pullback.api.trees import destructure
+from pullback.api.trees import destructure, tree_map
 from pullback.controls import stop_gradient
-from pullback.errors import DifferentiationError, describe, require_callable
+from pullback.errors import ArgumentTypeError, DifferentiationError, describe, require_callable
 from pullback.implicit.untracked import order
 from pullback.rules.registry import flat, rule, sample
 from pullback.rules.samples import real
@@ -34,25 +36,40 @@ def fixed_point(step: Callable[..., T], x0: T, /, *args: Any, tol: float = 1e-10
     start, rebuild = destructure(solution)
 
     def moved(x: Any) -> Any:
-        return destructure(step(rebuild(x), *args))[0] - x
+        return destructure(tree_map(_second, solution, step(rebuild(x), *args)))[0] - x
 
     # Each Newton step from the solution, with the Jacobian held fixed, makes one more order of derivatives right.
     inverse, x = _inverse(moved, start, tol, max_iter), start
     for _ in range(order()):
         residual = moved(x)
-        x = x + apply(residual - stop_gradient(residual), inverse)
+        x = x + apply(residual - stop_gradient(residual), inverse, False)
     return rebuild(x)  # type: ignore[no-any-return]
+
+
+def _second(_: Any, leaf: Any) -> Any:
+    return leaf
+
+
+def _floats(x: Any) -> dict[tree.Path, Any]:
+    return {path: np.array(leaf) for path, leaf in tree.flatten(x, "the state", strict=True)[1].items()}
+
+
+def _largest(arrays: Iterable[Any]) -> float:
+    return float(np.max([np.max(np.abs(each), initial=0) for each in arrays], initial=0))
 
 
 def _iterated(step: Any, x: Any, args: tuple[Any, ...], tol: float, max_iter: int) -> Any:
     require_callable(step, "write fixed_point(step, x0, *args)")
     x, change = stop_gradient(x), np.inf
-    before = destructure(x)[0]
+    before = _floats(x)
     for _ in range(max_iter):
         x = step(x, *args)
-        after = destructure(x)[0]
-        change = np.max(np.abs(after - before), initial=0) if after.shape == before.shape else np.inf
-        if change <= _attainable(tol, after) * (1 + np.max(np.abs(after), initial=0)) < np.inf:
+        after = _floats(x)
+        is_alike = {path: leaf.shape for path, leaf in after.items()} == {p: leaf.shape for p, leaf in before.items()}
+        change = _largest(leaf - before[path] for path, leaf in after.items()) if is_alike else np.inf
+        if not after:
+            raise ArgumentTypeError(f"{describe(step)} returns no floats", "return the next state")
+        if change <= max(_attainable(tol, leaf) for leaf in after.values()) * (1 + _largest(after.values())) < np.inf:
             return stop_gradient(x)
         before = after
     raise NotConverged(
@@ -65,32 +82,34 @@ def _attainable(tol: float, x: Any) -> float:
     return max(tol, 4 * float(np.finfo(x.dtype).eps))
 
 
-class Inverse(Inert):
-    """Solves `v + linear(u) == 0` by iteration, which converges as the fixed point's own does.
-
-    Without `linear`, it is found from the transpose when first needed, which in reverse mode is never.
-    """
-
-    transpose: Inverse
-
-    def __init__(self, linear: Callable[[Any], Any] | None, tol: float, max_iter: int) -> None:
-        self.linear, self.tol, self.max_iter = linear, tol, max_iter
-
-    def solve(self, v: Any) -> Any:
-        u = v.copy()
-        if not v.any() or not np.isfinite(v).all():
+def _series(linear: Callable[[Any], Any], v: Any, tol: float, max_iter: int) -> Any:
+    """Solves `v + linear(u) == 0` by iteration, which converges as the fixed point's own does."""
+    u, term, tol = v.copy(), v, _attainable(tol, v)
+    if not np.isfinite(v).all():
+        return u
+    # A start near the solution converges in few steps, but the derivative always starts from afar.
+    for _ in range(max(max_iter, 10_000)):
+        term = term + linear(term)
+        u += term
+        sizes = np.abs(u)
+        if not np.isfinite(sizes).all():
+            break
+        # Entry by entry, since a small one may belong to another argument than the large ones.
+        if np.all(np.abs(term) <= tol * (sizes + tol * np.max(sizes))):
             return u
-        self.linear = self.linear or _transposed(self.transpose.linear, np.ones_like(v))
-        # A start near the solution converges in few steps, but the derivative always starts from afar.
-        for _ in range(max(self.max_iter, 10_000)):
-            change = v + self.linear(u)
-            u += change
-            if np.max(np.abs(change)) <= _attainable(self.tol, u) * np.max(np.abs(u)) < np.inf:
-                return u
-        raise NotConverged(
-            "the derivative of a fixed point does not converge, so the step does not contract there",
-            "damp the step, or solve the equation with scipy.optimize.root",
-        )
+    if _largest([term]) <= tol * _largest([u]) < np.inf:
+        return u
+    raise NotConverged(
+        "the derivative of a fixed point does not converge, so the step does not contract there",
+        "damp the step, or solve the equation with scipy.optimize.root",
+    )
+
+
+class Inverse(Inert):
+    """`solve(v, is_transposed)` applies minus the inverse of a Jacobian, or of its transpose."""
+
+    def __init__(self, solve: Callable[[Any, bool], Any]) -> None:
+        self.solve = solve
 
 
 def _transposed(function: Any, x: Any) -> Callable[[Any], Any]:
@@ -100,18 +119,24 @@ def _transposed(function: Any, x: Any) -> Callable[[Any], Any]:
 
 
 def _inverse(moved: Callable[[Any], Any], x: Any, tol: float, max_iter: int) -> Inverse:
-    inverse, transpose = Inverse(None, tol, max_iter), Inverse(_transposed(moved, x), tol, max_iter)
-    inverse.transpose, transpose.transpose = transpose, inverse
-    return inverse
+    transposed = _transposed(moved, x)
+    # Reverse mode never needs the Jacobian itself.
+    direct = functools.cache(lambda: _transposed(transposed, np.ones_like(x)))
+    return Inverse(lambda v, is_transposed: _series(transposed if is_transposed else direct(), v, tol, max_iter))
 
 
-def apply(v: Any, inverse: Inverse) -> Any:
-    return inverse.solve(v)
+def apply(v: Any, inverse: Inverse, is_transposed: bool) -> Any:
+    return inverse.solve(v, is_transposed) if v.any() else v.copy()
 
 
 flat(_iterated, _inverse)
 
 
-@rule(apply, samples=lambda: [sample(real(3), _inverse(lambda x: 0.3 * x[::-1] * [1, 2, 0] - x, real(3), 1e-13, 99))])
-def _apply(dy: Any, y: Any, v: Any, inverse: Inverse) -> Any:
-    return apply(dy, inverse.transpose)
+def _samples() -> list[Any]:
+    inverse = _inverse(lambda x: 0.3 * x[::-1] * [1, 2, 0] - x, real(3), 1e-13, 99)
+    return [sample(real(3), inverse, False), sample(real(3), inverse, True)]
+
+
+@rule(apply, samples=_samples)
+def _apply(dy: Any, y: Any, v: Any, inverse: Inverse, is_transposed: bool) -> Any:
+    return apply(dy, inverse, not is_transposed)

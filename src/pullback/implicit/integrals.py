@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.untracked import probe, varies
+from pullback.implicit.untracked import branching, probe, require_fixed_jumps, varies
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 
@@ -16,15 +17,21 @@ _RULE = [(float(1 + node) / 2, float(weight) / 2) for node, weight in zip(_NODES
 _TOLERANCE = 1e-9
 
 
-def _mesh(probed: Any, low: float, high: float, points: Any) -> list[list[float]]:
-    """Intervals that resolve the integrand and its derivative."""
-    found = integrate.quad_vec(
-        lambda t: np.ravel(probed(t)), low, high, 1e-14, _TOLERANCE, limit=500, points=points, full_output=True
+def _mesh(integrand: Any, probed: Any, branches: Any, low: float, high: float, points: Any) -> list[list[float]]:
+    """Intervals that resolve the integrand and its derivative, each to its own scale."""
+    both = functools.cache(lambda t: np.ravel(probed(t)))
+    sizes = integrate.quad_vec(lambda t: np.abs(both(t)), low, high, epsrel=0.1, limit=20, points=points)[0]
+    sizes = np.where(sizes > 0, sizes, 1)
+    value, error, info = integrate.quad_vec(
+        lambda t: both(t) / sizes, low, high, _TOLERANCE / 100, _TOLERANCE, limit=500, points=points, full_output=True
     )
-    value, error, info = found
-    if not error <= 1e3 * _TOLERANCE * np.linalg.norm(value) + 1e-12:
+    if not error <= 1e3 * _TOLERANCE * (np.linalg.norm(value) + 0.01):
         refuse("an integral whose derivative does not converge", "split it at its singular points, or transform it")
-    return info.intervals.tolist()  # type: ignore[no-any-return]
+    intervals: list[list[float]] = sorted(info.intervals.tolist())
+    # The ends themselves may be singular.
+    inside = [(a + part * (b - a), a, b) for a, b in intervals for part in (1e-3, 0.5, 1 - 1e-3)]
+    require_fixed_jumps(integrand, branches, [(t,) for t, a, b in inside if a < t < b])
+    return intervals
 
 
 flat(_mesh)
@@ -70,7 +77,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, *limit
     total = 0.0
     points = constant(limits[3] if len(limits) > 3 else options.get("points"))
     for piece, low, high in _pieces(integrand, min(start, end), max(start, end)) if start != end else []:
-        for left, right in _mesh(probe(piece), low, high, points) if varies(piece) else []:
+        for left, right in _mesh(piece, probe(piece), branching(piece), low, high, points) if varies(piece) else []:
             total = total + _gauss(piece, left, right)
     total = total if start < end else -total
     # A limit that moves adds an interval of no width, whose derivatives are those of Leibniz's rule.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.untracked import probe
+from pullback.implicit.untracked import branching, probe, require_fixed_jumps
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 
@@ -20,29 +20,41 @@ _NUDGE = 1e-5
 _FEWEST_STEPS, _MOST_STEPS = 16, 50_000
 
 
-def _step_times(slope: Any, probed: Any, start: Any, times: Any) -> Any:
-    """Steps that resolve the solution and its sensitivity, since a state at rest may still respond quickly."""
-    size, span = len(start), float(times[-1] - times[0])
-    scale = np.maximum(np.abs(start), 1e-3 * (np.max(np.abs(start)) or 1e3))
+def _step_times(slope: Any, probed: Any, branches: Any, start: Any, times: Any, atol: Any, max_step: Any) -> Any:
+    """Steps that resolve the solution and its sensitivities, since a state at rest may still respond quickly.
 
-    def both(t: float, state: Any) -> Any:
-        here, offset = state[:size], state[size:]
-        reach = _NUDGE / (np.max(np.abs(offset) / (scale + np.abs(here))) or 1)
-        rate, forcing = probed(t, here.copy())
-        return np.concatenate([rate, np.nan_to_num(forcing + (slope(t, here + reach * offset) - rate) / reach)])
-
+    The sensitivities to the start and to all else are followed apart, so that neither hides the other.
+    """
+    size, span = len(start), abs(float(times[-1] - times[0]))
     if not span:
         return np.zeros(0)
-    state = np.concatenate([start, scale * np.linspace(1, 2, size)])
-    limits = np.concatenate([scale * _TOLERANCE, scale * _TOLERANCE * 100])
-    solver = _METHOD(both, times[0], state, times[-1], abs(span) / _FEWEST_STEPS, _TOLERANCE, limits)
-    found: list[float] = []
-    while solver.status == "running" and len(found) < _MOST_STEPS:
+    scale = np.maximum(np.abs(start), 1e-3 * (np.max(np.abs(start)) or 1e3))
+    finest = scale * _TOLERANCE if atol is None else np.clip(atol, 1e-100, scale * _TOLERANCE)
+    limits = np.concatenate([finest, finest * 100, np.full(size, 1e-100)])
+
+    def joint(t: float, state: Any) -> Any:
+        here, *offsets = state.reshape(3, size)
+        rate, forcing = probed(t, here.copy())
+        forcing, rates = np.nan_to_num(forcing), []
+        for offset in offsets:
+            reach = _NUDGE / max(np.max(np.abs(offset) / (scale + np.abs(here))), 1e-200)
+            rates.append(np.nan_to_num((slope(t, here + reach * offset) - rate) / reach))
+        # The forcing is the only measure of the second sensitivity, which starts at zero.
+        limits[2 * size :] = max(limits[-1], _TOLERANCE * span * np.max(np.abs(forcing)))
+        return np.concatenate([rate, rates[0], rates[1] + forcing])
+
+    state = np.concatenate([start, scale * np.linspace(1, 2, size), np.zeros(size)])
+    longest = min(span / _FEWEST_STEPS, max_step or np.inf)
+    solver = _METHOD(joint, times[0], state, times[-1], longest, _TOLERANCE, limits, first_step=longest / 100)
+    solver.atol = limits
+    path = [(solver.t, start)]
+    while solver.status == "running" and len(path) <= _MOST_STEPS:
         solver.step()
-        found.append(solver.t)
+        path.append((solver.t, solver.y[:size].copy()))
+    require_fixed_jumps(slope, branches, path)
     if solver.status != "finished":
         refuse("an equation this stiff or this long", "write implicit steps as a loop, or split the interval")
-    return np.array(found)
+    return np.array([t for t, _ in path[1:]])
 
 
 flat(_step_times)
@@ -55,18 +67,20 @@ def _step(slope: Any, t: Any, state: Any, h: Any) -> Any:
     return state + h * np.dot(_WEIGHTS, rates)
 
 
-def _following(values: Any, slope: Any, start: Any, times: Any) -> Any:
+def _following(values: Any, slope: Any, start: Any, times: Any, atol: Any, max_step: Any) -> Any:
     """`values`, the states at `times`, with the derivative of an accurate solution."""
     fixed = constant(times)
     if np.any(np.diff(fixed) > 0) and np.any(np.diff(fixed) < 0):
         refuse("integration at times that are not monotonic", "sort the times")
-    steps, states = _step_times(slope, probe(slope), constant(start), fixed), [start]
+    steps = _step_times(slope, probe(slope), branching(slope), constant(start), fixed, atol, max_step)
+    states = [start]
     for at in range(len(times) - 1):
         early, late = fixed[at], fixed[at + 1]
         inside = steps[(steps > min(early, late)) & (steps < max(early, late))]
-        state, width = states[-1], times[at + 1] - times[at]
-        for low, high in itertools.pairwise([0.0, *((inside - early) / (late - early)).tolist(), 1.0]):
-            state = _step(slope, times[at] + low * width, state, (high - low) * width)
+        state = states[-1]
+        # Only the ends move with the times, so a switch at a fixed time stays within its own short step.
+        for low, high in itertools.pairwise([times[at], *inside.tolist(), times[at + 1]]):
+            state = _step(slope, low, state, high - low)
         states.append(state)
     path = np.stack(states)
     return values + (path - constant(path))
@@ -82,7 +96,8 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), *, tfirst: bool = False, 
 
     plain = untracked(integrate.odeint, func, constant(y0), t, args, tfirst=tfirst, **options)
     full = options.get("full_output")
-    path = _following(plain[0] if full else plain, slope, np.array(y0, float, ndmin=1), np.array(t, float))
+    start, times = np.array(y0, float, ndmin=1), np.array(t, float)
+    path = _following(plain[0] if full else plain, slope, start, times, options.get("atol"), options.get("hmax"))
     return (path, plain[1]) if full else path
 
 
@@ -107,5 +122,6 @@ def solve_ivp(fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any 
     else:
         result["t"] = np.array(t_eval)
     values = np.concatenate([constant(start)[None], result.y.T])
-    result["y"] = _following(values, slope, start, np.concatenate([[t_span[0]], result.t]) + 0.0)[1:].T
+    times = np.concatenate([[t_span[0]], result.t]) + 0.0
+    result["y"] = _following(values, slope, start, times, options.get("atol"), options.get("max_step"))[1:].T
     return result
