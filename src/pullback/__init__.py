@@ -1,6 +1,7 @@
 """Source-to-source automatic differentiation for plain Python and NumPy."""
 
 from pullback.api.checking import check_gradient, detect_nan
+from pullback.api.compiled import compile_gradient
 from pullback.api.decorator import differentiable
 from pullback.api.forward import hvp, pushforward
 from pullback.api.gradients import grad, gradient, pullback, value_and_grad
@@ -21,6 +22,7 @@ __all__ = [
     "checkpoint",
     "checkpointed",
     "clear_cache",
+    "compile_gradient",
     "destructure",
     "detect_nan",
     "differentiable",

@@ -32,6 +32,14 @@ class Statistics:
     disk_hits: int = 0
 
 
+@dataclass
+class Epoch:
+    """Goes up whenever the generated code so far is discarded."""
+
+    number: int = 0
+
+
+epoch = Epoch()
 settings = Settings()
 statistics = Statistics()
 

@@ -76,7 +76,7 @@ def _push(
 
 
 def _finite_tangent(found: tuple[Any, Any]) -> Any:
-    return None if passes.has_nan(found[1]) else found
+    return None if buffers.has_nan(found[1]) else found
 
 
 def _attempt(variant: CallVariant, values: Sequence[Any], outer: Level | None, finish: Callable[[Any], Any]) -> Any:

@@ -11,6 +11,8 @@ from pullback.api.derivatives import Argnums, Derivative, Native, refusing_write
 from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
 from pullback.mirroring import Mirroring
+from pullback.settings import NESTED
+from pullback.specialise.shortcuts import Shortcut, shortcut_for
 from pullback.specialise.variants import Request
 
 R = TypeVar("R")
@@ -49,6 +51,8 @@ def gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, 
 class GradientFunction(Derivative):
     """What `grad` and `value_and_grad` return."""
 
+    shortcut: Shortcut | None = None
+
     def __init__(
         self, f: Callable[..., Any], argnums: Any, has_aux: bool, native: Native | None, with_value: bool
     ) -> None:
@@ -60,10 +64,24 @@ class GradientFunction(Derivative):
         return args, request_for(self.function, positions, False, self.has_aux, self.native)
 
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+        if self.shortcut and (found := self.shortcut(self.function, given, kwargs, None)):
+            gradients = found[1][0] if self.is_single else found[1]
+            return (found[0], gradients) if self.with_value else gradients
         args, request = self.prepare(given)
         with refusing_writes(args is not given):
             result, reverse = passes.forward(self.function, args, kwargs, request)
-        return self.finish(result, reverse)
+        answer = self.finish(result, reverse)
+        if (
+            isinstance(reverse, passes.StaticReverse)
+            and args is given
+            and not self.has_aux
+            and request.native != NESTED
+        ):
+            self.shortcut = shortcut_for(reverse.variant)
+        return answer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "shortcut"}
 
     def finish(self, result: Any, reverse: passes.Reverse) -> Any:
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

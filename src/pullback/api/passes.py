@@ -151,20 +151,8 @@ def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
         if not reverse.runs_once:
             try:
                 found = reverse.gradients(seeds, False, route)
-                if not has_nan(found):
+                if not buffers.has_nan(found):
                     return found
             except (ArithmeticError, ValueError):
                 pass
         return reverse.gradients(seeds, True, route)
-
-
-def has_nan(gradient: Any) -> bool:
-    cls = type(gradient)
-    if cls is np.ndarray:
-        total = np.vdot(gradient, gradient)
-        return bool(total != total)
-    if cls is tuple or cls is list or cls is dict:
-        return any(map(has_nan, gradient.values() if cls is dict else gradient))
-    if gradient is None or tree.is_float(gradient):
-        return bool(gradient != gradient)
-    return any(map(has_nan, (tree.children(gradient) or {}).values()))

@@ -97,6 +97,8 @@ class Driver:
             namespace[f"classes{at}"] = {TAGS.get(kind.cls): kind.cls for kind in number_of(result).kinds}
         exec(compile("\n".join(_Writer(plan).lines()), DRIVER, "exec"), namespace)
         self.run: Callable[..., Any] = namespace["run"]  # type: ignore[assignment]
+        # `whole(*args, *buffers)` runs both passes, and gives the result and the cotangents of the values, or None.
+        self.whole: Any = namespace.get("whole")
         statistics.kernels += 1
         statistics.disk_hits += is_stored
 
@@ -162,10 +164,29 @@ class _Writer:
         self.outputs = {var: self.inner.index(buffer) for var, (buffer, _) in plan.scalarised.outputs.items()}
 
     def lines(self) -> list[str]:
-        return [
-            f"def run({_listed(self.args)}):",
-            *(f"    {line}" for line in [*self.checks(), *self.forward(), *self.back()]),
+        body = [*self.checks(), *self.forward(), *self.back()]
+        lines = [f"def run({_listed(self.args)}):", *(f"    {line}" for line in body)]
+        return lines + (self.whole() if self.plan.text.is_whole and self.plan.text.has_reverse else [])
+
+    def whole(self) -> list[str]:
+        buffers, count = [f"d{at}" for at in self.plan.calling.buffers], len(self.plan.calling.values)
+        values = [f"v{at}" for at in range(count)]
+        body = [*(line.replace("MISS", "None") for line in self.checks()), *self.forward(), *self.spare("used")]
+        body += [f"{_listed(values)}has_nan, = reverse({self.leading(['1.0'])}{_listed(buffers)}1)"]
+        body += [
+            f"return None if {' or '.join(['has_nan', *(f'{x} != {x}' for x in values)])} else (result, {_listed(values)})"
         ]
+        return [f"def whole({_listed([*self.args, *buffers])}):", *(f"    {line}" for line in body)]
+
+    def spare(self, used: str) -> list[str]:
+        factor = self.plan.text.work_factor
+        return [f"spare = self.scratch({factor} * {used} + 64)"] if factor else []
+
+    def leading(self, seeds: list[str]) -> str:
+        """The reverse function's arguments before the buffers."""
+        text = self.plan.text
+        memory = ["lease.memory[0]" if text.has_memory else "NONE", "spare.memory[1]" if text.work_factor else "NONE"]
+        return _listed([*memory, "top", *(f"a{at}" for at in text.rereads), *seeds])
 
     def checks(self) -> list[str]:
         tests, lines = [], []
@@ -230,12 +251,9 @@ class _Writer:
         fits = [f"d{at}.flags.c_contiguous and d{at}.dtype is dtype{at}" for at in calling.buffers]
         owners = ", ".join(f"id({each} if {each}.base is None else {each}.base)" for each in buffers)
         fits += [f"len({{{owners}}}) == {len(buffers)}"] if len(buffers) > 1 else []
-        body += [f"spare = self.scratch({text.work_factor} * lease.used + 64)"] if text.work_factor else []
-        memory = (
-            f"{'lease.memory[0]' if text.has_memory else 'NONE'}, {'spare.memory[1]' if text.work_factor else 'NONE'}"
-        )
-        fixed = _listed([memory, "top", *(f"a{at}" for at in text.rereads), *scalars])
-        call = f"(self.careful_reverse if careful else reverse)({fixed}{_listed(buffers)}{_listed(outputs)})"
+        body += self.spare("lease.used")
+        trailing = _listed([*buffers, *outputs, *["0"] * text.is_whole])
+        call = f"(self.careful_reverse if careful else reverse)({self.leading(scalars)}{trailing})"
         if buffers:
             lines += [f"n{at} = len(a{at})" for at in lists]
             made = _listed(
@@ -246,6 +264,9 @@ class _Writer:
             )
             slow = f"self.indirectly(lambda {_listed(buffers)}: (({made}) and {call}, ({_listed(buffers)})), ({_listed(buffers)}))"
             call = slow if lists else f"{call} if {' and '.join(fits)} else {slow}"
-        body += [f"found = {call}", "return found[0]" if len(calling.values) == 1 else "return found"]
+        body += [
+            f"found = {call}",
+            "return found[0]" if len(calling.values) == 1 else f"return found[:{len(calling.values)}]",
+        ]
         header = f"def back({_listed([*seeds, *buffers])}careful=False):"
         return [*lines, header, *(f"    {line}" for line in body), "return result, back"]

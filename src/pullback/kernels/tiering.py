@@ -38,6 +38,9 @@ class Kernel:
     def __init__(self, function: ir.Function, active: set[Var], planner: Planner, title: str) -> None:
         self.function, self.title, self.calling = function, title, convention(function, active)
         self.hazards, self.escaping = planner.hazards, planner.escaping(function)
+        (first, *others), results = planner.entry.body, planner.entry.results
+        is_all = not others and getattr(first, "function", None) is function and results == function.results
+        self.is_whole = is_all and len(results) == 1 and number_of(results[0]).is_scalar and self.calling.has_back
         self.expected = planner.signature(function)
         views = Views(ops := list(ir.walk(function.body)))
         stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
@@ -76,7 +79,9 @@ class Kernel:
         copied = visible & _swept(inner.body, False)
         strided = {var for var, form in zip(inner.params, signature, strict=False) if form and not form.is_contiguous}
         written = {inner.params[at] for at in self.written}
-        text = kernel_text(found, calling, strided, stable - (visible - (copied - strided)), written, self.title)
+        text = kernel_text(
+            found, calling, strided, stable - (visible - (copied - strided)), written, self.title, self.is_whole
+        )
         return Plan(
             function, self.calling, signature, found, text, self.written, set(map(inner.params.index, copied - strided))
         )
@@ -92,6 +97,8 @@ class Kernel:
         )
 
     def __call__(self, python: Pullback) -> Pullback:
+        self.python = python
+
         def run(*args: Any) -> tuple[Any, Any]:
             found = self.current(*args)
             if found is MISS or found is None:
@@ -109,6 +116,7 @@ class Kernel:
                 self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature)
         driver = self.drivers.get(signature)
         if driver is None:
+            self.current = self.current if any(self.drivers.values()) else self.python
             return None
         found = None if outcome is None and driver.run is self.current else driver.run(*args)
         self.current = driver.run

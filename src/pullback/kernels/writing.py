@@ -11,6 +11,7 @@ from pullback.analysis.aliases import Hazards
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
+from pullback.kernels.fission import split_stencils
 from pullback.kernels.scalarising.functions import Scalarised
 from pullback.kernels.taping import TapingWriter
 from pullback.kernels.vocabulary import INTEGER_LIMIT
@@ -24,6 +25,8 @@ from pullback.transform.reverse import Convention
 
 _RESERVED = {"tape", "work", "top", "range", "len", "abs", "float", "int", "bool", "min", "max", "jit"}
 _RESERVED |= {"bits", "from_bits", "array_at", "address_of", "work_used"}
+_RESERVED |= {"clear", "has_nan", "top_before"}
+_WHOLE = "is_whole#"
 _MEMORY = "float64[::1]"
 
 
@@ -45,6 +48,9 @@ class Text:
     work_factor: int
     # Whether the forward function can give up after it has written to an array of the caller's.
     fails_late: bool
+    # The kernel is all of a loss. Its reverse function then takes a further flag, to clear the buffers first and to
+    # say afterwards, in a further result, whether they hold a NaN.
+    is_whole: bool
 
 
 def _type_name(operand: Operand, is_contiguous: bool = True, is_cotangent: bool = False) -> str:
@@ -57,7 +63,13 @@ def _type_name(operand: Operand, is_contiguous: bool = True, is_cotangent: bool 
 
 
 def kernel_text(
-    scalarised: Scalarised, calling: Convention, strided: set[Var], stable: set[Var], written: set[Var], title: str
+    scalarised: Scalarised,
+    calling: Convention,
+    strided: set[Var],
+    stable: set[Var],
+    written: set[Var],
+    title: str,
+    is_whole: bool,
 ) -> Text:
     """Of the parameters, `stable` are unchanged when the reverse pass runs, and the caller sees those `written`."""
     function = scalarised.function
@@ -100,6 +112,8 @@ def kernel_text(
     fails_late, work_factor = _fails_late(forward, {var.name for var in written}), _work_factor(passes.back)
     definitions = [_definition(passes, f"{title}_forward", ["tape", "work"], names, forward, signature)]
     if passes.back:
+        if is_whole:
+            _clear_and_check(passes.back, [cotangent_name(function.params[at]) for at in calling.buffers])
         reread, buffers = ([function.params[at] for at in each] for each in (rereads, calling.buffers))
         kinds = [
             _MEMORY,
@@ -110,12 +124,19 @@ def kernel_text(
             *map(_type_name, buffers),
         ]
         names = [*(var.name for var in reread), *passes.back_params]
-        signature = ["float64"] * len(calling.values), kinds
+        signature = ["float64"] * len(calling.values) + ["int64"] * is_whole, kinds + ["int64"] * is_whole
+        names += [_WHOLE] * is_whole
         definitions.append(
             _definition(passes, f"{title}_reverse", ["tape", "work", "top"], names, passes.back, signature)
         )
     code = modules.module_text(definitions, context.speller, quote_all=True).body
-    return Text(title, code, rereads, changed, bool(passes.back), has_memory, work_factor, fails_late)
+    return Text(title, code, rereads, changed, bool(passes.back), has_memory, work_factor, fails_late, is_whole)
+
+
+def _clear_and_check(reverse: list[Node], buffers: list[Node]) -> None:
+    clearing = [gast.Expr(build.call(build.name("clear"), each)) for each in buffers]
+    reverse[:0] = [gast.If(build.name(_WHOLE), clearing, [])] if buffers else []
+    reverse[-1].value.elts.append(build.call(build.name("has_nan"), build.name(_WHOLE), *build.copy_tree(buffers)))
 
 
 def _definition(
@@ -128,6 +149,8 @@ def _definition(
 ) -> Node:
     arrays = {each.targets[0].id for each in _allocations(body)}
     passes.simplify(body, params, arrays, is_back=name.endswith("_reverse"), frees=False)
+    if name.endswith("_reverse"):
+        split_stencils(body)
     final = naming.Namer(passes.context.taken_names() | _RESERVED).claim_all([*params, *build.names_in(body)])
     simplify.rename(body, final)
     made = build.function_def(name, build.arguments([*memory, *(final[each] for each in params)]), body)

@@ -7,6 +7,8 @@ import functools
 import keyword
 import logging
 from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -194,9 +196,27 @@ class Inputs:
         ):
             raise NotStatic("an object that is changed is reached by two paths")
 
-    def guard_text(self, wanted: list[Var]) -> str:
+    def guard(self) -> Guard:
+        names = {var: source.name for var, source in self.sources.items()}
+        return Guard(tuple(self.roots), self.lines, self.constants, names)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """The checks that tell whether a call has the types of the one that was lowered. It holds none of its values."""
+
+    roots: tuple[str, ...]
+    lines: list[str]
+    constants: dict[str, Any]
+    names: dict[Var, str]
+
+    def function(self, wanted: list[Var]) -> Callable[..., Any]:
         """A function of the roots that gives the values of these inputs, or None if a check fails."""
-        values = "".join(f"{self.sources[var].name}, " for var in wanted)
+        values = "".join(f"{self.names[var]}, " for var in wanted)
         body = "".join(f"        {line}\n" for line in [*self.lines, f"return ({values})"])
         caught = "(AttributeError, LookupError, TypeError, ValueError)"
-        return f"def guard({', '.join(self.roots)}):\n    try:\n{body}    except {caught}:\n        return None\n"
+        namespace = dict(self.constants)
+        exec(
+            f"def guard({', '.join(self.roots)}):\n    try:\n{body}    except {caught}:\n        return None", namespace
+        )
+        return namespace["guard"]  # type: ignore[no-any-return]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback import tree
+
 
 def assign(buffer: Any, index: Any, value: Any) -> None:
     buffer[index] = value
@@ -40,6 +42,15 @@ def noise_for(value: Any) -> Any:
 
 
 def has_nan(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(has_nan, value))
-    return value is not None and bool(np.isnan(value).any())
+    """In a number, an array or a tree of them."""
+    cls = type(value)
+    if cls is np.ndarray:
+        flat = value.ravel("K")
+        # A sum of squares is NaN only if a term is. Past the cache, BLAS would start its threads for it.
+        total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else np.isnan(flat).any() and np.nan
+        return bool(total != total)
+    if cls is tuple or cls is list or cls is dict:
+        return any(map(has_nan, value.values() if cls is dict else value))
+    if value is None or tree.is_float(value):
+        return bool(value != value)
+    return any(map(has_nan, (tree.children(value) or {}).values()))

@@ -14,7 +14,7 @@ from pullback.ir.program import Program
 from pullback.locks import building
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.programs import lower_call, lower_region
-from pullback.settings import settings, statistics
+from pullback.settings import epoch, settings, statistics
 from pullback.specialise.attempts import or_refusal
 from pullback.specialise.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
 from pullback.syntax.codemap import CodeMap
@@ -56,10 +56,12 @@ class Guarded(Generic[T]):
                 (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
             )
             found = program if isinstance(program, NotStatic) else or_refusal(functools.partial(make, program))
-            namespace = dict(inputs.constants)
-            exec(inputs.guard_text([] if isinstance(found, NotStatic) else params(found)), namespace)
-            self.entries.append((namespace["guard"], found))
-        values = namespace["guard"](*roots)
+            checks = inputs.guard()
+            if isinstance(found, CallVariant):
+                found.guard = checks
+            guard = checks.function([] if isinstance(found, NotStatic) else params(found))
+            self.entries.append((guard, found))
+        values = guard(*roots)
         return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
 
 
@@ -144,5 +146,6 @@ class Site(Guarded[LoweredRegion]):
 def forget_variants() -> None:
     """Static code has the rules of its day built in."""
     with building:
+        epoch.number += 1
         for table in list(_tables):
             table.entries = []

@@ -11,7 +11,7 @@ from pullback.kernels import disk
 # About what the first compilation in a process takes.
 _COMPILE_SECONDS = 0.5
 # Only the forward pass is timed.
-_BOTH_PASSES = 3
+_BOTH_PASSES = 4
 
 
 class Heat:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from pullback.analysis.activity import Views, active_variables, all_ops
+from pullback import numpy_errors
+from pullback.analysis.activity import active_variables, all_ops
 from pullback.analysis.aliases import Hazards, written_inputs
 from pullback.analysis.pruning import prune
 from pullback.errors import Location, NotStatic
@@ -23,6 +24,7 @@ from pullback.kernels.sizing import Sizes
 from pullback.kernels.tiering import Kernel
 from pullback.locks import building
 from pullback.lowering.forward_programs import push_call, push_region
+from pullback.lowering.inputs import Guard
 from pullback.ops.checkpoints import recomputed
 from pullback.ops.memory import layout_of
 from pullback.settings import NESTED, statistics
@@ -72,6 +74,9 @@ class Variant:
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, all_ops(program.function)
+        if native == NESTED and any(isinstance(op, ir.Override) for op in ops):
+            # The enclosing level would see only the copy, and differentiate straight through it.
+            raise NotStatic("a rule or stop_gradient is inside a nested derivative")
         self.program, self.native, self.active = program, native, active
         self.has_effects = any(getattr(op, "effect", False) for op in ops)
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
@@ -112,10 +117,7 @@ class Variant:
         speller = self.context.speller
         definition = flat_definition(function, self.context, convention(function, self.active))
         if function.is_segment:
-            views = Views(ops := all_ops(function))
-            changed = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
-            written = [build.constant(at) for at, var in enumerate(function.params) if var in changed]
-            definition.decorator_list = [speller.call(recomputed, *written)]
+            definition.decorator_list = [speller.refer(recomputed)]
         elif self.planner and function in self.planner.parts:
             title = self.context.names[function].replace(f"_{self.suffix}", "")
             self.kernels.append(Kernel(function, self.active, self.planner, title))
@@ -128,7 +130,7 @@ class Variant:
             if self.native == "auto" and not self._heat.is_due(lambda: self._predicted(values)):
                 return self
             self.heat_up(values)
-        return self if self.twin is self or "raise" in np.geterr().values() else self.twin  # type: ignore[return-value]
+        return self if self.twin is self or numpy_errors.are_raised() else self.twin  # type: ignore[return-value]
 
     def _predicted(self, values: Sequence[Any]) -> float:
         if not self.has_loops:
@@ -208,6 +210,11 @@ class CallVariant(Variant):
 
     In forward mode there is no `back`, and `run` gives the result and its tangent.
     """
+
+    guard: Guard
+    # Whether its reverse pass has needed the careful form.
+    meets_nan = False
+    shortcut: Callable[..., Any] | None = None
 
     def __init__(self, program: Program, request: Request) -> None:
         written = analyse(program.function)

@@ -55,6 +55,12 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
     # A copy of a registered helper would lose its entry, which a level that differentiates this code needs.
     if not is_ours or _HELPERS in original.co_freevars or built_in(function) is not None:
         return function
+    return careful_form(function)
+
+
+def careful_form(function: FunctionType) -> Callable[..., Any]:
+    """For any function with source. An in-place product becomes an assignment."""
+    original = function.__code__
     code = _codes.get(original)
     if code is None:
         definition = source.definition(original, function.__globals__)

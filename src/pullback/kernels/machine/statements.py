@@ -91,9 +91,22 @@ class Function(Expressions):
     def special(self, name: str, node: ast.Call) -> Value | None:
         if name == "work_used":
             return self.builder.load(self.used)
+        if name == "has_nan":
+            return self.has_nan(self.truth(self.value(node.args[0])), list(map(self.buffer, node.args[1:])))
         if name == "address_of":
             return self.builder.ptrtoint(self.buffer(node.args[0]).data, INT)
         return self.buffer(node.args[0]).shape[0] if name == "len" else None
+
+    def has_nan(self, is_asked: Value, buffers: list[Buffer]) -> Value:
+        builder, found = self.builder, self.slot(INT(0))
+        with builder.if_then(is_asked):
+            for buffer in buffers:
+                with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as loop:
+                    value = self.load(buffer, builder.gep(buffer.data, [loop.index]))
+                    builder.store(
+                        builder.or_(builder.load(found), self.number(self.compare("!=", value, value))), found
+                    )
+        return builder.load(found)
 
     def bind(self, name: str, node: Any) -> None:
         """`np.empty(shape, dtype)`, `np.zeros` likewise, or `array_at(address, shape, dtype)`."""
@@ -102,41 +115,31 @@ class Function(Expressions):
         shape = [self.whole(self.value(length)) for length in args[0].elts]
         element = INT if args[1:] and ast.unparse(args[1]) == "np.int64" else DOUBLE
         size = functools.reduce(builder.mul, shape, INT(1))
-        if address is None:
-            lengths = [getattr(length, "value", math.inf) for length in args[0].elts]
-            is_local = all(isinstance(each, int) for each in lengths) and name not in self.outliving
-            if is_local and math.prod(lengths) <= _MOST_ON_STACK:
-                with builder.goto_entry_block():
-                    data = builder.alloca(element, max(1, math.prod(lengths)))
-                fixed = Buffer(data, shape, None, element, True, self.family(name))
-                if self._is_bound_once(name):
-                    self.buffers[name] = fixed
-                    self._clear(maker, data, size)
-                    return
-                address = builder.ptrtoint(data, INT)
-            else:
-                address = self.carve(size, shape)
-        if name not in self.variables:
-            self.variables[name] = self.slot(INT(0))
-            slots = [self.slot(INT(0)) for _ in shape]
-            self.buffers[name] = Buffer(self.variables[name], slots, None, element, True, self.family(name))
-        for slot, value in zip((self.variables[name], *self.buffers[name].shape), (address, *shape), strict=True):
-            builder.store(value, slot)
-        self._clear(maker, builder.inttoptr(address, element.as_pointer()), size)
-
-    def _is_bound_once(self, name: str) -> bool:
-        return self._bindings[name] == 1
+        lengths = [getattr(length, "value", None) for length in args[0].elts]
+        is_local = address is None and name not in self.outliving and self._bindings[name] == 1
+        if is_local and all(type(each) is int for each in lengths) and math.prod(lengths) <= _MOST_ON_STACK:  # type: ignore[type-var,operator]
+            with builder.goto_entry_block():
+                data = builder.alloca(element, max(1, math.prod(lengths)))  # type: ignore[type-var]
+            self.buffers[name] = Buffer(data, shape, None, element, True, self.family(name))
+        else:
+            address = self.carve(size, shape) if address is None else address
+            if name not in self.variables:
+                self.variables[name], slots = self.slot(INT(0)), [self.slot(INT(0)) for _ in shape]
+                self.buffers[name] = Buffer(self.variables[name], slots, None, element, True, self.family(name))
+            for slot, value in zip((self.variables[name], *self.buffers[name].shape), (address, *shape), strict=True):
+                builder.store(value, slot)
+            data = builder.inttoptr(address, element.as_pointer())
+        if maker == "np.zeros":
+            self.clear(data, size)
 
     @functools.cached_property
     def _bindings(self) -> Counter[str]:
         nodes = ast.walk(self.node)
         return Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
 
-    def _clear(self, maker: str, data: Value, size: Value) -> None:
-        if maker == "np.zeros":
-            cgutils.memset(
-                self.builder, self.builder.bitcast(data, BYTE.as_pointer()), self.builder.mul(size, INT(8)), 0
-            )
+    def clear(self, data: Value, size: Value) -> None:
+        count = self.builder.mul(size, INT(self.context.get_abi_sizeof(data.type.pointee)))
+        cgutils.memset(self.builder, self.builder.bitcast(data, BYTE.as_pointer()), count, 0)
 
     def carve(self, size: Value, shape: list[Value]) -> Value:
         """Each place in the code has memory of its own, which a loop uses again. If that is too small it doubles."""
@@ -205,6 +208,9 @@ class Function(Expressions):
             case ast.Break():
                 builder.branch(self.loops[-1][1])
                 builder.position_at_end(builder.append_basic_block())
+            case ast.Expr(value=ast.Call(func=ast.Name(id="clear"), args=[array])):
+                buffer = self.buffer(array)
+                self.clear(buffer.data, functools.reduce(builder.mul, buffer.shape))
             case ast.Pass() | ast.Expr():
                 pass
             case _:
