@@ -63,8 +63,19 @@ class Cotangents(Slots):
         """The cotangent of a value that was computed here, which no earlier step can add to. None is zero."""
         if not self.reached(ref):
             return None
-        value = self.route(buffers.emptied)(self.buffer(ref)) if isinstance(ref, View) else self.forget(ref)
+        value = self._emptied(ref) if isinstance(ref, View) else self.forget(ref)
         return self.route(np.conjugate)(value) if self.layout(ref).dtype.kind == "c" else value
+
+    def _emptied(self, view: View) -> Any:
+        """An element that a view shows several times gives its cotangent only once."""
+        if not view.layout.overlaps_itself():
+            return self.route(buffers.emptied)(self.buffer(view))
+        flat, positions = self.elements(view)
+        is_first = np.zeros(positions.shape, bool)
+        is_first.flat[np.unique(positions, return_index=True)[1]] = True
+        value = self.route(np.where)(is_first, self.route(operator.getitem)(flat, positions), 0)
+        self.route(buffers.assign)(flat, positions, 0)
+        return value
 
     def scatter_target(self, ref: Ref, index: Any) -> tuple[Array, Any]:
         """A buffer and an index into it that select the cotangent of `value[index]`, without hidden repeats."""
