@@ -18,7 +18,7 @@ from pullback.runtime.level import Level
 from pullback.runtime.nans import Locator, NotFinite, require_finite
 from pullback.runtime.router import Router
 from pullback.runtime.slots import Route, directly
-from pullback.runtime.static_calls import explain_failure
+from pullback.runtime.static_calls import explain_failure, stops_gradients
 from pullback.runtime.trace import Trace, definition_site
 from pullback.settings import NESTED, native_mode
 from pullback.specialise.cache import call_variant
@@ -90,7 +90,7 @@ def _forward(
 
 def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None) -> Any:
     """None if the call must run in dynamic form, in which case nothing has changed."""
-    if variant.written and not variant.accepts(values):
+    if (variant.written and not variant.accepts(values)) or (outer and stops_gradients(variant)):
         return None
     try:
         return variant.run(*values) if outer is None else outer.callee(variant.run)(*values)

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback.analysis.activity import all_ops
 from pullback.errors import DifferentiationError, NotStatic
+from pullback.ir.nodes import Override
 from pullback.ops import buffers
 from pullback.ops.memory import Ref, View
 from pullback.ops.structures import Unassigned
@@ -47,10 +49,17 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
         return None
     if not variant.accepts(values) or (level.outer and variant.written and level.open_handlers):
         return None
+    if level.outer and stops_gradients(variant):
+        return None
     results = (_push if level.tangents else _pull)(level, variant, values, refs)
     if results is None:
         return None
     return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
+
+
+def stops_gradients(variant: Variant) -> bool:
+    """Static code spells `stop_gradient` as a plain copy, through which an enclosing level would differentiate."""
+    return any(isinstance(op, Override) and not op.source for op in all_ops(variant.program.function))
 
 
 def _pull(level: Level, variant: RegionVariant, values: Sequence[Any], refs: dict[int, Refs]) -> list[Any] | None:
