@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Derivative, refusing_writes, require_real_scalar
@@ -34,9 +36,27 @@ def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any
         raise ArgumentValueError(
             f"there are {len(tangents)} tangents for {len(args)} arguments", "give one for each, with None for zero"
         )
-    positions = tuple([at for at, tangent in enumerate(tangents) if tangent is not None])
+    positions = tuple([at for at, tangent in enumerate(tangents) if _moves(at, args[at], tangent)])
     request = passes.request_for(f, positions, False, mode="forward")
     return push(f, tuple(args), {}, tuple([tangents[at] for at in positions]), request)
+
+
+def _moves(at: int, arg: Any, tangent: Any) -> bool:
+    """An integer may have a tangent of zero in place of None."""
+    if tangent is None:
+        return False
+    if not (isinstance(arg, int) or (isinstance(arg, np.ndarray | np.generic) and arg.dtype.kind in "biu")):
+        return True
+    if np.any(tangent):
+        raise _without_floats(at, arg)
+    return False
+
+
+def _without_floats(at: int, arg: Any) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"argument {at} is a {type(arg).__name__} without floats, but has a tangent",
+        "write 1.0 for 1, or give None as its tangent",
+    )
 
 
 def push(
@@ -66,10 +86,7 @@ def _push(
     for at, tangent in zip(request.positions, tangents, strict=True):
         structure, _ = tree.flatten(args[at], f"argument {at}", strict=True)
         if structure is None and tree.flatten(tangent, "a tangent")[0] is not None:
-            raise ArgumentTypeError(
-                f"argument {at} is a {type(args[at]).__name__} without floats, but has a tangent",
-                "write 1.0 for 1, or give None as its tangent",
-            )
+            raise _without_floats(at, args[at])
         seeds |= _TANGENT.leaves(structure, tangent, (at,))
     trace = Trace(Router(request.native, outer, pushes=True), f, args, kwargs, request.positions, seeds)
     return trace.result, trace.tangent

@@ -12,7 +12,7 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Operand, Pack, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
-from pullback.lowering.tangents import Pusher, tangent_variable
+from pullback.lowering.tangents import Pusher, tangent_hint, tangent_variable
 from pullback.ops import checks
 
 _WRAPPED = ("call", "instance", "record")
@@ -31,9 +31,13 @@ def _is_keyed(operand: Pack) -> bool:
     return operand.form in (*_WRAPPED, "dict")
 
 
+def _has_floats(operand: Operand) -> bool:
+    return any(number_of(var).has_dtype("fc") for var in ir.variables([operand]))
+
+
 def _paired(primal: Operand, tangent: Operand) -> Iterator[tuple[Var, Var]]:
     """Each input with its tangent. Both trees have None where there is no float."""
-    if isinstance(primal, Const) or not any(number_of(var).has_dtype("fc") for var in ir.variables([primal])):
+    if not _has_floats(primal):
         return
     if isinstance(primal, Var) and isinstance(tangent, Var):
         is_list = isinstance(primal.type, ListOf) or isinstance(tangent.type, ListOf)
@@ -59,13 +63,15 @@ def _require_no_rules(program: Program) -> None:
 def push_call(program: Program, primals: list[Operand], tangents: list[Operand]) -> tuple[ir.Function, Operand]:
     """The function with its tangents computed too, and the tangent of its result."""
     _require_no_rules(program)
+    if not all(map(_has_floats, primals)):
+        raise NotStatic("an argument without floats has a tangent")
     entry = program.function
     pairs = [pair for each in zip(primals, tangents, strict=True) for pair in _paired(*each)]
     pusher = Pusher(entry, [primal for primal, _ in pairs], list(ir.variables([program.result])))
     code = pusher.code
     code.line = entry.body[0].line if entry.body else entry.line
     for primal, tangent in pairs:
-        tangent.hint = f"d{primal.hint}"
+        tangent.hint = tangent_hint(primal)
         if number_of(primal).is_array:
             shape = Pack("shape", (primal,))
             code.block.append(ir.Apply(code.line, [], checks.require_shape, (tangent, shape, Const("a tangent"))))

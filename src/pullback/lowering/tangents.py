@@ -6,6 +6,7 @@ The result is ordinary IR, so it is printed, compiled and differentiated in reve
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -38,10 +39,19 @@ def tangent_type(type: Type) -> Type:
     return Number(frozenset(Kind(np.ndarray if kind.ndim else np.float64, _FLOAT, kind.ndim) for kind in type.kinds))
 
 
+def tangent_hint(var: Var) -> str:
+    """Not `dx`, which is the name of a cotangent when this code is differentiated in reverse."""
+    return var.hint and f"{var.hint}_dot"
+
+
 def tangent_variable(var: Var) -> Var:
-    made = Var(tangent_type(var.type), var.hint and f"d{var.hint}")
+    made = Var(tangent_type(var.type), tangent_hint(var))
     made.named, made.like = var.named, var.like
     return made
+
+
+def _only_reads(op: ir.Op) -> bool:
+    return isinstance(op, ir.Load) or (isinstance(op, ir.Apply) and not op.effect)
 
 
 class _Formulas(Statements):
@@ -94,13 +104,17 @@ class Pusher:
 
     def run(self, block: ir.Block) -> None:
         """Add a block and its tangents to `code.block`."""
-        for op in block:
-            self.code.line = op.line
-            try:
-                getattr(self, f"_{type(op).__name__.lower()}", self.code.block.append)(op)
-            except (Restart, Diverges):
-                raise NotStatic("the tangent of a step has no fixed type") from None
-            self.prepare(op.defined())
+        for _, group in itertools.groupby(block, lambda op: op.line if _only_reads(op) else op):
+            ops = list(group)
+            # The values of one line come before their tangents, so that each can be printed as one expression.
+            self.code.block.extend(filter(_only_reads, ops))
+            for op in ops:
+                self.code.line = op.line
+                try:
+                    getattr(self, f"_{type(op).__name__.lower()}", self.code.block.append)(op)
+                except (Restart, Diverges):
+                    raise NotStatic("the tangent of a step has no fixed type") from None
+                self.prepare(op.defined())
 
     def prepare(self, variables: list[Var]) -> None:
         """An array that is constant now needs a tangent all the same if an active value is stored in it later."""
@@ -141,7 +155,7 @@ class Pusher:
 
     def _define(self, var: Var, tangent: Atom) -> None:
         if isinstance(tangent, Var) and not tangent.named and tangent in self.code.makers:
-            tangent.hint, tangent.named, tangent.like = var.hint and f"d{var.hint}", var.named, var.like
+            tangent.hint, tangent.named, tangent.like = tangent_hint(var), var.named, var.like
             self.code.covers.pop(tangent, None)
         self.tangents[var] = tangent
 
@@ -149,7 +163,8 @@ class Pusher:
         return any(var in self.tangents for var in ir.variables([operand], shapes=False))
 
     def _apply(self, op: ir.Apply) -> None:
-        self.code.block.append(op)
+        if op.effect:
+            self.code.block.append(op)
         if op.rule is None or self.active.isdisjoint(op.results):
             return
         operands, varying = op.operands(), adjoint_of(op.rule).varying
@@ -170,6 +185,9 @@ class Pusher:
                 total = self.code.apply(operator.add, [total, share], {})
             if result in self.active:
                 self._define(result, self._fitted(op, result, total))
+        # NumPy raises here only for shapes, as the tangent then does too. So a value that only `hvp` ignores can go.
+        if not op.unpacks and all(issubclass(kind.cls, np.ndarray | np.generic) for kind in number_of(result).kinds):
+            op.safe = op.safe or op.rule.elementwise or isinstance(way, Linearity)
 
     def _again(self, op: ir.Apply, operands: list[Operand], *leading: Value, function: Any = None) -> Value:
         count = len(op.args)
@@ -186,7 +204,12 @@ class Pusher:
         except DifferentiationError as error:
             raise NotStatic(error.reason) from None
         result = Items(tuple, tuple(op.results)) if op.unpacks else op.results[0]
-        return self._again(op, operands, tangent, result, function=pruned(way, (name,)).function).items[0]
+        nameless = [var for var in ir.variables([*operands, tangent, *op.results]) if not var.hint]
+        share = self._again(op, operands, tangent, result, function=pruned(way, (name,)).function).items[0]
+        # The names of a rule's parameters and results say nothing about the user's values.
+        for var in [*nameless, *([share] if share in self.code.makers and share is not tangent else [])]:
+            var.hint, var.named = "", False
+        return share
 
     def _fitted(self, op: ir.Apply, result: Var, tangent: Atom) -> Atom:
         """A tangent with the shape of its result, and with memory of its own if either is written to."""
@@ -204,7 +227,6 @@ class Pusher:
         return tangent
 
     def _load(self, op: ir.Load) -> None:
-        self.code.block.append(op)
         if op.base in self.tangents and op.result in self.active:
             self.tangents[op.result] = result = tangent_variable(op.result)
             self.code.block.append(dataclasses.replace(op, result=result, base=self.definite(op.base), safe=True))
