@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +19,7 @@ from pullback.runtime.detaching import mirrored
 from pullback.runtime.slots import directly
 from pullback.specialise.cache import call_variant
 from pullback.specialise.variants import Request
-from pullback.tree import Leaf, Path, Structure
+from pullback.tree import Leaf, Node, Path, Structure
 
 # The derivative of each leaf of the result in each leaf of the arguments.
 Blocks = dict[tuple[Path, Path], Any]
@@ -37,20 +38,50 @@ def _units(leaf: Leaf, scale: complex = 1) -> Iterator[Any]:
         yield unit if leaf.shape else unit[()]
 
 
-def _leaves(value: Any) -> dict[Path, Any]:
-    return tree.flatten(value, "a derivative")[1]
+def _leaves(value: Any, structure: Structure = None) -> dict[Path, Any]:
+    """By the paths of `structure`, if given. Those of a derivative differ where it has a record for an object."""
+    found = tree.flatten(value, "a derivative")[1]
+    return dict(zip(tree.leaves_of(structure), found.values(), strict=True)) if structure else found
+
+
+def _counted(result: Any) -> Any:
+    """The result with floats for integers, as in `return 0` or `return [x[1], 1]`: their derivative is zero."""
+    if type(result) in (list, tuple):
+        return type(result)(map(_counted, result))
+    if isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "iu":
+        return result.astype(float)
+    return 0.0 if type(result) is int else result
+
+
+def _numbers_in(result: Any, asker: str) -> Structure:
+    found, _ = tree.flatten(_counted(result), "the result")
+    if found is None:
+        raise ArgumentTypeError(
+            f"{asker} finds no number in the result, which is a {type(result).__name__}", "return floats or arrays"
+        )
+    return found
+
+
+def _has_sparse(structure: Structure) -> bool:
+    if not isinstance(structure, Node):
+        return False
+    return structure.cls.__module__.startswith("scipy.sparse") or any(map(_has_sparse, structure.children.values()))
 
 
 def _stacked(parts: list[Any], axis: int, output: Leaf, input: Leaf) -> Any:
+    """One block, zero if it has no parts. However it was computed, it has the type of a gradient."""
     shape = output.shape + input.shape
     if not shape:
-        return parts[0]
-    return routed(np.reshape)(routed(np.stack)(parts, axis), shape) if parts else np.zeros(shape, input.dtype)
+        return routed(tree.cast)(parts[0] if parts else None, input.cls, shape, input.dtype)
+    if not parts:
+        return np.zeros(shape, input.dtype)
+    block = routed(np.reshape)(routed(np.stack)(parts, axis), shape)
+    return block if block.dtype == input.dtype else routed(np.ndarray.astype)(block, input.dtype)
 
 
 def _by_rows(reverse: Reverse, outputs: Structure, inputs: Structure) -> Blocks:
     def rows(path: Path, output: Leaf, scale: complex) -> dict[Path, Any]:
-        found = [_leaves(passes.gradients(reverse, {path: unit})) for unit in _units(output, scale)]
+        found = [_leaves(passes.gradients(reverse, {path: unit}), inputs) for unit in _units(output, scale)]
         return {at: _stacked([row[at] for row in found], 0, output, x) for at, x in tree.leaves_of(inputs).items()}
 
     blocks: Blocks = {}
@@ -79,7 +110,7 @@ def _by_columns(column: Callable[[tuple[Any, ...]], Any], outputs: Structure, in
     paths = tree.leaves_of(inputs)
     for at, input in paths.items():
         given = ((unit if each == at else None for each in paths) for unit in _units(input))
-        found = [_leaves(column(mirrored(inputs, leaves, directly))) for leaves in given]
+        found = [_leaves(column(mirrored(inputs, leaves, directly)), outputs) for leaves in given]
         for path, output in tree.leaves_of(outputs).items():
             blocks[path, at] = _stacked([each[path] for each in found], -1, output, input)
     return blocks
@@ -89,7 +120,7 @@ def _transposed(reverse: Reverse, outputs: Structure, request: Request) -> Calla
     """Forward mode without calling the function again: its reverse pass is linear, and can be reversed in turn."""
 
     def back(dy: Any) -> Any:
-        return passes.gradients(reverse, _leaves(dy))
+        return passes.gradients(reverse, _leaves(dy, outputs))
 
     ones = mirrored(outputs, (np.ones(leaf.shape) for leaf in tree.leaves_of(outputs).values()), directly)
     _, again = passes.forward(back, (ones,), {}, request._replace(positions=(0,)))
@@ -104,20 +135,29 @@ class Jacobian(Derivative):
         with refusing_writes(args is not given):
             y, reverse = passes.forward(self.function, args, kwargs, request)
         outputs, _ = tree.flatten(y, "the result")
+        shown = _numbers_in(y, "`jacobian`")
+        self._require_room(shown, inputs)
         leaves = [*tree.leaves_of(inputs).values(), *tree.leaves_of(outputs).values()]
         rows, columns = _size(outputs), _size(inputs) if all(leaf.dtype.kind == "f" for leaf in leaves) else math.inf
+        blocks = None
         if columns < rows and isinstance(reverse, passes.StaticReverse) and self._is_repeatable(reverse):
             forward = request._replace(mode="forward")
             blocks = _by_columns(lambda along: push(self.function, args, kwargs, along, forward)[1], outputs, inputs)
-            return self.nested(blocks, outputs, inputs)
-        if _TRANSPOSING * columns < rows and not reverse.runs_once:
-            try:
-                return self.nested(
-                    _by_columns(_transposed(reverse, outputs, request), outputs, inputs), outputs, inputs
-                )
-            except DifferentiationError:
-                pass  # The reverse pass calls compiled code, which the rows can run as it is.
-        return self.nested(_by_rows(reverse, outputs, inputs), outputs, inputs)
+        elif _TRANSPOSING * columns < rows and not reverse.runs_once:
+            # If the reverse pass calls compiled code, the rows can still run it as it is.
+            with contextlib.suppress(DifferentiationError):
+                blocks = _by_columns(_transposed(reverse, outputs, request), outputs, inputs)
+        return self.nested(_by_rows(reverse, outputs, inputs) if blocks is None else blocks, shown, inputs)
+
+    def _require_room(self, outputs: Structure, inputs: Structure) -> None:
+        """A sparse matrix holds one number for each of its entries."""
+        wide = any(leaf.shape for leaf in tree.leaves_of(outputs).values())
+        is_number = self.is_single and [(len(at), x.shape) for at, x in tree.leaves_of(inputs).items()] == [(1, ())]
+        if (_has_sparse(inputs) and wide) or (_has_sparse(outputs) and not is_number):
+            raise DifferentiationError(
+                "this Jacobian has more than two axes, which a sparse matrix cannot hold",
+                "pass or return the matrix's `.data`, and build the matrix inside the function",
+            )
 
     def _is_repeatable(self, reverse: passes.StaticReverse) -> bool:
         return reverse.variant.is_pure and not reverse.variant.program.has_custom_rules
@@ -126,9 +166,12 @@ class Jacobian(Derivative):
         """As in JAX: the structure of the result, and at each leaf that of the arguments."""
         paths = iter(tree.leaves_of(outputs))
 
-        def row(_: Leaf) -> Any:
+        def row(output: Leaf) -> Any:
             path = next(paths)
-            found = (blocks[path, at] for at in tree.leaves_of(inputs))
+            found = (
+                blocks[path, at] if (path, at) in blocks else _stacked([], 0, output, input)
+                for at, input in tree.leaves_of(inputs).items()
+            )
             return self.unpacked(tree.assemble(inputs, lambda _: next(found)))
 
         return tree.assemble(outputs, row)
@@ -171,6 +214,8 @@ class ElementwiseGradient(Derivative):
                 self.function, args, kwargs, passes.request_for(self.function, positions, False)
             )
         leaves = tree.leaves_of(tree.flatten(y, "the result")[0])
+        if not leaves:
+            _numbers_in(y, "`elementwise_grad`")
         if any(leaf.dtype.kind == "c" for leaf in leaves.values()):
             raise ArgumentTypeError("`elementwise_grad` needs a real result", "take its real or imaginary part")
         seeds = {path: np.ones(leaf.shape, leaf.dtype)[()] for path, leaf in leaves.items()}
