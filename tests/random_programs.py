@@ -303,6 +303,49 @@ def check(seed, use_form, forms):
         raise
 
 
+def check_higher(seed, use_form, forms):
+    """Forward mode against reverse mode, and each way to a second derivative against differences of gradients."""
+    case, rng = make_case(seed), np.random.default_rng(seed)
+    program, after = case.f, oracle.fresh(case.args)
+    value = oracle.plain(case, after)
+    (first, second), tangents = oracle.noise_like(value, rng), oracle.noise_like(case.args, rng)
+    steps, other = oracle.floats(tangents), oracle.noise_like(case.args, rng)
+
+    def loss(a, b, x, y, m, p, box, n):
+        scalar, vector = program(a, b, x, y, m, p, box, n)
+        return first * scalar + np.sum(second * vector)
+
+    def packed(args):
+        a, b, x, y, m, p, box, n = args
+        return loss(a, b, x, y, m, p, box, n)
+
+    def slope(args):
+        da, db, dx, dy, dm, dp, dbox, _ = pullback.grad(packed)(args)
+        a, b, x, y, m, p, box, _ = tangents
+        inner = np.sum(dx * x + dy * y + dp["w"] * p["w"] + dbox.field * box.field)
+        return inner + np.sum(dm * m) + da * a + db * b + dp["k"] * p["k"] + dbox.level * box.level
+
+    try:
+        use_form("dynamic")
+        expected = slope(oracle.fresh(case.args))
+        bend = oracle.slope(lambda args: oracle.tree_dot(other, pullback.grad(packed)(args)), case.args, steps)
+        for form in forms:
+            use_form(form)
+            args, given = oracle.fresh(case.args), oracle.fresh(tangents)
+            result, tangent = pullback.pushforward(program, args, given)
+            oracle.require_same((result, args, given), (value, after, tangents), "value, arguments and tangents")
+            oracle.require_same(oracle.tree_dot((first, second), tangent), float(expected), "tangent")
+            product = pullback.hvp(packed)(args := oracle.fresh(case.args), given)
+            oracle.require_same((args, given), (after, tangents), "after hvp, arguments and vector")
+            oracle.require_close(oracle.tree_dot(other, product), bend, expected, 10 * case.rtol, "hvp")
+            twice = pullback.grad(slope)(args := oracle.fresh(case.args))
+            oracle.require_same(args, after, "after reverse over reverse, arguments")
+            oracle.require_same(twice, product, "against hvp, reverse over reverse")
+    except Exception as error:
+        error.add_note(f"seed {seed}:\n{case.name}")
+        raise
+
+
 def main(count, first=0, compile_every=20):
     def use_form(form):
         settings.static = form != "dynamic"
@@ -313,7 +356,9 @@ def main(count, first=0, compile_every=20):
     failures = 0
     for seed in range(first, first + count):
         try:
-            check(seed, use_form, ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])])
+            forms = ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])]
+            check(seed, use_form, forms)
+            check_higher(seed, use_form, forms)
         except Exception as error:
             failures += 1
             print(

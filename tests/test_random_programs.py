@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from random_programs import check
+from random_programs import check, check_higher
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SEEDED = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -17,3 +17,15 @@ def test_static_and_dynamic_forms_agree(seed, use_form):
 @given(seed=st.integers(0, 2**32))
 def test_compiled_and_dynamic_forms_agree(seed, use_form):
     check(seed, use_form, ["dynamic", "compiled"])
+
+
+@settings(max_examples=15, **SEEDED)
+@given(seed=st.integers(0, 2**32))
+def test_forward_mode_and_second_derivatives(seed, use_form):
+    check_higher(seed, use_form, ["dynamic", "static"])
+
+
+@settings(max_examples=3, **SEEDED)
+@given(seed=st.integers(0, 2**32))
+def test_compiled_forward_mode_and_second_derivatives(seed, use_form):
+    check_higher(seed, use_form, ["compiled"])
