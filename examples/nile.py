@@ -1,4 +1,7 @@
-"""Fits the local-level model to the Nile's annual flow by maximum likelihood, with a compiled gradient."""
+"""Fits the local-level model to the Nile's annual flow by maximum likelihood, with a compiled gradient.
+
+The standard errors come from the Hessian at the optimum.
+"""
 
 import math
 from pathlib import Path
@@ -61,10 +64,15 @@ def main():
         return value, np.array(gradient)
 
     print("Negative log-likelihood:")
-    observation, level = np.exp(minimise(objective, np.array(start)))
+    best = minimise(objective, np.array(start))
+    information = np.array(pullback.hessian(negative_log_likelihood)(LogVariances(*best.tolist()), flow))
+    variances = np.exp(best)
+    # By the delta method, since the parameters are logarithms.
+    errors = variances * np.sqrt(np.diag(np.linalg.inv(information)))
     print(f"Compiled kernels in use: {pullback.cache_info().kernels}")
-    print(f"Observation variance: {observation:.0f}")
-    print(f"Level variance: {level:.0f}")
+    print(f"Standard errors: {errors[0]:.0f} (observation), {errors[1]:.0f} (level)")
+    print(f"Observation variance: {variances[0]:.0f}")
+    print(f"Level variance: {variances[1]:.0f}")
 
 
 if __name__ == "__main__":
