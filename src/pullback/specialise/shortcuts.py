@@ -127,7 +127,14 @@ def _in_one_kernel(variant: CallVariant, driver: Driver) -> Shortcut | None:
         "    statistics.hits += 1",
         f"    return found[0], {'' if values else 'out or '}({built})",
     ]
-    namespace = {**speller.names, "np": np, "statistics": statistics, "epoch": epoch, "born": epoch.number, "whole": driver.whole}
+    namespace = {
+        **speller.names,
+        "np": np,
+        "statistics": statistics,
+        "epoch": epoch,
+        "born": epoch.number,
+        "whole": driver.whole,
+    }
     namespace |= {"guard": variant.guard.function(part.params), "otherwise": _in_two_passes(variant)}
     namespace |= {"enclosing": enclosing, "detecting": detecting, "are_raised": numpy_errors.are_raised}
     exec(compile("\n".join(lines), "<pullback shortcut>", "exec"), namespace)
