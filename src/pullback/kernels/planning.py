@@ -35,6 +35,7 @@ class Planner:
     def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes) -> None:
         self.hazards, self.sizes, self.inputs = hazards, sizes, set(entry.params)
         self.views = Views(ops := all_ops(entry))
+        self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
         self._tried: set[tuple[ir.Op, ...]] = set()
         self._steps: dict[ir.Op, float] = {}
@@ -91,6 +92,8 @@ class Planner:
                 return f"{describe(op.function)} has an effect"
             if op.function not in EXPANSIONS and op.function not in _STRUCTURAL and not vocabulary.scalar_function(op):
                 return f"kernels do not have {describe(op.function)} for these types"
+            if self._widens and _rounds_freely(op):
+                return "it rounds in float32 as only NumPy does, and a float64 may show that"
             if EXPANSIONS.get(op.function) is product and self._is_for_blas(op):
                 return "it is a matrix product, which BLAS does best"
         if not all(vocabulary.is_scalar(x) or vocabulary.is_array(x) or vocabulary.is_list(x) for x in values):
@@ -168,6 +171,23 @@ class Planner:
                 length_text(length, found)  # type: ignore[arg-type]
         except NotStatic as reason:
             raise Obstacle(_first_use(part, var), str(reason)) from None
+
+
+def _is_single(operand: ir.Operand) -> bool:
+    return any(kind.dtype == np.float32 for kind in number_of(operand).kinds)
+
+
+def _widens(op: ir.Op) -> bool:
+    results = [op.base] if isinstance(op, ir.Store) else op.defined() if isinstance(op, ir.Apply) else []
+    is_wide = any(number_of(var).only_dtypes("f") and not _is_single(var) for var in results)
+    return is_wide and any(map(_is_single, ir.variables(op.operands(), shapes=False)))
+
+
+def _rounds_freely(op: ir.Apply) -> bool:
+    """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
+    is_exact = vocabulary.scalar_function(op) in (operator.truediv, np.sqrt) or not vocabulary.cost(op)[0]
+    is_long = getattr(EXPANSIONS.get(op.function), "__module__", "").endswith(("reductions", "linalg"))
+    return any(map(_is_single, op.results)) and (is_long or not is_exact or op.function in vocabulary.POWERS)
 
 
 def _first_use(part: ir.Function, var: Var) -> ir.Op:

@@ -58,7 +58,7 @@ ON_BOOLEANS: dict[Any, Any] = {
 
 def cost(op: ir.Op) -> tuple[bool, bool]:
     """Whether an operation is costly, and whether it is so in a vectorised loop too."""
-    if not isinstance(op, ir.Apply) or not number_of(op.results[0]).has_dtype("f"):
+    if not isinstance(op, ir.Apply) or not op.args or not any(number_of(var).has_dtype("f") for var in op.results):
         return False, False
     exponent = getattr(op.args[-1], "value", None)
     is_serial = op.function in SERIAL or (op.function in POWERS and not is_whole_power(exponent))

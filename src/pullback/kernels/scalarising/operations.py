@@ -230,13 +230,16 @@ class Operations(Arrays):
     def _expand(self, op: ir.Apply, args: list[Any]) -> None:
         expansion, kwargs = EXPANSIONS[op.function], {name: self.get(each) for name, each in op.kwargs.items()}
         try:
-            inspect.signature(expansion).bind(self, None, *args, **kwargs)
+            bound = inspect.signature(expansion).bind(self, _dtype(op.results[0]), *args, **kwargs)
         except TypeError:
             raise NotStatic(f"kernels do not have this form of {describe(op.function)}") from None
         if op.rule and op.rule.views and not self.escaping.isdisjoint(op.results):
             raise NotStatic("it gives the caller a view")
         self.has_transposed |= op.function.__name__ in ("transpose", "swapaxes")
-        found = expansion(self, _dtype(op.results[0]), *args, **kwargs)
+        for name, value in bound.arguments.items():
+            if bound.signature.parameters[name].annotation == Array.__name__:
+                bound.arguments[name] = as_array(self, value)
+        found = expansion(*bound.args, **bound.kwargs)
         for result, value in zip(op.results, found if op.unpacks else [found], strict=True):
             if isinstance(value, Array) and value.ndim != number_of(result).ndim:
                 raise NotStatic("the number of axes of a result is not fixed")
