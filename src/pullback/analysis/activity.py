@@ -38,6 +38,8 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             yield op.base, op.result
         case ir.Store() | ir.Append():
             yield op.value, op.base
+        case ir.Product():
+            yield from ((op.left, op.result), (op.right, op.result))
         case ir.Copy():
             yield op.source, op.result
         case ir.Override():

@@ -165,6 +165,19 @@ class Store(Op):
 
 
 @dataclass(eq=False)
+class Product(Op):
+    """In a kernel: fills `result` with the product of two matrices that never change, each transposed if it flips."""
+
+    result: Var
+    left: Var
+    right: Var
+    flips: tuple[bool, bool]
+
+    def operands(self) -> list[Operand]:
+        return [self.result, self.left, self.right]
+
+
+@dataclass(eq=False)
 class Append(Op):
     base: Var
     value: Atom

@@ -127,6 +127,10 @@ class ScalarWriter(ForwardWriter):
         is_wide = number_of(op.result).kinds == number_of(Const(np.int64(0))).kinds
         return super().write_load(op) + (within(self.as_float(op.result), INTEGER_LIMIT / 2) if is_wide else [])
 
+    def write_product(self, op: ir.Product) -> list[Node]:
+        args = [*map(self.speller.operand, op.operands()), *map(build.constant, (*op.flips, False))]
+        return [gast.Expr(build.call(build.name("gemm"), *args))]
+
     def write_override(self, op: ir.Override) -> list[Node]:
         return self.copies(list(zip(op.results, op.values, strict=True)))
 

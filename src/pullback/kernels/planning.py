@@ -20,7 +20,7 @@ from pullback.kernels.driving import length_text
 from pullback.kernels.scalarising.expansions import EXPANSIONS
 from pullback.kernels.scalarising.functions import Form, Signature, scalarise
 from pullback.kernels.scalarising.operations import Obstacle
-from pullback.kernels.scalarising.reductions import MOST_MULTIPLICATIONS, product
+from pullback.kernels.scalarising.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
 from pullback.kernels.sizing import Sizes, is_on_arrays
 from pullback.ops import checks
 
@@ -28,7 +28,7 @@ _STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
 _MOST_ROUNDS = 30
 # Compiling takes a tenth of a second or more for each kernel, so only those that save most are made.
 _MOST_KERNELS = 10
-_LARGE = 2048
+_LARGE = 256
 
 
 class Planner:
@@ -94,8 +94,8 @@ class Planner:
                 return f"kernels do not have {describe(op.function)} for these types"
             if self._widens and _rounds_freely(op):
                 return "it rounds in float32 as only NumPy does, and a float64 may show that"
-            if EXPANSIONS.get(op.function) is product and self._is_for_blas(op):
-                return "it is a matrix product, which BLAS does best"
+            if EXPANSIONS.get(op.function) in (dot, product) and self._is_for_blas(op):
+                return "it is a matrix product for BLAS, which kernels cannot call for this dtype or on this system"
         if not all(vocabulary.is_scalar(x) or vocabulary.is_array(x) or vocabulary.is_list(x) for x in values):
             return "a value is complex, of a rare dtype, or not always of one shape"
         if isinstance(op, ir.Override):
@@ -104,14 +104,11 @@ class Planner:
 
     def _is_for_blas(self, op: ir.Apply) -> bool:
         a, b = (np.shape(self.sizes.examples.get(arg, 0)) for arg in op.args[:2])  # type: ignore[call-overload]
-        matrices = (len(a) > 1) + (len(b) > 1)
-        return bool(np.prod(a) * np.prod(b[1:]) > MOST_MULTIPLICATIONS[matrices])
+        is_large = min(len(a), len(b)) > 1 and np.prod(a) * b[-1] > MOST_WITHOUT_BLAS
+        return bool(is_large) and not can_call_blas(number_of(op.results[0]).cotangent_dtype)
 
     def _may_join(self, op: ir.Op) -> bool:
         if isinstance(op, ir.Copy | ir.Raise) or op in self._dropped:
-            return False
-        if isinstance(op, ir.Apply) and op.rule and op.rule.views and not op.unpacks and self.sizes.elements(op) > 64:
-            # NumPy makes the view for nothing, where a kernel would hand out a copy.
             return False
         return not any(each in self.obstacles for each in ir.walk([op]))
 
@@ -162,6 +159,8 @@ class Planner:
             fits = var in self.inputs and found.is_scalar
         else:
             fits = vocabulary.is_scalar(var) or (vocabulary.is_array(var) and found.is_array)
+        if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
+            raise Obstacle(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
         if not fits:
             raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
 
@@ -186,8 +185,12 @@ def _widens(op: ir.Op) -> bool:
 def _rounds_freely(op: ir.Apply) -> bool:
     """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
     is_exact = vocabulary.scalar_function(op) in (operator.truediv, np.sqrt) or not vocabulary.cost(op)[0]
-    is_long = getattr(EXPANSIONS.get(op.function), "__module__", "").endswith(("reductions", "linalg"))
+    is_long = getattr(EXPANSIONS.get(op.function), "__module__", "").endswith(("reductions", "products", "linalg"))
     return any(map(_is_single, op.results)) and (is_long or not is_exact or op.function in vocabulary.POWERS)
+
+
+def _makes_view(op: ir.Op) -> bool:
+    return isinstance(op, ir.Apply) and op.rule is not None and op.rule.views
 
 
 def _first_use(part: ir.Function, var: Var) -> ir.Op:

@@ -6,6 +6,7 @@ Each block pushes its own values as it ends, and its reverse pops them as it sta
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,8 @@ def _variables_of(block: ir.Block) -> list[tuple[Var, ir.Op | None]]:
 class TapingWriter(ScalarWriter):
     # Whether an element can be read again in the reverse pass.
     is_stable: Callable[[ir.Load], bool]
+    # On large arrays memory is the limit: loops over elements then save nothing that they can compute again.
+    is_large: bool
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -48,6 +51,11 @@ class TapingWriter(ScalarWriter):
         self.pushed: float = 0
         self.is_map = self.has_room = False
         self.counts: list[Var] = []
+        # In a simple loop over elements, its counter and count. Each value then has a run of the tape to itself.
+        self.column: tuple[Node, Node] | None = None
+        # What must come just before the reverse of each such loop.
+        self.rewinds: dict[Node, list[Node]] = {}
+        self.depth = 0
 
     def close(self, block: ir.Block, reverse: list[Node], given: list[Var]) -> list[Node]:
         """Start `reverse` with what it needs of the block's variables, and give the statements that save them."""
@@ -76,7 +84,8 @@ class TapingWriter(ScalarWriter):
             each for var in repeated[::-1] for each in self.speller.at(own[var].line, [self._again(var, own[var])])
         ]  # type: ignore[union-attr]
         pops = [self._pop(var, at, own[var]) for at, var in enumerate(saved)]
-        reverse[:0] = [*build.statements(f"top -= {len(saved)}")[: len(saved)], *self._ordered(pops, again)]
+        rewind = build.statements(f"top -= {len(saved)}") if saved and not self.column else []
+        reverse[:0] = [*rewind, *self._ordered(pops, again)]
         return self._push(saved)
 
     def _ordered(self, pops: list[Node], again: list[Node]) -> list[Node]:
@@ -104,7 +113,8 @@ class TapingWriter(ScalarWriter):
         ):
             return math.inf
         is_costly, is_serial = vocabulary.cost(op)
-        if is_serial or (is_costly and not self.is_map) or (isinstance(op, ir.Override) and len(op.results) > 1):
+        is_repeated = self.is_map and (self.is_large or getattr(op, "function", None) is operator.truediv)
+        if is_serial or (is_costly and not is_repeated) or len(op.defined()) > 1:
             return math.inf
         is_free = isinstance(op, ir.Override) or op.defined()[0] in self.small
         return (not is_free) + sum(costs.get(var, 0) for var in set(ir.variables(self._inputs(op))))
@@ -115,6 +125,9 @@ class TapingWriter(ScalarWriter):
         return build.assign(var.name, self.item(op.base, op.index) if isinstance(op, ir.Load) else self.computed(op)[1])
 
     def _slot(self, at: int) -> Node:
+        if self.column:
+            template = f"tape[top + {at} * n + i]" if at else "tape[top + i]"
+            return build.expression(template, i=self.column[0], n=self.column[1])
         return build.expression(f"tape[top + {at}]" if at else "tape[top]")
 
     def _pop(self, var: Var, at: int, op: Any) -> Node:
@@ -136,28 +149,35 @@ class TapingWriter(ScalarWriter):
             )
         self.pushed += len(saved)
         room = [] if self.has_room else _require_room(build.constant(len(saved)))
-        return [*room, *stores, *build.statements(f"top += {len(saved)}")] if saved else []
+        return [*room, *stores, *build.statements(f"top += {len(saved)}")] if saved and not self.column else stores
 
     def write_if(self, op: ir.If) -> list[Node]:
         reverse, arms = self.links.branches.get(op), []
         for block, field in zip(op.blocks(), ("body", "orelse"), strict=True):
             outer, self.counts = self.counts, []
+            self.depth += 1
             arms.append(self.block([each for each in block if not isinstance(each, ir.Copy)]))
             if reverse in self.live:
                 arms[-1] += self.close(block, getattr(reverse, field), self.counts)
             arms[-1] += self.block([each for each in block if isinstance(each, ir.Copy)])
-            self.counts = outer
+            self.counts, self.depth = outer, self.depth - 1
         return [gast.If(build.name(op.test.name), *arms)]
 
     def write_loop(self, op: ir.Loop) -> list[Node]:
         start = self.copies([(carry.inside, carry.initial) for carry in op.carried])
-        reverse, bounds = self.links.loops.get(op), [self.speller.operand(bound) for bound in op.bounds]
+        reverse: Node = self.links.loops.get(op)
+        bounds = [self.speller.operand(bound) for bound in op.bounds]
         is_counted = op.index is not None and op.flag is None
         is_innermost = not any(isinstance(each, ir.Loop) for each in ir.walk(op.body))
         outer = self.pushed, self.is_map, self.has_room, self.counts
         self.pushed, self.is_map, self.counts = 0, op.is_map, []
         self.has_room = is_counted and is_innermost and len(bounds) < 3
-        body, count = self.block(op.body), None
+        self.depth += 1
+        body, count, finish = self.block(op.body), None, []
+        self.depth -= 1
+        branches = [each for each in op.body if self.links.branches.get(each) in self.live]  # type: ignore[call-overload]
+        is_simple = op.is_map and self.has_room and not branches
+        self.column = (build.name(op.index.name), bounds[0]) if is_simple and op.index else None
         if reverse in self.live:
             given = [
                 *(carry.inside for carry in op.carried),
@@ -168,7 +188,9 @@ class TapingWriter(ScalarWriter):
             if is_counted:
                 reverse.target = build.target(op.index.name)  # type: ignore[union-attr]
                 reverse.iter = (
-                    self.speller.call(range, *bounds) if op.is_map and not self.pushed else _backwards(bounds)
+                    self.speller.call(range, *bounds)
+                    if op.is_map and (is_simple or not self.pushed)
+                    else _backwards(bounds)
                 )
             else:
                 count = Var(INT, "count")
@@ -178,6 +200,13 @@ class TapingWriter(ScalarWriter):
         if self.has_room and self.pushed:
             steps = bounds[0] if len(bounds) == 1 else gast.BinOp(bounds[1], gast.Sub(), bounds[0])
             start += _require_room(build.expression("float(n) * k", n=steps, k=build.constant(int(self.pushed))))
+        if self.column and self.pushed:
+            finish = build.statements(f"top += {self.pushed} * n", n=bounds[0])
+            self.rewinds[reverse] = build.statements(f"top -= {self.pushed} * n", n=bounds[0])
+        is_shared = self.is_large and op.is_map and not self.depth and not self.pushed
+        if is_shared and reverse in self.live:
+            reverse.iter.func = build.name("prange")
+        self.column = None
         pushes = math.inf if self.pushed else 0
         self.pushed, self.is_map, self.has_room, self.counts = outer[0] + pushes, *outer[1:]
         self.counts += [count] if count else []
@@ -189,7 +218,8 @@ class TapingWriter(ScalarWriter):
             loop = gast.For(
                 build.target(op.index.name), self.speller.call(range, *build.copy_tree(bounds)), body, [], None
             )
-        return [*start, loop, *self.copies([(carry.after, carry.inside) for carry in op.carried])]
+            loop.iter.func = build.name("prange") if is_shared else loop.iter.func
+        return [*start, loop, *finish, *self.copies([(carry.after, carry.inside) for carry in op.carried])]
 
 
 def _require_room(count: Node) -> list[Node]:

@@ -20,6 +20,8 @@ from pullback.transform.reverse import Convention, convention
 
 # After this many signatures, tiny lengths are no longer assumed; after twice as many, new ones stay in Python.
 _MOST_SPECIALISED = 3
+# An array of this many elements does not stay in the cache of one core.
+_LARGE = 1 << 17
 
 Pullback = Callable[..., tuple[Any, Any]]
 
@@ -43,6 +45,7 @@ class Kernel:
         self.is_whole = is_all and len(results) == 1 and number_of(results[0]).is_scalar and self.calling.has_back
         self.expected = planner.signature(function)
         views = Views(ops := list(ir.walk(function.body)))
+        self.is_large = any(planner.sizes.elements(op) >= _LARGE for op in ops)
         stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
         self.written = {at for at, var in enumerate(function.params) if var in stored}
         self.plans: dict[Signature, Plan | NotStatic] = {}
@@ -77,10 +80,19 @@ class Kernel:
         # Copying an array that the caller may change is worth it only if all of it is read.
         visible = {var for var in stable if number_of(var).may_be_array and hazards.is_visible(originals[var])}
         copied = visible & _swept(inner.body, False)
+        factors = {var for op in ir.walk(inner.body) if isinstance(op, ir.Product) for var in (op.left, op.right)}
+        copied |= (factors & originals.keys()) - (stable - visible)
         strided = {var for var, form in zip(inner.params, signature, strict=False) if form and not form.is_contiguous}
         written = {inner.params[at] for at in self.written}
         text = kernel_text(
-            found, calling, strided, stable - (visible - (copied - strided)), written, self.title, self.is_whole
+            found,
+            calling,
+            strided,
+            stable - (visible - (copied - strided)),
+            written,
+            self.title,
+            self.is_whole,
+            self.is_large,
         )
         return Plan(
             function, self.calling, signature, found, text, self.written, set(map(inner.params.index, copied - strided))

@@ -25,7 +25,7 @@ from pullback.transform.reverse import Convention
 
 _RESERVED = {"tape", "work", "top", "range", "len", "abs", "float", "int", "bool", "min", "max", "jit"}
 _RESERVED |= {"bits", "from_bits", "array_at", "address_of", "work_used"}
-_RESERVED |= {"clear", "has_nan", "top_before"}
+_RESERVED |= {"clear", "has_nan", "top_before", "gemm", "prange"}
 _WHOLE = "is_whole#"
 _MEMORY = "float64[::1]"
 
@@ -70,6 +70,7 @@ def kernel_text(
     written: set[Var],
     title: str,
     is_whole: bool,
+    is_large: bool,
 ) -> Text:
     """Of the parameters, `stable` are unchanged when the reverse pass runs, and the caller sees those `written`."""
     function = scalarised.function
@@ -87,10 +88,13 @@ def kernel_text(
         scalarised.small,
         lambda op: op.base in lasting and not hazards.is_overwritten(op.base, op),
     )
+    writer.is_large = is_large
     integers = [var for var in function.params if number_of(var).is_scalar and number_of(var).only_dtypes("i")]
     forward = [each for var in integers for each in within(writer.as_float(var), INTEGER_LIMIT / 2)]
     forward += [*build.statements("top = 0"), *writer.block(function.body)]
     forward += writer.close(function.body, passes.back, writer.counts) if passes.back else []
+    for block in simplify.blocks(passes.back):
+        block[:] = [each for old in block for each in (*writer.rewinds.get(old, ()), old)]
     results = [part for result in function.results for part in (context.speller.operand(result), tag(result))]
     forward.append(gast.Return(build.tuple_of([build.name("top"), build.expression("work_used()"), *results])))
     simplify.remove_dead(

@@ -46,8 +46,8 @@ def has_nan(value: Any) -> bool:
     cls = type(value)
     if cls is np.ndarray:
         flat = value.ravel("K")
-        # A sum of squares is NaN only if a term is. Past the cache, BLAS would start its threads for it.
-        total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else np.isnan(flat).any() and np.nan
+        # A sum of squares is NaN only if a term is. For a long one, BLAS would start its threads.
+        total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else flat.min(initial=0)
         return bool(total != total)
     if cls is tuple or cls is list or cls is dict:
         return any(map(has_nan, value.values() if cls is dict else value))

@@ -203,6 +203,21 @@ class Reverser(Accumulator):
         owned = Held.SHARED if _is_complex(op.value, op.base) else Held.OWNED
         self.add(op.value, folding.negated(value) if op.sign < 0 else value, owned, _is_complex(op.base))
 
+    def _product(self, op: ir.Product) -> None:
+        if op.result not in self.held:
+            return
+        dy, (left, right) = self.place(op.result), (build.name(var.name) for var in (op.left, op.right))
+        a, b = op.flips
+        for var, factors in (
+            (op.left, (right, dy, b, True) if a else (dy, right, False, not b)),
+            (op.right, (dy, left, True, a) if b else (left, dy, not a, False)),
+        ):
+            if var in self.active:
+                args = [each if isinstance(each, gast.AST) else build.constant(each) for each in (*factors, True)]
+                self.statements.append(
+                    gast.Expr(build.call(build.name("gemm"), self.place(var), *build.copy_tree(args)))
+                )
+
     def _override(self, op: ir.Override) -> None:
         if not any(result in self.held for result in op.results):
             return

@@ -12,7 +12,7 @@ from numba.core import compiler, serialize, sigutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from pullback.kernels.machine.statements import Function
+from pullback.kernels.machine.threads import THREADS, Threading
 
 # A dispatcher unregisters its code when it is collected.
 _dispatchers: list[Any] = []
@@ -20,7 +20,7 @@ _dispatchers: list[Any] = []
 
 def target() -> str:
     """All that machine code depends on besides its text."""
-    return f"{sys.version} {numba.__version__} {cpu_target.target_context.codegen().magic_tuple()}"
+    return f"{sys.version} {numba.__version__} {THREADS} {cpu_target.target_context.codegen().magic_tuple()}"
 
 
 def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, bytes]:
@@ -33,7 +33,7 @@ def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, 
         body = builder.append_basic_block("body")
         builder.branch(body)
         builder.position_at_end(body)
-        return context.make_tuple(builder, result, Function(context, builder, node, is_careful).run(signature, args))
+        return context.make_tuple(builder, result, Threading(context, builder, node, is_careful).run(signature, args))
 
     namespace = {"__name__": __name__, "typed": (signature, generate), "intrinsic": intrinsic}
     lines = ["@intrinsic", f"def body(context, {names}): return typed", f"def k{unique}({names}): return body({names})"]

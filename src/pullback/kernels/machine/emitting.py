@@ -11,6 +11,7 @@ import functools
 import inspect
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,13 @@ class Expressions:
     def special(self, name: str, node: ast.Call) -> Value | None:
         raise NotImplementedError
 
+    def slot(self, initial: Value) -> Value:
+        """A variable that has this value when the function starts."""
+        with self.builder.goto_entry_block():
+            made = self.builder.alloca(initial.type)
+            self.builder.store(initial, made)
+        return made
+
     # Conversions
 
     def real(self, value: Value) -> Value:
@@ -134,6 +142,18 @@ class Expressions:
         else:
             value = self.builder.trunc(self.whole(value), buffer.element)
         self.builder.store(value, address, align=1).set_metadata("tbaa", buffer.family)
+
+    def holds(self, buffer: Buffer, test: Callable[[Value], Value]) -> Value:
+        """Whether any element of a buffer in C order passes a test."""
+        builder, found = self.builder, self.slot(INT(0))
+        builder.store(INT(0), found)
+        with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as loop:
+            passes = test(self.load(buffer, builder.gep(buffer.data, [loop.index])))
+            builder.store(builder.or_(builder.load(found), self.number(passes)), found)
+        return self.truth(builder.load(found))
+
+    def is_unbounded(self, value: Value) -> Value:
+        return self.builder.not_(self.compare("<", self.intrinsic("fabs", [value]), DOUBLE(math.inf)))
 
     # Expressions
 

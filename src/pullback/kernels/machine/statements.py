@@ -12,20 +12,13 @@ from numba import types
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
+from pullback.kernels.machine.products import gemm
+from pullback.kernels.machine.sharing import reductions_of
 
 _ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
 _MOST_ON_STACK = 256
 # Arrays start on a cache line.
 _ALIGNMENT = 8
-
-
-def _reductions(loop: ast.stmt) -> set[str]:
-    """The variables that a loop only adds to. Their terms may be summed in any order."""
-    nodes = list(ast.walk(loop))
-    mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
-    sums = [node.target for node in nodes if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub)]
-    counts = Counter(target.id for target in sums if isinstance(target, ast.Name))
-    return {name for name, count in counts.items() if count == mentions[name]}
 
 
 class Function(Expressions):
@@ -40,13 +33,6 @@ class Function(Expressions):
         self.used = self.slot(INT(0))
         calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
         self.outliving = {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func) == "address_of"}
-
-    def slot(self, initial: Value) -> Value:
-        """A variable that has this value when the function starts."""
-        with self.builder.goto_entry_block():
-            made = self.builder.alloca(initial.type)
-            self.builder.store(initial, made)
-        return made
 
     def family(self, name: str) -> Any:
         module = self.builder.module
@@ -98,15 +84,12 @@ class Function(Expressions):
         return self.buffer(node.args[0]).shape[0] if name == "len" else None
 
     def has_nan(self, is_asked: Value, buffers: list[Buffer]) -> Value:
-        builder, found = self.builder, self.slot(INT(0))
-        with builder.if_then(is_asked):
+        found = self.slot(INT(0))
+        with self.builder.if_then(is_asked):
             for buffer in buffers:
-                with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as loop:
-                    value = self.load(buffer, builder.gep(buffer.data, [loop.index]))
-                    builder.store(
-                        builder.or_(builder.load(found), self.number(self.compare("!=", value, value))), found
-                    )
-        return builder.load(found)
+                is_nan = self.holds(buffer, lambda value: self.compare("!=", value, value))
+                self.builder.store(self.builder.or_(self.builder.load(found), self.number(is_nan)), found)
+        return self.builder.load(found)
 
     def bind(self, name: str, node: Any) -> None:
         """`np.empty(shape, dtype)`, `np.zeros` likewise, or `array_at(address, shape, dtype)`."""
@@ -122,7 +105,7 @@ class Function(Expressions):
                 data = builder.alloca(element, max(1, math.prod(lengths)))  # type: ignore[type-var]
             self.buffers[name] = Buffer(data, shape, None, element, True, self.family(name))
         else:
-            address = self.carve(size, shape) if address is None else address
+            address = self.carve(size, shape, name in self.outliving) if address is None else address
             if name not in self.variables:
                 self.variables[name], slots = self.slot(INT(0)), [self.slot(INT(0)) for _ in shape]
                 self.buffers[name] = Buffer(self.variables[name], slots, None, element, True, self.family(name))
@@ -141,8 +124,8 @@ class Function(Expressions):
         count = self.builder.mul(size, INT(self.context.get_abi_sizeof(data.type.pointee)))
         cgutils.memset(self.builder, self.builder.bitcast(data, BYTE.as_pointer()), count, 0)
 
-    def carve(self, size: Value, shape: list[Value]) -> Value:
-        """Each place in the code has memory of its own, which a loop uses again. If that is too small it doubles."""
+    def carve(self, size: Value, shape: list[Value], is_kept: bool) -> Value:
+        """Each place in the code has its own memory. Unless that is kept, a loop uses it again, doubled if need be."""
         builder, work = self.builder, self.buffers["work"]
         address, capacity = self.slot(INT(0)), self.slot(INT(0))
         elements = functools.reduce(builder.fmul, map(self.real, shape), DOUBLE(1))
@@ -154,7 +137,7 @@ class Function(Expressions):
             start = builder.load(self.used)
             self.fail_if(self.compare(">", builder.add(start, wanted), work.shape[0]), "BufferError")
             builder.store(builder.add(start, wanted), self.used)
-            builder.store(wanted, capacity)
+            builder.store(INT(0) if is_kept else wanted, capacity)
             builder.store(builder.ptrtoint(builder.gep(work.data, [start]), INT), address)
         return builder.load(address)
 
@@ -211,6 +194,8 @@ class Function(Expressions):
             case ast.Expr(value=ast.Call(func=ast.Name(id="clear"), args=[array])):
                 buffer = self.buffer(array)
                 self.clear(buffer.data, functools.reduce(builder.mul, buffer.shape))
+            case ast.Expr(value=ast.Call(func=ast.Name(id="gemm"), args=args)):
+                gemm(self, *map(self.buffer, args[:3]), *map(ast.literal_eval, args[3:]))  # type: ignore[call-arg]
             case ast.Pass() | ast.Expr():
                 pass
             case _:
@@ -253,7 +238,7 @@ class Function(Expressions):
         else:
             builder.cbranch(self.truth(self.value(node.test)), body, end)
             builder.position_at_end(body)
-        self.loops.append((_reductions(node), end))
+        self.loops.append((set(reductions_of(node)), end))
         self.block(node.body)
         self.loops.pop()
         builder.branch(head)

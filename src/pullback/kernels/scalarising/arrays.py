@@ -67,6 +67,8 @@ class Arrays(Scalars):
         # The buffers that the kernel allocates, and how often each buffer has been written to so far.
         self.shapes: dict[Var, Shape] = {}
         self.versions: dict[Var, int] = {}
+        # The buffers of doubles in C order that never change once they are filled.
+        self.constants: dict[Var, Shape] = {}
 
     def is_tiny(self, shape: Shape) -> bool:
         lengths = fixed(shape)
@@ -172,17 +174,22 @@ class Arrays(Scalars):
     # Loops over elements
 
     def fold(
-        self, shape: Shape, start: list[Atom], step: Callable[[Index, list[Atom]], list[Atom]], is_map: bool = True
+        self,
+        shape: Shape,
+        start: list[Atom],
+        step: Callable[[Index, list[Atom]], list[Atom]],
+        is_map: bool = True,
+        unrolls: bool = True,
     ) -> list[Atom]:
         """Run `step` at each index, in C order."""
         lengths = fixed(shape)
-        if self.is_tiny(shape):
+        if not shape or (unrolls and self.is_tiny(shape)):
             for index in indices(lengths or ()):
                 start = step(index, start)
             return start
 
         def outer(at: Atom, values: list[Atom]) -> list[Atom]:
-            return self.fold(shape[1:], values, lambda index, inner: step((at, *index), inner), is_map)
+            return self.fold(shape[1:], values, lambda index, inner: step((at, *index), inner), is_map, unrolls)
 
         return outer(ZERO, start) if is_one(shape[0]) else self.loop(shape[0], start, outer, is_map)
 
@@ -225,7 +232,9 @@ class Arrays(Scalars):
         """The elements as they are now, whatever is written later."""
         if self.is_tiny(array.shape):
             return self.table(array.shape, array.dtype, self.elements(array))
-        return self.stored(array)
+        found = self.stored(array)
+        self.constants |= dict.fromkeys(found.reads, array.shape)
+        return found
 
     def settle(self, array: Array) -> Array:
         """Evaluate a formula once and for all. One from an outer block is evaluated there, before this block."""

@@ -15,6 +15,7 @@ from pullback.ir.nodes import Atom, Const, Var, number_of
 from pullback.ir.types import number
 from pullback.kernels.scalarising.arrays import Array, Arrays, Index, Shape, fixed, is_one
 from pullback.kernels.scalarising.indexing import Slice, subscripted
+from pullback.kernels.scalarising.reshaping import regrouped
 from pullback.kernels.scalarising.scalars import ONE, ZERO
 
 DType = np.dtype[Any]
@@ -168,8 +169,10 @@ def _reshaped(code: Arrays, result: DType, a: Array, /, *shape: Any) -> Array:
         lengths = np.empty(fixed(a.shape) or ()).reshape(literal(given)).shape
         return code.table(tuple(map(Const, lengths)), result, code.elements(a))
     old, new = ([at for at, length in enumerate(each) if not is_one(length)] for each in (a.shape, given))
-    if len(old) != len(new) or not all(isinstance(length, Var | Const) for length in given):
-        raise NotStatic("it joins or splits the axes of an array that is not tiny")
+    if not all(isinstance(length, Var | Const) for length in given):
+        raise NotStatic("a shape is given as an array")
+    if len(old) != len(new):
+        return regrouped(code, a, given)
     found = list(given)
     for source, at in zip(old, new, strict=True):
         is_free = getattr(given[at], "value", 0) == -1

@@ -96,4 +96,6 @@ def _parameter(code: Operations, var: Var, form: Form | None) -> Var:
             for axis, length in enumerate(form.lengths)
         ]
         code.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).kinds)).dtype)
+        if form.is_contiguous and var not in code.targets:
+            code.constants[made] = tuple(shape)
     return made

@@ -19,7 +19,7 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import INT, ListOf, number
 from pullback.kernels import vocabulary
-from pullback.kernels.scalarising import linalg, reductions  # noqa: F401
+from pullback.kernels.scalarising import linalg, products, reductions  # noqa: F401
 from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays, Shape, fixed, parts
 from pullback.kernels.scalarising.expansions import EXPANSIONS, as_array, elementwise, transposed
 from pullback.kernels.scalarising.indexing import Slice, subscripted

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,10 +22,7 @@ from pullback.kernels.scalarising.expansions import (
     literal,
 )
 from pullback.kernels.scalarising.indexing import Slice, subscripted
-from pullback.kernels.scalarising.scalars import FLOAT, ZERO, Affine
-
-# Past this many multiplications BLAS is quicker, by the number of operands that are matrices.
-MOST_MULTIPLICATIONS = (math.inf, 20_000, 6_000)
+from pullback.kernels.scalarising.scalars import FLOAT, ZERO
 
 Reducer = Callable[[Shape, Callable[[Index], Atom]], Atom]
 
@@ -213,31 +209,6 @@ def _outer(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if a.ndim != 1 or b.ndim != 1 or result.kind != "f":
         raise NotStatic("it takes the outer product of more than vectors of floats")
     return _mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
-
-
-@expands(operator.matmul, np.matmul, "dot")
-def product(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
-    a, b = as_array(code, a), as_array(code, b)
-    if not (1 <= a.ndim <= 2 and 1 <= b.ndim <= 2) or result.kind != "f":
-        raise NotStatic("it multiplies stacks of matrices, or integers")
-    inner, shape = code.require_equal(a.shape[-1], b.shape[0]), (*a.shape[:-1], *b.shape[1:])
-    if shape and not fixed((inner, *shape)):
-        most = 8 * int(MOST_MULTIPLICATIONS[len(shape)])
-        code.require(Affine(constant=most).plus(code.form(code.size((inner, *shape))), -1))
-    for operand, is_reused in ((a, b.ndim == 2), (b, a.ndim == 2)):
-        if is_reused and operand.weight:
-            code.settle(operand)
-
-    def term(index: Index, at: Atom) -> Atom:
-        left, right = code.element(a, (*index[: a.ndim - 1], at)), code.element(b, (at, *index[a.ndim - 1 :]))
-        return code.call(operator.mul, left, right)
-
-    if b.ndim == 1 or code.is_tiny(shape[-1:]) or result != float:
-        return tabulated(code, shape, result, lambda index: summed(code, (inner,), lambda at: term(index, *at), result))
-    found = code.stored(code.uniform(ZERO, shape, result))
-    order = (*shape[:-1], inner, shape[-1])
-    code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
-    return found
 
 
 @expands(np.cross)

@@ -1,0 +1,184 @@
+"""Runs a long loop on several threads.
+
+They start and end within the loop, so there is no pool for a fork or another caller to find in use. The shares are
+fixed and are combined in order, so a result is the same from run to run.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import os
+from typing import Any
+
+import numba
+from llvmlite import ir as llvm
+from numba.core import cgutils
+
+from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Value
+from pullback.kernels.machine.sharing import Sharing, sharing_of
+from pullback.kernels.machine.statements import Function
+
+THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1  # type: ignore[attr-defined]
+# Starting a thread takes about as long as this many operations.
+_WORTH_A_THREAD = 2e6
+_POINTER = BYTE.as_pointer()
+# A share's record starts with its range, whether it gave up, whether it has a thread, and that thread.
+_START, _STOP, _FAILED, _IS_RUNNING, _THREAD, _FIELDS = range(6)
+_NEUTRAL = {"add": 0.0, "fmax": -math.inf, "fmin": math.inf}
+
+
+class Threading(Function):
+    def loop(self, node: Any) -> None:
+        is_marked = isinstance(node, ast.For) and ast.unparse(node.iter.func) == "prange"  # type: ignore[attr-defined]
+        sharing = sharing_of(node, self.node) if is_marked and THREADS > 1 else None
+        if sharing is None or any(self.variables[name].allocated_type != DOUBLE for name in sharing.reductions):
+            super().loop(node)
+        else:
+            _Shared(self, node, sharing).run()
+
+
+class _Share(Function):
+    """The function that one thread runs."""
+
+    record: Value
+
+    def fail_if(self, test: Value, error: str) -> None:
+        with self.builder.if_then(test, likely=False):
+            self.builder.store(INT(1), self.builder.gep(self.record, [INT(_FAILED)]))
+            self.builder.ret(_POINTER(None))
+
+
+class _Shared:
+    def __init__(self, code: Function, node: Any, sharing: Sharing) -> None:
+        self.code, self.builder, self.node, self.sharing = code, code.builder, node, sharing
+        names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
+        self.buffers = {name: code.buffer(ast.Name(name)) for name in names if name in code.buffers}
+        self.scalars = {
+            name: self.builder.load(code.variables[name])
+            for name in names
+            if name in code.variables and name not in self.buffers
+        }
+        self.values: dict[Any, Value] = dict(self.scalars)
+        for name, buffer in self.buffers.items():
+            self.values |= {
+                (name, at): part for at, part in enumerate([buffer.data, *buffer.shape, *(buffer.strides or ())])
+            }
+        self.fields = {key: at for at, key in enumerate(self.values, _FIELDS)}
+
+    def field(self, builder: Any, record: Value, key: Any) -> Value:
+        address = builder.gep(record, [INT(self.fields[key])])
+        return builder.bitcast(address, self.values[key].type.as_pointer())
+
+    def call(self, name: str, result: Any, *args: Value) -> Value:
+        kind = llvm.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
+
+    def share_function(self) -> Any:
+        module = self.builder.module
+        function = llvm.Function(module, llvm.FunctionType(_POINTER, [_POINTER]), module.get_unique_name("share"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        builder, body = llvm.IRBuilder(function.append_basic_block()), function.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        share = _Share(self.code.context, builder, self.code.node, self.code.is_careful)
+        share.record = record = builder.bitcast(function.args[0], INT.as_pointer())
+        for name in self.scalars:
+            share.set(name, builder.load(self.field(builder, record, name)))
+        for name, old in self.buffers.items():
+            count = 1 + len(old.shape) + len(old.strides or ())
+            data, *lengths = (builder.load(self.field(builder, record, (name, at))) for at in range(count))
+            shape, strides = lengths[: len(old.shape)], lengths[len(old.shape) :] or None
+            share.buffers[name] = Buffer(data, shape, strides, old.element, old.is_signed, old.family)
+        for name, at in (("<start>", _START), ("<stop>", _STOP)):
+            share.set(name, builder.load(builder.gep(record, [INT(at)])))
+        steps = ast.Call(ast.Name("range"), [ast.Name("<start>"), ast.Name("<stop>")], [])
+        share.loop(ast.For(self.node.target, steps, self.node.body, []))
+        for name in self.sharing.reductions:
+            builder.store(share.value(ast.Name(name)), self.field(builder, record, name))
+        builder.ret(_POINTER(None))
+        return function
+
+    def work(self, loop: Any) -> Value:
+        """About how many operations a loop runs."""
+        code, total = self.code, DOUBLE(0)
+        for statement in loop.body:
+            nodes = [] if isinstance(statement, ast.For) else list(ast.walk(statement))
+            weight = sum(
+                1 + 10 * isinstance(node, ast.Call)
+                for node in nodes
+                if isinstance(node, ast.BinOp | ast.Call | ast.Subscript)
+            )
+            total = self.builder.fadd(total, DOUBLE(weight) if nodes else self.work(statement))
+        bounds = loop.iter.args
+        is_known = len(bounds) == 1 and all(
+            each.id in self.values or each.id in self.buffers
+            for each in ast.walk(bounds[0])
+            if isinstance(each, ast.Name)
+        )
+        return self.builder.fmul(total, code.real(code.value(bounds[0]))) if is_known else total
+
+    def run(self) -> None:
+        code, builder, function = self.code, self.builder, self.share_function()
+        steps = code.whole(code.value(self.node.iter.args[0]))
+        count = code.whole(builder.fdiv(self.work(self.node), DOUBLE(_WORTH_A_THREAD / 2)))
+        count = code.select(code.compare("<", count, INT(THREADS)), count, INT(THREADS))
+        count = code.select(code.compare(">", count, INT(1)), count, INT(1))
+        width = _FIELDS + len(self.fields)
+        with builder.goto_entry_block():
+            records = builder.alloca(INT, THREADS * width)
+
+        def header(record: Value, at: int) -> Value:
+            return builder.gep(record, [INT(at)])
+
+        with cgutils.for_range(builder, count) as each:
+            record = builder.gep(records, [builder.mul(each.index, INT(width))])
+            ends = [builder.sdiv(builder.mul(steps, at), count) for at in (each.index, builder.add(each.index, INT(1)))]
+            for at, value in enumerate([*ends, INT(0), INT(0)]):
+                builder.store(value, header(record, at))
+            for key, value in self.values.items():
+                kind = self.sharing.reductions.get(key)
+                builder.store(DOUBLE(_NEUTRAL[kind]) if kind else value, self.field(builder, record, key))
+            with builder.if_then(code.compare(">", each.index, INT(0))):
+                self.start(function, record, header(record, _THREAD), header(record, _IS_RUNNING))
+        failed = code.slot(INT(0))
+        with cgutils.for_range(builder, count) as each:
+            record = builder.gep(records, [builder.mul(each.index, INT(width))])
+            with builder.if_else(code.truth(builder.load(header(record, _IS_RUNNING)))) as (running, waiting):
+                with running:
+                    self.call("pthread_join", llvm.IntType(32), builder.load(header(record, _THREAD)), _POINTER(None))
+                with waiting:
+                    builder.call(function, [builder.bitcast(record, _POINTER)])
+            self.combine(record)
+            builder.store(builder.or_(builder.load(failed), builder.load(header(record, _FAILED))), failed)
+        code.fail_if(code.truth(builder.load(failed)), "ValueError")
+
+    def start(self, function: Any, record: Value, thread: Value, is_running: Value) -> None:
+        """A share that gets no memory or no thread is run by the caller, in its turn."""
+        builder, has_memory = self.builder, self.code.truth(INT(1))
+        for name in self.sharing.private:
+            buffer = self.buffers[name]
+            data = self.call("calloc", _POINTER, functools.reduce(builder.mul, buffer.shape), INT(8))
+            is_given = cgutils.is_not_null(builder, data)
+            own = builder.select(is_given, builder.bitcast(data, buffer.data.type), buffer.data)
+            builder.store(own, self.field(builder, record, (name, 0)))
+            has_memory = builder.and_(has_memory, is_given)
+        with builder.if_then(has_memory):
+            args = [thread, _POINTER(None), builder.bitcast(function, _POINTER), builder.bitcast(record, _POINTER)]
+            status = self.call("pthread_create", llvm.IntType(32), *args)
+            builder.store(builder.zext(builder.icmp_signed("==", status, status.type(0)), INT), is_running)
+
+    def combine(self, record: Value) -> None:
+        code, builder = self.code, self.builder
+        for name, kind in self.sharing.reductions.items():
+            pair = [code.value(ast.Name(name)), builder.load(self.field(builder, record, name))]
+            code.set(name, builder.fadd(*pair) if kind == "add" else code.intrinsic(f"{kind[1:]}num", pair))
+        for name in self.sharing.private:
+            buffer, own = self.buffers[name], builder.load(self.field(builder, record, (name, 0)))
+            with builder.if_then(builder.icmp_unsigned("!=", own, buffer.data)):
+                with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as each:
+                    places = [builder.gep(data, [each.index]) for data in (buffer.data, own)]
+                    code.store(buffer, places[0], code.binary(ast.Add(), *(code.load(buffer, at) for at in places)))
+                self.call("free", llvm.VoidType(), builder.bitcast(own, _POINTER))
