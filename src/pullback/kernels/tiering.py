@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -136,7 +137,8 @@ class Kernel:
         return found
 
     def _compiled(self, signature: Signature) -> Driver | None:
-        self.obstacle = "Numba cannot be imported"
+        self.obstacle, was_collecting = "Numba cannot be imported", gc.isenabled()
+        gc.disable()
         try:
             plan = self.plan(signature) if loading.compiler() else None
             if isinstance(plan, NotStatic):
@@ -147,6 +149,9 @@ class Kernel:
                 raise Fault from error
             self.obstacle = f"compiling failed with {type(error).__name__}"
             return None
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _swept(block: ir.Block, is_map: bool) -> set[Var]:

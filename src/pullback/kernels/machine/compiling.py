@@ -30,6 +30,8 @@ def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, 
     signature, names = result(*parameters), ", ".join(f"a{at}" for at in range(len(parameters)))
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        # Numba optimises each function alone and then the module twice. The first pass only adds time here.
+        context.active_code_library._optimize_functions = lambda module: None
         body = builder.append_basic_block("body")
         builder.branch(body)
         builder.position_at_end(body)

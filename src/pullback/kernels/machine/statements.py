@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils
 
@@ -217,6 +218,15 @@ class Function(Expressions):
             place = self.address(node.target)
             self.store(*place, self.binary(node.op, self.load(*place), value, flags))
 
+    def hints(self, has_sums: bool) -> Any:
+        """Copies of a loop's body take long to compile, and pay only where they hide the latency of a sum."""
+        module = self.builder.module
+        options = [["llvm.loop.unroll.runtime.disable"], ["llvm.loop.interleave.count", llvm.IntType(32)(1 + has_sums)]]
+        made = module.add_metadata([module.get_unique_name("loop"), *map(module.add_metadata, options)])
+        # A loop's metadata starts with a reference to itself.
+        made.operands = (made, *made.operands[1:])
+        return made
+
     def loop(self, node: Any) -> None:
         builder = self.builder
         head, body, end = (builder.append_basic_block(name) for name in ("head", "body", "end"))
@@ -240,6 +250,5 @@ class Function(Expressions):
             builder.position_at_end(body)
         self.loops.append((set(reductions_of(node)), end))
         self.block(node.body)
-        self.loops.pop()
-        builder.branch(head)
+        builder.branch(head).set_metadata("llvm.loop", self.hints(has_sums=bool(self.loops.pop()[0])))
         builder.position_at_end(end)
