@@ -280,7 +280,12 @@ def check(seed, use_form, forms):
     after = oracle.fresh(case.args)
     value = oracle.plain(case, after)
     dy, direction = oracle.noise_like(value, rng), oracle.floats(oracle.noise_like(case.args, rng))
-    slope = oracle.slope(lambda args: oracle.tree_dot(dy, oracle.plain(case, args)), case.args, direction)
+    # Richardson's extrapolation, since one central difference is too coarse for a program that is nearly chaotic.
+    coarse, fine = (
+        oracle.slope(lambda args: oracle.tree_dot(dy, oracle.plain(case, args)), case.args, direction, step)
+        for step in (1e-6, 5e-7)
+    )
+    slope = (4 * fine - coarse) / 3
     expected = None
     try:
         for form in forms:

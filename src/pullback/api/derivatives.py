@@ -13,6 +13,7 @@ import numpy as np
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
 from pullback.runtime.trace import user_calls
 from pullback.settings import native_mode
+from pullback.specialise.shortcuts import Shortcut
 from pullback.wrappers import pickled_by_name
 
 Native = Literal["auto", "always", "never"]
@@ -21,6 +22,8 @@ Argnums = int | Sequence[int]
 
 class Derivative:
     """A derivative of `function` in the arguments `argnums`."""
+
+    shortcut: Shortcut | None = None
 
     def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None) -> None:
         require_callable(f, "pass the function itself")
@@ -37,6 +40,9 @@ class Derivative:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "shortcut"}
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return pickled_by_name(self) or super().__reduce_ex__(protocol)

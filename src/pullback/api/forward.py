@@ -18,6 +18,7 @@ from pullback.runtime.level import Level
 from pullback.runtime.router import Router
 from pullback.runtime.trace import Trace
 from pullback.specialise.cache import call_variant
+from pullback.specialise.shortcuts import shortcut_for
 from pullback.specialise.variants import CallVariant, Request
 
 R = TypeVar("R")
@@ -128,9 +129,16 @@ class HessianProduct(Derivative):
         return (*args, given[1]), passes.request_for(self.function, positions, False, mode="slope")
 
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
+        if self.shortcut and (
+            quick := self.shortcut(self.function, (*given[:1], *given[2:], *given[1:2]), kwargs, None)
+        ):
+            return quick[1][0]
         args, request = self.prepare(given)
         with refusing_writes(args[0] is not given[0]):
             found = static_slope(self.function, args, kwargs, request)
+            if found and args[0] is given[0]:
+                variant, _ = call_variant(self.function, args, kwargs, request)
+                self.shortcut = None if isinstance(variant, NotStatic) else shortcut_for(variant.twin or variant)
             return (found or self._dynamically(args[:-1], kwargs, args[-1], request))[0]
 
     def slope(self, vector: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:

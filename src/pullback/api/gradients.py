@@ -12,7 +12,7 @@ from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
 from pullback.mirroring import Mirroring
 from pullback.settings import NESTED
-from pullback.specialise.shortcuts import Shortcut, shortcut_for
+from pullback.specialise.shortcuts import shortcut_for
 from pullback.specialise.variants import Request
 
 R = TypeVar("R")
@@ -51,8 +51,6 @@ def gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, 
 class GradientFunction(Derivative):
     """What `grad` and `value_and_grad` return."""
 
-    shortcut: Shortcut | None = None
-
     def __init__(
         self, f: Callable[..., Any], argnums: Any, has_aux: bool, native: Native | None, with_value: bool
     ) -> None:
@@ -79,9 +77,6 @@ class GradientFunction(Derivative):
         ):
             self.shortcut = shortcut_for(reverse.variant)
         return answer
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "shortcut"}
 
     def finish(self, result: Any, reverse: passes.Reverse) -> Any:
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

@@ -57,7 +57,7 @@ def _are_independent(loop: Node, scatters: list[Node], others: list[Node]) -> bo
         return False
     if any(isinstance(node, gast.Call) and getattr(node.func, "id", "") != "float" for node in build.walk(loop.body)):
         return False
-    changed, ready = set(assigned_names(loop.body)) - {"top"}, set()
+    changed, ready = set(assigned_names(loop.body)) - {"top"}, set[str]()
     for each in loop.body:
         if not isinstance(each, gast.Assign | gast.AugAssign) or not read_names(each) & changed <= ready:
             return False

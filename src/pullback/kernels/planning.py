@@ -16,7 +16,7 @@ from pullback.ir.nodes import Const, Var, number_of
 from pullback.ir.outlining import outline
 from pullback.ir.types import ListOf
 from pullback.kernels import vocabulary
-from pullback.kernels.driving import length_text
+from pullback.kernels.driver_text import length_text
 from pullback.kernels.scalarising.expansions import EXPANSIONS
 from pullback.kernels.scalarising.functions import Form, Signature, scalarise
 from pullback.kernels.scalarising.operations import Obstacle

@@ -59,10 +59,10 @@ class TapingWriter(ScalarWriter):
 
     def close(self, block: ir.Block, reverse: list[Node], given: list[Var]) -> list[Node]:
         """Start `reverse` with what it needs of the block's variables, and give the statements that save them."""
-        own = dict([*((var, None) for var in given), *_variables_of(block)])
+        own: dict[Var, Any] = dict([*((var, None) for var in given), *_variables_of(block)])
         names = read_names(reverse)
         arrays = [var for var in own if var.name in names and number_of(var).may_be_array]
-        names |= {var.name for array in arrays for var in ir.variables(own[array].operands())}  # type: ignore[union-attr]
+        names |= {var.name for array in arrays for var in ir.variables(own[array].operands())}
         costs: dict[Var, float] = {}
         saved: list[Var] = []
         for var, op in own.items():
@@ -82,7 +82,7 @@ class TapingWriter(ScalarWriter):
         saved.sort(key=lambda var: number_of(var).may_be_array)
         again = [
             each for var in repeated[::-1] for each in self.speller.at(own[var].line, [self._again(var, own[var])])
-        ]  # type: ignore[union-attr]
+        ]
         pops = [self._pop(var, at, own[var]) for at, var in enumerate(saved)]
         rewind = build.statements(f"top -= {len(saved)}") if saved and not self.column else []
         reverse[:0] = [*rewind, *self._ordered(pops, again)]

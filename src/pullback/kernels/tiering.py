@@ -11,7 +11,8 @@ from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Var, number_of
 from pullback.kernels import loading
-from pullback.kernels.driving import MISS, Driver, Plan
+from pullback.kernels.driver_text import Plan
+from pullback.kernels.driving import MISS, Driver
 from pullback.kernels.planning import Planner
 from pullback.kernels.scalarising.functions import Signature, scalarise, signature_of
 from pullback.kernels.writing import kernel_text
@@ -72,7 +73,7 @@ class Kernel:
         originals |= {buffer: var for var, (buffer, _) in found.outputs.items()}
         scalars = [result for result in function.results if result not in found.outputs]
         seeded = [function.results[at] for at in self.calling.seeds]
-        buffers = [inner.params.index(found.outputs[var][0]) for var in seeded if var in found.outputs]  # type: ignore[index]
+        buffers = [inner.params.index(found.outputs[var][0]) for var in seeded if var in found.outputs]
         seeds = [scalars.index(result) for result in seeded if result not in found.outputs]
         calling = Convention(seeds, [*self.calling.buffers, *buffers], self.calling.values)
         if not self.calling.has_back:

@@ -90,9 +90,10 @@ class Inputs:
 
     def keys(self, source: Source) -> list[Any]:
         """The keys of a mapping or the positions of a sequence, which are fixed from here on."""
-        if self.observe(f"len({{}}) > {MOST_ITEMS}", len(source.value) > MOST_ITEMS, source):
+        if len(source.value) > MOST_ITEMS:
+            self.require(f"len({{}}) > {MOST_ITEMS}", source)
             raise NotStatic(f"a container has more than {MOST_ITEMS} items")
-        if not isinstance(source.value, dict):
+        if not isinstance(source.value, dict) or not source.value:
             self.require(f"len({{}}) == {len(source.value)}", source)
             return list(range(len(source.value)))
         keys = list(source.value)

@@ -102,6 +102,9 @@ class Isolation:
         return self._originals.get(id(value), (None, value))[1]
 
     def write_back(self) -> None:
+        for made, original in self._originals.values():
+            if isinstance(made, np.ndarray) and made.shape != original.shape:
+                original.shape = made.shape
         changed = [(copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()]
         for copy, count in changed:
             if count > 1 or tree.differ(tree.children(copy.original), copy.original_items):

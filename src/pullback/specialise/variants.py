@@ -70,6 +70,7 @@ class Variant:
     """
 
     params: list[Var]
+    run: Callable[..., Any]
     suffix = "pullback"
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
@@ -91,7 +92,7 @@ class Variant:
         known = {*self.params, *program.accesses}
         self.written = [at for at, var in enumerate(entry.params) if var in written]
         self._arrays = [var for var in entry.params if number_of(var).may_be_array and var in known]
-        self.twin: Self | None = None if native in ("auto", "always") else self
+        self.twin: Any = None if native in ("auto", "always") else self
         self._heat = Heat(self.text.body)
         self.run = self._heat.timed(self.run) if native == "auto" else self.run
 
@@ -130,7 +131,7 @@ class Variant:
             if self.native == "auto" and not self._heat.is_due(lambda: self._predicted(values)):
                 return self
             self.heat_up(values)
-        return self if self.twin is self or numpy_errors.are_raised() else self.twin  # type: ignore[return-value]
+        return self if self.twin is self or numpy_errors.are_raised() else self.twin
 
     def _predicted(self, values: Sequence[Any]) -> float:
         if not self.has_loops:

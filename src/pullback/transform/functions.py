@@ -114,6 +114,8 @@ class Passes:
 
         held = {merged.get(name, name) for name in (*outside, *effects, *params)}
         buffers = {merged.get(name, name) for name in buffers}
+        if is_back:
+            simplify.propagate_copies(statements, held | buffers)
         simplify.renest(statements, held, lambda value: is_back and buffers.isdisjoint(build.names_in(value)))
         simplify.tidy(
             statements,

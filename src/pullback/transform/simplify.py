@@ -202,6 +202,18 @@ def drop_self_copies(statements: list[Node]) -> None:
         ]
 
 
+def propagate_copies(statements: list[Node], outside: set[str]) -> None:
+    """Where an unnamed variable is only ever a copy of one that never changes, use that one."""
+    writes, originals = Counter(_mentions(statements)[1]), dict[str, str]()
+    for statement in build.walk(statements, stop=(gast.Assign, gast.AugAssign, gast.Expr)):
+        name, source = _simple_target(statement), getattr(getattr(statement, "value", None), "id", "")
+        is_copy = name and "~" in name and name not in outside and is_local(source)
+        if name and is_copy and writes[name] == 1 and writes[source] <= (source not in outside):
+            originals[name] = originals.get(source, source)
+    rename(statements, originals)
+    drop_self_copies(statements)
+
+
 def renest(statements: list[Node], outside: set[str], may_move: Callable[[Node], bool]) -> None:
     """Put each unnamed value that is read once where it is read. That also lets NumPy reuse its memory."""
     reads, writes = map(Counter, _mentions(statements))

@@ -68,6 +68,7 @@ class Expressions:
     def __init__(self, context: Any, builder: Any, is_careful: bool) -> None:
         self.context, self.builder, self.is_careful = context, builder, is_careful
         self.variables: dict[str, Value] = {}
+        self.registers: dict[str, Value] = {}
         self.inlined: list[dict[str, Value]] = []
 
     def buffer(self, node: Any) -> Buffer:
@@ -160,12 +161,12 @@ class Expressions:
     def value(self, node: Any, flags: tuple[str, ...] = ()) -> Value:
         builder = self.builder
         match node:
-            case ast.Constant(value=value):
+            case ast.Constant(value=int(value) | float(value)):
                 return DOUBLE(value) if isinstance(value, float) else INT(int(value))
             case ast.Name(id=name) if self.inlined:
                 return self.inlined[-1][name] if name in self.inlined[-1] else DOUBLE(getattr(elementary, name))
             case ast.Name(id=name):
-                return builder.load(self.variables[name])
+                return self.registers[name] if name in self.registers else builder.load(self.variables[name])
             case ast.Attribute(value=ast.Name(id=module), attr=name) if module in _MODULES:
                 return DOUBLE(getattr(_MODULES[module], name))
             case ast.Subscript(value=ast.Attribute(attr="shape", value=array), slice=ast.Constant(value=int(axis))):
@@ -271,7 +272,7 @@ class Expressions:
                 return self.intrinsic(_INTRINSICS[name], args)
             case _ if name in _elementary():
                 return self.inline(_elementary()[name], list(map(self.real, args)))
-        owner = _MODULES[node.func.value.id] if isinstance(node.func, ast.Attribute) else {"abs": np}[name]
+        owner = _MODULES[ast.unparse(node.func.value)] if isinstance(node.func, ast.Attribute) else np
         return self.by_numba(getattr(owner, name), args)
 
     def inline(self, function: Any, args: list[Value]) -> Value:

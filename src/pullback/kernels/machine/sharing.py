@@ -7,6 +7,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+# The calls that give an array.
+MAKERS = ("np.empty", "np.zeros", "array_at")
+
 
 @dataclass
 class Sharing:

@@ -14,12 +14,16 @@ from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
 from pullback.kernels.machine.products import gemm
-from pullback.kernels.machine.sharing import reductions_of
+from pullback.kernels.machine.sharing import MAKERS, reductions_of
 
 _ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
 _MOST_ON_STACK = 256
 # Arrays start on a cache line.
 _ALIGNMENT = 8
+
+
+def _mentions(statements: list[ast.stmt]) -> Counter[str]:
+    return Counter(node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name))
 
 
 class Function(Expressions):
@@ -30,6 +34,8 @@ class Function(Expressions):
         self.node, self.buffers = node, dict[str, Buffer]()
         self.is_reverse = node.name.endswith("_reverse")
         self.loops: list[tuple[set[str], Any]] = []
+        self.steady: set[str] = set()
+        self.mentions = _mentions(node.body) + Counter(each.arg for each in node.args.args)
         self.failures: dict[str, Any] = {}
         self.used = self.slot(INT(0))
         calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
@@ -99,11 +105,11 @@ class Function(Expressions):
         shape = [self.whole(self.value(length)) for length in args[0].elts]
         element = INT if args[1:] and ast.unparse(args[1]) == "np.int64" else DOUBLE
         size = functools.reduce(builder.mul, shape, INT(1))
-        lengths = [getattr(length, "value", None) for length in args[0].elts]
+        lengths: list[Any] = [getattr(length, "value", None) for length in args[0].elts]
         is_local = address is None and name not in self.outliving and self._bindings[name] == 1
-        if is_local and all(type(each) is int for each in lengths) and math.prod(lengths) <= _MOST_ON_STACK:  # type: ignore[type-var,operator]
+        if is_local and all(type(each) is int for each in lengths) and math.prod(lengths) <= _MOST_ON_STACK:
             with builder.goto_entry_block():
-                data = builder.alloca(element, max(1, math.prod(lengths)))  # type: ignore[type-var]
+                data = builder.alloca(element, max(1, math.prod(lengths)))
             self.buffers[name] = Buffer(data, shape, None, element, True, self.family(name))
         else:
             address = self.carve(size, shape, name in self.outliving) if address is None else address
@@ -146,6 +152,9 @@ class Function(Expressions):
 
     def set(self, name: str, value: Value) -> None:
         value = self.number(value)
+        if name in self.steady:
+            self.registers[name] = value
+            return
         if name not in self.variables:
             self.variables[name] = self.slot(value.type(0))
         is_real = self.variables[name].allocated_type == DOUBLE
@@ -164,14 +173,19 @@ class Function(Expressions):
         builder.position_at_end(onward)
 
     def block(self, statements: list[ast.stmt]) -> None:
+        # A variable that is set once, and read only in the rest of its block, needs no slot.
+        mentions = _mentions(statements)
+        targets = [each.targets[0] for each in statements if isinstance(each, ast.Assign)]
+        names = [each.id for each in targets if isinstance(each, ast.Name) and self._bindings[each.id] == 1]
+        self.steady.update(name for name in names if mentions[name] == self.mentions[name])
         for statement in statements:
             self.statement(statement)
 
     def statement(self, node: Any) -> None:
         builder = self.builder
         match node:
-            case ast.Assign(value=ast.Call()) if ast.unparse(node.value.func) in ("np.empty", "np.zeros", "array_at"):
-                self.bind(node.targets[0].id, node.value)
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=maker)) if ast.unparse(maker) in MAKERS:
+                self.bind(name, node.value)
             case ast.Assign(targets=[target]):
                 values = [self.value(each) for each in getattr(node.value, "elts", [node.value])]
                 for part, value in zip(getattr(target, "elts", [target]), values, strict=True):
@@ -196,7 +210,8 @@ class Function(Expressions):
                 buffer = self.buffer(array)
                 self.clear(buffer.data, functools.reduce(builder.mul, buffer.shape))
             case ast.Expr(value=ast.Call(func=ast.Name(id="gemm"), args=args)):
-                gemm(self, *map(self.buffer, args[:3]), *map(ast.literal_eval, args[3:]))  # type: ignore[call-arg]
+                operands: list[Any] = [*map(self.buffer, args[:3]), *map(ast.literal_eval, args[3:])]
+                gemm(self, *operands)
             case ast.Pass() | ast.Expr():
                 pass
             case _:
@@ -228,16 +243,16 @@ class Function(Expressions):
         return made
 
     def loop(self, node: Any) -> None:
-        builder = self.builder
+        builder, is_counted = self.builder, isinstance(node, ast.For)
         head, body, end = (builder.append_basic_block(name) for name in ("head", "body", "end"))
-        if isinstance(node, ast.For):
+        if is_counted:
             bounds = [self.whole(self.value(bound)) for bound in node.iter.args]
             start, stop, step = (INT(0), *bounds, INT(1)) if len(bounds) == 1 else (*bounds, INT(1))[:3]
             counter = self.slot(INT(0))
             builder.store(start, counter)
         builder.branch(head)
         builder.position_at_end(head)
-        if isinstance(node, ast.For):
+        if is_counted:
             at = builder.load(counter)
             upward, downward = self.compare("<", at, stop), self.compare(">", at, stop)
             builder.cbranch(builder.select(self.compare(">", step, INT(0)), upward, downward), body, end)

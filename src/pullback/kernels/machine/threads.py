@@ -20,7 +20,7 @@ from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Value
 from pullback.kernels.machine.sharing import Sharing, sharing_of
 from pullback.kernels.machine.statements import Function
 
-THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1  # type: ignore[attr-defined]
+THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1
 # Starting a thread takes about as long as this many operations.
 _WORTH_A_THREAD = 2e6
 _POINTER = BYTE.as_pointer()
@@ -56,9 +56,9 @@ class _Shared:
         names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
         self.buffers = {name: code.buffer(ast.Name(name)) for name in names if name in code.buffers}
         self.scalars = {
-            name: self.builder.load(code.variables[name])
+            name: code.value(ast.Name(name))
             for name in names
-            if name in code.variables and name not in self.buffers
+            if (name in code.variables or name in code.registers) and name not in self.buffers
         }
         self.values: dict[Any, Value] = dict(self.scalars)
         for name, buffer in self.buffers.items():
