@@ -6,7 +6,7 @@ A shortcut gives None whenever anything is out of the ordinary. Nothing has chan
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import gast
 import numpy as np

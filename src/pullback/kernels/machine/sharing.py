@@ -61,12 +61,7 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     changing, inside = _names(loop, ast.Store) - reductions.keys(), set(nodes)
     outside = {each.id for each in ast.walk(function) if isinstance(each, ast.Name) and each not in inside}
     makers = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
-    if not _sets_before_reading(loop.body, changing, {counter}) or makers & {
-        "np.empty",
-        "np.zeros",
-        "array_at",
-        "gemm",
-    }:
+    if not _sets_before_reading(loop.body, changing, {counter}) or makers & {*MAKERS, "gemm"}:
         return None
     if "top" in _names(loop, ast.Load) or any(_is_read_after(name, loop, function) for name in changing & outside):
         return None

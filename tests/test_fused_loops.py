@@ -1,0 +1,100 @@
+"""Compiled elementwise loops: the accuracy of their own `exp`, `log` and `tanh`, and their threads."""
+
+import decimal
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from pullback import cache_info, clear_cache, pullback
+
+
+def exactly(name, x):
+    with decimal.localcontext(prec=400 if abs(x) < 1e-10 else 50):
+        x = decimal.Decimal(x)
+        if name == "tanh":
+            return ((2 * x).exp() - 1) / ((2 * x).exp() + 1)
+        return x.exp() if name == "exp" else (x + (name == "log1p")).ln()
+
+
+def compiled(function, x):
+    def mapped(x):
+        y = np.empty(len(x))
+        for i in range(len(x)):
+            y[i] = function(x[i])
+        return y
+
+    clear_cache()
+    y, _ = pullback(mapped, x)
+    assert cache_info().kernels
+    return y
+
+
+def spread(low, high):
+    rng = np.random.default_rng(0)
+    sizes = 10.0 ** np.concatenate([rng.uniform(-323, 308, 200), rng.uniform(-3, 3, 1500)])
+    x = np.concatenate([sizes, -sizes, rng.uniform(-2, 2, 2000), rng.uniform(-745, -700, 100), [5e-324, 709.78]])
+    return x[(low < x) & (x < high)]
+
+
+RANGES = {"exp": (-746, 709.781), "log": (0, np.inf), "log1p": (-1, np.inf), "tanh": (-400, 400)}
+
+
+@pytest.mark.parametrize("name", RANGES)
+def test_within_two_ulp_and_as_numpy_at_the_edges(name, use_form):
+    use_form("compiled")
+    function, x = getattr(np, name), spread(*RANGES[name])
+    errors = [
+        abs(decimal.Decimal(y) - exactly(name, at)) / decimal.Decimal(np.spacing(abs(y)))
+        for at, y in zip(x, compiled(function, x), strict=True)
+    ]
+    assert max(errors) <= 2
+
+    edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -1.0, -800.0, 710.0, 5e-324, -5e-324, -1e308, 1e308])
+    with np.errstate(all="ignore"):
+        found, expected = compiled(function, edges), function(edges)
+    np.testing.assert_allclose(found, expected, rtol=5e-16)
+    assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+THREADED = """
+    import multiprocessing, sys, time
+    from concurrent.futures import ThreadPoolExecutor
+    import numpy as np
+    from pullback import value_and_grad
+
+    def loss(x, b):
+        return np.sum(np.tanh(x * b) * np.exp(-x * x))
+
+    def run(_=None):
+        value, slopes = slope(x, b)
+        return [np.float64(value).tobytes(), *(each.tobytes() for each in slopes)]
+
+    rng = np.random.default_rng(0)
+    x, b = rng.normal(size=(3001, 200)), rng.normal(size=200)
+    slope = value_and_grad(loss, (0, 1), native="always")
+    first = run()
+    value, slopes = value_and_grad(loss, (0, 1), native="never")(x, b)
+    for found, expected in zip(first, [value, *slopes]):
+        np.testing.assert_allclose(np.frombuffer(found), np.ravel(expected), rtol=1e-9, atol=1e-13)
+
+    others = time.process_time() - time.thread_time()
+    assert all(run() == first for _ in range(10))
+    assert time.process_time() - time.thread_time() - others > 1e-3, "no other thread did any work"
+    with ThreadPoolExecutor(3) as threads:
+        busy = threads.map(run, range(12))
+        with multiprocessing.get_context("fork").Pool(2) as children:
+            assert children.map(run, range(2)) == [first] * 2
+        assert list(busy) == [first] * 12
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="kernels use threads only where there are POSIX threads")
+def test_threads_are_repeatable_and_safe_beside_threads_and_forks(tmp_path):
+    (script := tmp_path / "threaded.py").write_text(textwrap.dedent(THREADED))
+    environment = os.environ | {"NUMBA_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
