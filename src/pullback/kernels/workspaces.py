@@ -55,6 +55,12 @@ class Pool:
         return self.most_idle * self._size()
 
 
+def release() -> None:
+    """Free all idle memory."""
+    for pool in list(_pools):
+        pool.idle.clear()
+
+
 def larger(size: int) -> int:
     return size * (8 if size < 1 << 14 else 2)
 

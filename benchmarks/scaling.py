@@ -1,0 +1,86 @@
+"""How the time and memory of a warm gradient grow when a workload has about ten times the work."""
+
+import argparse
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from measure import steady_time, warm_up
+from suite import Args, Array, workloads
+
+import pullback
+from pullback.kernels import workspaces
+
+
+def longer(x: Array, times: int = 10) -> Array:
+    return np.concatenate([x] * times)
+
+
+def lengthen(*positions: int) -> Callable[[Args], Args]:
+    return lambda args: tuple(longer(arg) if at in positions else arg for at, arg in enumerate(args))
+
+
+def _forest(args: Args) -> Args:
+    params, tree, target = args
+    forest = tree
+    for _ in range(9):
+        forest = (forest, tree)
+    return params, forest, target
+
+
+# How to make the larger arguments, and how much more work they are.
+LARGER: dict[str, tuple[Callable[[Args], Args], float]] = {
+    "sum_squares": (lengthen(0), 10),
+    "rosenbrock_indexed": (lengthen(0), 10),
+    "garch": (lengthen(1), 10),
+    "soft_dtw": (lengthen(0), 10),
+    "gauss_seidel": (lengthen(0, 1), 318 / 30),
+    "cholesky_loops": (lambda args: (np.kron(np.eye(2), args[0]), longer(args[1], 2)), 8),
+    "rk4_lorenz": (lengthen(2), 10),
+    "kalman": (lengthen(1), 10),
+    "heat_2d": (lambda args: (np.resize(args[0], (1278, 126)), longer(args[1]), longer(args[2])), 1278 / 126),
+    "pair_potential": (lambda args: (np.concatenate([args[0] + [5.6 * at, 0, 0] for at in range(3)]),), 9),
+    "broadcast_chain": (lambda args: (args[0] | {name: longer(args[0][name]) for name in ("x", "col")},), 10),
+    "logsumexp": (lengthen(0), 10),
+    "logistic_small": (lengthen(1, 2), 10),
+    "mlp_small": (lengthen(1, 2), 10),
+    "mlp_large": (lengthen(1, 2), 10),
+    "gmm": (lengthen(1), 10),
+    # Three times the length is nine times the scores.
+    "attention": (lambda args: (args[0], longer(args[1], 3), longer(args[2], 3)), 9),
+    "lstm": (lengthen(1, 2), 10),
+    "tree_rnn": (_forest, 10),
+}
+
+
+def cost(slope: Callable, args: Args, warmup: float) -> tuple[float, int]:
+    """Seconds and bytes. Unlike `run.py`, this counts the tapes that are kept between calls."""
+    warm_up(slope, [args], warmup)
+    seconds = steady_time(slope, [args])[0]
+    workspaces.release()
+    tracemalloc.start()
+    slope(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(LARGER), help="workloads (default: all)")
+    parser.add_argument("--warmup", type=float, default=0.8, metavar="SECONDS")
+    options, available, rows = parser.parse_args(), workloads(Path(__file__).parent), []
+    print(f"{'workload':20}{'work':>8}{'time':>8}{'memory':>8}")
+    for name in options.names:
+        (enlarge, work), workload = LARGER[name], available[name][1]
+        slope, args = pullback.value_and_grad(workload.loss), workload.args(0)
+        small, large = (cost(slope, each, options.warmup) for each in (args, enlarge(args)))
+        rows.append((work, large[0] / small[0], large[1] / small[1]))
+        print(f"{name:20}" + "".join(f"{ratio:8.1f}" for ratio in rows[-1]), flush=True)
+    print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):8.1f}" for column in zip(*rows, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
