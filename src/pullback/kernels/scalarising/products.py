@@ -59,6 +59,10 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
             code.emit(ir.Product(code.line, _buffer(found), left, right, (left_flips, right_flips)))
             return found
         code.require(Affine(constant=8 * MOST_WITHOUT_BLAS).plus(code.form(code.size((inner, *shape))), -1))
+    if len(shape) == 1 and not fixed(shape) and _is_transposed(code, matrix := a if a.ndim == 2 else b):
+        # The same product the other way round reads the memory in order.
+        flipped = code.view(matrix, matrix.shape[::-1], lambda index: index[::-1])
+        a, b = (b, flipped) if matrix is a else (flipped, a)
     for operand, is_reused in ((a, b.ndim == 2), (b, a.ndim == 2)):
         if is_reused and operand.weight:
             code.settle(operand)
@@ -73,6 +77,13 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     order = (*shape[:-1], inner, shape[-1])
     code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
     return found
+
+
+def _is_transposed(code: Arrays, matrix: Array) -> bool:
+    if matrix.place is None:
+        return False
+    with code.inside():
+        return matrix.place(index := (Var(INT), Var(INT)))[1][-2:] == index[::-1]
 
 
 def _buffer(array: Array) -> Var:
