@@ -19,8 +19,8 @@ from pullback.kernels import vocabulary
 from pullback.kernels.driving import length_text
 from pullback.kernels.scalarising.expansions import EXPANSIONS
 from pullback.kernels.scalarising.functions import Form, Signature, scalarise
-from pullback.kernels.scalarising.operations import Obstacle
 from pullback.kernels.scalarising.reductions import MOST_MULTIPLICATIONS, product
+from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.sizing import Sizes, is_on_arrays
 from pullback.ops import checks
 

@@ -14,8 +14,10 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
 from pullback.ir.types import ListOf, number
 from pullback.kernels.scalarising.arrays import Shape
-from pullback.kernels.scalarising.operations import Again, Obstacle, Operations
+from pullback.kernels.scalarising.items import Again
+from pullback.kernels.scalarising.operations import Operations
 from pullback.kernels.scalarising.scalars import TooLarge
+from pullback.kernels.scalarising.variables import Obstacle
 
 # An axis this short is taken to keep its length from call to call.
 TINY_LENGTH = 6
