@@ -18,8 +18,9 @@ from pullback.ir.types import ListOf
 from pullback.kernels import vocabulary
 from pullback.kernels.driving import length_text
 from pullback.kernels.scalarising.expansions import EXPANSIONS
-from pullback.kernels.scalarising.functions import Form, Signature, scalarise
+from pullback.kernels.scalarising.functions import Form, Scalarised, Signature, scalarise
 from pullback.kernels.scalarising.reductions import MOST_MULTIPLICATIONS, product
+from pullback.kernels.scalarising.special import expansion_of
 from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.sizing import Sizes, is_on_arrays
 from pullback.ops import checks
@@ -90,7 +91,7 @@ class Planner:
         if isinstance(op, ir.Apply):
             if op.effect:
                 return f"{describe(op.function)} has an effect"
-            if op.function not in EXPANSIONS and op.function not in _STRUCTURAL and not vocabulary.scalar_function(op):
+            if not (expansion_of(op.function) or op.function in _STRUCTURAL or vocabulary.scalar_function(op)):
                 return f"kernels do not have {describe(op.function)} for these types"
             if self._widens and _rounds_freely(op):
                 return "it rounds in float32 as only NumPy does, and a float64 may show that"
@@ -141,7 +142,7 @@ class Planner:
                 self._check_boundary(part, var)
             found = scalarise(part, self.signature(part), self.escaping(part))
             for var, (_, shape) in found.outputs.items():
-                self._check_lengths(part, var, [(length, found) for length in shape])
+                self._check_lengths(part, var, shape, found)
         except NotStatic as reason:
             loops = [op for op in part.body if isinstance(op, ir.Loop)]
             culprit = (
@@ -165,10 +166,10 @@ class Planner:
         if not fits:
             raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
 
-    def _check_lengths(self, part: ir.Function, var: Var, lengths: list[tuple[ir.Atom, object]]) -> None:
+    def _check_lengths(self, part: ir.Function, var: Var, shape: tuple[ir.Atom, ...], found: Scalarised) -> None:
         try:
-            for length, found in lengths:
-                length_text(length, found)  # type: ignore[arg-type]
+            for length in shape:
+                length_text(length, found)
         except NotStatic as reason:
             raise Obstacle(_first_use(part, var), str(reason)) from None
 
@@ -186,7 +187,7 @@ def _widens(op: ir.Op) -> bool:
 def _rounds_freely(op: ir.Apply) -> bool:
     """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
     is_exact = vocabulary.scalar_function(op) in (operator.truediv, np.sqrt) or not vocabulary.cost(op)[0]
-    is_long = getattr(EXPANSIONS.get(op.function), "__module__", "").endswith(("reductions", "linalg"))
+    is_long = getattr(expansion_of(op.function), "__module__", "").endswith(("reductions", "linalg", "special"))
     return any(map(_is_single, op.results)) and (is_long or not is_exact or op.function in vocabulary.POWERS)
 
 

@@ -70,7 +70,7 @@ class Sizes:
         with contextlib.suppress(Exception):
             steps = range(*map(self._value, op.bounds))
             self.steps[op] = len(steps) if op.flag is None else min(len(steps), _UNKNOWN_STEPS)
-            self.examples[op.index] = steps[len(steps) // 2]  # type: ignore[index]
+            self.examples[op.index] = steps[self.steps[op] // 2]  # type: ignore[index]
         self._run(op.body)
 
     def size(self, operand: Operand) -> int:

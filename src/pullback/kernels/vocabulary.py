@@ -20,7 +20,7 @@ TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, 
 
 _VECTORISED = ("exp", "log", "log1p", "tanh", "sqrt")
 _FROM_LIBRARY = ("expm1", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "fmod")
-_FROM_LIBRARY += ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")  # type: ignore[assignment]
+_INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _CHEAP = ("fabs", "copysign", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")
 
 
@@ -35,7 +35,9 @@ LOGIC = frozenset({operator.and_, operator.or_, operator.xor, operator.not_})
 COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne})
 # A call of one of these costs many operations; of the second kind, even in a loop that is vectorised.
 COSTLY = frozenset(_named(*_VECTORISED) | {operator.truediv})
-SERIAL = frozenset(_named(*_FROM_LIBRARY, "erf", "erfc", "logaddexp") | {np.hypot, operator.floordiv, operator.mod})
+SERIAL = frozenset(
+    _named(*_FROM_LIBRARY, *_INVERSES, "erf", "erfc", "logaddexp") | {np.hypot, operator.floordiv, operator.mod}
+)
 CASTS = frozenset({float, int, bool, np.float64, np.float32})
 FUNCTIONS = frozenset(
     (COSTLY | SERIAL) - DIVISIONS
@@ -102,11 +104,11 @@ def scalar_function(op: ir.Apply) -> Any:
     if op.kwargs or result is None or not all(kind.dtype.type in TAGS for kind in result.kinds):
         return None
     function = OPERATORS.get(op.function, op.function)
-    if all(arg.only_dtypes("b") for arg in args):
+    if all(arg.only_dtypes("b") for arg in (*args, result)):
         function = ON_BOOLEANS.get(function, function)
     if function in LOGIC:
         return function if function is operator.not_ or not result.has_dtype("f") else None
-    if function in FUNCTIONS and len(args) == (1 if function in (math.log, round) else len(args)):
+    if function in FUNCTIONS and len(args) == {math.log: 1, round: 1, np.where: 3}.get(function, len(args)):
         takes_booleans = function in CASTS or function is np.where
         return function if takes_booleans or not any(arg.has_dtype("b") for arg in args) else None
     # NumPy adds booleans as `or` does.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -15,7 +16,7 @@ from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Pack, Var
 from pullback.ir.types import INT, Kind, Number, number
-from pullback.kernels.scalarising.scalars import FLOAT, ONE, ZERO, Scalars, Scope
+from pullback.kernels.scalarising.scalars import DOUBLE, FLOAT, ONE, ZERO, Scalars, Scope
 
 Index = tuple[Atom, ...]
 Shape = tuple[Atom, ...]
@@ -73,9 +74,13 @@ class Arrays(Scalars):
         return lengths is not None and math.prod(lengths) <= self.tiny
 
     def size(self, shape: Shape) -> Atom:
-        total: Atom = ONE
-        for length in shape:
-            total = self.times(total, length)
+        return functools.reduce(self.times, shape, ONE)
+
+    def offset(self, index: Index, shape: Shape) -> Atom:
+        """The position of an element in C order."""
+        total: Atom = ZERO
+        for at, length in zip(index, shape, strict=True):
+            total = self.add(self.times(total, length), at)
         return total
 
     # Making arrays
@@ -104,7 +109,8 @@ class Arrays(Scalars):
         def formula(index: Index) -> Atom:
             at = fixed(index)
             if at is not None:
-                return found[at]
+                # An index that is out of range follows a check that always gives up.
+                return found.get(at) or self.cast(ZERO, dtype)
             return self.element(self.once(("spilled", made), lambda: self.stored(made)), index)
 
         made = Array(shape, dtype, formula)
@@ -126,7 +132,8 @@ class Arrays(Scalars):
         if array.place is not None:
             return self._read(array, *array.place(index))
         key = (array, *map(self.form, index), *(self.versions.get(buffer, 0) for buffer in array.reads))
-        found: Atom = self.once(key, lambda: array.formula(index))  # type: ignore[misc]
+        assert array.formula is not None
+        found = self.once(key, functools.partial(array.formula, index))
         if isinstance(found, Var) and array.hint and not found.hint:
             found.hint = array.hint
         return found
@@ -137,7 +144,7 @@ class Arrays(Scalars):
             self.emit(ir.Load(self.line, result, buffer, _subscript(index), safe=True))
             return result
 
-        return self.once((buffer, self.versions.get(buffer, 0), *map(self.form, index)), load)  # type: ignore[no-any-return]
+        return self.once((buffer, self.versions.get(buffer, 0), *map(self.form, index)), load)
 
     def elements(self, array: Array) -> list[Atom]:
         lengths = fixed(array.shape)
@@ -186,7 +193,7 @@ class Arrays(Scalars):
 
         return outer(ZERO, start) if is_one(shape[0]) else self.loop(shape[0], start, outer, is_map)
 
-    def each(self, shape: Shape, body: Callable[[Index], None], is_map: bool = True) -> None:
+    def each(self, shape: Shape, body: Callable[[Index], object], is_map: bool = True) -> None:
         def step(index: Index, _: list[Atom]) -> list[Atom]:
             body(index)
             return []
@@ -201,10 +208,10 @@ class Arrays(Scalars):
         is_float = target.dtype.kind == "f"
         if not is_float and (ir.number_of(value).has_dtype("f") or target.dtype not in (int, bool)):
             raise NotStatic("it casts a value to a narrower integer")
-        if sign and target.dtype != float:
+        if sign and target.dtype != DOUBLE:
             function = operator.add if sign > 0 else operator.sub
             value, sign = self.call(function, self.element(target, index), value, type=FLOAT if is_float else INT), 0
-        value = value if target.dtype == float else self.cast(value, target.dtype)
+        value = value if target.dtype == DOUBLE else self.cast(value, target.dtype)
         buffer, at = target.place(index)
         self.emit(ir.Store(self.line, buffer, _subscript(at), value, number(0.0), True, sign, True, is_first))
         self.touch([buffer])
@@ -234,11 +241,8 @@ class Arrays(Scalars):
         depth = next(
             (at for at, scope in enumerate(self.scopes, 1) if ("made", array) in scope.known), len(self.scopes)
         )
-        self.scopes, inner = self.scopes[:depth], self.scopes[depth:]
-        try:
+        with self.outside(depth):
             array.become(self.evaluated(array))
-        finally:
-            self.scopes += inner
         return array
 
     def require_fit(self, target: Array, value: Array) -> None:

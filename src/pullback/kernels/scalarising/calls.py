@@ -14,11 +14,11 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Var, number_of
 from pullback.ir.types import INT, number
 from pullback.kernels import vocabulary
-from pullback.kernels.scalarising import linalg, reductions  # noqa: F401
-from pullback.kernels.scalarising.arrays import LIGHT, Array
-from pullback.kernels.scalarising.expansions import EXPANSIONS, as_array, elementwise
+from pullback.kernels.scalarising.arrays import LIGHT, Array, Shape
+from pullback.kernels.scalarising.expansions import as_array, elementwise, literal
 from pullback.kernels.scalarising.items import Items
 from pullback.kernels.scalarising.scalars import FLOAT, Affine
+from pullback.kernels.scalarising.special import expansion_of
 from pullback.kernels.scalarising.variables import dtype_of
 from pullback.ops import checks
 
@@ -36,18 +36,26 @@ class Calls(Items):
             for pair in zip(args[0].shape, args[1], strict=True):
                 self.require_equal(*pair)
         elif op.function in (len, np.size, operator.getitem):
-            shape = args[0] if op.function is operator.getitem else args[0].shape
-            found = shape[args[1].value] if len(args) > 1 else shape[0] if op.function is len else self.size(shape)
-            self.define(op.results[0], found)
-        elif op.function in EXPANSIONS and not (op.function in vocabulary.CASTS and number_of(op.results[0]).is_scalar):
+            self.define(op.results[0], self._length(op, args))
+        elif expansion_of(op.function) and not (op.function in vocabulary.CASTS and number_of(op.results[0]).is_scalar):
             self._expand(op, args)
         elif number_of(op.results[0]).is_scalar:
             self.values[op.results[0]] = self._scalar(op, [self.as_scalar(arg) for arg in args], op.results[0].type)
         else:
             self._elementwise(op, args)
 
+    def _length(self, op: ir.Apply, args: list[Any]) -> Atom:
+        shape: Shape = args[0] if op.function is operator.getitem else as_array(self, args[0]).shape
+        axis = literal([0] if op.function is len else [*args[1:], *map(self.get, op.kwargs.values()), None])[0]
+        if axis is None:
+            return self.size(shape)
+        if not isinstance(shape, tuple) or not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+            raise NotStatic("it asks for the length of something other than an axis")
+        return shape[axis]
+
     def _expand(self, op: ir.Apply, args: list[Any]) -> None:
-        expansion, kwargs = EXPANSIONS[op.function], {name: self.get(each) for name, each in op.kwargs.items()}
+        expansion, kwargs = expansion_of(op.function), {name: self.get(each) for name, each in op.kwargs.items()}
+        assert expansion is not None
         try:
             bound = inspect.signature(expansion).bind(self, dtype_of(op.results[0]), *args, **kwargs)
         except TypeError:
@@ -95,8 +103,8 @@ class Calls(Items):
             self.forms[result] = form
             self.small.update([result] if self.is_small(form) else [])
         elif type.only_dtypes("i") and function in (operator.mod, operator.mul, operator.floordiv):
-            if all(self.proves(self.form(arg)) for arg in args[function is operator.mod :]):
-                self.nonnegative.add(result)
+            signed = args[1:] if function is operator.mod else args
+            self.nonnegative.update([result] if all(self.proves(self.form(arg)) for arg in signed) else [])
         return self.cast(result, _FLOAT32) if is_narrow else result
 
     def _affine(self, function: Any, args: list[Atom]) -> Affine | None:
@@ -111,6 +119,18 @@ class Calls(Items):
         return Affine().plus(forms[0], -1) if function is operator.neg else None
 
     def _override(self, op: ir.Override) -> None:
+        if not op.gradients:
+            for result, value in zip(op.results, op.values, strict=True):
+                array = as_array(self, self.get(value))
+                found = elementwise(self, array.dtype, self.detached, [array], 0)
+                if number_of(result).is_scalar:
+                    self.values[result] = self.element(found, ())
+                else:
+                    self.define(result, found)
+            return
+        self._custom(op)
+
+    def _custom(self, op: ir.Override) -> None:
         made = ir.Override(op.line, [], [], False, source=op.source)
         for result, value in zip(op.results, op.values, strict=True):
             found = self.as_scalar(self.get(value))

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Atom, Const, Var, number_of
-from pullback.ir.types import number
 from pullback.kernels.scalarising.arrays import Array, Arrays, Index, Shape, fixed, is_one
 from pullback.kernels.scalarising.indexing import Slice, subscripted
-from pullback.kernels.scalarising.scalars import ONE, ZERO
+from pullback.kernels.scalarising.scalars import DOUBLE, ONE, ZERO, Affine
 
 DType = np.dtype[Any]
 Expansion = Callable[..., Any]
+E = TypeVar("E", bound=Expansion)
 EXPANSIONS: dict[Any, Expansion] = {}
 
 
-def expands(*names: Any) -> Callable[[Expansion], Expansion]:
+def expands(*names: Any) -> Callable[[E], E]:
     """A name stands for NumPy's function and for the array method."""
 
-    def register(expansion: Expansion) -> Expansion:
+    def register(expansion: E) -> E:
         for name in names:
             owners = [getattr(each, name, None) for each in (np, np.ndarray)] if isinstance(name, str) else [name]
             EXPANSIONS.update(dict.fromkeys(filter(callable, owners), expansion))
@@ -42,12 +41,19 @@ def literal(value: Any) -> Any:
     return getattr(value, "value", value)
 
 
+def one_axis(axis: Any, ndim: int) -> int:
+    found = literal(axis)
+    if not isinstance(found, int) or not -ndim <= found < ndim:
+        raise NotStatic("it works along several axes at once")
+    return found % ndim
+
+
 def as_array(code: Arrays, value: Any) -> Array:
     if isinstance(value, Array):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list) and value:
         items = [as_array(code, item) for item in value]
-        return stack(code, np.result_type(*(item.dtype for item in items)), items)  # type: ignore[no-any-return]
+        return stack(code, np.result_type(*(item.dtype for item in items)), items)
     if not isinstance(value, Var | Const) or not number_of(value).kinds:
         raise NotStatic("an operand is not a number or an array")
     return Array((), np.result_type(*(kind.dtype for kind in number_of(value).kinds)), lambda _: value)
@@ -99,14 +105,14 @@ def _on_diagonal(code: Arrays, size: Atom, result: DType, value: Callable[[Atom]
     def formula(index: Index) -> Atom:
         if at := fixed(index):
             return value(index[0]) if at[0] == at[1] else zero
-        return code.call(np.where, code.test(operator.eq, *index), value(index[0]), zero, type=number(result.type(0)))
+        return code.choose(code.test(operator.eq, *index), value(index[0]), zero, result)
 
     return code.derived((size, size), result, formula, *sources)
 
 
 @expands(np.eye, np.identity)
 def _eye(code: Arrays, result: DType, n: Atom, /) -> Array:
-    return _on_diagonal(code, *_shape(code, n), result, lambda _: code.cast(ONE, result))  # type: ignore[call-arg]
+    return _on_diagonal(code, _shape(code, n)[0], result, lambda _: code.cast(ONE, result))
 
 
 @expands(np.diag, "diagonal")
@@ -116,7 +122,7 @@ def diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
         return _on_diagonal(code, a.shape[0], result, lambda at: code.element(a, (at,)), a)
     if a.ndim > 2:
         raise NotStatic("it takes the diagonals of a stack of matrices")
-    return code.view(a, (code.least(*a.shape),), lambda index: index * 2)  # type: ignore[arg-type]
+    return code.view(a, (code.least(a.shape[0], a.shape[1]),), lambda index: index * 2)
 
 
 @expands(np.arange)
@@ -128,13 +134,48 @@ def _arange(code: Arrays, result: DType, *bounds: Atom) -> Array:
     return Array((count,), result, lambda index: code.add(start, index[0]))
 
 
+@expands(np.linspace)
+def _spaced(code: Arrays, result: DType, start: Any, stop: Any, num: Any = None, endpoint: Any = True) -> Array:
+    if result != DOUBLE or not all(isinstance(end, Var | Const) for end in (start, stop)):
+        raise NotStatic("it spaces more than doubles between two numbers")
+    count, start, stop = num or Const(50), code.cast(start, result), code.cast(stop, result)
+    gaps = code.add(count, -bool(literal(endpoint)))
+    code.require(code.form(gaps).shifted(-1))
+    step = code.call(operator.truediv, code.call(operator.sub, stop, start), gaps)
+
+    def formula(index: Index) -> Atom:
+        inner = code.call(operator.add, code.call(operator.mul, index[0], step), start)
+        return code.choose(code.test(operator.eq, index[0], gaps), stop, inner)
+
+    return code.derived((count,), result, formula, cost=3)
+
+
+def _triangle(is_kept: Any) -> Expansion:
+    def expansion(code: Arrays, result: DType, m: Array, /, k: Any = ZERO) -> Array:
+        if m.ndim < 2:
+            raise NotStatic("it takes a triangle of a vector")
+
+        def formula(index: Index) -> Atom:
+            pair = (index[-1], code.add(index[-2], k))
+            test = Const(is_kept(*known)) if (known := fixed(pair)) else code.test(is_kept, *pair)
+            return code.choose(test, code.element(m, index), code.cast(ZERO, result), result)
+
+        return code.derived(m.shape, result, formula, m)
+
+    return expansion
+
+
+expands(np.tril)(_triangle(operator.le))
+expands(np.triu)(_triangle(operator.ge))
+
+
 @expands("copy", np.array, np.asarray, "astype", np.float64, np.float32, np.ascontiguousarray)
 def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None) -> Array:
     a = as_array(code, a)
-    if (a.dtype.kind == "f" and result.kind != "f") or (
-        dtype is not None and isinstance(literal(dtype), str) and literal(dtype) in "FAK"
-    ):
-        raise NotStatic("it rounds an array to integers, or chooses its layout")
+    if result.kind in "iu" and not np.can_cast(a.dtype, result):
+        raise NotStatic("it rounds an array to integers, or narrows them")
+    if literal(dtype) in ("F", "A", "K"):
+        raise NotStatic("it chooses the layout of an array")
     return code.derived(a.shape, result, lambda index: code.cast(code.element(a, index), result), a, cost=0)
 
 
@@ -152,35 +193,70 @@ def transposed(code: Arrays, result: DType, a: Array, /, axes: Any = None) -> Ar
 def _swapped(code: Arrays, result: DType, a: Array, axis1: Any, axis2: Any) -> Array:
     order, first, second = list(range(a.ndim)), literal(axis1), literal(axis2)
     order[first], order[second] = order[second], order[first]
-    return transposed(code, result, a, order)  # type: ignore[no-any-return]
+    return transposed(code, result, a, order)
 
 
 @expands(np.expand_dims)
 def _expanded(code: Arrays, result: DType, a: Any, axis: Any) -> Array:
     a = as_array(code, a)
-    return subscripted(code, a, [*[Slice(None, None, None)] * (literal(axis) % (a.ndim + 1)), None])
+    return subscripted(code, a, along(one_axis(axis, a.ndim + 1), None))
+
+
+@expands("squeeze")
+def _squeezed(code: Arrays, result: DType, a: Array, /, axis: Any) -> Array:
+    axis = one_axis(axis, a.ndim)
+    code.require_equal(a.shape[axis], ONE)
+    return subscripted(code, a, along(axis, ZERO))
+
+
+@expands(np.flip)
+def _flipped(code: Arrays, result: DType, m: Array, /, axis: Any = None) -> Array:
+    backwards = Slice(None, None, Const(-1))
+    return subscripted(code, m, [backwards] * m.ndim if axis is None else along(one_axis(axis, m.ndim), backwards))
 
 
 @expands("reshape")
 def _reshaped(code: Arrays, result: DType, a: Array, /, *shape: Any) -> Array:
-    given = shape[0] if isinstance(shape[0], tuple | list) else shape
-    if code.is_tiny(a.shape):
-        lengths = np.empty(fixed(a.shape) or ()).reshape(literal(given)).shape
-        return code.table(tuple(map(Const, lengths)), result, code.elements(a))
-    old, new = ([at for at, length in enumerate(each) if not is_one(length)] for each in (a.shape, given))
-    if len(old) != len(new) or not all(isinstance(length, Var | Const) for length in given):
-        raise NotStatic("it joins or splits the axes of an array that is not tiny")
-    found = list(given)
-    for source, at in zip(old, new, strict=True):
-        is_free = getattr(given[at], "value", 0) == -1
-        found[at] = a.shape[source] if is_free else code.require_equal(a.shape[source], given[at])
-    moves = dict(zip(old, new, strict=True))
-    return code.view(a, tuple(found), lambda at: tuple(at[moves[k]] if k in moves else ZERO for k in range(a.ndim)))
+    given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+    if not all(number_of(length).has_dtype("iu") for length in given):
+        raise NotStatic("it reshapes in another order, or to a shape given as an array")
+    new = _completed(code, given, a.shape)
+    if code.is_tiny(a.shape) and code.is_tiny(new):
+        return code.table(new, result, code.elements(a))
+    sources, axes = ([at for at, length in enumerate(each) if not is_one(length)] for each in (a.shape, new))
+    if [code.form(a.shape[at]) for at in sources] == [code.form(new[at]) for at in axes]:
+        moves = dict(zip(sources, axes, strict=True))
+        return code.view(a, new, lambda at: tuple(at[moves[k]] if k in moves else ZERO for k in range(a.ndim)))
+    flat = a
+    if a.ndim != 1:
+        flat = code.allocate((code.size(a.shape),), result)
+        code.fill(code.view(flat, a.shape, lambda index: (code.offset(index, a.shape),)), a)
+    return code.view(flat, new, lambda index: (code.offset(index, new),))
+
+
+def _completed(code: Arrays, given: Sequence[Atom], old: Shape) -> Shape:
+    """A new shape for as many elements, with any length of -1 worked out."""
+    free = [at for at, length in enumerate(given) if isinstance(length, Const) and length.value == -1]
+    others = _shape(code, [length for at, length in enumerate(given) if at not in free[:1]])
+    total, divisor, new = code.size(old), code.size(others), list(given)
+    if free:
+        code.require(code.form(divisor).shifted(-1))
+        new[free[0]] = _quotient(code, total, divisor)
+    code.require_equal(code.size(tuple(new)), total)
+    return tuple(new)
+
+
+def _quotient(code: Arrays, length: Atom, divisor: Atom) -> Atom:
+    form = code.form(length)
+    if isinstance(divisor, Const) and divisor.value and not any(by % divisor.value for _, by in form.terms):
+        terms = frozenset((var, by // divisor.value) for var, by in form.terms)
+        return code.value(Affine(terms, form.constant // divisor.value))
+    return code.integer(operator.floordiv, length, divisor, nonnegative=True)
 
 
 @expands("ravel", "flatten")
 def _flattened(code: Arrays, result: DType, a: Array, /) -> Array:
-    return _reshaped(code, result, a, Const(-1))  # type: ignore[no-any-return]
+    return _reshaped(code, result, a, Const(-1))
 
 
 def along(axis: int, part: Any) -> list[Any]:
@@ -188,7 +264,7 @@ def along(axis: int, part: Any) -> list[Any]:
 
 
 def _items(code: Arrays, arrays: Any) -> list[Array]:
-    if isinstance(arrays, Array):
+    if isinstance(arrays, Array) or not arrays:
         raise NotStatic("it joins the rows of an array")
     return [as_array(code, item) for item in arrays]
 
@@ -196,7 +272,7 @@ def _items(code: Arrays, arrays: Any) -> list[Array]:
 @expands(np.concatenate)
 def concatenate(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
     items = _items(code, arrays)
-    axis = literal(axis) % items[0].ndim
+    axis = one_axis(axis, items[0].ndim)
     ends = list(itertools.accumulate((item.shape[axis] for item in items), code.add, initial=ZERO))
     shape = list(items[0].shape)
     for item, at in itertools.product(items, range(len(shape))):
@@ -217,9 +293,28 @@ def _shifting(code: Arrays, axis: int, by: Atom) -> Callable[[Index], Index]:
 @expands(np.stack)
 def stack(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
     if isinstance(arrays, Array) and literal(axis) == 0:
-        return converted(code, result, arrays)  # type: ignore[no-any-return]
+        return converted(code, result, arrays)
     items = _items(code, arrays)
-    return concatenate(code, result, [_expanded(code, result, item, axis) for item in items], axis)  # type: ignore[no-any-return]
+    return concatenate(code, result, [_expanded(code, result, item, axis) for item in items], axis)
+
+
+@expands(np.hstack)
+def _side_by_side(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    items = [item if item.ndim else subscripted(code, item, [None]) for item in _items(code, arrays)]
+    return concatenate(code, result, items, int(items[0].ndim > 1))
+
+
+@expands(np.vstack)
+def _as_rows(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    if isinstance(arrays, Array) and arrays.ndim == 2:
+        return stack(code, result, arrays)
+    return concatenate(code, result, [subscripted(code, x, [None] * (2 - x.ndim)) for x in _items(code, arrays)])
+
+
+@expands(np.column_stack)
+def _as_columns(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    items = [subscripted(code, item, [..., *[None] * (2 - item.ndim)]) for item in _items(code, arrays)]
+    return concatenate(code, result, items, 1)
 
 
 @expands(np.split)
@@ -228,11 +323,7 @@ def _split(code: Arrays, result: DType, a: Array, sections: Any, /, axis: Any = 
     if not isinstance(count, int):
         raise NotStatic("it splits an array at given positions")
     length = a.shape[axis]
-    width = (
-        Const(length.value // count)
-        if isinstance(length, Const)
-        else code.integer(operator.floordiv, length, count, nonnegative=True)
-    )
+    width = _quotient(code, length, Const(count))
     code.require_equal(code.times(Const(count), width), length)
     shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
     return [code.view(a, shape, _shifting(code, axis, code.times(Const(at), width))) for at in range(count)]
@@ -246,7 +337,7 @@ def _rolled(code: Arrays, result: DType, a: Array, shift: Any, axis: Any = None)
     axis = (axis or 0) % a.ndim
     code.require(code.form(a.shape[axis]).shifted(-abs(by)))
     halves = [Slice(Const(-by), None, None), Slice(None, Const(-by), None)]
-    return concatenate(code, result, [subscripted(code, a, along(axis, half)) for half in halves], Const(axis))  # type: ignore[no-any-return]
+    return concatenate(code, result, [subscripted(code, a, along(axis, half)) for half in halves], Const(axis))
 
 
 @expands(np.diff)
@@ -261,15 +352,21 @@ def _differences(code: Arrays, result: DType, a: Any, /, *, axis: Any = -1) -> A
 
 @expands("clip")
 def _clipped(code: Arrays, result: DType, a: Any, low: Any, high: Any, /) -> Array:
+    given = [(bound, test) for bound, test in ((low, operator.lt), (high, operator.gt)) if bound is not None]
+
     def formula(x: Atom, *bounds: Atom) -> Atom:
-        for bound, beyond in zip(bounds, comparisons, strict=True):
-            # An active bound would share the gradient at a tie, and a NaN bound makes every result NaN.
-            code.give_up_if(Const(math.isnan(literal(bound))))
-            x = code.call(
-                np.where, code.test(beyond, x, bound), code.cast(bound, result), x, type=number(result.type(0))
-            )
+        bounds = tuple(code.cast(bound, result) for bound in bounds)
+        # Bounds that meet, cross or are NaN have conventions of their own.
+        is_ordinary = operator.lt if len(bounds) == 2 else operator.eq
+        if known := fixed(bounds):
+            code.give_up_if(Const(not is_ordinary(known[0], known[-1])))
+        elif bounds:
+            code.give_up_if(code.test(operator.not_, code.test(is_ordinary, bounds[0], bounds[-1])))
+        x = code.cast(x, result)
+        for bound, (_, beyond) in zip(bounds, given, strict=True):
+            x = code.choose(code.test(beyond, x, bound), bound, x, result)
         return x
 
-    given = [(bound, test) for bound, test in ((low, operator.lt), (high, operator.gt)) if literal(bound) is not None]
-    comparisons = [test for _, test in given]
+    if result.kind != "f" and result != np.int64:
+        raise NotStatic("it clips narrow integers")
     return elementwise(code, result, formula, [a, *(bound for bound, _ in given)], 2)

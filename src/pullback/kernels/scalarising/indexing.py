@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Atom, Const, Var
+from pullback.ir.nodes import Atom, Const, Var, number_of
 from pullback.kernels.scalarising.arrays import Array, Arrays, Index
 from pullback.kernels.scalarising.scalars import ONE, ZERO, Affine
 
@@ -35,8 +35,15 @@ def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int, Atom]:
     step = 1 if part.step is None else getattr(part.step, "value", 0)
     if step == -1 and part.start is None and part.stop is None:
         return code.add(length, -1), -1, length
-    if step < 1:
-        raise NotStatic("a slice has a step that is negative or not a literal")
+    if not step:
+        raise NotStatic("a slice has a step that is not a literal")
+    if step < 0:
+        last, before = code.add(length, -1), Const(-1)
+        start, stop = (
+            default if given is None else code.least(code.least(code.wrapped(given, length), before, -1), last)
+            for given, default in ((part.start, last), (part.stop, before))
+        )
+        return start, step, _steps(code, code.add(start, stop, -1), -step)
     if isinstance(part.start, Var) and isinstance(part.stop, Var):
         width = code.form(part.stop).plus(code.form(part.start), -1)
         if not width.terms and code.is_tiny((Const(width.constant),)) and width.constant > 0:
@@ -47,26 +54,31 @@ def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int, Atom]:
     count = code.add(length if part.stop is None else _bound(code, part.stop, length), start, -1)
     if isinstance(count, Var) and not isinstance(part.start, Var) and not isinstance(part.stop, Var):
         code.require(code.form(count))
-    count = code.least(count, ZERO, -1)
-    if step > 1 and isinstance(count, Const):
-        return start, step, Const(-(-count.value // step))
-    if step > 1:
-        key = ("steps", code.form(count), step)
-        rounded = code.add(count, step - 1)
-        count = code.once(key, lambda: code.integer(operator.floordiv, rounded, step, nonnegative=True))
-    return start, step, count
+    return start, step, _steps(code, count, step)
+
+
+def _steps(code: Arrays, distance: Atom, step: int) -> Atom:
+    count = code.least(distance, ZERO, -1)
+    if isinstance(count, Const):
+        return Const(-(-count.value // step))
+    if step == 1:
+        return count
+    key, rounded = ("steps", code.form(count), step), code.add(count, step - 1)
+    return code.once(key, lambda: code.integer(operator.floordiv, rounded, step, nonnegative=True))
 
 
 def subscripted(code: Arrays, array: Array, index: list[Any]) -> Array:
     """`index` holds atoms, slices, arrays of integers, None and an ellipsis."""
     used = sum(part is not None and part is not ... for part in index)
+    lists = [part for part in index if isinstance(part, Array)]
+    picks = [at for at, part in enumerate(index) if isinstance(part, Array | Var | Const)]
+    has_mask = any(each.dtype.kind == "b" for each in lists) or any(number_of(part).has_dtype("b") for part in index)
+    if has_mask or (lists and picks[-1] - picks[0] >= len(picks)):
+        raise NotStatic("it indexes with a mask, or with arrays that have a slice between them")
     index = [*index] if any(part is ... for part in index) else [*index, ...]
     at = next(at for at, part in enumerate(index) if part is ...)
     index[at : at + 1] = [Slice(None, None, None)] * (array.ndim - used)
-    lists = [part for part in index if isinstance(part, Array)]
     advanced = [at for at, part in enumerate(index) if isinstance(part, Array | Var | Const)] if lists else []
-    if any(each.dtype.kind == "b" for each in lists) or (advanced and advanced[-1] - advanced[0] >= len(advanced)):
-        raise NotStatic("it indexes with a mask, or with arrays that have a slice between them")
     common = code.broadcast_shape(each.shape for each in lists)
     shape: list[Atom] = []
     axes: list[Callable[[Index], Atom]] = []

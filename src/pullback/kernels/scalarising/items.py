@@ -8,9 +8,9 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
-from pullback.ir.nodes import Var, number_of
+from pullback.ir.nodes import Atom, Var, number_of
 from pullback.ir.types import ListOf
-from pullback.kernels.scalarising.arrays import Array, fixed, parts
+from pullback.kernels.scalarising.arrays import Array, Index, fixed, parts
 from pullback.kernels.scalarising.expansions import as_array, transposed
 from pullback.kernels.scalarising.indexing import subscripted
 from pullback.kernels.scalarising.scalars import ONE, ZERO
@@ -26,7 +26,7 @@ class Items(Variables):
         base = self.get(op.base)
         if op.index is None:
             self.has_transposed = True
-            return transposed(self, base.dtype, base)  # type: ignore[no-any-return]
+            return transposed(self, base.dtype, base)
         index = [as_array(self, x) if isinstance(x, tuple) else x for x in map(self.get, parts(op.index))]
         return subscripted(self, base, index)
 
@@ -34,6 +34,9 @@ class Items(Variables):
         found = self._selected(op)
         if isinstance(op.base.type, ListOf) or not op.basic:
             self.has_transposed |= found.ndim > 1
+        if not op.basic and not self.is_tiny(found.shape) and not self.uses.is_swept(op.result):
+            # Every index must be checked, however few of the elements are used.
+            self.each(found.shape, lambda index: found.place(index) if found.place else self.element(found, index))
         self.define(op.result, found)
 
     def _store(self, op: ir.Store) -> None:
@@ -42,7 +45,11 @@ class Items(Variables):
             raise NotStatic("it replaces an array in a list, or an item of a list from outside")
         written = self.get(op.base).reads
         self.before_writing(written, self.uses.positions[op])
-        value, target = as_array(self, self.get(op.value)), self._selected(op)
+        value, first = as_array(self, self.get(op.value)), self.get(op.index)
+        if isinstance(first, Array) and first.dtype.kind == "b":
+            self._store_where(self.get(op.base), first, value)
+            return
+        target = self._selected(op)
         if op.basic:
             self.assign(target, value, op.sign)
             return
@@ -52,6 +59,18 @@ class Items(Variables):
         self.require_fit(target, value)
         value = self.broadcast(value, target.shape)
         self.each(target.shape, lambda index: self.store(target, index, self.element(value, index)), is_map=False)
+
+    def _store_where(self, target: Array, mask: Array, value: Array) -> None:
+        if value.ndim or not mask.ndim or (target.dtype.kind != "f" and value.dtype != target.dtype):
+            raise NotStatic("it stores more than one number through a mask, or casts it to an integer")
+        for pair in zip(mask.shape, target.shape, strict=False):
+            self.require_equal(*pair)
+        new = self.cast(self.element(value, ()), target.dtype)
+
+        def formula(index: Index) -> Atom:
+            return self.choose(self.element(mask, index[: mask.ndim]), new, self.element(target, index), target.dtype)
+
+        self.assign(target, self.derived(target.shape, target.dtype, formula, mask, target))
 
     def _new_list(self, var: Var) -> None:
         if var in self.wanted:

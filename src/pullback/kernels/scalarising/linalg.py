@@ -72,7 +72,7 @@ def _eliminated(code: Arrays, a: Any) -> _Elimination:
                 row[k + 1 :] = [_minus_product(code, row[j], multiplier, rows[k][j]) for j in range(k + 1, len(rows))]
         return made
 
-    return code.once(("eliminated", *(each for row in rows for each in row)), eliminate)  # type: ignore[no-any-return]
+    return code.once(("eliminated", *(each for row in rows for each in row)), eliminate)
 
 
 def _solved(code: Arrays, made: _Elimination, rows: Rows) -> Rows:

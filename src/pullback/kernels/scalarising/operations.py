@@ -44,13 +44,18 @@ class Operations(Calls):
                 raise NotStatic("it gives the caller one of two arrays")
             if earlier and isinstance(earlier[0], Array) and not self.is_tiny(earlier[0].shape):
                 large[var] = self.allocate(earlier[0].shape, dtype_of(var), var.hint)
-        scopes, given = [Scope([], {}), Scope([], {})], []
+        scopes = [Scope([], {}), Scope([], {})]
+        given: list[dict[Var, tuple[Shape | None, list[Atom]]]] = []
         for scope, arm, sources in zip(scopes, op.blocks(), copies, strict=True):
             with self.inside(scope):
                 self.run(arm)
                 found = {var: self.get(source) for var, source in sources.items() if not _is_placeholder(source)}
-                for var in large.keys() & found.keys():
-                    self._replace(large[var], found[var])
+                for var, value in found.items():
+                    is_first = var not in large and not any(var in each for each in given)
+                    if is_first and isinstance(value, Array) and not self.is_tiny(value.shape):
+                        large[var] = self._allocated_outside(var, value.shape)
+                    if var in large:
+                        self._replace(large[var], value)
                 given.append({var: self._taken_apart(value) for var, value in found.items() if var not in large})
         merged = {
             var: self._merged(var, [arm.get(var) for arm in given], scopes) for var in copies[0] if var not in large
@@ -64,6 +69,15 @@ class Operations(Calls):
                 self.define(var, value)
             else:
                 self.values[var] = value
+
+    def _allocated_outside(self, var: Var, shape: Shape) -> Array:
+        forms = list(map(self.form, shape))
+        if not all(map(self.is_known_outside, forms)):
+            raise NotStatic("the shape of an array depends on the path taken")
+        with self.outside(-1):
+            # Only inside the branch has a length been checked.
+            lengths = tuple(self.least(self.value(form), ZERO, -1) for form in forms)
+            return self.allocate(lengths, dtype_of(var), var.hint)
 
     def _taken_apart(self, value: Any) -> tuple[Shape | None, list[Atom]]:
         return (value.shape, self.elements(value)) if isinstance(value, Array) else (None, [value])

@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
-from pullback.ir.nodes import Atom, Const, Var
+from pullback.ir.nodes import Atom, Const
 from pullback.ir.types import BOOL, INT
 from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays, Index, Shape, fixed
 from pullback.kernels.scalarising.expansions import (
@@ -23,7 +23,8 @@ from pullback.kernels.scalarising.expansions import (
     literal,
 )
 from pullback.kernels.scalarising.indexing import Slice, subscripted
-from pullback.kernels.scalarising.scalars import FLOAT, ZERO, Affine
+from pullback.kernels.scalarising.scalars import DOUBLE, FLOAT, ZERO, Affine
+from pullback.kernels.vocabulary import INTEGER_LIMIT
 
 # Past this many multiplications BLAS is quicker, by the number of operands that are matrices.
 MOST_MULTIPLICATIONS = (math.inf, 20_000, 6_000)
@@ -79,7 +80,7 @@ def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims:
     a = as_array(code, a)
     axes = _axes(a, axis)
     kept = [axis for axis in range(a.ndim) if axis not in axes]
-    if not kept or kept[-1] < a.ndim - 1 or result != float or code.is_tiny(tuple(a.shape[axis] for axis in kept)):
+    if not kept or kept[-1] < a.ndim - 1 or result != DOUBLE or code.is_tiny(tuple(a.shape[axis] for axis in kept)):
         return _reduced(code, result, a, axes, keepdims, lambda shape, element: summed(code, shape, element, result))
     # Adding whole rows reads the memory in order.
     shape = tuple(a.shape[axis] for axis in kept)
@@ -88,7 +89,7 @@ def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims:
     return _kept(code, sums, a, axes, keepdims)
 
 
-def _mapped(code: Arrays, result: DType, function: Any, *operands: Any, cost: int = 1) -> Array:
+def mapped(code: Arrays, result: DType, function: Any, *operands: Any, cost: int = 1) -> Array:
     return elementwise(code, result, lambda *xs: code.cast(code.call(function, *xs), result), operands, cost)
 
 
@@ -97,7 +98,7 @@ def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: 
     a = as_array(code, a)
     count = code.size(tuple(a.shape[each] for each in _axes(a, axis)))
     code.require(code.form(count).shifted(-1))
-    return _mapped(
+    return mapped(
         code, result, operator.truediv, total(code, result, a, axis, keepdims=keepdims), count, cost=LIGHT + 1
     )
 
@@ -105,26 +106,26 @@ def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: 
 @expands("var")
 def variance(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
     a = code.settle(as_array(code, a))
-    centred = _mapped(code, result, operator.sub, a, mean(code, result, a, axis, keepdims=True))
-    return mean(code, result, _mapped(code, result, np.square, centred), axis, keepdims=keepdims)  # type: ignore[no-any-return]
+    centred = mapped(code, result, operator.sub, a, mean(code, result, a, axis, keepdims=True))
+    return mean(code, result, mapped(code, result, np.square, centred), axis, keepdims=keepdims)
 
 
 @expands("std")
 def _deviation(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _mapped(code, result, np.sqrt, variance(code, result, a, axis, keepdims=keepdims), cost=LIGHT + 1)
+    return mapped(code, result, np.sqrt, variance(code, result, a, axis, keepdims=keepdims), cost=LIGHT + 1)
 
 
 @expands(np.linalg.norm)
 def _norm(code: Arrays, result: DType, x: Any, /, *, axis: Any = None, keepdims: Any = False) -> Array:
-    squares = total(code, result, _mapped(code, result, np.square, x), axis, keepdims=keepdims)
-    return _mapped(code, result, np.sqrt, squares, cost=LIGHT + 1)
+    squares = total(code, result, mapped(code, result, np.square, x), axis, keepdims=keepdims)
+    return mapped(code, result, np.sqrt, squares, cost=LIGHT + 1)
 
 
 @expands("trace")
 def _trace(code: Arrays, result: DType, a: Array, /, *where: Any) -> Array:
     if a.ndim != 2 or literal(where) not in ((), (0, -2, -1)):
         raise NotStatic("it takes the traces of a stack of matrices, or off the diagonal")
-    return total(code, result, diagonal(code, a.dtype, a))  # type: ignore[no-any-return]
+    return total(code, result, diagonal(code, a.dtype, a))
 
 
 def _folding(function: Any, start: Any) -> Callable[..., Array]:
@@ -149,10 +150,6 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
     def reducer(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
         """The value is found as a constant. Its gradient goes to the sum of the elements that tie for it."""
 
-        def constant(index: Index) -> Atom:
-            value = element(index)
-            return _detached(code, value if isinstance(value, Var) else code.call(float, value))
-
         def step(index: Index, totals: list[Atom]) -> list[Atom]:
             x = element(index)
             ties, missing = code.test(operator.eq, x, best), code.test(operator.ne, x, x)
@@ -162,15 +159,10 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
             )
             return [code.call(operator.add, *pair) for pair in zip(totals, terms, strict=True)]
 
-        best = combined(code, function, start, shape, constant)
+        best = combined(code, function, start, shape, lambda index: code.detached(element(index)))
         tied, count = code.fold(shape, [Const(0.0), Const(0.0)], step)
         code.give_up_if(code.test(operator.lt, count, 1.0))
-        assert isinstance(best, Var) and isinstance(tied, Var)
-        op = ir.Override(code.line, [Var(FLOAT)], [best], False, [Var(FLOAT, "dy")])
-        with code.inside() as op.backward:
-            op.gradients = [(tied, code.call(operator.truediv, op.seeds[0], count))]
-        code.emit(op)
-        return op.results[0]
+        return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
 
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
         a = as_array(code, a)
@@ -182,20 +174,52 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
     return expansion
 
 
-def _detached(code: Arrays, value: Var) -> Var:
-    op = ir.Override(code.line, [Var(value.type)], [value], False)
-    code.emit(op)
-    return op.results[0]
-
-
 expands("max", np.amax)(_extreme(np.fmax, -np.inf))
 expands("min", np.amin)(_extreme(np.fmin, np.inf))
+
+
+def largest(code: Arrays, a: Array, axis: Any) -> Array:
+    """The greatest elements as constants, with the axes kept. It gives up unless all is finite, or minus infinity."""
+
+    def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+        best = combined(code, np.maximum, -np.inf, shape, lambda index: code.detached(element(index)))
+        code.give_up_if(code.test(operator.not_, code.test(operator.lt, code.call(abs, best), np.inf)))
+        return best
+
+    return _reduced(code, a.dtype, a, _axes(a, axis), True, reducer)
+
+
+def _first_extreme(beats: Any, sign: int) -> Callable[..., Array]:
+    def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+        a = as_array(code, a)
+        held = DOUBLE if a.dtype.kind == "f" else result
+
+        def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+            def step(index: Index, found: list[Atom]) -> list[Atom]:
+                (best, at), x = found, code.detached(element(index))
+                is_first_nan = code.test(
+                    operator.and_, code.test(operator.ne, x, x), code.test(operator.eq, best, best)
+                )
+                wins = code.test(operator.or_, code.test(beats, x, best), is_first_nan)
+                return [code.choose(wins, x, best, held), code.choose(wins, code.offset(index, shape), at, result)]
+
+            code.require(code.form(code.size(shape)).shifted(-1))
+            worst = Const(sign * (np.inf if held == DOUBLE else INTEGER_LIMIT - 1))
+            return code.fold(shape, [worst, ZERO], step, is_map=False)[1]
+
+        return _reduced(code, result, a, _axes(a, axis), keepdims, reducer)
+
+    return expansion
+
+
+expands("argmax")(_first_extreme(operator.gt, -1))
+expands("argmin")(_first_extreme(operator.lt, 1))
 
 
 @expands("cumsum")
 def _running_sum(code: Arrays, result: DType, a: Any, /) -> Array:
     a = as_array(code, a)
-    if a.ndim != 1 or result != float:
+    if a.ndim != 1 or result != DOUBLE:
         raise NotStatic("it accumulates more than a vector of doubles")
     sums = code.allocate(a.shape, result)
 
@@ -212,7 +236,7 @@ def _running_sum(code: Arrays, result: DType, a: Any, /) -> Array:
 def _outer(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if a.ndim != 1 or b.ndim != 1 or result.kind != "f":
         raise NotStatic("it takes the outer product of more than vectors of floats")
-    return _mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
+    return mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
 
 
 @expands(operator.matmul, np.matmul, "dot")
@@ -232,12 +256,19 @@ def product(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
         left, right = code.element(a, (*index[: a.ndim - 1], at)), code.element(b, (at, *index[a.ndim - 1 :]))
         return code.call(operator.mul, left, right)
 
-    if b.ndim == 1 or code.is_tiny(shape[-1:]) or result != float:
+    if b.ndim == 1 or code.is_tiny(shape[-1:]) or result != DOUBLE:
         return tabulated(code, shape, result, lambda index: summed(code, (inner,), lambda at: term(index, *at), result))
     found = code.stored(code.uniform(ZERO, shape, result))
     order = (*shape[:-1], inner, shape[-1])
     code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
     return found
+
+
+@expands(np.inner, np.vdot)
+def _inner(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
+    if a.ndim != 1 or b.ndim != 1:
+        raise NotStatic("it takes the inner product of more than vectors")
+    return product(code, result, a, b)
 
 
 @expands(np.cross)

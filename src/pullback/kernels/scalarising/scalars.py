@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from pullback.ir.types import BOOL, INT, Number, number
 from pullback.rules.adjoints import parameter_names
 from pullback.rules.registry import Rule, built_in
 
+T = TypeVar("T")
+DOUBLE = np.dtype(float)
 FLOAT = number(np.float64(0))
 ZERO, ONE = Const(0), Const(1)
 MOST_OPERATIONS = 12_000
@@ -54,8 +56,8 @@ class Scope:
     block: ir.Block
     known: dict[Any, Any]
     counter: Var | None = None
-    low: Affine = Affine()  # noqa: RUF009
-    high: Affine = Affine()  # noqa: RUF009
+    low: Affine = field(default_factory=Affine)
+    high: Affine = field(default_factory=Affine)
     # Whether the counter takes each of those values, so that a check may be made once, before the loop.
     is_complete: bool = False
 
@@ -84,11 +86,21 @@ class Scalars:
         finally:
             self.scopes.pop()
 
-    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+    @contextlib.contextmanager
+    def outside(self, depth: int) -> Iterator[None]:
+        """Write to an outer block, ahead of the branch or loop that is being written."""
+        self.scopes, inner = self.scopes[:depth], self.scopes[depth:]
+        try:
+            yield
+        finally:
+            self.scopes += inner
+
+    def once(self, key: Any, make: Callable[[], T]) -> T:
         """What `make` gave for this key earlier in this block or in one around it."""
         for scope in reversed(self.scopes):
             if key in scope.known:
-                return scope.known[key]
+                found: T = scope.known[key]
+                return found
         made = self.scopes[-1].known[key] = make()
         return made
 
@@ -112,6 +124,26 @@ class Scalars:
         if all(kind.dtype == dtype for kind in found.kinds) or (dtype.kind == "i" and found.only_dtypes("iu")):
             return atom
         return self.call({"f": dtype.type, "b": bool}.get(dtype.kind, int), atom, type=number(dtype.type(0)))
+
+    def choose(self, test: Atom, first: Atom, second: Atom, dtype: np.dtype[Any] = DOUBLE) -> Atom:
+        if isinstance(test, Const):
+            return first if test.value else second
+        return self.call(np.where, test, first, second, type=number(dtype.type(0)))
+
+    def with_gradient(self, value: Atom, gradients: Callable[[Var, Var], list[tuple[Atom, Atom]]] | None) -> Atom:
+        """`value`, with the gradients that a function gives for it and its cotangent, or with none."""
+        if not isinstance(value, Var):
+            return value
+        op = ir.Override(self.line, [Var(value.type)], [value], False)
+        if gradients:
+            op.seeds = [Var(FLOAT, "dy")]
+            with self.inside() as op.backward:
+                op.gradients = [(var, each) for var, each in gradients(value, op.seeds[0]) if isinstance(var, Var)]
+        self.emit(op)
+        return op.results[0]
+
+    def detached(self, value: Atom) -> Atom:
+        return self.with_gradient(value, None) if number_of(value).has_dtype("f") else value
 
     def give_up_if(self, failure: Atom) -> None:
         """Leaves the whole kernel's work to its Python form."""
@@ -144,14 +176,16 @@ class Scalars:
         def make() -> Atom:
             (first, factor), *others = sorted(form.terms, key=lambda term: (term[1] < 0, term[0].serial))
             total = first if factor == 1 else self.integer(operator.mul, factor, first)
-            for var, by in [*others, *([(Const(abs(form.constant)), np.sign(form.constant))] if form.constant else [])]:
+            constant = [(Const(abs(form.constant)), 1 if form.constant > 0 else -1)] if form.constant else []
+            terms: list[tuple[Atom, int]] = [*others, *constant]
+            for var, by in terms:
                 term = var if abs(by) == 1 else self.integer(operator.mul, abs(by), var)
                 total = self.integer(operator.add if by > 0 else operator.sub, total, term)
             if total is not first:
                 self.forms[total] = form
             return total
 
-        return self.once(form, make)  # type: ignore[no-any-return]
+        return self.once(form, make)
 
     def add(self, a: Atom, b: Atom | int, times: int = 1) -> Atom:
         return self.value(self.form(a).plus(self.form(Const(b) if isinstance(b, int) else b), times))
@@ -160,7 +194,12 @@ class Scalars:
         if isinstance(a, Const) or isinstance(b, Const):
             factor, other = (a, b) if isinstance(a, Const) else (b, a)
             return self.add(ZERO, other, factor.value)  # type: ignore[union-attr]
-        return self.integer(operator.mul, a, b, nonnegative=self.proves(self.form(a)) and self.proves(self.form(b)))
+        forms = self.form(a), self.form(b)
+        is_nonnegative = all(map(self.proves, forms))
+        # Lengths that a program chooses may be so large that their product overflows.
+        if all(map(self.is_small, forms)):
+            return self.once(("times", *forms), lambda: self.integer(operator.mul, a, b, nonnegative=is_nonnegative))
+        return self.call(operator.mul, a, b, type=INT)
 
     def proves(self, form: Affine) -> bool:
         """Whether an integer is known not to be negative."""
@@ -171,20 +210,21 @@ class Scalars:
                 form = form.at_least(scope.counter, scope.low, scope.high)
         return form.constant >= 0 and all(by > 0 and var in self.nonnegative for var, by in form.terms)
 
+    def is_known_outside(self, form: Affine) -> bool:
+        """Whether an integer depends on nothing from this block but its counter."""
+        counter = self.scopes[-1].counter
+        return all(var is counter or self.depths.get(var, 0) < len(self.scopes) for var, _ in form.terms)
+
     def require(self, form: Affine) -> None:
         """Give up unless an integer is at least zero. Where it can, that is checked once for a whole loop."""
         if self.proves(form):
             return
         scope = self.scopes[-1]
-        outside = all(var is scope.counter or self.depths.get(var, 0) < len(self.scopes) for var, _ in form.terms)
-        if scope.counter is not None and scope.is_complete and outside:
+        if scope.counter is not None and scope.is_complete and self.is_known_outside(form):
             form = form.at_least(scope.counter, scope.low, scope.high)
-            self.scopes.pop()
-            try:
+            with self.outside(-1):
                 runs = self.test(operator.ge, self.value(scope.high.plus(scope.low, -1)), 0)
                 self.give_up_if(self.test(operator.and_, runs, self.test(operator.lt, self.value(form), 0)))
-            finally:
-                self.scopes.append(scope)
         elif form.terms or len(self.scopes) > 1:
             self.give_up_if(self.test(operator.lt, self.value(form), 0))
         else:
@@ -206,7 +246,7 @@ class Scalars:
         if self.proves(self.form(index)):
             return index
         key = ("wrapped", self.form(index), self.form(length))
-        return self.once(  # type: ignore[no-any-return]
+        return self.once(
             key, lambda: self.integer(np.where, self.test(operator.lt, index, 0), self.add(index, length), index)
         )
 
@@ -224,7 +264,7 @@ class Scalars:
         is_nonnegative = (all if sign > 0 else any)(self.proves(self.form(each)) for each in (a, b))
         key = (sign, self.form(a), self.form(b))
         function = min if sign > 0 else max
-        return self.once(key, lambda: self.integer(function, a, b, nonnegative=is_nonnegative))  # type: ignore[no-any-return]
+        return self.once(key, lambda: self.integer(function, a, b, nonnegative=is_nonnegative))
 
     # Loops
 

@@ -132,7 +132,11 @@ class Variables(Arrays):
     def before_writing(self, buffers: Iterable[Var], position: int) -> None:
         """A formula that is still needed must be evaluated while what it reads is unchanged."""
         changed = set(buffers)
-        self._formulas = {var: each for var, each in self._formulas.items() if self.uses.last.get(var, 0) > position}
+        self._formulas = {
+            var: each
+            for var, each in self._formulas.items()
+            if self.uses.last.get(var, 0) > position and any(("made", each) in scope.known for scope in self.scopes)
+        }
         for formula in list(self._formulas.values()):
             if not changed.isdisjoint(formula.reads):
                 self.settle(formula)

@@ -1,0 +1,50 @@
+"""SciPy's functions in terms of elements, and the lookup of every expansion."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.ir.nodes import Atom
+from pullback.kernels.scalarising import linalg  # noqa: F401
+from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays
+from pullback.kernels.scalarising.expansions import EXPANSIONS, DType, Expansion, elementwise
+from pullback.kernels.scalarising.reductions import largest, mapped, total
+from pullback.kernels.scalarising.scalars import DOUBLE
+
+
+def _expit(code: Arrays, result: DType, x: Any, /) -> Array:
+    def formula(x: Atom) -> Atom:
+        # The chain rule would multiply zero by infinity where the exponential overflows.
+        def gradients(y: Atom, dy: Atom) -> list[tuple[Atom, Atom]]:
+            return [(x, code.call(operator.mul, dy, code.call(operator.mul, y, code.call(operator.sub, 1.0, y))))]
+
+        power = code.call(np.exp, code.call(operator.neg, code.cast(code.detached(x), DOUBLE)))
+        value = code.call(operator.truediv, 1.0, code.call(operator.add, 1.0, power))
+        return code.cast(code.with_gradient(value, gradients), result)
+
+    return elementwise(code, result, formula, [x], 2 * LIGHT)
+
+
+def _logsumexp(code: Arrays, result: DType, a: Array, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    if a.dtype != DOUBLE or not a.ndim:
+        raise NotStatic("it is compiled only for arrays of doubles")
+    shift = largest(code, code.settle(a) if a.weight > LIGHT else a, axis)
+    powers = mapped(code, result, np.exp, mapped(code, result, operator.sub, a, shift))
+    logs = mapped(code, result, np.log, total(code, result, powers, axis, keepdims=keepdims), cost=2 * LIGHT)
+    return mapped(code, result, operator.add, logs, total(code, result, shift, axis, keepdims=keepdims))
+
+
+_BY_NAME: dict[str, Expansion] = {"expit": _expit, "logsumexp": _logsumexp}
+
+
+def expansion_of(function: Any) -> Expansion | None:
+    """SciPy is never imported: a program that calls it has done so."""
+    name = getattr(function, "__name__", "")
+    if name in _BY_NAME and function is getattr(sys.modules.get("scipy.special"), name, None):
+        return _BY_NAME[name]
+    return EXPANSIONS.get(function)
