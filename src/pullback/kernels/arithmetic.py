@@ -16,7 +16,7 @@ import numpy as np
 
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Operand, Var, number_of
-from pullback.kernels.vocabulary import DIVISIONS, INTEGER_LIMIT, POWERS, TAGS, is_whole_power
+from pullback.kernels.vocabulary import DIVISIONS, INTEGER_LIMIT, POWERS, TAGS, is_whole_power, may_be_python
 from pullback.syntax import build, folding
 from pullback.syntax.build import Node
 from pullback.transform.forward import ForwardWriter
@@ -36,10 +36,6 @@ def tag(operand: Operand) -> Node:
         return build.name(f"class_of_{operand.name}")
     (kind,) = number_of(operand).kinds
     return build.constant(TAGS.get(kind.cls, TAGS[np.int64]))
-
-
-def _may_be_python(*operands: Operand) -> bool:
-    return all(any(kind.cls in (float, int, bool) for kind in number_of(each).kinds) for each in operands)
 
 
 def give_up_if(template: str, **values: Node) -> list[Node]:
@@ -98,13 +94,13 @@ class ScalarWriter(ForwardWriter):
         if number_of(op.results[0]).only_dtypes("i"):
             checks = within(value, EXACT_FLOATS) + give_up_if("b < 0", b=self.speller.operand(exponent))
             return checks, self.speller.call(int, self.speller.call(np.rint, value)), []
-        may_raise = op.function is math.pow or _may_be_python(base, exponent)
+        may_raise = op.function is math.pow or may_be_python(base, exponent)
         return [], value, within(name, _LARGEST) if may_raise else []
 
     def _division_checks(self, op: ir.Apply) -> list[Node]:
         divisor, found = op.args[1], number_of(op.results[0])
         checks = []
-        if (_may_be_python(*op.args) or found.has_dtype("i")) and not (isinstance(divisor, Const) and divisor.value):
+        if (may_be_python(*op.args) or found.has_dtype("i")) and not (isinstance(divisor, Const) and divisor.value):
             checks = give_up_if("b == 0", b=self.speller.operand(divisor))
         if found.has_dtype("i") and found.has_dtype("f"):
             checks += within(self.speller.operand(op.args[0]), EXACT_FLOATS)
@@ -126,6 +122,10 @@ class ScalarWriter(ForwardWriter):
     def write_load(self, op: ir.Load) -> list[Node]:
         is_wide = number_of(op.result).kinds == number_of(Const(np.int64(0))).kinds
         return super().write_load(op) + (within(self.as_float(op.result), INTEGER_LIMIT / 2) if is_wide else [])
+
+    def write_product(self, op: ir.Product) -> list[Node]:
+        args = [*map(self.speller.operand, op.operands()), *map(build.constant, (*op.flips, False))]
+        return [gast.Expr(build.call(build.name("gemm"), *args))]
 
     def write_override(self, op: ir.Override) -> list[Node]:
         return self.copies(list(zip(op.results, op.values, strict=True)))

@@ -17,6 +17,7 @@ _SCALAR_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 1.5e-7, 2e-6, 3e-9
 _UNKNOWN_STEPS = 10
 _PACKS: dict[str, Callable[..., Any]] = {"slice": slice, "range": range, "shape": np.shape}
 _PACKS |= {"tuple": lambda *items: items, "list": lambda *items: list(items)}
+_INITIALISED: dict[Any, Callable[..., Any]] = {np.empty: np.ones, np.empty_like: np.ones_like}
 
 
 class Sizes:
@@ -49,7 +50,7 @@ class Sizes:
             case ir.Apply() if self.is_quick and any(number_of(var).may_be_array for var in op.results):
                 self.examples[op.results[0]] = self.examples[op.results[0].like]
             case ir.Apply(effect=False) if op.results:
-                function = {np.empty: np.ones, np.empty_like: np.ones_like}.get(op.function, op.function)  # type: ignore[call-overload]
+                function = _INITIALISED.get(op.function, op.function)
                 found = function(*map(self._value, op.args), **{k: self._value(v) for k, v in op.kwargs.items()})
                 self.examples.update(zip(op.results, found if op.unpacks else [found], strict=True))
             case ir.Load():
@@ -73,9 +74,12 @@ class Sizes:
             self.examples[op.index] = steps[self.steps[op] // 2]  # type: ignore[index]
         self._run(op.body)
 
+    def example(self, operand: Operand) -> Any:
+        return self.examples.get(operand) if isinstance(operand, Var) else None
+
     def size(self, operand: Operand) -> int:
         """Of an array, if it is known. Otherwise one."""
-        return int(getattr(self.examples.get(operand), "size", 1))  # type: ignore[call-overload]
+        return int(getattr(self.example(operand), "size", 1))
 
     def elements(self, op: ir.Op) -> int:
         """How many elements an operation works on."""

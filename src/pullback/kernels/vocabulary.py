@@ -72,6 +72,10 @@ def is_whole_power(exponent: Any) -> bool:
     return isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent == int(exponent)
 
 
+def may_be_python(*operands: Operand) -> bool:
+    return all(any(kind.cls in (float, int, bool) for kind in number_of(each).kinds) for each in operands)
+
+
 def is_scalar(operand: Operand) -> bool:
     """Narrow integers count too. They are widened when loaded, so no arithmetic may give one."""
     found = number_of(operand)

@@ -22,7 +22,7 @@ def new_arrays(v, m):
     b[:] = np.ones_like(v) * v + np.zeros_like(v) + np.linspace(v[0], v[1], n) * np.linspace(0, v[2], n, endpoint=False)
     square = np.eye(n) * a + np.diag(b) + np.outer(a, b)
     parts = np.tril(square, -1) * v + np.triu(square) + np.trace(square) * np.diag(square)
-    return np.sum(np.sin(parts)) + np.sum(m.copy().astype(np.float64) * np.asarray(v)) / np.size(m, axis=0)
+    return np.sum(np.sin(parts)) + np.sum(m.copy().astype(np.float64) * np.asarray(v)) / np.size(m)
 
 
 @case(rand(4), rand(2, 4))
@@ -37,7 +37,8 @@ def rearranging(v, m):
         both = np.stack([v, np.concatenate([np.diff(v), v[:1]])], axis=1)
         total += np.sum(np.cumsum(wide) ** 2) + np.sum(np.sin(np.transpose(tall) * np.expand_dims(v, 1)))
         total += np.sum(np.cumsum(columns.ravel()) ** 2) + np.sum(both.reshape(2, -1)[0] * np.squeeze(m[:1], 0))
-        total += np.sum(v.reshape(-1, 2)[:, 1] ** 3) + m.flatten()[5]
+        total += np.sum(v.reshape(-1, 2)[:, 1] ** 3) + m.flatten()[5] + np.sum(m.reshape(2, -1)[1] ** 2)
+        total += np.sum(np.cumsum(m.reshape(len(m), 2, -1)[:, 1].ravel()) ** 2) + m.reshape(-1, 2, 2)[1, 0, 1] + v.reshape(-1, 1)[2, 0]
     return total
 
 
@@ -63,7 +64,7 @@ def products_and_special_functions(v, m, limit):
 @case(np.array([[0.0, 2.0, 1.0], [1e-3, 0.0, 3.0], [4.0, 1.0, 0.0]]), spd(3), rand(3))
 def factorisations(a, s, b):
     sign, size = np.linalg.slogdet(a)
-    x = np.cross(np.linalg.solve(a, b), np.linalg.cholesky((s + s.T) / 2) @ b)
+    x = np.linalg.cross(np.linalg.solve(a, b), np.linalg.cholesky((s + s.T) / 2) @ b)
     return np.sum(x * x) + np.sum(np.linalg.inv(a) * s) + sign * size + np.linalg.det(a)
 
 

@@ -8,24 +8,18 @@ import math
 from collections import Counter
 from typing import Any
 
+from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
+from pullback.kernels.machine.products import gemm
+from pullback.kernels.machine.sharing import reductions_of
 
 _ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
 _MOST_ON_STACK = 256
 # Arrays start on a cache line.
 _ALIGNMENT = 8
-
-
-def _reductions(loop: ast.stmt) -> set[str]:
-    """The variables that a loop only adds to. Their terms may be summed in any order."""
-    nodes = list(ast.walk(loop))
-    mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
-    sums = [node.target for node in nodes if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add | ast.Sub)]
-    counts = Counter(target.id for target in sums if isinstance(target, ast.Name))
-    return {name for name, count in counts.items() if count == mentions[name]}
 
 
 class Function(Expressions):
@@ -40,13 +34,6 @@ class Function(Expressions):
         self.used = self.slot(INT(0))
         calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
         self.outliving = {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func) == "address_of"}
-
-    def slot(self, initial: Value) -> Value:
-        """A variable that has this value when the function starts."""
-        with self.builder.goto_entry_block():
-            made = self.builder.alloca(initial.type)
-            self.builder.store(initial, made)
-        return made
 
     def family(self, name: str) -> Any:
         module = self.builder.module
@@ -98,15 +85,12 @@ class Function(Expressions):
         return self.buffer(node.args[0]).shape[0] if name == "len" else None
 
     def has_nan(self, is_asked: Value, buffers: list[Buffer]) -> Value:
-        builder, found = self.builder, self.slot(INT(0))
-        with builder.if_then(is_asked):
+        found = self.slot(INT(0))
+        with self.builder.if_then(is_asked):
             for buffer in buffers:
-                with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as loop:
-                    value = self.load(buffer, builder.gep(buffer.data, [loop.index]))
-                    builder.store(
-                        builder.or_(builder.load(found), self.number(self.compare("!=", value, value))), found
-                    )
-        return builder.load(found)
+                is_nan = self.holds(buffer, lambda value: self.compare("!=", value, value))
+                self.builder.store(self.builder.or_(self.builder.load(found), self.number(is_nan)), found)
+        return self.builder.load(found)
 
     def bind(self, name: str, node: Any) -> None:
         """`np.empty(shape, dtype)`, `np.zeros` likewise, or `array_at(address, shape, dtype)`."""
@@ -122,7 +106,7 @@ class Function(Expressions):
                 data = builder.alloca(element, max(1, math.prod(lengths)))  # type: ignore[type-var]
             self.buffers[name] = Buffer(data, shape, None, element, True, self.family(name))
         else:
-            address = self.carve(size, shape) if address is None else address
+            address = self.carve(size, shape, name in self.outliving) if address is None else address
             if name not in self.variables:
                 self.variables[name], slots = self.slot(INT(0)), [self.slot(INT(0)) for _ in shape]
                 self.buffers[name] = Buffer(self.variables[name], slots, None, element, True, self.family(name))
@@ -141,8 +125,8 @@ class Function(Expressions):
         count = self.builder.mul(size, INT(self.context.get_abi_sizeof(data.type.pointee)))
         cgutils.memset(self.builder, self.builder.bitcast(data, BYTE.as_pointer()), count, 0)
 
-    def carve(self, size: Value, shape: list[Value]) -> Value:
-        """Each place in the code has memory of its own, which a loop uses again. If that is too small it doubles."""
+    def carve(self, size: Value, shape: list[Value], is_kept: bool) -> Value:
+        """Each place in the code has its own memory. Unless that is kept, a loop uses it again, doubled if need be."""
         builder, work = self.builder, self.buffers["work"]
         address, capacity = self.slot(INT(0)), self.slot(INT(0))
         elements = functools.reduce(builder.fmul, map(self.real, shape), DOUBLE(1))
@@ -154,7 +138,7 @@ class Function(Expressions):
             start = builder.load(self.used)
             self.fail_if(self.compare(">", builder.add(start, wanted), work.shape[0]), "BufferError")
             builder.store(builder.add(start, wanted), self.used)
-            builder.store(wanted, capacity)
+            builder.store(INT(0) if is_kept else wanted, capacity)
             builder.store(builder.ptrtoint(builder.gep(work.data, [start]), INT), address)
         return builder.load(address)
 
@@ -211,6 +195,8 @@ class Function(Expressions):
             case ast.Expr(value=ast.Call(func=ast.Name(id="clear"), args=[array])):
                 buffer = self.buffer(array)
                 self.clear(buffer.data, functools.reduce(builder.mul, buffer.shape))
+            case ast.Expr(value=ast.Call(func=ast.Name(id="gemm"), args=args)):
+                gemm(self, *map(self.buffer, args[:3]), *map(ast.literal_eval, args[3:]))  # type: ignore[call-arg]
             case ast.Pass() | ast.Expr():
                 pass
             case _:
@@ -231,6 +217,15 @@ class Function(Expressions):
         else:
             place = self.address(node.target)
             self.store(*place, self.binary(node.op, self.load(*place), value, flags))
+
+    def hints(self, has_sums: bool) -> Any:
+        """Copies of a loop's body take long to compile, and pay only where they hide the latency of a sum."""
+        module = self.builder.module
+        options = [["llvm.loop.unroll.runtime.disable"], ["llvm.loop.interleave.count", llvm.IntType(32)(1 + has_sums)]]
+        made = module.add_metadata([module.get_unique_name("loop"), *map(module.add_metadata, options)])
+        # A loop's metadata starts with a reference to itself.
+        made.operands = (made, *made.operands[1:])
+        return made
 
     def loop(self, node: Any) -> None:
         builder = self.builder
@@ -253,8 +248,7 @@ class Function(Expressions):
         else:
             builder.cbranch(self.truth(self.value(node.test)), body, end)
             builder.position_at_end(body)
-        self.loops.append((_reductions(node), end))
+        self.loops.append((set(reductions_of(node)), end))
         self.block(node.body)
-        self.loops.pop()
-        builder.branch(head)
+        builder.branch(head).set_metadata("llvm.loop", self.hints(has_sums=bool(self.loops.pop()[0])))
         builder.position_at_end(end)

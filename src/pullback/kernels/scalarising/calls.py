@@ -20,6 +20,7 @@ from pullback.kernels.scalarising.items import Items
 from pullback.kernels.scalarising.scalars import FLOAT, Affine
 from pullback.kernels.scalarising.special import expansion_of
 from pullback.kernels.scalarising.variables import dtype_of
+from pullback.kernels.vocabulary import may_be_python
 from pullback.ops import checks
 
 _FLOAT32 = np.dtype(np.float32)
@@ -94,6 +95,9 @@ class Calls(Items):
         form = self._affine(function, args) if type.only_dtypes("i") else None
         if form is not None and not form.terms and type == INT and abs(form.constant) < 2**31:
             return Const(form.constant)
+        if function in vocabulary.DIVISIONS and not is_element and may_be_python(*op.args) and not may_be_python(*args):
+            # A list holds Python's floats and NumPy's alike, and only the former raise.
+            self.give_up_if(self.test(operator.eq, args[1], 0))
         result = Var(FLOAT if is_narrow else type, "" if is_element else op.results[0].hint)
         result.named = op.results[0].named and not is_element
         self.emit(

@@ -11,9 +11,10 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Atom, Const, Var, number_of
-from pullback.kernels.scalarising.arrays import Array, Arrays, Index, Shape, fixed, is_one
+from pullback.kernels.scalarising.arrays import Array, Arrays, Index, Shape, fixed
 from pullback.kernels.scalarising.indexing import Slice, subscripted
-from pullback.kernels.scalarising.scalars import DOUBLE, ONE, ZERO, Affine
+from pullback.kernels.scalarising.reshaping import quotient, reshaped
+from pullback.kernels.scalarising.scalars import DOUBLE, ONE, ZERO
 
 DType = np.dtype[Any]
 Expansion = Callable[..., Any]
@@ -174,7 +175,7 @@ def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None) -> Arra
     a = as_array(code, a)
     if result.kind in "iu" and not np.can_cast(a.dtype, result):
         raise NotStatic("it rounds an array to integers, or narrows them")
-    if literal(dtype) in ("F", "A", "K"):
+    if literal(dtype) in ("F", "A", "K", "f", "a", "k") and result == a.dtype:
         raise NotStatic("it chooses the layout of an array")
     return code.derived(a.shape, result, lambda index: code.cast(code.element(a, index), result), a, cost=0)
 
@@ -220,43 +221,14 @@ def _reshaped(code: Arrays, result: DType, a: Array, /, *shape: Any) -> Array:
     given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
     if not all(number_of(length).has_dtype("iu") for length in given):
         raise NotStatic("it reshapes in another order, or to a shape given as an array")
-    new = _completed(code, given, a.shape)
-    if code.is_tiny(a.shape) and code.is_tiny(new):
-        return code.table(new, result, code.elements(a))
-    sources, axes = ([at for at, length in enumerate(each) if not is_one(length)] for each in (a.shape, new))
-    if [code.form(a.shape[at]) for at in sources] == [code.form(new[at]) for at in axes]:
-        moves = dict(zip(sources, axes, strict=True))
-        return code.view(a, new, lambda at: tuple(at[moves[k]] if k in moves else ZERO for k in range(a.ndim)))
-    flat = a
-    if a.ndim != 1:
-        flat = code.allocate((code.size(a.shape),), result)
-        code.fill(code.view(flat, a.shape, lambda index: (code.offset(index, a.shape),)), a)
-    return code.view(flat, new, lambda index: (code.offset(index, new),))
-
-
-def _completed(code: Arrays, given: Sequence[Atom], old: Shape) -> Shape:
-    """A new shape for as many elements, with any length of -1 worked out."""
-    free = [at for at, length in enumerate(given) if isinstance(length, Const) and length.value == -1]
-    others = _shape(code, [length for at, length in enumerate(given) if at not in free[:1]])
-    total, divisor, new = code.size(old), code.size(others), list(given)
-    if free:
-        code.require(code.form(divisor).shifted(-1))
-        new[free[0]] = _quotient(code, total, divisor)
-    code.require_equal(code.size(tuple(new)), total)
-    return tuple(new)
-
-
-def _quotient(code: Arrays, length: Atom, divisor: Atom) -> Atom:
-    form = code.form(length)
-    if isinstance(divisor, Const) and divisor.value and not any(by % divisor.value for _, by in form.terms):
-        terms = frozenset((var, by // divisor.value) for var, by in form.terms)
-        return code.value(Affine(terms, form.constant // divisor.value))
-    return code.integer(operator.floordiv, length, divisor, nonnegative=True)
+    return reshaped(code, a, tuple(given))
 
 
 @expands("ravel", "flatten")
-def _flattened(code: Arrays, result: DType, a: Array, /) -> Array:
-    return _reshaped(code, result, a, Const(-1))
+def _flattened(code: Arrays, result: DType, a: Array, /, order: Any = "C") -> Array:
+    if literal(order) != "C":
+        raise NotStatic("it flattens in another order")
+    return reshaped(code, a, (Const(-1),))
 
 
 def along(axis: int, part: Any) -> list[Any]:
@@ -273,7 +245,7 @@ def _items(code: Arrays, arrays: Any) -> list[Array]:
 def concatenate(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
     items = _items(code, arrays)
     axis = one_axis(axis, items[0].ndim)
-    ends = list(itertools.accumulate((item.shape[axis] for item in items), code.add, initial=ZERO))
+    ends = list(itertools.accumulate([ZERO, *(item.shape[axis] for item in items)], code.add))
     shape = list(items[0].shape)
     for item, at in itertools.product(items, range(len(shape))):
         shape[at] = ends[-1] if at == axis else code.require_equal(shape[at], item.shape[at])
@@ -323,7 +295,7 @@ def _split(code: Arrays, result: DType, a: Array, sections: Any, /, axis: Any = 
     if not isinstance(count, int):
         raise NotStatic("it splits an array at given positions")
     length = a.shape[axis]
-    width = _quotient(code, length, Const(count))
+    width = quotient(code, length, Const(count))
     code.require_equal(code.times(Const(count), width), length)
     shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
     return [code.view(a, shape, _shifting(code, axis, code.times(Const(at), width))) for at in range(count)]

@@ -39,7 +39,7 @@ class Operations(Calls):
         self.before_block(op)
         large = {}
         for var in copies[0]:
-            earlier = [self.values[arm[var]] for arm in copies if arm[var] in self.values]
+            earlier = [self.values[each] for each in ir.variables(arm[var] for arm in copies) if each in self.values]
             if not number_of(var).is_scalar and var in self.escaping:
                 raise NotStatic("it gives the caller one of two arrays")
             if earlier and isinstance(earlier[0], Array) and not self.is_tiny(earlier[0].shape):
@@ -70,14 +70,14 @@ class Operations(Calls):
             else:
                 self.values[var] = value
 
-    def _allocated_outside(self, var: Var, shape: Shape) -> Array:
+    def _allocated_outside(self, var: Var, shape: Shape, is_own: bool = False) -> Array:
         forms = list(map(self.form, shape))
-        if not all(map(self.is_known_outside, forms)):
-            raise NotStatic("the shape of an array depends on the path taken")
+        if any(self.depths.get(var, 0) >= len(self.scopes) for form in forms for var, _ in form.terms):
+            raise NotStatic("the shape of an array depends on the path taken, or on the step")
         with self.outside(-1):
-            # Only inside the branch has a length been checked.
+            # Only inside the block has a length been checked.
             lengths = tuple(self.least(self.value(form), ZERO, -1) for form in forms)
-            return self.allocate(lengths, dtype_of(var), var.hint)
+            return self.own_memory(var, lengths) if is_own else self.allocate(lengths, dtype_of(var), var.hint)
 
     def _taken_apart(self, value: Any) -> tuple[Shape | None, list[Atom]]:
         return (value.shape, self.elements(value)) if isinstance(value, Array) else (None, [value])
@@ -112,6 +112,7 @@ class Operations(Calls):
         if len(bounds) > 2 and not step:
             self.give_up_if(self.test(operator.eq, bounds[2], 0))
         if counter is None or not step:
+            self.depths.update({counter: len(self.scopes) + 1} if counter else {})
             return Scope([], {})
         first, end = map(self.form, (ZERO, *bounds)[-2:] if len(bounds) < 3 else bounds[:2])
         low, high = (first, end.shifted(-1)) if step > 0 else (end.shifted(1), first)
@@ -122,9 +123,13 @@ class Operations(Calls):
         self.before_block(op)
         large: dict[ir.Carry, Array] = {}
         small: dict[ir.Carry, tuple[Shape | None, list[Atom]]] = {}
+        made_inside = [carry for carry in op.carried if _is_placeholder(carry.initial)]
+        read = ir.free_variables(op.body, [carry.following for carry in op.carried])
+        if any(carry.inside in read or carry.after in self.escaping for carry in made_inside):
+            raise NotStatic("an array that a loop makes in only some steps is used after it, or is returned")
         for carry in op.carried:
-            if _is_placeholder(carry.initial):
-                raise NotStatic("an array that a loop makes is used after it")
+            if carry in made_inside:
+                continue
             initial = self.get(carry.initial)
             if isinstance(initial, Array) and carry.after in self.escaping:
                 self._require_new(op, carry, bounds)
@@ -136,12 +141,16 @@ class Operations(Calls):
         with self.inside(self._scope_of(op, counter, bounds)) as body:
             insides = {carry: self._variables(carry.inside, shape) for carry, (shape, _) in small.items()}
             self.values |= {carry.inside: value for carry, (_, value) in insides.items()}
-            self.values |= {carry.inside: array for carry, array in large.items()} | {op.index: counter}  # type: ignore[dict-item]
+            self.values |= {carry.inside: array for carry, array in large.items()}
+            self.values |= {op.index: counter} if op.index else {}
             self.run(op.body)
             self.line = op.line
             followings = {carry: self._taken_apart(self.get(carry.following)) for carry in small}
+            for carry in made_inside:
+                large[carry] = self._allocated_outside(carry.after, self.get(carry.following).shape, is_own=True)
             self._carry_over(large)
-        carried, afters = [], {}
+        carried: list[ir.Carry] = []
+        afters = {}
         for carry, (shape, initials) in small.items():
             if (shape and fixed(shape)) != (followings[carry][0] and fixed(followings[carry][0] or ())):
                 raise NotStatic("an array changes its shape from step to step")
