@@ -30,6 +30,14 @@ def _python_items(a: Any) -> Any:
     return np.ravel(a).tolist() if convert is None else [convert(item) for item in np.ravel(a)]
 
 
+def map_doubles(function: Any, columns: tuple[Any, ...]) -> Any:
+    """Written so that static code can take in `function`, and a kernel all of the loop."""
+    results = np.empty(len(columns[0]))
+    for at in range(len(results)):
+        results[at] = function(*[float(column[at]) for column in columns])
+    return results
+
+
 def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) -> Any:
     arrays = [plain_array(operand) for operand in operands]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
@@ -41,6 +49,9 @@ def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) 
         first = function(*[a[(0,) * a.ndim] for a in arrays])
         otypes = [np.asarray(part).dtype.char for part in (first if isinstance(first, tuple) else (first,))]
         results = [first] if cache else []
+    if otypes in (["d"], "d") and not results and all(a.dtype == np.float64 for a in arrays):
+        flat = tuple([np.ravel(np.broadcast_to(a, shape)) for a in arrays])
+        return np.reshape(map_doubles(function, flat), shape)
     columns = []
     for a in arrays:
         items = _python_items(a)
