@@ -55,6 +55,8 @@ class Facts:
     region_inputs: set[str] = field(default_factory=set)
     unrolled: set[Any] = field(default_factory=set)
     carried_types: dict[Any, Number] = field(default_factory=dict)
+    # Only code that can start again in dynamic form may rest on a guess.
+    may_guess: bool = True
     steps: int = 0
 
 
@@ -66,6 +68,7 @@ class Builder:
     def __init__(self, inputs: Inputs, facts: Facts, line: ir.Line) -> None:
         self.inputs, self.facts = inputs, facts
         self.line = self.last_line = line
+        self.has_guessed = False
         self.block: ir.Block = []
         self.layers: list[dict[Key, Value]] = [{}]
         self.layer_born = -1

@@ -31,6 +31,7 @@ from pullback.lowering.values import (
     Super,
     Value,
 )
+from pullback.rules.registry import built_in
 from pullback.syntax import build
 
 Handler = Callable[..., Value]
@@ -160,6 +161,19 @@ def _divmod(code: Objects, a: Value, b: Value) -> Value:
     if not (is_number(a) and is_number(b)):
         raise NotStatic("`divmod` is applied to something other than numbers")
     return _pair(code.operate(operator.floordiv, a, b), code.operate(operator.mod, a, b))
+
+
+@handles(np.cross)
+def _cross(code: Objects, *args: Value, **kwargs: Value) -> Value:
+    """Plane vectors give one axis fewer, which leaves the result without one type, and so out of any kernel.
+
+    Unless an input suggests them, they are taken not to occur. If they do, `np.linalg.cross` raises.
+    """
+    is_plane = any(2 in getattr(source.value, "shape", ())[-1:] for source in code.inputs.sources.values())
+    if len(args) != 2 or kwargs or is_plane or not code.facts.may_guess:
+        return code.call(Const(built_in(np.cross).body), list(args), kwargs)  # type: ignore[union-attr]
+    code.has_guessed = True
+    return code.apply(np.linalg.cross, list(args), {})
 
 
 @handles(np.where)

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from pullback import tree
+from pullback.analysis.activity import Views, all_ops
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Operand, Pack, Var, number_of
@@ -103,9 +104,18 @@ class _Lowering(Statements):
         results: list[ir.Atom] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
         function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
         _pass_captured_variables(function)
+        if self.has_guessed and (write_backs or _has_effects(function)):
+            self.facts.may_guess = False
+            raise Restart
         return Program(
             function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules, self.inlined
         )
+
+
+def _has_effects(function: ir.Function) -> bool:
+    views = Views(ops := all_ops(function))
+    written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    return any(getattr(op, "effect", False) for op in ops) or not written.isdisjoint(function.params)
 
 
 def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:
