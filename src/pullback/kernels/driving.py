@@ -60,7 +60,9 @@ def length_text(length: Operand, scalarised: Scalarised) -> str:
             return Pack(operand.form, tuple(map(spelled, operand.items)))
         made = Var(operand.type)
         if operand in function.params:
-            names[made.name] = f"a{function.params.index(operand)}"
+            # A narrow integer would wrap in arithmetic, and leave the kernel a buffer that is too small.
+            name = f"a{function.params.index(operand)}"
+            names[made.name] = f"int({name})" if number_of(operand).is_scalar else name
         elif operand in makers and all(
             number_of(var).only_dtypes("bi") for var in ir.variables(makers[operand].args, False)
         ):
