@@ -72,8 +72,12 @@ def test_always_compiles_at_once_and_once():
     df = grad(squares, native="always")
     assert df(vector()).tolist() == [2.0, 4.0, 8.0]
     assert cache_info().kernels == 1
-    assert df(np.ones(5)).tolist() == [2.0] * 5
+    assert df(np.ones(3)).tolist() == [2.0] * 3
     assert cache_info().kernels == 1
+    # A tiny length has a kernel of its own, and all longer ones share one.
+    for length in (50, 7, 1000, 3):
+        assert df(np.ones(length)).tolist() == [2.0] * length
+        assert cache_info().kernels == 2
     assert len(source(df, vector())) > len(source(grad(squares, native="never"), vector()))
 
 

@@ -35,7 +35,7 @@ def rearranging(v, m):
         tall = np.vstack([m, np.roll(v, 1), np.roll(m, -1, axis=1)])
         columns = np.column_stack([v, np.flip(v), np.swapaxes(m, 0, 1)])
         both = np.stack([v, np.concatenate([np.diff(v), v[:1]])], axis=1)
-        total += np.sum(np.cumsum(wide) ** 2) + np.sum(np.sin(np.transpose(tall) * np.expand_dims(v, 1)))
+        total += np.sum(np.cumsum(wide) ** 2) + np.sum(np.sin(np.transpose(tall).transpose(0, 1) * np.expand_dims(v, 1)))
         total += np.sum(np.cumsum(columns.ravel()) ** 2) + np.sum(both.reshape(2, -1)[0] * np.squeeze(m[:1], 0))
         total += np.sum(v.reshape(-1, 2)[:, 1] ** 3) + m.flatten()[5] + np.sum(m.reshape(2, -1)[1] ** 2)
         total += np.sum(np.cumsum(m.reshape(len(m), 2, -1)[:, 1].ravel()) ** 2) + m.reshape(-1, 2, 2)[1, 0, 1] + v.reshape(-1, 1)[2, 0]
@@ -77,6 +77,15 @@ def elementary_functions(x, y):
     e = np.floor(y) + np.ceil(y) + np.trunc(y) + np.rint(y) + np.maximum(x, y - 1) + np.minimum(x, 0.5)
     f = np.where(np.isfinite(x) & ~np.isnan(x) | np.isinf(y), x, y) + math.erf(x[0]) + math.erfc(x[1])
     return np.sum(a + b + c + d + e + f)
+
+
+@case(rand(3), rand(3))
+def charged_particle(field, velocity):
+    position = np.zeros(3)
+    for _ in range(4):
+        velocity = velocity + 0.1 * np.cross(velocity, field + np.cross([0.0, 0.0, 1.0], position))
+        position += 0.1 * velocity
+    return position @ field
 
 
 # Formulas, and writes to what they read
@@ -181,6 +190,13 @@ def merged_by_branches(x, limit):
             break
         y = y * 0.9
     return np.sum(y * y)
+
+
+@case(rand(9), 2)
+def made_in_a_loop_and_used_after_it(x, steps):
+    for i in range(steps):
+        y = np.sin(x * (i + 1))
+    return np.sum(y * x)
 
 
 @case(pos(3), 5.0)

@@ -184,8 +184,9 @@ def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None) -> Arra
 
 
 @expands("transpose")
-def transposed(code: Arrays, result: DType, a: Array, /, axes: Any = None) -> Array:
-    order = [axis % a.ndim for axis in literal(axes) or range(a.ndim)[::-1]]
+def transposed(code: Arrays, result: DType, a: Array, /, *given: Any, axes: Any = None) -> Array:
+    axes = literal(given[0] if len(given) == 1 else given or axes)
+    order = [one_axis(axis, a.ndim) for axis in (axes if a.ndim > 1 and axes else range(a.ndim)[::-1])]
     shape = tuple(a.shape[axis] for axis in order)
     return code.view(a, shape, lambda index: tuple(index[order.index(axis)] for axis in range(a.ndim)))
 
