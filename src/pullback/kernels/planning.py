@@ -18,9 +18,10 @@ from pullback.ir.types import ListOf
 from pullback.kernels import vocabulary
 from pullback.kernels.driver_text import length_text
 from pullback.kernels.scalarising.expansions import EXPANSIONS
-from pullback.kernels.scalarising.functions import Form, Signature, scalarise
-from pullback.kernels.scalarising.operations import Obstacle
+from pullback.kernels.scalarising.functions import Form, Scalarised, Signature, scalarise
 from pullback.kernels.scalarising.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
+from pullback.kernels.scalarising.special import expansion_of
+from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.sizing import Sizes, is_on_arrays
 from pullback.ops import checks
 
@@ -63,7 +64,9 @@ class Planner:
 
     def reason(self, op: ir.Op) -> str:
         """Why an operation is in no kernel."""
-        return self.obstacles.get(op) or "there is too little work around it that can be compiled"
+        # A loop that has become partly kernels is a copy of the one that met the obstacle.
+        alike = (text for each, text in self.obstacles.items() if type(each) is type(op) and each.line == op.line)
+        return self.obstacles.get(op) or next(alike, "") or "there is too little work around it that can be compiled"
 
     def escaping(self, part: ir.Function) -> set[Var]:
         return {var for var in ir.variables(part.results) if self.hazards.is_returned(var)}
@@ -82,7 +85,7 @@ class Planner:
             return "it calls a recursive or a checkpointed function"
         if isinstance(op, ir.Raise | ir.Discard):
             return ""
-        values = [
+        values: list[ir.Operand] = [
             *op.defined(),
             *ir.variables(op.operands()),
             *(x for x in op.operands() if isinstance(x, Const) and type(x.value) is int),
@@ -90,7 +93,7 @@ class Planner:
         if isinstance(op, ir.Apply):
             if op.effect:
                 return f"{describe(op.function)} has an effect"
-            if op.function not in EXPANSIONS and op.function not in _STRUCTURAL and not vocabulary.scalar_function(op):
+            if not (expansion_of(op.function) or op.function in _STRUCTURAL or vocabulary.scalar_function(op)):
                 return f"kernels do not have {describe(op.function)} for these types"
             if self._widens and _rounds_freely(op):
                 return "it rounds in float32 as only NumPy does, and a float64 may show that"
@@ -103,7 +106,7 @@ class Planner:
         return ""
 
     def _is_for_blas(self, op: ir.Apply) -> bool:
-        a, b = (np.shape(self.sizes.examples.get(arg, 0)) for arg in op.args[:2])  # type: ignore[call-overload]
+        a, b = (np.shape(self.sizes.example(arg)) for arg in op.args[:2])
         is_large = min(len(a), len(b)) > 1 and np.prod(a) * b[-1] > MOST_WITHOUT_BLAS
         return bool(is_large) and not can_call_blas(number_of(op.results[0]).cotangent_dtype)
 
@@ -138,7 +141,7 @@ class Planner:
                 self._check_boundary(part, var)
             found = scalarise(part, self.signature(part), self.escaping(part))
             for var, (_, shape) in found.outputs.items():
-                self._check_lengths(part, var, [(length, found) for length in shape])
+                self._check_lengths(part, var, shape, found)
         except NotStatic as reason:
             loops = [op for op in part.body if isinstance(op, ir.Loop)]
             culprit = (
@@ -164,10 +167,10 @@ class Planner:
         if not fits:
             raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
 
-    def _check_lengths(self, part: ir.Function, var: Var, lengths: list[tuple[ir.Atom, object]]) -> None:
+    def _check_lengths(self, part: ir.Function, var: Var, shape: tuple[ir.Atom, ...], found: Scalarised) -> None:
         try:
-            for length, found in lengths:
-                length_text(length, found)  # type: ignore[arg-type]
+            for length in shape:
+                length_text(length, found)
         except NotStatic as reason:
             raise Obstacle(_first_use(part, var), str(reason)) from None
 
@@ -185,7 +188,8 @@ def _widens(op: ir.Op) -> bool:
 def _rounds_freely(op: ir.Apply) -> bool:
     """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
     is_exact = vocabulary.scalar_function(op) in (operator.truediv, np.sqrt) or not vocabulary.cost(op)[0]
-    is_long = getattr(EXPANSIONS.get(op.function), "__module__", "").endswith(("reductions", "products", "linalg"))
+    module = getattr(expansion_of(op.function), "__module__", "")
+    is_long = module.endswith(("reductions", "products", "linalg", "special"))
     return any(map(_is_single, op.results)) and (is_long or not is_exact or op.function in vocabulary.POWERS)
 
 

@@ -29,7 +29,7 @@ def can_call_blas(dtype: DType) -> bool:
 @expands(operator.matmul, np.matmul)
 def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if max(a.ndim, b.ndim) <= 2:
-        return dot(code, result, a, b)  # type: ignore[no-any-return]
+        return dot(code, result, a, b)
     if min(a.ndim, b.ndim) < 2:
         raise NotStatic("it multiplies a stack of matrices by a vector")
     stack = code.broadcast_shape([a.shape[:-2], b.shape[:-2]])
@@ -103,3 +103,10 @@ def _matrix(code: Arrays, array: Array) -> tuple[Var, bool]:
             if found[order] == index and list(map(code.form, lengths)) == list(map(code.form, array.shape)):
                 return buffer, is_flipped
     return _buffer(code.fill(code.allocate(array.shape, np.dtype(float), array.hint), array)), False
+
+
+@expands(np.inner, np.vdot)
+def _inner(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
+    if a.ndim != 1 or b.ndim != 1:
+        raise NotStatic("it takes the inner product of more than vectors")
+    return dot(code, result, a, b)
