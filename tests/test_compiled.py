@@ -23,7 +23,7 @@ from pullback import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-CASES = [run.values[1] for run in RUNS if run.values[0].stem == "kernels" and run.values[2] == "compiled"]
+CASES = [run.values[1] for run in RUNS if run.values[0].stem.startswith("kernels") and run.values[2] == "compiled"]
 
 
 @pytest.fixture(autouse=True)
@@ -366,3 +366,41 @@ def test_out_may_be_the_rows_of_a_matrix():
     for _ in range(2):
         assert df(a, b, out=out) is out
         assert_allclose(out, df(a, b))
+
+
+# ---- Complex numbers
+
+
+def test_complex_values_cross_the_edge_of_a_kernel():
+    def f(x):
+        z = np.fft.fft(x)[::-1]
+        total = 0j
+        for _ in range(3):
+            z = z * z / (9 + abs(z) ** 2) + total
+            total = total + 0.1 * z[1]
+        return np.fft.ifft(z * np.fft.fft([total, 1])[0]).real @ x
+
+    assert_as_in_python(f, normal(12))
+    assert "total = total + 0.1 * z[1]" not in reasons(f, normal(12))
+
+
+@pytest.mark.parametrize("first", [-2.0, 0.0, 1e-200, 1e200])
+def test_branch_cuts_and_extreme_divisors_are_left_to_numpy(first):
+    def f(x):
+        z = -1.0 * (-x + 0j)
+        return np.sum(np.angle(z) * x + (1 / (z + 1j * x)).real * x + np.sqrt(z).imag)
+
+    x = np.array([first, 1.0, 2.0])
+    found, expected = (value_and_grad(f, native=native)(x) for native in ("always", "never"))
+    assert_allclose(found[0], expected[0])
+    assert_allclose(found[1], expected[1])
+
+
+def test_python_raises_on_a_complex_zero_divisor():
+    def f(a):
+        z = 1j
+        for step in range(3):
+            z = z / (a * 1j * (step - 1))
+        return abs(z)
+
+    assert_as_in_python(f, 2.0, raises=ZeroDivisionError)

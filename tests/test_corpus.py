@@ -15,7 +15,7 @@ import pullback
 
 FOLDER = Path(__file__).parent / "corpus" / "cases"
 # Compiling takes a while, so only the topics that are mostly loops run compiled.
-COMPILED_TOPICS = {"loops_numeric", "control_flow", "solvers", "corners", "kernels"}
+COMPILED_TOPICS = {"loops_numeric", "control_flow", "solvers", "corners", "kernels", "kernels_complex"}
 
 
 def load(path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from pullback.ir.nodes import Const, Operand, Pack, Var, number_of
 from pullback.ir.types import ListOf
 from pullback.kernels.arithmetic import EXACT_FLOATS, has_tag
 from pullback.kernels.scalarising.functions import Scalarised, Signature
-from pullback.kernels.vocabulary import TAGS
+from pullback.kernels.vocabulary import TAGS, is_complex
 from pullback.kernels.writing import Text
 from pullback.syntax import build, printing
 from pullback.transform.reverse import Convention
@@ -115,6 +116,8 @@ class _Writer:
                 tests += [f"a{at}.flags.c_contiguous"] * form.is_contiguous
                 tests += [f"a{at}.shape[{axis}] == {length}" for axis, length in enumerate(form.lengths) if length]
                 lines += [f"if not a{at}.flags.writeable: return None"] * (at in self.plan.written)
+            if is_complex(var):
+                lines.append(f"a{at} = pairs(a{at})")
             elif isinstance(var.type, ListOf):
                 lines.append(f"a{at} = np.array(a{at}, float)")
             elif has_tag(var) and number_of(var).has_dtype("i"):
@@ -126,8 +129,11 @@ class _Writer:
         originals = _listed([f"a{at}.copy()" for at in sorted(plan.written) if plan.text.fails_late])
         attempt = [f"a{len(self.params)} = self.room"] if scalarised.room else []
         for var, at in self.outputs.items():
-            shape = _listed([length_text(length, scalarised) for length in scalarised.outputs[var][1]])
-            attempt.append(f"a{at} = np.empty(({shape}), dtype{at})")
+            lengths = [length_text(length, scalarised) for length in scalarised.outputs[var][1]]
+            if is_complex(var):
+                attempt.append(f"a{at} = pairs(z{at} := np.empty(({_listed(lengths[:-1])}), complex))")
+            else:
+                attempt.append(f"a{at} = np.empty(({_listed(lengths)}), dtype{at})")
         attempt += (
             ["lease = Lease(pool)", "tape, work = lease.memory"] if plan.text.has_memory else ["tape = work = NONE"]
         )
@@ -135,7 +141,9 @@ class _Writer:
         results, targets = [], ["top", "used"]
         for at, result in enumerate(plan.function.results):
             if result in self.outputs:
-                results.append(f"a{self.outputs[result]}")
+                classes = {kind.cls for kind in number_of(result).kinds}
+                taking = "" if np.ndarray in classes else "[()]" if np.complex128 in classes else ".item()"
+                results.append(f"{'z' if is_complex(result) else 'a'}{self.outputs[result]}{taking}")
                 continue
             targets += [f"r{at}", f"t{at}"]
             results.append(f"classed(r{at}, t{at}, classes{at})" if has_tag(result) else f"class{at}(r{at})")
@@ -167,6 +175,7 @@ class _Writer:
                 continue
             position = self.outputs[result]
             copy = True if position in text.changed else None
+            body += [f"s{at} = pairs(np.conj(s{at}))"] * is_complex(result)
             outputs.append(f"np.array(s{at}, dtype{position}, order='C', copy={copy})")
         buffers = [f"d{at}" for at in calling.buffers]
         lists = [at for at in calling.buffers if isinstance(self.params[at].type, ListOf)]
@@ -174,15 +183,19 @@ class _Writer:
         owners = ", ".join(f"id({each} if {each}.base is None else {each}.base)" for each in buffers)
         fits += [f"len({{{owners}}}) == {len(buffers)}"] if len(buffers) > 1 else []
         body += self.spare("lease.used")
-        trailing = _listed([*buffers, *outputs, *["0"] * text.is_whole])
+        paired = [at for at in calling.values if is_complex(self.params[at])]
+        body += [f"d{at} = np.zeros(2)" for at in paired]
+        trailing = _listed([*buffers, *(f"d{at}" for at in paired), *outputs, *["0"] * text.is_whole])
         call = f"(self.careful_reverse if careful else reverse)({self.leading(scalars)}{trailing})"
         if buffers:
             shapes = _listed([f"len(a{at})" if at in lists else f"d{at}.shape" for at in calling.buffers])
             slow = f"self.indirectly(lambda {_listed(buffers)}: {call}, ({_listed(buffers)}), ({shapes}))"
-            call = slow if lists else f"{call} if {' and '.join(fits)} else {slow}"
-        body += [
-            f"found = {call}",
-            "return found[0]" if len(calling.values) == 1 else f"return found[:{len(calling.values)}]",
+            is_indirect = lists or any(is_complex(self.params[at]) for at in calling.buffers)
+            call = slow if is_indirect else f"{call} if {' and '.join(fits)} else {slow}"
+        places = itertools.count()
+        values = [
+            f"d{at}.view(complex)[0].conj()" if at in paired else f"found[{next(places)}]" for at in calling.values
         ]
+        body += [f"found = {call}", f"return {values[0]}" if len(values) == 1 else f"return ({_listed(values)})"]
         header = f"def back({_listed([*seeds, *buffers])}careful=False):"
         return [*lines, header, *(f"    {line}" for line in body), "return result, back"]

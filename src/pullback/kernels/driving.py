@@ -36,6 +36,7 @@ class Driver:
             "NONE": _NO_MEMORY,
             "TAGS": TAGS,
             "classed": _classed,
+            "pairs": _pairs,
             "pool": self.pool,
             "float64": np.float64,
         }
@@ -80,7 +81,9 @@ class Driver:
         for at, buffer, shape in zip(plan.calling.buffers, buffers, shapes, strict=True):
             dtype = number_of(plan.function.params[at]).cotangent_dtype
             stand_ins.append(np.array(buffer, dtype, order="C") if at in plan.written else np.zeros(shape, dtype))
-        found = reverse(*stand_ins)
+        # Reverse code holds dL/dRe - 1j dL/dIm, and a kernel the two derivatives themselves.
+        found = reverse(*(_pairs(np.conj(x, out=x)) if np.iscomplexobj(x) else x for x in stand_ins))
+        stand_ins = [x.conj() for x in stand_ins]
         for at, buffer, stand_in in zip(plan.calling.buffers, buffers, stand_ins, strict=True):
             if isinstance(buffer, dict):
                 structures.add_items(buffer, stand_in.tolist())
@@ -89,6 +92,11 @@ class Driver:
             else:
                 buffer += stand_in
         return found
+
+
+def _pairs(z: Any) -> Any:
+    """A view of complex numbers as real ones, along a new last axis."""
+    return np.asarray(z, complex)[..., None].view(float)
 
 
 def _classed(value: Any, tag: int, classes: dict[int, type]) -> Any:

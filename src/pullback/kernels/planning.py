@@ -21,6 +21,7 @@ from pullback.kernels.scalarising.expansions import EXPANSIONS
 from pullback.kernels.scalarising.functions import Form, Scalarised, Signature, scalarise
 from pullback.kernels.scalarising.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
 from pullback.kernels.scalarising.special import expansion_of
+from pullback.kernels.scalarising.splitting import SPLITTABLE
 from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.sizing import Sizes, is_on_arrays
 from pullback.ops import checks
@@ -76,6 +77,7 @@ class Planner:
         forms = []
         for var in part.params:
             example, is_array = self.sizes.examples.get(var), vocabulary.is_array(var)
+            is_array |= vocabulary.is_complex(var) and number_of(var).is_array
             unknown = Form((None,) * (number_of(var).ndim or 0), True) if is_array else None
             forms.append(Form.of(example) if isinstance(example, np.ndarray) else unknown)
         return tuple(forms)
@@ -93,14 +95,17 @@ class Planner:
         if isinstance(op, ir.Apply):
             if op.effect:
                 return f"{describe(op.function)} has an effect"
-            if not (expansion_of(op.function) or op.function in _STRUCTURAL or vocabulary.scalar_function(op)):
+            is_known = expansion_of(op.function) or op.function in _STRUCTURAL or vocabulary.scalar_function(op)
+            if not (op.function in SPLITTABLE if any(map(vocabulary.is_complex, values)) else is_known):
                 return f"kernels do not have {describe(op.function)} for these types"
             if self._widens and _rounds_freely(op):
                 return "it rounds in float32 as only NumPy does, and a float64 may show that"
             if EXPANSIONS.get(op.function) in (dot, product) and self._is_for_blas(op):
                 return "it is a matrix product for BLAS, which kernels cannot call for this dtype or on this system"
-        if not all(vocabulary.is_scalar(x) or vocabulary.is_array(x) or vocabulary.is_list(x) for x in values):
-            return "a value is complex, of a rare dtype, or not always of one shape"
+        tests = (vocabulary.is_scalar, vocabulary.is_array, vocabulary.is_list, vocabulary.is_splittable)
+        constants = [x for x in op.operands() if isinstance(x, Const) and vocabulary.is_complex(x)]
+        if not all(any(test(x) for test in tests) for x in [*values, *constants]):
+            return "a value is of a rare dtype, or not always of one shape"
         if isinstance(op, ir.Override):
             return next(filter(None, map(self._obstacle, ir.walk(op.backward))), "")
         return ""
@@ -108,7 +113,7 @@ class Planner:
     def _is_for_blas(self, op: ir.Apply) -> bool:
         a, b = (np.shape(self.sizes.example(arg)) for arg in op.args[:2])
         is_large = min(len(a), len(b)) > 1 and np.prod(a) * b[-1] > MOST_WITHOUT_BLAS
-        return bool(is_large) and not can_call_blas(number_of(op.results[0]).cotangent_dtype)
+        return bool(is_large) and not can_call_blas(np.finfo(number_of(op.results[0]).cotangent_dtype).dtype)
 
     def _may_join(self, op: ir.Op) -> bool:
         if isinstance(op, ir.Copy | ir.Raise) or op in self._dropped:
@@ -160,6 +165,9 @@ class Planner:
         found = number_of(var)
         if isinstance(var.type, ListOf):
             fits = var in self.inputs and found.is_scalar
+        elif vocabulary.is_complex(var):
+            if not (fits := found.only_dtypes("c")):
+                raise Obstacle(_first_use(part, var), "a number that may be real or complex is shared with other code")
         else:
             fits = vocabulary.is_scalar(var) or (vocabulary.is_array(var) and found.is_array)
         if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):

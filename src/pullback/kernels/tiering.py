@@ -15,6 +15,7 @@ from pullback.kernels.driver_text import Plan
 from pullback.kernels.driving import MISS, Driver
 from pullback.kernels.planning import Planner
 from pullback.kernels.scalarising.functions import Signature, scalarise, signature_of
+from pullback.kernels.vocabulary import is_complex
 from pullback.kernels.writing import kernel_text
 from pullback.locks import building
 from pullback.settings import settings
@@ -45,6 +46,7 @@ class Kernel:
         (first, *others), results = planner.entry.body, planner.entry.results
         is_all = not others and getattr(first, "function", None) is function and results == function.results
         self.is_whole = is_all and len(results) == 1 and number_of(results[0]).is_scalar and self.calling.has_back
+        self.is_whole &= not any(map(is_complex, [*function.params, *function.results]))
         self.expected = planner.signature(function)
         views = Views(ops := list(ir.walk(function.body)))
         self.is_large = any(planner.sizes.elements(op) >= _LARGE for op in ops)
@@ -75,7 +77,10 @@ class Kernel:
         seeded = [function.results[at] for at in self.calling.seeds]
         buffers = [inner.params.index(found.outputs[var][0]) for var in seeded if var in found.outputs]
         seeds = [scalars.index(result) for result in seeded if result not in found.outputs]
-        calling = Convention(seeds, [*self.calling.buffers, *buffers], self.calling.values)
+        # A complex number is an array of two in the kernel.
+        paired = [at for at in self.calling.values if is_complex(function.params[at])]
+        values = [at for at in self.calling.values if at not in paired]
+        calling = Convention(seeds, [*self.calling.buffers, *paired, *buffers], values)
         if not self.calling.has_back:
             calling = Convention([], [], [])
         stable = {var for var, outer in originals.items() if not hazards.is_overwritten(outer, last)}

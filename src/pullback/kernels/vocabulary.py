@@ -18,6 +18,8 @@ INTEGER_LIMIT = 2**62
 # A variable that may be of several classes has a tag. Its bits say: float, NumPy's, not boolean, and 64 bits wide.
 TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, np.int64: 14, np.float64: 15}
 
+_BESIDE_COMPLEX = {int, float, complex, np.float64, np.complex128}
+
 _VECTORISED = ("exp", "log", "log1p", "tanh", "sqrt")
 _FROM_LIBRARY = ("expm1", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "fmod")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
@@ -93,6 +95,18 @@ def is_array(operand: Operand) -> bool:
     (kind,) = found.kinds
     is_integer = kind.dtype.kind in "biu" and kind.dtype != np.uint64
     return kind.dtype.isnative and (kind.dtype in (float, np.float32) or is_integer)
+
+
+def is_complex(operand: Operand) -> bool:
+    return number_of(operand).has_dtype("c")
+
+
+def is_splittable(operand: Operand) -> bool:
+    """Whether a complex value can be two real ones: an array of doubles, or a scalar that may at times be real."""
+    kinds = getattr(ir.type_of(operand), "kinds", ())
+    if number_of(operand).is_array:
+        return [kind.dtype for kind in kinds] == [complex]
+    return is_complex(operand) and bool(kinds) and {kind.cls for kind in kinds} <= _BESIDE_COMPLEX
 
 
 def is_list(operand: Operand) -> bool:

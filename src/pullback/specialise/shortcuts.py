@@ -34,7 +34,8 @@ def shortcut_for(variant: CallVariant) -> Shortcut | None:
     if is_loss and variant.shortcut is None:
         driver = next(iter(variant.kernels[0].drivers.values()), None) if len(variant.kernels) == 1 else None
         variant.shortcut = (driver and driver.whole and _in_one_kernel(variant, driver)) or _in_two_passes(variant)
-    return variant.shortcut
+    found: Shortcut | None = variant.shortcut
+    return found
 
 
 def _in_two_passes(variant: CallVariant) -> Shortcut:

@@ -76,7 +76,7 @@ class Arrays(Scalars):
         return lengths is not None and math.prod(lengths) <= self.tiny
 
     def size(self, shape: Shape) -> Atom:
-        return functools.reduce(self.times, shape, ONE)
+        return functools.reduce(self.times, shape[1:], shape[0]) if shape else ONE
 
     def offset(self, index: Index, shape: Shape) -> Atom:
         """The position of an element in C order."""

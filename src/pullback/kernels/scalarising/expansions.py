@@ -112,7 +112,7 @@ def _on_diagonal(code: Arrays, size: Atom, result: DType, value: Callable[[Atom]
 
 
 @expands(np.eye, np.identity)
-def _eye(code: Arrays, result: DType, n: Atom, /) -> Array:
+def _eye(code: Arrays, result: DType, n: Atom, /, *, dtype: Any = None) -> Array:
     return _on_diagonal(code, _shape(code, n)[0], result, lambda _: code.cast(ONE, result))
 
 

@@ -17,7 +17,9 @@ from pullback.kernels.scalarising.arrays import Shape
 from pullback.kernels.scalarising.items import Again
 from pullback.kernels.scalarising.operations import Operations
 from pullback.kernels.scalarising.scalars import TooLarge
+from pullback.kernels.scalarising.splitting import Split
 from pullback.kernels.scalarising.variables import Obstacle
+from pullback.kernels.vocabulary import is_complex
 
 # An axis this short is taken to keep its length from call to call.
 TINY_LENGTH = 6
@@ -56,6 +58,23 @@ class Scalarised:
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
     """`escaping` are the results that the user's own code may get to see. Raises `Obstacle` or `TooLarge`."""
+    values = [x for op in ir.walk(function.body) for x in (*op.defined(), *op.operands())]
+    if not any(map(is_complex, [*function.params, *values])):
+        return _of_reals(function, signature, escaping)
+    split = Split(function, escaping)
+    paired = tuple(
+        Form((*(form.lengths if form else ()), 2), not form or form.is_contiguous) if is_complex(var) else form
+        for var, form in zip(function.params, signature, strict=True)
+    )
+    try:
+        found = _of_reals(split.function, paired, split.escaping)
+    except Obstacle as obstacle:
+        raise Obstacle(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
+    found.outputs = {split.results.get(var, var): output for var, output in found.outputs.items()}
+    return found
+
+
+def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
     item_shapes: dict[Var, Shape] = {}
     sizes = list(_TINY_SIZES)
     while True:
