@@ -130,6 +130,9 @@ class Kernel:
             if isinstance(plan, NotStatic):
                 self.obstacle = str(plan)
             return Driver(plan) if isinstance(plan, Plan) else None
+        except NotStatic as reason:
+            self.obstacle = str(reason)
+            return None
         except Exception as error:
             if settings.strict:
                 raise Fault from error
