@@ -10,6 +10,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import stat
 import tempfile
 import time
@@ -18,7 +19,7 @@ from pathlib import Path
 
 MOST_BYTES = 256 << 20
 _PREFIX = "pullback-"
-_KINDS = (".kernel", ".hot", ".partial")
+_OURS = re.compile(rf"{_PREFIX}[0-9a-f]{{40}}(\.kernel|\.hot|-\w+\.partial)")
 # A file takes a block of the disk, however short it is.
 _BLOCK = 4096
 _ABANDONED_SECONDS = 3600
@@ -30,22 +31,30 @@ def directory() -> Path | None:
     if chosen is None:
         import platformdirs
 
-        return platformdirs.user_cache_path("pullback")
-    return Path(chosen).expanduser() if chosen else None
+        chosen = platformdirs.user_cache_dir("pullback")
+    try:
+        return Path(chosen).expanduser() if chosen else None
+    except RuntimeError:
+        _warn(Path(chosen), "there is no such home folder")
+        return None
 
 
 @functools.cache
 def _own_code() -> bytes:
     """A release, or an edit of the code that turns text into instructions, makes all earlier entries stale."""
     here = Path(__file__).parent
-    return b"".join(path.read_bytes() for path in sorted([*here.glob("machine/*.py"), here / "vocabulary.py"]))
+    paths = sorted([*here.glob("machine/*.py"), here / "vocabulary.py"])
+    try:
+        return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+    except OSError:
+        # In an archive or a frozen program, nothing shows that an entry is of this release.
+        return os.urandom(32)
 
 
 def key_of(*texts: str) -> str:
     """Entries are named by content, so an edited helper or another CPU simply finds none."""
-    return hashlib.sha256(b"\0".join([_own_code(), *(text.encode(errors="replace") for text in texts)])).hexdigest()[
-        :40
-    ]
+    parts = [_own_code(), *(text.encode(errors="replace") for text in texts)]
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:40]
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -92,7 +101,7 @@ def write(key: str, kind: str, data: bytes) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _is_private(folder.stat()):
             raise PermissionError("others can write to it")
-        descriptor, partial = tempfile.mkstemp(".partial", _PREFIX, folder)
+        descriptor, partial = tempfile.mkstemp(".partial", f"{_PREFIX}{key}-", folder)
         with os.fdopen(descriptor, "wb") as file:
             file.write(_checksum(key, data) + data)
         os.replace(partial, folder / f"{_PREFIX}{key}{kind}")
@@ -107,7 +116,7 @@ def write(key: str, kind: str, data: bytes) -> None:
 def _entries() -> list[Path]:
     folder = directory()
     with contextlib.suppress(OSError):
-        return [path for path in folder.glob(f"{_PREFIX}*") if path.suffix in _KINDS] if folder else []
+        return [path for path in folder.iterdir() if _OURS.fullmatch(path.name)] if folder else []
     return []
 
 

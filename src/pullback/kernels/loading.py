@@ -9,10 +9,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from pullback.errors import NotStatic
 from pullback.kernels import disk
 from pullback.locks import building
 
-# Numba never frees machine code, so it is kept for the next kernel with the same text.
+# Numba never frees machine code, so it is kept for the next kernel with the same text, and only refusing bounds it.
+MOST_FUNCTIONS = 10_000
 _loaded: dict[str, Any] = {}
 
 
@@ -33,6 +35,9 @@ def load(text: str, name: str, is_careful: bool = False) -> tuple[Callable[..., 
     code = "\n".join(line for line in text.split("\n") if not line.lstrip().startswith("#"))
     with building:
         key = disk.key_of(machine.target(), code, name, str(is_careful))
+        # A careful form completes a kernel that is in use already.
+        if key not in _loaded and len(_loaded) >= MOST_FUNCTIONS and not is_careful:
+            raise NotStatic("this process holds as much machine code as it may")
         stored = disk.read(key, ".kernel")
         if stored is not None and key not in _loaded:
             with contextlib.suppress(Exception):

@@ -7,7 +7,9 @@ import pickle
 import sys
 from typing import Any
 
+import llvmlite
 import numba
+import numpy as np
 from numba.core import compiler, serialize, sigutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
@@ -20,7 +22,8 @@ _dispatchers: list[Any] = []
 
 def target() -> str:
     """All that machine code depends on besides its text."""
-    return f"{sys.version} {numba.__version__} {cpu_target.target_context.codegen().magic_tuple()}"
+    versions = [library.__version__ for library in (numba, llvmlite, np)]
+    return f"{sys.version} {versions} {cpu_target.target_context.codegen().magic_tuple()}"
 
 
 def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, bytes]:
