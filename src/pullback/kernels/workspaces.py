@@ -11,7 +11,8 @@ import numpy as np
 # What all kernels together may keep while no call is using it.
 MOST_IDLE_BYTES = 256 << 20
 _SMALLEST = 64
-_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+# A plain set is copied in one step, where reading a WeakSet fails if another thread adds to it.
+_pools: set[weakref.ref[Pool]] = set()
 
 
 class Pool:
@@ -22,7 +23,7 @@ class Pool:
         self.tape_size = self.work_size = _SMALLEST
         self.most_idle = 0
         self._resized()
-        _pools.add(self)
+        _pools.add(weakref.ref(self, _pools.discard))
 
     def take(self) -> tuple[Any, Any]:
         with contextlib.suppress(IndexError):
@@ -44,7 +45,7 @@ class Pool:
 
     def _resized(self) -> None:
         """Each pool may keep an equal share of what is left, and the largest are emptied if that is too little."""
-        others = sorted((pool for pool in list(_pools) if pool is not self), key=Pool._claim)
+        others = sorted((pool for each in _pools.copy() if (pool := each()) and pool is not self), key=Pool._claim)
         self.most_idle = min(1024, max(1, (MOST_IDLE_BYTES >> 4) // self._size())) * (self._size() <= MOST_IDLE_BYTES)
         while others and sum(map(Pool._claim, others)) + self._claim() > MOST_IDLE_BYTES:
             largest = others.pop()
@@ -69,7 +70,7 @@ class Lease:
         self.memory = pool.take()
 
     def __del__(self) -> None:
-        if len(self.pool.idle) < self.pool.most_idle and hasattr(self, "memory"):
+        if hasattr(self, "memory") and len(self.pool.idle) < self.pool.most_idle:
             self.pool.idle.append(self.memory)
 
     @property

@@ -14,7 +14,6 @@ import os
 import re
 import sys
 import sysconfig
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +23,7 @@ from typing import Any
 import gast
 
 from pullback.errors import DifferentiationError, remember_lines
+from pullback.locks import building, quietly
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.normalise import normalise
 
@@ -61,7 +61,7 @@ class SourceFile:
         self.filename = filename
         self.text = text
         self.lines = text.split("\n")
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             self.tree = ast.parse(text, filename)
         self._functions: dict[tuple[str, int], list[tuple[Any, str]]] = {}
         self._compiled: dict[tuple[Any, ...], list[CodeType]] = {}
@@ -97,7 +97,7 @@ class SourceFile:
         """With `asserts`, as pytest rewrites them under `config`. With `scope`, in a function with these locals."""
         key = (statement, flags, asserts, config, scope)
         if key not in self._compiled:
-            with warnings.catch_warnings(action="ignore"):
+            with quietly():
                 # Python compiles deeper nesting from text than from a tree.
                 program: Any = self.text
                 if statement is not None or asserts or scope is not None:
@@ -195,7 +195,8 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     found = _definitions.get(code)
     if found is None:
         try:
-            found = _definitions[code] = _search(code, namespace)
+            with building:
+                found = _definitions[code] = _definitions.get(code) or _search(code, namespace)
         except (RecursionError, MemoryError):
             # Not remembered: a call with more stack left may succeed.
             raise NoSource(
