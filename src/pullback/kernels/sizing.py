@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Operand, Var, number_of
+from pullback.locks import quietly
 
 # What Python takes for an operation, both passes counted: on scalars, on arrays, and for each element.
 _SCALAR_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 1.5e-7, 2e-6, 3e-9
@@ -25,7 +25,7 @@ class Sizes:
     def __init__(self, function: ir.Function, inputs: dict[Var, Any], is_quick: bool) -> None:
         self.examples, self.is_quick = dict(inputs), is_quick
         self.steps: dict[ir.Op, int] = {}
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), quietly():
             self._run(function.body)
 
     def _value(self, operand: Operand) -> Any:

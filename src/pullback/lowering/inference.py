@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from pullback.errors import NotStatic, describe
 from pullback.ir.nodes import Const, Operand, Var, number_of, variables
 from pullback.ir.types import Kind, ListOf, Number, Opaque, Type, kind_of, number
+from pullback.locks import quietly
 from pullback.lowering.inputs import is_passed_along
 
 _MOST_COMBINATIONS = 256
@@ -79,7 +79,7 @@ def _key(operand: Operand) -> Any:
 
 def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     found = []
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"), quietly():
         for kinds in _combinations([*args, *kwargs.values()]):
             for fill in _FILLS:
                 try:

@@ -6,7 +6,6 @@ import __future__
 import ast
 import itertools
 import linecache
-import warnings
 import weakref
 from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType
@@ -14,6 +13,7 @@ from typing import Any
 
 import gast
 
+from pullback.locks import quietly
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.source import Definition, trust
@@ -35,7 +35,7 @@ def recompile(code: CodeType, source: Definition, function: Node, hidden: Iterab
     module = gast.gast_to_ast(gast.Module([gast.copy_location(outer, function)], []))
     _fill_positions(module)
     flags = code.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):
+    with quietly():
         compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2):
         compiled = next(constant for constant in compiled.co_consts if isinstance(constant, CodeType))

@@ -6,11 +6,11 @@ import ast
 import copy
 import functools
 import math
-import warnings
 from typing import Any
 
 import gast
 
+from pullback.locks import quietly
 from pullback.syntax.build import Node, constant
 
 _MARK = "\0comment\0"
@@ -55,7 +55,7 @@ class _ToPrintable(gast.ast3.GAstToAst3):  # type: ignore[misc]
 
 @functools.cache
 def _generator() -> Any:
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with quietly():
         import astor.code_gen
 
     class Generator(astor.code_gen.SourceGenerator):  # type: ignore[misc]
