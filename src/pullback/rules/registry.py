@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import importlib
 import sys
-import threading
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
 from types import MethodType, WrapperDescriptorType
 from typing import Any, TypeVar
 
+from pullback.locks import building
 from pullback.rules.custom import Custom
 from pullback.rules.topics import TOPICS
 
@@ -111,21 +111,27 @@ Entry = Rule | Composite | Flat | Moving | Unsupported
 _entries: dict[Any, Entry] = {}
 _customs: dict[Any, Custom] = {}
 _waiting = dict(TOPICS)
-_loading = threading.RLock()
+# A topic whose import was interrupted runs again from its start.
+_was_interrupted = False
 
 
 def register(entry: Entry, *functions: Any) -> None:
     for function in functions:
-        if function in _entries:
+        if function in _entries and not _was_interrupted:
             raise ValueError(f"{function!r} is registered twice")
         _entries[function] = entry
 
 
 def _load_topics() -> None:
+    global _was_interrupted
     for subject in [subject for subject in tuple(_waiting) if subject in sys.modules]:
-        with _loading:
-            for topic in _waiting.get(subject, ()):
-                importlib.import_module(f".{topic}", "pullback.rules")
+        with building:
+            try:
+                for topic in _waiting.get(subject, ()):
+                    importlib.import_module(f".{topic}", "pullback.rules")
+            except BaseException:
+                _was_interrupted = True
+                raise
             _waiting.pop(subject, None)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from pullback import controls
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
+from pullback.locks import building
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
 from pullback.runtime import callbacks, iteration, labelled, protocols
 from pullback.runtime.custom import call_custom
@@ -44,6 +45,14 @@ sites_of: CodeMap[list[Site]] = CodeMap()
 
 
 def dynamic_code(function: FunctionType) -> CodeType:
+    found = dynamic_codes.get(function.__code__)
+    if found is not None:
+        return found
+    with building:
+        return _dynamic_code(function)
+
+
+def _dynamic_code(function: FunctionType) -> CodeType:
     original = function.__code__
     found = dynamic_codes.get(original)
     if found is None:

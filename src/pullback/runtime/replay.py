@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import inspect
 import itertools
-import threading
 from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.locks import fork_safe_lock
 from pullback.ops.checkpoints import Checkpointed, segment_length
 from pullback.ops.memory import root_of
 from pullback.runtime.cotangents import Cotangents, unwind
@@ -23,8 +23,9 @@ from pullback.runtime.states import State
 from pullback.syntax import segments
 from pullback.syntax import source as sources
 
-# A replay rewinds objects that other threads' replays may share.
-_replaying = threading.RLock()
+# A replay rewinds objects that other threads' replays may share. It may take `building`: a fork takes the later
+# lock first, so in the same order.
+_replaying = fork_safe_lock()
 _SEQUENCE_ITERATORS = frozenset(map(type, (iter(()), iter([]), iter(range(0)), reversed(()), reversed([]))))
 
 
