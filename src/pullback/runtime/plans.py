@@ -9,6 +9,9 @@ from pullback.errors import DifferentiationError, describe
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Function, Rule
 
+# A function with any number of arguments has any number of forms.
+_MOST_PLANS = 1024
+
 
 class Plan(NamedTuple):
     """How to record one form of call: the adjoint, and for each argument its parameter and what to keep."""
@@ -36,7 +39,7 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
         active = tuple(name for name in adjoint.varying if name in wanted)
         variant = pruned(rule, active)
         kinds = {parameter.kind: name for name, parameter in adjoint.signature.parameters.items()}
-        plan = rule.cache[count, keywords, mask] = Plan(
+        plan = Plan(
             variant.function,
             names,
             [variant.needs[name] for name in names],
@@ -45,4 +48,6 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
             active,
             kinds.get(inspect.Parameter.VAR_POSITIONAL),
         )
+        if len(rule.cache) < _MOST_PLANS:
+            rule.cache[count, keywords, mask] = plan
     return plan
