@@ -15,11 +15,14 @@ T = TypeVar("T")
 def or_refusal(make: Callable[[], T]) -> T | NotStatic:
     """A failed proof means the dynamic form, and so does a fault in the proving."""
     # A transform makes many small objects that all stay alive, so collecting meanwhile makes its time quadratic.
+    # Callers hold `building`, so no two of these overlap.
     was_collecting = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         return make()
     except NotStatic as refusal:
+        # It is remembered, and the frames of any traceback hold the caller's values.
+        refusal.__context__ = refusal.__cause__ = None
         return refusal.with_traceback(None)
     except (RecursionError, SyntaxError, MemoryError):
         return NotStatic("the function is nested too deeply")
