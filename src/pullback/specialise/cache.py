@@ -26,13 +26,16 @@ V = TypeVar("V", RegionVariant, PushingRegionVariant)
 
 # Past this many variants, code with new types stays dynamic.
 MOST_VARIANTS = 24
+# Past this many functions, the earliest loses its variants.
+MOST_FUNCTIONS = 1024
 _tables: weakref.WeakSet[Guarded[Any]] = weakref.WeakSet()
 
 
 class Guarded(Generic[T]):
     def __init__(self) -> None:
         self.entries: list[tuple[Callable[..., Any], T | NotStatic]] = []
-        _tables.add(self)
+        with building:
+            _tables.add(self)
 
     def find(self, *roots: Any) -> tuple[T | NotStatic, Any] | None:
         for guard, found in self.entries:
@@ -51,6 +54,9 @@ class Guarded(Generic[T]):
         if len(self.entries) >= MOST_VARIANTS:
             return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
         with building:
+            # Another thread may have made it while this one waited.
+            if made := self.find(*roots):
+                return made
             lowered = or_refusal(lower)
             inputs, program = (
                 (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
@@ -65,7 +71,19 @@ class Guarded(Generic[T]):
         return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
 
 
-_calls: CodeMap[dict[Any, Guarded[CallVariant]]] = CodeMap()
+Table = dict[Request, Guarded[CallVariant]]
+_calls: CodeMap[Table] = CodeMap()
+# Each unpickled copy of a function has a code object of its own, and all of them share one table.
+_by_value: dict[tuple[str, CodeType], Table] = {}
+
+
+def _table_for(code: CodeType) -> Table:
+    """A guard refers to its code, so a table that is never emptied would never be freed."""
+    with building:
+        table = _calls[code] = _by_value.setdefault((code.co_filename, code), {})
+        while len(_by_value) > MOST_FUNCTIONS:
+            _by_value.pop(next(iter(_by_value))).clear()
+        return table
 
 
 def python_function(function: Any) -> FunctionType | None:
@@ -88,9 +106,7 @@ def call_variant(
     if body is None or not settings.static:
         return NotStatic("it is not a Python function"), ()
     code: CodeType = body.__code__
-    table = _calls.get(code)
-    if table is None:
-        table = _calls[code] = {}
+    table = _calls.get(code) or _table_for(code)
     variants = table.get(request) or table.setdefault(request, Guarded())
     found = variants.find(function, args, kwargs)
     if found is not None:
@@ -122,7 +138,8 @@ class LoweredRegion:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
             with building:
-                self.variants[key] = or_refusal(lambda: kind(self.program, self.written, inputs, native))
+                if key not in self.variants:
+                    self.variants[key] = or_refusal(lambda: kind(self.program, self.written, inputs, native))
         return self.variants[key]  # type: ignore[no-any-return]
 
 
