@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar
@@ -9,7 +10,6 @@ from typing import Any, TypeVar
 from pullback.errors import ArgumentTypeError, require_callable
 from pullback.rules import registry
 from pullback.rules.custom import Custom, Types
-from pullback.specialise import cache
 from pullback.wrappers import unwrapped
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,11 +26,17 @@ def _checked(f: Any, types: tuple[Any, ...]) -> Types:
     return types
 
 
+def _stamped(f: Any) -> Custom:
+    custom = registry.customise(unwrapped(f))
+    custom.stamp, custom.received = os.urandom(16), None
+    return custom
+
+
 def _change(f: Any, change: Callable[[Custom], None]) -> None:
-    change(registry.customise(unwrapped(f)))
+    change(_stamped(f))
     if isinstance(f, MethodType):
-        registry.customise(unwrapped(f.__func__)).has_bound_rules = True
-    cache.forget_variants()
+        _stamped(f.__func__).has_bound_rules = True
+    registry.announce_change()
 
 
 def _registering(f: Any, types: tuple[Any, ...], table: str) -> Callable[[F], F]:

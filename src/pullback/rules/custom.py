@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pullback.errors import DifferentiationError, describe
+from pullback.wrappers import Inert
 
 Function = Callable[..., Any]
 Types = tuple[type, ...]
@@ -22,7 +23,7 @@ class Thunk:
 
 
 @dataclass(eq=False)
-class Custom:
+class Custom(Inert):
     """A function's own rules by argument types. In place of a rule, None opts out of all rules."""
 
     function: Function
@@ -31,6 +32,9 @@ class Custom:
     is_constant: bool = False
     # Whether it is a method that has rules as one object's or class's bound method.
     has_bound_rules: bool = False
+    # Names the last change, in every process that has it; and the pickled rules, where they came from another.
+    stamp: bytes = b""
+    received: object = None
 
     def candidates(self, table: dict[Types, Function | None], classes: Sequence[type]) -> Iterator[Function | None]:
         """The rules for arguments of these classes, most specific first."""

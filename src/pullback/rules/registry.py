@@ -10,12 +10,13 @@ import importlib
 import sys
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
-from types import MethodType, WrapperDescriptorType
+from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import Any, TypeVar
 
 from pullback.locks import building
 from pullback.rules.custom import Custom
 from pullback.rules.topics import TOPICS
+from pullback.syntax.codemap import CodeMap
 
 Function = Callable[..., Any]
 T = TypeVar("T")
@@ -110,6 +111,11 @@ Entry = Rule | Composite | Flat | Moving | Unsupported
 
 _entries: dict[Any, Entry] = {}
 _customs: dict[Any, Custom] = {}
+# A function that cannot be imported holds its rules in this attribute, so they die with it and travel with it.
+_OWN = "__pullback_rules__"
+_ruled_codes: CodeMap[bool] = CodeMap()
+# Called after a user's rules have changed.
+listeners: list[Callable[[], None]] = []
 _waiting = dict(TOPICS)
 # A topic whose import was interrupted runs again from its start.
 _was_interrupted = False
@@ -144,11 +150,39 @@ def _identity(function: object) -> Any:
 
 
 def customise(function: Function) -> Custom:
-    return _customs.setdefault(_identity(function), Custom(function))
+    if found := custom(function):
+        return found
+    made = Custom(function)
+    if type(function) is FunctionType:
+        _ruled_codes[function.__code__] = True
+        if "<locals>" in function.__qualname__ or function.__module__ == "__main__":
+            setattr(function, _OWN, made)
+            return made
+    return _customs.setdefault(_identity(function), made)
 
 
 def custom(function: object) -> Custom | None:
+    # `functools.wraps` copies the attribute to another function.
+    if type(function) is FunctionType and (own := getattr(function, _OWN, None)) and own.function is function:
+        return own  # type: ignore[no-any-return]
     return _customs.get(_identity(function)) if _customs else None
+
+
+def announce_change() -> None:
+    for listener in listeners:
+        listener()
+
+
+def customs() -> list[Custom]:
+    """All but those that their function holds."""
+    return list(_customs.values())
+
+
+def has_ruled_twin(value: object) -> bool:
+    """Whether a function of the same code, or an object of the same class, has rules of its own."""
+    if type(value) is FunctionType:
+        return bool(_ruled_codes.get(value.__code__))
+    return callable(value) and any(type(own.function) is type(value) for own in customs())
 
 
 def lookup(function: object) -> Entry | Custom | None:

@@ -14,6 +14,7 @@ from pullback.ir.program import Program
 from pullback.locks import building
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.programs import lower_call, lower_region
+from pullback.rules import registry
 from pullback.settings import epoch, settings, statistics
 from pullback.specialise.attempts import or_refusal
 from pullback.specialise.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
@@ -166,3 +167,6 @@ def forget_variants() -> None:
         epoch.number += 1
         for table in list(_tables):
             table.entries = []
+
+
+registry.listeners.append(forget_variants)
