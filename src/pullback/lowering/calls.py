@@ -134,8 +134,7 @@ class Calls(Objects):
                     raise NotStatic(f"the free variable `{name}` is not set") from None
             if at is None:
                 return wrapped((vars(builtins) | function.__globals__)[name])
-            self.inputs.require("{}.__globals__ is {}", at, function.__globals__)
-            return self.global_value(function.__globals__, name)
+            return self.global_value(self.inputs.globals_of(at), name)
 
         def default(name: str) -> Value | None:
             positional = code.co_varnames[: code.co_argcount]
@@ -146,9 +145,8 @@ class Calls(Objects):
 
         return Callee(identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default)
 
-    def global_value(self, namespace: dict[str, Any], name: str) -> Value:
-        place = self.inputs.fixed(namespace)
-        if name not in namespace:
+    def global_value(self, place: Source, name: str) -> Value:
+        if name not in place.value:
             self.inputs.require("{} not in {}", name, place)
             place = self.inputs.fixed(vars(builtins))
             if not self.inputs.contains(place, name):

@@ -6,10 +6,11 @@ import enum
 import functools
 import keyword
 import logging
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from pullback.ir.nodes import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
 from pullback.lowering.values import External, Items, Partial, Source, Value
 from pullback.ops import checks
-from pullback.rules.registry import lookup
+from pullback.rules.registry import custom, has_ruled_twin, lookup
+from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.wrappers import Wrapper
 
 MOST_ITEMS = 256
@@ -38,6 +40,18 @@ def is_passed_along(value: object) -> bool:
     return isinstance(value, logging.Logger) or str(type(value).__module__).startswith("numpy.random")
 
 
+def _is_detached(function: FunctionType) -> bool:
+    """Whether its globals are no module's, as after unpickling. A guard then fits every copy, and holds none."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    is_generated = function.__code__.co_filename.startswith(GENERATED_PREFIX)
+    return getattr(module, "__dict__", None) is not function.__globals__ and not is_generated
+
+
+def _is_copy(function: FunctionType, code: CodeType) -> bool:
+    own = function.__code__
+    return (own is code or (own == code and own.co_filename == code.co_filename)) and custom(function) is None
+
+
 class Inputs:
     def __init__(self, roots: dict[str, Any]) -> None:
         self.roots = {name: Source(name, value) for name, value in roots.items()}
@@ -47,6 +61,7 @@ class Inputs:
         self.externals: list[External] = []
         self._required: set[str] = set()
         self._fixed: dict[int, Source] = {}
+        self.namespaces: dict[int, Source] = {}
         self._passed: dict[Source, Var] = {}
 
     def fixed(self, value: Any) -> Source:
@@ -84,6 +99,16 @@ class Inputs:
         plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
         access = f"{parent.name}.{name}" if plain else f"getattr({parent.name}, {self.fixed(name).name})"
         return self._child(parent, (True, name), access, getattr(parent.value, name))
+
+    def globals_of(self, function: Source) -> Source:
+        namespace = function.value.__globals__
+        if id(namespace) not in self.namespaces:
+            is_read = _is_detached(function.value)
+            self.namespaces[id(namespace)] = (
+                self.attribute(function, "__globals__") if is_read else self.fixed(namespace)
+            )
+        self.require("{}.__globals__ is {}", function, self.namespaces[id(namespace)])
+        return self.namespaces[id(namespace)]
 
     def contains(self, parent: Source, key: Any) -> bool:
         return self.observe("{} in {}", key in parent.value, key, parent)
@@ -154,7 +179,11 @@ class Inputs:
             return Partial(self.open(function), tuple(self.open(self.item(args, at)) for at in self.keys(args)), named)
         if cls is slice:
             return Items(slice, tuple(self.open(self.attribute(source, part)) for part in ("start", "stop", "step")))
-        if cls is FunctionType:
+        if has_ruled_twin(source.value):
+            self.require("{}({}) is None", custom, source)
+        if cls is FunctionType and _is_detached(source.value):
+            self.require("{}({}, {})", _is_copy, source, source.value.__code__)
+        elif cls is FunctionType:
             self.require("{}.__code__ is {}", source, source.value.__code__)
         elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
             is_subclass = isinstance(source.value, (dict, *tree.SEQUENCES))

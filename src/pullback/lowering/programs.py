@@ -216,7 +216,7 @@ def lower_region(
     def lower(code: _Lowering) -> Program:
         inputs = code.inputs
         code.region_scope = inputs.roots["scope"]
-        inputs.require("{} is {}", inputs.roots["namespace"], namespace)
+        inputs.namespaces[id(namespace)] = inputs.roots["namespace"]
 
         def outside(name: str) -> Value:
             if name in region.free_names:
@@ -224,7 +224,7 @@ def lower_region(
                 if found is UNBOUND:
                     raise NotStatic(f"the free variable `{name}` is not set")
                 return inputs.open(found)
-            return code.global_value(namespace, name)
+            return code.global_value(inputs.roots["namespace"], name)
 
         code.frame = code.region_frame = Frame(set(region.local_names), region.definition.file, None, outside)
         for name in code.facts.region_inputs:
