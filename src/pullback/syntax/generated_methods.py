@@ -35,6 +35,11 @@ def with_source(function: Any, cls: type) -> Any:
     return _initialisers[function]
 
 
+def _is_given(default: object) -> bool:
+    """A class that was pickled by value has a copy of `MISSING`."""
+    return type(default) is not type(dataclasses.MISSING)
+
+
 def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
     parameters = inspect.signature(original).parameters
     this = next(iter(parameters))
@@ -42,7 +47,7 @@ def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
     stored = dataclasses.fields(cls)
     lines = []
     for at, field in enumerate(stored):
-        if field.default_factory is not dataclasses.MISSING:
+        if _is_given(field.default_factory):
             names[f"_factory_{at}"] = field.default_factory
             value = f"_factory_{at}()"
             if field.init:
@@ -50,7 +55,7 @@ def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
                 value += f" if {field.name} is _absent_ else {field.name}"
         elif field.init:
             value = field.name
-        elif field.default is not dataclasses.MISSING and "__slots__" in vars(cls):
+        elif _is_given(field.default) and "__slots__" in vars(cls):
             value = f"_default_{at}"
             names[value] = field.default
         else:
