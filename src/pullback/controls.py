@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from pullback.copying import copied
 from pullback.errors import ArgumentTypeError, require_callable
 from pullback.ops.checkpoints import Checkpointed
-from pullback.wrappers import pickled_by_name
+from pullback.shipping import Shipped
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def hook(fn: Callable[[Any], Any], x: T, /) -> T:
     return copied(x)  # type: ignore[no-any-return]
 
 
-class Checkpoint:
+class Checkpoint(Shipped):
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
@@ -37,9 +37,6 @@ class Checkpoint:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickled_by_name(self) or (Checkpoint, (self.function,))
 
 
 def checkpoint(f: Callable[P, T], /) -> Callable[P, T]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 
@@ -21,12 +20,3 @@ def unwrapped(value: Any) -> Any:
     while isinstance(value, Wrapper):
         value = value.__wrapped__
     return value
-
-
-def pickled_by_name(wrapper: Any) -> str | None:
-    """The name under which a decorated function pickles, if another process can import it by that name."""
-    name = getattr(wrapper, "__qualname__", "")
-    found: Any = sys.modules.get(wrapper.__module__)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return name if found is wrapper else None

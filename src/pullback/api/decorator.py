@@ -12,14 +12,15 @@ from pullback.api.derivatives import Native
 from pullback.errors import ArgumentTypeError
 from pullback.explaining.report import Report
 from pullback.settings import native_mode
-from pullback.wrappers import Wrapper, pickled_by_name
+from pullback.shipping import Shipped
+from pullback.wrappers import Wrapper
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
-class Differentiable(Wrapper, Generic[P, R]):
+class Differentiable(Wrapper, Shipped, Generic[P, R]):
     """A function that also has `.pullback`, `.gradient`, `.source` and `.explain`."""
 
     __wrapped__: Callable[P, R]
@@ -42,13 +43,6 @@ class Differentiable(Wrapper, Generic[P, R]):
         if instance is None or isinstance(self.__wrapped__, MethodType):
             return self
         return Differentiable(MethodType(self.__wrapped__, instance), self.native)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name, as a function pickles, if that name leads here."""
-        function = self.__wrapped__
-        if isinstance(function, MethodType):
-            return getattr, (function.__self__, function.__name__)
-        return pickled_by_name(self) or (Differentiable, (function, self.native))
 
     def __repr__(self) -> str:
         return f"<differentiable {self.__wrapped__!r}>"

@@ -13,13 +13,13 @@ import numpy as np
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
 from pullback.runtime.trace import user_calls
 from pullback.settings import native_mode
-from pullback.wrappers import pickled_by_name
+from pullback.shipping import Shipped
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
 
 
-class Derivative:
+class Derivative(Shipped):
     """A derivative of `function` in the arguments `argnums`."""
 
     def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None) -> None:
@@ -37,9 +37,6 @@ class Derivative:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return pickled_by_name(self) or super().__reduce_ex__(protocol)
 
     def select(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
         """The arguments with bare integers made floats, and the positions to differentiate."""

@@ -9,6 +9,7 @@ import dis
 import functools
 import importlib.util
 import inspect
+import itertools
 import linecache
 import os
 import re
@@ -154,6 +155,16 @@ def _constant_key(constant: object) -> object:
 _parse = functools.lru_cache(maxsize=256)(SourceFile)
 _definitions: CodeMap[Definition | str] = CodeMap()
 _trusted: CodeMap[SourceFile] = CodeMap()
+# Texts from other processes, oldest first. They have no file names, since cloudpickle may not keep those of code.
+_received: dict[str, None] = {}
+_MOST_RECEIVED = 1024
+
+
+def receive(text: str) -> None:
+    with building:
+        _received[text] = _received.pop(text, None)
+        if len(_received) > _MOST_RECEIVED:
+            del _received[next(iter(_received))]
 
 
 def trust(code: CodeType, file: SourceFile) -> None:
@@ -226,8 +237,9 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:
     if (file := _trusted.get(code)) and (found := file.definition_at(code)):
         return found
     problem = "its source is not available"
-    for text in _texts(code, namespace):
-        if not code.co_filename.startswith("<"):
+    received = _received_texts(code)
+    for text in itertools.chain(_texts(code, namespace), received):
+        if not code.co_filename.startswith("<") and not any(text is each for each in received):
             problem = "its source has changed since it was imported"
         try:
             decoded = importlib.util.decode_source(text) if isinstance(text, bytes) else text.removeprefix("\ufeff")
@@ -265,6 +277,12 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
     if filename in _MAGICS and ipython and (shell := ipython.get_ipython()) and shell.history_manager:
         for cell in reversed(shell.history_manager.input_hist_parsed):
             yield from _magic_texts(cell, _MAGICS[filename], shell)
+
+
+def _received_texts(code: CodeType) -> list[str]:
+    """Newest first, those with a function of this name at or below the first line of `code`."""
+    name = code.co_name.strip("<>")
+    return [text for text in reversed(_received) if name in text.split("\n", code.co_firstlineno - 1)[-1]]
 
 
 def _magic_texts(cell: str, magic: str, shell: Any) -> Iterator[str]:
