@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from processes_kit import finish, start
+
 from pullback import cache_info, clear_cache, explain, grad
 from pullback.kernels import disk, loading
 
