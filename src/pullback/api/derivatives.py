@@ -14,6 +14,7 @@ from pullback.errors import ArgumentTypeError, ArgumentValueError, Differentiati
 from pullback.runtime.trace import user_calls
 from pullback.settings import native_mode
 from pullback.shipping import Shipped
+from pullback.specialise.shortcuts import Shortcut
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
@@ -21,6 +22,8 @@ Argnums = int | Sequence[int]
 
 class Derivative(Shipped):
     """A derivative of `function` in the arguments `argnums`."""
+
+    shortcut: Shortcut | None = None
 
     def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None) -> None:
         require_callable(f, "pass the function itself")
@@ -37,6 +40,9 @@ class Derivative(Shipped):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "shortcut"}
 
     def select(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
         """The arguments with bare integers made floats, and the positions to differentiate."""

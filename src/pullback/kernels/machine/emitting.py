@@ -11,6 +11,7 @@ import functools
 import inspect
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +68,7 @@ class Expressions:
     def __init__(self, context: Any, builder: Any, is_careful: bool) -> None:
         self.context, self.builder, self.is_careful = context, builder, is_careful
         self.variables: dict[str, Value] = {}
+        self.registers: dict[str, Value] = {}
         self.inlined: list[dict[str, Value]] = []
 
     def buffer(self, node: Any) -> Buffer:
@@ -74,6 +76,13 @@ class Expressions:
 
     def special(self, name: str, node: ast.Call) -> Value | None:
         raise NotImplementedError
+
+    def slot(self, initial: Value) -> Value:
+        """A variable that has this value when the function starts."""
+        with self.builder.goto_entry_block():
+            made = self.builder.alloca(initial.type)
+            self.builder.store(initial, made)
+        return made
 
     # Conversions
 
@@ -135,17 +144,29 @@ class Expressions:
             value = self.builder.trunc(self.whole(value), buffer.element)
         self.builder.store(value, address, align=1).set_metadata("tbaa", buffer.family)
 
+    def holds(self, buffer: Buffer, test: Callable[[Value], Value]) -> Value:
+        """Whether any element of a buffer in C order passes a test."""
+        builder, found = self.builder, self.slot(INT(0))
+        builder.store(INT(0), found)
+        with cgutils.for_range(builder, functools.reduce(builder.mul, buffer.shape)) as loop:
+            passes = test(self.load(buffer, builder.gep(buffer.data, [loop.index])))
+            builder.store(builder.or_(builder.load(found), self.number(passes)), found)
+        return self.truth(builder.load(found))
+
+    def is_unbounded(self, value: Value) -> Value:
+        return self.builder.not_(self.compare("<", self.intrinsic("fabs", [value]), DOUBLE(math.inf)))
+
     # Expressions
 
     def value(self, node: Any, flags: tuple[str, ...] = ()) -> Value:
         builder = self.builder
         match node:
-            case ast.Constant(value=value):
+            case ast.Constant(value=int(value) | float(value)):
                 return DOUBLE(value) if isinstance(value, float) else INT(int(value))
             case ast.Name(id=name) if self.inlined:
                 return self.inlined[-1][name] if name in self.inlined[-1] else DOUBLE(getattr(elementary, name))
             case ast.Name(id=name):
-                return builder.load(self.variables[name])
+                return self.registers[name] if name in self.registers else builder.load(self.variables[name])
             case ast.Attribute(value=ast.Name(id=module), attr=name) if module in _MODULES:
                 return DOUBLE(getattr(_MODULES[module], name))
             case ast.Subscript(value=ast.Attribute(attr="shape", value=array), slice=ast.Constant(value=int(axis))):
@@ -251,7 +272,7 @@ class Expressions:
                 return self.intrinsic(_INTRINSICS[name], args)
             case _ if name in _elementary():
                 return self.inline(_elementary()[name], list(map(self.real, args)))
-        owner = _MODULES[node.func.value.id] if isinstance(node.func, ast.Attribute) else {"abs": np}[name]
+        owner = _MODULES[ast.unparse(node.func.value)] if isinstance(node.func, ast.Attribute) else np
         return self.by_numba(getattr(owner, name), args)
 
     def inline(self, function: Any, args: list[Value]) -> Value:
