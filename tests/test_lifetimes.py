@@ -150,16 +150,21 @@ def pair(x):
     return total
 
 
+def blocks():
+    """Of Python's allocator. Every array and every object takes one at least."""
+    # The interpreter's bounded cache of attributes holds on to the names that were looked up.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 def growth(call, count):
-    """In blocks of Python's allocator. Every array and every object takes one at least."""
     for _ in range(200):
         call()
-    gc.collect()
-    before = sys.getallocatedblocks()
+    before = blocks()
     for _ in range(count):
         call()
-    gc.collect()
-    return sys.getallocatedblocks() - before
+    return blocks() - before
 
 
 def test_the_measure_of_growth_sees_a_leak():
