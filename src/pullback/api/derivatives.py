@@ -13,14 +13,14 @@ import numpy as np
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
 from pullback.runtime.trace import user_calls
 from pullback.settings import native_mode
+from pullback.shipping import Shipped
 from pullback.specialise.shortcuts import Shortcut
-from pullback.wrappers import pickled_by_name
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
 
 
-class Derivative:
+class Derivative(Shipped):
     """A derivative of `function` in the arguments `argnums`."""
 
     shortcut: Shortcut | None = None
@@ -43,9 +43,6 @@ class Derivative:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "shortcut"}
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return pickled_by_name(self) or super().__reduce_ex__(protocol)
 
     def select(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
         """The arguments with bare integers made floats, and the positions to differentiate."""

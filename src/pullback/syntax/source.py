@@ -9,12 +9,12 @@ import dis
 import functools
 import importlib.util
 import inspect
+import itertools
 import linecache
 import os
 import re
 import sys
 import sysconfig
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from typing import Any
 import gast
 
 from pullback.errors import DifferentiationError, remember_lines
+from pullback.locks import building, quietly
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.normalise import normalise
 
@@ -61,7 +62,7 @@ class SourceFile:
         self.filename = filename
         self.text = text
         self.lines = text.split("\n")
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             self.tree = ast.parse(text, filename)
         self._functions: dict[tuple[str, int], list[tuple[Any, str]]] = {}
         self._compiled: dict[tuple[Any, ...], list[CodeType]] = {}
@@ -97,7 +98,7 @@ class SourceFile:
         """With `asserts`, as pytest rewrites them under `config`. With `scope`, in a function with these locals."""
         key = (statement, flags, asserts, config, scope)
         if key not in self._compiled:
-            with warnings.catch_warnings(action="ignore"):
+            with quietly():
                 # Python compiles deeper nesting from text than from a tree.
                 program: Any = self.text
                 if statement is not None or asserts or scope is not None:
@@ -154,6 +155,16 @@ def _constant_key(constant: object) -> object:
 _parse = functools.lru_cache(maxsize=256)(SourceFile)
 _definitions: CodeMap[Definition | str] = CodeMap()
 _trusted: CodeMap[SourceFile] = CodeMap()
+# Texts from other processes, oldest first. They have no file names, since cloudpickle may not keep those of code.
+_received: dict[str, None] = {}
+_MOST_RECEIVED = 1024
+
+
+def receive(text: str) -> None:
+    with building:
+        _received[text] = _received.pop(text, None)
+        if len(_received) > _MOST_RECEIVED:
+            del _received[next(iter(_received))]
 
 
 def trust(code: CodeType, file: SourceFile) -> None:
@@ -195,7 +206,8 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     found = _definitions.get(code)
     if found is None:
         try:
-            found = _definitions[code] = _search(code, namespace)
+            with building:
+                found = _definitions[code] = _definitions.get(code) or _search(code, namespace)
         except (RecursionError, MemoryError):
             # Not remembered: a call with more stack left may succeed.
             raise NoSource(
@@ -225,8 +237,9 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:
     if (file := _trusted.get(code)) and (found := file.definition_at(code)):
         return found
     problem = "its source is not available"
-    for text in _texts(code, namespace):
-        if not code.co_filename.startswith("<"):
+    received = _received_texts(code)
+    for text in itertools.chain(_texts(code, namespace), received):
+        if not code.co_filename.startswith("<") and not any(text is each for each in received):
             problem = "its source has changed since it was imported"
         try:
             decoded = importlib.util.decode_source(text) if isinstance(text, bytes) else text.removeprefix("\ufeff")
@@ -264,6 +277,12 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
     if filename in _MAGICS and ipython and (shell := ipython.get_ipython()) and shell.history_manager:
         for cell in reversed(shell.history_manager.input_hist_parsed):
             yield from _magic_texts(cell, _MAGICS[filename], shell)
+
+
+def _received_texts(code: CodeType) -> list[str]:
+    """Newest first, those with a function of this name at or below the first line of `code`."""
+    name = code.co_name.strip("<>")
+    return [text for text in reversed(_received) if name in text.split("\n", code.co_firstlineno - 1)[-1]]
 
 
 def _magic_texts(cell: str, magic: str, shell: Any) -> Iterator[str]:
