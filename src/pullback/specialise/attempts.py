@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pullback.errors import NotStatic
 from pullback.settings import settings
+from pullback.syntax.depth import deep_stack
 
 T = TypeVar("T")
 
@@ -18,7 +19,8 @@ def or_refusal(make: Callable[[], T]) -> T | NotStatic:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return make()
+        with deep_stack():
+            return make()
     except NotStatic as refusal:
         return refusal.with_traceback(None)
     except (RecursionError, SyntaxError, MemoryError):

@@ -12,6 +12,7 @@ from typing import Any
 import gast
 
 from pullback.syntax.build import Node, constant
+from pullback.syntax.depth import deep_stack
 
 _MARK = "\0comment\0"
 
@@ -50,7 +51,7 @@ def _literal(value: Any) -> ast.expr:
 
 class _ToPrintable(gast.ast3.GAstToAst3):  # type: ignore[misc]
     def visit_Constant(self, node: Node) -> Node:
-        return _literal(node.value) if isinstance(node.value, int | float | complex) else super().visit_Constant(node)
+        return _literal(node.value)
 
 
 @functools.cache
@@ -82,6 +83,8 @@ def _generator() -> Any:
 
         def visit_JoinedStr(self, node: Node) -> None:
             self.write(ast.unparse(node))
+
+        visit_TemplateStr = visit_JoinedStr
 
         def visit_Attribute(self, node: Node) -> None:
             if isinstance(node.value, ast.Constant):
@@ -150,5 +153,6 @@ def _generator() -> Any:
 
 def to_source(body: list[Node]) -> str:
     generator = _generator()(" " * 4)
-    generator.visit(_ToPrintable().visit(gast.Module(body, [])))
+    with deep_stack():
+        generator.visit(_ToPrintable().visit(gast.Module(body, [])))
     return "".join(map(str, generator.result)).strip("\n") + "\n"

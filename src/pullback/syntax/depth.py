@@ -1,0 +1,34 @@
+"""Room on the stack for passes that recurse over deep trees, such as that of a generated formula."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from pullback.locks import ForkSafeLock
+
+# A pass takes up to five frames for each level of a tree. On Python 3.11 this limit also protects the C stack.
+_LIMIT = 16_000
+_lock = ForkSafeLock()
+_users: set[object] = set()
+_usual = 0
+
+
+@contextlib.contextmanager
+def deep_stack() -> Iterator[None]:
+    """Raise the recursion limit. All threads share it, so the last to leave restores it."""
+    global _usual
+    user = object()
+    try:
+        with _lock:
+            if not _users:
+                _usual = sys.getrecursionlimit()
+            _users.add(user)
+            sys.setrecursionlimit(max(_LIMIT, sys.getrecursionlimit()))
+        yield
+    finally:
+        with _lock:
+            _users.discard(user)
+            if not _users and sys.getrecursionlimit() == _LIMIT:
+                sys.setrecursionlimit(_usual)
