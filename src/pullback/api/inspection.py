@@ -21,6 +21,7 @@ from pullback.specialise import cache
 from pullback.specialise.variants import Request
 from pullback.syntax import build, printing
 from pullback.syntax import source as sources
+from pullback.syntax.depth import deep_stack
 from pullback.transform.dynamic import RUNTIME, dynamic_form
 
 
@@ -93,7 +94,8 @@ def _prepared(f: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], Requ
 
 def _dynamic_text(function: FunctionType) -> str:
     definition = sources.definition(function.__code__, function.__globals__)
-    return printing.to_source([dynamic_form(definition, function.__code__.co_freevars).function])
+    with deep_stack():
+        return printing.to_source([dynamic_form(definition, function.__code__.co_freevars).function])
 
 
 def _with_helpers(function: FunctionType) -> list[FunctionType]:

@@ -26,6 +26,7 @@ from pullback.settings import statistics
 from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap, nested_codes
+from pullback.syntax.depth import deep_stack
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.syntax.source import is_stateless_library, package_of
 from pullback.transform.dynamic import RUNTIME, dynamic_form
@@ -49,12 +50,10 @@ def dynamic_code(function: FunctionType) -> CodeType:
     if found is None:
         definition = source.definition(original, function.__globals__)
         try:
-            form = dynamic_form(
-                definition,
-                original.co_freevars,
-                not is_stateless_library(function) or package_of(function) == "pullback",
-            )
-            code = loading.recompile(original, definition, form.function, [RUNTIME])
+            outline = not is_stateless_library(function) or package_of(function) == "pullback"
+            with deep_stack():
+                form = dynamic_form(definition, original.co_freevars, outline)
+                code = loading.recompile(original, definition, form.function, [RUNTIME])
         except (RecursionError, SyntaxError, MemoryError) as error:
             raise DifferentiationError(
                 f"{describe(function)} ({original.co_filename}, line {original.co_firstlineno}) "

@@ -25,6 +25,7 @@ import gast
 
 from pullback.errors import DifferentiationError, remember_lines
 from pullback.syntax.codemap import CodeMap, nested_codes
+from pullback.syntax.depth import deep_stack
 from pullback.syntax.normalise import normalise
 
 PACKAGE_ROOT = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -195,7 +196,8 @@ def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     found = _definitions.get(code)
     if found is None:
         try:
-            found = _definitions[code] = _search(code, namespace)
+            with deep_stack():
+                found = _definitions[code] = _search(code, namespace)
         except (RecursionError, MemoryError):
             # Not remembered: a call with more stack left may succeed.
             raise NoSource(

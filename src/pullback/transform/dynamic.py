@@ -20,7 +20,12 @@ from pullback.syntax.source import Definition
 RUNTIME = "_rt_"
 _OUTCOME = "_static_"
 _SHARED = "_value_"
-HIDDEN_NAMES = (RUNTIME, _OUTCOME, _SHARED)
+_SO_FAR = "_so_far_"
+HIDDEN_NAMES = (RUNTIME, _OUTCOME, _SHARED, _SO_FAR)
+# Python compiles a tree only to a depth that no setting raises, so a longer chain of operators is cut into pieces.
+_LONGEST_CHAIN = 200
+# Each tail of an `elif` chain is a region, which takes quadratic time to find, so a longer chain offers none.
+_MOST_TAILS = 16
 
 # The shape of an unpacking target: None for a single target, ... for a starred one, or a tuple of patterns.
 Pattern = Any
@@ -71,6 +76,9 @@ class _Rewriter:
         self.regions: list[Region] = []
         self.segments: dict[str, Node] = {}
         self.in_class = False
+        # Python does not allow `:=` everywhere in a comprehension.
+        inner = build.walk(finder.definition.node.body, stop=scopes.COMPREHENSIONS)
+        self.in_comprehension = set(build.walk([node for node in inner if isinstance(node, scopes.COMPREHENSIONS)]))
 
     # Statements
 
@@ -124,8 +132,10 @@ class _Rewriter:
             case gast.For():
                 source = self.iterated(node.iter, node.target)
                 return gast.For(self.visit(node.target), source, self.block(node.body), self.block(node.orelse), None)
-            case gast.While() | gast.If():
-                return type(node)(self.tested(node.test), self.block(node.body), self.block(node.orelse))
+            case gast.If():
+                return self.branches(node)
+            case gast.While():
+                return gast.While(self.tested(node.test), self.block(node.body), self.block(node.orelse))
             case gast.With():
                 return gast.With([self.with_item(item) for item in node.items], self.block(node.body), None)
             case gast.Try() | gast.TryStar():
@@ -147,6 +157,17 @@ class _Rewriter:
             case gast.Global() | gast.Nonlocal() if not self.in_class:
                 return gast.Pass()
         return self.visit(node)
+
+    def branches(self, node: Node) -> Node:
+        tails = [node]
+        while len(tails[-1].orelse) == 1 and isinstance(tails[-1].orelse[0], gast.If):
+            tails.append(tails[-1].orelse[0])
+        if len(tails) <= _MOST_TAILS:
+            return gast.If(self.tested(node.test), self.block(node.body), self.block(node.orelse))
+        made = self.block(tails[-1].orelse)
+        for tail in reversed(tails):
+            made = [gast.copy_location(gast.If(self.tested(tail.test), self.block(tail.body), made), tail)]
+        return made[0]
 
     def in_segments(self, loop: Node) -> list[Node]:
         name = f"_segment_{len(self.segments)}_"
@@ -262,9 +283,14 @@ class _Rewriter:
             steps.append(node)
             node = node.left
         made = self.visit(node)
-        for step in reversed(steps):
+        pieces = []
+        for count, step in enumerate(reversed(steps), 1):
             made = _runtime(_operator_name(step.op), made, self.visit(step.right), at=step)
-        return made
+            if count % _LONGEST_CHAIN == 0 and not self.in_class and step not in self.in_comprehension:
+                # The next piece reads the name before it runs any operand, so chains may nest.
+                pieces.append(gast.NamedExpr(build.target(_SO_FAR), made))
+                made = build.name(_SO_FAR)
+        return build.subscript(build.tuple_of([*pieces, made]), build.constant(-1)) if pieces else made
 
     def tested(self, node: Node) -> Node:
         match node:
