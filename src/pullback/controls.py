@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from pullback.copying import copied
 from pullback.errors import ArgumentTypeError, require_callable
-from pullback.ops.checkpoints import Checkpointed
 from pullback.wrappers import pickled_by_name
 
 P = ParamSpec("P")
@@ -46,6 +45,14 @@ def checkpoint(f: Callable[P, T], /) -> Callable[P, T]:
     """`f`, run again in the reverse pass so that nothing but its starting state is kept until then."""
     require_callable(f, "pass the function itself: checkpoint(f)(x)")
     return Checkpoint(f)
+
+
+class Checkpointed(Generic[T]):
+    def __init__(self, source: Iterable[T]) -> None:
+        self.source = source
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.source)
 
 
 def checkpointed(iterable: Iterable[T], /) -> Iterable[T]:

@@ -13,7 +13,7 @@ from pullback.api.gradients import pullback
 from pullback.api.trees import destructure, tree_map
 from pullback.controls import stop_gradient
 from pullback.errors import ArgumentTypeError, DifferentiationError, describe, require_callable
-from pullback.implicit.untracked import order
+from pullback.ops.orders import order
 from pullback.rules.registry import flat, rule, sample
 from pullback.rules.samples import real
 from pullback.wrappers import Inert

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.untracked import branching, probe, require_fixed_jumps, varies
+from pullback.implicit.untracked import branching, probe, require_fixed_jumps
+from pullback.ops.orders import varies
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from pullback.api.jacobians import jacobian
 from pullback.errors import DifferentiationError
-from pullback.implicit.untracked import order
+from pullback.ops.orders import order
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 

@@ -13,7 +13,7 @@ from pullback.rules.registry import flat
 from pullback.runtime.level import Function, Level
 from pullback.runtime.nans import Locator
 from pullback.runtime.protocols import HANDLERS
-from pullback.runtime.reach import is_active, reachable, reaches_active, reaches_own
+from pullback.runtime.reach import is_active, reachable, reaches_own
 
 # By name, the functions whose results jump as their arguments move.
 _STEPPING = frozenset(
@@ -30,17 +30,6 @@ def _sees_level(handler: Function) -> Callable[[Function], Function]:
         return plain
 
     return register
-
-
-@_sees_level(lambda level: 1 + len(level.outers))
-def order() -> int:
-    """How many derivatives are being taken at once."""
-    return 0
-
-
-@_sees_level(lambda level, value: reaches_active(level, [value]))
-def varies(value: Any) -> bool:
-    return False
 
 
 def _held(level: Level, function: Function) -> list[Any]:

@@ -6,8 +6,8 @@ import copy
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -21,14 +21,6 @@ _MOST_CHUNKS, _SHORTEST_CHUNK = 256, 1024
 def segment_length(steps: int) -> int:
     """With the square root, the saved states and one segment's steps both grow as the square root."""
     return math.isqrt(steps) + 1
-
-
-class Checkpointed(Generic[T]):
-    def __init__(self, source: Iterable[T]) -> None:
-        self.source = source
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self.source)
 
 
 class Snapshot:

@@ -10,11 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from pullback.implicit.untracked import order, varies
 from pullback.ops.shapes import Shape
 from pullback.ops.strong_zero import no_slope
 
-__all__ = ["order", "undetermined", "vanishes", "varies"]
+
+def order() -> int:
+    """How many derivatives are being taken at once. In transformed code the runtime answers, as it does `varies`."""
+    return 0
+
+
+def varies(value: Any) -> bool:
+    return False
 
 
 def vanishes(cotangent: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback import controls, tree
-from pullback.ops import indexing, keep, spread, structures, unbroadcast
+from pullback.ops import indexing, keep, orders, spread, structures, unbroadcast
 from pullback.ops.shapes import shapes_of
 from pullback.ops.strong_zero import corrected, no_slope
 from pullback.rules.custom import Thunk
@@ -16,7 +16,7 @@ from pullback.rules.samples import real
 
 moving(controls.stop_gradient, controls.hook, controls.checkpoint, controls.checkpointed, Thunk)
 moving(tree.record, tree.store_attribute, structures.instance, structures.metadata)
-flat(shapes_of, indexing.is_basic_index)
+flat(shapes_of, indexing.is_basic_index, orders.order, orders.varies)
 
 
 @composite(keep, samples=lambda: [sample(real(3)), sample((real(2), [0.5, 1]))])

@@ -13,6 +13,7 @@ import numpy as np
 from pullback import controls
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
+from pullback.ops import orders
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
 from pullback.runtime import callbacks, iteration, labelled, protocols
 from pullback.runtime.custom import call_custom
@@ -20,7 +21,7 @@ from pullback.runtime.detaching import call_constant, hooked
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import run_foreign, run_if_inactive
+from pullback.runtime.reach import reaches_active, run_foreign, run_if_inactive
 from pullback.runtime.replay import call_checkpointed
 from pullback.settings import statistics
 from pullback.specialise.cache import Site
@@ -216,5 +217,7 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 protocols.HANDLERS[type.__dict__["__call__"]] = construct
+protocols.HANDLERS[orders.order] = lambda level: 1 + len(level.outers)
+protocols.HANDLERS[orders.varies] = lambda level, value: reaches_active(level, [value])
 protocols.HANDLERS[controls.hook] = hooked
 protocols.HANDLERS[controls.stop_gradient] = lambda level, x: call_constant(level, controls.stop_gradient, x)

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from pullback.controls import Checkpointed
 from pullback.errors import DifferentiationError, describe
-from pullback.ops.checkpoints import Checkpointed, segment_length
+from pullback.ops.checkpoints import segment_length
 from pullback.ops.memory import root_of
 from pullback.runtime.cotangents import Cotangents, unwind
 from pullback.runtime.iteration import iterate
