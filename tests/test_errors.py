@@ -11,7 +11,9 @@ import traceback
 import numpy as np
 import pytest
 
-from pullback import DifferentiationError, grad, gradient, pullback
+from pullback import DifferentiationError, grad, gradient, pullback, source
+from pullback.settings import settings
+from pullback.syntax import depth as stack
 
 _serial = itertools.count()
 
@@ -205,11 +207,13 @@ def nested(depth, opening):
 
 
 WITHIN_LIMITS = {
-    "terms": (long_sum(150), 150.0),
+    "terms": (long_sum(2000), 2000.0),
+    "chains in chains": ("def f(x):\n    return x" + " + x" * 400 + " - (x" + " + x" * 200 + ")", 200.0),
+    "terms in a comprehension": ("def f(x):\n    return [t for t in [x" + " + x" * 499 + "]][0]", 500.0),
     "calls": ("def f(x):\n    return " + "abs(" * 150 + "x" + ")" * 150, 1.0),
-    "elifs": (elif_chain(60), 2.0),
+    "elifs": (elif_chain(500), 2.0),
     "ifs": (nested(90, "if x > 0:"), 2.0),
-    "loops": (nested(8, "for _ in range(int(x > 0)):"), 2.0),
+    "loops": (nested(18, "for _ in range(int(x > 0)):"), 2.0),
     "recursion": ("def f(x, n=700):\n    return x + f(x, n - 1) if n else x", 701.0),
     "lines": ("def f(x):\n    y = x\n" + "    y = y + x\n" * 2000 + "    return y", 2001.0),
 }
@@ -218,27 +222,36 @@ WITHIN_LIMITS = {
 @pytest.mark.parametrize("name", WITHIN_LIMITS)
 def test_code_within_the_documented_limits(define, name):
     text, expected = WITHIN_LIMITS[name]
+    limit = sys.getrecursionlimit()
     assert grad(define(text))(1.0) == expected
+    assert sys.getrecursionlimit() == limit
 
 
-@pytest.mark.parametrize("text", [long_sum(300), long_sum(2000), elif_chain(100)], ids=["terms", "more terms", "elifs"])
-def test_code_that_is_too_deep_is_refused(define, text):
+@pytest.fixture
+def small_stack(monkeypatch):
+    """How deep a function Python itself compiles depends on its version, so the transform gets less room instead."""
+    monkeypatch.setattr(stack, "_LIMIT", 1000)
+
+
+@pytest.mark.parametrize("text", [long_sum(400), elif_chain(400)], ids=["terms", "elifs"])
+def test_code_that_is_too_deep_is_refused(define, small_stack, text):
     f = define(text)
     error = refusal(f, 1.0)
     assert "nested too deeply" in error.reason and f.__code__.co_filename in error.reason
     assert "split" in error.remedy
 
 
-def test_a_higher_recursion_limit_admits_deeper_code(define):
+def test_a_higher_recursion_limit_admits_deeper_code(define, small_stack):
     f, limit = define(long_sum(400)), sys.getrecursionlimit()
     sys.setrecursionlimit(5000)
     try:
         assert grad(f)(1.0) == 400.0
+        assert sys.getrecursionlimit() == 5000
     finally:
         sys.setrecursionlimit(limit)
 
 
-def test_deep_code_on_constants_runs_untouched(define):
+def test_deep_code_on_constants_runs_untouched(define, small_stack):
     deep = define(long_sum(400))
     assert grad(lambda x: x * deep(1.0))(1.0) == 400.0
 
@@ -277,6 +290,18 @@ def at_most(calls):
         yield
     finally:
         sys.setprofile(profiler)
+
+
+@pytest.mark.parametrize("depth", [7, 15])
+def test_the_work_for_nested_loops_is_not_exponential(define, depth):
+    """The total changes type, and the inner variables start unbound, so each loop needs a second round."""
+    loops = "".join(" " * at + f"for i{at} in range(n if {at % 5 == 0} else n - 1):\n" for at in range(1, depth + 1))
+    body = " " * (depth + 1) + f"t = x * i{depth - depth % 5}; total = total + t * x"
+    f = define(f"def f(x, n):\n total = 0\n{loops}{body}\n return total + t")
+    grad(define(long_sum(2)))(1.0)
+    with at_most(3_000_000):
+        assert grad(f)(3.0, 2) == 6.0 * 2 ** (depth // 5 - 1) + 1
+    assert ("dynamic form" not in source(f, 3.0, 2)) == settings.static
 
 
 def test_an_argument_with_too_many_paths_is_refused_quickly():

@@ -12,7 +12,7 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Number, Type
 from pullback.lowering.inputs import Inputs
-from pullback.lowering.merging import Key, Merger
+from pullback.lowering.merging import Key, Merger, is_number
 from pullback.lowering.values import (
     FALSE,
     NONE,
@@ -29,6 +29,11 @@ from pullback.lowering.values import (
 from pullback.syntax.build import Node
 
 MOST_STEPS = 400_000
+# Python does not compile more levels of indentation.
+MOST_LEVELS = 100
+# A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
+# but to start afresh takes two rounds, and so doubles the work with each level.
+_FRESH_LOOPS = 4
 
 
 class Restart(Exception):
@@ -72,6 +77,8 @@ class Builder:
         # The inlined calls that lead here; with a node, they identify one place in the program.
         self.call_path: tuple[Node, ...] = ()
         self.writes = 0
+        self.open_loops = 0
+        self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
         self.in_rule = self.has_custom_rules = False
 
@@ -136,14 +143,16 @@ class Builder:
 
     @contextlib.contextmanager
     def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
-        outer = self.block, self.layer_born, self.line, self.frame, self.call_path
+        if len(self.layers) > MOST_LEVELS:
+            raise NotStatic(f"branches and loops are nested over {MOST_LEVELS} deep")
+        outer = self.block, self.layer_born, self.line, self.frame, self.call_path, self.open_loops
         self.block, self.layer_born = [], next(clock)
         self.layers.append(dict(start or {}))
         try:
             yield self.block, self.layers[-1]
         finally:
             self.layers.pop()
-            self.block, self.layer_born, self.line, self.frame, self.call_path = outer
+            self.block, self.layer_born, self.line, self.frame, self.call_path, self.open_loops = outer
 
     def merger(self, join: Callable[[Value, Value, Any], Value], left: Any, right: Any, born: int) -> Merger:
         def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
@@ -235,11 +244,18 @@ class Builder:
 
         if flag is not None:
             start[flag] = join(self.get(flag), self.get(flag), flag)
+        if self.open_loops >= _FRESH_LOOPS:
+            merger = self.merger(join, {}, {}, born)
+            for name, last in self.last_carried.get((site, self.call_path), {}).items():
+                key = (self.frame, name)
+                if (now := self._seen(start, key)) is UNBOUND or _is_bound_to_number(now):
+                    start[key] = merger.merge(now, last, key)
         while changed:
             changed, index = False, Var(INT)
             for carry in carried.values():
                 carry.following = carry.inside
             with self.nested(start) as (block, layer):
+                self.open_loops += 1
                 try:
                     body(index)
                 except Diverges:
@@ -250,6 +266,9 @@ class Builder:
             merged = {key: merger.merge(self._seen(start, key), self._seen(layer, key), key) for key in keys}
             changed = changed or merger.reshaped
             start = start | merger.records | merged
+        self.last_carried[site, self.call_path] = {
+            name: value for (owner, name), value in start.items() if owner is self.frame and _is_bound_to_number(value)
+        }
         for carry in carried.values():
             carry.after = Var(carry.inside.type, carry.inside.hint)
         self.emit(
@@ -270,6 +289,11 @@ class Builder:
         if isinstance(value, Maybe) and value.absent is UNBOUND:
             return value.flag
         return Const(value is not UNBOUND)
+
+
+def _is_bound_to_number(value: Value) -> bool:
+    """Wherever it is bound at all."""
+    return is_number(value.value if isinstance(value, Maybe) and value.absent is UNBOUND else value)
 
 
 def _ends_in_raise(block: ir.Block) -> bool:
