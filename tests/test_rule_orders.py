@@ -29,6 +29,41 @@ def case_of(function, *args):
     return Case("program", function, args, {}, None, None, False, False, 1e-5)
 
 
+KINKS = {
+    "norm": np.linalg.norm,
+    "norm of rows": lambda x: np.sum(np.linalg.norm(x, axis=1)),
+    "2-norm": lambda x: np.linalg.norm(x[0], 2),
+    "3-norm": lambda x: np.linalg.norm(x[0], 3),
+    "vector_norm": np.linalg.vector_norm,
+    "matrix_norm": np.linalg.matrix_norm,
+    "complex norm": lambda x: np.linalg.norm(x[0] + 1j * x[1]),
+    "complex 1-norm": lambda x: np.linalg.norm(x[0] + 1j * x[1], 1),
+    "complex abs": lambda x: np.sum(abs(x[0] + 1j * x[1])),
+    "std": np.std,
+}
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+@pytest.mark.parametrize("name", KINKS)
+def test_a_kink_has_no_second_derivative_in_any_mode(name, form, use_form):
+    use_form(form)
+    x, v = np.zeros((2, 2)), real(2, 2)
+
+    def f(x):
+        return KINKS[name](x)
+
+    def along(x):
+        return pullback.pushforward(f, (x,), (v,))[1]
+
+    found = [
+        pullback.hvp(f)(x, v),
+        pullback.grad(lambda x: np.sum(pullback.grad(f)(x) * v))(x),
+        pullback.pushforward(pullback.grad(f), (x,), (v,))[1],
+        pullback.grad(along)(x),
+    ]
+    np.testing.assert_array_equal(found, 0.0)
+
+
 def leading_mode(a):
     w, v = np.linalg.eigh(a)
     return w[..., -1], v[..., -1:] @ np.conjugate(v[..., -1:]).mT

@@ -12,7 +12,7 @@ from pullback.ops.shapes import Axes, unreduce
 
 def _phase(x: Any) -> Any:
     """The derivative of `abs`."""
-    return conj(x) / (np.abs(x) + (x == 0)) if np.iscomplexobj(x) else np.sign(x)
+    return conj(x) * (x != 0) / (np.abs(x) + (x == 0)) if np.iscomplexobj(x) else np.sign(x)
 
 
 def _shares(values: Any, axis: Axes, largest: bool) -> Any:
@@ -30,7 +30,7 @@ def vector_norm_slope(x: Any, norm: Any, order: Any, axis: Axes) -> Any:
         return _phase(x) * _shares(np.abs(x), axis, order > 0)
     norm = unreduce(norm, np.shape(x), axis)
     if order == 2:
-        return conj(x) / (norm + (norm == 0))
+        return conj(x) * (norm != 0) / (norm + (norm == 0))
     flat = (x == 0) | (norm == 0)
     return np.where(flat, 0, _phase(x) * np.where(flat, 1, np.abs(x) / (norm + (norm == 0))) ** (order - 1))
 

@@ -12,7 +12,7 @@ from pullback.ops.shapes import unreduce
 
 def direction(x: Any) -> Any:
     """`x / abs(x)`, and zero at zero."""
-    return x / np.where(x == 0, 1.0, np.abs(x))
+    return x * (x != 0) / np.where(x == 0, 1.0, np.abs(x))
 
 
 def share_of_larger(a: Any, b: Any) -> Any:

@@ -33,7 +33,7 @@ def norm_samples() -> list[Sample]:
 @rule(np.linalg.norm, samples=norm_samples, typed=True)
 def norm(dy: Any, y: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is None and not np.iscomplexobj(x):
-        scale = dy / (y + (y == 0))
+        scale = dy * (y != 0) / (y + (y == 0))
         if axis is None or keepdims:
             return scale * x
         return unreduce(scale, np.shape(x), axis) * x

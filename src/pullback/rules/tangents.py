@@ -112,7 +112,7 @@ def _cholesky(dx: Any, y: Any, a: Any) -> Any:
 
 @shares(np.linalg.norm)
 def _norm(dx: Any, y: Any, x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sum(x * dx, axis, keepdims=keepdims) / (y + (y == 0))
+    return np.sum(x * dx, axis, keepdims=keepdims) * (y != 0) / (y + (y == 0))
 
 
 def _centred(a: Any, axis: Any) -> Any:
@@ -131,4 +131,4 @@ def _var(dx: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: 
 def _std(dx: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     degrees = np.size(a) / np.size(y) - ddof
     along = np.sum(_centred(a, axis) * dx, axis, keepdims=keepdims)
-    return along / (degrees * (y + (y == 0))), None, 0.5 * dx * y / degrees
+    return along * (y != 0) / (degrees * (y + (y == 0))), None, 0.5 * dx * y / degrees
