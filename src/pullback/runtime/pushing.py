@@ -67,6 +67,9 @@ class Push:
                 tangent if tangent is not None else buffers.zeros_for(value) if name in varying else value
                 for name, value, tangent in given
             ]
+            if isinstance(self.values[0], np.ndarray) and not isinstance(values[0], np.ndarray):
+                # The tangent of an array with no axes may be a scalar, which the methods of arrays reject.
+                values[0] = route(np.asarray)(values[0])
             return self._call(route(self.function), values)
         is_complex = any(map(buffers.is_complex, (*self.values, self.result)))
         if way is None or (isinstance(way, Rule) and (is_complex or self.plan.variadic)):
