@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pullback.errors import DifferentiationError, describe
+from pullback.syntax.signatures import signature
 
 Function = Callable[..., Any]
 Types = tuple[type, ...]
@@ -70,7 +71,7 @@ class Custom:
 
 def _positional(function: Function) -> list[inspect.Parameter]:
     with contextlib.suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
         return [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     return []
 

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from pullback.syntax.loading import load_module
+from pullback.syntax.signatures import signature
 
 _initialisers: weakref.WeakKeyDictionary[FunctionType, FunctionType] = weakref.WeakKeyDictionary()
 
@@ -36,7 +37,7 @@ def with_source(function: Any, cls: type) -> Any:
 
 
 def _initialiser(cls: Any, original: FunctionType) -> FunctionType:
-    parameters = inspect.signature(original).parameters
+    parameters = signature(original).parameters
     this = next(iter(parameters))
     names: dict[str, Any] = {"_set_": object.__setattr__}
     stored = dataclasses.fields(cls)
