@@ -13,6 +13,14 @@ class Wrapper:
     native: str | None
 
 
+class ClassMethod(classmethod):  # type: ignore[type-arg]
+    """Lets a wrapper bind itself to the class, which `classmethod` stopped doing in Python 3.13."""
+
+    def __get__(self, instance: Any, owner: type | None = None, /) -> Any:
+        cls = type(instance) if owner is None else owner
+        return self.__func__.__get__(cls, type(cls))
+
+
 class Inert:
     """A constant to every level, whatever it refers to."""
 

@@ -12,7 +12,7 @@ from pullback.api.derivatives import Native
 from pullback.errors import ArgumentTypeError
 from pullback.explaining.report import Report
 from pullback.settings import native_mode
-from pullback.wrappers import Wrapper, pickled_by_name
+from pullback.wrappers import ClassMethod, Wrapper, pickled_by_name
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -78,6 +78,8 @@ def differentiable(f: Any = None, /, *, native: Native | None = None) -> Any:
     mode = native and native_mode(native)
     if f is None:
         return functools.partial(differentiable, native=native)
+    if type(f) is classmethod:
+        return ClassMethod(Differentiable(f.__func__, mode))
     if isinstance(f, staticmethod | classmethod):
         return type(f)(Differentiable(f.__func__, mode))
     if not callable(f):

@@ -6,6 +6,7 @@ import enum
 import functools
 import keyword
 import logging
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from pullback.wrappers import Wrapper
 
 MOST_ITEMS = 256
 MAPPINGS = (dict, OrderedDict)
+_PLACEHOLDER = type(functools.Placeholder) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
 _FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
@@ -148,6 +150,8 @@ class Inputs:
         if cls is MethodType:
             function, instance = (self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__"))
             return Partial(function, (instance,))
+        if cls is _PLACEHOLDER:
+            raise NotStatic("static code cannot use functools.Placeholder")
         if cls is functools.partial:
             function, args, keywords = (self.attribute(source, part) for part in ("func", "args", "keywords"))
             named = {key: self.open(self.item(keywords, key)) for key in self.keys(keywords)}

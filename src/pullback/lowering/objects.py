@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
+import sys
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -34,8 +36,10 @@ from pullback.lowering.values import (
 )
 from pullback.rules.conversions import python_number
 from pullback.syntax.generated_methods import is_generated, with_source
-from pullback.wrappers import unwrapped
+from pullback.wrappers import ClassMethod, unwrapped
 
+# From Python 3.13 these have a `__get__` that gives them back unchanged. A partial binds from 3.14.
+_NEVER_BIND = (MethodType,) if sys.version_info >= (3, 14) else (MethodType, functools.partial)
 _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "scipy")
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _HEAP_TYPE = 1 << 9
@@ -82,7 +86,7 @@ class Objects(Containers):
 
     def bound(self, member: Source, instance: Value | None, cls: type) -> Value:
         kind = type(member.value)
-        if kind in (staticmethod, classmethod):
+        if kind in (staticmethod, classmethod, ClassMethod):
             self.inputs.require("type({}) is {}", member, kind)
             function = self.inputs.open(self.inputs.attribute(member, "__func__"))
             return function if kind is staticmethod else Partial(function, (Const(cls),))
@@ -91,8 +95,11 @@ class Objects(Containers):
         if isinstance(unwrapped(member.value), FunctionType):
             function = self.function_with_source(member, cls)
             return function if instance is None else Partial(function, (instance,))
-        if not hasattr(kind, "__get__"):
+        if not hasattr(kind, "__get__") or issubclass(kind, _NEVER_BIND):
             return self.inputs.open(member)
+        if isinstance(member.value, functools.partial):
+            function = self.inputs.open(member)
+            return function if instance is None else Partial(function, (instance,))
         if not callable(member.value):
             raise NotStatic(f"static code cannot use the descriptor {describe(kind)}")
         return Const(member.value) if instance is None else Partial(Const(member.value), (instance,))
