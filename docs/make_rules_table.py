@@ -87,6 +87,8 @@ def _own_name(function, public):
     cls, _, name = getattr(function, "__qualname__", type(function).__qualname__).rpartition(".")
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None) or function
     module = getattr(owner, "__name__" if isinstance(owner, ModuleType) else "__module__", None) or "builtins"
+    # Which of the two defines `__call__` depends on the version of SciPy.
+    cls = "PPoly" if cls == "_PPolyBase" else cls
     if exported := public.get(id(vars(sys.modules[module]).get(cls))):
         module = exported[0]
     module = module.lstrip("_").partition("._")[0]
