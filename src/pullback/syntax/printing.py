@@ -51,7 +51,7 @@ def _literal(value: Any) -> ast.expr:
 
 class _ToPrintable(gast.ast3.GAstToAst3):  # type: ignore[misc]
     def visit_Constant(self, node: Node) -> Node:
-        return _literal(node.value)
+        return _literal(node.value) if isinstance(node.value, int | float | complex) else self.generic_visit(node)
 
 
 @functools.cache
