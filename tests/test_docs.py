@@ -3,6 +3,7 @@
 A page's blocks run in order, in one namespace and an empty working directory. A `text` block that follows a
 `python` block, with only blank lines between, must be what that block prints. Trailing space is ignored.
 In that output every block's file is called example.py, and its lines count from the start of the block.
+A `py` block is an excerpt from the library. It is not run, and must match the source.
 """
 
 import contextlib
@@ -79,6 +80,14 @@ def test_the_examples_of_a_page(page, run_page):
     text = page.read_text("utf-8")
     assert examples(text)
     run_page(page.name, text)
+
+
+def test_excerpts_are_in_the_library():
+    library = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
+    blocks = [block for page in PAGES for block in FENCE.finditer(page.read_text("utf-8"))]
+    excerpts = [block["body"] for block in blocks if block["language"] == "py"]
+    assert excerpts
+    assert [excerpt for excerpt in excerpts if excerpt not in library] == []
 
 
 SAMPLE = """\

@@ -88,12 +88,10 @@ def cases_for(function, entry):
 
 
 def for_entries(condition):
-    # The result of `root` also holds the solver's working, which has no derivative to compare.
-    no_samples = getattr(sys.modules.get("scipy.optimize"), "root", None)
     chosen = [
         pytest.param(function, entry, id=describe(function).removeprefix("a ").replace(" ", "-"))
         for function, entry in registry.entries().items()
-        if function is not no_samples and condition(function, entry)
+        if condition(function, entry)
     ]
     return pytest.mark.parametrize(("function", "entry"), chosen)
 

@@ -170,7 +170,7 @@ def test_solve_ivp():
         (lambda x: stats.gamma.rvs(x), "location and scale"),
         (lambda x: linalg.det(x * np.eye(2), True), "overwrite_a"),
         (lambda x: linalg.qr(x * np.eye(2), pivoting=True)[0][0, 0], "pivoting"),
-        (lambda x: integrate.quad(lambda t: x * t, 0, 1)[0], "fixed_quad"),
+        (lambda x: integrate.quad(lambda t: 1.0 if t < x else 0.0, 0, 2)[0], "jump"),
     ],
 )
 def test_refusals(function, reason):
