@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+VERSIONS ?= 3.11,3.12,3.13,3.14
+
+.PHONY: demo test test-all lint bench
 
 demo: .venv/.has-core
 	$(BIN)/python examples/nile.py
@@ -9,9 +11,13 @@ demo: .venv/.has-core
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n auto -q
 
+test-all: .venv/.has-tox
+	$(BIN)/tox run --skip-missing-interpreters true -e $(VERSIONS) $(if $(ARGS),-- $(ARGS))
+
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: .venv/.has-peers
