@@ -120,14 +120,26 @@ class SourceFile:
         candidates = self._functions.get((code.co_name, code.co_firstlineno), [])
         if len(candidates) > 1:
             steps = [step.positions for step in dis.get_instructions(code) if step.opname not in _BOOKKEEPING]
-            spans = [span for span in steps if span and span.col_offset is not None]
-            if not spans:
-                return None
-            candidates = [max(candidates, key=lambda candidate: _fit(candidate[0].body, spans))]
+            spans = [span for span in steps if span and span.end_col_offset]
+            if spans:
+                candidates = [max(candidates, key=lambda candidate: _fit(candidate[0].body, spans))]
+            else:
+                # Python 3.12 gives no position to the body of a lambda that returns a constant.
+                candidates = [candidate for candidate in candidates if _compiles_to(candidate[0], code)]
         if not candidates:
             return None
         node, owner = candidates[0]
         return Definition(normalise(gast.ast_to_gast(node), owner), self)
+
+
+def _compiles_to(node: ast.AST, code: CodeType) -> bool:
+    if not isinstance(node, ast.Lambda):
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        alone = compile(ast.Expression(node), code.co_filename, "eval", dont_inherit=True)
+    # Lambdas among its defaults come first.
+    own = [constant for constant in alone.co_consts if isinstance(constant, CodeType)][-1]
+    return _fingerprint(own) == _fingerprint(code)
 
 
 def _fit(body: ast.expr, spans: list[dis.Positions]) -> tuple[int, tuple[int, int]]:
