@@ -252,6 +252,8 @@ def _mirror_for(value: Any) -> Callable[[dict[Any, Any]], Any]:
 
 def is_foreign_array(value: Any) -> bool:
     """Whether `value` holds floats as an array does, but has arithmetic of its own."""
+    if type(value) in (dict, list, tuple):
+        return False
     if isinstance(value, np.ndarray):
         return type(value) not in (np.ndarray, np.memmap) and is_float(value)
     if is_sparse(value):
