@@ -461,6 +461,16 @@ def test_a_loop_over_enumerate_and_zip_runs_in_segments(form):
     assert explain(loss, x, np.ones(100)).saved_bytes < 35 * x.nbytes
 
 
+def test_unrelated_globals_are_not_counted_as_kept(form, monkeypatch):
+    def loss(x):
+        for _ in checkpointed(range(4)):
+            x = np.tanh(x)
+        return np.sum(x)
+
+    monkeypatch.setitem(globals(), "UNRELATED", np.ones(100_000))
+    assert explain(loss, np.ones(3)).saved_bytes < 10_000
+
+
 def test_a_list_of_arrays_that_the_caller_changes_later(form):
     def loss(x, scales):
         for i in checkpointed(range(len(scales))):

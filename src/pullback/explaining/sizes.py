@@ -27,6 +27,11 @@ def _is_compiler(value: Any) -> bool:
     return str(type(value).__module__).startswith(("numba", "llvmlite"))
 
 
+def _is_namespace(value: Any) -> bool:
+    """A module's variables live on anyway, and lead to the whole program."""
+    return type(value) is dict and "__builtins__" in value
+
+
 class Sizes:
     """Counts numbers and arrays once each. What the caller holds anyway counts as nothing."""
 
@@ -45,7 +50,7 @@ class Sizes:
         while pending:
             item = pending.pop()
             item = root_of(item, -1) if isinstance(item, np.ndarray) else item
-            if isinstance(item, _NOT_KEPT) or _is_compiler(item) or not self._is_new(item):
+            if isinstance(item, _NOT_KEPT) or _is_compiler(item) or _is_namespace(item) or not self._is_new(item):
                 continue
             if isinstance(item, np.ndarray):
                 total += item.nbytes
