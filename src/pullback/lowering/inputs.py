@@ -26,7 +26,7 @@ from pullback.wrappers import Wrapper
 
 MOST_ITEMS = 256
 MAPPINGS = (dict, OrderedDict)
-_PLACEHOLDER = type(functools.Placeholder) if sys.version_info >= (3, 14) else None
+_PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
 _FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
