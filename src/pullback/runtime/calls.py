@@ -14,6 +14,7 @@ from pullback import controls
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
 from pullback.locks import building
+from pullback.ops import orders
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
 from pullback.runtime import callbacks, iteration, labelled, protocols
 from pullback.runtime.custom import call_custom
@@ -21,12 +22,13 @@ from pullback.runtime.detaching import call_constant, hooked
 from pullback.runtime.entries import call_entry
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import run_foreign, run_if_inactive
+from pullback.runtime.reach import reaches_active, run_foreign, run_if_inactive
 from pullback.runtime.replay import call_checkpointed
 from pullback.settings import statistics
 from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap, nested_codes
+from pullback.syntax.depth import deep_stack
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.syntax.source import is_stateless_library, package_of
 from pullback.transform.dynamic import RUNTIME, dynamic_form
@@ -58,12 +60,10 @@ def _dynamic_code(function: FunctionType) -> CodeType:
     if found is None:
         definition = source.definition(original, function.__globals__)
         try:
-            form = dynamic_form(
-                definition,
-                original.co_freevars,
-                not is_stateless_library(function) or package_of(function) == "pullback",
-            )
-            code = loading.recompile(original, definition, form.function, [RUNTIME])
+            outline = not is_stateless_library(function) or package_of(function) == "pullback"
+            with deep_stack():
+                form = dynamic_form(definition, original.co_freevars, outline)
+                code = loading.recompile(original, definition, form.function, [RUNTIME])
         except (RecursionError, SyntaxError, MemoryError) as error:
             raise DifferentiationError(
                 f"{describe(function)} ({original.co_filename}, line {original.co_firstlineno}) "
@@ -226,5 +226,7 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 protocols.HANDLERS[type.__dict__["__call__"]] = construct
+protocols.HANDLERS[orders.order] = lambda level: 1 + len(level.outers)
+protocols.HANDLERS[orders.varies] = lambda level, value: reaches_active(level, [value])
 protocols.HANDLERS[controls.hook] = hooked
 protocols.HANDLERS[controls.stop_gradient] = lambda level, x: call_constant(level, controls.stop_gradient, x)

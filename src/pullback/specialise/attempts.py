@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pullback.errors import NotStatic
 from pullback.settings import settings
+from pullback.syntax.depth import deep_stack
 
 T = TypeVar("T")
 
@@ -19,7 +20,8 @@ def or_refusal(make: Callable[[], T]) -> T | NotStatic:
     was_collecting = gc.isenabled()
     try:
         gc.disable()
-        return make()
+        with deep_stack():
+            return make()
     except NotStatic as refusal:
         # It is remembered, and the frames of any traceback hold the caller's values.
         refusal.__context__ = refusal.__cause__ = None
