@@ -76,7 +76,8 @@ class Arrays(Scalars):
         return lengths is not None and math.prod(lengths) <= self.tiny
 
     def size(self, shape: Shape) -> Atom:
-        return functools.reduce(self.times, shape, ONE)
+        start: Atom = ONE
+        return functools.reduce(self.times, shape, start)
 
     def offset(self, index: Index, shape: Shape) -> Atom:
         """The position of an element in C order."""
