@@ -145,6 +145,19 @@ def test_a_length_that_outgrows_its_narrow_integer(compiles):
     assert back(np.ones(300))[0].tolist() == [700.0, 100.0, 100.0]
 
 
+def test_an_integer_that_outgrows_a_float_after_a_write(compiles):
+    def f(x):
+        count = 1
+        for _ in range(40):
+            x *= 1.01
+            count = count * 0.5 if x[0] > 100 else count * 3
+        return count, np.sum(x)
+
+    x = np.ones(3)
+    assert pullback(f, x)[0][0] == 3**40
+    assert_allclose(x, 1.01**40)
+
+
 def test_singular_matrices_after_a_write(compiles):
     def f(a, b):
         for _ in range(2):

@@ -123,7 +123,9 @@ class _Writer:
 
     def forward(self) -> list[str]:
         plan, scalarised = self.plan, self.plan.scalarised
-        originals = _listed([f"a{at}.copy()" for at in sorted(plan.written) if plan.text.fails_late])
+        # `classed` gives up, once the kernel has run, on an integer that has outgrown a float.
+        is_classed = any(has_tag(each) and number_of(each).has_dtype("i") for each in plan.function.results)
+        originals = _listed([f"a{at}.copy()" for at in sorted(plan.written) if plan.text.fails_late or is_classed])
         attempt = [f"a{len(self.params)} = self.room"] if scalarised.room else []
         for var, at in self.outputs.items():
             shape = _listed([length_text(length, scalarised) for length in scalarised.outputs[var][1]])
