@@ -177,6 +177,7 @@ class Calls(Objects):
     def _enter(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
         bound = self._bind(callee, args, kwargs)
         if callee.node in self.facts.recursive:
+            self._name_arguments(bound)
             return self._call_outlined(callee, {name: self.opened(value, name) for name, value in bound.items()})
         # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
         if self.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
@@ -184,13 +185,17 @@ class Calls(Objects):
             raise Restart
         return self._inline(callee, bound)
 
+    def _name_arguments(self, bound: dict[str, Value]) -> None:
+        for name, value in bound.items():
+            if isinstance(value, Source):
+                self.argument_names.setdefault(value, name)
+
     def _inline(self, callee: Callee, bound: dict[str, Value]) -> Value:
         frame = callee.new_frame(_local_names(callee.node))
+        self._name_arguments(bound)
         for name, value in bound.items():
             if isinstance(value, Var) and not value.hint:
                 value.hint = name
-            elif isinstance(value, Source) and value not in self.argument_names:
-                self.argument_names[value] = name
             self.put((frame, name), value)
         if not self.in_rule and not frame.file.filename.startswith(source.PACKAGE_ROOT):
             self.inlined.add(self.line)
