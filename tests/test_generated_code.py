@@ -3,6 +3,7 @@
 After a deliberate change, run this file with PULLBACK_REWRITE_SAMPLES=1 and read the diff.
 """
 
+import itertools
 import os
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import sample_programs as programs
 
-from pullback import grad, hvp, source
+from pullback import grad, gradient, hvp, source
 
 SAMPLES = Path(__file__).with_name("samples")
 VECTOR = np.array([0.5, -1.5, 2.0])
@@ -38,3 +39,13 @@ def test_generated_code_is_as_reviewed(name):
 
 def test_every_sample_has_a_case():
     assert {sample.stem for sample in SAMPLES.iterdir()} == CASES.keys()
+
+
+def test_gradients_that_come_from_one_array_share_no_memory():
+    def f(a, b, c):
+        return np.sum(np.tanh(a + b + c))
+
+    gradients = gradient(f, VECTOR, VECTOR + 1, VECTOR + 2)
+    assert source(f, VECTOR, VECTOR, VECTOR).count(".copy()") == 2
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(gradients, 2))
+    np.testing.assert_allclose(gradients, [np.cosh(3 * VECTOR + 3) ** -2] * 3)

@@ -161,7 +161,9 @@ class Accumulator:
         is_call = isinstance(value, gast.Call) and isinstance(value.func, gast.Name)
         return is_call and self.speller.names.get(value.func.id) is function
 
+    def unsummed(self, value: Node) -> Node:
+        """What `value` may share its memory with, since `unbroadcast` copies only if it sums."""
+        return self.unsummed(value.args[0]) if self._is_call(value, unbroadcast) else value
+
     def _is_fresh(self, value: Node) -> bool:
-        if self._is_call(value, unbroadcast):
-            return self._is_fresh(value.args[0])
-        return isinstance(value, gast.BinOp | gast.UnaryOp)
+        return isinstance(self.unsummed(value), gast.BinOp | gast.UnaryOp)

@@ -119,6 +119,8 @@ class Passes:
             statements,
             lambda name: not is_back and all(var and number_of(var).is_scalar for var in types(name)),
         )
+        if is_back:
+            simplify.drop_needless_copies(statements, self.reverser.unsummed)
         simplify.free_early(
             statements,
             lambda name: frees and name not in held and any(var and number_of(var).is_array for var in types(name)),

@@ -278,6 +278,43 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     )
 
 
+def drop_needless_copies(statements: list[Node], unwrapped: Callable[[Node], Node]) -> None:
+    """Drop `x = x.copy()` where arithmetic in this block made the array, and no other name for it is used again.
+
+    `unwrapped` strips from an expression the calls that give either their argument or a new array.
+    """
+    last = {name: at for at, statement in enumerate(statements) for name in build.names_in(statement)}
+    # For each array that arithmetic made, the names that may refer to it.
+    sharers: dict[str, set[str]] = {}
+    kept = []
+    for at, statement in enumerate(statements):
+        name = _simple_target(statement)
+        value = unwrapped(statement.value) if name else None
+        match value:
+            case gast.Call(func=gast.Attribute(value=gast.Name(id=copied), attr="copy"), args=[]) if copied == name:
+                is_alone = name in sharers and all(last[other] < at for other in sharers[name] - {name})
+                if is_alone and value is statement.value:
+                    continue
+                names: set[str] | None = set()
+            case gast.BinOp() | gast.UnaryOp():
+                names = set()
+            case gast.Name():
+                names = sharers.get(value.id)
+            case _:
+                # Any other statement may keep a reference to what it mentions.
+                names = None
+                for mentioned in build.names_in(statement):
+                    for other in sharers.get(mentioned, ()):
+                        del sharers[other]
+        kept.append(statement)
+        if name:
+            sharers.pop(name, set()).discard(name)
+            if names is not None:
+                names.add(name)
+                sharers[name] = names
+    statements[:] = kept
+
+
 def free_early(statements: list[Node], may_free: Callable[[str], bool]) -> None:
     """Add `del` after the last use of an array, if the function still has work to do by then."""
     assigned: set[str] = set()
