@@ -253,7 +253,7 @@ def _substitute(statement: Node, name: str, value: Node) -> None:
 
 
 def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
-    """Use `+=` and `-=` for scalars, and give no `if` an empty first arm."""
+    """Use `+=` and `-=` for scalars, set flags with `not`, and give no `if` an empty first arm."""
     for block in blocks(statements):
         for at, statement in enumerate(block):
             match statement:
@@ -262,6 +262,12 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     is_negation = isinstance(test, gast.UnaryOp) and isinstance(test.op, gast.Not)
                     statement.test = test.operand if is_negation else gast.UnaryOp(gast.Not(), test)
                     statement.body, statement.orelse = statement.orelse or [gast.Pass()], []
+                case gast.If(
+                    body=[gast.Assign(value=gast.Constant(value=False)) as first],
+                    orelse=[gast.Assign(value=gast.Constant(value=True)) as second],
+                ) if (flag := _simple_target(first)) and flag == _simple_target(second):
+                    negation = build.assign(flag, gast.UnaryOp(gast.Not(), statement.test))
+                    block[at] = gast.copy_location(negation, statement)
                 case gast.While(body=[]) | gast.For(body=[]):
                     statement.body = [gast.Pass()]
                 case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(statement.value):
