@@ -36,7 +36,8 @@ class Source(str):
             from pygments.lexers.python import PythonLexer
         except ImportError:
             return f"<pre>{html.escape(self)}</pre>"
-        return str(highlight(str(self), PythonLexer(), HtmlFormatter(noclasses=True, nobackground=True)))
+        formatter = HtmlFormatter(noclasses=True, nobackground=True, prestyles="font-family: monospace")
+        return str(highlight(str(self), PythonLexer(), formatter))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
