@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import sys
 from dataclasses import dataclass, field
 
 # By file, function and line. linecache has none for some shells, and the wrong ones for an edited file.
@@ -12,6 +13,13 @@ _verified_lines: dict[tuple[str, str, int], str] = {}
 def remember_lines(filename: str, function: str, first: int, lines: list[str]) -> None:
     """Have errors quote these lines, which are known to be the source of a function."""
     _verified_lines.update(((filename, function, number), text) for number, text in enumerate(lines, first))
+
+
+def cell_name(filename: str) -> str | None:
+    """`In[3]`, if this is the name that IPython made up for that cell."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    label = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(filename)
+    return label[1] if label else None
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Location:
         object.__setattr__(self, "text", text.rstrip())
 
     def render(self) -> str:
-        heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
+        place = f"Cell {cell}" if (cell := cell_name(self.filename)) else f'File "{self.filename}"'
+        heading = f"  {place}, line {self.line}, in {self.function}"
         text = self.text
         if not text:
             return heading

@@ -8,6 +8,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from pullback.errors import cell_name
+
 # From the one that says least about a line to the one that says most.
 RULES = ("constant", "transformed", "built-in", "custom")
 FORMS = ("compiled", "static", "dynamic")
@@ -38,7 +40,7 @@ class Row:
             self.form, self.reason = form, reason
 
     def cells(self) -> tuple[str, ...]:
-        place = f"{os.path.basename(self.filename)}:{self.line}"
+        place = f"{cell_name(self.filename) or os.path.basename(self.filename)}:{self.line}"
         return place, self.rule, _amount(self.saved_bytes), self.form or "static", self.source, self.reason
 
 

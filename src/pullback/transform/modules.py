@@ -11,6 +11,7 @@ import gast
 import numpy as np
 
 from pullback import tree
+from pullback.errors import cell_name
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Line, Var, number_of
 from pullback.ir.program import Access, Program
@@ -127,7 +128,9 @@ def _quote(statements: list[Node], speller: Speller, in_back: bool, current: int
         if number is not None and number != current and speller.lines[number].filename:
             line, current = speller.lines[number], number
             text = line.text if len(line.text) <= _LONGEST_QUOTE else line.text[:_LONGEST_QUOTE] + " ..."
-            quote = f"{os.path.basename(line.filename)}:{line.number}  {text}"
+            # A cell's number changes from run to run, and this text names entries of the disk cache.
+            place = "cell" if cell_name(line.filename) else os.path.basename(line.filename)
+            quote = f"{place}:{line.number}  {text}"
             quoted.append(printing.comment(quote if in_back else f"{_FORWARD_MARK}{number}"))
         quoted.append(statement)
         is_back = isinstance(statement, gast.FunctionDef) and statement.name == "back"
