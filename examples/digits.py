@@ -82,7 +82,7 @@ def plot(path, history, images, labels, guesses):
     curve.set(xlabel="epoch", ylabel="cross-entropy and penalty")
     curve.locator_params(axis="x", integer=True)
     wrong = guesses != labels
-    right.suptitle(f"Held-out images, mistakes first ({wrong.sum()} of {len(labels)})")
+    right.suptitle(f"{wrong.sum()} mistakes in {len(labels)} held-out images, shown first")
     for axes, at in zip(right.subplots(3, 5).flat, np.argsort(~wrong, kind="stable"), strict=False):
         axes.imshow(images[at].reshape(8, 8), cmap="gray_r")
         title = f"{labels[at]} read as {guesses[at]}" if wrong[at] else str(labels[at])
