@@ -11,7 +11,7 @@ import traceback
 import numpy as np
 import pytest
 
-from pullback import DifferentiationError, grad, gradient, pullback
+from pullback import DifferentiationError, grad, gradient, pullback, tree
 
 _serial = itertools.count()
 
@@ -288,6 +288,23 @@ def test_an_argument_with_too_many_paths_is_refused_quickly():
         gradient(lambda graph: calls.append(1) or graph[0]["weight"], nodes)
     assert not calls
     assert grad(lambda x, graph: x * graph[0]["weight"])(2.0, nodes) == 1.0
+
+
+def test_too_many_paths_are_refused_when_the_function_itself_is_static(monkeypatch):
+    flatten, walks = tree.flatten, itertools.count()
+
+    def counted(*args, **kwargs):
+        if next(walks) > 10:
+            pytest.fail("the graph is walked again for each of its parts")
+        return flatten(*args, **kwargs)
+
+    monkeypatch.setattr(tree, "flatten", counted)
+    monkeypatch.setattr(tree, "MAX_REPEATED_CONTAINERS", 1000)
+    nodes = [{"weight": 1.0} for _ in range(30)]
+    for node in nodes:
+        node["neighbours"] = list(nodes)
+    with pytest.raises(DifferentiationError, match="too many cycles"):
+        gradient(lambda graph: graph[0]["weight"], nodes)
 
 
 def test_large_containers_are_not_refused():

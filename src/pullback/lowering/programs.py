@@ -81,6 +81,10 @@ class _Lowering(Statements):
         """The gradient of an argument, with each input in place of its cotangent."""
         if is_tangent and source.value is None:
             return self.inputs.open(source)  # type: ignore[no-any-return]
+        if not is_tangent and not depth and checks.is_refused(source.value):
+            # Otherwise each of its parts would be walked up to the same limit.
+            self.inputs.require("{}({})", checks.is_refused, source)
+            raise NotStatic("an argument cannot have a gradient")
         if not is_tangent and not tree.is_float(source.value) and checks.has_no_floats(source.value):
             self.inputs.require("{}({})", checks.has_no_floats, source)
             return Const(None)

@@ -54,6 +54,14 @@ def has_no_floats(value: Any) -> bool:
         return False
 
 
+def is_refused(value: Any) -> bool:
+    try:
+        tree.flatten(value, "an argument", strict=True)
+    except DifferentiationError:
+        return True
+    return False
+
+
 def is_list_of(items: list[Any], cls: type, dtype: Any, ndim: int) -> bool:
     if set(map(type, items)) != {cls}:
         return False
