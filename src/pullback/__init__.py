@@ -13,7 +13,8 @@ if _typing.TYPE_CHECKING:
     from pullback.api.jacobians import elementwise_grad, hessian, jacobian
     from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
     from pullback.api.trees import destructure, tree_map
-    from pullback.controls import checkpoint, checkpointed, hook, stop_gradient
+    from pullback.checkpointing import checkpoint
+    from pullback.controls import checkpointed, hook, stop_gradient
     from pullback.errors import DifferentiationError
     from pullback.implicit.fixed_points import fixed_point
     from pullback.rules.custom import Thunk
@@ -61,6 +62,7 @@ _MODULES = (
     "pullback.api.jacobians",
     "pullback.api.rules",
     "pullback.api.trees",
+    "pullback.checkpointing",
     "pullback.controls",
     "pullback.errors",
     "pullback.implicit.fixed_points",

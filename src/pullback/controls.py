@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
-from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pullback.copying import copied
 from pullback.errors import ArgumentTypeError, require_callable
-from pullback.shipping import Shipped
-from pullback.wrappers import pickled_by_name
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -25,24 +20,6 @@ def hook(fn: Callable[[Any], Any], x: T, /) -> T:
     """A copy of `x`. In the reverse pass `fn(dx)` replaces its gradient, unless it returns None."""
     require_callable(fn, "write hook(fn, x)")
     return copied(x)  # type: ignore[no-any-return]
-
-
-class Checkpoint(Shipped):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.function = function
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-
-def checkpoint(f: Callable[P, T], /) -> Callable[P, T]:
-    """`f`, run again in the reverse pass so that nothing but its starting state is kept until then."""
-    require_callable(f, "pass the function itself: checkpoint(f)(x)")
-    return Checkpoint(f)
 
 
 class Checkpointed(Generic[T]):

@@ -13,7 +13,7 @@ from pullback.errors import ArgumentTypeError
 from pullback.explaining.report import Report
 from pullback.settings import native_mode
 from pullback.shipping import Shipped
-from pullback.wrappers import ClassMethod, Wrapper, pickled_by_name
+from pullback.wrappers import ClassMethod, Wrapper
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

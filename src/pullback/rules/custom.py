@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pullback.errors import DifferentiationError, describe
-from pullback.wrappers import Inert
 from pullback.syntax.signatures import signature
+from pullback.wrappers import Inert
 
 Function = Callable[..., Any]
 Types = tuple[type, ...]

@@ -14,7 +14,7 @@ from pullback.rules.custom import Thunk
 from pullback.rules.registry import composite, elementwise, flat, moving, rule, sample
 from pullback.rules.samples import real
 
-moving(controls.stop_gradient, controls.hook, controls.checkpoint, controls.checkpointed, Thunk)
+moving(controls.stop_gradient, controls.hook, controls.checkpointed, Thunk)
 moving(tree.record, tree.store_attribute, structures.instance, structures.metadata)
 flat(shapes_of, indexing.is_basic_index, orders.order, orders.varies)
 

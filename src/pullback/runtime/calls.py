@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pullback import controls
+from pullback.checkpointing import Checkpoint
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
 from pullback.locks import building
@@ -102,7 +103,7 @@ def _resolve(level: Level, function: Any) -> Function:
         return MethodType(resolve(level, method), function.__self__)
     if isinstance(function, Wrapper):
         return resolve(level, function.__wrapped__)
-    if cls is controls.Checkpoint:
+    if cls is Checkpoint:
         return functools.partial(call_checkpointed, level, function.function)
     if cls is FunctionType and not source.is_library(function.__code__) and built_in(function) is None:
         return _transformed(level, function)

@@ -6,11 +6,10 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from pullback.locks import ForkSafeLock
+from pullback.locks import building
 
 # A pass takes up to five frames for each level of a tree. On Python 3.11 this limit also protects the C stack.
 _LIMIT = 16_000
-_lock = ForkSafeLock()
 _users: set[object] = set()
 _usual = 0
 
@@ -21,14 +20,14 @@ def deep_stack() -> Iterator[None]:
     global _usual
     user = object()
     try:
-        with _lock:
+        with building:
             if not _users:
                 _usual = sys.getrecursionlimit()
             _users.add(user)
             sys.setrecursionlimit(max(_LIMIT, sys.getrecursionlimit()))
         yield
     finally:
-        with _lock:
+        with building:
             _users.discard(user)
             if not _users and sys.getrecursionlimit() == _LIMIT:
                 sys.setrecursionlimit(_usual)
