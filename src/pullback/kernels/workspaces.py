@@ -45,7 +45,7 @@ class Pool:
 
     def _resized(self) -> None:
         """Each pool may keep an equal share of what is left, and the largest are emptied if that is too little."""
-        others = sorted((pool for each in _pools.copy() if (pool := each()) and pool is not self), key=Pool._claim)
+        others = sorted((pool for pool in _living() if pool is not self), key=Pool._claim)
         self.most_idle = min(1024, max(1, (MOST_IDLE_BYTES >> 4) // self._size())) * (self._size() <= MOST_IDLE_BYTES)
         while others and sum(map(Pool._claim, others)) + self._claim() > MOST_IDLE_BYTES:
             largest = others.pop()
@@ -56,9 +56,13 @@ class Pool:
         return self.most_idle * self._size()
 
 
+def _living() -> list[Pool]:
+    return [pool for each in _pools.copy() if (pool := each())]
+
+
 def release() -> None:
     """Free all idle memory."""
-    for pool in list(_pools):
+    for pool in _living():
         pool.idle.clear()
 
 

@@ -136,7 +136,7 @@ class SourceFile:
 def _compiles_to(node: ast.AST, code: CodeType) -> bool:
     if not isinstance(node, ast.Lambda):
         return False
-    with warnings.catch_warnings(action="ignore"):
+    with quietly():
         alone = compile(ast.Expression(node), code.co_filename, "eval", dont_inherit=True)
     # Lambdas among its defaults come first.
     own = [constant for constant in alone.co_consts if isinstance(constant, CodeType)][-1]
