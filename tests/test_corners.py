@@ -1,5 +1,6 @@
 """What the corpus cannot say: which form a program takes, and how it treats the caller's own objects."""
 
+import bisect
 import copy
 import functools
 import logging
@@ -73,3 +74,44 @@ def test_logging_an_object_keeps_the_derivative_of_what_it_caches(caplog):
 
     np.testing.assert_allclose(pullback.grad(loss)(np.array([1.0, 2.0])), [2.0, 4.0])
     assert [(record.message, record.funcName) for record in caplog.records] == [("trying Model(5.0)", "loss")]
+
+
+class Ranked(Model):
+    def __hash__(self):
+        return hash(self.norm)
+
+    def __lt__(self, other):
+        return self.norm < other.norm
+
+    def __index__(self):
+        return int(self.norm)
+
+    def __bool__(self):
+        return bool(self.norm)
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+@pytest.mark.parametrize(
+    "use",
+    [lambda m: {m}, lambda m: range(m), lambda m: any([m]), lambda m: m or 1, lambda m: bisect.bisect([m], m)],
+)
+def test_a_cache_filled_from_c_code_is_refused(use, form, use_form):
+    def loss(w):
+        model, total = Ranked(w), 0.0
+        use(model)
+        for _ in range(3):
+            total += model.norm
+        return total
+
+    use_form(form)
+    with pytest.raises(pullback.DifferentiationError, match=r"`\.norm` may have been computed inside"):
+        pullback.grad(loss)(np.array([1.0, 2.0]))
+
+
+def test_a_constant_cache_that_was_filled_in_view_is_no_refusal():
+    def loss(x):
+        model = Ranked(np.array([1.0, 2.0]))
+        model.scale = x
+        return model.norm * model.scale * model.norm if model else 0.0
+
+    assert pullback.grad(loss)(3.0) == 25.0

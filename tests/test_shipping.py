@@ -341,7 +341,7 @@ with example["connect"]() as client:
 
 
 def test_the_dask_example_equals_one_process_also_when_a_worker_is_killed(tmp_path):
-    example = Path(__file__).parents[1] / "examples" / "distributed.py"
+    example = Path(__file__).parents[1] / "examples" / "sharded_gradient.py"
     listening, difference, first, last, killed = finish(start("-c", CLUSTER, example, cwd=tmp_path))
     assert listening == "['127.0.0.1']"
     assert float(difference.split()[-1]) < 1e-10

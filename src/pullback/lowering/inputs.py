@@ -20,6 +20,7 @@ from pullback.errors import NotStatic, describe
 from pullback.ir.nodes import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
 from pullback.lowering.values import External, Items, Partial, Source, Value
+from pullback.memos import unseen_filler
 from pullback.ops import checks
 from pullback.rules.registry import custom, has_ruled_twin, lookup
 from pullback.syntax.loading import GENERATED_PREFIX
@@ -97,6 +98,8 @@ class Inputs:
 
     def attribute(self, parent: Source, name: str) -> Source:
         """A stored attribute."""
+        if method := unseen_filler(parent.value, name, getattr(parent.value, name)):
+            raise NotStatic(f"`.{name}` may be filled inside `{method}`")
         plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
         access = f"{parent.name}.{name}" if plain else f"getattr({parent.name}, {self.fixed(name).name})"
         return self._child(parent, (True, name), access, getattr(parent.value, name))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.memos import memo_names, unseen_filler
 from pullback.runtime.labelled import is_labelled
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import INERT, reaches_active, run_foreign
+from pullback.runtime.reach import INERT, reachable, reaches_active, run_foreign
 from pullback.runtime.subscripts import setitem, write
 from pullback.syntax.source import package_of
-from pullback.tree import children, instance_dict
+from pullback.tree import children, instance_dict, is_float
 
 _RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
 _LABELS = frozenset({"values", "index", "columns", "shape", "ndim", "size", "dtype", "name"})
@@ -40,11 +41,28 @@ def get(level: Level, owner: Any, name: str) -> Any:
     try:
         if hook := python_method(owner, "__getattribute__"):
             return level.callee(hook)(owner, name)
-        return builtin_get(level, owner, name)
+        return (_get_memo if name in memo_names(cls) else builtin_get)(level, owner, name)
     except AttributeError:
         if hook := python_method(owner, "__getattr__"):
             return level.callee(hook)(owner, name)
         raise
+
+
+def _get_memo(level: Level, owner: Any, name: str) -> Any:
+    """A constant in a cache is refused unless this level saw it being stored."""
+    is_computed_now = name not in instance_dict(owner) and python_method(special_method(type(owner), name), "__get__")
+    value = builtin_get(level, owner, name)
+    if is_computed_now:
+        level.memos[id(value)] = value
+    if method := unseen_filler(owner, name, value):
+        items = value.values() if isinstance(value, dict) else [value]
+        constants = [item for item in items if id(item) not in level.memos and not reaches_active(level, [item])]
+        if any(map(is_float, reachable(constants))) and reaches_active(level, [owner]):
+            raise DifferentiationError(
+                f"`.{name}` may have been computed inside `{method}`, where its derivative is not followed",
+                f"set `.{name}` in `__init__`, or compute it each time instead of storing it",
+            )
+    return value
 
 
 def _numeric_attribute(level: Level, owner: Any, name: str) -> Any:
@@ -103,6 +121,8 @@ def _is_foreign_property(found: Any) -> bool:
 
 
 def put(level: Level, owner: Any, name: str, value: Any) -> None:
+    if name in memo_names(type(owner)):
+        level.memos[id(value)] = value
     if hook := python_method(owner, "__setattr__"):
         level.callee(hook)(owner, name, value)
     elif type(owner) is np.ndarray and name in ("real", "imag"):

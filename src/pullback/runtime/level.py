@@ -70,6 +70,8 @@ class Level:
         self.written_leaves: dict[int, Array] = {}
         # The caller's containers by id, each with a test of whether the function has changed its copy.
         self.originals: dict[int, Callable[[], bool]] = {}
+        # Values that it saw being stored in the attributes that `memos` names, by identity.
+        self.memos: dict[int, Any] = {}
         # How many `try` and `with` blocks are open, and a refusal that one of them may have swallowed.
         self.open_handlers = 0
         self.failure: BaseException | None = None

@@ -1,16 +1,9 @@
 """Fits a small network by summing its gradient over shards of data on a Dask cluster.
 
 pip install "pullback[dask]"
-python examples/distributed.py                   # two worker processes on this machine
-python examples/distributed.py tcp://HOST:8786   # your scheduler; its workers need pullback, but not this file
+python examples/sharded_gradient.py                   # two worker processes on this machine
+python examples/sharded_gradient.py tcp://HOST:8786   # your scheduler; its workers need pullback, but not this file
 """
-
-import os
-import sys
-
-# This file has the name of Dask's own package, which it must not hide.
-if os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
-    sys.path.pop(0)
 
 import argparse
 import contextlib
