@@ -487,3 +487,13 @@ def test_a_key_is_never_printed_by_its_own_repr():
             return "1 / 0"
 
     assert grad(lambda p: sum(v * v for v in p.values()))({Key("a"): 2.0}) == {"a": 4.0}
+
+
+def test_source_says_when_it_has_nothing_to_show():
+    def f(x):
+        return x * x
+
+    with pytest.raises(DifferentiationError, match="give sample arguments"):
+        source(f)
+    with pytest.raises(DifferentiationError, match="no code of its own"):
+        source(package.jacobian(f), 1.0)

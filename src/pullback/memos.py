@@ -35,8 +35,8 @@ def unseen_filler(owner: Any, name: str, value: Any) -> str | None:
 def _codes(member: Any) -> list[CodeType]:
     function = member.func if isinstance(member, functools.cached_property) else member
     function = function.fget if isinstance(function, property) else function
-    is_users = isinstance(function, FunctionType) and not is_library(function.__code__)
-    return list(nested_codes(function.__code__)) if is_users else []
+    code = function.__code__ if isinstance(function, FunctionType) else None
+    return list(nested_codes(code)) if code and not is_library(code) else []
 
 
 def _filled_attributes(cls: type) -> dict[str, tuple[str, bool]]:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from pullback.api.derivatives import Derivative
 from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
-from pullback.errors import DifferentiationError, NotStatic, describe, require_callable
+from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
 from pullback.explaining.observing import Explainer, WatchedRouter
 from pullback.explaining.report import Report
-from pullback.kernels import disk
+from pullback.kernels import disk, workspaces
 from pullback.runtime import calls
 from pullback.runtime.trace import Trace
 from pullback.settings import Statistics, statistics
@@ -22,7 +23,9 @@ from pullback.specialise.variants import Request
 from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack
+from pullback.syntax.signatures import signature
 from pullback.transform.dynamic import RUNTIME, dynamic_form
+from pullback.wrappers import unwrapped
 
 
 class Source(str):
@@ -49,6 +52,11 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
+    if isinstance(f, Derivative) and not isinstance(f, GradientFunction | HessianProduct):
+        raise ArgumentTypeError(
+            "this derivative runs the generated code several times, and has no code of its own",
+            "pass the function itself, or its grad or hvp",
+        )
     f, args, request = _prepared(f, args)
     variant, values = cache.call_variant(f, args, kwargs, request)
     if not isinstance(variant, NotStatic):
@@ -58,6 +66,11 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     function = cache.python_function(f)
     if function is None:
         raise DifferentiationError(f"{describe(f)} is not written in Python", "call it from a function of your own")
+    if request.mode == "reverse" and function is unwrapped(f) and not hasattr(function, "__wrapped__"):
+        try:
+            signature(function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{describe(f)}: {error}", "give sample arguments: source(f, *args)") from None
     notes = [
         f"{function.__name__} runs in dynamic form: {variant}" + (f" ({variant.where})" if variant.where else ""),
         f"Each operation goes through the runtime, {RUNTIME}. Its `static` runs a region as static code if it can.",
@@ -128,5 +141,6 @@ def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
     cache.forget_variants()
     calls.dynamic_codes.clear()
+    workspaces.release()
     disk.clear()
     vars(statistics).update(vars(Statistics()))

@@ -97,7 +97,7 @@ class Statements(Expressions):
             case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
                 pass
             case _:
-                raise NotStatic(f"static code has no {type(node).__name__} statements of this form")
+                raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
 
     def _imported(self, name: str) -> Value:
         """Importing a module again only looks it up."""

@@ -89,7 +89,7 @@ class Level:
     def close(self) -> list[Step]:
         """End the forward pass and hand over its tape. Code that still runs then sees no active value."""
         tape, self.tape, self.tangents = self.tape, [], None
-        self.floats, self.roots, self.memoised = {}, {}, {}
+        self.floats, self.roots, self.memoised, self.memos = {}, {}, {}, {}
         self.sharing, self.written_leaves, self.originals = {}, {}, {}
         return tape
 
