@@ -16,7 +16,11 @@ from loops import sum_squares
 
 import pullback
 
-IMPORTS = "from time import perf_counter as t; a = t(); import numpy; b = t(); import pullback; print(b - a, t() - b)"
+IMPORTS = """
+from time import perf_counter as t
+a = t(); import numpy; b = t(); import pullback; c = t(); from pullback import grad
+print(b - a, c - b, t() - c)
+"""
 BLOCK = """\
     a = np.sin(total * {k}) + x[{at}]
     if a > 0.5:
@@ -32,8 +36,8 @@ BLOCK = """\
 def importing(folder: str) -> None:
     environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
     runs = [subprocess.check_output([sys.executable, "-c", IMPORTS], env=environment).split() for _ in range(10)]
-    numpy, ours = np.median(np.array(runs, float), axis=0)
-    print(f"import: NumPy {numpy * 1e3:.0f} ms, then pullback {ours * 1e3:.1f} ms: {ours / numpy:.2f}x")
+    numpy, bare, name = np.median(np.array(runs, float), axis=0)
+    print(f"import: NumPy {numpy * 1e3:.0f} ms; pullback {bare / numpy:.3f}x that, its first name {name / numpy:.2f}x")
 
 
 def transforming(folder: str) -> None:

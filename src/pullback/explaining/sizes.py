@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from pullback.ir.nodes import Line
-from pullback.kernels.driving import Driver
 from pullback.ops.memory import root_of
 from pullback.rules.custom import Custom
 from pullback.runtime.level import Level
 from pullback.runtime.reach import reachable
 from pullback.specialise.variants import Variant
 
-_NOT_KEPT = (Driver, Level, Variant, Custom, type, ModuleType, CodeType)
+_NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
 
 
 def _is_compiler(value: Any) -> bool:
+
     return str(type(value).__module__).startswith(("numba", "llvmlite"))
 
 

@@ -6,7 +6,7 @@ A shortcut gives None whenever anything is out of the ordinary. Nothing has chan
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gast
 import numpy as np
@@ -15,12 +15,14 @@ from pullback import numpy_errors
 from pullback.context import detecting, enclosing
 from pullback.ir.nodes import Operand, Pack, Var, number_of
 from pullback.ir.types import ListOf
-from pullback.kernels.driving import Driver
 from pullback.ops.buffers import has_nan
 from pullback.settings import epoch, statistics
 from pullback.specialise.variants import CallVariant
 from pullback.syntax import build, printing
 from pullback.transform.spelling import Speller
+
+if TYPE_CHECKING:
+    from pullback.kernels.driving import Driver
 
 # From the function, its arguments and its keywords, and `out` or None: the value and the gradients.
 Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...]] | None]

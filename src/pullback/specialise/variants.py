@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from pullback.ir.nodes import Pack, Var, number_of
 from pullback.ir.outlining import outline
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
-from pullback.kernels.planning import Planner
 from pullback.kernels.sizing import Sizes
-from pullback.kernels.tiering import Kernel
 from pullback.locks import building
 from pullback.lowering.forward_programs import push_call, push_region
 from pullback.lowering.inputs import Guard
@@ -36,6 +34,11 @@ from pullback.transform import modules
 from pullback.transform.functions import Context, flat_definition
 from pullback.transform.reverse import Convention, convention, indexed_roots
 from pullback.tree import Path
+
+# These are imported when first needed, which a one-off call never does.
+if TYPE_CHECKING:
+    from pullback.kernels.planning import Planner
+    from pullback.kernels.tiering import Kernel
 
 
 class Request(NamedTuple):
@@ -120,6 +123,8 @@ class Variant:
         if function.is_segment:
             definition.decorator_list = [speller.refer(recomputed)]
         elif self.planner and function in self.planner.parts:
+            from pullback.kernels.tiering import Kernel
+
             title = self.context.names[function].replace(f"_{self.suffix}", "")
             self.kernels.append(Kernel(function, self.active, self.planner, title))
             definition.decorator_list = [build.name(speller.define(f"{title}_kernel", self.kernels[-1]))]
@@ -151,6 +156,8 @@ class Variant:
             self._heat.remember()
 
     def _plan(self, sizes: Sizes) -> bool:
+        from pullback.kernels.planning import Planner
+
         self.planner = Planner(self.entry, self.hazards, sizes)
         if self.planner.parts:
             self._generate(self.planner.entry)
