@@ -163,6 +163,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="workloads or groups (default: all)")
     parser.add_argument("--warmup", type=float, default=1.5, metavar="SECONDS")
     parser.add_argument("--only", choices=COLUMNS, help="measure this column of one workload here, and print JSON")
+    parser.add_argument("--skip", action="append", default=[], choices=COLUMNS, help="leave this column out")
     options = parser.parse_args()
     if unknown := set(options.names) - {*available, *GROUPS}:
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {[*GROUPS, *available]}")
@@ -176,7 +177,10 @@ def main() -> int:
     show("", list(COLUMNS), list(RATIOS))
     rows: dict[str, report.Row] = {}
     for name in names:
-        row = rows[name] = {column: in_fresh_process(name, column, options.warmup) for column in COLUMNS}
+        row = rows[name] = {
+            column: Result("absent") if column in options.skip else in_fresh_process(name, column, options.warmup)
+            for column in COLUMNS
+        }
         show(name, [report.cell(each, "steady") for each in row.values()], [ratio(row, *r) for r in RATIOS.values()])
     for group in (*GROUPS, "all"):
         if members := [row for name, row in rows.items() if group in ("all", available[name][0])]:

@@ -55,7 +55,7 @@ def transforming(folder: str) -> None:
 
 
 def tiny_call() -> None:
-    x, out = np.linspace(0, 1, 100), np.empty(100)
+    x, out = np.random.default_rng(0).random(100), np.empty(100)
     slope = pullback.compile_gradient(sum_squares, x)
     plain, ours = (
         min(timeit.repeat(call, number=2000, repeat=15)) / 2000

@@ -28,6 +28,13 @@ def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Any) -> Any:
     cotangent = unreduce(cotangent, shape, axis)
     if np.count_nonzero(chosen) != np.size(extreme) or np.isnan(extreme).any():
         cotangent = cotangent / np.maximum(chosen.sum(axis, keepdims=True), 1)
+    if shape and np.size(extreme) == 1:
+        # Positions take less memory than the mask.
+        positions = np.nonzero(chosen)
+        del chosen
+        found = np.zeros(shape, np.result_type(cotangent, 0.0))
+        found[positions] = np.ravel(cotangent)
+        return found
     # With so few entries chosen, this is quicker than `np.where`.
     found = np.zeros(shape, np.result_type(cotangent, 0.0))
     np.copyto(found, cotangent, where=chosen)

@@ -123,10 +123,13 @@ class Passes:
         )
         if is_back:
             simplify.drop_needless_copies(statements, self.reverser.unsummed)
-        simplify.free_early(
-            statements,
-            lambda name: frees and name not in held and any(var and number_of(var).is_array for var in types(name)),
-        )
+        if frees:
+            arrays = {x for x in build.names_in(statements) if any(v and number_of(v).is_array for v in types(x))}
+            # The locals of an inlined rule have no types.
+            for each in (each for each in statements if isinstance(each, gast.Assign)):
+                if isinstance(each.value, gast.BinOp) and not arrays.isdisjoint(build.names_in(each.value)):
+                    arrays |= {x for x in build.names_in(each.targets) if "~" in x and not any(types(x))}
+            simplify.free_early(statements, (arrays - held).__contains__)
         return merged
 
     def definition(
