@@ -208,7 +208,7 @@ def lstsq_cotangents(dy: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     else:
         db = unless_tied(u[:, :rank] @ (vh[:rank] @ dx / s[:rank, None]), s, s, singular=True)
     if np.size(dy[1]) and not vanishes(dy[1]):
-        dresidual = 2 * (b - a @ x) * dy[1]
+        dresidual = 2 * (b - a @ x) * np.real(dy[1])
         da, db = da - dresidual @ dagger(x), db + dresidual
     if not vanishes(dy[3]):
         da = da + unless_tied(from_spectrum(u, dy[3], vh), dy[3], s, singular=True)

@@ -168,7 +168,8 @@ def qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    if mode == "r" and np.ndim(a) > 2:
+    # For a stack of matrices, older versions of SciPy give the factor without its tuple.
+    if mode == "r" and isinstance(y, np.ndarray):
         return triangular_factor_cotangent(dy, y, a)
     if mode == "r":
         return triangular_factor_cotangent(dy[0], y[0], a)

@@ -120,11 +120,16 @@ def cholesky(dy: Any, y: Any, a: Any, lower: bool = False, overwrite_a: bool = F
     return cholesky_cotangent(dy, y, lower)
 
 
+# Older versions of SciPy leave it as it was, and newer ones clear it.
+_KEEPS_OTHER_TRIANGLE = bool(linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
+
+
 @limited(linalg.cho_factor, samples=_definite)
 def cho_factor(
     dy: Any, y: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    # LAPACK leaves the other triangle as it was.
+    if not _KEEPS_OTHER_TRIANGLE:
+        return cholesky_cotangent(dy[0], y[0], lower)
     untouched = np.triu(dy[0], 1) if lower else np.tril(dy[0], -1)
     return cholesky_cotangent(dy[0], y[0], lower) + untouched
 
