@@ -45,8 +45,12 @@ def test_cross_of_plane_vectors():
             parts[at] += np.cross(points[at - 1], points[at])
         return parts**2 + np.cross(points, points[0]) * np.cross(points[1], points[2])
 
-    assert "dynamic form" not in pullback.source(area, positive(4, 2))
-    check(area, positive(4, 2))
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        with pytest.raises(ValueError, match="3-dimensional"):
+            pullback.pullback(area, positive(4, 2))
+    else:
+        assert "dynamic form" not in pullback.source(area, positive(4, 2))
+        check(area, positive(4, 2))
 
 
 def test_a_broadcast_view_follows_a_write_to_its_base():

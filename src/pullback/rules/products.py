@@ -251,6 +251,9 @@ def _in_plane(a: Any, b: Any, axisa: int, axisb: int, axis: Any) -> bool:
 flat(_in_plane, typed=lambda *_: True)
 
 
+CROSSES_PLANE_VECTORS = tuple(map(int, np.__version__.split(".")[:2])) < (2, 5)
+
+
 def plane_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     return np.cross(a, b, axisa, axisb, axisc, axis)
 
@@ -261,13 +264,13 @@ def space_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -
 
 @composite(np.cross, samples=_crossed)
 def any_cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
-    if _in_plane(a, b, axisa, axisb, axis):
+    if CROSSES_PLANE_VECTORS and _in_plane(a, b, axisa, axisb, axis):
         return plane_cross(a, b, axisa, axisb, axisc, axis)
     return space_cross(a, b, axisa, axisb, axisc, axis)
 
 
 @rule(
-    plane_cross,
+    *([plane_cross] if CROSSES_PLANE_VECTORS else []),
     samples=lambda: [sample(real(2), real(2, seed=1)), sample(real(3, 2), complex_(2))],
     typed=lambda *args, **options: _cross_example(*args, **options)[0, ...],
 )

@@ -221,7 +221,12 @@ def pinvh(
     return pinv_cotangent(dy, y, a, True, lower), None, None
 
 
-@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=least_squares_samples)
+def _least_squares_samples() -> list[Sample]:
+    """The truncated one is wide, since SciPy may give a tall one a residual of NaN."""
+    return [*least_squares_samples()[:-1], sample(real(3, 4), real(3), 0.6)]
+
+
+@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=_least_squares_samples)
 def lstsq(
     dy: Any,
     y: Any,
