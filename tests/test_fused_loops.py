@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from pullback import cache_info, clear_cache, pullback
+from pullback import cache_info, clear_cache, compile_gradient, grad, pullback, source
 
 
 def exactly(name, x):
@@ -98,3 +98,36 @@ def test_threads_are_repeatable_and_safe_beside_threads_and_forks(tmp_path):
     environment = os.environ | {"NUMBA_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
+
+
+LARGE = np.random.default_rng(0).uniform(0.5, 2.0, (400, 400))
+SWEEPS = {
+    "every element": lambda x: np.sum(np.exp(x) * x),
+    "two loops": lambda x: np.max(x) + np.log(np.sum(np.exp(x - np.max(x)))),
+    "the first rows": lambda x: np.sum(np.exp(x[:-3]) * x[:-3]),
+    "the first columns": lambda x: np.sum(np.exp(x[:, :-3]) * x[:, :-3]),
+    "the last rows": lambda x: np.sum(np.exp(x[3:]) * x[3:]),
+    "transposed": lambda x: np.sum(np.exp(x.T) * LARGE),
+    "two places in a step": lambda x: np.sum(np.exp(x.T) * x),
+    "one element first": lambda x: np.sum(np.exp(x) * x) * x[-1, 5],
+    "one element last": lambda x: np.sum(np.exp(x * x[-1, 5])),
+}
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_what_a_large_out_array_held_is_never_seen(name):
+    slope, out = compile_gradient(SWEEPS[name], LARGE), np.full(LARGE.shape, 1e6)
+    assert "prange" in source(slope, LARGE)
+    assert slope(LARGE, out=out) is out
+    np.testing.assert_allclose(out, grad(SWEEPS[name], native="never")(LARGE), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (200, 7), (399, 399)])
+def test_a_masked_nan_anywhere_in_a_large_array_is_noticed(place):
+    x = LARGE.copy()
+    slope = compile_gradient(lambda x: np.sum(np.where(x > 0, x * np.log(x), 0.0)), x)
+    assert "nans +=" in source(slope, x)
+    expected = np.log(x) + 1
+    x[place] = expected[place] = 0.0
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(slope(x), expected, atol=1e-12)

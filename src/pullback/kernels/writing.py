@@ -13,6 +13,7 @@ from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
 from pullback.kernels.fission import split_stencils
 from pullback.kernels.scalarising.functions import Scalarised
+from pullback.kernels.sweeps import clear_and_check, stored_names
 from pullback.kernels.taping import TapingWriter
 from pullback.kernels.vocabulary import INTEGER_LIMIT
 from pullback.syntax import build
@@ -110,14 +111,13 @@ def kernel_text(
     signature = returned, [_MEMORY, _MEMORY, *types(function.params), *["int64"] * len(tagged)]
     read = read_names(passes.back)
     rereads = [at for at, var in enumerate(function.params) if var.name in read]
-    stored = _stored_names(passes.back)
+    stored = stored_names(passes.back)
     changed = {at for at in calling.buffers if cotangent_name(function.params[at]).id in stored}
     has_memory = bool(writer.pushed or scalarised.shapes)
     fails_late, work_factor = _fails_late(forward, {var.name for var in written}), _work_factor(passes.back)
+    _simplify(passes, forward, names, is_back=False)
     definitions = [_definition(passes, f"{title}_forward", ["tape", "work"], names, forward, signature)]
     if passes.back:
-        if is_whole:
-            _clear_and_check(passes.back, [cotangent_name(function.params[at]) for at in calling.buffers])
         reread, buffers = ([function.params[at] for at in each] for each in (rereads, calling.buffers))
         kinds = [
             _MEMORY,
@@ -130,6 +130,10 @@ def kernel_text(
         names = [*(var.name for var in reread), *passes.back_params]
         signature = ["float64"] * len(calling.values) + ["int64"] * is_whole, kinds + ["int64"] * is_whole
         names += [_WHOLE] * is_whole
+        _simplify(passes, passes.back, names, is_back=True)
+        split_stencils(passes.back)
+        if is_whole:
+            clear_and_check(passes.back, [cotangent_name(var).id for var in buffers], _WHOLE)
         definitions.append(
             _definition(passes, f"{title}_reverse", ["tape", "work", "top"], names, passes.back, signature)
         )
@@ -137,10 +141,9 @@ def kernel_text(
     return Text(title, code, rereads, changed, bool(passes.back), has_memory, work_factor, fails_late, is_whole)
 
 
-def _clear_and_check(reverse: list[Node], buffers: list[Node]) -> None:
-    clearing = [gast.Expr(build.call(build.name("clear"), each)) for each in buffers]
-    reverse[:0] = [gast.If(build.name(_WHOLE), clearing, [])] if buffers else []
-    reverse[-1].value.elts.append(build.call(build.name("has_nan"), build.name(_WHOLE), *build.copy_tree(buffers)))
+def _simplify(passes: Node, body: list[Node], params: list[str], is_back: bool) -> None:
+    arrays = {each.targets[0].id for each in _allocations(body)}
+    passes.simplify(body, params, arrays, is_back=is_back, frees=False)
 
 
 def _definition(
@@ -151,10 +154,6 @@ def _definition(
     body: list[Node],
     signature: tuple[list[str], list[str]],
 ) -> Node:
-    arrays = {each.targets[0].id for each in _allocations(body)}
-    passes.simplify(body, params, arrays, is_back=name.endswith("_reverse"), frees=False)
-    if name.endswith("_reverse"):
-        split_stencils(body)
     final = naming.Namer(passes.context.taken_names() | _RESERVED).claim_all([*params, *build.names_in(body)])
     simplify.rename(body, final)
     made = build.function_def(name, build.arguments([*memory, *(final[each] for each in params)]), body)
@@ -174,13 +173,8 @@ def _allocations(statements: list[Node]) -> list[Node]:
     ]
 
 
-def _stored_names(statements: list[Node]) -> set[str]:
-    nodes = build.walk(statements)
-    return {each.value.id for each in nodes if isinstance(each, gast.Subscript) and isinstance(each.ctx, gast.Store)}
-
-
 def _fails_late(statements: list[Node], written: set[str]) -> bool:
-    first = next((at for at, each in enumerate(statements) if _stored_names([each]) & written), len(statements))
+    first = next((at for at, each in enumerate(statements) if stored_names([each]) & written), len(statements))
     return bool(_allocations(statements[first:])) or any(
         isinstance(each, gast.Raise) for each in build.walk(statements[first:])
     )
