@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-VERSIONS ?= 3.11,3.12,3.13,3.14
+VERSIONS ?= 3.11,3.12,3.13,3.14,oldest
 
 .PHONY: demo test test-all lint bench
 
@@ -28,8 +28,10 @@ $(BIN)/python:
 
 .venv/.has-core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -1,8 +1,18 @@
+import gc
+import os
+
 import pytest
 
 from pullback.settings import settings
 
 settings.strict, settings.repeats = True, 0
+# There is a worker for each core, and idle BLAS threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """The tests and their libraries stay alive, so no collection needs to visit them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -31,3 +31,13 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test
+
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-all VERSIONS=oldest
