@@ -318,3 +318,27 @@ def test_static_code_names_tangents_after_their_values_and_drops_the_unused_valu
     code = "\n".join(line for line in text.splitlines() if "#" not in line)
     assert "centred_dot = x_dot - np.mean(x_dot)" in code
     assert "np.log" not in code and " y = " not in code
+
+
+def test_a_repeated_call_notices_whatever_has_changed():
+    scale = [2.0]
+
+    def f(x, y):
+        return scale[0] * x * np.sqrt(y)
+
+    def again(*given):
+        for _ in range(2):
+            assert pushforward(f, (3.0, 4.0), (1.0, None))[1] == 2 * scale[0]
+        return pushforward(*given)[1]
+
+    assert again(f, (3.0, 4.0), (None, 1.0)) == 1.5
+    assert again(f, (3.0, 4.0), (1.0, 1.0)) == 5.5
+    assert again(f, (3.0, 4), (1.0, 0)) == 4.0
+    assert again(f, [3.0, 9.0], [1.0, None]) == 6.0
+    assert_array_equal(again(f, (np.ones(2), 4.0), (np.arange(2.0), None)), [0.0, 4.0])
+    assert again(lambda x, y: x * y, (3.0, 5.0), (1.0, None)) == 5.0
+    assert grad(lambda y: again(f, (3.0, y), (1.0, None)))(4.0) == 0.5
+    with pytest.raises(ValueError, match="2 tangents for 1 arguments"):
+        again(f, (3.0,), (1.0, None))
+    scale[0] = 5.0
+    assert again(f, (3.0, 4.0), (1.0, None)) == 10.0

@@ -86,3 +86,12 @@ def test_a_type_checker_sees_the_signature_of_a_decorated_function(tmp_path):
     errors = [(line.split(":")[1], line.split()[-1]) for line in shown if ": error:" in line]
     assert revealed == ["float", "complex"], shown
     assert errors == [("13", "[arg-type]"), ("14", "[call-arg]"), ("15", "[call-arg]"), ("16", "[attr-defined]")]
+
+
+def test_a_static_call_loads_neither_the_runtime_nor_the_kernel_pipeline():
+    program = """
+import sys
+from pullback import grad
+print(grad(lambda x: x * x)(3.0), {"pullback.runtime", "pullback.kernels.planning"} & sys.modules.keys())
+"""
+    assert python("-c", program) == ["6.0 set()"]

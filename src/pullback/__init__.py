@@ -74,9 +74,13 @@ def _load(name: str) -> object:
     """The first use of a public name binds them all, so that code under transformation sees a plain module."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    for module in _MODULES:
-        for key, value in vars(_importlib.import_module(module)).items():
-            if key in __all__ and getattr(value, "__module__", None) == module:
+    from pullback.locks import building_at_length
+
+    with building_at_length():
+        loaded = [_importlib.import_module(module) for module in _MODULES]
+    for module in loaded:
+        for key, value in vars(module).items():
+            if key in __all__ and getattr(value, "__module__", None) == module.__name__:
                 globals().setdefault(key, value)
     return globals()[name]
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
+
+# Gives what to call in place of a function, so that the level around this one sees the work.
+Route = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 # The level whose dynamic code is calling a public function. It is None again while the user's function runs.
 enclosing: ContextVar[Any] = ContextVar("enclosing", default=None)
@@ -20,3 +23,7 @@ def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+def directly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function

@@ -96,3 +96,11 @@ def describe(thing: object) -> str:
         return f"a {describe(type(thing))} object"
     module = getattr(thing, "__module__", None)
     return name if module in (None, "builtins", "__main__") else f"{module}.{name}"
+
+
+class NotFinite(DifferentiationError, FloatingPointError):
+    def __init__(self, reason: str = "", remedy: str = "") -> None:
+        super().__init__(
+            reason or "the reverse pass makes a NaN or an infinity here, or multiplies zero by infinity",
+            remedy or "keep the operand away from the singular point, as in sqrt(x + eps), before this step",
+        )

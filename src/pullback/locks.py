@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -24,6 +25,19 @@ def fork_safe_lock() -> threading.RLock:
 
 # One lock serves all slow and shared work, so that no two can be taken in opposite orders.
 building = fork_safe_lock()
+
+
+@contextlib.contextmanager
+def building_at_length() -> Iterator[None]:
+    """Hold `building` for work whose many small objects all stay alive, which makes collecting meanwhile quadratic."""
+    with building:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class _Messages(threading.local):

@@ -1,14 +1,15 @@
-"""Checks a cotangent, tangent or gradient that the user supplies against the value that it must mirror."""
+"""Derivatives in the shape of their value: checking those that the user supplies, and building those returned."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from pullback.context import Route
 from pullback.errors import ArgumentValueError
-from pullback.tree import SEQUENCES, Leaf, Node, Path, Record, Structure, children, leaves_of
+from pullback.tree import SEQUENCES, Leaf, Node, Path, Record, Structure, assemble, cast, children, leaves_of
 
 
 class Mirroring(NamedTuple):
@@ -80,3 +81,9 @@ class Mirroring(NamedTuple):
             problem = f"has the key {extra[0]!r}, which {self.original} lacks"
             self._fail(path, problem, f"use only {list(expected.children)}")
         return items
+
+
+def mirrored(structure: Structure, leaves: Iterable[Any], route: Route) -> Any:
+    """A gradient or tangent with this structure and these leaves, of which None is zero."""
+    supply = iter(leaves)
+    return assemble(structure, lambda leaf: route(cast)(next(supply), leaf.cls, leaf.shape, leaf.dtype))

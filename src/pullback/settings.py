@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
 from pullback.errors import ArgumentValueError
+from pullback.structs import struct
 
 NATIVE_MODES = ("auto", "always", "never")
 # In place of a mode, for code that another level transforms again: no kernels and no checkpoints.
 NESTED = "nested"
 
 
-@dataclass
+@struct
 class Settings:
     """For the test suite, which compares the forms with each other."""
 
@@ -24,7 +24,7 @@ class Settings:
     repeats: int = 8
 
 
-@dataclass
+@struct
 class Statistics:
     hits: int = 0
     misses: int = 0
@@ -32,7 +32,7 @@ class Statistics:
     disk_hits: int = 0
 
 
-@dataclass
+@struct
 class Epoch:
     """Goes up whenever the generated code so far is discarded."""
 

@@ -14,13 +14,11 @@ from pullback import tree
 from pullback.api import passes
 from pullback.api.forward import push
 from pullback.api.gradients import pullback
-from pullback.context import detecting, setting
+from pullback.context import detecting, directly, setting
 from pullback.copying import remade
 from pullback.errors import describe
-from pullback.mirroring import Mirroring
+from pullback.mirroring import Mirroring, mirrored
 from pullback.rules.registry import custom
-from pullback.runtime.detaching import mirrored
-from pullback.runtime.slots import directly
 from pullback.wrappers import unwrapped
 
 Leaves = dict[tree.Path, Any]

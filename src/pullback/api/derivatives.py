@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
-from pullback.runtime.trace import user_calls
 from pullback.settings import native_mode
 from pullback.shipping import Shipped
 from pullback.specialise.shortcuts import Shortcut
+from pullback.syntax.places import user_calls
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,16 +15,18 @@ from pullback.context import detecting, enclosing, setting
 from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, require_callable
 from pullback.mirroring import Mirroring
 from pullback.ops import buffers
-from pullback.runtime.level import Level
-from pullback.runtime.router import Router
-from pullback.runtime.trace import Trace
 from pullback.specialise.cache import call_variant
-from pullback.specialise.shortcuts import shortcut_for
+from pullback.specialise.shortcuts import pushing_shortcut_for, shortcut_for
 from pullback.specialise.variants import CallVariant, Request
+
+if TYPE_CHECKING:
+    from pullback.runtime.level import Level
 
 R = TypeVar("R")
 
 _TANGENT = Mirroring("tangents", "the argument", "give a tangent that mirrors its argument, or None for zero")
+# `pushforward` has no object to keep a shortcut in, so it keeps that of the latest call.
+_shortcut: Callable[..., Any] | None = None
 
 
 def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[R, Any]:
@@ -31,6 +34,8 @@ def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any
 
     `tangents` mirrors the tuple `args`, with None for zero.
     """
+    if (shortcut := _shortcut) and (found := shortcut(f, args, tangents)):
+        return found  # type: ignore[no-any-return]
     if not isinstance(args, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentTypeError("`args` and `tangents` must be tuples", "write pushforward(f, (x,), (dx,))")
     if len(args) != len(tangents):
@@ -80,8 +85,11 @@ def _push(
     tangents: tuple[Any, ...],
     request: Request,
 ) -> tuple[Any, Any]:
+    global _shortcut
     variant, values = call_variant(f, args + tangents, kwargs, request)
     if not isinstance(variant, NotStatic) and (found := _attempt(variant, values, outer, _finite_tangent)):
+        if outer is None and type(f) is FunctionType and not kwargs:
+            _shortcut = pushing_shortcut_for(variant.twin or variant, f.__code__, len(args), request.positions)
         return found  # type: ignore[no-any-return]
     seeds: dict[tree.Path, Any] = {}
     for at, tangent in zip(request.positions, tangents, strict=True):
@@ -89,7 +97,7 @@ def _push(
         if structure is None and tree.flatten(tangent, "a tangent")[0] is not None:
             raise _without_floats(at, args[at])
         seeds |= _TANGENT.leaves(structure, tangent, (at,))
-    trace = Trace(Router(request.native, outer, pushes=True), f, args, kwargs, request.positions, seeds)
+    trace = passes.run_dynamic(outer, f, args, kwargs, request, seeds)
     return trace.result, trace.tangent
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -12,11 +11,8 @@ from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
-from pullback.explaining.observing import Explainer, WatchedRouter
 from pullback.explaining.report import Report
 from pullback.kernels import disk, workspaces
-from pullback.runtime import calls
-from pullback.runtime.trace import Trace
 from pullback.settings import Statistics, statistics
 from pullback.specialise import cache
 from pullback.specialise.variants import Request
@@ -24,7 +20,6 @@ from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.signatures import signature
-from pullback.transform.dynamic import RUNTIME, dynamic_form
 from pullback.wrappers import unwrapped
 
 
@@ -39,6 +34,8 @@ class Source(str):
             from pygments.formatters.html import HtmlFormatter
             from pygments.lexers.python import PythonLexer
         except ImportError:
+            import html
+
             return f"<pre>{html.escape(self)}</pre>"
         formatter = HtmlFormatter(noclasses=True, nobackground=True, prestyles="font-family: monospace")
         return str(highlight(str(self), PythonLexer(), formatter))
@@ -52,6 +49,8 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
+    from pullback.transform.dynamic import RUNTIME
+
     if isinstance(f, Derivative) and not isinstance(f, GradientFunction | HessianProduct):
         raise ArgumentTypeError(
             "this derivative runs the generated code several times, and has no code of its own",
@@ -85,6 +84,9 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
+    from pullback.explaining.observing import Explainer, WatchedRouter
+    from pullback.runtime.trace import Trace
+
     function, args, request = _prepared(f, args)
     variant, values = cache.call_variant(function, args, kwargs, request)
     explainer = Explainer((function, args, kwargs), variant if isinstance(variant, NotStatic) else None)
@@ -107,6 +109,8 @@ def _prepared(f: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], Requ
 
 
 def _dynamic_text(function: FunctionType) -> str:
+    from pullback.transform.dynamic import dynamic_form
+
     definition = sources.definition(function.__code__, function.__globals__)
     with deep_stack():
         return printing.to_source([dynamic_form(definition, function.__code__.co_freevars).function])
@@ -139,6 +143,8 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
+    from pullback.runtime import calls
+
     cache.forget_variants()
     calls.dynamic_codes.clear()
     workspaces.release()

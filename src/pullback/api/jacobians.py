@@ -14,9 +14,9 @@ from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, refusing_writes
 from pullback.api.forward import push, static_slope
 from pullback.api.passes import Reverse, routed
+from pullback.context import directly
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
-from pullback.runtime.detaching import mirrored
-from pullback.runtime.slots import directly
+from pullback.mirroring import mirrored
 from pullback.specialise.cache import call_variant
 from pullback.specialise.variants import Request
 from pullback.tree import Leaf, Node, Path, Structure

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from pullback import tree
-from pullback.context import detecting, enclosing, setting
-from pullback.errors import ArgumentTypeError, NotStatic, require_callable
+from pullback.context import Route, detecting, directly, enclosing, setting
+from pullback.errors import ArgumentTypeError, NotFinite, NotStatic, require_callable
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.types import ListOf
+from pullback.locks import building
 from pullback.ops import buffers
-from pullback.runtime.level import Level
-from pullback.runtime.nans import Locator, NotFinite, require_finite
-from pullback.runtime.router import Router
-from pullback.runtime.slots import Route, directly
-from pullback.runtime.static_calls import explain_failure
-from pullback.runtime.trace import Trace, definition_site
 from pullback.settings import NESTED, native_mode
 from pullback.specialise.cache import call_variant
 from pullback.specialise.variants import CallVariant, Request
+from pullback.syntax.places import definition_site
 from pullback.transform.careful import careful
 from pullback.wrappers import Wrapper
+
+if TYPE_CHECKING:
+    from pullback.runtime.level import Level
+    from pullback.runtime.nans import Locator
+    from pullback.runtime.router import Router
+    from pullback.runtime.trace import Trace
 
 Seeds = dict[tree.Path, Any]
 
@@ -82,10 +85,33 @@ def _forward(
         require_floats(args, request.positions)
     if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, outer)):
         return found[0], StaticReverse(variant, found[0], found[1], function)
-    level = Router(request.native, outer)
-    level.observer = Locator() if detecting.get() else None
-    trace = Trace(level, function, args, kwargs, request.positions)
+    trace = run_dynamic(outer, function, args, kwargs, request)
     return trace.result, trace
+
+
+def run_dynamic(
+    outer: Level | None,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    request: Request,
+    tangents: Seeds | None = None,
+) -> Trace:
+    """In forward mode if there are `tangents`."""
+    router, locator, trace = _runtime()
+    level = router(request.native, outer, pushes=tangents is not None)
+    level.observer = locator() if tangents is None and detecting.get() else None
+    return trace(level, function, args, kwargs, request.positions, tangents)
+
+
+@functools.cache
+def _runtime() -> tuple[type[Router], type[Locator], type[Trace]]:
+    """A program that stays static never waits for these to load."""
+    with building:
+        from pullback.runtime.nans import Locator
+        from pullback.runtime.router import Router
+        from pullback.runtime.trace import Trace
+    return Router, Locator, Trace
 
 
 def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None) -> Any:
@@ -96,7 +122,7 @@ def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None)
         return variant.run(*values) if outer is None else outer.callee(variant.run)(*values)
     except Exception as error:
         if variant.has_effects or variant.written:
-            explain_failure(variant, error)
+            variant.annotate(error)
             raise
         # The dynamic form raises with the user's own lines in the traceback.
         return None
@@ -147,7 +173,7 @@ def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
     """Run the reverse pass, and again in its careful form if a zero may have met a NaN or an infinity."""
     with routing() as route, np.errstate(all="ignore"):
         if detecting.get():
-            return reverse.gradients(seeds, False, route, require_finite)
+            return reverse.gradients(seeds, False, route, buffers.require_finite)
         if not reverse.runs_once:
             try:
                 found = reverse.gradients(seeds, False, route)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import html
 import linecache
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pullback.errors import cell_name
+from pullback.structs import struct
 
 # From the one that says least about a line to the one that says most.
 RULES = ("constant", "transformed", "built-in", "custom")
@@ -17,7 +17,7 @@ _HEADINGS = ("line", "rule", "kept", "form", "source", "why no faster")
 _LONGEST_SOURCE = 60
 
 
-@dataclass
+@struct
 class Row:
     filename: str
     line: int
@@ -97,6 +97,8 @@ class Report:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
+        import html
+
         def line(cells: tuple[str, ...], tag: str) -> str:
             texts = [html.escape(cell) for cell in cells]
             texts[4] = f"<code>{texts[4]}</code>" if tag == "td" else texts[4]

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from pullback.ir.types import NOTHING, ListOf, Number, Opaque, Type, number
 from pullback.rules.registry import Rule
+from pullback.structs import struct
 
 _serial = itertools.count()
 
@@ -45,12 +46,12 @@ class Var:
         return self.name
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Const:
     value: Any
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Pack:
     """An operand written out in place. `form` is a key of the table in `ir.printing`."""
 
@@ -84,7 +85,7 @@ def variables(operands: Iterable[Operand | None], shapes: bool = True) -> Iterat
             yield from variables(operand.items, shapes)
 
 
-@dataclass(eq=False)
+@struct
 class Op:
     line: Line
 
@@ -101,7 +102,7 @@ class Op:
 Block = list[Op]
 
 
-@dataclass(eq=False)
+@struct
 class Apply(Op):
     """A call of a function with a rule, or of one that carries no derivative."""
 
@@ -124,7 +125,7 @@ class Apply(Op):
         return self.results
 
 
-@dataclass(eq=False)
+@struct
 class Load(Op):
     """`base[index]`, or `base.T` if there is no index. A view has no cotangent of its own: it uses its base's."""
 
@@ -145,7 +146,7 @@ class Load(Op):
         return [self.result]
 
 
-@dataclass(eq=False)
+@struct
 class Store(Op):
     """`base[index] = value`; with a sign of 1 or -1, `+=` or `-=`. `target` is the type of `base[index]`."""
 
@@ -164,7 +165,7 @@ class Store(Op):
         return [self.base, self.index, self.value]
 
 
-@dataclass(eq=False)
+@struct
 class Product(Op):
     """In a kernel: fills `result` with the product of two matrices that never change, each transposed if it flips."""
 
@@ -177,7 +178,7 @@ class Product(Op):
         return [self.result, self.left, self.right]
 
 
-@dataclass(eq=False)
+@struct
 class Append(Op):
     base: Var
     value: Atom
@@ -186,14 +187,14 @@ class Append(Op):
         return [self.base, self.value]
 
 
-@dataclass(eq=False)
+@struct
 class Discard(Op):
     """Claims that nobody reads this value's memory again. `+=` can then rebind, whether or not it is an array."""
 
     value: Var
 
 
-@dataclass(eq=False)
+@struct
 class Copy(Op):
     result: Var
     source: Atom
@@ -205,7 +206,7 @@ class Copy(Op):
         return [self.result]
 
 
-@dataclass(eq=False)
+@struct
 class Override(Op):
     """`results` are `values`, but with the derivative that a rule gives, or with none.
 
@@ -233,7 +234,7 @@ class Override(Op):
         return self.results
 
 
-@dataclass(eq=False)
+@struct
 class Raise(Op):
     exception: type[BaseException]
     args: tuple[Operand, ...]
@@ -242,7 +243,7 @@ class Raise(Op):
         return list(self.args)
 
 
-@dataclass(eq=False)
+@struct
 class If(Op):
     test: Var
     then: Block
@@ -255,7 +256,7 @@ class If(Op):
         return [self.then, self.orelse]
 
 
-@dataclass(eq=False)
+@struct
 class Carry:
     """`inside` starts as `initial`, becomes `following` after each step, and is `after` once the loop ends."""
 
@@ -265,7 +266,7 @@ class Carry:
     after: Var
 
 
-@dataclass(eq=False)
+@struct
 class Loop(Op):
     """`for index in range(*bounds)`, ending early once `flag` is true; or with no index, `while flag`.
 
@@ -293,7 +294,7 @@ class Loop(Op):
         return [self.body]
 
 
-@dataclass(eq=False)
+@struct
 class Function:
     name: str
     params: list[Var]
@@ -303,7 +304,7 @@ class Function:
     is_segment: bool = False
 
 
-@dataclass(eq=False)
+@struct
 class Call(Op):
     results: list[Var]
     function: Function

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pullback.ir.nodes import Function, Line, Operand, Var
+from pullback.structs import struct
 from pullback.tree import Path
 
 
-@dataclass(frozen=True)
+@struct
 class Access:
     """How an input is reached from an argument: by items, and by attributes, whose keys are in `attributes`."""
 
@@ -17,7 +18,7 @@ class Access:
     steps: tuple[tuple[bool, Any], ...]
 
 
-@dataclass(frozen=True)
+@struct
 class WriteBack:
     """An attribute or item of one of the caller's objects, set once the static code has finished."""
 
@@ -27,7 +28,7 @@ class WriteBack:
     value: Operand
 
 
-@dataclass
+@struct
 class Program:
     function: Function
     # What the caller gets, as an operand over the function's parameters and results.

@@ -12,7 +12,6 @@ import hashlib
 import os
 import re
 import stat
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -93,6 +92,8 @@ def read(key: str, kind: str) -> bytes | None:
 
 
 def write(key: str, kind: str, data: bytes) -> None:
+    import tempfile
+
     folder = directory()
     if folder is None:
         return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from pullback.kernels.planning import Planner
 from pullback.kernels.scalarising.functions import Signature, scalarise, signature_of
 from pullback.kernels.vocabulary import is_complex
 from pullback.kernels.writing import kernel_text
-from pullback.locks import building
+from pullback.locks import building, building_at_length
 from pullback.settings import settings
 from pullback.transform.reverse import Convention, convention
 
@@ -131,7 +130,7 @@ class Kernel:
         if signature not in self.drivers and len(self.drivers) >= _MOST_SPECIALISED:
             signature = signature_of(args, 1)
         if signature not in self.drivers and len(self.drivers) < 2 * _MOST_SPECIALISED:
-            with building:
+            with building_at_length():
                 self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature)
         driver = self.drivers.get(signature)
         if driver is None:
@@ -143,8 +142,7 @@ class Kernel:
         return found
 
     def _compiled(self, signature: Signature) -> Driver | None:
-        self.obstacle, was_collecting = "Numba cannot be imported", gc.isenabled()
-        gc.disable()
+        self.obstacle = "Numba cannot be imported"
         try:
             plan = self.plan(signature) if loading.compiler() else None
             if isinstance(plan, NotStatic):
@@ -158,9 +156,6 @@ class Kernel:
                 raise Fault from error
             self.obstacle = f"compiling failed with {type(error).__name__}"
             return None
-        finally:
-            if was_collecting:
-                gc.enable()
 
 
 def _swept(block: ir.Block, is_map: bool) -> set[Var]:

@@ -8,7 +8,6 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import gast
@@ -25,6 +24,7 @@ from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects
 from pullback.lowering.values import Closure, External, Frame, Items, Partial, Source, Value, clock, same
 from pullback.rules.registry import Composite, built_in, custom, find
+from pullback.structs import struct
 from pullback.syntax import scopes, source
 from pullback.syntax.build import Node, names_in
 
@@ -32,7 +32,7 @@ _LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _DEEPEST = 40
 
 
-@dataclass
+@struct
 class Callee:
     """A function with source, ready to be inlined."""
 
@@ -42,7 +42,7 @@ class Callee:
     default: Callable[[str], Value | None]
 
 
-@dataclass
+@struct
 class _Outlined:
     callee: Callee
     function: ir.Function

@@ -9,7 +9,6 @@ import logging
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +22,7 @@ from pullback.lowering.values import External, Items, Partial, Source, Value
 from pullback.memos import unseen_filler
 from pullback.ops import checks
 from pullback.rules.registry import custom, has_ruled_twin, lookup
+from pullback.structs import struct
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.wrappers import Wrapper
 
@@ -98,11 +98,12 @@ class Inputs:
 
     def attribute(self, parent: Source, name: str) -> Source:
         """A stored attribute."""
-        if method := unseen_filler(parent.value, name, getattr(parent.value, name)):
+        value = getattr(parent.value, name)
+        if method := unseen_filler(parent.value, name, value):
             raise NotStatic(f"`.{name}` may be filled inside `{method}`")
         plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
         access = f"{parent.name}.{name}" if plain else f"getattr({parent.name}, {self.fixed(name).name})"
-        return self._child(parent, (True, name), access, getattr(parent.value, name))
+        return self._child(parent, (True, name), access, value)
 
     def globals_of(self, function: Source) -> Source:
         namespace = function.value.__globals__
@@ -237,7 +238,7 @@ class Inputs:
         return Guard(tuple(self.roots), self.lines, self.constants, names)
 
 
-@dataclass(frozen=True)
+@struct
 class Guard:
     """The checks that tell whether a call has the types of the one that was lowered. It holds none of its values."""
 

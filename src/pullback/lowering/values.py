@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 from pullback.ir.nodes import Atom, Const, Operand
+from pullback.structs import struct
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 
@@ -24,7 +25,7 @@ class Owner:
         self.born = next(clock)
 
 
-@dataclass(frozen=True)
+@struct
 class Marker:
     name: str
 
@@ -35,14 +36,14 @@ HOLE = Marker("hole")
 CONTENTS = Marker("contents")
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Conflict:
     """Two values with no common form. That matters only if the variable is read."""
 
     reason: str
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Maybe:
     """`value` if `flag` is true; otherwise `absent`, which is UNBOUND or NONE."""
 
@@ -51,7 +52,7 @@ class Maybe:
     absent: Value
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Items:
     """A tuple, namedtuple or slice. `whole` is a shorter way to write it."""
 
@@ -71,7 +72,7 @@ class Record(Owner):
         self.entangled = False
 
 
-@dataclass(eq=False)
+@struct
 class Source:
     """Where the guard finds a value. `name` is its variable in the guard."""
 
@@ -116,14 +117,14 @@ class Frame(Owner):
         return frame
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Closure:
     node: Node
     frame: Frame
     defaults: dict[str, Value]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Partial:
     """A bound method, or a `functools.partial`."""
 
@@ -132,13 +133,13 @@ class Partial:
     kwargs: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Super:
     start: type
     instance: Value
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Counted:
     """An iterable whose length is known at run time: `item(i)` for `i` in `range(*bounds)`."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
+from pullback.errors import NotFinite
 
 
 def assign(buffer: Any, index: Any, value: Any) -> None:
@@ -44,6 +45,8 @@ def noise_for(value: Any) -> Any:
 def has_nan(value: Any) -> bool:
     """In a number, an array or a tree of them."""
     cls = type(value)
+    if cls is np.float64 or cls is float:
+        return bool(value != value)
     if cls is np.ndarray:
         flat = value.ravel("K")
         # A sum of squares is NaN only if a term is. For a long one, BLAS would start its threads.
@@ -54,3 +57,8 @@ def has_nan(value: Any) -> bool:
     if value is None or tree.is_float(value):
         return bool(value != value)
     return any(map(has_nan, (tree.children(value) or {}).values()))
+
+
+def require_finite(cotangent: Any) -> None:
+    if not np.isfinite(cotangent).all():
+        raise NotFinite

@@ -6,7 +6,6 @@ import enum
 import functools
 import inspect
 from collections.abc import Collection
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, cast
 
@@ -14,6 +13,7 @@ import gast
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Function, Rule
+from pullback.structs import struct
 from pullback.syntax import build, loading, source
 from pullback.syntax.build import Node
 from pullback.syntax.scopes import FUNCTIONS
@@ -30,11 +30,11 @@ class Need(enum.IntEnum):
     VALUE = 2
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Adjoint:
     """A rule's adjoint as source."""
 
-    function: FunctionType
+    function: Any
     definition: source.Definition
     # The names of `dy` and `y`, and the signature of the parameters after them.
     cotangent: str
@@ -60,7 +60,7 @@ class Adjoint:
         return _without_dead_assignments(build.rewrite(self.definition.node.body, replace))
 
 
-@dataclass(frozen=True)
+@struct
 class Pruned:
     """An adjoint for one pattern of active parameters."""
 

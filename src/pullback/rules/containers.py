@@ -17,9 +17,10 @@ from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 from pullback.rules.registry import moving
+from pullback.structs import struct
 
 
-@dataclasses.dataclass(frozen=True)
+@struct
 class _PositionsFrom:
     first: int
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pullback.errors import DifferentiationError, describe
+from pullback.structs import struct
 from pullback.syntax.signatures import signature
 from pullback.wrappers import Inert
 
@@ -23,7 +24,7 @@ class Thunk:
     compute: Callable[[], Any]
 
 
-@dataclass(eq=False)
+@struct
 class Custom(Inert):
     """A function's own rules by argument types. In place of a rule, None opts out of all rules."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import itertools
-import logging
 import math
 import operator
 import time
@@ -36,8 +35,6 @@ flat(round, typed=lambda number: round(number))
 flat(operator.is_, operator.is_not, operator.contains, float.is_integer)
 flat(str, repr, ascii, format, str.format, str.format_map, float.__format__, float.__repr__)
 flat(print, warnings.warn, time.time, time.perf_counter, time.monotonic, effect=True)
-for _name in ("debug", "info", "warning", "error", "exception", "critical", "log"):
-    flat(*(getattr(owner, _name) for owner in (logging, logging.Logger, logging.LoggerAdapter)), effect=True)
 
 moving(isinstance, issubclass, type, id, hash, callable, dir, range, slice, super, globals, breakpoint)
 moving(property, staticmethod, classmethod, functools.partial, functools.update_wrapper, functools.wraps)

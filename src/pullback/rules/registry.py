@@ -9,13 +9,14 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Collection, Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import Any, TypeVar
 
 from pullback.locks import building
 from pullback.rules.custom import Custom
 from pullback.rules.topics import TOPICS
+from pullback.structs import struct
 from pullback.syntax.codemap import CodeMap
 
 Function = Callable[..., Any]
@@ -29,7 +30,7 @@ F = TypeVar("F", bound=Function)
 Typing = bool | Function
 
 
-@dataclass(frozen=True)
+@struct
 class Sample:
     """Arguments at which the tests compare a rule with finite differences."""
 
@@ -44,7 +45,7 @@ def sample(*args: Any, **kwargs: Any) -> Sample:
 Samples = Callable[[], Sequence[Sample]]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Rule:
     """A primitive. The function itself gives the result `y`; `adjoint(dy, y, *args, **kwargs)` the cotangents.
 
@@ -70,7 +71,7 @@ class Rule:
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Composite:
     """Plain Python with the meaning of the function, transformed in its place when an argument is active."""
 
@@ -80,7 +81,7 @@ class Composite:
     always: bool = False
 
 
-@dataclass(frozen=True)
+@struct
 class Flat:
     """The result carries no derivative, and no argument is written to or stored."""
 
@@ -89,7 +90,7 @@ class Flat:
     effect: bool = False
 
 
-@dataclass(frozen=True)
+@struct
 class Moving:
     """Only moves references or makes views. Parameters are given by position or name."""
 
@@ -99,7 +100,7 @@ class Moving:
     maps: Container[int | str] = ()
 
 
-@dataclass(frozen=True)
+@struct
 class Unsupported:
     """Refused when an argument is active."""
 

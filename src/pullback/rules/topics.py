@@ -2,6 +2,7 @@
 
 TOPICS: dict[str, tuple[str, ...]] = {
     "builtins": ("python", "containers", "own"),
+    "logging": ("logs",),
     # Elementwise functions, reductions, scans and statistics.
     "math": (
         "elementwise",

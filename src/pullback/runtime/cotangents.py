@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback.context import Route
 from pullback.ops import buffers, scatter_add, unbroadcast
 from pullback.ops.memory import Array, Layout, Ref, View
-from pullback.runtime.slots import Function, Nested, Refs, Route, Slots
+from pullback.runtime.slots import Function, Nested, Refs, Slots
 from pullback.transform.careful import careful
 
 

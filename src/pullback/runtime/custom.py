@@ -12,15 +12,15 @@ import gast
 import numpy as np
 
 from pullback import tree
+from pullback.context import Route
 from pullback.errors import ArgumentValueError, DifferentiationError, describe
-from pullback.mirroring import Mirroring
+from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers, keep
 from pullback.rules.custom import Custom, Thunk, rule_name
 from pullback.runtime.cotangents import Cotangents
-from pullback.runtime.detaching import Outputs, active_leaves, add_gradient, call_constant, mirrored
+from pullback.runtime.detaching import Outputs, active_leaves, add_gradient, call_constant
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own, run_if_inactive
-from pullback.runtime.slots import Route
 from pullback.runtime.transposition import transposed
 from pullback.syntax import build, source
 from pullback.transform.careful import careful_form

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,12 @@ import numpy as np
 from pullback import tree
 from pullback.copying import copied, remade
 from pullback.errors import DifferentiationError, describe
-from pullback.mirroring import Mirroring
+from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers
 from pullback.ops.memory import Ref
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import is_active, reachable, reaches_active
-from pullback.runtime.slots import Route
 
 
 class Outputs:
@@ -42,12 +40,6 @@ class Outputs:
         return mirrored(
             self.structure, (item if item is None else conjugated(item) for item in taken), cotangents.route
         )
-
-
-def mirrored(structure: tree.Structure, leaves: Iterable[Any], route: Route) -> Any:
-    """A gradient or tangent with this structure and these leaves, of which None is zero."""
-    supply = iter(leaves)
-    return tree.assemble(structure, lambda leaf: route(tree.cast)(next(supply), leaf.cls, leaf.shape, leaf.dtype))
 
 
 def add_gradient(cotangents: Cotangents, refs: dict[tree.Path, Ref], leaves: dict[tree.Path, Any]) -> None:

@@ -10,10 +10,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from pullback.context import Route, directly
 from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.ops.memory import Alias, Array, Layout, Ref, View, address, layout_of, root_of
 from pullback.runtime.cotangents import Step
-from pullback.runtime.slots import Route, directly
 from pullback.runtime.tangents import Tangents
 from pullback.settings import NESTED
 from pullback.tree import reboxed

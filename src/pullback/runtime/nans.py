@@ -6,25 +6,10 @@ import sys
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
-from pullback.errors import DifferentiationError, NotStatic
+from pullback.errors import NotFinite, NotStatic
 from pullback.runtime.cotangents import Cotangents, Step
-from pullback.runtime.trace import is_users, location_at
+from pullback.syntax.places import is_users, location_at
 from pullback.syntax.source import is_library
-
-
-class NotFinite(DifferentiationError, FloatingPointError):
-    def __init__(self, reason: str = "", remedy: str = "") -> None:
-        super().__init__(
-            reason or "the reverse pass makes a NaN or an infinity here, or multiplies zero by infinity",
-            remedy or "keep the operand away from the singular point, as in sqrt(x + eps), before this step",
-        )
-
-
-def require_finite(cotangent: Any) -> None:
-    if not np.isfinite(cotangent).all():
-        raise NotFinite
 
 
 def user_frame() -> FrameType | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from pullback.rules.tangents import Linearity, shortcut
 from pullback.runtime.level import Function, Level
 from pullback.runtime.plans import Plan
 from pullback.runtime.transposition import transposed
+from pullback.structs import struct
 from pullback.transform.careful import careful
 from pullback.tree import is_float
 
 
-@dataclass
+@struct
 class Push:
     """`values` holds the positional arguments, then those for `keywords`. Each has a tangent, or None."""
 

@@ -7,16 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.context import Route
 from pullback.ops import buffers
 from pullback.ops.memory import Array, Layout, Ref, View, slot_in
 
 Function = Callable[..., Any]
-# Gives what to call in place of a function, so that the level around this one sees the work.
-Route = Callable[[Function], Function]
-
-
-def directly(function: Function) -> Function:
-    return function
 
 
 class Nested(NamedTuple):

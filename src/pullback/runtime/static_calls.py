@@ -69,7 +69,7 @@ def _pull(level: Level, variant: RegionVariant, values: Sequence[Any], refs: dic
         for array, original in originals:
             array[...] = original
         if variant.has_effects or (variant.written and not undoes):
-            explain_failure(variant, error)
+            variant.annotate(error)
             level.failure = level.failure or _unrecorded(variant, error)
             raise
         return None
@@ -124,14 +124,6 @@ def _push(
 def _input_roots(level: Level, values: Sequence[Any]) -> set[int]:
     inputs = [item for value in values for item in (value if type(value) is list else [value])]
     return {id(level.root(item)) for item in inputs if type(item) is np.ndarray}
-
-
-def explain_failure(variant: Variant, error: Exception) -> None:
-    calls = variant.locate(error)
-    if isinstance(error, DifferentiationError):
-        error.calls = error.calls or calls
-    elif calls:
-        error.add_note(f"This was raised by the code generated for:\n{calls[0].render()}")
 
 
 def _unrecorded(variant: Variant, error: Exception) -> DifferentiationError:

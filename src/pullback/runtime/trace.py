@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from pullback import tree
-from pullback.errors import DifferentiationError, Location, describe
+from pullback.context import Route
+from pullback.errors import DifferentiationError, describe
+from pullback.mirroring import mirrored
 from pullback.ops import buffers
 from pullback.runtime.cotangents import Cotangents, unwind
-from pullback.runtime.detaching import mirrored
 from pullback.runtime.isolation import Isolation
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own
-from pullback.runtime.slots import Route
-from pullback.syntax import loading, source
-
-_MOST_CALLS_SHOWN = 12
+from pullback.syntax.places import definition_site, user_calls
 
 
 class Trace:
@@ -97,29 +94,3 @@ class Trace:
             raise
         leaves = (conjugated(cotangents.take(ref)) for ref in self._inputs)
         return tuple(mirrored(structure, leaves, route) for structure in self.arguments.values())
-
-
-def is_users(filename: str) -> bool:
-    return not filename.startswith((source.PACKAGE_ROOT, loading.GENERATED_PREFIX))
-
-
-def location_at(code: Any, offset: int, line: int) -> Location:
-    first, last, start, end = list(code.co_positions())[offset // 2]
-    columns = None if start is None else (start, end if first == last else None)
-    return Location(code.co_filename, first or line, code.co_name, columns)
-
-
-def user_calls(trace: TracebackType | None) -> list[Location]:
-    """The user's calls that led to a refusal, and the first step into a library."""
-    found: list[Location] = []
-    while trace is not None:
-        if is_users(trace.tb_frame.f_code.co_filename):
-            found.append(location_at(trace.tb_frame.f_code, trace.tb_lasti, trace.tb_lineno))
-        trace = trace.tb_next
-    half = _MOST_CALLS_SHOWN // 2
-    return found if len(found) <= _MOST_CALLS_SHOWN else found[:half] + found[-half:]
-
-
-def definition_site(function: Any) -> list[Location]:
-    code = getattr(function, "__code__", None)
-    return [Location(code.co_filename, code.co_firstlineno, code.co_name)] if code else []

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
 from typing import TypeVar
 
 from pullback.errors import NotStatic
+from pullback.locks import building_at_length
 from pullback.settings import settings
 from pullback.syntax.depth import deep_stack
 
@@ -15,12 +15,8 @@ T = TypeVar("T")
 
 def or_refusal(make: Callable[[], T]) -> T | NotStatic:
     """A failed proof means the dynamic form, and so does a fault in the proving."""
-    # A transform makes many small objects that all stay alive, so collecting meanwhile makes its time quadratic.
-    # Callers hold `building`, so no two of these overlap.
-    was_collecting = gc.isenabled()
     try:
-        gc.disable()
-        with deep_stack():
+        with building_at_length(), deep_stack():
             return make()
     except NotStatic as refusal:
         # It is remembered, and the frames of any traceback hold the caller's values.
@@ -32,6 +28,3 @@ def or_refusal(make: Callable[[], T]) -> T | NotStatic:
         if settings.strict:
             raise
         return NotStatic(f"the static transform failed with {error!r}")
-    finally:
-        if was_collecting:
-            gc.enable()

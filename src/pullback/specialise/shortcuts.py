@@ -1,4 +1,4 @@
-"""The shortest way from a call to its gradient, for a pure variant that has settled into its final form.
+"""The shortest way from a call to its derivative, for a pure variant that has settled into its final form.
 
 A shortcut gives None whenever anything is out of the ordinary. Nothing has changed then, and the general way runs.
 """
@@ -6,6 +6,8 @@ A shortcut gives None whenever anything is out of the ordinary. Nothing has chan
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import compress
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import gast
@@ -16,7 +18,7 @@ from pullback.context import detecting, enclosing
 from pullback.ir.nodes import Operand, Pack, Var, number_of
 from pullback.ir.types import ListOf
 from pullback.ops.buffers import has_nan
-from pullback.settings import epoch, statistics
+from pullback.settings import epoch, native_mode, statistics
 from pullback.specialise.variants import CallVariant
 from pullback.syntax import build, printing
 from pullback.transform.spelling import Speller
@@ -28,8 +30,45 @@ if TYPE_CHECKING:
 Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...]] | None]
 
 
+def _has_settled(variant: CallVariant) -> bool:
+    return variant.twin is variant and variant.is_pure and not variant.meets_nan
+
+
+def pushing_shortcut_for(
+    variant: CallVariant, code: CodeType, count: int, positions: tuple[int, ...]
+) -> Callable[..., Any] | None:
+    """It stands in for `pushforward` of a plain function with `count` arguments and tangents at `positions`."""
+    if not _has_settled(variant) or positions != tuple(sorted(positions)):
+        return None
+    if variant.shortcut is None:
+        guard, run, born = variant.guard.function(variant.params), variant.run, epoch.number
+        moving = [at in positions for at in range(count)]
+
+        def shortcut(function: Any, args: Any, tangents: Any) -> Any:
+            is_usual = type(function) is FunctionType and function.__code__ is code
+            if not (is_usual and type(args) is type(tangents) is tuple and moving == [x is not None for x in tangents]):
+                return None
+            values = guard(function, (*args, *compress(tangents, moving)), {})
+            if values is None or epoch.number != born or enclosing.get() or native_mode(None) != variant.native:
+                return None
+            if variant.meets_nan or numpy_errors.are_raised():
+                return None
+            try:
+                found = run(*values)
+            except Exception:
+                return None
+            if has_nan(found[1]):
+                variant.meets_nan = True
+                return None
+            statistics.hits += 1
+            return found
+
+        variant.shortcut = shortcut
+    return variant.shortcut
+
+
 def shortcut_for(variant: CallVariant) -> Shortcut | None:
-    if variant.twin is not variant or variant.meets_nan or not variant.is_pure:
+    if not _has_settled(variant):
         return None
     result = variant.program.result
     is_loss = variant.seeds == [((), result)] and number_of(result).is_scalar and not number_of(result).has_dtype("c")

@@ -13,7 +13,7 @@ from pullback import numpy_errors
 from pullback.analysis.activity import active_variables, all_ops
 from pullback.analysis.aliases import Hazards, written_inputs
 from pullback.analysis.pruning import prune
-from pullback.errors import Location, NotStatic
+from pullback.errors import DifferentiationError, Location, NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Pack, Var, number_of
 from pullback.ir.outlining import outline
@@ -211,6 +211,14 @@ class Variant:
                 found = [Location(line.filename, line.number, self.entry.name)]
             trace = trace.tb_next
         return found
+
+    def annotate(self, error: Exception) -> None:
+        """Make such an exception name that line."""
+        calls = self.locate(error)
+        if isinstance(error, DifferentiationError):
+            error.calls = error.calls or calls
+        elif calls:
+            error.add_note(f"This was raised by the code generated for:\n{calls[0].render()}")
 
 
 class CallVariant(Variant):

@@ -5,11 +5,11 @@ The flags have names that no program can use. A rewritten loop is `Loop`: it sto
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import gast
 
+from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 
@@ -17,7 +17,7 @@ RETURNED = "<result>"
 HAS_RETURNED = "<returned>"
 
 
-@dataclass
+@struct
 class Loop:
     """A `for` or `while` statement without early exits or `else`."""
 
@@ -26,7 +26,7 @@ class Loop:
     stop_flag: str | None
 
 
-@dataclass
+@struct
 class Branch:
     """An `if` statement without early exits."""
 

@@ -6,10 +6,10 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import gast
 
+from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.exits import RETURNED, escapes
@@ -24,7 +24,7 @@ _OPERATIONS = (gast.BinOp, gast.AugAssign, gast.Call, gast.Subscript)
 _FEWEST_OPERATIONS = 3
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Region:
     """Consecutive statements of a function."""
 

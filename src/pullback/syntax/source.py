@@ -16,7 +16,6 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -25,6 +24,7 @@ import gast
 
 from pullback.errors import DifferentiationError, remember_lines
 from pullback.locks import building, quietly
+from pullback.structs import struct
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.normalise import normalise
@@ -48,7 +48,7 @@ class NoSource(DifferentiationError):
     """A function's source is missing, is not what was compiled, or is too deep to read."""
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Definition:
     """A function as a normalised `gast.FunctionDef`, which is shared and must not be changed."""
 
@@ -65,16 +65,24 @@ class SourceFile:
         self.lines = text.split("\n")
         with quietly():
             self.tree = ast.parse(text, filename)
-        self._functions: dict[tuple[str, int], list[tuple[Any, str]]] = {}
         self._compiled: dict[tuple[Any, ...], list[CodeType]] = {}
-        pending: list[tuple[ast.AST, str]] = [(self.tree, "")]
+
+    def _functions(self, name: str, line: int) -> list[tuple[Any, str]]:
+        """Those of this name that start on this line, each with the name of the class around it."""
+        found = []
+        pending: list[tuple[Any, str]] = [(self.tree, "")]
         while pending:
             node, owner = pending.pop()
-            if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
+            if isinstance(node, ast.stmt | ast.Lambda):
                 first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-                self._functions.setdefault((getattr(node, "name", "<lambda>"), first), []).append((node, owner))
+                if not first <= line <= (node.end_lineno or line):
+                    continue
+                is_function = isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef)
+                if is_function and (getattr(node, "name", "<lambda>"), first) == (name, line):
+                    found.append((node, owner))
             owner = node.name if isinstance(node, ast.ClassDef) else owner
             pending.extend((child, owner) for child in ast.iter_child_nodes(node))
+        return found
 
     def twin_of(self, code: CodeType, loader: object) -> CodeType | None:
         """The code compiled from this text that has the instructions of `code`, which `loader` imported."""
@@ -118,7 +126,7 @@ class SourceFile:
 
     def definition_at(self, code: CodeType) -> Definition | None:
         """The function at the position of `code`, which must have been compiled from this text."""
-        candidates = self._functions.get((code.co_name, code.co_firstlineno), [])
+        candidates = self._functions(code.co_name, code.co_firstlineno)
         if len(candidates) > 1:
             steps = [step.positions for step in dis.get_instructions(code) if step.opname not in _BOOKKEEPING]
             spans = [span for span in steps if span and span.end_col_offset]

@@ -6,11 +6,11 @@ be static is first offered to the runtime, with its dynamic form as the fallback
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import gast
 
+from pullback.structs import struct
 from pullback.syntax import build, scopes, segments
 from pullback.syntax.build import Node
 from pullback.syntax.exits import RETURNED
@@ -31,7 +31,7 @@ _MOST_TAILS = 16
 Pattern = Any
 
 
-@dataclass(frozen=True)
+@struct
 class DynamicForm:
     function: Node
     regions: list[Region]

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import gast
 
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Var, unique
+from pullback.structs import struct
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.transform.residuals import Residuals
 
 
-@dataclass
+@struct
 class Links:
     """What ties the reverse pass to the forward pass: the reverse of each loop and branch, and each `back`."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import gast
 
 from pullback.analysis.aliases import Hazards
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Var, number_of, unique
+from pullback.structs import struct
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.transform import naming, simplify
@@ -21,7 +22,7 @@ from pullback.transform.reverse import Convention, Reverser
 from pullback.transform.spelling import Speller
 
 
-@dataclass
+@struct
 class Context:
     """What the functions of one generated module share."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import inspect
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import gast
@@ -16,6 +15,7 @@ from pullback.ir.types import ListOf
 from pullback.ops.shapes import shapes_of
 from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need, adjoint_of, metadata_read, pruned
+from pullback.structs import struct
 from pullback.syntax import build, folding, scopes
 from pullback.syntax.build import Node
 from pullback.transform.residuals import Residuals
@@ -28,7 +28,7 @@ class _NotStraight(Exception):
     """The adjoint has control flow that depends on data, so it is called instead."""
 
 
-@dataclass
+@struct
 class Inlined:
     statements: list[Node]
     cotangents: dict[str, Node]
@@ -163,7 +163,7 @@ class _Inliner:
             return self.residuals.value(self.operands[name], self.op)
         function = self.adjoint.function
         if name in function.__code__.co_freevars:
-            value = function.__closure__[function.__code__.co_freevars.index(name)].cell_contents  # type: ignore[index]
+            value = function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
         elif name in function.__globals__ or hasattr(builtins, name):
             value = function.__globals__.get(name, getattr(builtins, name, None))
         else:

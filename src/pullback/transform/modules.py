@@ -5,7 +5,6 @@ from __future__ import annotations
 import keyword
 import os
 import re
-from dataclasses import dataclass
 
 import gast
 import numpy as np
@@ -18,6 +17,7 @@ from pullback.ir.program import Access, Program
 from pullback.ir.types import ListOf
 from pullback.ops import structures
 from pullback.ops.shapes import shapes_of
+from pullback.structs import struct
 from pullback.syntax import build, printing
 from pullback.syntax.build import Node
 from pullback.transform import naming, simplify
@@ -30,7 +30,7 @@ _FORWARD_MARK = "line "
 _LONGEST_QUOTE = 100
 
 
-@dataclass(frozen=True)
+@struct
 class Text:
     """`body` is what runs. `lines` gives the user's line for each of its line numbers."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass
 
 import gast
 import numpy as np
@@ -14,6 +13,7 @@ from pullback.ir.nodes import Const, Operand, Pack, Var, number_of, unique
 from pullback.ir.types import ListOf
 from pullback.ops import scatter_add, spread, structures, take_overwritten
 from pullback.rules.adjoints import adjoint_of
+from pullback.structs import struct
 from pullback.syntax import build, folding
 from pullback.syntax.build import Node
 from pullback.transform import simplify
@@ -23,7 +23,7 @@ from pullback.transform.inlining import inline_adjoint
 from pullback.transform.residuals import Residuals
 
 
-@dataclass(frozen=True)
+@struct
 class Convention:
     """How a function's `back` is called: `back(*cotangents of seeds, *cotangents of buffers)`.
 

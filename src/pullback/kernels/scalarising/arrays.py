@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Pack, Var
 from pullback.ir.types import INT, Kind, Number, number
 from pullback.kernels.scalarising.scalars import DOUBLE, FLOAT, ONE, ZERO, Scalars, Scope
+from pullback.structs import struct
 
 Index = tuple[Atom, ...]
 Shape = tuple[Atom, ...]
@@ -25,7 +26,7 @@ Shape = tuple[Atom, ...]
 LIGHT = 4
 
 
-@dataclass(eq=False)
+@struct
 class Array:
     shape: Shape
     dtype: np.dtype[Any]

@@ -22,13 +22,19 @@ E = TypeVar("E", bound=Expansion)
 EXPANSIONS: dict[Any, Expansion] = {}
 
 
+def named(names: str) -> frozenset[Any]:
+    """NumPy's function and the array method of each name."""
+    return frozenset(filter(callable, (getattr(x, name, None) for name in names.split() for x in (np, np.ndarray))))
+
+
 def expands(*names: Any) -> Callable[[E], E]:
-    """A name stands for NumPy's function and for the array method."""
+    """Each is a function, or a string for `named`."""
 
     def register(expansion: E) -> E:
         for name in names:
-            owners = [getattr(each, name, None) for each in (np, np.ndarray)] if isinstance(name, str) else [name]
-            EXPANSIONS.update(dict.fromkeys(filter(callable, owners), expansion))
+            EXPANSIONS.update(
+                dict.fromkeys(named(name) if isinstance(name, str) else filter(callable, [name]), expansion)
+            )
         return expansion
 
     return register

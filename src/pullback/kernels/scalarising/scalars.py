@@ -49,6 +49,14 @@ class Affine(NamedTuple):
         return self.plus(Affine(frozenset([(counter, 1)])), -factor).plus(low if factor > 0 else high, factor)
 
 
+def application(line: ir.Line, result: Var, function: Any, args: tuple[ir.Operand, ...]) -> ir.Apply:
+    """A call that cannot raise, with its rule if it gives a float."""
+    op = ir.Apply(line, [result], function, args, safe=True)
+    if number_of(result).has_dtype("f") and isinstance(rule := built_in(function), Rule):
+        op.rule, op.parameters = rule, parameter_names(rule, function, len(args), ())
+    return op
+
+
 @dataclass
 class Scope:
     """A block being written. For a loop's body, `counter` runs from `low` to `high`."""
@@ -107,10 +115,7 @@ class Scalars:
     def call(self, function: Any, *args: Any, type: Number = FLOAT) -> Var:
         """Numbers among `args` are constants."""
         atoms = tuple(arg if isinstance(arg, Var | Const | ir.Pack) else Const(arg) for arg in args)
-        op = ir.Apply(self.line, [Var(type)], function, atoms, safe=True)
-        if type.has_dtype("f") and isinstance(rule := built_in(function), Rule):
-            op.rule, op.parameters = rule, parameter_names(rule, function, len(atoms), ())
-        self.emit(op)
+        self.emit(op := application(self.line, Var(type), function, atoms))
         return op.results[0]
 
     def test(self, function: Any, *args: Any) -> Var:

@@ -17,28 +17,22 @@ from pullback.ir.nodes import Atom, Const, Operand, Pack, Var, number_of
 from pullback.ir.types import Number, number
 from pullback.kernels.scalarising.arrays import Array, Arrays, Shape
 from pullback.kernels.scalarising.complex_formulas import FORMULAS, Complex, Real
-from pullback.kernels.scalarising.expansions import DType, as_array, converted, expands
+from pullback.kernels.scalarising.expansions import DType, as_array, converted, expands, named
+from pullback.kernels.scalarising.scalars import application
 from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.vocabulary import is_complex
 from pullback.ops import checks
-from pullback.rules.adjoints import parameter_names
-from pullback.rules.registry import Rule, built_in
-
-
-def _named(names: str) -> frozenset[Any]:
-    return frozenset(filter(callable, (getattr(x, name, None) for name in names.split() for x in (np, np.ndarray))))
-
 
 # Functions that treat both parts alike, by the positions of the arguments that hold numbers.
 _LINEAR: dict[Any, tuple[int, ...]] = {np.where: (1, 2), np.full: (1,), np.zeros: (), np.empty: ()}
 _LINEAR |= dict.fromkeys(
-    _named("copy array asarray astype ascontiguousarray transpose swapaxes expand_dims squeeze flip reshape ravel")
-    | _named("flatten concatenate stack hstack vstack column_stack split roll diff sum mean trace cumsum diag")
-    | _named("diagonal tril triu zeros_like empty_like"),
+    named("copy array asarray astype ascontiguousarray transpose swapaxes expand_dims squeeze flip reshape ravel")
+    | named("flatten concatenate stack hstack vstack column_stack split roll diff sum mean trace cumsum diag")
+    | named("diagonal tril triu zeros_like empty_like"),
     (0,),
 )
-_ONES = _named("ones ones_like eye identity")
-_BILINEAR = _named("matmul dot outer inner vdot") | {operator.matmul}
+_ONES = named("ones ones_like eye identity")
+_BILINEAR = named("matmul dot outer inner vdot") | {operator.matmul}
 _MEASURING = frozenset({len, np.size, checks.require_shape, operator.getitem})
 SPLITTABLE = frozenset({*FORMULAS, *_LINEAR, *_ONES, *_BILINEAR, *_MEASURING})
 
@@ -99,10 +93,7 @@ class Split:
     def _emit(self, function: Any, *args: Operand, ndim: int | None = None, result: Var | None = None) -> Var:
         most = max((number_of(arg).ndim or 0 for arg in args), default=0)
         result = result or Var(_real_type(most if ndim is None else ndim))
-        op = ir.Apply(self.current.line, [result], function, args, safe=True)
-        if isinstance(rule := built_in(function), Rule):
-            op.rule, op.parameters = rule, parameter_names(rule, function, len(args), ())
-        self._add(op)
+        self._add(application(self.current.line, result, function, args))
         return result
 
     def _plain(self, operand: Any) -> Any:

@@ -92,15 +92,19 @@ def spsolve_triangular(
     return solved(data, b, rows, columns, linalg.spsolve_triangular, {"lower": lower})[0]
 
 
-def _iterated(method: Any, A: Any, b: Any, x0: Any, options: dict[str, Any]) -> Any:
+def _iterative(method: Any) -> Any:
     """The derivative is that of the exact solution, which does not depend on the start or the tolerances."""
-    if options.get("shift") or options.get("callback"):
-        refuse("an iterative solve with a shift or a callback", "leave it out")
-    settings = {name: _constant_matrix(value) for name, value in {"x0": x0, **options}.items()}
-    x, failure = solved(*_system(A, np.ravel(b)), method, settings)
-    if failure:
-        refuse("an iterative solve that has not converged", "allow more iterations, or write them as a loop")
-    return x, failure
+
+    def solve(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+        if options.get("shift") or options.get("callback"):
+            refuse("an iterative solve with a shift or a callback", "leave it out")
+        settings = {name: _constant_matrix(value) for name, value in {"x0": x0, **options}.items()}
+        x, failure = solved(*_system(A, np.ravel(b)), method, settings)
+        if failure:
+            refuse("an iterative solve that has not converged", "allow more iterations, or write them as a loop")
+        return x, failure
+
+    return solve
 
 
 def _constant_matrix(value: Any) -> Any:
@@ -111,39 +115,8 @@ def _definite() -> list[Sample]:
     return [sample(example() + example().T, real(3))]
 
 
-@composite(linalg.cg, samples=_definite)
-def cg(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.cg, A, b, x0, options)
-
-
-@composite(linalg.bicg, samples=_definite)
-def bicg(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.bicg, A, b, x0, options)
-
-
-@composite(linalg.bicgstab, samples=_definite)
-def bicgstab(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.bicgstab, A, b, x0, options)
-
-
-@composite(linalg.cgs, samples=_definite)
-def cgs(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.cgs, A, b, x0, options)
-
-
-@composite(linalg.gmres, samples=_definite)
-def gmres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.gmres, A, b, x0, options)
-
-
-@composite(linalg.lgmres, samples=_definite)
-def lgmres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.lgmres, A, b, x0, options)
-
-
-@composite(linalg.minres, samples=_definite)
-def minres(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    return _iterated(linalg.minres, A, b, x0, options)
+for _method in (linalg.cg, linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gmres, linalg.lgmres, linalg.minres):
+    composite(_method, samples=_definite)(_iterative(_method))
 
 
 @rule(
