@@ -131,3 +131,27 @@ def test_a_masked_nan_anywhere_in_a_large_array_is_noticed(place):
     x[place] = expected[place] = 0.0
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(slope(x), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(40,), (9, 11), (1, 50), (160_000,), (400, 400)])
+def test_ties_for_an_extreme_share_its_gradient_wherever_they_lie(shape):
+    x = np.random.default_rng(0).uniform(-1, 1, shape)
+    slope = compile_gradient(lambda x: np.sum(x * x) + 6 * np.max(x) - 12 * np.min(x[..., ::-1]), x)
+    for highest, lowest in [([0], [-1]), ([3, -2], [4, 5, 30]), ([-1, 0, 17], [1, -2])]:
+        tied = x.copy()
+        tied.flat[highest], tied.flat[lowest] = 2.0, -2.0
+        expected = 2 * tied
+        expected.flat[highest] += 6 / len(highest)
+        expected.flat[lowest] -= 12 / len(lowest)
+        np.testing.assert_allclose(slope(tied), expected, rtol=1e-12)
+
+
+def test_a_masked_nan_that_a_last_single_element_brings_is_noticed():
+    def f(x):
+        corner = np.where(x[0, 0] > 0, np.sqrt(x[0, 0]), 0.0)
+        return np.sum(np.exp(x)) + corner
+
+    x = LARGE.copy()
+    slope = compile_gradient(f, x)
+    x[0, 0] = 0.0
+    np.testing.assert_allclose(slope(x), np.exp(x), rtol=1e-12)

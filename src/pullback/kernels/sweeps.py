@@ -31,18 +31,23 @@ def clear_and_check(reverse: list[Node], buffers: list[str], flag: str) -> None:
     asked, unchecked = build.name(flag), []
     for name in buffers:
         array, users = build.name(name), [each for each in reverse[:-1] if name in build.names_in(each)]
-        first, last = (_sweep(users[at], name) if users else None for at in (0, -1))
+        large = [each for each in users if _is_large(each)]
+        first = _sweep(users[0], name) if users else None
+        last = _sweep(large[-1], name) if large else None
         if first and _overwrite(first, asked):
             at = reverse.index(users[0])
             reverse[at:at] = build.statements("if a & b: clear(d)", a=asked, b=first.is_partial, d=array)
         else:
             reverse[:0] = build.statements("if a: clear(d)", a=asked, d=array)
-        if last is None:
+        at = reverse.index(large[-1]) + 1 if large else 0
+        if last is None or len(_elements(reverse[at:], name)) != build.names_in(reverse[at:]).count(name):
             unchecked.append(array)
             continue
-        at, nans = reverse.index(users[-1]) + 1, build.name(_NANS)
-        last.body.extend(build.statements("n += x != x", n=nans, x=last.element))
-        reverse[at:at] = build.statements("n += has_nan(a & b, d)", n=nans, a=asked, b=last.is_partial, d=array)
+        last.body.append(_check(last.element))
+        reverse[at:] = [
+            *build.statements("n += has_nan(a & b, d)", n=build.name(_NANS), a=asked, b=last.is_partial, d=array),
+            *_with_checked_stores(reverse[at:], name),
+        ]
     answer = build.call(build.name("has_nan"), asked, *unchecked)
     if len(unchecked) < len(buffers):
         reverse.insert(0, build.assign(_NANS, build.constant(0.0)))
@@ -50,14 +55,37 @@ def clear_and_check(reverse: list[Node], buffers: list[str], flag: str) -> None:
     reverse[-1].value.elts.append(answer)
 
 
+def _is_large(statement: Node) -> bool:
+    return isinstance(statement, gast.For) and statement.iter.func.id == "prange"
+
+
+def _elements(nodes: Node, name: str) -> list[Node]:
+    return [x for x in build.walk(nodes) if isinstance(x, gast.Subscript) and getattr(x.value, "id", "") == name]
+
+
+def _check(element: Node) -> Node:
+    return build.statements("n += x != x", n=build.name(_NANS), x=build.subscript(element.value, element.slice))[0]
+
+
+def _with_checked_stores(statements: list[Node], name: str) -> list[Node]:
+    made = []
+    for each in statements:
+        made.append(each)
+        if isinstance(each, gast.For | gast.While | gast.If):
+            each.body, each.orelse = (_with_checked_stores(arm, name) for arm in (each.body, each.orelse))
+        else:
+            made += [_check(element) for element in _elements(each, name) if isinstance(element.ctx, gast.Store)]
+    return made
+
+
 def _sweep(statement: Node, name: str) -> Sweep | None:
-    if not isinstance(statement, gast.For) or statement.iter.func.id != "prange":
+    if not _is_large(statement):
         return None
     nodes, bounds, users = build.walk(statement), {}, [statement]
     while len(users) == 1 and isinstance(loop := users[0], gast.For) and len(loop.iter.args) == 1:
         bounds[loop.target.id], body = loop.iter.args[0], loop.body
         users = [each for each in body if name in build.names_in(each)]
-    elements = [each for each in nodes if isinstance(each, gast.Subscript) and getattr(each.value, "id", "") == name]
+    elements = _elements(statement, name)
     indices = {tuple(getattr(part, "id", "") for part in getattr(x.slice, "elts", [x.slice])) for x in elements}
     if len(indices) != 1 or len(elements) != build.names_in(statement).count(name):
         return None

@@ -20,7 +20,7 @@ from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.transform import modules, naming, simplify
 from pullback.transform.accumulation import cotangent_name
-from pullback.transform.forward import assigned_names, read_names
+from pullback.transform.forward import read_names
 from pullback.transform.functions import Context, flat_passes
 from pullback.transform.reverse import Convention
 
@@ -98,9 +98,8 @@ def kernel_text(
         block[:] = [each for old in block for each in (*writer.rewinds.get(old, ()), old)]
     results = [part for result in function.results for part in (context.speller.operand(result), tag(result))]
     forward.append(gast.Return(build.tuple_of([build.name("top"), build.expression("work_used()"), *results])))
-    simplify.remove_dead(
-        forward, set(), lambda each: any(name.startswith("class_of_") for name in assigned_names([each]))
-    )
+    # In a kernel only `raise` raises, so any assignment may go.
+    simplify.remove_dead(forward, set(), lambda _: True)
 
     def types(variables: list[Var]) -> list[str]:
         return [_type_name(var, var not in strided) for var in variables]

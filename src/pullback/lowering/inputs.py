@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import keyword
-import logging
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
@@ -39,7 +38,8 @@ def is_namedtuple(cls: type) -> bool:
 
 
 def is_passed_along(value: object) -> bool:
-    return isinstance(value, logging.Logger) or str(type(value).__module__).startswith("numpy.random")
+    logging = sys.modules.get("logging")
+    return bool(logging and isinstance(value, logging.Logger)) or str(type(value).__module__).startswith("numpy.random")
 
 
 def _is_detached(function: FunctionType) -> bool:

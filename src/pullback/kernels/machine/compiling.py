@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import compiler, serialize, sigutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
@@ -26,6 +27,18 @@ def target() -> str:
     return f"{sys.version} {versions} {THREADS} {cpu_target.target_context.codegen().magic_tuple()}"
 
 
+def _optimise_once(library: Any) -> None:
+    """Numba optimises each function alone and then the module twice, to prune reference counts. A kernel has none."""
+
+    def optimise() -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization = True, False
+        builder = binding.create_pass_builder(library.codegen._tm, options)
+        builder.getModulePassManager().run(library._final_module, builder)
+
+    library._optimize_functions, library._optimize_final_module = lambda module: None, optimise
+
+
 def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, bytes]:
     """Numba's result, and its bytes. `unique` keeps its symbols apart from those that other processes made."""
     node = next(each for each in ast.parse(text).body if isinstance(each, ast.FunctionDef) and each.name == name)
@@ -33,8 +46,7 @@ def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, 
     signature, names = result(*parameters), ", ".join(f"a{at}" for at in range(len(parameters)))
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        # Numba optimises each function alone and then the module twice. The first pass only adds time here.
-        context.active_code_library._optimize_functions = lambda module: None
+        _optimise_once(context.active_code_library)
         body = builder.append_basic_block("body")
         builder.branch(body)
         builder.position_at_end(body)

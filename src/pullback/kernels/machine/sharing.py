@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +20,16 @@ class Sharing:
     private: list[str]
 
 
+def walk(node: Any) -> list[Any]:
+    """A node and all under it. Nested blocks ask again and again, so the answer is kept: the tree never changes."""
+    if "nodes" not in vars(node):
+        below = (each for each in ast.iter_child_nodes(node) if each._fields or isinstance(each, ast.stmt))
+        node.nodes = [node] if type(node) is ast.Name else [node, *itertools.chain.from_iterable(map(walk, below))]
+    return node.nodes  # type: ignore[no-any-return]
+
+
 def reductions_of(loop: ast.stmt) -> dict[str, str]:
-    nodes = list(ast.walk(loop))
+    nodes = walk(loop)
     mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
     found: Counter[tuple[str, str]] = Counter()
     for node in nodes:
@@ -36,7 +45,7 @@ def reductions_of(loop: ast.stmt) -> dict[str, str]:
 
 
 def _names(node: Any, context: type) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
+    return {each.id for each in walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, context)}
 
 
 def _sets_before_reading(block: list[Any], changing: set[str], ready: set[str]) -> bool:
@@ -57,9 +66,9 @@ def _sets_before_reading(block: list[Any], changing: set[str], ready: set[str]) 
 
 
 def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
-    nodes, counter, reductions = list(ast.walk(loop)), loop.target.id, reductions_of(loop)
+    nodes, counter, reductions = walk(loop), loop.target.id, reductions_of(loop)
     changing, inside = _names(loop, ast.Store) - reductions.keys(), set(nodes)
-    outside = {each.id for each in ast.walk(function) if isinstance(each, ast.Name) and each not in inside}
+    outside = {each.id for each in walk(function) if isinstance(each, ast.Name) and each not in inside}
     makers = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
     if not _sets_before_reading(loop.body, changing, {counter}) or makers & {*MAKERS, "gemm"}:
         return None

@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
 from pullback.kernels.machine.products import gemm
-from pullback.kernels.machine.sharing import MAKERS, reductions_of
+from pullback.kernels.machine.sharing import MAKERS, reductions_of, walk
 
 _ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
 _MOST_ON_STACK = 256
@@ -23,7 +23,7 @@ _ALIGNMENT = 8
 
 
 def _mentions(statements: list[ast.stmt]) -> Counter[str]:
-    return Counter(node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name))
+    return Counter(node.id for each in statements for node in walk(each) if isinstance(node, ast.Name))
 
 
 class Function(Expressions):
@@ -38,7 +38,7 @@ class Function(Expressions):
         self.mentions = _mentions(node.body) + Counter(each.arg for each in node.args.args)
         self.failures: dict[str, Any] = {}
         self.used = self.slot(INT(0))
-        calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
+        calls = [each for each in walk(node) if isinstance(each, ast.Call)]
         self.outliving = {ast.unparse(call.args[0]) for call in calls if ast.unparse(call.func) == "address_of"}
 
     def family(self, name: str) -> Any:
@@ -124,7 +124,7 @@ class Function(Expressions):
 
     @functools.cached_property
     def _bindings(self) -> Counter[str]:
-        nodes = ast.walk(self.node)
+        nodes = walk(self.node)
         return Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
 
     def clear(self, data: Value, size: Value) -> None:

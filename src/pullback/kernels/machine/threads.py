@@ -17,7 +17,7 @@ from llvmlite import ir as llvm
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Value
-from pullback.kernels.machine.sharing import Sharing, sharing_of
+from pullback.kernels.machine.sharing import Sharing, sharing_of, walk
 from pullback.kernels.machine.statements import Function
 
 THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1
@@ -53,7 +53,7 @@ class _Share(Function):
 class _Shared:
     def __init__(self, code: Function, node: Any, sharing: Sharing) -> None:
         self.code, self.builder, self.node, self.sharing = code, code.builder, node, sharing
-        names = sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)})
+        names = sorted({each.id for each in walk(node) if isinstance(each, ast.Name)})
         self.buffers = {name: code.buffer(ast.Name(name)) for name in names if name in code.buffers}
         self.scalars = {
             name: code.value(ast.Name(name))
@@ -105,7 +105,7 @@ class _Shared:
         """About how many operations a loop runs."""
         code, total = self.code, DOUBLE(0)
         for statement in loop.body:
-            nodes = [] if isinstance(statement, ast.For) else list(ast.walk(statement))
+            nodes = [] if isinstance(statement, ast.For) else walk(statement)
             weight = sum(
                 1 + 10 * isinstance(node, ast.Call)
                 for node in nodes
@@ -114,9 +114,7 @@ class _Shared:
             total = self.builder.fadd(total, DOUBLE(weight) if nodes else self.work(statement))
         bounds = loop.iter.args
         is_known = len(bounds) == 1 and all(
-            each.id in self.values or each.id in self.buffers
-            for each in ast.walk(bounds[0])
-            if isinstance(each, ast.Name)
+            each.id in self.values or each.id in self.buffers for each in walk(bounds[0]) if isinstance(each, ast.Name)
         )
         return self.builder.fmul(total, code.real(code.value(bounds[0]))) if is_known else total
 

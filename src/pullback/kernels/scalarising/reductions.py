@@ -25,6 +25,9 @@ from pullback.kernels.scalarising.indexing import Slice, subscripted
 from pullback.kernels.scalarising.scalars import DOUBLE, FLOAT, ZERO
 from pullback.kernels.vocabulary import INTEGER_LIMIT
 
+# Finite, since LLVM folds a minimum with infinity into a form that it cannot vectorise.
+_NO_ROW = float(INTEGER_LIMIT)
+
 Reducer = Callable[[Shape, Callable[[Index], Atom]], Atom]
 
 
@@ -142,22 +145,45 @@ expands("any")(_folding(operator.or_, False))
 expands("all")(_folding(operator.and_, True))
 
 
+def _ties(code: Arrays, shape: Shape, element: Callable[[Index], Atom], best: Atom) -> tuple[Atom, Atom]:
+    """The sum of the elements that equal `best`, and their count, which a NaN anywhere makes negative."""
+    # Where the search is made once, it also finds the span of the ties, which is all that the reverse pass visits.
+    is_narrowed = len(code.scopes) == 1 and not code.is_tiny(shape)
+
+    def ties(index: Index) -> Atom:
+        return code.test(operator.eq, element(index), best)
+
+    def adding(index: Index, totals: list[Atom]) -> list[Atom]:
+        return [code.call(operator.add, totals[0], code.call(np.where, ties(index), element(index), 0.0))]
+
+    def searching(index: Index, totals: list[Atom]) -> list[Atom]:
+        x, is_tie = element(index), ties(index)
+        term = code.call(np.where, is_tie, 1.0, code.call(np.where, code.test(operator.ne, x, x), -np.inf, 0.0))
+        count = code.call(operator.add, totals[0], term)
+        if not is_narrowed:
+            return [count, code.call(operator.add, totals[1], code.call(np.where, is_tie, x, 0.0))]
+        row = code.cast(index[0], DOUBLE)
+        first = code.call(np.fmin, totals[1], code.call(np.where, is_tie, row, _NO_ROW))
+        return [count, first, code.call(np.fmax, totals[2], code.call(np.where, is_tie, row, 0.0))]
+
+    count, *found = code.fold(shape, list(map(Const, [0.0, _NO_ROW, 0.0] if is_narrowed else [0.0, 0.0])), searching)
+    code.give_up_if(code.test(operator.lt, count, 1.0))
+    if not is_narrowed:
+        return found[0], count
+    first, last = (code.integer(int, each, nonnegative=True) for each in found)
+
+    def rows(at: Atom, totals: list[Atom]) -> list[Atom]:
+        row = code.add(first, at)
+        return code.fold(shape[1:], totals, lambda index, inner: adding((row, *index), inner))
+
+    return code.loop(code.add(code.add(last, first, -1), 1), [Const(0.0)], rows, is_map=False)[0], count
+
+
 def _extreme(function: Any, start: float) -> Callable[..., Array]:
     def reducer(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
         """The value is found as a constant. Its gradient goes to the sum of the elements that tie for it."""
-
-        def step(index: Index, totals: list[Atom]) -> list[Atom]:
-            x = element(index)
-            ties, missing = code.test(operator.eq, x, best), code.test(operator.ne, x, x)
-            terms = (
-                code.call(np.where, ties, x, 0.0),
-                code.call(np.where, ties, 1.0, code.call(np.where, missing, -np.inf, 0.0)),
-            )
-            return [code.call(operator.add, *pair) for pair in zip(totals, terms, strict=True)]
-
         best = combined(code, function, start, shape, lambda index: code.detached(element(index)))
-        tied, count = code.fold(shape, [Const(0.0), Const(0.0)], step)
-        code.give_up_if(code.test(operator.lt, count, 1.0))
+        tied, count = _ties(code, shape, element, best)
         return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
 
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
