@@ -100,6 +100,17 @@ def test_threads_are_repeatable_and_safe_beside_threads_and_forks(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).eps >= 2.0**-52, reason="there is no wider float to compare with")
+@pytest.mark.parametrize("name", RANGES)
+def test_within_two_ulp_on_a_million_points(name, use_form):
+    use_form("compiled")
+    rng, function = np.random.default_rng(0), getattr(np, name)
+    x = rng.normal(size=10**6) * rng.choice([0.2, 1.0, 8.0], 10**6)
+    x = x[x > RANGES[name][0]]
+    exact = function(x.astype(np.longdouble))
+    assert np.max(abs(compiled(function, x) - exact) / np.spacing(abs(exact).astype(float))) <= 2
+
+
 LARGE = np.random.default_rng(0).uniform(0.5, 2.0, (400, 400))
 SWEEPS = {
     "every element": lambda x: np.sum(np.exp(x) * x),

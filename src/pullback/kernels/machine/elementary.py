@@ -21,50 +21,49 @@ def bits(x: float) -> int:
 
 
 def from_bits(i: int) -> float:
-    return float(np.int64(i).view(np.float64))
+    return float(np.uint64(i % 2**64).view(np.float64))
 
 
 def fma(a: float, b: float, c: float) -> float:
     return a * b + c
 
 
-def _nearest(x: float) -> float:
-    return (x + SHIFTER) - SHIFTER
-
-
-def _two_to(k: float) -> float:
-    return from_bits((bits(k + (SHIFTER + 1023.0)) & 2047) << 52)
-
-
-def _exp_tail(r: float) -> float:
-    """exp(r) - 1 - r, for r within log(2) / 2 of zero: Taylor's series to the 13th power."""
+def _exp_series(r: float) -> float:
+    """(exp(r) - 1 - r) / r**2, for r within log(2) / 2 of zero: Taylor's series to the 13th power."""
     s = r * r
     low = fma(s, fma(r, 1 / 120, 1 / 24), fma(r, 1 / 6, 1 / 2))
     middle = fma(s, fma(r, 1 / 362880, 1 / 40320), fma(r, 1 / 5040, 1 / 720))
     high = fma(s, fma(r, 1 / 6227020800, 1 / 479001600), fma(r, 1 / 39916800, 1 / 3628800))
-    return s * fma(s * s, fma(s * s, high, middle), low)
+    return fma(s * s, fma(s * s, high, middle), low)
 
 
 def exp(x: float) -> float:
     x = -750.0 if x < -750.0 else x
     x = 750.0 if x > 750.0 else x
-    k = _nearest(x * 1.4426950408889634)
+    # The low bits of this hold k plus twice the bias of an exponent.
+    shifted = fma(x, 1.4426950408889634, SHIFTER + 2046.0)
+    k = shifted - (SHIFTER + 2046.0)
     r = fma(k, -LOG2_TAIL, fma(k, -LOG2_HEAD, x))
     # In two factors, each a normal number, the scaling overflows and underflows as it should.
-    half = _nearest(0.5 * k)
-    return (1.0 + (r + _exp_tail(r))) * _two_to(half) * _two_to(k - half)
+    half = bits(shifted) >> 1
+    return (1.0 + fma(r * r, _exp_series(r), r)) * from_bits(half << 52) * from_bits((bits(shifted) - half) << 52)
 
 
 def tanh(x: float) -> float:
     """As e / (e + 2), where e = exp(2 |x|) - 1 is carried in two parts."""
     a = 40.0 if abs(x) > 20.0 else 2.0 * abs(x)
-    k = _nearest(a * 1.4426950408889634)
+    shifted = fma(a, 1.4426950408889634, SHIFTER + 1023.0)
+    k = shifted - (SHIFTER + 1023.0)
     head = fma(k, -LOG2_HEAD, a)
-    scale = _two_to(k)
+    scale = from_bits(bits(shifted) << 52)
     rough = fma(scale, head, scale - 1.0)
-    fine = scale * fma(k, -LOG2_TAIL, _exp_tail(fma(k, -LOG2_TAIL, head)))
+    r = fma(k, -LOG2_TAIL, head)
+    fine = scale * fma(k, -LOG2_TAIL, r * r * _exp_series(r))
     e = rough + fine
-    return math.copysign(e / (e + 2.0), x)
+    q = e / (e + 2.0)
+    # A step of Newton's method makes up for the last two roundings. It takes 1 / (e + 2) from q, so not near one.
+    refined = fma(fma(q, -2.0, fma(-q, e, e)), fma(q, -0.5, 0.5), q)
+    return math.copysign(refined if q < 0.75 else q, x)
 
 
 def log(x: float) -> float:
