@@ -54,7 +54,7 @@ class Text:
     is_whole: bool
 
 
-def _type_name(operand: Operand, is_contiguous: bool = True, is_cotangent: bool = False) -> str:
+def _type_name(operand: Operand, is_contiguous: bool = True) -> str:
     found = number_of(operand)
     if found.is_scalar:
         return "float64" if found.has_dtype("f") else "int64"

@@ -16,10 +16,11 @@ from pullback.errors import NotStatic, describe
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Var, number_of
 from pullback.ir.types import TREE, Number
+from pullback.lowering import iterators, methods  # noqa: F401  Importing them fills HANDLERS.
 from pullback.lowering.builder import Diverges, Recursion, Restart
-from pullback.lowering.builtins import HANDLERS
 from pullback.lowering.containers import wrapped
 from pullback.lowering.custom import call_custom
+from pullback.lowering.handlers import HANDLERS
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects
 from pullback.lowering.values import Closure, External, Frame, Items, Partial, Source, Value, clock, same

@@ -293,7 +293,7 @@ class Containers(Numerics):
                 return [value.item(Const(at)) for at in steps] if len(steps) <= MOST_UNROLLED else None
         return None
 
-    def all_items(self, value: Value, node: Node = None) -> list[Value]:
+    def all_items(self, value: Value) -> list[Value]:
         value = self.consumed(value)
         items = self.fixed_items(value)
         if items is None and isinstance(value, Stream):

@@ -15,8 +15,9 @@ from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
 from pullback.lowering.builder import Diverges
-from pullback.lowering.builtins import classes_of, handles
+from pullback.lowering.builtins import classes_of
 from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence, wrapped
+from pullback.lowering.handlers import handles
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects, has_class
 from pullback.lowering.values import NONE, Counted, External, Items, Stream, Value, clock, same

@@ -107,7 +107,6 @@ class Frame(Owner):
         super().__init__()
         self.names, self.file, self.parent = names, file, parent
         self.outside: Callable[[str], Value] = outside or parent.outside  # type: ignore[union-attr]
-        self.is_comprehension = False
         self.nonlocals: set[str] = set()
 
     def owner_of(self, name: str) -> Frame | None:

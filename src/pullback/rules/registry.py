@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Collection, Container, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import FunctionType, MethodType, WrapperDescriptorType
 from typing import Any, TypeVar
 
@@ -90,7 +90,7 @@ class Flat:
     effect: bool = False
 
 
-@struct
+@dataclass(frozen=True)
 class Moving:
     """Only moves references or makes views. Parameters are given by position or name."""
 
