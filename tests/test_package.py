@@ -20,10 +20,10 @@ def python(*arguments, cwd=None):
     return (done.stdout + done.stderr).splitlines()
 
 
-def test_importing_loads_nothing_else():
+def test_importing_does_not_load_the_transform():
     program = """
 import sys, pullback
-print([name for name in sys.modules if name.startswith(("pullback.", "astor", "gast", "numba"))])
+print([name for name in sys.modules if name.startswith(("pullback.lowering", "pullback.transform", "astor", "numba"))])
 print(set(pullback.__all__) <= set(dir(pullback)))
 """
     assert python("-W", "error", "-c", program) == ["[]", "True"]
@@ -95,3 +95,17 @@ from pullback import grad
 print(grad(lambda x: x * x)(3.0), {"pullback.runtime", "pullback.kernels.planning"} & sys.modules.keys())
 """
     assert python("-c", program) == ["6.0 set()"]
+
+
+def test_rules_load_only_as_far_as_needed_and_none_is_missed():
+    program = """
+import sys
+import numpy as np
+from pullback import grad
+from pullback.rules import registry
+print(grad(lambda x: x * x)(3.0), "pullback.rules.linalg" in sys.modules)
+print(round(grad(lambda x: np.linalg.det(x * np.eye(2)))(4.0), 9))
+import scipy.fft, scipy.integrate, scipy.interpolate, scipy.ndimage, scipy.signal, scipy.stats, statistics
+print([each for each in registry.entries() if not callable(each) or registry._is_users(each)])
+"""
+    assert python("-c", program) == ["6.0 False", "8.0", "[]"]

@@ -131,7 +131,8 @@ def topic(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     rules = importlib.import_module("pullback.rules")
     monkeypatch.setattr(rules, "__path__", [*rules.__path__, str(tmp_path)])
-    monkeypatch.setitem(registry._waiting, "lazy_subject", ["lazy_topic"])
+    monkeypatch.setitem(registry._waiting, ("lazy_subject", "lazy_topic"), None)
+    monkeypatch.setattr(registry, "_PACKAGES", registry._PACKAGES | {"lazy_subject"})
     monkeypatch.setattr(registry, "_was_interrupted", False)
     monkeypatch.setattr(registry, "_modules_seen", 0)
     subject = importlib.import_module("lazy_subject")
@@ -149,8 +150,9 @@ def test_an_interrupted_topic_is_loaded_again(topic):
     topic.pause = lambda: signal.raise_signal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         df(3.0)
-    topic.pause = lambda: None
-    assert df(3.0) == 6.0
+    finished = []
+    topic.pause = lambda: finished.append(True)
+    assert (df(3.0), finished) == (6.0, [True])
 
 
 # ---- Forks

@@ -3,6 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
+from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
+from pullback.checkpointing import checkpoint
+from pullback.controls import checkpointed, hook, stop_gradient
+from pullback.errors import DifferentiationError
+from pullback.locks import building_at_length as _building_at_length
+from pullback.rules.custom import Thunk
+
 if _typing.TYPE_CHECKING:
     from pullback.api.checking import check_gradient, detect_nan
     from pullback.api.compiled import compile_gradient
@@ -11,13 +18,8 @@ if _typing.TYPE_CHECKING:
     from pullback.api.gradients import grad, gradient, pullback, value_and_grad
     from pullback.api.inspection import cache_info, clear_cache, explain, source
     from pullback.api.jacobians import elementwise_grad, hessian, jacobian
-    from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
     from pullback.api.trees import destructure, tree_map
-    from pullback.checkpointing import checkpoint
-    from pullback.controls import checkpointed, hook, stop_gradient
-    from pullback.errors import DifferentiationError
     from pullback.implicit.fixed_points import fixed_point
-    from pullback.rules.custom import Thunk
 
 __all__ = [
     "DifferentiationError",
@@ -52,37 +54,26 @@ __all__ = [
     "value_and_grad",
 ]
 
-_MODULES = (
-    "pullback.api.checking",
-    "pullback.api.compiled",
-    "pullback.api.decorator",
-    "pullback.api.forward",
-    "pullback.api.gradients",
-    "pullback.api.inspection",
-    "pullback.api.jacobians",
-    "pullback.api.rules",
-    "pullback.api.trees",
-    "pullback.checkpointing",
-    "pullback.controls",
-    "pullback.errors",
-    "pullback.implicit.fixed_points",
-    "pullback.rules.custom",
-)
+# These need the transform, which loads when one of them is first used.
+_DEFERRED = {
+    "api.checking": ("check_gradient", "detect_nan"),
+    "api.compiled": ("compile_gradient",),
+    "api.decorator": ("differentiable",),
+    "api.forward": ("hvp", "pushforward"),
+    "api.gradients": ("grad", "gradient", "pullback", "value_and_grad"),
+    "api.inspection": ("cache_info", "clear_cache", "explain", "source"),
+    "api.jacobians": ("elementwise_grad", "hessian", "jacobian"),
+    "api.trees": ("destructure", "tree_map"),
+    "implicit.fixed_points": ("fixed_point",),
+}
 
 
 def _load(name: str) -> object:
-    """The first use of a public name binds them all, so that code under transformation sees a plain module."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from pullback.locks import building_at_length
-
-    with building_at_length():
-        loaded = [_importlib.import_module(module) for module in _MODULES]
-    for module in loaded:
-        for key, value in vars(module).items():
-            if key in __all__ and getattr(value, "__module__", None) == module.__name__:
-                globals().setdefault(key, value)
-    return globals()[name]
+    for module, names in _DEFERRED.items():
+        if name in names:
+            with _building_at_length():
+                return globals().setdefault(name, getattr(_importlib.import_module(f"pullback.{module}"), name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from pullback.ir.types import Opaque
 from pullback.lowering.builder import Restart
 from pullback.lowering.calls import Calls
 from pullback.lowering.containers import Body, is_mapping
+from pullback.lowering.handlers import HANDLERS
 from pullback.lowering.merging import Key, is_number
 from pullback.lowering.values import (
     NONE,
@@ -31,7 +32,7 @@ from pullback.lowering.values import (
     Value,
     same,
 )
-from pullback.rules.registry import Composite, Flat, Rule, lookup
+from pullback.rules.registry import Composite, Flat, Rule, find, lookup
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
@@ -216,10 +217,10 @@ class Expressions(Calls):
     def _call_on_each_path(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
         """A primitive may accept None, as for a bound or an axis, so what may be None is passed both ways."""
         known = function.function if isinstance(function, Partial) else function
-        entry = lookup(known.value) if isinstance(known, Const) else None
         given = [*args, *kwargs.values()]
         at = next((at for at, value in enumerate(given) if isinstance(value, Maybe)), None)
         is_data = at == 0 and known is function and bool(args)
+        entry = lookup(known.value) if at is not None and isinstance(known, Const) else None
         if at is None or is_data or not isinstance(entry, Rule | Flat) or isinstance(known.value, np.ufunc):
             return self.call(function, args, kwargs)
 
@@ -248,7 +249,7 @@ class Expressions(Calls):
 
     def only_prints(self, function: Value) -> bool:
         function = function.function if isinstance(function, Partial) else function
-        entry = lookup(function.value) if isinstance(function, Const) else None
+        entry = lookup(function.value) if isinstance(function, Const) and not find(HANDLERS, function.value) else None
         return isinstance(entry, Flat) and entry.effect and not entry.typed
 
     def message(self, node: Node) -> Value:

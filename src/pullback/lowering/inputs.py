@@ -145,10 +145,10 @@ class Inputs:
         if cls is MethodType and lookup(value) is not None:
             self.require("{} == {}", source, value)
             return Const(value)
-        if isinstance(value, _BY_IDENTITY) or (lookup(value) is not None and cls is not BuiltinFunctionType):
+        if isinstance(value, _BY_IDENTITY) or (cls is not BuiltinFunctionType and lookup(value) is not None):
             self.require("{} is {}", source, value)
             return Const(value)
-        if cls is BuiltinFunctionType and (lookup(value) or isinstance(value.__self__, ModuleType)):
+        if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType) or lookup(value)):
             self.require("{} == {}", source, value)
             return Const(value)
         self.require("type({}) is {}", source, cls)

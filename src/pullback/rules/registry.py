@@ -117,7 +117,12 @@ _OWN = "__pullback_rules__"
 _ruled_codes: CodeMap[bool] = CodeMap()
 # Called after a user's rules have changed.
 listeners: list[Callable[[], None]] = []
-_waiting = dict(TOPICS)
+_PACKAGES = sys.stdlib_module_names | {"pullback", *(subject.partition(".")[0] for subject in TOPICS)}
+_waiting = dict.fromkeys((subject, topic) for subject, topics in TOPICS.items() for topic in topics)
+# An entry may need the rest of its topic, so none is used while a topic is loading or was interrupted.
+_unfinished: set[str] = set()
+# How many modules there were when no topic was left to load.
+_modules_seen = 0
 # A topic whose import was interrupted runs again from its start.
 _was_interrupted = False
 
@@ -129,20 +134,32 @@ def register(entry: Entry, *functions: Any) -> None:
         _entries[function] = entry
 
 
-def _load_topics() -> None:
-    global _was_interrupted
-    for subject in [subject for subject in tuple(_waiting) if subject in sys.modules]:
+def _load_topics(wanted: object = None) -> None:
+    """Those whose subjects have been imported, in turn, until one has an entry for `wanted`."""
+    global _modules_seen, _was_interrupted
+    count = len(sys.modules)
+    for subject, topic in [each for each in tuple(_waiting) if each[0] in sys.modules]:
         with building:
             try:
-                for topic in _waiting.get(subject, ()):
-                    importlib.import_module(f".{topic}", "pullback.rules")
+                _unfinished.add(topic)
+                importlib.import_module(f".{topic}", "pullback.rules")
             except BaseException:
                 _was_interrupted = True
                 raise
-            _waiting.pop(subject, None)
+            _unfinished.discard(topic)
+            _waiting.pop((subject, topic), None)
+        if not _unfinished and find(_entries, wanted) is not None:
+            return
+    _modules_seen = count
 
 
-_modules_seen = 0
+def _is_users(function: object) -> bool:
+    """Whether it was surely written outside the packages that have entries."""
+    if type(function) is FunctionType:
+        module = function.__globals__.get("__name__")
+    else:
+        module = function.__module__ if isinstance(function, type) else None
+    return isinstance(module, str) and module.partition(".")[0] not in _PACKAGES
 
 
 def _identity(function: object) -> Any:
@@ -191,11 +208,12 @@ def lookup(function: object) -> Entry | Custom | None:
 
 
 def built_in(function: object) -> Entry | None:
-    global _modules_seen
-    if _modules_seen != (count := len(sys.modules)):
-        _load_topics()
-        _modules_seen = count
-    return find(_entries, function)
+    found = find(_entries, function)
+    may_be_waiting = found is None and _modules_seen != len(sys.modules) and callable(function)
+    if _unfinished or (may_be_waiting and not _is_users(function)):
+        _load_topics(function)
+        return find(_entries, function)
+    return found
 
 
 def find(table: dict[Any, T], function: object) -> T | None:

@@ -1,8 +1,10 @@
-"""Which modules of rules to load once the user's program has imported the module that they are about."""
+"""Which modules of rules to load once the user's program has imported the module that they are about.
+
+They load in this order, and only as far as the functions met so far require, so the common ones come first.
+"""
 
 TOPICS: dict[str, tuple[str, ...]] = {
-    "builtins": ("python", "containers", "own"),
-    "logging": ("logs",),
+    "builtins": ("python",),
     # Elementwise functions, reductions, scans and statistics.
     "math": (
         "elementwise",
@@ -32,6 +34,9 @@ TOPICS: dict[str, tuple[str, ...]] = {
         "refused",
         "retired",
     ),
+    "collections": ("containers",),
+    "pullback": ("own",),
+    "logging": ("logs",),
     "numpy.random": ("draws", "shuffles"),
     "numpy.testing": ("assertions",),
     # Linear algebra, transforms and polynomials.

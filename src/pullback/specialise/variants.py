@@ -21,7 +21,6 @@ from pullback.ir.program import Program
 from pullback.ir.types import ListOf
 from pullback.kernels.sizing import Sizes
 from pullback.locks import building
-from pullback.lowering.forward_programs import push_call, push_region
 from pullback.lowering.inputs import Guard
 from pullback.ops.checkpoints import recomputed
 from pullback.ops.memory import layout_of
@@ -260,6 +259,8 @@ class CallVariant(Variant):
 
 
 def _with_tangents(program: Program, mode: str) -> Program:
+    from pullback.lowering.forward_programs import push_call
+
     if program.write_backs or any(getattr(op, "effect", False) for op in all_ops(program.function)):
         raise NotStatic("it has effects, and forward mode must be able to start again if it meets a NaN")
     function, tangent = push_call(program, program.gradients or [], program.tangents)
@@ -306,6 +307,8 @@ class PushingRegionVariant(_RegionVariant):
     suffix = "pushforward"
 
     def __init__(self, program: Program, written: list[Var], inputs: Iterable[Var], native: str) -> None:
+        from pullback.lowering.forward_programs import push_region
+
         function, self.takes, self.gives = push_region(program, list(inputs), written)
         analyse(function)
         self.original, self.calling = program, Convention([], [], [])
