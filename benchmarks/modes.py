@@ -8,6 +8,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from tools import TOOLS, Function
 
 HERE = Path(__file__).resolve().parent
 RTOL = 1e-5
+ROUNDS = 5
+# No further round starts after this long.
+MOST_SECONDS = 8
 
 
 # Each of these takes a loss, and gives a call of the form `(params, direction, *data)`.
@@ -68,6 +72,7 @@ COLUMNS = {
     "jax hvp": ("jax", _jax_hvp),
     "autograd hvp": ("autograd", _autograd_hvp),
 }
+OWNERS = list(dict.fromkeys(owner for owner, _ in COLUMNS.values()))
 RATIOS = {
     "pushforward/gradient": ("pushforward", "gradient"),
     "hvp/gradient": ("hvp", "gradient"),
@@ -109,8 +114,8 @@ def check(column: str, loss: Function, args: Args, answer: Any) -> None:
             raise verify.Mismatch("the product differs from differences of the gradient")
 
 
-def measure(name: str, column: str, warmup: float) -> Result:
-    tool_name, transform = COLUMNS[column]
+def measure(name: str, tool_name: str, warmup: float) -> report.Row:
+    """A tool's columns take turns and each keeps its best round, so a spell of load on the machine spoils no ratio."""
     tool, (_, workload) = TOOLS[tool_name], workloads(HERE)[name]
     originals = [workload.args(i) for i in range(workload.variants)]
     inputs = []
@@ -119,31 +124,42 @@ def measure(name: str, column: str, warmup: float) -> Result:
         inputs.append((params, *tool.stage((direction(args[0]),)), *data))
     loss = getattr(load(HERE, tool.module), name, None) if tool.module else workload.loss
     if loss is None:
-        return Result("absent", "no version for this tool")
-    call = transform(loss)
-    cold = call(*inputs[0])
-    warm_up(call, inputs, warmup)
-    steady, cores, faults = steady_time(call, inputs)
-    try:
-        for at, answer in [(0, cold), (len(inputs) - 1, call(*inputs[-1]))]:
-            verify.check_unchanged(originals[at], workload.args(at))
-            check(column, workload.loss, originals[at], answer)
-    except verify.Mismatch as error:
-        return Result("mismatch", str(error))
-    return Result("ok", steady=steady, cores=cores, page_faults=faults)
+        return every_column(tool_name, Result("absent", "no version for this tool"))
+    calls = {column: transform(loss) for column, (owner, transform) in COLUMNS.items() if owner == tool_name}
+    cold = {column: call(*inputs[0]) for column, call in calls.items()}
+    for call in calls.values():
+        warm_up(call, inputs, warmup)
+    rounds, end = [], perf_counter() + MOST_SECONDS
+    while len(rounds) < ROUNDS and perf_counter() < end:
+        rounds.append({column: steady_time(call, inputs) for column, call in calls.items()})
+    row = {}
+    for column, call in calls.items():
+        steady, cores, faults = min(each[column] for each in rounds)
+        row[column] = Result("ok", steady=steady, cores=cores, page_faults=faults)
+        try:
+            for at, answer in [(0, cold[column]), (len(inputs) - 1, call(*inputs[-1]))]:
+                verify.check_unchanged(originals[at], workload.args(at))
+                check(column, workload.loss, originals[at], answer)
+        except verify.Mismatch as error:
+            row[column] = Result("mismatch", str(error))
+    return row
 
 
-def in_fresh_process(name: str, column: str, warmup: float) -> Result:
-    if find_spec(TOOLS[COLUMNS[column][0]].package) is None:
-        return Result("absent", "not installed")
-    command = [sys.executable, __file__, name, "--only", column, "--warmup", str(warmup)]
+def every_column(tool_name: str, result: Result) -> report.Row:
+    return {column: result for column, (owner, _) in COLUMNS.items() if owner == tool_name}
+
+
+def in_fresh_process(name: str, tool_name: str, warmup: float) -> report.Row:
+    if find_spec(TOOLS[tool_name].package) is None:
+        return every_column(tool_name, Result("absent", "not installed"))
+    command = [sys.executable, __file__, name, "--only", tool_name, "--warmup", str(warmup)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        return Result("timeout", f"no result after {TIMEOUT_SECONDS} s")
+        return every_column(tool_name, Result("timeout", f"no result after {TIMEOUT_SECONDS} s"))
     if done.returncode != 0:
-        return Result("crash", "\n".join(done.stderr.splitlines()[-12:]))
-    return Result(**json.loads(done.stdout.splitlines()[-1]))
+        return every_column(tool_name, Result("crash", "\n".join(done.stderr.splitlines()[-12:])))
+    return {column: Result(**each) for column, each in json.loads(done.stdout.splitlines()[-1]).items()}
 
 
 def ratio(row: report.Row, top: str, bottom: str) -> float | None:
@@ -162,8 +178,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads or groups (default: all)")
     parser.add_argument("--warmup", type=float, default=1.5, metavar="SECONDS")
-    parser.add_argument("--only", choices=COLUMNS, help="measure this column of one workload here, and print JSON")
-    parser.add_argument("--skip", action="append", default=[], choices=COLUMNS, help="leave this column out")
+    parser.add_argument("--only", choices=OWNERS, help="measure this tool on one workload here, and print JSON")
+    parser.add_argument("--skip", action="append", default=[], choices=OWNERS, help="leave this tool out")
     options = parser.parse_args()
     if unknown := set(options.names) - {*available, *GROUPS}:
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {[*GROUPS, *available]}")
@@ -171,16 +187,16 @@ def main() -> int:
     if options.only:
         if len(names) != 1:
             parser.error("--only needs exactly one workload")
-        print(json.dumps(asdict(measure(names[0], options.only, options.warmup))))
+        print(json.dumps(measure(names[0], options.only, options.warmup), default=asdict))
         return 0
 
     show("", list(COLUMNS), list(RATIOS))
     rows: dict[str, report.Row] = {}
     for name in names:
-        row = rows[name] = {
-            column: Result("absent") if column in options.skip else in_fresh_process(name, column, options.warmup)
-            for column in COLUMNS
-        }
+        row = rows[name] = {}
+        for tool in OWNERS:
+            is_skipped = tool in options.skip
+            row |= every_column(tool, Result("absent")) if is_skipped else in_fresh_process(name, tool, options.warmup)
         show(name, [report.cell(each, "steady") for each in row.values()], [ratio(row, *r) for r in RATIOS.values()])
     for group in (*GROUPS, "all"):
         if members := [row for name, row in rows.items() if group in ("all", available[name][0])]:
