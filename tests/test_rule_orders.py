@@ -7,7 +7,7 @@ import pytest
 from kit import Case
 
 import pullback
-from pullback.api import forward
+from pullback.api import passes
 from pullback.rules.samples import complex_, positive_definite, real
 
 special = pytest.importorskip("scipy.special")
@@ -206,12 +206,12 @@ EVERYDAY = {
 
 @pytest.mark.parametrize("name", EVERYDAY)
 def test_everyday_functions_are_static_in_forward_mode(name, monkeypatch):
-    monkeypatch.setattr(forward, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+    monkeypatch.setattr(passes, "run_dynamic", lambda *_: pytest.fail("the call ran in dynamic form"))
     checks.forward(pullback, case_of(EVERYDAY[name], positive_definite(3)))
 
 
 def test_static_hessian_product_of_a_singular_determinant(monkeypatch):
-    monkeypatch.setattr(forward, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+    monkeypatch.setattr(passes, "run_dynamic", lambda *_: pytest.fail("the call ran in dynamic form"))
     a, v = np.arange(1, 10).reshape(3, 3) / 10, real(3, 3)
 
     def volume(a):

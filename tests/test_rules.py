@@ -17,7 +17,7 @@ import pytest
 from kit import Case
 
 import pullback
-from pullback.api import forward, passes
+from pullback.api import passes
 from pullback.api.gradients import request_for
 from pullback.errors import NotStatic, describe
 from pullback.rules import registry, tangents, topics
@@ -115,7 +115,7 @@ def test_dynamic(function, entry, use_form):
 def check_static(case, monkeypatch):
     with monkeypatch.context() as patch:
         # Static code that raises is run again in dynamic form, which would hide its fault.
-        patch.setattr(passes, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+        patch.setattr(passes, "run_dynamic", lambda *_: pytest.fail("the call ran in dynamic form"))
         checks.reverse(pullback, case)
 
 
@@ -197,6 +197,6 @@ def test_static_forward(function, entry, monkeypatch):
         variant, _ = cache.call_variant(point.f, point.args + point.v, {}, request)
         with monkeypatch.context() as patch:
             if not isinstance(variant, NotStatic):
-                patch.setattr(forward, "Trace", lambda *_: pytest.fail("the call ran in dynamic form"))
+                patch.setattr(passes, "run_dynamic", lambda *_: pytest.fail("the call ran in dynamic form"))
             orders.forward(point)
         orders.hessian_product(point)
