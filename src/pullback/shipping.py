@@ -26,6 +26,7 @@ from pullback.rules import registry
 from pullback.rules.custom import Custom
 from pullback.syntax import source
 from pullback.syntax.codemap import nested_codes
+from pullback.tree import referents
 from pullback.wrappers import unwrapped
 
 _HOLDERS_OF_CODE = (CellType, property, classmethod, functools.cached_property, functools.partialmethod, Custom)
@@ -126,7 +127,7 @@ def _held(value: Any) -> Iterable[Any]:
         return [*value.reverse.values(), *value.forward.values()]
     if isinstance(value, Shipped):
         return [getattr(value, "__wrapped__", None)]
-    found = gc.get_referents(value)
+    found = referents(value)
     return [*found, *(item for each in found if type(each) is dict for item in each.values())]
 
 

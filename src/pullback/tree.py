@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -118,6 +119,13 @@ def instance_dict(value: object) -> dict[str, Any]:
     except AttributeError:
         return {}
     return found
+
+
+def referents(value: object) -> list[Any]:
+    """The objects that `value` holds, found without running its code."""
+    found = gc.get_referents(value)
+    # From Python 3.13 the values of an instance's `__dict__` may lie in the instance, and the dict then reports none.
+    return [*found, *value.values()] if type(value) is dict else found
 
 
 def children(value: Any) -> dict[Any, Any] | None:

@@ -18,6 +18,7 @@ from pullback.rules.custom import Custom
 from pullback.runtime.level import Level
 from pullback.runtime.reach import reachable
 from pullback.specialise.variants import Variant
+from pullback.tree import referents
 
 _NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
 
@@ -61,7 +62,7 @@ class Sizes:
             elif hasattr(type(item), "kept_bytes"):
                 total += item.kept_bytes
             else:
-                pending += (item.__closure__ or ()) if isinstance(item, FunctionType) else gc.get_referents(item)
+                pending += (item.__closure__ or ()) if isinstance(item, FunctionType) else referents(item)
         return total
 
     def by_line(self, variant: Variant, back: Any) -> Iterator[tuple[Line | None, int]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -15,6 +14,7 @@ from pullback.runtime import text
 from pullback.runtime.level import Function, Level
 from pullback.syntax.codemap import nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
+from pullback.tree import referents
 from pullback.wrappers import Inert
 
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
@@ -54,7 +54,7 @@ def _referents(value: Any) -> Iterable[Any]:
         return (value.base,)
     if isinstance(value, np.nditer):
         return value.operands
-    return gc.get_referents(value)
+    return referents(value)
 
 
 def _named_globals(function: FunctionType) -> list[Any]:
