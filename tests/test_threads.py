@@ -24,6 +24,14 @@ PATIENCE = 120
 
 
 @pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A process that a shell starts in the background inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(autouse=True)
 def empty_cache():
     clear_cache()
 
