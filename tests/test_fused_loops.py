@@ -2,6 +2,7 @@
 
 import decimal
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -131,6 +132,24 @@ def test_what_a_large_out_array_held_is_never_seen(name):
     assert "prange" in source(slope, LARGE)
     assert slope(LARGE, out=out) is out
     np.testing.assert_allclose(out, grad(SWEEPS[name], native="never")(LARGE), rtol=1e-9, atol=1e-12)
+
+
+FLAT = LARGE.ravel()
+SAVED = {
+    "one exponential": (lambda x: np.log(np.sum(np.exp(x))), 1),
+    "two exponentials": (lambda x: np.sum(np.exp(x) * np.tanh(x)), 0),
+    "one, over rows": (lambda x: np.sum(np.exp(x.reshape(400, 400) * LARGE[0])), 0),
+    "one, and a scatter": (lambda x: np.sum(np.exp(x[1:] * x[:-1])), 1),
+    "one in each of two loops": (lambda x: np.sum(np.exp(x)) * np.sum(np.tanh(x[5:])), 2),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_large_loop_saves_one_value_for_each_element_at_most(name):
+    f, count = SAVED[name]
+    slope = compile_gradient(f, FLAT)
+    assert len(re.findall(r"tape\[top \+ i\w*\] =", source(slope, FLAT))) == count
+    np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-9)
 
 
 @pytest.mark.parametrize("place", [(0, 0), (200, 7), (399, 399)])

@@ -41,7 +41,7 @@ def _variables_of(block: ir.Block) -> list[tuple[Var, ir.Op | None]]:
 class TapingWriter(ScalarWriter):
     # Whether an element can be read again in the reverse pass.
     is_stable: Callable[[ir.Load], bool]
-    # On large arrays memory is the limit: loops over elements then save nothing that they can compute again.
+    # On large arrays memory is the limit: loops over elements then compute again what they can, and use threads.
     is_large: bool
 
     def __init__(self, *args: Any) -> None:
@@ -63,17 +63,10 @@ class TapingWriter(ScalarWriter):
         names = read_names(reverse)
         arrays = [var for var in own if var.name in names and number_of(var).may_be_array]
         names |= {var.name for array in arrays for var in ir.variables(own[array].operands())}
-        costs: dict[Var, float] = {}
-        saved: list[Var] = []
-        for var, op in own.items():
-            costs[var] = self._cost(op, costs)
-            is_cheap = costs[var] < math.inf and (self.is_map or costs[var] <= _WORTH_SAVING)
-            if var.name in names:
-                saved += [] if is_cheap else [var]
-                costs[var] = 0
-            elif number_of(var).may_be_array:
-                # Its address is saved if any element is read again.
-                costs[var] = 0
+        saved = self._worth_saving(own, names, is_frugal=False)
+        # Writing and reading one value is quicker than an exponential, if the loop can still be shared among threads.
+        if self.is_large and not (len(saved) == 1 and self.column and not self.depth):
+            saved = self._worth_saving(own, names, is_frugal=True)
         repeated: list[Var] = []
         for var, op in reversed(own.items()):
             if var.name in names and var not in saved and op is not None:
@@ -87,6 +80,20 @@ class TapingWriter(ScalarWriter):
         rewind = build.statements(f"top -= {len(saved)}") if saved and not self.column else []
         reverse[:0] = [*rewind, *self._ordered(pops, again)]
         return self._push(saved)
+
+    def _worth_saving(self, own: dict[Var, Any], read: set[str], is_frugal: bool) -> list[Var]:
+        costs: dict[Var, float] = {}
+        saved: list[Var] = []
+        for var, op in own.items():
+            costs[var] = self._cost(op, costs, is_frugal)
+            is_cheap = costs[var] < math.inf and (self.is_map or costs[var] <= _WORTH_SAVING)
+            if var.name in read:
+                saved += [] if is_cheap else [var]
+                costs[var] = 0
+            elif number_of(var).may_be_array:
+                # Its address is saved if any element is read again.
+                costs[var] = 0
+        return saved
 
     def _ordered(self, pops: list[Node], again: list[Node]) -> list[Node]:
         """An array's lengths come before it, and its elements after."""
@@ -105,7 +112,7 @@ class TapingWriter(ScalarWriter):
     def _inputs(self, op: ir.Op) -> list[Any]:
         return list(op.values) if isinstance(op, ir.Override) else op.operands()
 
-    def _cost(self, op: ir.Op | None, costs: dict[Var, float]) -> float:
+    def _cost(self, op: ir.Op | None, costs: dict[Var, float], is_frugal: bool) -> float:
         if (
             op is None
             or number_of(op.defined()[0]).may_be_array
@@ -113,7 +120,7 @@ class TapingWriter(ScalarWriter):
         ):
             return math.inf
         is_costly, is_serial = vocabulary.cost(op)
-        is_repeated = self.is_map and (self.is_large or getattr(op, "function", None) is operator.truediv)
+        is_repeated = self.is_map and (is_frugal or getattr(op, "function", None) is operator.truediv)
         if is_serial or (is_costly and not is_repeated) or len(op.defined()) > 1:
             return math.inf
         is_free = isinstance(op, ir.Override) or op.defined()[0] in self.small
@@ -201,9 +208,10 @@ class TapingWriter(ScalarWriter):
             steps = bounds[0] if len(bounds) == 1 else gast.BinOp(bounds[1], gast.Sub(), bounds[0])
             start += _require_room(build.expression("float(n) * k", n=steps, k=build.constant(int(self.pushed))))
         if self.column and self.pushed:
-            finish = build.statements(f"top += {self.pushed} * n", n=bounds[0])
-            self.rewinds[reverse] = build.statements(f"top -= {self.pushed} * n", n=bounds[0])
-        is_shared = self.is_large and op.is_map and not self.depth and not self.pushed
+            size = f"{self.pushed} * n" if self.pushed > 1 else "n"
+            finish = build.statements(f"top += {size}", n=bounds[0])
+            self.rewinds[reverse] = build.statements(f"top -= {size}", n=bounds[0])
+        is_shared = self.is_large and op.is_map and not self.depth and (is_simple or not self.pushed)
         if is_shared and reverse in self.live:
             reverse.iter.func = build.name("prange")
         self.column = None

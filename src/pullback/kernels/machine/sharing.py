@@ -72,11 +72,12 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     makers = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
     if not _sets_before_reading(loop.body, changing, {counter}) or makers & {*MAKERS, "gemm"}:
         return None
-    if "top" in _names(loop, ast.Load) or any(_is_read_after(name, loop, function) for name in changing & outside):
+    if "top" in _names(loop, ast.Store) or any(_is_read_after(name, loop, function) for name in changing & outside):
         return None
     accesses: dict[str, list[Any]] = defaultdict(list)
     for node in nodes:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+        # While `top` stands still, each step has places of its own on the tape.
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and node.value.id != "tape":
             accesses[node.value.id].append(node)
     added = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
     private = []

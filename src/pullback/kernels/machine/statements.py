@@ -86,6 +86,10 @@ class Function(Expressions):
             return self.builder.load(self.used)
         if name == "has_nan":
             return self.has_nan(self.truth(self.value(node.args[0])), list(map(self.buffer, node.args[1:])))
+        if name == "float64" and getattr(node.args[0], "id", "") in self.counters:
+            # Before AVX-512, no instruction converts a vector of integers. This puts the count in a mantissa.
+            biased = self.builder.or_(self.value(node.args[0]), self.builder.bitcast(DOUBLE(2.0**52), INT))
+            return self.builder.fsub(self.builder.bitcast(biased, DOUBLE), DOUBLE(2.0**52))
         if name == "address_of":
             return self.builder.ptrtoint(self.buffer(node.args[0]).data, INT)
         return self.buffer(node.args[0]).shape[0] if name == "len" else None
@@ -126,6 +130,12 @@ class Function(Expressions):
     def _bindings(self) -> Counter[str]:
         nodes = walk(self.node)
         return Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+    @functools.cached_property
+    def counters(self) -> set[str]:
+        """The variables that only ever count up from zero."""
+        loops: list[Any] = [each for each in walk(self.node) if isinstance(each, ast.For)]
+        return {each.target.id for each in loops if len(each.iter.args) == 1 and self._bindings[each.target.id] == 1}
 
     def clear(self, data: Value, size: Value) -> None:
         count = self.builder.mul(size, INT(self.context.get_abi_sizeof(data.type.pointee)))

@@ -145,36 +145,51 @@ expands("any")(_folding(operator.or_, False))
 expands("all")(_folding(operator.and_, True))
 
 
+def _tally(code: Arrays, count: Atom, x: Atom, is_tie: Atom) -> Atom:
+    """Adds to a count of ties, which a NaN anywhere makes negative."""
+    term = code.call(np.where, is_tie, 1.0, code.call(np.where, code.test(operator.ne, x, x), -np.inf, 0.0))
+    return code.call(operator.add, count, term)
+
+
+def _add_tie(code: Arrays, total: Atom, x: Atom, is_tie: Atom) -> Atom:
+    return code.call(operator.add, total, code.call(np.where, is_tie, x, 0.0))
+
+
 def _ties(code: Arrays, shape: Shape, element: Callable[[Index], Atom], best: Atom) -> tuple[Atom, Atom]:
-    """The sum of the elements that equal `best`, and their count, which a NaN anywhere makes negative."""
-    # Where the search is made once, it also finds the span of the ties, which is all that the reverse pass visits.
-    is_narrowed = len(code.scopes) == 1 and not code.is_tiny(shape)
+    """The sum of the elements that equal `best`, and their count."""
 
-    def ties(index: Index) -> Atom:
-        return code.test(operator.eq, element(index), best)
+    def step(index: Index, totals: list[Atom]) -> list[Atom]:
+        is_tie = code.test(operator.eq, x := element(index), best)
+        return [_tally(code, totals[0], x, is_tie), _add_tie(code, totals[1], x, is_tie)]
 
-    def adding(index: Index, totals: list[Atom]) -> list[Atom]:
-        return [code.call(operator.add, totals[0], code.call(np.where, ties(index), element(index), 0.0))]
-
-    def searching(index: Index, totals: list[Atom]) -> list[Atom]:
-        x, is_tie = element(index), ties(index)
-        term = code.call(np.where, is_tie, 1.0, code.call(np.where, code.test(operator.ne, x, x), -np.inf, 0.0))
-        count = code.call(operator.add, totals[0], term)
-        if not is_narrowed:
-            return [count, code.call(operator.add, totals[1], code.call(np.where, is_tie, x, 0.0))]
-        row = code.cast(index[0], DOUBLE)
-        first = code.call(np.fmin, totals[1], code.call(np.where, is_tie, row, _NO_ROW))
-        return [count, first, code.call(np.fmax, totals[2], code.call(np.where, is_tie, row, 0.0))]
-
-    count, *found = code.fold(shape, list(map(Const, [0.0, _NO_ROW, 0.0] if is_narrowed else [0.0, 0.0])), searching)
+    count, tied = code.fold(shape, [Const(0.0), Const(0.0)], step)
     code.give_up_if(code.test(operator.lt, count, 1.0))
-    if not is_narrowed:
-        return found[0], count
-    first, last = (code.integer(int, each, nonnegative=True) for each in found)
+    return tied, count
+
+
+def _ties_in_span(code: Arrays, shape: Shape, element: Callable[[Index], Atom], best: Atom) -> tuple[Atom, Atom]:
+    """As `_ties`, but the sum, and so its reverse, visits only the rows from the first tie to the last."""
+
+    def searching(index: Index, found: list[Atom]) -> list[Atom]:
+        is_tie, row = code.test(operator.eq, x := element(index), best), code.cast(index[0], DOUBLE)
+        return [
+            _tally(code, found[0], x, is_tie),
+            code.call(np.fmin, found[1], code.call(np.where, is_tie, row, _NO_ROW)),
+            code.call(np.fmax, found[2], code.call(np.where, is_tie, row, 0.0)),
+        ]
+
+    count, *ends = code.fold(shape, [Const(0.0), Const(_NO_ROW), Const(0.0)], searching)
+    code.give_up_if(code.test(operator.lt, count, 1.0))
+    first, last = (code.integer(int, each, nonnegative=True) for each in ends)
 
     def rows(at: Atom, totals: list[Atom]) -> list[Atom]:
         row = code.add(first, at)
-        return code.fold(shape[1:], totals, lambda index, inner: adding((row, *index), inner))
+
+        def step(index: Index, inner: list[Atom]) -> list[Atom]:
+            x = element((row, *index))
+            return [_add_tie(code, inner[0], x, code.test(operator.eq, x, best))]
+
+        return code.fold(shape[1:], totals, step)
 
     return code.loop(code.add(code.add(last, first, -1), 1), [Const(0.0)], rows, is_map=False)[0], count
 
@@ -183,7 +198,8 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
     def reducer(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
         """The value is found as a constant. Its gradient goes to the sum of the elements that tie for it."""
         best = combined(code, function, start, shape, lambda index: code.detached(element(index)))
-        tied, count = _ties(code, shape, element, best)
+        is_one_long_search = len(code.scopes) == 1 and not code.is_tiny(shape)
+        tied, count = (_ties_in_span if is_one_long_search else _ties)(code, shape, element, best)
         return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
 
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
