@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import contextlib
 import dis
 import functools
@@ -285,7 +286,10 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
             is_namesake = isinstance(path, str) and os.path.basename(path) == os.path.basename(filename)
             if is_namesake or (path and filename.startswith("<")):
                 with contextlib.suppress(OSError, ImportError, ValueError):
-                    yield read(path)
+                    text = read(path)
+                    if is_rule(code):
+                        yield _excerpt(text, code.co_firstlineno)
+                    yield text
     with contextlib.suppress(SyntaxError, ValueError):
         if lines := linecache.getlines(filename, namespace):
             yield "".join(lines)
@@ -298,6 +302,16 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
     if filename in _MAGICS and ipython and (shell := ipython.get_ipython()) and shell.history_manager:
         for cell in reversed(shell.history_manager.input_hist_parsed):
             yield from _magic_texts(cell, _MAGICS[filename], shell)
+
+
+def _excerpt(text: bytes, line: int) -> bytes:
+    """The top-level definition at a line, still at that line. Parsing whole files of rules would slow a first call."""
+    parts = text.split(b"\n\n\n")
+    starts = list(itertools.accumulate((part.count(b"\n") + 3 for part in parts), initial=1))
+    at = min(bisect.bisect(starts, line), len(parts)) - 1
+    # A call into a module is compiled differently if the module is imported in the same text.
+    imports = b";".join(re.findall(rb"(?m)^import [\w. ]+$", parts[0])) if at else b""
+    return imports + b"\n" * (starts[at] - 1) + parts[at]
 
 
 def _received_texts(code: CodeType) -> list[str]:
