@@ -1,13 +1,12 @@
 """Source-to-source automatic differentiation for plain Python and NumPy."""
 
-import importlib as _importlib
 import typing as _typing
 
 from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
 from pullback.checkpointing import checkpoint
 from pullback.controls import checkpointed, hook, stop_gradient
 from pullback.errors import DifferentiationError
-from pullback.locks import building_at_length as _building_at_length
+from pullback.locks import imported as _imported
 from pullback.rules.custom import Thunk
 
 if _typing.TYPE_CHECKING:
@@ -71,8 +70,7 @@ _DEFERRED = {
 def _load(name: str) -> object:
     for module, names in _DEFERRED.items():
         if name in names:
-            with _building_at_length():
-                return globals().setdefault(name, getattr(_importlib.import_module(f"pullback.{module}"), name))
+            return globals().setdefault(name, getattr(_imported(f"pullback.{module}"), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

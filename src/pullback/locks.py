@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import importlib
 import os
 import sys
 import threading
@@ -25,6 +27,13 @@ def fork_safe_lock() -> threading.RLock:
 
 # One lock serves all slow and shared work, so that no two can be taken in opposite orders.
 building = fork_safe_lock()
+
+
+@functools.cache
+def imported(name: str) -> Any:
+    """A module that loads when it is first needed. A fork in the middle of that would leave the child its lock."""
+    with building_at_length():
+        return importlib.import_module(name)
 
 
 @contextlib.contextmanager

@@ -11,8 +11,11 @@ from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
+from pullback.explaining.observing import Explainer, WatchedRouter
 from pullback.explaining.report import Report
 from pullback.kernels import disk, workspaces
+from pullback.runtime import calls
+from pullback.runtime.trace import Trace
 from pullback.settings import Statistics, statistics
 from pullback.specialise import cache
 from pullback.specialise.variants import Request
@@ -20,6 +23,7 @@ from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.signatures import signature
+from pullback.transform.dynamic import RUNTIME, dynamic_form
 from pullback.wrappers import unwrapped
 
 
@@ -49,8 +53,6 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
-    from pullback.transform.dynamic import RUNTIME
-
     if isinstance(f, Derivative) and not isinstance(f, GradientFunction | HessianProduct):
         raise ArgumentTypeError(
             "this derivative runs the generated code several times, and has no code of its own",
@@ -84,9 +86,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
-    from pullback.explaining.observing import Explainer, WatchedRouter
-    from pullback.runtime.trace import Trace
-
     function, args, request = _prepared(f, args)
     variant, values = cache.call_variant(function, args, kwargs, request)
     explainer = Explainer((function, args, kwargs), variant if isinstance(variant, NotStatic) else None)
@@ -109,8 +108,6 @@ def _prepared(f: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], Requ
 
 
 def _dynamic_text(function: FunctionType) -> str:
-    from pullback.transform.dynamic import dynamic_form
-
     definition = sources.definition(function.__code__, function.__globals__)
     with deep_stack():
         return printing.to_source([dynamic_form(definition, function.__code__.co_freevars).function])
@@ -143,8 +140,6 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
-    from pullback.runtime import calls
-
     cache.forget_variants()
     calls.dynamic_codes.clear()
     workspaces.release()

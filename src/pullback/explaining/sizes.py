@@ -24,7 +24,6 @@ _NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
 
 
 def _is_compiler(value: Any) -> bool:
-
     return str(type(value).__module__).startswith(("numba", "llvmlite"))
 
 

@@ -16,6 +16,8 @@ import time
 import warnings
 from pathlib import Path
 
+from pullback.locks import imported
+
 MOST_BYTES = 256 << 20
 _PREFIX = "pullback-"
 _OURS = re.compile(rf"{_PREFIX}[0-9a-f]{{40}}(\.kernel|\.hot|-\w+\.partial)")
@@ -28,9 +30,7 @@ _warned: set[Path] = set()
 def directory() -> Path | None:
     chosen = os.environ.get("PULLBACK_CACHE_DIR")
     if chosen is None:
-        import platformdirs
-
-        chosen = platformdirs.user_cache_dir("pullback")
+        chosen = imported("platformdirs").user_cache_dir("pullback")
     try:
         return Path(chosen).expanduser() if chosen else None
     except RuntimeError:
@@ -92,8 +92,6 @@ def read(key: str, kind: str) -> bytes | None:
 
 
 def write(key: str, kind: str, data: bytes) -> None:
-    import tempfile
-
     folder = directory()
     if folder is None:
         return
@@ -102,7 +100,7 @@ def write(key: str, kind: str, data: bytes) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _is_private(folder.stat()):
             raise PermissionError("others can write to it")
-        descriptor, partial = tempfile.mkstemp(".partial", f"{_PREFIX}{key}-", folder)
+        descriptor, partial = imported("tempfile").mkstemp(".partial", f"{_PREFIX}{key}-", folder)
         with os.fdopen(descriptor, "wb") as file:
             file.write(_checksum(key, data) + data)
         os.replace(partial, folder / f"{_PREFIX}{key}{kind}")

@@ -6,6 +6,7 @@ import gast
 
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 from pullback.transform import simplify
 from pullback.transform.forward import assigned_names, read_names
 
@@ -46,7 +47,7 @@ def _split(loop: Node) -> list[Node]:
         simplify.remove_dead(kept, {"top", *totals}, lambda each: not _is_scatter(each))
         if has_tape:
             made += build.statements("top = top_before" if at else "top_before = top")
-        made.append(gast.copy_location(gast.For(*build.copy_tree([loop.target, loop.iter]), kept, [], None), loop))
+        made.append(placed(gast.For(*build.copy_tree([loop.target, loop.iter]), kept, [], None), loop))
     return made
 
 

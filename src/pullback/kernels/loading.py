@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from pullback.errors import NotStatic
 from pullback.kernels import disk
-from pullback.locks import building
+from pullback.locks import building, imported
 
 # Numba never frees machine code, so it is kept for the next kernel with the same text, and only refusing bounds it.
 MOST_FUNCTIONS = 10_000
@@ -22,8 +21,7 @@ _loaded: dict[str, Any] = {}
 def compiler() -> Any:
     """The module that drives Numba, or None after one warning."""
     try:
-        with building:
-            return importlib.import_module("pullback.kernels.machine.compiling")
+        return imported("pullback.kernels.machine.compiling")
     except Exception as error:
         warnings.warn(f"pullback cannot import Numba ({error}), so loops stay in Python", RuntimeWarning, stacklevel=2)
         return None

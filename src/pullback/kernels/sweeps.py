@@ -12,6 +12,7 @@ import gast
 
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 from pullback.transform.forward import assigned_names, read_names
 
 _NANS = "nans#"
@@ -111,7 +112,7 @@ def _overwrite(sweep: Sweep, asked: Node) -> bool:
         return False
     start = build.expression("0.0 if a else x", a=asked, x=sweep.element)
     made = build.assign(sweep.element, gast.BinOp(start, first.op, first.value))
-    sweep.body[sweep.body.index(first)] = gast.copy_location(made, first)
+    sweep.body[sweep.body.index(first)] = placed(made, first)
     return True
 
 

@@ -16,6 +16,7 @@ from pullback.rules.registry import Function, Rule
 from pullback.structs import struct
 from pullback.syntax import build, loading, source
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 from pullback.syntax.scopes import FUNCTIONS
 
 _METADATA = ("shape", "ndim", "size", "dtype")
@@ -55,7 +56,7 @@ class Adjoint:
             if not isinstance(node, gast.Return):
                 return None
             parts = [part for name, part in zip(names, _returned(node), strict=False) if name in active]
-            return gast.copy_location(gast.Return(build.tuple_of(build.copy_tree(parts))), node)
+            return placed(gast.Return(build.tuple_of(build.copy_tree(parts))), node)
 
         return _without_dead_assignments(build.rewrite(self.definition.node.body, replace))
 
@@ -97,7 +98,7 @@ def pruned(rule: Rule, active: tuple[str, ...]) -> Pruned:
     if active not in rule.cache:
         adjoint = adjoint_of(rule)
         original, body = adjoint.definition.node, adjoint.body(active)
-        node = gast.copy_location(build.function_def(original.name, original.args, body), original)
+        node = placed(build.function_def(original.name, original.args, body), original)
         code = loading.recompile(adjoint.function.__code__, adjoint.definition, node)
         source.declare(code, source.Definition(node, adjoint.definition.file))
         needs = dict.fromkeys([adjoint.result, *adjoint.signature.parameters], Need.NOTHING)
@@ -143,7 +144,7 @@ def _without_dead_assignments(body: list[Node]) -> list[Node]:
         ]
         if not dead:
             return body
-        body = build.rewrite(body, lambda node: gast.copy_location(gast.Pass(), node) if node in dead else None)  # noqa: B023
+        body = build.rewrite(body, lambda node: placed(gast.Pass(), node) if node in dead else None)  # noqa: B023
 
 
 @functools.lru_cache(maxsize=4096)

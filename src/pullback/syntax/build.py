@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import gast
+
+from pullback.syntax.conversion import placed, to_gast
 
 Node: TypeAlias = Any
 
@@ -43,7 +46,6 @@ COMPARISONS: dict[type, Callable[..., Any]] = {
     gast.IsNot: operator.is_not,
 }
 _LEAF_FIELDS = {"ctx", "op", "ops", "attr", "type_comment", "level", "simple", "conversion", "is_async"}
-_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
 def name(identifier: str) -> Node:
@@ -117,11 +119,12 @@ def map_children(node: Node, change: Callable[[Node], Node], positions: bool = T
     """A shallow copy of `node` with `change` applied to each field."""
     if type(node) is gast.Name and node.annotation is None and "lineno" not in vars(node):
         return gast.Name(node.id, node.ctx, None, None)
-    made = type(node)(*[change(getattr(node, field, None)) for field in node._fields])
-    for field in _POSITION if positions else ():
-        if field in vars(node):
-            setattr(made, field, getattr(node, field))
-    return made
+    cls, held = type(node), node.__dict__
+    made = ast.AST.__new__(cls)
+    own = made.__dict__
+    for field in cls._fields:
+        own[field] = change(held.get(field))
+    return placed(made, node) if positions and "lineno" in held else made
 
 
 def copy_tree(node: Node) -> Node:
@@ -142,7 +145,7 @@ def substitute(node: Node, values: dict[str, Node]) -> Node:
 
 @functools.lru_cache(maxsize=512)
 def _template(text: str) -> list[Node]:
-    parsed: list[Node] = gast.parse(text).body
+    parsed: list[Node] = to_gast(ast.parse(text).body)
     return rewrite(parsed, _without_position)  # type: ignore[no-any-return]
 
 
@@ -179,7 +182,7 @@ def walk(nodes: Node, stop: tuple[type, ...] = ()) -> list[Node]:
         elif node is not None and cls is not str and cls is not bool:
             found.append(node)
             if not (stop and isinstance(node, stop)):
-                pending += [getattr(node, field, None) for field in _child_fields(cls)]  # type: ignore[arg-type]
+                pending += map(node.__dict__.get, _child_fields(cls))  # type: ignore[arg-type]
     return found
 
 

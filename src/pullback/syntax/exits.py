@@ -12,6 +12,7 @@ import gast
 from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 
 RETURNED = "<result>"
 HAS_RETURNED = "<returned>"
@@ -55,7 +56,7 @@ def _always_leaves(statements: list[Node]) -> bool:
 
 
 def _set(flag: str, value: bool, at: Node) -> Node:
-    return gast.copy_location(build.assign(flag, build.constant(value)), at)
+    return placed(build.assign(flag, build.constant(value)), at)
 
 
 def _unless(flag: str, body: list[Any], at: Node) -> list[Any]:
@@ -93,7 +94,7 @@ def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
 def _jump(node: Node, depth: int, stops: list[str]) -> list[Any]:
     if isinstance(node, gast.Return):
         flags = [HAS_RETURNED, *stops, *(f"<skip {level + 1}>" for level in range(depth))]
-        result = gast.copy_location(build.assign(RETURNED, node.value or build.constant(None)), node)
+        result = placed(build.assign(RETURNED, node.value or build.constant(None)), node)
         return [result, *(_set(flag, True, node) for flag in flags)]
     flags = [f"<skip {depth}>", *(stops[-1:] if isinstance(node, gast.Break) else [])]
     return [_set(flag, True, node) for flag in flags]

@@ -16,6 +16,7 @@ import gast
 from pullback.locks import quietly
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed, to_ast
 from pullback.syntax.source import Definition, trust
 
 GENERATED_PREFIX = "<pullback "
@@ -30,9 +31,9 @@ def recompile(code: CodeType, source: Definition, function: Node, hidden: Iterab
 
     It keeps the file and positions of the original, so tracebacks, warnings and debuggers show the user's lines.
     """
-    inner = gast.copy_location(build.function_def(_INNER, function.args, function.body), function)
+    inner = placed(build.function_def(_INNER, function.args, function.body), function)
     outer = build.function_def("<scope>", build.arguments([*code.co_freevars, *hidden]), [inner])
-    module = gast.gast_to_ast(gast.Module([gast.copy_location(outer, function)], []))
+    module = to_ast(gast.Module([placed(outer, function)], []))
     _fill_positions(module)
     flags = code.co_flags & __future__.annotations.compiler_flag
     with quietly():
@@ -52,8 +53,12 @@ def _fill_positions(module: ast.Module) -> None:
         if getattr(node, "lineno", None) is not None:
             anchor = node
         elif "lineno" in node._attributes:
-            ast.copy_location(node, anchor)
-        pending.extend((child, anchor) for child in ast.iter_child_nodes(node))
+            placed(node, anchor)
+        for field in node._fields:
+            part = getattr(node, field, None)
+            for child in part if type(part) is list else (part,):
+                if getattr(child, "_fields", None) or isinstance(child, ast.stmt):
+                    pending.append((child, anchor))
 
 
 def _requalified(code: CodeType, old: str, new: str) -> CodeType:

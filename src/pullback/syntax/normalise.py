@@ -5,6 +5,7 @@ from __future__ import annotations
 import gast
 
 from pullback.syntax.build import Node, assign, function_def, name
+from pullback.syntax.conversion import placed
 
 _NAME_FIELDS = {
     gast.Name: "id",
@@ -22,11 +23,9 @@ def normalise(function: Node, owner: str) -> Node:
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     for parameter in parameters(arguments):
         parameter.annotation = None
-    if isinstance(function, gast.Lambda):
-        body = [gast.copy_location(gast.Return(function.body), function.body)]
-    else:
-        body = function.body
-    plain = gast.copy_location(function_def(getattr(function, "name", "anonymous"), arguments, body), function)
+    is_lambda = isinstance(function, gast.Lambda)
+    body = [placed(gast.Return(function.body), function.body)] if is_lambda else function.body
+    plain = placed(function_def(getattr(function, "name", "anonymous"), arguments, body), function)
     _resolve_class_context(plain, owner)
     return plain
 
@@ -63,7 +62,7 @@ def _resolve_class_context(root: Node, owner: str) -> None:
             case gast.Global() | gast.Nonlocal():
                 node.names = [_mangled(identifier, owner) for identifier in node.names]
             case gast.Call(func=gast.Name(id="super"), args=[]) if owner and receiver:
-                node.args = [gast.copy_location(name(each), node) for each in ("__class__", receiver)]
+                node.args = [placed(name(each), node) for each in ("__class__", receiver)]
         inside = node.body if isinstance(node, gast.ClassDef) else ()
         pending.extend((c, node.name if c in inside else owner, receiver) for c in gast.iter_child_nodes(node))
         if owner == outer_owner and not inside:
@@ -79,4 +78,4 @@ def _bind_private_definitions(node: Node, owner: str) -> None:
                 isinstance(each, gast.FunctionDef | gast.ClassDef)
                 and (bound := _mangled(each.name, owner)) != each.name
             ):
-                block.insert(at + 1, gast.copy_location(assign(bound, name(each.name)), each))
+                block.insert(at + 1, placed(assign(bound, name(each.name)), each))

@@ -12,6 +12,7 @@ import gast
 
 from pullback.locks import quietly
 from pullback.syntax.build import Node, constant
+from pullback.syntax.conversion import ToAst
 from pullback.syntax.depth import deep_stack
 
 _MARK = "\0comment\0"
@@ -49,7 +50,7 @@ def _literal(value: Any) -> ast.expr:
     return ast.BinOp(_literal(real), ast.Sub() if imag < 0 else ast.Add(), ast.Constant(complex(0, abs(imag))))
 
 
-class _ToPrintable(gast.ast3.GAstToAst3):  # type: ignore[misc]
+class _ToPrintable(ToAst):
     def visit_Constant(self, node: Node) -> Node:
         return _literal(node.value) if isinstance(node.value, int | float | complex) else self.generic_visit(node)
 

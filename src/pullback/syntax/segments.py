@@ -6,6 +6,7 @@ import gast
 
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 
 _ITEMS = "_items_"
 
@@ -29,13 +30,13 @@ def segment_function(loop: Node, name: str, global_names: set[str]) -> Node:
         if isinstance(node, scopes.DEFINITIONS):
             return build.copy_tree(node)
         if isinstance(node, gast.Global | gast.Nonlocal):
-            return gast.copy_location(gast.Pass(), node)
+            return placed(gast.Pass(), node)
         if isinstance(node, gast.Return) or (breaks and isinstance(node, gast.Break)):
             values = [build.copy_tree(node.value) or build.constant(None)] if isinstance(node, gast.Return) else []
-            return gast.copy_location(gast.Return(build.tuple_of(values)), node)
+            return placed(gast.Return(build.tuple_of(values)), node)
         if isinstance(node, gast.AnnAssign) and isinstance(node.target, gast.Name):
             plain = build.assign(node.target, build.copy_tree(node.value)) if node.value else gast.Pass()
-            return gast.copy_location(plain, node)
+            return placed(plain, node)
         if breaks and isinstance(node, gast.For | gast.While):
             made = build.copy_tree(node)
             made.body = build.rewrite(node.body, lambda inner: exits(inner, False))
@@ -49,5 +50,5 @@ def segment_function(loop: Node, name: str, global_names: set[str]) -> Node:
     groups = ((gast.Global, assigned & global_names), (gast.Nonlocal, assigned - global_names))
     statements = [*(declare(sorted(names)) for declare, names in groups if names), steps]
     for statement in statements:
-        gast.copy_location(statement, loop)
-    return gast.copy_location(build.function_def(name, build.arguments([_ITEMS]), statements), loop)
+        placed(statement, loop)
+    return placed(build.function_def(name, build.arguments([_ITEMS]), statements), loop)

@@ -21,12 +21,11 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-import gast
-
 from pullback.errors import DifferentiationError, remember_lines
 from pullback.locks import building, quietly
 from pullback.structs import struct
 from pullback.syntax.codemap import CodeMap, nested_codes
+from pullback.syntax.conversion import to_gast
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.normalise import normalise
 
@@ -139,7 +138,7 @@ class SourceFile:
         if not candidates:
             return None
         node, owner = candidates[0]
-        return Definition(normalise(gast.ast_to_gast(node), owner), self)
+        return Definition(normalise(to_gast(node), owner), self)
 
 
 def _compiles_to(node: ast.AST, code: CodeType) -> bool:

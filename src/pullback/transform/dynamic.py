@@ -13,6 +13,7 @@ import gast
 from pullback.structs import struct
 from pullback.syntax import build, scopes, segments
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 from pullback.syntax.exits import RETURNED
 from pullback.syntax.regions import Region, RegionFinder
 from pullback.syntax.source import Definition
@@ -46,13 +47,13 @@ def dynamic_form(definition: Definition, free_names: tuple[str, ...], outline: b
     nodes = build.walk(original.body, stop=(gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef))
     declarations = [build.copy_tree(node) for node in nodes if isinstance(node, gast.Global | gast.Nonlocal)]
     body = declarations + rewriter.offered(rewriter.finder.whole(), rewriter.block(original.body))
-    function = gast.copy_location(build.function_def(original.name, original.args, body), original)
+    function = placed(build.function_def(original.name, original.args, body), original)
     return DynamicForm(function, rewriter.regions, rewriter.segments)
 
 
 def _runtime(method: str, *args: Node, at: Node = None) -> Node:
     made = build.call(build.attribute(build.name(RUNTIME), method), *args)
-    return gast.copy_location(made, at) if at else made
+    return placed(made, at) if at else made
 
 
 def _pattern(target: Node) -> Pattern:
@@ -108,7 +109,7 @@ class _Rewriter:
 
     def statement(self, node: Node) -> list[Node]:
         made = self.rewritten_statement(node)
-        return [gast.copy_location(each, node) for each in (made if isinstance(made, list) else [made])]
+        return [placed(each, node) for each in (made if isinstance(made, list) else [made])]
 
     def rewritten_statement(self, node: Node) -> Node:
         match node:
@@ -166,7 +167,7 @@ class _Rewriter:
             return gast.If(self.tested(node.test), self.block(node.body), self.block(node.orelse))
         made = self.block(tails[-1].orelse)
         for tail in reversed(tails):
-            made = [gast.copy_location(gast.If(self.tested(tail.test), self.block(tail.body), made), tail)]
+            made = [placed(gast.If(self.tested(tail.test), self.block(tail.body), made), tail)]
         return made[0]
 
     def in_segments(self, loop: Node) -> list[Node]:
@@ -190,7 +191,7 @@ class _Rewriter:
 
     def handler(self, node: Node) -> Node:
         made = gast.ExceptHandler(self.visit(node.type), build.copy_tree(node.name), self.block(node.body))
-        return gast.copy_location(made, node)
+        return placed(made, node)
 
     def with_item(self, item: Node) -> Node:
         pattern = _literal(_pattern(item.optional_vars))
@@ -226,7 +227,7 @@ class _Rewriter:
 
     def replacement(self, node: Node) -> Node | None:
         made = self.rewritten_expression(node)
-        return gast.copy_location(made, node) if made is not None and hasattr(node, "lineno") else made
+        return placed(made, node) if made is not None and hasattr(node, "lineno") else made
 
     def rewritten_expression(self, node: Node) -> Node | None:
         match node:
@@ -295,7 +296,7 @@ class _Rewriter:
     def tested(self, node: Node) -> Node:
         match node:
             case gast.BoolOp():
-                return gast.copy_location(gast.BoolOp(node.op, [self.tested(v) for v in node.values]), node)
+                return placed(gast.BoolOp(node.op, [self.tested(v) for v in node.values]), node)
             case gast.Compare() | gast.Constant() | gast.UnaryOp(op=gast.Not()):
                 return self.visit(node)
         return _runtime("truth", self.visit(node), at=node)
@@ -315,7 +316,7 @@ class _Rewriter:
             made = gast.Attribute(_runtime("attributes", self.visit(node.value)), node.attr, node.ctx)
         else:
             made = gast.Subscript(_runtime("items", self.visit(node.value)), self.visit(node.slice), node.ctx)
-        return gast.copy_location(made, node)
+        return placed(made, node)
 
     def iterated(self, source: Node, target: Node = None) -> Node:
         pattern = _pattern(target)

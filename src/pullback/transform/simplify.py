@@ -9,6 +9,7 @@ import gast
 
 from pullback.syntax import build, folding
 from pullback.syntax.build import Node
+from pullback.syntax.conversion import placed
 
 _LONGEST_EXPRESSION = 24
 _FARTHEST_MOVE = 12
@@ -89,7 +90,7 @@ def _without_unused_targets(statement: Node, needed: set[str]) -> Node:
     if isinstance(statement, gast.Assign) and all(
         getattr(part, "id", None) == "_" or isinstance(part, gast.Tuple) for part in parts
     ):
-        return gast.copy_location(gast.Expr(statement.value), statement)
+        return placed(gast.Expr(statement.value), statement)
     return statement
 
 
@@ -279,7 +280,7 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     orelse=[gast.Assign(value=gast.Constant(value=True)) as second],
                 ) if (flag := _simple_target(first)) and flag == _simple_target(second):
                     negation = build.assign(flag, gast.UnaryOp(gast.Not(), statement.test))
-                    block[at] = gast.copy_location(negation, statement)
+                    block[at] = placed(negation, statement)
                 case gast.While(body=[]) | gast.For(body=[]):
                     statement.body = [gast.Pass()]
                 case gast.AugAssign(op=gast.Add() | gast.Sub()) if positive := folding.without_sign(statement.value):
@@ -291,9 +292,7 @@ def tidy(statements: list[Node], is_scalar: Callable[[str], bool]) -> None:
                     statement
                 ) and is_scalar(name):
                     value = statement.value
-                    block[at] = gast.copy_location(
-                        gast.AugAssign(statement.targets[0], value.op, value.right), statement
-                    )
+                    block[at] = placed(gast.AugAssign(statement.targets[0], value.op, value.right), statement)
 
 
 def drop_needless_copies(statements: list[Node], unwrapped: Callable[[Node], Node]) -> None:

@@ -1,4 +1,7 @@
-"""Compiles one function of a kernel with Numba, and turns the result into bytes and back."""
+"""Compiles one function of a kernel with Numba's back end, and turns the result into bytes and back.
+
+The front end is left out. It has nothing to infer, and loading its tables takes half a second.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,13 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import binding
-from numba.core import compiler, serialize, sigutils
+from llvmlite import ir as llvm
+from numba.core import callconv, compiler, funcdesc, serialize, sigutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import Environment
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
 from pullback.kernels.machine.threads import THREADS, Threading
-
-# A dispatcher unregisters its code when it is collected.
-_dispatchers: list[Any] = []
 
 
 def target() -> str:
@@ -39,28 +41,47 @@ def _optimise_once(library: Any) -> None:
     library._optimize_functions, library._optimize_final_module = lambda module: None, optimise
 
 
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, bytes]:
     """Numba's result, and its bytes. `unique` keeps its symbols apart from those that other processes made."""
-    node = next(each for each in ast.parse(text).body if isinstance(each, ast.FunctionDef) and each.name == name)
-    parameters, result = sigutils.normalize_signature(node.decorator_list[0].args[0].value)  # type: ignore[attr-defined]
-    signature, names = result(*parameters), ", ".join(f"a{at}" for at in range(len(parameters)))
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        _optimise_once(context.active_code_library)
-        body = builder.append_basic_block("body")
-        builder.branch(body)
-        builder.position_at_end(body)
-        return context.make_tuple(builder, result, Threading(context, builder, node, is_careful).run(signature, args))
-
-    namespace = {"__name__": __name__, "typed": (signature, generate), "intrinsic": intrinsic}
-    lines = ["@intrinsic", f"def body(context, {names}): return typed", f"def k{unique}({names}): return body({names})"]
-    exec("\n".join(lines), namespace)
-    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher = numba.njit(**options)(namespace[f"k{unique}"])
-    dispatcher.compile(signature)
-    found = dispatcher.overloads[tuple(parameters)]
-    _dispatchers.append(dispatcher)
+    node: Any = next(each for each in ast.parse(text).body if getattr(each, "name", "") == name)
+    parameters, result = sigutils.normalize_signature(node.decorator_list[0].args[0].value)
+    title, names, signature = f"k{unique}", [each.arg for each in node.args.args], result(*parameters)
+    described = funcdesc.FunctionDescriptor(
+        True, __name__, title, title, "", None, result, None, names, (), argtypes=tuple(parameters)
+    )
+    context = cpu_target.target_context
+    context = context.subtarget(error_model=callconv.create_error_model("numpy", context))
+    # Unpacking an array would load the tables too, in a vain search for `__array__`.
+    context.refresh = lambda: None
+    library, environment = context.codegen().create_library(title), Environment.from_fndesc(described)
+    library.enable_object_caching()
+    _optimise_once(library)
+    with context.push_code_library(library):
+        library.add_ir_module(_module(context, described, node, is_careful))
+        context.create_cpython_wrapper(library, described, environment, None, release_gil=True)
+    found = compiler.compile_result(
+        entry_point=context.get_executable(library, described, environment),
+        library=library,
+        fndesc=described,
+        environment=environment,
+        signature=signature,
+    )
     return found, serialize.dumps(found._reduce())
+
+
+def _module(context: Any, described: Any, node: ast.FunctionDef, is_careful: bool) -> Any:
+    module, convention, result = context.create_module(described.unique_name), context.call_conv, described.restype
+    context.declare_env_global(module, context.get_env_name(described))
+    function = context.declare_function(module, described)
+    builder, body = llvm.IRBuilder(function.append_basic_block("entry")), function.append_basic_block("body")
+    args = convention.decode_arguments(builder, described.argtypes, function)
+    builder.branch(body)
+    builder.position_at_end(body)
+    results = Threading(context, builder, node, is_careful).run(result(*described.argtypes), args)
+    returned = context.make_tuple(builder, result, results)
+    convention.return_value(builder, context.get_return_value(builder, result, returned))
+    return module
 
 
 def from_bytes(data: bytes) -> Any:

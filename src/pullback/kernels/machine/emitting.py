@@ -1,4 +1,4 @@
-"""Writes a kernel's statements as LLVM instructions, inside one Numba intrinsic.
+"""Writes a kernel's statements as LLVM instructions.
 
 Numba's own route through bytecode takes some ten times as long, which rules out the long straight code that tiny
 matrices become. A kernel needs little of it: it has only doubles, integers, and arrays that it does not own.
@@ -19,6 +19,7 @@ import numpy as np
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 from pullback.kernels.machine import elementary
 from pullback.kernels.vocabulary import is_whole_power
@@ -198,6 +199,8 @@ class Expressions:
         left, right = map(self.real, (left, right)) if kind is ast.Div else self.alike(left, right)
         if kind in _BITWISE:
             return getattr(builder, _BITWISE[kind])(left, right)
+        if kind in (ast.FloorDiv, ast.Mod) and left.type == INT:
+            return self.divided(left, right)[kind is ast.Mod]
         if kind in _BY_NUMBA:
             return self.by_numba(_BY_NUMBA[kind], [left, right])
         if left.type == INT:
@@ -208,6 +211,15 @@ class Expressions:
         vanishes = right if kind is ast.Mult else builder.fdiv(DOUBLE(1), right)
         is_zero = builder.or_(*(self.compare("==", each, DOUBLE(0)) for each in (left, vanishes)))
         return builder.select(builder.and_(is_zero, self.compare("!=", found, found)), DOUBLE(0), found)
+
+    def divided(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """`divmod` of integers. As in NumPy, a divisor of zero gives zeros, and nothing traps."""
+        builder = self.builder
+        traps = builder.icmp_unsigned("<=", builder.add(b, INT(1)), INT(1))
+        a, b = builder.select(traps, builder.mul(a, b), a), builder.select(traps, INT(1), b)
+        quotient, rest = builder.sdiv(a, b), builder.srem(a, b)
+        is_above = self.number(builder.and_(self.truth(rest), self.compare("<", builder.xor(rest, b), INT(0))))
+        return builder.sub(quotient, is_above), builder.add(rest, builder.mul(b, is_above))
 
     def power(self, base: Value, node: ast.expr) -> Value:
         exponent = _literal(node)
@@ -222,7 +234,8 @@ class Expressions:
         return self.builder.fdiv(DOUBLE(1), found) if exponent < 0 else found
 
     def by_numba(self, function: Any, args: list[Value]) -> Value:
-        """Numba's own implementation of a scalar function."""
+        """Numba's own implementation of a scalar function. The first use in a process loads all of Numba's tables."""
+        cpu_target.target_context.refresh()
         typing, args = self.context.typing_context, list(map(self.number, args))
         kinds = tuple(types.float64 if arg.type == DOUBLE else types.int64 for arg in args)
         callee = typing.resolve_value_type(function)
@@ -262,6 +275,9 @@ class Expressions:
                 return self.binary(ast.Mult(), x, x)
             case "abs" | "absolute" if x.type == DOUBLE:
                 return self.intrinsic("fabs", args)
+            case "sign" if x.type == DOUBLE:
+                signs = (self.real(self.compare(symbol, x, DOUBLE(0))) for symbol in "><")
+                return self.select(self.compare("!=", x, x), x, builder.fsub(*signs))
             case "min" | "max" | "minimum" | "maximum":
                 wins = self.compare("<=" if name.startswith("min") else ">=", *args)
                 return self.select(builder.or_(wins, self.compare("!=", x, x)), *args)
