@@ -9,7 +9,7 @@ demo: .venv/.has-core
 	$(BIN)/python examples/nile.py
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest -n auto -q
+	$(BIN)/python -m pytest -n auto --dist worksteal -q
 
 test-all: .venv/.has-tox
 	$(BIN)/tox run --skip-missing-interpreters true -e $(VERSIONS) $(if $(ARGS),-- $(ARGS))

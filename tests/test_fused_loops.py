@@ -61,6 +61,12 @@ def test_within_two_ulp_and_as_numpy_at_the_edges(name, use_form):
     assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+def test_signs_are_numpys(use_form):
+    use_form("compiled")
+    x = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -3.0, 5e-324])
+    np.testing.assert_array_equal(compiled(lambda v: np.sign(v) * 2.0, x), np.sign(x) * 2.0)
+
+
 THREADED = """
     import multiprocessing, sys, time
     from concurrent.futures import ThreadPoolExecutor

@@ -167,8 +167,8 @@ def test_division_rounds_down_and_raises_at_zero():
             total += x[0] * (i // divisor) + x[1] * (i % divisor) + float(x[2]) / scale
         return total
 
-    assert_as_in_python(f, vector(), 3, 2.0)
-    assert_as_in_python(f, vector(), -3, 2.0)
+    for divisor in (3, -3, 2, -2, 1, -1, 2**40, -(2**40)):
+        assert_as_in_python(f, vector(), divisor, 2.0)
     assert_as_in_python(f, vector(), 0, 2.0, raises=ZeroDivisionError)
     assert_as_in_python(f, vector(), 3, 0.0, raises=ZeroDivisionError)
 

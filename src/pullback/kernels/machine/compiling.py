@@ -33,7 +33,7 @@ def _optimise_once(library: Any) -> None:
     """Numba optimises each function alone and then the module twice, to prune reference counts. A kernel has none."""
 
     def optimise() -> None:
-        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization, options.slp_vectorization = True, False
         builder = binding.create_pass_builder(library.codegen._tm, options)
         builder.getModulePassManager().run(library._final_module, builder)
