@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling every installed module takes minutes, so Python compiles and keeps those that are imported.
+INSTALL := $(BIN)/python -m pip install -q --no-compile -e
+unexport PYTHONDONTWRITEBYTECODE
 
 VERSIONS ?= 3.11,3.12,3.13,3.14,oldest
 
@@ -27,11 +30,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.has-core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
-	$(BIN)/python -m compileall -q src
+	$(INSTALL) .
 	touch $@
 
 .venv/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[$*]"
-	$(BIN)/python -m compileall -q src
+	$(INSTALL) ".[$*]"
 	touch $@

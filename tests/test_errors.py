@@ -233,7 +233,7 @@ def small_stack(monkeypatch):
     monkeypatch.setattr(stack, "_LIMIT", 1000)
 
 
-@pytest.mark.parametrize("text", [long_sum(400), elif_chain(400)], ids=["terms", "elifs"])
+@pytest.mark.parametrize("text", [long_sum(600), elif_chain(400)], ids=["terms", "elifs"])
 def test_code_that_is_too_deep_is_refused(define, small_stack, text):
     f = define(text)
     error = refusal(f, 1.0)
@@ -242,18 +242,18 @@ def test_code_that_is_too_deep_is_refused(define, small_stack, text):
 
 
 def test_a_higher_recursion_limit_admits_deeper_code(define, small_stack):
-    f, limit = define(long_sum(400)), sys.getrecursionlimit()
+    f, limit = define(long_sum(600)), sys.getrecursionlimit()
     sys.setrecursionlimit(5000)
     try:
-        assert grad(f)(1.0) == 400.0
+        assert grad(f)(1.0) == 600.0
         assert sys.getrecursionlimit() == 5000
     finally:
         sys.setrecursionlimit(limit)
 
 
 def test_deep_code_on_constants_runs_untouched(define, small_stack):
-    deep = define(long_sum(400))
-    assert grad(lambda x: x * deep(1.0))(1.0) == 400.0
+    deep = define(long_sum(600))
+    assert grad(lambda x: x * deep(1.0))(1.0) == 600.0
 
 
 def wrapped(value, depth):
