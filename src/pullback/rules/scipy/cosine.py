@@ -35,129 +35,37 @@ def _example(x: Any, *_: Any, **__: Any) -> Any:
     return fft.dct(x)
 
 
-@limited(fft.dct, samples=_one_axis, typed=_example)
-def dct(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "dct", type, n, axis, norm, orthogonalize)
+def _add_rules(name: str) -> None:
+    @limited(getattr(fft, name), samples=_one_axis, typed=_example)
+    def one_axis(
+        dy: Any,
+        y: Any,
+        x: Any,
+        type: int = 2,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+        orthogonalize: Any = None,
+    ) -> Any:
+        return transposed_transform(dy, np.shape(x), name, type, n, axis, norm, orthogonalize)
+
+    @limited(getattr(fft, f"{name}n"), samples=_several_axes, typed=_example)
+    def several_axes(
+        dy: Any,
+        y: Any,
+        x: Any,
+        type: int = 2,
+        s: Any = None,
+        axes: Any = None,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+        orthogonalize: Any = None,
+    ) -> Any:
+        return transposed_transform(dy, np.shape(x), name, type, s, axes, norm, orthogonalize)
 
 
-@limited(fft.dctn, samples=_several_axes, typed=_example)
-def dctn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "dct", type, s, axes, norm, orthogonalize)
-
-
-@limited(fft.idct, samples=_one_axis, typed=_example)
-def idct(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "idct", type, n, axis, norm, orthogonalize)
-
-
-@limited(fft.idctn, samples=_several_axes, typed=_example)
-def idctn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "idct", type, s, axes, norm, orthogonalize)
-
-
-@limited(fft.dst, samples=_one_axis, typed=_example)
-def dst(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "dst", type, n, axis, norm, orthogonalize)
-
-
-@limited(fft.dstn, samples=_several_axes, typed=_example)
-def dstn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "dst", type, s, axes, norm, orthogonalize)
-
-
-@limited(fft.idst, samples=_one_axis, typed=_example)
-def idst(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "idst", type, n, axis, norm, orthogonalize)
-
-
-@limited(fft.idstn, samples=_several_axes, typed=_example)
-def idstn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    type: int = 2,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    orthogonalize: Any = None,
-) -> Any:
-    return transposed_transform(dy, np.shape(x), "idst", type, s, axes, norm, orthogonalize)
+for _name in ("dct", "idct", "dst", "idst"):
+    _add_rules(_name)

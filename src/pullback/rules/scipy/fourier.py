@@ -14,256 +14,98 @@ from pullback.rules.samples import real
 from pullback.rules.scipy.common import limited
 
 
-@limited(scipy.fft.fft, samples=along_one_axis, typed=True)
-def fft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.fft(dy, axis=axis, norm=norm), np.shape(x))
+def _along_one_axis(whole: Any, to_half: Any, from_half: Any, inverse: bool) -> None:
+    """The rules of a transform of complex signals, of one to half a spectrum, and of the one that undoes that."""
+
+    @limited(whole, samples=along_one_axis, typed=True)
+    def of_complex(
+        dy: Any,
+        y: Any,
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return resized(whole(dy, axis=axis, norm=norm), np.shape(x))
+
+    @limited(to_half, samples=along_one_axis, typed=True)
+    def of_real(
+        dy: Any,
+        y: Any,
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return from_half_spectrum(dy, np.shape(x), n, axis, norm, inverse)
+
+    @limited(from_half, samples=along_one_axis, typed=real_signal_example)
+    def of_half(
+        dy: Any,
+        y: Any,
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), n, axis, norm, not inverse)
 
 
-@limited(scipy.fft.ifft, samples=along_one_axis, typed=True)
-def ifft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.ifft(dy, axis=axis, norm=norm), np.shape(x))
+def _along_several_axes(whole: Any, to_half: Any, from_half: Any, inverse: bool, default_axes: Any) -> None:
+    transform = scipy.fft.ifftn if inverse else scipy.fft.fftn
+
+    @limited(whole, samples=along_several_axes, typed=True)
+    def of_complex(
+        dy: Any,
+        y: Any,
+        x: Any,
+        s: Any = None,
+        axes: Any = default_axes,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return resized(transform(dy, axes=transformed_axes(np.ndim(x), s, axes), norm=norm), np.shape(x))
+
+    @limited(to_half, samples=along_several_axes, typed=True)
+    def of_real(
+        dy: Any,
+        y: Any,
+        x: Any,
+        s: Any = None,
+        axes: Any = default_axes,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return from_half_spectrum(dy, np.shape(x), s, axes, norm, inverse)
+
+    @limited(from_half, samples=along_several_axes, typed=real_signal_example)
+    def of_half(
+        dy: Any,
+        y: Any,
+        x: Any,
+        s: Any = None,
+        axes: Any = default_axes,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm, not inverse)
 
 
-@limited(scipy.fft.rfft, samples=along_one_axis, typed=True)
-def rfft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), n, axis, norm)
-
-
-@limited(scipy.fft.irfft, samples=along_one_axis, typed=real_signal_example)
-def irfft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), n, axis, norm)
-
-
-@limited(scipy.fft.hfft, samples=along_one_axis, typed=real_signal_example)
-def hfft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), n, axis, norm, inverse=False)
-
-
-@limited(scipy.fft.ihfft, samples=along_one_axis, typed=True)
-def ihfft(
-    dy: Any,
-    y: Any,
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), n, axis, norm, inverse=True)
-
-
-@limited(scipy.fft.fft2, samples=along_several_axes, typed=True)
-def fft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.fftn(dy, axes=transformed_axes(np.ndim(x), s, axes), norm=norm), np.shape(x))
-
-
-@limited(scipy.fft.ifft2, samples=along_several_axes, typed=True)
-def ifft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.ifftn(dy, axes=transformed_axes(np.ndim(x), s, axes), norm=norm), np.shape(x))
-
-
-@limited(scipy.fft.rfft2, samples=along_several_axes, typed=True)
-def rfft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), s, axes, norm)
-
-
-@limited(scipy.fft.irfft2, samples=along_several_axes, typed=real_signal_example)
-def irfft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm)
-
-
-@limited(scipy.fft.hfft2, samples=along_several_axes, typed=real_signal_example)
-def hfft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm, inverse=False)
-
-
-@limited(scipy.fft.ihfft2, samples=along_several_axes, typed=True)
-def ihfft2(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = (-2, -1),
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), s, axes, norm, inverse=True)
-
-
-@limited(scipy.fft.fftn, samples=along_several_axes, typed=True)
-def fftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.fftn(dy, axes=transformed_axes(np.ndim(x), s, axes), norm=norm), np.shape(x))
-
-
-@limited(scipy.fft.ifftn, samples=along_several_axes, typed=True)
-def ifftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return resized(scipy.fft.ifftn(dy, axes=transformed_axes(np.ndim(x), s, axes), norm=norm), np.shape(x))
-
-
-@limited(scipy.fft.rfftn, samples=along_several_axes, typed=True)
-def rfftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), s, axes, norm)
-
-
-@limited(scipy.fft.irfftn, samples=along_several_axes, typed=real_signal_example)
-def irfftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm)
-
-
-@limited(scipy.fft.hfftn, samples=along_several_axes, typed=real_signal_example)
-def hfftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return to_half_spectrum(dy, np.shape(x), np.iscomplexobj(x), s, axes, norm, inverse=False)
-
-
-@limited(scipy.fft.ihfftn, samples=along_several_axes, typed=True)
-def ihfftn(
-    dy: Any,
-    y: Any,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    return from_half_spectrum(dy, np.shape(x), s, axes, norm, inverse=True)
+_along_one_axis(scipy.fft.fft, scipy.fft.rfft, scipy.fft.irfft, False)
+_along_one_axis(scipy.fft.ifft, scipy.fft.ihfft, scipy.fft.hfft, True)
+_along_several_axes(scipy.fft.fft2, scipy.fft.rfft2, scipy.fft.irfft2, False, (-2, -1))
+_along_several_axes(scipy.fft.ifft2, scipy.fft.ihfft2, scipy.fft.hfft2, True, (-2, -1))
+_along_several_axes(scipy.fft.fftn, scipy.fft.rfftn, scipy.fft.irfftn, False, None)
+_along_several_axes(scipy.fft.ifftn, scipy.fft.ihfftn, scipy.fft.hfftn, True, None)
 
 
 @composite(scipy.fft.fftshift, samples=lambda: [sample(real(3, 4))])
