@@ -191,3 +191,42 @@ def test_a_masked_nan_that_a_last_single_element_brings_is_noticed():
     slope = compile_gradient(f, x)
     x[0, 0] = 0.0
     np.testing.assert_allclose(slope(x), np.exp(x), rtol=1e-12)
+
+
+LAYOUTS = {
+    "reversed": lambda n: np.ones(n)[::-1],
+    "every other": lambda n: np.ones(2 * n)[::2],
+    "the interior of a grid": lambda n: np.ones((n // 400 + 2, 402))[1:-1, 1:-1],
+    "contiguous": np.ones,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_long_loop_adds_to_an_argument_of_any_layout(layout):
+    def f(x, y):
+        y[1:] += np.exp(x[1:])
+        return np.sum(y * x)
+
+    y, expected = LAYOUTS[layout](400_000), LAYOUTS[layout](400_000)
+    x, slope = np.random.default_rng(0).uniform(size=y.shape), grad(f, native="always")
+    np.testing.assert_allclose(slope(x, y), grad(f, native="never")(x, expected), rtol=1e-12)
+    np.testing.assert_allclose(y, expected, rtol=1e-12)
+    assert "prange" in source(slope, x, y)
+
+
+def test_numbas_own_functions_run_on_threads():
+    def f(x):
+        return np.sum(np.hypot(x, 2.0) + np.logaddexp(x, 0.5) * np.arcsinh(x) + np.abs(x + 1j * x * x))
+
+    slope = compile_gradient(f, FLAT)
+    assert "prange" in source(slope, FLAT)
+    np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-12)
+
+
+def test_a_thread_that_meets_a_bad_index_leaves_the_error_to_python():
+    slope, picks = grad(lambda x, k: np.sum(np.exp(x[k] * x)), native="always"), np.arange(400_000)
+    x = np.full(400_000, 0.5)
+    np.testing.assert_allclose(slope(x, picks), np.exp(0.25))
+    picks[-1] += 1
+    with pytest.raises(IndexError):
+        slope(x, picks)

@@ -173,6 +173,20 @@ def test_division_rounds_down_and_raises_at_zero():
     assert_as_in_python(f, vector(), 3, 0.0, raises=ZeroDivisionError)
 
 
+@pytest.mark.parametrize("function", [np.fmod, np.mod, np.floor_divide, np.maximum, np.hypot, np.arctan2, np.copysign])
+def test_numpy_functions_of_two_integers_keep_their_signs(function):
+    def f(x, a, b):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i] * function(a[i], b[i])
+        return total
+
+    a, b = (each.ravel() for each in np.meshgrid([-(2**40) - 1, -7, -1, 0, 4], [-3, -1, 1, 3, 2**40]))
+    slope = pullback.grad(f, native="always")
+    assert "@jit" in pullback.source(slope, np.ones(25), a, b)
+    np.testing.assert_allclose(slope(np.ones(25), a, b), function(a, b), rtol=1e-14)
+
+
 def test_numpy_floats_divide_by_zero_as_errstate_says():
     def f(x):
         total = 0.0

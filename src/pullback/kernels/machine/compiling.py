@@ -14,12 +14,12 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import binding
-from llvmlite import ir as llvm
 from numba.core import callconv, compiler, funcdesc, serialize, sigutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 
+from pullback.kernels.machine.statements import begun
 from pullback.kernels.machine.threads import THREADS, Threading
 
 
@@ -73,11 +73,8 @@ def compiled(text: str, name: str, is_careful: bool, unique: str) -> tuple[Any, 
 def _module(context: Any, described: Any, node: ast.FunctionDef, is_careful: bool) -> Any:
     module, convention, result = context.create_module(described.unique_name), context.call_conv, described.restype
     context.declare_env_global(module, context.get_env_name(described))
-    function = context.declare_function(module, described)
-    builder, body = llvm.IRBuilder(function.append_basic_block("entry")), function.append_basic_block("body")
-    args = convention.decode_arguments(builder, described.argtypes, function)
-    builder.branch(body)
-    builder.position_at_end(body)
+    builder = begun(context.declare_function(module, described))
+    args = convention.decode_arguments(builder, described.argtypes, builder.function)
     results = Threading(context, builder, node, is_careful).run(result(*described.argtypes), args)
     returned = context.make_tuple(builder, result, results)
     convention.return_value(builder, context.get_return_value(builder, result, returned))

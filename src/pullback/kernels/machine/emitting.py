@@ -212,12 +212,16 @@ class Expressions:
         is_zero = builder.or_(*(self.compare("==", each, DOUBLE(0)) for each in (left, vanishes)))
         return builder.select(builder.and_(is_zero, self.compare("!=", found, found)), DOUBLE(0), found)
 
-    def divided(self, a: Value, b: Value) -> tuple[Value, Value]:
-        """`divmod` of integers. As in NumPy, a divisor of zero gives zeros, and nothing traps."""
+    def truncated(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """C's quotient and remainder of integers. As in NumPy, a divisor of zero gives zeros, and nothing traps."""
         builder = self.builder
         traps = builder.icmp_unsigned("<=", builder.add(b, INT(1)), INT(1))
         a, b = builder.select(traps, builder.mul(a, b), a), builder.select(traps, INT(1), b)
-        quotient, rest = builder.sdiv(a, b), builder.srem(a, b)
+        return builder.sdiv(a, b), builder.srem(a, b)
+
+    def divided(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Python's quotient and remainder of integers."""
+        builder, (quotient, rest) = self.builder, self.truncated(a, b)
         is_above = self.number(builder.and_(self.truth(rest), self.compare("<", builder.xor(rest, b), INT(0))))
         return builder.sub(quotient, is_above), builder.add(rest, builder.mul(b, is_above))
 
@@ -275,6 +279,9 @@ class Expressions:
                 return self.binary(ast.Mult(), x, x)
             case "abs" | "absolute" if x.type == DOUBLE:
                 return self.intrinsic("fabs", args)
+            case "fmod" if all(arg.type != DOUBLE for arg in args):
+                # Numba's takes them as unsigned.
+                return self.truncated(*map(self.number, args))[1]
             case "sign" if x.type == DOUBLE:
                 signs = (self.real(self.compare(symbol, x, DOUBLE(0))) for symbol in "><")
                 return self.select(self.compare("!=", x, x), x, builder.fsub(*signs))

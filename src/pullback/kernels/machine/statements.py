@@ -26,6 +26,14 @@ def _mentions(statements: list[ast.stmt]) -> Counter[str]:
     return Counter(node.id for each in statements for node in walk(each) if isinstance(node, ast.Name))
 
 
+def begun(function: Any) -> Any:
+    """A builder for a new function, whose first block is left to its variables."""
+    builder, body = llvm.IRBuilder(function.append_basic_block("entry")), function.append_basic_block("body")
+    builder.branch(body)
+    builder.position_at_end(body)
+    return builder
+
+
 class Function(Expressions):
     """Arrays with different names never overlap, unless neither is written to."""
 

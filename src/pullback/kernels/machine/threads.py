@@ -14,11 +14,12 @@ from typing import Any
 
 import numba
 from llvmlite import ir as llvm
+from numba import types
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Value
 from pullback.kernels.machine.sharing import Sharing, sharing_of, walk
-from pullback.kernels.machine.statements import Function
+from pullback.kernels.machine.statements import Function, begun
 
 THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1
 # Starting a thread takes about as long as this many operations.
@@ -33,21 +34,15 @@ class Threading(Function):
     def loop(self, node: Any) -> None:
         is_marked = isinstance(node, ast.For) and ast.unparse(node.iter.func) == "prange"  # type: ignore[attr-defined]
         sharing = sharing_of(node, self.node) if is_marked and THREADS > 1 else None
-        if sharing is None or any(self.variables[name].allocated_type != DOUBLE for name in sharing.reductions):
-            super().loop(node)
-        else:
+        if sharing is not None and self._can_combine(sharing):
             _Shared(self, node, sharing).run()
+        else:
+            super().loop(node)
 
-
-class _Share(Function):
-    """The function that one thread runs."""
-
-    record: Value
-
-    def fail_if(self, test: Value, error: str) -> None:
-        with self.builder.if_then(test, likely=False):
-            self.builder.store(INT(1), self.builder.gep(self.record, [INT(_FAILED)]))
-            self.builder.ret(_POINTER(None))
+    def _can_combine(self, sharing: Sharing) -> bool:
+        """A thread's own totals are doubles, and its own arrays are in C order."""
+        are_doubles = all(self.variables[name].allocated_type == DOUBLE for name in sharing.reductions)
+        return are_doubles and all(self.buffers[name].strides is None for name in sharing.private)
 
 
 class _Shared:
@@ -75,16 +70,29 @@ class _Shared:
         kind = llvm.FunctionType(result, [arg.type for arg in args])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
 
-    def share_function(self) -> Any:
+    def new_function(self, kind: Any) -> Any:
         module = self.builder.module
-        function = llvm.Function(module, llvm.FunctionType(_POINTER, [_POINTER]), module.get_unique_name("share"))
+        function = llvm.Function(module, kind, module.get_unique_name("share"))
         function.linkage = "internal"
-        function.attributes.add("noinline")
-        builder, body = llvm.IRBuilder(function.append_basic_block()), function.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        share = _Share(self.code.context, builder, self.code.node, self.code.is_careful)
-        share.record = record = builder.bitcast(function.args[0], INT.as_pointer())
+        return begun(function)
+
+    def share_function(self) -> Any:
+        """What a thread runs. It notes in its record whether its steps gave up."""
+        convention, builder = self.code.context.call_conv, self.new_function(llvm.FunctionType(_POINTER, [_POINTER]))
+        builder.function.attributes.add("noinline")
+        args = builder.function.args
+        status, _ = convention.call_function(builder, self.steps_function(), types.none, [types.voidptr], args)
+        failed = builder.gep(builder.bitcast(args[0], INT.as_pointer()), [INT(_FAILED)])
+        builder.store(builder.zext(status.is_error, INT), failed)
+        builder.ret(_POINTER(None))
+        return builder.function
+
+    def steps_function(self) -> Any:
+        """It has Numba's calling convention, on which Numba's own scalar functions rely."""
+        convention = self.code.context.call_conv
+        builder = self.new_function(convention.get_function_type(types.none, [types.voidptr]))
+        share = Function(self.code.context, builder, self.code.node, self.code.is_careful)
+        record = builder.bitcast(convention.get_arguments(builder.function)[0], INT.as_pointer())
         for name in self.scalars:
             share.set(name, builder.load(self.field(builder, record, name)))
         for name, old in self.buffers.items():
@@ -98,8 +106,8 @@ class _Shared:
         share.loop(ast.For(self.node.target, steps, self.node.body, []))
         for name in self.sharing.reductions:
             builder.store(share.value(ast.Name(name)), self.field(builder, record, name))
-        builder.ret(_POINTER(None))
-        return function
+        convention.return_native_none(builder)
+        return builder.function
 
     def work(self, loop: Any) -> Value:
         """About how many operations a loop runs."""
