@@ -1,5 +1,6 @@
 """Elementwise functions and reductions beyond their own samples: ties, poles and mixed calls."""
 
+import functools
 import math
 import statistics
 
@@ -185,3 +186,23 @@ def test_refused(case, form, use_form):
     use_form(form)
     with pytest.raises(pullback.DifferentiationError):
         pullback.pullback(case, np.array([1.0, 2.0, 3.0]))
+
+
+@pytest.mark.parametrize("ufunc", [np.power, np.arctan2])
+@pytest.mark.parametrize(
+    "fold",
+    [
+        lambda ufunc, x: ufunc.reduce(x),
+        lambda ufunc, x: ufunc.reduceat(x, [0])[0],
+        lambda ufunc, x: ufunc.reduce(np.stack([x, x], 1))[0],
+        lambda ufunc, x: ufunc.accumulate(x)[-1],
+    ],
+)
+def test_a_fold_is_refused_just_where_numpy_gets_it_wrong(fold, ufunc, form, use_form):
+    use_form(form)
+    x = np.array([1.3, 0.7, 1.9, 0.6])
+    if np.isclose(fold(ufunc, x), functools.reduce(ufunc, x)):
+        check(lambda x: fold(ufunc, x), x)
+    else:
+        with pytest.raises(pullback.DifferentiationError, match="skips elements"):
+            pullback.pullback(lambda x: fold(ufunc, x), x)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.errors import DifferentiationError
 from pullback.ops import is_basic_index, unbroadcast, unreduce
 from pullback.ops.reducing import share_of_log_sum, to_rows
 from pullback.ops.scans import along, carried_back, to_running_extremes
@@ -24,7 +25,7 @@ from pullback.rules.samples import positive, real
 
 _EXTREMES = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
 _LOG_SUMS = (np.logaddexp, np.logaddexp2)
-_SAMPLED = (np.add, np.multiply, *_EXTREMES, *_LOG_SUMS, np.hypot, np.subtract, np.divide, np.power)
+_SAMPLED = (np.add, np.multiply, *_EXTREMES, *_LOG_SUMS, np.hypot, np.subtract, np.divide, np.float_power)
 _UNSET: Any = object()
 
 
@@ -33,7 +34,16 @@ def _is_flat(ufunc: np.ufunc) -> bool:
     return isinstance(lookup(ufunc), Flat) and ufunc is not np.floor_divide
 
 
-flat(_is_flat)
+def _require_true_fold(ufunc: np.ufunc, total: Any, from_numpy: Any) -> None:
+    """With AVX-512, NumPy folds `power` and `arctan2` along memory from the first and last elements alone."""
+    if not np.allclose(total, from_numpy, rtol=np.finfo(total.dtype).eps ** 0.5, atol=0, equal_nan=True):
+        raise DifferentiationError(
+            f"on this processor, NumPy's own reduction with np.{ufunc.__name__} skips elements",
+            f"take the last result of np.{ufunc.__name__}.accumulate, or fold in a loop",
+        )
+
+
+flat(_is_flat, _require_true_fold)
 
 
 def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
@@ -149,7 +159,10 @@ def reduce(
         total, columns = columns[0].copy(), columns[1:]
     for at, column in enumerate(columns):
         total = ufunc(total, column) if where is True else np.where(counted[at], ufunc(total, column), total)
-    return np.reshape(total, like.shape)[()]
+    total = np.reshape(total, like.shape)
+    if ufunc is np.power or ufunc is np.arctan2:
+        _require_true_fold(ufunc, total, like)
+    return total[()]
 
 
 def _columns(a: Any, axis: Any) -> Any:
@@ -202,7 +215,10 @@ def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any 
     segments, positions = run_plain(segment_tails, indices, len(a))
     totals = a[np.asarray(indices, np.intp)]
     ufunc.at(totals, segments, a[positions])
-    return totals.swapaxes(0, axis)
+    totals = totals.swapaxes(0, axis)
+    if ufunc is np.power or ufunc is np.arctan2:
+        _require_true_fold(ufunc, totals, run_plain(ufunc.reduceat, array, indices, axis, dtype))
+    return totals
 
 
 @composite(np.ufunc.outer, samples=lambda: [sample(ufunc, positive(2), positive(2, 3)) for ufunc in _SAMPLED])
