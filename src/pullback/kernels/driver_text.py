@@ -136,9 +136,7 @@ class _Writer:
                 attempt.append(f"a{at} = pairs(z{at} := np.empty(({_listed(lengths[:-1])}), complex))")
             else:
                 attempt.append(f"a{at} = np.empty(({_listed(lengths)}), dtype{at})")
-        attempt += (
-            ["lease = Lease(pool)", "tape, work = lease.memory"] if plan.text.has_memory else ["tape = work = NONE"]
-        )
+        attempt += ["lease = Lease(pool)", "tape, work = lease.memory"] * plan.text.has_memory
         tags = [f"TAGS.get(type(a{at}), 14)" for at, var in enumerate(self.inner) if has_tag(var)]
         results, targets = [], ["top", "used"]
         for at, result in enumerate(plan.function.results):
@@ -156,11 +154,12 @@ class _Writer:
         attempt += [f"result = {results[0] if len(results) == 1 else f'({_listed(results)})'}", "break"]
         return [
             f"originals = ({originals})",
+            "tape = work = NONE",
             "while True:",
             "    try:",
             *(f"        {line}" for line in attempt),
             "    except (ValueError, ArithmeticError, MemoryError, BufferError, IndexError) as error:",
-            f"        if not self.recover(error, ({_listed(self.args)}), originals): return None",
+            f"        if not self.recover(error, ({_listed(self.args)}), originals, work): return None",
         ]
 
     def back(self) -> list[str]:

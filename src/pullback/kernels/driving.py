@@ -19,7 +19,8 @@ from pullback.settings import statistics
 from pullback.syntax.loading import DRIVER
 
 MISS: Any = object()
-_NO_MEMORY = np.empty(0)
+# Any kernel may write the two lengths that it lacks.
+_NO_MEMORY = np.empty(2)
 
 
 class Driver:
@@ -56,19 +57,15 @@ class Driver:
     def careful_reverse(self) -> Callable[..., Any]:
         return loading.load(self.plan.text.code, f"{self.plan.text.title}_reverse", is_careful=True)[0]
 
-    def recover(self, error: Exception, args: Sequence[Any], originals: Sequence[Any]) -> bool:
+    def recover(self, error: Exception, args: Sequence[Any], originals: Sequence[Any], work: Any) -> bool:
         """Undo a call that has given up. True if it only lacked memory, of which there is more now."""
         for at, original in zip(sorted(self.plan.written), originals, strict=False):
             args[at][...] = original
-        if type(error) is MemoryError and not error.args:
-            self.pool.grow(larger(self.pool.tape_size), 0)
-        elif isinstance(error, BufferError):
-            self.pool.grow(0, larger(self.pool.work_size))
+        if isinstance(error, BufferError):
+            self.pool.grow(larger(self.pool.tape_size, int(work[0])), larger(self.pool.work_size, int(work[1])))
         elif isinstance(error, IndexError):
             self.room *= 4
-        else:
-            return False
-        return True
+        return isinstance(error, BufferError | IndexError)
 
     def scratch(self, size: int) -> Lease:
         if size > self.spare.work_size:

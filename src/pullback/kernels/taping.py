@@ -231,7 +231,7 @@ class TapingWriter(ScalarWriter):
 
 
 def _require_room(count: Node) -> list[Node]:
-    return build.statements("if top + count > len(tape): raise MemoryError", count=count)
+    return build.statements("if top + count > len(tape): raise BufferError", count=count)
 
 
 def _backwards(bounds: list[Node]) -> Node:

@@ -20,10 +20,14 @@ class Pool:
 
     def __init__(self) -> None:
         self.idle: list[tuple[Any, Any]] = []
-        self.tape_size = self.work_size = _SMALLEST
         self.most_idle = 0
-        self._resized()
+        self._start_again()
         _pools.add(weakref.ref(self, _pools.discard))
+
+    def _start_again(self) -> None:
+        self.tape_size = self.work_size = _SMALLEST
+        self.idle.clear()
+        self._resized()
 
     def take(self) -> tuple[Any, Any]:
         with contextlib.suppress(IndexError):
@@ -33,7 +37,12 @@ class Pool:
                     return memory
         if self._size() > 1 << 16:
             self._resized()
-        return np.empty(self.tape_size), np.empty(self.work_size)
+        try:
+            return np.empty(self.tape_size), np.empty(self.work_size)
+        except (MemoryError, ValueError):
+            # A call that is too large for the machine must not keep smaller ones from running.
+            self._start_again()
+            raise
 
     def grow(self, tape_size: int, work_size: int) -> None:
         self.tape_size, self.work_size = max(self.tape_size, tape_size), max(self.work_size, work_size)
@@ -66,8 +75,9 @@ def release() -> None:
         pool.idle.clear()
 
 
-def larger(size: int) -> int:
-    return size * (8 if size < 1 << 14 else 2)
+def larger(size: int, needed: int) -> int:
+    """Each growth repeats the call, so it is geometric. A jump beyond that leaves room for a few small arrays more."""
+    return size if needed <= size else max(size * (8 if size < 1 << 14 else 2), needed + needed // 8)
 
 
 class Lease:

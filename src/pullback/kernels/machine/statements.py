@@ -16,7 +16,7 @@ from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Express
 from pullback.kernels.machine.products import gemm
 from pullback.kernels.machine.sharing import MAKERS, reductions_of, walk
 
-_ERRORS = {error.__name__: error for error in (ValueError, MemoryError, BufferError, IndexError)}
+_ERRORS = {error.__name__: error for error in (ValueError, BufferError, IndexError)}
 _MOST_ON_STACK = 256
 # Arrays start on a cache line.
 _ALIGNMENT = 8
@@ -160,11 +160,19 @@ class Function(Expressions):
             wanted = self.select(self.compare(">", size, doubled), size, doubled)
             wanted = builder.and_(builder.add(wanted, INT(_ALIGNMENT - 1)), INT(-_ALIGNMENT))
             start = builder.load(self.used)
-            self.fail_if(self.compare(">", builder.add(start, wanted), work.shape[0]), "BufferError")
+            self.require("work", builder.add(start, wanted))
             builder.store(builder.add(start, wanted), self.used)
             builder.store(INT(0) if is_kept else wanted, capacity)
             builder.store(builder.ptrtoint(builder.gep(work.data, [start]), INT), address)
         return builder.load(address)
+
+    def require(self, name: str, size: Value) -> None:
+        """Give up if `tape` or `work` is too short. The first two places of `work` then hold the lengths to ask for."""
+        builder, work = self.builder, self.buffers["work"]
+        with builder.if_then(self.compare(">", size, self.buffers[name].shape[0]), likely=False):
+            for at, each in enumerate(("tape", "work")):
+                self.store(work, builder.gep(work.data, [INT(at)]), size if each == name else INT(0))
+            self.fail_if(self.truth(INT(1)), "BufferError")
 
     # Statements
 
@@ -210,6 +218,8 @@ class Function(Expressions):
                     self.set(part.id, value) if isinstance(part, ast.Name) else self.store(*self.address(part), value)
             case ast.AugAssign():
                 self.augment(node)
+            case ast.If(test=ast.Compare(left=size), body=[ast.Raise(exc=ast.Name(id="BufferError"))]):
+                self.require("tape", self.value(size))
             case ast.If(body=[ast.Raise(exc=ast.Name(id=error))], orelse=[]):
                 self.fail_if(self.truth(self.value(node.test)), error)
             case ast.Raise(exc=ast.Name(id=error)):
