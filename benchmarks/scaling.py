@@ -1,4 +1,7 @@
-"""How the time and memory of a warm gradient grow when a workload has about ten times the work."""
+"""How the time and memory of a warm gradient grow when a workload has about ten times the work.
+
+The time of the plain call grows beside them. Where it outgrows the work too, the arrays have left a processor cache.
+"""
 
 import argparse
 import tracemalloc
@@ -72,12 +75,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(LARGER), help="workloads (default: all)")
     parser.add_argument("--warmup", type=float, default=0.8, metavar="SECONDS")
     options, available, rows = parser.parse_args(), workloads(Path(__file__).parent), []
-    print(f"{'workload':20}{'work':>8}{'time':>8}{'memory':>8}")
+    print(f"{'workload':20}{'work':>8}{'plain':>8}{'time':>8}{'memory':>8}")
     for name in options.names:
         (enlarge, work), workload = LARGER[name], available[name][1]
         slope, args = pullback.value_and_grad(workload.loss), workload.args(0)
-        small, large = (cost(slope, each, options.warmup) for each in (args, enlarge(args)))
-        rows.append((work, large[0] / small[0], large[1] / small[1]))
+        sizes = args, enlarge(args)
+        small, large = (cost(slope, each, options.warmup) for each in sizes)
+        plain_small, plain_large = (steady_time(workload.loss, [each])[0] for each in sizes)
+        rows.append((work, plain_large / plain_small, large[0] / small[0], large[1] / small[1]))
         print(f"{name:20}" + "".join(f"{ratio:8.1f}" for ratio in rows[-1]), flush=True)
     print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):8.1f}" for column in zip(*rows, strict=True)))
 
