@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from pullback.ir.types import NOTHING, ListOf, Number, Opaque, Type, number
 from pullback.rules.registry import Rule
+from pullback.ops.integers import is_narrow
 from pullback.structs import struct
 
 _serial = itertools.count()
@@ -74,6 +75,15 @@ def number_of(operand: Operand) -> Number:
     """The numeric type of an operand, or of the items of a list. It has no kinds if there is none."""
     found = type_of(operand)
     return found.item if isinstance(found, ListOf) else found if isinstance(found, Number) else NOTHING
+
+
+def has_narrow_integers(operand: Operand, is_data: bool) -> bool:
+    """Whether an adjoint would read it widened."""
+    if isinstance(operand, Pack):
+        return operand.form != "shape" and any(has_narrow_integers(item, is_data) for item in operand.items)
+    if isinstance(operand, Const) and isinstance(operand.value, list | tuple):
+        return any(has_narrow_integers(Const(item), is_data) for item in operand.value)
+    return any(is_narrow(kind.dtype, is_data) for kind in number_of(operand).kinds)
 
 
 def variables(operands: Iterable[Operand | None], shapes: bool = True) -> Iterator[Var]:

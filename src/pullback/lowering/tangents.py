@@ -24,7 +24,7 @@ from pullback.lowering.inputs import Inputs
 from pullback.lowering.merging import is_number
 from pullback.lowering.statements import Statements
 from pullback.lowering.values import UNBOUND, Frame, Items, Value
-from pullback.rules.adjoints import adjoint_of, parameter_names, pruned
+from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
 from pullback.rules.tangents import Linearity, shortcut
 
@@ -200,16 +200,30 @@ class Pusher:
         if not isinstance(way, Rule):
             return self._again(op, [*operands[:at], tangent, *operands[at + 1 :]])
         try:
-            name = parameter_names(way, op.function, len(op.args), tuple(op.kwargs))[at]
+            names = parameter_names(way, op.function, len(op.args), tuple(op.kwargs))
         except DifferentiationError as error:
             raise NotStatic(error.reason) from None
+        formula = pruned(way, (names[at],))
+        operands = [
+            self._widened(operand, name in adjoint_of(way).varying)
+            if formula.needs[name] is Need.VALUE and not way.narrow
+            else operand
+            for name, operand in zip(names, operands, strict=True)
+        ]
         result = Items(tuple, tuple(op.results)) if op.unpacks else op.results[0]
         nameless = [var for var in ir.variables([*operands, tangent, *op.results]) if not var.hint]
-        share = self._again(op, operands, tangent, result, function=pruned(way, (name,)).function).items[0]
+        share = self._again(op, operands, tangent, result, function=formula.function).items[0]
         # The names of a rule's parameters and results say nothing about the user's values.
         for var in [*nameless, *([share] if share in self.code.makers and share is not tangent else [])]:
             var.hint, var.named = "", False
         return share
+
+    def _widened(self, operand: Operand, is_data: bool) -> Any:
+        if not ir.has_narrow_integers(operand, is_data):
+            return operand
+        if not is_data or not is_number(operand):
+            raise NotStatic("the tangent of a step reads narrow integers that are not plain data")
+        return self.code.apply(operator.add, [operand, _ZERO], {})
 
     def _fitted(self, op: ir.Apply, result: Var, tangent: Atom) -> Atom:
         """A tangent with the shape of its result, and with memory of its own if either is written to."""

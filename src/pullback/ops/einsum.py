@@ -30,7 +30,7 @@ def _labels(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], s
 
 
 def _spelled(sublist: Any) -> str:
-    return "".join(["..." if label is ... else _LETTERS[label] for label in sublist])
+    return "".join(["..." if label is ... else _LETTERS[int(label)] for label in sublist])
 
 
 def einsum_cotangent(dy: Any, at: int, *arguments: Any) -> Any:

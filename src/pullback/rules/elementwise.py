@@ -40,12 +40,12 @@ def subtract(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     return dy, -dy
 
 
-@elementwise(operator.mul, np.multiply, samples=points(ANY, ANY, holomorphic=True))
+@elementwise(operator.mul, np.multiply, samples=points(ANY, ANY, holomorphic=True), narrow=True)
 def multiply(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     return dy * b, dy * a
 
 
-@elementwise(operator.truediv, np.divide, samples=points(ANY, POSITIVE, holomorphic=True))
+@elementwise(operator.truediv, np.divide, samples=points(ANY, POSITIVE, holomorphic=True), narrow=True)
 def divide(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     da = dy / b
     return da, -da * y
@@ -65,7 +65,7 @@ def positive(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
 def power(dy: Any, y: Any, x: Any, p: Any, dtype: Any = None) -> Any:
     if np.iscomplexobj(y):
         return p * dy * (x + 0j) ** (p - 1), dy * y * np.log(x + 0j)
-    # The logarithm of a narrow integer would be a narrow float. A factor of 1.0 would be folded away.
+    # A Python integer may be too large for NumPy's logarithm. A factor of 1.0 would be folded away.
     return p * dy * x ** (p - 1), dy * y * np.log(x + 0.0)
 
 
@@ -161,14 +161,14 @@ def absolute(dy: Any, y: Any, x: Any, dtype: Any = None) -> Any:
     return dy * np.sign(x)
 
 
-@elementwise(np.maximum, samples=points(ANY, ANY))
+@elementwise(np.maximum, samples=points(ANY, ANY), narrow=True)
 def maximum(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     if np.ndim(y) == 0:
         return dy * (0.5 if a == b else 1.0 * (a > b)), dy * (0.5 if a == b else 1.0 * (b > a))
     return dy * share_of_larger(a, b), dy * share_of_larger(b, a)
 
 
-@elementwise(np.minimum, samples=points(ANY, ANY))
+@elementwise(np.minimum, samples=points(ANY, ANY), narrow=True)
 def minimum(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     if np.ndim(y) == 0:
         return dy * (0.5 if a == b else 1.0 * (a < b)), dy * (0.5 if a == b else 1.0 * (b < a))

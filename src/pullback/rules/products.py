@@ -36,7 +36,7 @@ def _pairs() -> list[Sample]:
     return [*(sample(real(*a), real(*b, seed=1)) for a, b in shapes), sample(complex_(2, 3), real(3, 2))]
 
 
-@rule(operator.matmul, np.matmul, np.linalg.matmul, samples=_pairs, typed=True)
+@rule(operator.matmul, np.matmul, np.linalg.matmul, samples=_pairs, typed=True, narrow=True)
 def matmul(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     if np.ndim(a) == 2 and np.ndim(b) == 2:
         return dy @ b.T, a.T @ dy
@@ -49,7 +49,7 @@ def matmul(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     return matmul_left(dy, b, np.shape(a)), matmul_right(dy, a, np.shape(b))
 
 
-@rule(np.dot, np.ndarray.dot, samples=lambda: [*_pairs(), sample(real(2, 3), 0.7)], typed=True)
+@rule(np.dot, np.ndarray.dot, samples=lambda: [*_pairs(), sample(real(2, 3), 0.7)], typed=True, narrow=True)
 def dot(dy: Any, y: Any, a: Any, b: Any, out: None = None) -> Any:
     if np.ndim(a) == 1 and np.ndim(b) == 1:
         return dy * b, dy * a

@@ -66,6 +66,9 @@ class Rule:
     sequences: Collection[str] = ()
     # Integer parameters whose values decide the result's type, so that static code must know them.
     literals: Collection[str] = ()
+    # The adjoint only compares constant operands with floats, or multiplies or divides floats by them, so it may read
+    # narrow integers without the copy that `ops.integers` makes.
+    narrow: bool = False
     # Called with the call's arguments before it runs. Raises DifferentiationError for those it cannot handle.
     check: Function | None = None
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pullback.errors import DifferentiationError, describe
+from pullback.ops.integers import widened
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Function, Rule
 
@@ -23,6 +24,15 @@ class Plan(NamedTuple):
     result_need: Need
     active: tuple[str, ...]
     variadic: str | None
+    # The position of each constant to widen, and whether it is data.
+    constants: list[tuple[int, bool]]
+
+    def arguments(self, values: list[Any]) -> list[Any]:
+        """The call's arguments as the adjoint reads them."""
+        values = list(values)
+        for at, is_data in self.constants:
+            values[at] = widened(values[at], is_data)
+        return values
 
 
 def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]) -> Plan:
@@ -39,6 +49,7 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
         active = tuple(name for name in adjoint.varying if name in wanted)
         variant = pruned(rule, active)
         kinds = {parameter.kind: name for name, parameter in adjoint.signature.parameters.items()}
+        read = [] if rule.narrow else [at for at, name in enumerate(names) if variant.needs[name] is Need.VALUE]
         plan = Plan(
             variant.function,
             names,
@@ -47,6 +58,7 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
             variant.needs[adjoint.result],
             active,
             kinds.get(inspect.Parameter.VAR_POSITIONAL),
+            [(at, names[at] in adjoint.varying) for at in read if not mask[at] or names[at] in rule.sequences],
         )
         if len(rule.cache) < _MOST_PLANS:
             rule.cache[count, keywords, mask] = plan

@@ -93,7 +93,8 @@ class Push:
             raise _Unfit from None
         if way.elementwise and np.shape(tangent) != np.shape(self.result):
             tangent = route(spread)(tangent, np.shape(self.result))
-        return self._call(route(pruned(way, (names[at],)).function), self.values, tangent, self.result)[0]
+        formula = route(pruned(way, (names[at],)).function)
+        return self._call(formula, self.plan.arguments(self.values), tangent, self.result)[0]
 
     def _transposed(self, is_careful: bool) -> Any:
         is_several = isinstance(self.result, tuple | list)
@@ -106,7 +107,7 @@ class Push:
 
         def linear(inner: Level, cotangents: list[Any]) -> Iterator[tuple[Any, Any]]:
             adjoint = inner.callee(careful(self.plan.adjoint) if is_careful else self.plan.adjoint)
-            found = self._call(adjoint, self.values, placed(cotangents), self.result)
+            found = self._call(adjoint, self.plan.arguments(self.values), placed(cotangents), self.result)
             for name, cotangent in zip(self.plan.active, found, strict=True):
                 tangents = [t for each, t in zip(self.plan.names, self.tangents, strict=True) if each == name]
                 yield cotangent, tangents if name == self.plan.variadic else tangents[0]

@@ -10,8 +10,9 @@ from typing import Any
 import gast
 import numpy as np
 
-from pullback.ir.nodes import Apply, Const, Operand, Pack, number_of, unique
-from pullback.ir.types import ListOf
+from pullback.ir.nodes import Apply, Const, Operand, Pack, has_narrow_integers, number_of, type_of, unique
+from pullback.ir.types import ListOf, Number
+from pullback.ops.integers import widened
 from pullback.ops.shapes import shapes_of
 from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need, adjoint_of, metadata_read, pruned
@@ -90,7 +91,7 @@ class _Inliner:
             if variant.needs[name] is Need.NOTHING:
                 return build.constant(None)
             if variant.needs[name] is Need.VALUE or isinstance(operand, Const):
-                return self.residuals.value(operand, self.op)
+                return self.value(name, operand)
             return self.residuals.extra(
                 self.op, operand, "form", self.speller.call(metadata, self.speller.operand(operand))
             )
@@ -146,7 +147,7 @@ class _Inliner:
                 name not in self.locals
             ):
                 if isinstance(pack := self.operands.get(name), Pack) and pack.form == "tuple":
-                    return self.residuals.value(pack.items[at], self.op)
+                    return self.value(name, pack.items[at])
             case gast.Call(func=gast.Attribute(value=gast.Name(id="np"), attr=attr)) if (
                 self.is_scalar and self.rule.elementwise
             ):
@@ -160,7 +161,7 @@ class _Inliner:
         if name in self.locals:
             return build.copy_tree(self.locals[name])
         if name in self.operands:
-            return self.residuals.value(self.operands[name], self.op)
+            return self.value(name, self.operands[name])
         function = self.adjoint.function
         if name in function.__code__.co_freevars:
             value = function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
@@ -171,6 +172,16 @@ class _Inliner:
         if type(value) in (int, float, bool, str) or hasattr(value, "__name__"):
             return self.speller.constant(value)
         return build.name(self.speller.bind(name, value))
+
+    def value(self, name: str, operand: Operand) -> Node:
+        """An operand as the adjoint reads it under `name`."""
+        node, is_data = self.residuals.value(operand, self.op), name in self.adjoint.varying
+        if self.rule.narrow or name == self.adjoint.result or not has_narrow_integers(operand, is_data):
+            return node
+        if is_data and isinstance(type_of(operand), Number):
+            # Kernels can compile this form.
+            return build.expression("x + 0.0", x=node)
+        return self.speller.call(widened, node, build.constant(is_data))
 
     def metadata(self, operand: Operand, what: str) -> Node:
         if what == "shapes" and isinstance(operand, Pack):

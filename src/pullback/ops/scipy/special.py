@@ -83,7 +83,7 @@ def student_density(x: Any, df: Any) -> Any:
 
 def from_neighbours(function: Any, n: Any, z: Any, sign: int) -> Any:
     """The recurrence for the slope of a spherical Bessel function, which has no pole of its own at zero."""
-    n = np.asarray(n)
+    n = np.asarray(n).astype(np.int64)
     return (n * function(np.maximum(n, 1) - 1, z) + sign * (n + 1) * function(n + 1, z)) / (2 * n + 1)
 
 

@@ -88,7 +88,7 @@ def jv(dy: Any, y: Any, v: Any, x: Any) -> Any:
     return NotImplemented, dy * special.jvp(np.asarray(v), x)
 
 
-@elementwise(special.yv, special.yn, samples=_of_order())
+@elementwise(special.yv, samples=_of_order())
 def yv(dy: Any, y: Any, v: Any, x: Any) -> Any:
     return NotImplemented, dy * special.yvp(np.asarray(v), x)
 
@@ -98,9 +98,20 @@ def iv(dy: Any, y: Any, v: Any, x: Any) -> Any:
     return NotImplemented, dy * special.ivp(np.asarray(v), x)
 
 
-@elementwise(special.kv, special.kn, samples=_of_order())
+@elementwise(special.kv, samples=_of_order())
 def kv(dy: Any, y: Any, v: Any, x: Any) -> Any:
     return NotImplemented, dy * special.kvp(np.asarray(v), x)
+
+
+# These two drop the fraction of an order.
+@elementwise(special.yn, samples=_of_order())
+def yn(dy: Any, y: Any, n: Any, x: Any) -> Any:
+    return NotImplemented, dy * special.yvp(np.trunc(n), x)
+
+
+@elementwise(special.kn, samples=_of_order())
+def kn(dy: Any, y: Any, n: Any, x: Any) -> Any:
+    return NotImplemented, dy * special.kvp(np.trunc(n), x)
 
 
 @elementwise(special.hankel1, samples=_of_order())
@@ -141,7 +152,8 @@ def ellipe(dy: Any, y: Any, m: Any) -> Any:
 
 @elementwise(special.eval_legendre, samples=_of_degree())
 def eval_legendre(dy: Any, y: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.eval_gegenbauer(np.subtract(n, 1), 1.5, x)
+    # Degree -n - 1 is the same function as degree n.
+    return NotImplemented, dy * special.eval_gegenbauer(np.maximum(np.subtract(n, 1), np.subtract(-2, n)), 1.5, x)
 
 
 @elementwise(special.eval_chebyt, samples=_of_degree())
@@ -151,7 +163,9 @@ def eval_chebyt(dy: Any, y: Any, n: Any, x: Any) -> Any:
 
 @elementwise(special.eval_chebyu, samples=_of_degree())
 def eval_chebyu(dy: Any, y: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, 2 * dy * special.eval_gegenbauer(np.subtract(n, 1), 2, x)
+    # Degree -n - 2 is the negative of degree n.
+    above = np.add(n, 1)
+    return NotImplemented, 2 * dy * np.sign(above) * special.eval_gegenbauer(np.abs(above) - 2, 2, x)
 
 
 @elementwise(special.eval_hermite, samples=_of_degree())

@@ -101,7 +101,7 @@ def savgol_filter(
     mode: str = "interp",
     cval: Any = 0.0,
 ) -> Any:
-    x = np.moveaxis(floating(x), axis, -1)
+    x, window_length = np.moveaxis(floating(x), axis, -1), int(window_length)
     weights = signal.savgol_coeffs(window_length, polyorder, deriv)
     found = ndimage.convolve1d(x, weights, mode="constant" if mode == "interp" else mode, cval=cval)
     if mode == "interp" and window_length > 1:
@@ -161,7 +161,9 @@ def welch(
     x = np.moveaxis(floating(x), axis, -1)
     named = isinstance(window, str | tuple)
     taper = signal.get_window(window, min(nperseg or 256, x.shape[-1])) if named else np.asarray(window)
-    length = len(taper)
+    if np.iscomplexobj(taper):
+        refuse("welch with a complex window", "pass a real window, or average the spectra from numpy.fft yourself")
+    length, taper = len(taper), floating(taper)
     starts = np.arange(0, x.shape[-1] - length + 1, length - (length // 2 if noverlap is None else noverlap))
     pieces = x[..., starts[:, None] + np.arange(length)]
     if detrend:

@@ -10,7 +10,7 @@ from scipy.spatial import distance
 from pullback.ops.scipy.distances import minkowski_cotangent, pull_together
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import positive, positive_definite, real
-from pullback.rules.scipy.common import refuse
+from pullback.rules.scipy.common import floating, refuse
 
 _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
 
@@ -43,10 +43,11 @@ def _between(
     a: Any, b: Any, metric: Any, pool: list[Any], p: Any = 2, w: Any = None, V: Any = None, VI: Any = None
 ) -> Any:
     """`pool` has the points whose spread is the default for `V` and `VI`."""
+    w = w if w is None else floating(w)
     if metric in ("cosine", "correlation"):
         return _squared(_directions(a, w, metric != "cosine"), _directions(b, w, metric != "cosine")) / 2
     if metric == "mahalanobis":
-        VI = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(pool).T))) if VI is None else np.asarray(VI)
+        VI = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(pool).T))) if VI is None else floating(VI)
         root = np.linalg.cholesky((VI + VI.T) / 2)
         return _minkowski(a @ root, b @ root, 2)
     if metric == "seuclidean":

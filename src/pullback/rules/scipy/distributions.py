@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from pullback.ops.integers import widened
 from pullback.rules.registry import Sample, Samples, composite, elementwise, flat, sample
 from pullback.rules.samples import positive, real, uniform
 from pullback.rules.scipy.common import constant, refuse, untracked
@@ -20,7 +21,7 @@ def parameters(dist: Any, args: Any, kwds: dict[str, Any]) -> tuple[list[Any], A
     untracked(dist._parse_args, *args, **kwds)
     names = (dist.shapes or "").replace(",", " ").split()
     given = dict(zip([*names, "loc", "scale"], args, strict=False)) | kwds
-    shapes = [np.asarray(given[name]) for name in names]
+    shapes = [widened(np.asarray(given[name]), False) for name in names]
     return shapes, np.asarray(given.get("loc", 0)), np.asarray(given.get("scale", 1))
 
 

@@ -153,7 +153,7 @@ def expi(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.expn, samples=after(2))
 def expn(dy: Any, y: Any, n: Any, x: Any) -> Any:
-    return NotImplemented, -dy * np.where(np.equal(n, 0), y * (1 + 1 / x), special.expn(np.maximum(n, 1) - 1, x))
+    return NotImplemented, -dy * np.where(np.less(n, 1), y * (1 + 1 / x), special.expn(np.maximum(n, 1) - 1, x))
 
 
 @elementwise(special.hyp0f1, samples=after(2))

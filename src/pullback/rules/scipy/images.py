@@ -67,7 +67,7 @@ def _correlated(x: Any, weights: Any, axes: list[int], mode: str, cval: Any, ori
     x, weights = np.asarray(x), np.asarray(weights)
     x, shape = np.asarray(x, np.result_type(x.dtype, np.float32)), [1] * x.ndim
     for axis, m, shift in zip(axes, weights.shape, per_axis(origin, len(axes)), strict=True):
-        before = m - 1 - (m // 2 + shift) if flip else m // 2 + shift
+        before = m - 1 - (m // 2 + int(shift)) if flip else m // 2 + int(shift)
         if not 0 <= before < m:
             raise ValueError("invalid origin")
         x, shape[axis] = extended(x, axis, before, m - 1 - before, _PADDING[mode], cval), m

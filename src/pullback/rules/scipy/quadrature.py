@@ -8,6 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
+from pullback.rules.scipy.common import floating
 from pullback.rules.samples import positive, real
 
 
@@ -58,6 +59,7 @@ def _parabolas(y: Any, h: Any) -> Any:
     """The integral over each interval of the parabola through its pair, or through the last two."""
     if y.shape[-1] < 3:
         return _trapezoids(y, h)
+    h = floating(h)
     bends = np.diff(np.diff(y) / h) / (h[..., 1:] + h[..., :-1])
     pair = np.minimum(np.arange(h.shape[-1]) // 2 * 2, h.shape[-1] - 2)
     return _trapezoids(y, h) - bends[..., pair] * h**3 / 6
@@ -65,12 +67,12 @@ def _parabolas(y: Any, h: Any) -> Any:
 
 @composite(integrate.simpson, samples=_samples)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
-    return np.sum(_parabolas(*_along_last_axis(y, x, dx, axis)), -1)
+    return np.sum(_parabolas(*_along_last_axis(floating(y), x, dx, axis)), -1)
 
 
 @composite(integrate.cumulative_simpson, samples=lambda: [*_samples(), sample(real(4), initial=0.5)])
 def cumulative_simpson(y: Any, *, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
-    return _running(_parabolas(*_along_last_axis(y, x, dx, axis)), axis, initial)
+    return _running(_parabolas(*_along_last_axis(floating(y), x, dx, axis)), axis, initial)
 
 
 unsupported(

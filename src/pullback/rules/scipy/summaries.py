@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special, stats
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import positive, real
-from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.rules.scipy.common import floating, constant, refuse, untracked
 from pullback.rules.scipy.distributions import Continuous, parameters
 
 
@@ -44,6 +45,7 @@ def _given(variance: Any, dist: Any, shapes: Any) -> Any:
 def _moment(dist: Any, name: str, args: Any, kwds: dict[str, Any]) -> Any:
     shapes, loc, scale = parameters(dist, args, kwds)
     found = _standard_moment(dist, name, *shapes)
+    scale = floating(scale)
     found = loc + scale * found if name == "mean" else scale**2 * found if name == "var" else found + np.log(scale)
     plain = untracked(getattr(dist, name), *args, **kwds)
     return np.where(np.isfinite(plain), found, plain)[()]
@@ -126,7 +128,7 @@ def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0, *, keepdim
         p, q = np.broadcast_arrays(pk, qk)
         terms = special.rel_entr(p / np.sum(p, axis, keepdims=True), q / np.sum(q, axis, keepdims=True))
     total = np.sum(terms, axis, keepdims=keepdims)
-    return total if base is None else total / np.log(base)
+    return total if base is None else total / math.log(base)
 
 
 @composite(stats.zscore, samples=_data)

@@ -1,0 +1,77 @@
+"""A constant's integer dtype must not change a derivative, where it does not change the function's value."""
+
+import numpy as np
+import oracle
+import pytest
+from test_rules import EXHAUSTIVE, cases_for, for_entries, is_checked
+
+import pullback
+from pullback.specialise import cache
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def whole_numbers(value):
+    """Small ones, ones whose squares leave a byte, and zeros."""
+    if isinstance(value, bool) or not isinstance(value, int | float | np.ndarray):
+        return
+    if np.asarray(value).dtype.kind in "if":
+        for scale in (1, 40, 0):
+            yield np.minimum(np.rint(np.abs(np.nan_to_num(value)) * scale), 250).astype(np.int64)[()]
+
+
+def with_constant(function, args, kwargs, place, constant):
+    """A function of the other arguments, and those arguments."""
+    if isinstance(place, str):
+        others = {name: value for name, value in kwargs.items() if name != place}
+        given = (args, others, {place: constant})
+        return lambda args, others, fixed: function(*args, **others, **fixed), given
+    given = (args[:place], constant, args[place + 1 :], kwargs)
+    return lambda before, fixed, after, kwargs: function(*before, fixed, *after, **kwargs), given
+
+
+def finite_result(f, args):
+    try:
+        result = f(*oracle.fresh(args))
+    except Exception:
+        return None
+    floats = oracle.floats(result).values()
+    return result if floats and all(np.all(np.isfinite(each)) for each in floats) else None
+
+
+def derivatives(f, args, result):
+    cache.forget_variants()
+    rng = np.random.default_rng(0)
+    dy, along = oracle.noise_like(result, rng), oracle.noise_like(args, rng)
+    try:
+        y, back = pullback.pullback(f, *oracle.fresh(args))
+        return y, back(dy), pullback.pushforward(f, oracle.fresh(args), along)[1]
+    except pullback.DifferentiationError:
+        return None
+
+
+def pairs_for(function, case):
+    """Calls that differ only in one constant's dtype, and give the same result."""
+    args, kwargs = case.args
+    for place, value in (*enumerate(args), *kwargs.items()):
+        for wide in whole_numbers(value):
+            calls = [with_constant(function, args, kwargs, place, each) for each in (wide, wide.astype(np.uint8))]
+            results = [finite_result(*call) for call in calls]
+            if any(result is None for result in results) or not oracle.floats(calls[0][1]):
+                continue
+            try:
+                oracle.require_same(*results, "value")
+            except oracle.Mismatch:
+                continue
+            yield f"argument {place} as {wide!r}", calls, results[0]
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+@for_entries(is_checked)
+def test_bytes_act_as_wide_integers(function, entry, form, use_form):
+    use_form(form)
+    cases = cases_for(function, entry)
+    for case in cases if EXHAUSTIVE else cases[-1:]:
+        for what, (wide, narrow), result in pairs_for(function, case):
+            if expected := derivatives(*wide, result):
+                oracle.require_same(derivatives(*narrow, result), expected, what)
