@@ -6,6 +6,7 @@ import pytest
 from test_rules import EXHAUSTIVE, cases_for, for_entries, is_checked
 
 import pullback
+from pullback.rules.registry import Rule
 from pullback.specialise import cache
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -40,6 +41,7 @@ def finite_result(f, args):
 
 
 def derivatives(f, args, result):
+    """The value, a gradient and a tangent, or None for a refusal."""
     cache.forget_variants()
     rng = np.random.default_rng(0)
     dy, along = oracle.noise_like(result, rng), oracle.noise_like(args, rng)
@@ -66,12 +68,35 @@ def pairs_for(function, case):
             yield f"argument {place} as {wide!r}", calls, results[0]
 
 
-@pytest.mark.parametrize("form", ["dynamic", "static"])
 @for_entries(is_checked)
-def test_bytes_act_as_wide_integers(function, entry, form, use_form):
-    use_form(form)
+def test_bytes_act_as_wide_integers(function, entry, use_form):
     cases = cases_for(function, entry)
-    for case in cases if EXHAUSTIVE else cases[-1:]:
+    has_static_form = isinstance(entry, Rule) and entry.typed
+    for case in cases:
+        forms = ["dynamic", "static"] if EXHAUSTIVE or (has_static_form and case is cases[0]) else ["dynamic"]
         for what, (wide, narrow), result in pairs_for(function, case):
-            if expected := derivatives(*wide, result):
-                oracle.require_same(derivatives(*narrow, result), expected, what)
+            use_form("dynamic")
+            expected = derivatives(*wide, result)
+            for form in forms if expected else ():
+                use_form(form)
+                oracle.require_same(derivatives(*narrow, result), expected, f"{form}, {what}")
+
+
+def powers_in_a_loop(x, exponents):
+    total = 0.0
+    for at in range(len(x)):
+        total += x[at] ** exponents[at] + exponents[at] ** x[at]
+    return total
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static", "compiled"])
+@pytest.mark.parametrize("f", [powers_in_a_loop, lambda x, n: np.sum(x**n + n**x)])
+def test_exponents_that_are_bytes(f, form, use_form):
+    use_form(form)
+    x, n = np.array([0.5, 1.5]), np.array([3, 200], np.uint8)
+    expected = n * x ** (n - 1.0) + np.log(1.0 * n) * (1.0 * n) ** x
+    np.testing.assert_allclose(pullback.grad(f)(x, n), expected, rtol=1e-13)
+
+
+def test_a_bare_mask_is_not_copied_to_be_multiplied():
+    assert "dy * mask," in pullback.source(lambda x, mask: x * mask, np.ones(3), np.ones(3, bool))

@@ -55,6 +55,9 @@ EXACT = {
     "lgamma_at_one": (lambda x: math.lgamma(x[0]), [1], [-np.euler_gamma]),
     "lgamma_at_minus_a_half": (lambda x: math.lgamma(x[0]), [-0.5], [2 - np.euler_gamma - math.log(4)]),
     "narrow_integer_base": (lambda x: np.array([3], np.uint8) ** x, [1], [3 * math.log(3)]),
+    "falling_table_of_bytes": (lambda x: np.interp(x, [0, 2], np.array([9, 1], np.uint8)), [1], [-4]),
+    "falling_table_of_flags": (lambda x: np.interp(x, [0, 2], np.array([True, False])), [1], [-0.5]),
+    "quarter_turns_that_are_no_whole_number": (lambda x: np.rot90(x, 0.5)[0], [[1, 2], [3, 4]], [[1, 0], [1, 0]]),
     "distance_to_itself": (lambda x: math.dist(x, (1, 2)), [1, 2], [0, 0]),
     "harmonic_mean_with_a_zero": (lambda x: statistics.harmonic_mean(x) * 1.0, [0, 2, 3], [3, 0, 0]),
 }

@@ -12,7 +12,8 @@ from pullback.rules.samples import complex_, positive, positive_definite, real, 
 
 pytest.importorskip("scipy")
 import scipy
-from scipy import integrate, interpolate, linalg, ndimage, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, signal, special, stats
+from scipy.spatial import distance
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 KNOTS = np.cumsum(positive(6))
@@ -32,6 +33,19 @@ def test_rules_import_nothing_that_the_program_has_not():
 def test_special_functions_at_removable_singularities():
     check(lambda x: (special.rgamma(x), special.exprel(x), special.boxcox(2.0, x), special.j1(x)), 0.0)
     check(lambda x: (special.binom(x, 4), special.poch(x - 2, 3), special.poch(x - 5, 2)), 2.0)
+
+
+@pytest.mark.filterwarnings("ignore:floating point number truncated")
+@pytest.mark.parametrize("order", [0.5, 1.7, -0.5])
+@pytest.mark.parametrize("function", [special.yn, special.kn, special.expn, special.spherical_jn, special.spherical_kn])
+def test_orders_that_scipy_truncates(function, order):
+    check(lambda x: function(order, x), positive(3))
+
+
+@pytest.mark.parametrize("degree", [-4, -3, -2, -1, 0, -2.5, -0.5, 0.5])
+@pytest.mark.parametrize("function", [special.eval_legendre, special.eval_chebyt, special.eval_chebyu])
+def test_negative_and_fractional_degrees(function, degree):
+    check(lambda x: function(degree, x), uniform(-0.8, 0.8, 3))
 
 
 def test_log_ndtr_far_in_the_tail():
@@ -167,6 +181,9 @@ def test_solve_ivp():
         (lambda x: special.jv(x, 1.0), "argument `v`"),
         (lambda x: stats.gamma.cdf(1.0, x), "argument `a`"),
         (lambda x: stats.kappa4.logpdf(0.5, 0.1, x - 1.5), "exactly zero"),
+        (lambda x: stats.multivariate_normal.entropy(cov=np.diag([x, 1e-12])), "singular covariance"),
+        (lambda x: distance.pdist(x * np.eye(2), "mahalanobis", VI=np.ones((2, 2)))[0], "not positive definite"),
+        (lambda x: signal.welch(x * np.arange(8), window=np.full(4, 1j))[1][0], "complex window"),
         (lambda x: stats.gamma.rvs(x), "location and scale"),
         (lambda x: linalg.det(x * np.eye(2), True), "overwrite_a"),
         (lambda x: linalg.qr(x * np.eye(2), pivoting=True)[0][0, 0], "pivoting"),

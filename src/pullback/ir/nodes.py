@@ -12,8 +12,8 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from pullback.ir.types import NOTHING, ListOf, Number, Opaque, Type, number
-from pullback.rules.registry import Rule
 from pullback.ops.integers import is_narrow
+from pullback.rules.registry import Rule
 from pullback.structs import struct
 
 _serial = itertools.count()

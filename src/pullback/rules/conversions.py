@@ -157,7 +157,8 @@ def tolist(a: Any) -> Any:
 
 
 def array_of_items(items: Any, dtype: Any, count: int) -> Any:
-    return np.fromiter(items, dtype, count)
+    """All of `items`, which must number at least `count`."""
+    return np.fromiter(items, dtype, max(count, len(items)))
 
 
 @rule(array_of_items, samples=lambda: [sample([0.5, 2], float, -1)])

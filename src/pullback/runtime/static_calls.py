@@ -167,7 +167,8 @@ def _record(
     input_roots = _input_roots(level, values)
     outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]
     shapes = [None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds]
-    dtypes = [getattr(results[at], "dtype", None) for at in calling.seeds]
+    # A result that is active on another branch may hold integers on this one.
+    dtypes = [getattr(results[at], "dtype", None) if is_float(results[at]) else None for at in calling.seeds]
     targets = [refs.get(at) for at in calling.values]
 
     def step(cotangents: Cotangents) -> None:

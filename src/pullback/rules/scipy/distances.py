@@ -39,6 +39,13 @@ def _directions(x: Any, w: Any, centred: bool) -> Any:
     return x / np.linalg.norm(x, axis=1, keepdims=True)
 
 
+def _factor(VI: Any) -> Any:
+    try:
+        return np.linalg.cholesky(VI)
+    except np.linalg.LinAlgError:
+        refuse("a matrix `VI` that is not positive definite", "compute the distances from broadcast differences")
+
+
 def _between(
     a: Any, b: Any, metric: Any, pool: list[Any], p: Any = 2, w: Any = None, V: Any = None, VI: Any = None
 ) -> Any:
@@ -48,7 +55,7 @@ def _between(
         return _squared(_directions(a, w, metric != "cosine"), _directions(b, w, metric != "cosine")) / 2
     if metric == "mahalanobis":
         VI = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(pool).T))) if VI is None else floating(VI)
-        root = np.linalg.cholesky((VI + VI.T) / 2)
+        root = _factor((VI + VI.T) / 2)
         return _minkowski(a @ root, b @ root, 2)
     if metric == "seuclidean":
         metric, w = "euclidean", np.divide(1, np.var(np.concatenate(pool), 0, ddof=1) if V is None else V)

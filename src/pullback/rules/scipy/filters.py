@@ -10,7 +10,7 @@ from scipy import signal
 from pullback.ops.scipy.filters import filtered_backwards, lagged_products
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
-from pullback.rules.scipy.common import refuse
+from pullback.rules.scipy.common import floating, refuse
 from pullback.rules.scipy.edges import extended
 
 
@@ -44,14 +44,15 @@ def _fitted(x: Any, n: int) -> Any:
 )
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, -1)
-    y = _from_rest(b, a, x)
     if zi is None:
-        return np.moveaxis(y, -1, axis)
+        return np.moveaxis(_from_rest(b, a, x), -1, axis)
+    dtype = np.result_type(b.dtype, a.dtype, x.dtype, np.asarray(zi).dtype)
+    x, zi = np.asarray(x, dtype), np.asarray(zi, dtype)
     # The state enters as an input to the recursive part alone. What is due after the end is the new state.
     state, n, order = np.moveaxis(zi, axis, -1), x.shape[-1], max(len(a), len(b)) - 1
     if state.shape[-1] != order:
         raise ValueError(f"Unexpected shape for zi: expected {order} entries along the axis")
-    y = y + _from_rest(a[:1], a, _fitted(state, n))
+    y = _from_rest(b, a, x) + _from_rest(a[:1], a, _fitted(state, n))
     due = _overhang(b, x, order) - _overhang(a, y, order)
     return np.moveaxis(y, -1, axis), np.moveaxis(due / a[0] + _fitted(state[..., n:], order), -1, axis)
 
@@ -124,7 +125,7 @@ def filtfilt(
 
 @composite(signal.sosfiltfilt, samples=lambda: _paddings(_sections()))
 def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
-    sos = np.atleast_2d(sos)
+    sos = np.atleast_2d(floating(sos))
     taps = 2 * len(sos) + 1 - min(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0))
     stages = [(section[:3], section[3:]) for section in sos]
     return _there_and_back(stages, x, axis, padtype, 3 * int(taps) if padlen is None else padlen)

@@ -68,7 +68,7 @@ def normal_pdf(self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular
 @composite(Normal.entropy, samples=lambda: [sample(stats.multivariate_normal, real(3), positive_definite(3))])
 def normal_entropy(self: Any, mean: Any = None, cov: Any = 1) -> Any:
     mean, cov = _mean_and_covariance(mean, cov)
-    return 0.5 * len(mean) * math.log(math.tau * math.e) + np.sum(np.log(np.diag(_root(cov, False))))
+    return 0.5 * len(mean) * math.log(math.tau * math.e) + np.sum(np.log(np.diag(_root(cov, True))))
 
 
 @composite(Normal.__call__, samples=lambda: [sample(stats.multivariate_normal, [0, 1], 2)])
@@ -111,7 +111,7 @@ def frozen_normal_logpdf(self: Any, x: Any) -> Any:
 def student_logpdf(self: Any, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
     if np.isinf(df):
         return stats.multivariate_normal.logpdf(x, loc, shape)
-    squares, half_log_det, dim = _distances(x, loc, shape, False)
+    squares, half_log_det, dim = _distances(x, loc, shape, True)
     scale = special.gammaln((df + dim) / 2) - special.gammaln(df / 2) - dim / 2 * np.log(math.pi * df)
     return scale - half_log_det - (df + dim) / 2 * np.log1p(squares / df)
 

@@ -69,7 +69,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         raise ValueError("Order of derivative cannot be negative")
     if extrapolate == "periodic":
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
-    found = _horner(self.c, *_located(self, x), nu)
+    found = _horner(self.c, *_located(self, x), int(nu))
     if not extrapolate:
         found = np.where(_per_row((x < knots.min()) | (x > knots.max()), self.c.ndim - 1), np.nan, found)
     return placed(found, x.ndim, self.axis)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import integrate
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
-from pullback.rules.scipy.common import floating
 from pullback.rules.samples import positive, real
+from pullback.rules.scipy.common import floating
 
 
 def _samples() -> list[Sample]:

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import positive, real
-from pullback.rules.scipy.common import floating, constant, refuse, untracked
+from pullback.rules.scipy.common import constant, floating, refuse, untracked
 from pullback.rules.scipy.distributions import Continuous, parameters
 
 
