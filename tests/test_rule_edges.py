@@ -141,6 +141,7 @@ SMOOTH = {
         np.cumprod(x.T),
         np.partition(x.T, 3, None),
     ),
+    "frequencies_as_floats": lambda x: np.cov(x, fweights=np.array([1.0, 3, 2, 1]), aweights=[0.4, 1.3, 0.7, 2]),
     "weak_scalars": lambda x: np.select([x > 0], [x], 0.5) + np.nan_to_num(x) + np.gradient(x, 0.5, axis=1),
 }
 
@@ -176,6 +177,7 @@ def test_raises_what_the_plain_call_does(case, form, use_form):
 REFUSED = {
     "overwritten_input": lambda x: np.median(x, overwrite_input=True),
     "active_quantile_weights": lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=x),
+    "weibull_of_shape_zero": lambda x: np.random.default_rng(0).weibull(x - 1),
     "masked_outer": lambda x: np.add.outer(x, x, out=np.zeros((3, 3)), where=x > 1),
     "masked_integrand": lambda x: np.trapezoid(np.ma.masked_less([1.0, 2.0, 3.0], 2), x),
     "masked_vectorized": lambda x: np.vectorize(max)(x, np.ma.masked_less([1.0, 2.0, 3.0], 2)),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from pullback.errors import DifferentiationError
 from pullback.rules.examples import example_shape
 from pullback.rules.registry import F, Function, composite, flat, sample, unsupported
 from pullback.rules.samples import positive, positive_definite, real
@@ -161,6 +162,8 @@ def pareto(self: Any, a: Any, size: Any = None) -> Any:
 
 @drawing("weibull", _one_parameter)
 def weibull(self: Any, a: Any, size: Any = None) -> Any:
+    if np.any(np.equal(a, 0)):
+        raise DifferentiationError("a Weibull draw has no derivative at a shape of zero", "start it away from zero")
     return _drawn(noise_for(self, "weibull", size, a) ** (1 / _doubles(a)))
 
 

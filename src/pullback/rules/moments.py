@@ -171,7 +171,8 @@ def _variables(data: Any, rowvar: bool, dtype: Any) -> Any:
 
 def _check_weights(count: int, fweights: Any, aweights: Any) -> None:
     """Have NumPy raise its own errors, at the cost of one variable."""
-    np.cov(np.zeros(count), ddof=0, fweights=fweights, aweights=aweights)
+    # NumPy multiplies `fweights` by `aweights` in place if they are floats.
+    np.cov(np.zeros(count), ddof=0, fweights=None if fweights is None else np.copy(fweights), aweights=aweights)
 
 
 flat(_check_weights)
