@@ -3,6 +3,7 @@
 import gc
 import math
 import sys
+import threading
 import weakref
 
 import cloudpickle
@@ -184,3 +185,32 @@ def test_many_new_closures_take_no_more_memory(form):
         pullback(lambda x: pair(x * data), data)[1]()
 
     assert growth(call, 1000) < 200
+
+
+def folded(x, tree):
+    if isinstance(tree, int):
+        return x[tree]
+    left, right = tree
+    return np.tanh(folded(x, left)) * folded(x, right)
+
+
+@pytest.mark.parametrize(("threads", "is_enabled"), [(1, True), (1, False), (2, True)])
+def test_a_recursion_is_spared_the_collector_unless_others_may_need_it(threads, is_enabled, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
+    slope, tree, collections = grad(lambda x, tree: folded(x, tree)), (0, 1), []
+    for _ in range(11):
+        tree = (tree, tree)
+    expected = slope(TABLE, tree)
+    gc.collect()
+    gc.callbacks.append(note := lambda *_: collections.append(None))
+    try:
+        if not is_enabled:
+            gc.disable()
+        found = slope(TABLE, tree)
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.callbacks.remove(note)
+        gc.enable()
+    np.testing.assert_array_equal(found, expected)
+    # One collection may be due as the call ends, and it reports its start and its stop.
+    assert (len(collections) > 2) == (threads > 1)

@@ -39,14 +39,19 @@ def imported(name: str) -> Any:
 @contextlib.contextmanager
 def building_at_length() -> Iterator[None]:
     """Hold `building` for work whose many small objects all stay alive, which makes collecting meanwhile quadratic."""
-    with building:
-        was_collecting = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if was_collecting:
-                gc.enable()
+    with building, not_collecting():
+        yield
+
+
+@contextlib.contextmanager
+def not_collecting() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Messages(threading.local):

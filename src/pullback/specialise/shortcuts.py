@@ -5,6 +5,7 @@ A shortcut gives None whenever anything is out of the ordinary. Nothing has chan
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from itertools import compress
 from types import CodeType, FunctionType
@@ -15,8 +16,9 @@ import numpy as np
 
 from pullback import numpy_errors
 from pullback.context import detecting, enclosing
-from pullback.ir.nodes import Operand, Pack, Var, number_of
+from pullback.ir.nodes import Call, Operand, Pack, Var, functions_from, number_of, walk
 from pullback.ir.types import ListOf
+from pullback.locks import not_collecting
 from pullback.ops.buffers import has_nan
 from pullback.settings import epoch, native_mode, statistics
 from pullback.specialise.variants import CallVariant
@@ -100,7 +102,24 @@ def _in_two_passes(variant: CallVariant) -> Shortcut:
             return None
         return y, gradients
 
-    return shortcut
+    callees = functions_from(variant.entry)[1:]
+    may_recurse = any(isinstance(op, Call) for callee in callees for op in walk(callee.body))
+    return _uncollected(shortcut) if may_recurse else shortcut
+
+
+def _uncollected(shortcut: Shortcut) -> Shortcut:
+    """Each step of a recursion leaves a closure that dies with the call. If they age, the whole heap is searched.
+
+    Static code makes no cycles, so nothing waits for the collector, unless another thread is running.
+    """
+
+    def paused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        if threading.active_count() > 1:
+            return shortcut(function, args, kwargs, out)
+        with not_collecting():
+            return shortcut(function, args, kwargs, out)
+
+    return paused
 
 
 def _leaves(operand: Operand, place: str, speller: Speller) -> dict[Var, str]:
