@@ -57,7 +57,6 @@ EXACT = {
     "narrow_integer_base": (lambda x: np.array([3], np.uint8) ** x, [1], [3 * math.log(3)]),
     "falling_table_of_bytes": (lambda x: np.interp(x, [0, 2], np.array([9, 1], np.uint8)), [1], [-4]),
     "falling_table_of_flags": (lambda x: np.interp(x, [0, 2], np.array([True, False])), [1], [-0.5]),
-    "quarter_turns_that_are_no_whole_number": (lambda x: np.rot90(x, 0.5)[0], [[1, 2], [3, 4]], [[1, 0], [1, 0]]),
     "distance_to_itself": (lambda x: math.dist(x, (1, 2)), [1, 2], [0, 0]),
     "harmonic_mean_with_a_zero": (lambda x: statistics.harmonic_mean(x) * 1.0, [0, 2, 3], [3, 0, 0]),
 }
@@ -119,6 +118,7 @@ SMOOTH = {
     **{f.__name__: f for f in (decorated_closure, scattered_into_a_view, sorted_column, reused_buffer)},
     **{f.__name__: f for f in (written_to_out, cleaned_in_place, normal_distribution)},
     "vectorized_first_result_is_an_int": lambda x: x * np.vectorize(lambda t: 1 if t == x[0, 0] else 9 * t)(x),
+    "quarter_turns_that_are_no_whole_number": lambda x: [np.rot90(x, k) for k in (0.5, 1.5, -1.5, 2.5)],
     "vectorized_math": lambda x: np.vectorize(math.erf)(x),
     "vectorized_with_strings": lambda x: np.vectorize(lambda t, s: t * len(s))(x, ["a", "bb", "", "d"]),
     "closure_along_a_constant": lambda x: np.apply_along_axis(lambda row: row @ x[0], 1, np.eye(4)),

@@ -234,8 +234,8 @@ def fliplr(dy: Any, y: Any, m: Any) -> Any:
     views=True,
 )
 def rot90(dy: Any, y: Any, m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
-    # NumPy turns three times for any `k` that is no whole number.
-    return np.rot90(dy, -k if k % 1 == 0 else 1, axes)
+    # Not `-k`: NumPy's versions differ in what they make of a `k` that is no whole number.
+    return np.rot90(dy, k, (axes[1], axes[0]))
 
 
 @rule(
