@@ -197,7 +197,7 @@ def _rounds_freely(op: ir.Apply) -> bool:
     """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
     is_exact = vocabulary.scalar_function(op) in (operator.truediv, np.sqrt) or not vocabulary.cost(op)[0]
     module = getattr(expansion_of(op.function), "__module__", "")
-    is_long = module.endswith(("reductions", "products", "linalg", "special"))
+    is_long = module.endswith(("reductions", "extremes", "products", "linalg", "special"))
     return any(map(_is_single, op.results)) and (is_long or not is_exact or op.function in vocabulary.POWERS)
 
 

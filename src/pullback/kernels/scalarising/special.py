@@ -13,7 +13,8 @@ from pullback.ir.nodes import Atom
 from pullback.kernels.scalarising import linalg, products  # noqa: F401
 from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays
 from pullback.kernels.scalarising.expansions import EXPANSIONS, DType, Expansion, elementwise
-from pullback.kernels.scalarising.reductions import largest, mapped, total
+from pullback.kernels.scalarising.extremes import largest
+from pullback.kernels.scalarising.reductions import mapped, total
 from pullback.kernels.scalarising.scalars import DOUBLE
 
 
