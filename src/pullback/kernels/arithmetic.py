@@ -124,7 +124,8 @@ class ScalarWriter(ForwardWriter):
         return super().write_load(op) + (within(self.as_float(op.result), INTEGER_LIMIT / 2) if is_wide else [])
 
     def write_product(self, op: ir.Product) -> list[Node]:
-        args = [*map(self.speller.operand, op.operands()), *map(build.constant, (*op.flips, False))]
+        arrays = map(self.speller.operand, (op.result, op.left, op.right))
+        args = [*map(self.speller.matrix, arrays, op.places), *map(build.constant, (*op.flips, False))]
         return [gast.Expr(build.call(build.name("gemm"), *args))]
 
     def write_override(self, op: ir.Override) -> list[Node]:

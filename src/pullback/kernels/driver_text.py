@@ -35,6 +35,8 @@ class Plan:
     written: set[int]
     # Arrays that the reverse kernel reads, and that the caller may change first.
     copied: set[int]
+    # A test of the arguments, true if they call for the kernel for large arrays instead. It may be empty.
+    outgrown: str
 
 
 def length_text(length: Operand, scalarised: Scalarised) -> str:
@@ -86,14 +88,15 @@ class _Writer:
         self.outputs = {var: self.inner.index(buffer) for var, (buffer, _) in plan.scalarised.outputs.items()}
 
     def lines(self) -> list[str]:
-        body = [*self.checks(), *self.forward(), *self.back()]
+        body = [*self.checks("run", self.args), *self.forward(), *self.back()]
         lines = [f"def run({_listed(self.args)}):", *(f"    {line}" for line in body)]
         return lines + (self.whole() if self.plan.text.is_whole and self.plan.text.has_reverse else [])
 
     def whole(self) -> list[str]:
         buffers, count = [f"d{at}" for at in self.plan.calling.buffers], len(self.plan.calling.values)
         values = [f"v{at}" for at in range(count)]
-        body = [*(line.replace("MISS", "None") for line in self.checks()), *self.forward(), *self.spare("used")]
+        checks = [line.replace("MISS", "None") for line in self.checks("whole", [*self.args, *buffers])]
+        body = [*checks, *self.forward(), *self.spare("used")]
         body += [f"{_listed(values)}has_nan, = reverse({self.leading(['1.0'])}{_listed(buffers)}1)"]
         failures = " or ".join(["has_nan", *(f"{each} != {each}" for each in values)])
         body += [f"return None if {failures} else (result, {_listed(values)})"]
@@ -109,8 +112,11 @@ class _Writer:
         memory = ["lease.memory[0]" if text.has_memory else "NONE", "spare.memory[1]" if text.work_factor else "NONE"]
         return _listed([*memory, "top", *(f"a{at}" for at in text.rereads), *seeds])
 
-    def checks(self) -> list[str]:
+    def checks(self, function: str, args: list[str]) -> list[str]:
         tests, lines = [], []
+        if self.plan.outgrown:
+            call = f"self.larger().{function}({_listed(args)})"
+            lines.append(f"if ({self.plan.outgrown}) and self.larger(): return {call}")
         for at, (var, form) in enumerate(zip(self.params, self.plan.signature, strict=True)):
             if form is not None:
                 tests += [f"a{at}.flags.c_contiguous"] * form.is_contiguous

@@ -26,7 +26,9 @@ _NO_MEMORY = np.empty(2)
 class Driver:
     """`run(*args)` gives what the function would, MISS for another signature, or None to leave it to Python."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, make_larger: Callable[[], Driver | None]) -> None:
+        # Gives the driver for arrays that have outgrown this kernel.
+        self.larger = functools.cache(make_larger)
         self.plan, self.pool, self.spare, self.room = plan, Pool(), Pool(), 64
         text = plan.text
         forward, is_stored = loading.load(text.code, f"{text.title}_forward")

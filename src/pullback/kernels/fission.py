@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gast
 
+from pullback.kernels.statements import index_of
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed
@@ -24,8 +25,7 @@ def _is_scatter(statement: Node) -> bool:
 
 
 def _column(statement: Node) -> str:
-    index = statement.target.slice
-    return gast.dump(index.elts[-1] if isinstance(index, gast.Tuple) else index)  # type: ignore[no-any-return]
+    return gast.dump(index_of(statement.target)[-1])  # type: ignore[no-any-return]
 
 
 def _split(loop: Node) -> list[Node]:
@@ -68,6 +68,4 @@ def _are_independent(loop: Node, scatters: list[Node], others: list[Node]) -> bo
             ready.add(each.targets[0].id)
     # With tiny constant indices there is nothing to vectorise along.
     moving = {loop.target.id, *ready}
-    return all(
-        not moving.isdisjoint(build.names_in(getattr(x.target.slice, "elts", [x.target.slice])[-1])) for x in scatters
-    )
+    return all(not moving.isdisjoint(build.names_in(index_of(x.target)[-1])) for x in scatters)

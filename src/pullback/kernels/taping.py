@@ -13,12 +13,14 @@ from typing import Any
 import gast
 
 from pullback.ir import nodes as ir
-from pullback.ir.nodes import Var, number_of
+from pullback.ir.nodes import Const, Var, number_of
 from pullback.ir.types import INT
 from pullback.kernels import vocabulary
 from pullback.kernels.arithmetic import ScalarWriter
+from pullback.kernels.extents import Extent, followed_by, is_steady, spelled
 from pullback.syntax import build, folding
 from pullback.syntax.build import Node
+from pullback.transform import simplify
 from pullback.transform.forward import read_names
 
 # A value on the tape costs about as much as this many operations.
@@ -53,9 +55,11 @@ class TapingWriter(ScalarWriter):
         self.counts: list[Var] = []
         # In a simple loop over elements, its counter and count. Each value then has a run of the tape to itself.
         self.column: tuple[Node, Node] | None = None
-        # What must come just before the reverse of each such loop.
+        # What the block being written pushes, if that is the same whenever it runs.
+        self.extent: Extent | None = []
+        # What must come just before the reverse of a loop over elements.
         self.rewinds: dict[Node, list[Node]] = {}
-        self.depth = 0
+        self.depth = self.maps = 0
 
     def close(self, block: ir.Block, reverse: list[Node], given: list[Var]) -> list[Node]:
         """Start `reverse` with what it needs of the block's variables, and give the statements that save them."""
@@ -155,11 +159,14 @@ class TapingWriter(ScalarWriter):
                 build.assign(self._slot(at), value if is_float else build.call(build.name("from_bits"), value))
             )
         self.pushed += len(saved)
+        if saved and self.extent is not None:
+            self.extent.append((Const(len(saved)),))
         room = [] if self.has_room else _require_room(build.constant(len(saved)))
         return [*room, *stores, *build.statements(f"top += {len(saved)}")] if saved and not self.column else stores
 
     def write_if(self, op: ir.If) -> list[Node]:
         reverse, arms = self.links.branches.get(op), []
+        extent, self.extent = self.extent, []
         for block, field in zip(op.blocks(), ("body", "orelse"), strict=True):
             outer, self.counts = self.counts, []
             self.depth += 1
@@ -168,6 +175,7 @@ class TapingWriter(ScalarWriter):
                 arms[-1] += self.close(block, getattr(reverse, field), self.counts)
             arms[-1] += self.block([each for each in block if isinstance(each, ir.Copy)])
             self.counts, self.depth = outer, self.depth - 1
+        self.extent = extent if self.extent == [] else None
         return [gast.If(build.name(op.test.name), *arms)]
 
     def write_loop(self, op: ir.Loop) -> list[Node]:
@@ -176,12 +184,12 @@ class TapingWriter(ScalarWriter):
         bounds = [self.speller.operand(bound) for bound in op.bounds]
         is_counted = op.index is not None and op.flag is None
         is_innermost = not any(isinstance(each, ir.Loop) for each in ir.walk(op.body))
-        outer = self.pushed, self.is_map, self.has_room, self.counts
-        self.pushed, self.is_map, self.counts = 0, op.is_map, []
+        outer, outer_extent = (self.pushed, self.is_map, self.has_room, self.counts), self.extent
+        self.pushed, self.is_map, self.counts, self.extent = 0, op.is_map, [], []
         self.has_room = is_counted and is_innermost and len(bounds) < 3
-        self.depth += 1
+        self.depth, self.maps = self.depth + 1, self.maps + op.is_map
         body, count, finish = self.block(op.body), None, []
-        self.depth -= 1
+        self.depth, self.maps = self.depth - 1, self.maps - op.is_map
         branches = [each for each in op.body if self.links.branches.get(each) in self.live]  # type: ignore[call-overload]
         is_simple = op.is_map and self.has_room and not branches
         self.column = (build.name(op.index.name), bounds[0]) if is_simple and op.index else None
@@ -192,18 +200,17 @@ class TapingWriter(ScalarWriter):
                 *([] if is_counted or not op.index else [op.index]),
             ]
             body += self.close(op.body, reverse.body, given)
-            if is_counted:
-                reverse.target = build.target(op.index.name)  # type: ignore[union-attr]
-                reverse.iter = (
-                    self.speller.call(range, *bounds)
-                    if op.is_map and (is_simple or not self.pushed)
-                    else _backwards(bounds)
-                )
-            else:
-                count = Var(INT, "count")
-                start += build.statements("count = 0", count=build.name(count.name))
-                body += build.statements("count += 1", count=build.name(count.name))
-                reverse.iter = self.speller.call(range, build.name(count.name))
+        step = self.extent if op.is_map and is_steady(self.extent, op) else None
+        # The steps of such a loop have places of their own on the tape, so they can run in any order.
+        is_free = step is not None
+        if reverse in self.live and is_counted:
+            reverse.target = build.target(op.index.name)  # type: ignore[union-attr]
+            reverse.iter = self.speller.call(range, *bounds) if is_free else _backwards(bounds)
+        elif reverse in self.live:
+            count = Var(INT, "count")
+            start += build.statements("count = 0", count=build.name(count.name))
+            body += build.statements("count += 1", count=build.name(count.name))
+            reverse.iter = self.speller.call(range, build.name(count.name))
         if self.has_room and self.pushed:
             steps = bounds[0] if len(bounds) == 1 else gast.BinOp(bounds[1], gast.Sub(), bounds[0])
             start += _require_room(build.expression("float(n) * k", n=steps, k=build.constant(int(self.pushed))))
@@ -211,9 +218,12 @@ class TapingWriter(ScalarWriter):
             size = f"{self.pushed} * n" if self.pushed > 1 else "n"
             finish = build.statements(f"top += {size}", n=bounds[0])
             self.rewinds[reverse] = build.statements(f"top -= {size}", n=bounds[0])
-        is_shared = self.is_large and op.is_map and not self.depth and (is_simple or not self.pushed)
+        elif step:
+            start += self._place_steps(op, step, body, reverse)
+        is_shared = self.is_large and is_free and not self.maps
         if is_shared and reverse in self.live:
             reverse.iter.func = build.name("prange")
+        self.extent = outer_extent if self.extent == [] else followed_by(outer_extent, op.bounds, step)
         self.column = None
         pushes = math.inf if self.pushed else 0
         self.pushed, self.is_map, self.has_room, self.counts = outer[0] + pushes, *outer[1:]
@@ -228,6 +238,28 @@ class TapingWriter(ScalarWriter):
             )
             loop.iter.func = build.name("prange") if is_shared else loop.iter.func
         return [*start, loop, *finish, *self.copies([(carry.after, carry.inside) for carry in op.carried])]
+
+    def _place_steps(self, op: ir.Loop, step: Extent, body: list[Node], reverse: Node) -> list[Node]:
+        """Give each step of both passes its own place on the tape, and give what must come before the loop."""
+        first, place, size = Var(INT, "first"), Var(INT, "place"), spelled(step, self.speller.operand)
+        counter, count = (self.speller.operand(each) for each in (op.index, *op.bounds))  # type: ignore[arg-type]
+
+        def written(template: str) -> list[Node]:
+            return build.statements(template, first=build.name(first.name), i=counter, n=count, size=size)
+
+        for block in simplify.blocks(body):
+            block[:] = [each for each in block if not _is_check_for_room(each)]
+        body[:0] = written("top = first + i * size")
+        reverse.body[:0] = written("top = first + (i + 1) * size")
+        inner = [each for loop in build.walk(reverse.body) for each in self.rewinds.get(loop, ())]
+        simplify.rename([*body, *reverse.body, *inner], {"top": place.name})
+        self.rewinds[reverse] = written("top -= n * size; first = top")
+        room = _require_room(build.expression("float(n) * size", n=count, size=size))
+        return [*room, *written("first = top; top += n * size")]
+
+
+def _is_check_for_room(statement: Node) -> bool:
+    return isinstance(statement, gast.If) and "BufferError" in build.names_in(getattr(statement.body[0], "exc", []))
 
 
 def _require_room(count: Node) -> list[Node]:

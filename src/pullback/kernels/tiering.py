@@ -9,9 +9,11 @@ from pullback.analysis.activity import Views
 from pullback.errors import NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Var, number_of
+from pullback.ir.types import ListOf
 from pullback.kernels import loading
 from pullback.kernels.driver_text import Plan
 from pullback.kernels.driving import MISS, Driver
+from pullback.kernels.extents import LARGE, largeness_test
 from pullback.kernels.planning import Planner
 from pullback.kernels.scalarising.functions import Signature, scalarise, signature_of
 from pullback.kernels.vocabulary import is_complex
@@ -22,8 +24,6 @@ from pullback.transform.reverse import Convention, convention
 
 # After this many signatures, tiny lengths are no longer assumed; after twice as many, new ones stay in Python.
 _MOST_SPECIALISED = 3
-# An array of this many elements does not stay in the cache of one core.
-_LARGE = 1 << 17
 
 Pullback = Callable[..., tuple[Any, Any]]
 
@@ -48,25 +48,25 @@ class Kernel:
         self.is_whole &= not any(map(is_complex, [*function.params, *function.results]))
         self.expected = planner.signature(function)
         views = Views(ops := list(ir.walk(function.body)))
-        self.is_large = any(planner.sizes.elements(op) >= _LARGE for op in ops)
+        self.is_large = any(planner.sizes.elements(op) >= LARGE for op in ops)
         stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
         self.written = {at for at, var in enumerate(function.params) if var in stored}
-        self.plans: dict[Signature, Plan | NotStatic] = {}
+        self.plans: dict[tuple[Signature, bool], Plan | NotStatic] = {}
         self.drivers: dict[Signature, Driver | None] = {}
         self.current: Callable[..., Any] = _miss
         # Why the last call that did not use the kernel did not.
         self.obstacle = ""
 
-    def plan(self, signature: Signature) -> Plan | NotStatic:
+    def plan(self, signature: Signature, is_large: bool) -> Plan | NotStatic:
         with building:
-            if signature not in self.plans:
+            if (key := (signature, is_large)) not in self.plans:
                 try:
-                    self.plans[signature] = self._plan(signature)
+                    self.plans[key] = self._plan(*key)
                 except NotStatic as reason:
-                    self.plans[signature] = NotStatic(str(reason))
-            return self.plans[signature]
+                    self.plans[key] = NotStatic(str(reason))
+            return self.plans[key]
 
-    def _plan(self, signature: Signature) -> Plan:
+    def _plan(self, signature: Signature, is_large: bool) -> Plan:
         function, hazards = self.function, self.hazards
         found = scalarise(function, signature, self.escaping)
         inner, last = found.function, list(ir.walk(function.body))[-1]
@@ -98,16 +98,16 @@ class Kernel:
             written,
             self.title,
             self.is_whole,
-            self.is_large,
+            is_large,
         )
-        return Plan(
-            function, self.calling, signature, found, text, self.written, set(map(inner.params.index, copied - strided))
-        )
+        numbers = [at for at, var in enumerate(function.params) if not isinstance(var.type, ListOf)]
+        outgrown = "" if is_large else largeness_test(found, numbers)
+        kept = set(map(inner.params.index, copied - strided))
+        return Plan(function, self.calling, signature, found, text, self.written, kept, outgrown)
 
     def __str__(self) -> str:
-        texts = [
-            plan.text.code for plan in map(self.plan, list(self.drivers) or [self.expected]) if isinstance(plan, Plan)
-        ]
+        keys = list(self.plans) if self.drivers else [(self.expected, self.is_large)]
+        texts = [plan.text.code for key in keys if isinstance(plan := self.plan(*key), Plan)]
         heading = f"# {self.title}_kernel takes over from the function that it decorates, with Numba's compilation of:"
         return (
             "\n\n".join([f"{heading}\n{text}" for text in texts])
@@ -131,7 +131,7 @@ class Kernel:
             signature = signature_of(args, 1)
         if signature not in self.drivers and len(self.drivers) < 2 * _MOST_SPECIALISED:
             with building_at_length():
-                self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature)
+                self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature, self.is_large)
         driver = self.drivers.get(signature)
         if driver is None:
             self.current = self.current if any(self.drivers.values()) else self.python
@@ -141,13 +141,20 @@ class Kernel:
         self.obstacle = "" if found else "the kernel met a case that it leaves to Python, such as an overflow"
         return found
 
-    def _compiled(self, signature: Signature) -> Driver | None:
+    def _for_large(self, signature: Signature) -> Driver | None:
+        obstacle = self.obstacle
+        with building_at_length():
+            found = self._compiled(signature, True)
+        self.obstacle = obstacle
+        return found
+
+    def _compiled(self, signature: Signature, is_large: bool) -> Driver | None:
         self.obstacle = "Numba cannot be imported"
         try:
-            plan = self.plan(signature) if loading.compiler() else None
+            plan = self.plan(signature, is_large) if loading.compiler() else None
             if isinstance(plan, NotStatic):
                 self.obstacle = str(plan)
-            return Driver(plan) if isinstance(plan, Plan) else None
+            return Driver(plan, lambda: self._for_large(signature)) if isinstance(plan, Plan) else None
         except NotStatic as reason:
             self.obstacle = str(reason)
             return None

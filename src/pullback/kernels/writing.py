@@ -12,8 +12,10 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
 from pullback.kernels.fission import split_stencils
+from pullback.kernels.fusion import fuse_nests
 from pullback.kernels.scalarising.functions import Scalarised
-from pullback.kernels.sweeps import clear_and_check, stored_names
+from pullback.kernels.statements import allocator, stored_names
+from pullback.kernels.sweeps import clear_and_check, skip_zeros
 from pullback.kernels.taping import TapingWriter
 from pullback.kernels.vocabulary import INTEGER_LIMIT
 from pullback.syntax import build
@@ -26,7 +28,7 @@ from pullback.transform.reverse import Convention
 
 _RESERVED = {"tape", "work", "top", "range", "len", "abs", "float", "int", "bool", "min", "max", "jit"}
 _RESERVED |= {"bits", "from_bits", "array_at", "address_of", "work_used"}
-_RESERVED |= {"clear", "has_nan", "top_before", "gemm", "prange"}
+_RESERVED |= {"clear", "has_nan", "top_before", "gemm", "prange", "own"}
 _WHOLE = "is_whole#"
 _MEMORY = "float64[::1]"
 
@@ -113,8 +115,10 @@ def kernel_text(
     stored = stored_names(passes.back)
     changed = {at for at in calling.buffers if cotangent_name(function.params[at]).id in stored}
     has_memory = bool(writer.pushed or scalarised.shapes)
-    fails_late, work_factor = _fails_late(forward, {var.name for var in written}), _work_factor(passes.back)
+    work_factor = _work_factor(passes.back)
     _simplify(passes, forward, names, is_back=False)
+    fuse_nests(forward)
+    fails_late = _fails_late(forward, {var.name for var in written})
     definitions = [_definition(passes, f"{title}_forward", ["tape", "work"], names, forward, signature)]
     if passes.back:
         reread, buffers = ([function.params[at] for at in each] for each in (rereads, calling.buffers))
@@ -131,8 +135,10 @@ def kernel_text(
         names += [_WHOLE] * is_whole
         _simplify(passes, passes.back, names, is_back=True)
         split_stencils(passes.back)
+        skip_zeros(passes.back)
         if is_whole:
             clear_and_check(passes.back, [cotangent_name(var).id for var in buffers], _WHOLE)
+        fuse_nests(passes.back)
         definitions.append(
             _definition(passes, f"{title}_reverse", ["tape", "work", "top"], names, passes.back, signature)
         )
@@ -162,14 +168,7 @@ def _definition(
 
 
 def _allocations(statements: list[Node]) -> list[Node]:
-    calls = [
-        each for each in build.walk(statements) if isinstance(each, gast.Assign) and isinstance(each.value, gast.Call)
-    ]
-    return [
-        each
-        for each in calls
-        if (getattr(each.value.func, "attr", "") or each.value.func.id) in ("empty", "zeros", "array_at")
-    ]
+    return list(filter(allocator, build.walk(statements, stop=(gast.Assign, gast.AugAssign))))
 
 
 def _fails_late(statements: list[Node], written: set[str]) -> bool:
@@ -181,6 +180,6 @@ def _fails_late(statements: list[Node], written: set[str]) -> bool:
 
 def _work_factor(reverse: list[Node]) -> int:
     """Each place that makes a cotangent needs at most four times the room of its array, by doubling."""
-    places = [each for each in _allocations(reverse) if getattr(each.value.func, "attr", "") == "zeros"]
+    places = [each for each in _allocations(reverse) if allocator(each) == "zeros"]
     names = [each.targets[0].id for each in places]
     return max(map(names.count, names), default=0) * (1 if all(each in reverse for each in places) else 4)

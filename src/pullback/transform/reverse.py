@@ -206,17 +206,16 @@ class Reverser(Accumulator):
     def _product(self, op: ir.Product) -> None:
         if op.result not in self.held:
             return
-        dy, (left, right) = self.place(op.result), (build.name(var.name) for var in (op.left, op.right))
-        a, b = op.flips
-        for var, factors in (
-            (op.left, (right, dy, b, True) if a else (dy, right, False, not b)),
-            (op.right, (dy, left, True, a) if b else (left, dy, not a, False)),
+        arrays = self.place(op.result), build.name(op.left.name), build.name(op.right.name)
+        (dy, left, right), (a, b) = map(self.speller.matrix, arrays, op.places), op.flips
+        for var, at, factors in (
+            (op.left, op.places[1], (right, dy, b, True) if a else (dy, right, False, not b)),
+            (op.right, op.places[2], (dy, left, True, a) if b else (left, dy, not a, False)),
         ):
             if var in self.active:
                 args = [each if isinstance(each, gast.AST) else build.constant(each) for each in (*factors, True)]
-                self.statements.append(
-                    gast.Expr(build.call(build.name("gemm"), self.place(var), *build.copy_tree(args)))
-                )
+                target = self.speller.matrix(self.place(var), at)
+                self.statements.append(gast.Expr(build.call(build.name("gemm"), target, *build.copy_tree(args))))
 
     def _override(self, op: ir.Override) -> None:
         if not any(result in self.held for result in op.results):

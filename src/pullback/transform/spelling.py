@@ -126,6 +126,10 @@ class Speller:
             return self.call(type(value), self.constant(value.item()))
         return self.refer(value)
 
+    def matrix(self, stack: Node, place: tuple[Operand, ...]) -> Node:
+        """One matrix of a stack, or with no place the matrix itself."""
+        return build.subscript(stack, build.one_or_tuple(list(map(self.operand, place)))) if place else stack
+
     def operand(self, operand: Operand, variable: Any = None, as_index: bool = False) -> Node:
         """`variable` spells each `Var`, if not by its own name."""
         if isinstance(operand, Var):

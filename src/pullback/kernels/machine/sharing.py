@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 # The calls that give an array.
 MAKERS = ("np.empty", "np.zeros", "array_at")
+_LONGEST_REACH = 16
+_ONE = "1"
 
 
 @dataclass
@@ -18,6 +21,8 @@ class Sharing:
     reductions: dict[str, str]
     # The arrays to whose elements several steps add.
     private: list[str]
+    # Steps that are at most this far apart may add to one element of another array, as in the reverse of a stencil.
+    reach: int
 
 
 def walk(node: Any) -> list[Any]:
@@ -70,27 +75,75 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     changing, inside = _names(loop, ast.Store) - reductions.keys(), set(nodes)
     outside = {each.id for each in walk(function) if isinstance(each, ast.Name) and each not in inside}
     makers = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
-    if not _sets_before_reading(loop.body, changing, {counter}) or makers & {*MAKERS, "gemm"}:
+    if not _sets_before_reading(loop.body, changing, {counter}) or not makers.isdisjoint(MAKERS):
         return None
-    if "top" in _names(loop, ast.Store) or any(_is_read_after(name, loop, function) for name in changing & outside):
+    if any(_is_read_after(name, loop, function) for name in changing & outside):
         return None
-    accesses: dict[str, list[Any]] = defaultdict(list)
-    for node in nodes:
-        # While `top` stands still, each step has places of its own on the tape.
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name) and node.value.id != "tape":
-            accesses[node.value.id].append(node)
+    products = [node for node in nodes if is_product(node)]
+    written = {node for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)}
+    written |= {node.args[0] for node in products}
     added = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-    private = []
+    added |= {node.args[0] for node in products if getattr(node.args[-1], "value", None) is True}
+    accesses: dict[str, list[Any]] = defaultdict(list)
+    elements = [node for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name)]
+    for node in [*elements, *(arg for each in products for arg in each.args[:3] if isinstance(arg, ast.Name))]:
+        accesses[ast.unparse(getattr(node, "value", node))].append(node)
+    # Each step has places of its own on the tape, found from the counter.
+    accesses.pop("tape", None)
+    positions, sharing = _Positions(loop), Sharing(reductions, [], 0)
     for name, found in accesses.items():
-        axes = zip(*(getattr(each.slice, "elts", [each.slice]) for each in found), strict=True)
-        is_disjoint = any(all(getattr(part, "id", None) == counter for part in axis) for axis in axes)
-        if not is_disjoint and any(isinstance(each.ctx, ast.Store) for each in found):
-            if not added.issuperset(found):
-                return None
-            private.append(name)
-    return Sharing(reductions, private)
+        reach = 0 if written.isdisjoint(found) else positions.reach(found)
+        if reach and not added.issuperset(found):
+            return None
+        if reach > _LONGEST_REACH:
+            sharing.private.append(name)
+        else:
+            sharing.reach = max(sharing.reach, int(reach))
+    return sharing
+
+
+def is_product(node: Any) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "gemm"
+
+
+class _Positions:
+    """Reads an index as a sum of multiples of the loop's counter, of variables that the loop leaves alone, and of 1."""
+
+    def __init__(self, loop: Any) -> None:
+        self.counter, nodes = loop.target.id, walk(loop)
+        self.stores = Counter(x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store))
+        self.values = {getattr(x.targets[0], "id", ""): x.value for x in nodes if isinstance(x, ast.Assign)}
+
+    def terms(self, node: Any) -> dict[str, int] | None:
+        match node:
+            case ast.Constant(value=int(value)):
+                return {_ONE: value}
+            case ast.Name(id=name) if self.stores[name] == (name == self.counter):
+                return {name: 1}
+            case ast.Name(id=name) if self.stores[name] == 1 and name in self.values:
+                return self.terms(self.values[name])
+            case ast.Call(func=ast.Name(id="own"), args=[counter]):
+                return self.terms(counter)
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                left, right, sign = self.terms(node.left), self.terms(node.right), 1 - 2 * isinstance(node.op, ast.Sub)
+                return left and right and {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
+        return None
+
+    def reach(self, accesses: list[Any]) -> float:
+        """How far apart two steps can be that touch one element."""
+        indices = [getattr(x.slice, "elts", [x.slice]) if isinstance(x, ast.Subscript) else [] for x in accesses]
+        return min(map(self._reach_along, zip(*indices, strict=False)), default=math.inf)
+
+    def _reach_along(self, axis: tuple[Any, ...]) -> float:
+        forms = [self.terms(part) or {} for part in axis]
+        shifts = [form.pop(_ONE, 0) for form in forms]
+        is_moving = forms[0].get(self.counter) and all(form == forms[0] for form in forms)
+        return max(shifts) - min(shifts) if is_moving else math.inf
 
 
 def _is_read_after(name: str, loop: ast.stmt, function: ast.FunctionDef) -> bool:
+    """Inside another loop or a branch, any mention elsewhere is taken for a read."""
+    if loop not in function.body:
+        return True
     later = function.body[function.body.index(loop) + 1 :]
     return not _sets_before_reading(later, {name}, set())

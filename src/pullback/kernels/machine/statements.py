@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import math
 from collections import Counter
@@ -13,10 +14,12 @@ from numba import types
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
-from pullback.kernels.machine.products import gemm
+from pullback.kernels.machine.products import Product
 from pullback.kernels.machine.sharing import MAKERS, reductions_of, walk
 
 _ERRORS = {error.__name__: error for error in (ValueError, BufferError, IndexError)}
+# The variable that says where a thread's steps start.
+FIRST_STEP = "<start>"
 _MOST_ON_STACK = 256
 # Arrays start on a cache line.
 _ALIGNMENT = 8
@@ -37,8 +40,10 @@ def begun(function: Any) -> Any:
 class Function(Expressions):
     """Arrays with different names never overlap, unless neither is written to."""
 
-    def __init__(self, context: Any, builder: Any, node: ast.FunctionDef, is_careful: bool) -> None:
+    def __init__(self, context: Any, builder: Any, node: ast.FunctionDef, is_careful: bool, shared: str = "") -> None:
+        """`shared` is the counter of a loop, if this function runs one thread's share of its steps."""
         super().__init__(context, builder, is_careful)
+        self.shared = shared
         self.node, self.buffers = node, dict[str, Buffer]()
         self.is_reverse = node.name.endswith("_reverse")
         self.loops: list[tuple[set[str], Any]] = []
@@ -89,9 +94,19 @@ class Function(Expressions):
             self.builder.inttoptr(data, found.element.as_pointer()), shape, None, found.element, True, found.family
         )
 
+    def matrix(self, node: Any) -> Buffer:
+        """An array of two axes, or one matrix of a stack."""
+        if isinstance(node, ast.Name):
+            return self.buffer(node)
+        corner = [*getattr(node.slice, "elts", [node.slice]), ast.Constant(0), ast.Constant(0)]
+        stack, data = self.address(ast.Subscript(node.value, ast.Tuple(corner)))
+        return dataclasses.replace(stack, data=data, shape=stack.shape[-2:])
+
     def special(self, name: str, node: ast.Call) -> Value | None:
         if name == "work_used":
             return self.builder.load(self.used)
+        if name == "own":
+            return self.value(ast.Name(FIRST_STEP)) if ast.unparse(node.args[0]) == self.shared else INT(0)
         if name == "has_nan":
             return self.has_nan(self.truth(self.value(node.args[0])), list(map(self.buffer, node.args[1:])))
         if name == "float64" and getattr(node.args[0], "id", "") in self.counters:
@@ -238,8 +253,8 @@ class Function(Expressions):
                 buffer = self.buffer(array)
                 self.clear(buffer.data, functools.reduce(builder.mul, buffer.shape))
             case ast.Expr(value=ast.Call(func=ast.Name(id="gemm"), args=args)):
-                operands: list[Any] = [*map(self.buffer, args[:3]), *map(ast.literal_eval, args[3:])]
-                gemm(self, *operands)
+                operands: list[Any] = [*map(self.matrix, args[:3]), *map(ast.literal_eval, args[3:5])]
+                Product(self, *operands).emit(self.truth(self.value(args[5])), bool(self.shared))
             case ast.Pass() | ast.Expr():
                 pass
             case _:

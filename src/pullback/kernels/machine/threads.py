@@ -7,9 +7,11 @@ fixed and are combined in order, so a result is the same from run to run.
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -18,12 +20,15 @@ from numba import types
 from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Value
-from pullback.kernels.machine.sharing import Sharing, sharing_of, walk
-from pullback.kernels.machine.statements import Function, begun
+from pullback.kernels.machine.products import work_of_product
+from pullback.kernels.machine.sharing import Sharing, is_product, sharing_of, walk
+from pullback.kernels.machine.statements import FIRST_STEP, Function, begun
 
 THREADS = min(8, numba.config.NUMBA_NUM_THREADS) if os.name == "posix" else 1
 # Starting a thread takes about as long as this many operations.
 _WORTH_A_THREAD = 2e6
+# What an element of a thread's own array costs, in operations.
+_PRIVATE_COST = 8.0
 _POINTER = BYTE.as_pointer()
 # A share's record starts with its range, whether it gave up, whether it has a thread, and that thread.
 _START, _STOP, _FAILED, _IS_RUNNING, _THREAD, _FIELDS = range(6)
@@ -91,7 +96,7 @@ class _Shared:
         """It has Numba's calling convention, on which Numba's own scalar functions rely."""
         convention = self.code.context.call_conv
         builder = self.new_function(convention.get_function_type(types.none, [types.voidptr]))
-        share = Function(self.code.context, builder, self.code.node, self.code.is_careful)
+        share = Function(self.code.context, builder, self.code.node, self.code.is_careful, self.node.target.id)
         record = builder.bitcast(convention.get_arguments(builder.function)[0], INT.as_pointer())
         for name in self.scalars:
             share.set(name, builder.load(self.field(builder, record, name)))
@@ -100,9 +105,9 @@ class _Shared:
             data, *lengths = (builder.load(self.field(builder, record, (name, at))) for at in range(count))
             shape, strides = lengths[: len(old.shape)], lengths[len(old.shape) :] or None
             share.buffers[name] = Buffer(data, shape, strides, old.element, old.is_signed, old.family)
-        for name, at in (("<start>", _START), ("<stop>", _STOP)):
+        for name, at in ((FIRST_STEP, _START), ("<stop>", _STOP)):
             share.set(name, builder.load(builder.gep(record, [INT(at)])))
-        steps = ast.Call(ast.Name("range"), [ast.Name("<start>"), ast.Name("<stop>")], [])
+        steps = ast.Call(ast.Name("range"), [ast.Name(FIRST_STEP), ast.Name("<stop>")], [])
         share.loop(ast.For(self.node.target, steps, self.node.body, []))
         for name in self.sharing.reductions:
             builder.store(share.value(ast.Name(name)), self.field(builder, record, name))
@@ -113,6 +118,11 @@ class _Shared:
         """About how many operations a loop runs."""
         code, total = self.code, DOUBLE(0)
         for statement in loop.body:
+            if is_product(getattr(statement, "value", None)):
+                c, a, _, a_flips, *_ = statement.value.args
+                c, a = (self.buffers[getattr(each, "value", each).id] for each in (c, a))
+                total = self.builder.fadd(total, work_of_product(code, c, a, a_flips.value))
+                continue
             nodes = [] if isinstance(statement, ast.For) else walk(statement)
             weight = sum(
                 1 + 10 * isinstance(node, ast.Call)
@@ -126,39 +136,63 @@ class _Shared:
         )
         return self.builder.fmul(total, code.real(code.value(bounds[0]))) if is_known else total
 
+    def shares(self, steps: Value) -> Value:
+        """How many threads the loop is worth. Each but the first clears its own arrays, and has them added up."""
+        code, builder, cost = self.code, self.builder, DOUBLE(_WORTH_A_THREAD / 2)
+        for name in self.sharing.private:
+            size = functools.reduce(builder.fmul, map(code.real, self.buffers[name].shape), DOUBLE(_PRIVATE_COST))
+            cost = builder.fadd(cost, size)
+        count = builder.fdiv(self.work(self.node), cost)
+        for most in (DOUBLE(THREADS), builder.sdiv(steps, INT(1 + self.sharing.reach))):
+            count = code.select(code.compare("<", count, most), count, most)
+        return code.whole(code.select(code.compare(">", count, INT(1)), count, INT(1)))
+
     def run(self) -> None:
         code, builder, function = self.code, self.builder, self.share_function()
         steps = code.whole(code.value(self.node.iter.args[0]))
-        count = code.whole(builder.fdiv(self.work(self.node), DOUBLE(_WORTH_A_THREAD / 2)))
-        count = code.select(code.compare("<", count, INT(THREADS)), count, INT(THREADS))
-        count = code.select(code.compare(">", count, INT(1)), count, INT(1))
-        width = _FIELDS + len(self.fields)
+        count, width = self.shares(steps), _FIELDS + len(self.fields)
         with builder.goto_entry_block():
             records = builder.alloca(INT, THREADS * width)
 
         def header(record: Value, at: int) -> Value:
             return builder.gep(record, [INT(at)])
 
-        with cgutils.for_range(builder, count) as each:
-            record = builder.gep(records, [builder.mul(each.index, INT(width))])
-            ends = [builder.sdiv(builder.mul(steps, at), count) for at in (each.index, builder.add(each.index, INT(1)))]
-            for at, value in enumerate([*ends, INT(0), INT(0)]):
+        @contextlib.contextmanager
+        def each_share() -> Iterator[tuple[Value, Value]]:
+            with cgutils.for_range(builder, count) as each:
+                yield each.index, builder.gep(records, [builder.mul(each.index, INT(width))])
+
+        def first_step(index: Value) -> Value:
+            return builder.sdiv(builder.mul(steps, index), count)
+
+        with each_share() as (index, record):
+            following = builder.add(index, INT(1))
+            seam = code.select(code.compare("<", following, count), INT(self.sharing.reach), INT(0))
+            for at, value in enumerate([first_step(index), builder.sub(first_step(following), seam), INT(0), INT(0)]):
                 builder.store(value, header(record, at))
             for key, value in self.values.items():
                 kind = self.sharing.reductions.get(key)
                 builder.store(DOUBLE(_NEUTRAL[kind]) if kind else value, self.field(builder, record, key))
-            with builder.if_then(code.compare(">", each.index, INT(0))):
+            with builder.if_then(code.compare(">", index, INT(0))):
                 self.start(function, record, header(record, _THREAD), header(record, _IS_RUNNING))
+        with (
+            each_share() as (_, record),
+            builder.if_else(code.truth(builder.load(header(record, _IS_RUNNING)))) as arms,
+        ):
+            with arms[0]:
+                self.call("pthread_join", llvm.IntType(32), builder.load(header(record, _THREAD)), _POINTER(None))
+            with arms[1]:
+                builder.call(function, [builder.bitcast(record, _POINTER)])
         failed = code.slot(INT(0))
-        with cgutils.for_range(builder, count) as each:
-            record = builder.gep(records, [builder.mul(each.index, INT(width))])
-            with builder.if_else(code.truth(builder.load(header(record, _IS_RUNNING)))) as (running, waiting):
-                with running:
-                    self.call("pthread_join", llvm.IntType(32), builder.load(header(record, _THREAD)), _POINTER(None))
-                with waiting:
-                    builder.call(function, [builder.bitcast(record, _POINTER)])
-            self.combine(record)
+        with each_share() as (index, record):
             builder.store(builder.or_(builder.load(failed), builder.load(header(record, _FAILED))), failed)
+            if self.sharing.reach:
+                # The last steps of a share add to elements of the next one's, so they have waited for it.
+                builder.store(builder.load(header(record, _STOP)), header(record, _START))
+                builder.store(first_step(builder.add(index, INT(1))), header(record, _STOP))
+                builder.call(function, [builder.bitcast(record, _POINTER)])
+                builder.store(builder.or_(builder.load(failed), builder.load(header(record, _FAILED))), failed)
+            self.combine(record)
         code.fail_if(code.truth(builder.load(failed)), "ValueError")
 
     def start(self, function: Any, record: Value, thread: Value, is_running: Value) -> None:

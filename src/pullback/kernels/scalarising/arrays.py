@@ -56,6 +56,12 @@ def is_one(length: Atom) -> bool:
     return isinstance(length, Const) and length.value == 1
 
 
+def broadcast_index(shape: Shape, index: Index) -> Index:
+    """The element of an array of this shape that broadcasting brings to `index`."""
+    pairs = zip(shape[::-1], itertools.chain(index[::-1], itertools.repeat(ZERO)), strict=False)
+    return tuple(ZERO if is_one(length) else at for length, at in pairs)[::-1]
+
+
 def indices(lengths: Iterable[int]) -> list[Index]:
     return list(itertools.product(*([Const(at) for at in range(length)] for length in lengths)))
 
@@ -173,12 +179,7 @@ class Arrays(Scalars):
             return array
         if array.weight > LIGHT and not self.is_tiny(shape):
             self.settle(array)
-
-        def mapping(index: Index) -> Index:
-            pairs = zip(array.shape[::-1], itertools.chain(index[::-1], itertools.repeat(ZERO)), strict=False)
-            return tuple(ZERO if is_one(length) else at for length, at in pairs)[::-1]
-
-        return self.view(array, shape, mapping)
+        return self.view(array, shape, functools.partial(broadcast_index, array.shape))
 
     # Loops over elements
 

@@ -16,7 +16,7 @@ from pullback.ir.types import ListOf, number
 from pullback.kernels.scalarising.arrays import Shape
 from pullback.kernels.scalarising.items import Again
 from pullback.kernels.scalarising.operations import Operations
-from pullback.kernels.scalarising.scalars import TooLarge
+from pullback.kernels.scalarising.scalars import Affine, TooLarge
 from pullback.kernels.scalarising.splitting import Split
 from pullback.kernels.scalarising.variables import Obstacle
 from pullback.kernels.vocabulary import is_complex
@@ -54,6 +54,7 @@ class Scalarised:
     outputs: dict[Var, tuple[Var, Shape]]
     shapes: dict[Var, Shape]
     small: set[Var]
+    forms: dict[Var, Affine]
 
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
@@ -103,7 +104,7 @@ def _attempt(code: Operations, function: ir.Function, signature: Signature, esca
     made = ir.Function(function.name, [*params, *([room] if room else []), *buffers], body, results, function.line)
     lengths: list[Atom] = [length for _, shape in code.outputs.values() for length in shape]
     prune(ir.Function("", [], body, [*results, *lengths], function.line))
-    return Scalarised(made, room, code.outputs, code.shapes, code.small)
+    return Scalarised(made, room, code.outputs, code.shapes, code.small, code.forms)
 
 
 def _parameter(code: Operations, var: Var, form: Form | None) -> Var:

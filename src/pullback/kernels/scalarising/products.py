@@ -12,11 +12,11 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Var
 from pullback.ir.types import INT
 from pullback.kernels import blas
-from pullback.kernels.scalarising.arrays import Array, Arrays, Index, fixed
+from pullback.kernels.scalarising.arrays import Array, Arrays, Index, Shape, broadcast_index, fixed
 from pullback.kernels.scalarising.expansions import DType, as_array, expands
 from pullback.kernels.scalarising.indexing import subscripted
 from pullback.kernels.scalarising.reductions import summed, tabulated
-from pullback.kernels.scalarising.scalars import ZERO, Affine
+from pullback.kernels.scalarising.scalars import DOUBLE, ZERO, Affine
 
 # Where BLAS cannot be called, loops do at most this many multiplications of two matrices.
 MOST_WITHOUT_BLAS = 6_000
@@ -33,7 +33,9 @@ def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if min(a.ndim, b.ndim) < 2:
         raise NotStatic("it multiplies a stack of matrices by a vector")
     stack = code.broadcast_shape([a.shape[:-2], b.shape[:-2]])
-    code.require_equal(a.shape[-1], b.shape[-2])
+    inner = code.require_equal(a.shape[-1], b.shape[-2])
+    if can_call_blas(result) and not fixed((inner, b.shape[-1])):
+        return _by_blas(code, a, b, stack)
     left, right = (each if each.ndim == 2 else code.broadcast(each, (*stack, *each.shape[-2:])) for each in (a, b))
     left, right = (code.settle(each) if each.ndim == 2 else each for each in (left, right))
     found = code.allocate((*stack, a.shape[-2], b.shape[-1]), result)
@@ -54,10 +56,7 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     inner, shape = code.require_equal(a.shape[-1], b.shape[0]), (*a.shape[:-1], *b.shape[1:])
     if len(shape) == 2 and not fixed((inner, shape[1])):
         if can_call_blas(result):
-            found = code.allocate(shape, result)
-            (left, left_flips), (right, right_flips) = _matrix(code, a), _matrix(code, b)
-            code.emit(ir.Product(code.line, _buffer(found), left, right, (left_flips, right_flips)))
-            return found
+            return _by_blas(code, a, b, ())
         code.require(Affine(constant=8 * MOST_WITHOUT_BLAS).plus(code.form(code.size((inner, *shape))), -1))
     if len(shape) == 1 and not fixed(shape) and _is_transposed(code, matrix := a if a.ndim == 2 else b):
         # The same product the other way round reads the memory in order.
@@ -79,6 +78,19 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     return found
 
 
+def _by_blas(code: Arrays, a: Array, b: Array, stack: Shape) -> Array:
+    found = code.allocate((*stack, a.shape[-2], b.shape[-1]), DOUBLE)
+    (left, left_flips), (right, right_flips) = _matrices(code, a), _matrices(code, b)
+
+    def multiply(at: Index, _: list[Atom]) -> list[Atom]:
+        places = at, broadcast_index(a.shape[:-2], at), broadcast_index(b.shape[:-2], at)
+        code.emit(ir.Product(code.line, _buffer(found), left, right, (left_flips, right_flips), places))
+        return []
+
+    code.fold(stack, [], multiply, unrolls=False)
+    return found
+
+
 def _is_transposed(code: Arrays, matrix: Array) -> bool:
     if matrix.place is None:
         return False
@@ -91,18 +103,18 @@ def _buffer(array: Array) -> Var:
     return buffer
 
 
-def _matrix(code: Arrays, array: Array) -> tuple[Var, bool]:
-    """A whole buffer that never changes, and whether `array` is its transpose. Anything else is copied to one."""
-    index = (Var(INT), Var(INT))
+def _matrices(code: Arrays, array: Array) -> tuple[Var, bool]:
+    """A whole buffer that never changes, and whether `array` swaps its last axes. Anything else is copied to one."""
+    index = tuple(Var(INT) for _ in array.shape)
     if array.dtype == np.float64 and (place := code.settle(array).place) is not None:
         with code.inside():
             buffer, found = place(index)
+        lengths = list(map(code.form, code.constants.get(buffer, ())))
         for is_flipped in (False, True):
-            order = slice(None, None, -1 if is_flipped else 1)
-            lengths = code.constants.get(buffer, ())[order]
-            if found[order] == index and list(map(code.form, lengths)) == list(map(code.form, array.shape)):
+            order, shape = ((*each[:-2], each[-1], each[-2]) if is_flipped else each for each in (index, array.shape))
+            if found == order and lengths == list(map(code.form, shape)):
                 return buffer, is_flipped
-    return _buffer(code.fill(code.allocate(array.shape, np.dtype(float), array.hint), array)), False
+    return _buffer(code.fill(code.allocate(array.shape, DOUBLE, array.hint), array)), False
 
 
 @expands(np.inner, np.vdot)
