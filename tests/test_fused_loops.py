@@ -144,7 +144,7 @@ FLAT = LARGE.ravel()
 SAVED = {
     "one exponential": (lambda x: np.log(np.sum(np.exp(x))), 1),
     "two exponentials": (lambda x: np.sum(np.exp(x) * np.tanh(x)), 0),
-    "one, over rows": (lambda x: np.sum(np.exp(x.reshape(400, 400) * LARGE[0])), 0),
+    "one, over rows": (lambda x: np.sum(np.exp(x.reshape(400, 400) * LARGE[0])), 1),
     "one, and a scatter": (lambda x: np.sum(np.exp(x[1:] * x[:-1])), 1),
     "one in each of two loops": (lambda x: np.sum(np.exp(x)) * np.sum(np.tanh(x[5:])), 2),
 }
@@ -154,7 +154,7 @@ SAVED = {
 def test_a_large_loop_saves_one_value_for_each_element_at_most(name):
     f, count = SAVED[name]
     slope = compile_gradient(f, FLAT)
-    assert len(re.findall(r"tape\[top \+ i\w*\] =", source(slope, FLAT))) == count
+    assert len(re.findall(r"tape\[\w+ \+ [ij]\w*\] =", source(slope, FLAT))) == count
     np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-9)
 
 

@@ -59,7 +59,8 @@ class TapingWriter(ScalarWriter):
         self.extent: Extent | None = []
         # What must come just before the reverse of a loop over elements.
         self.rewinds: dict[Node, list[Node]] = {}
-        self.depth = self.maps = 0
+        # How many loops over elements are around the block being written.
+        self.maps = 0
 
     def close(self, block: ir.Block, reverse: list[Node], given: list[Var]) -> list[Node]:
         """Start `reverse` with what it needs of the block's variables, and give the statements that save them."""
@@ -68,8 +69,8 @@ class TapingWriter(ScalarWriter):
         arrays = [var for var in own if var.name in names and number_of(var).may_be_array]
         names |= {var.name for array in arrays for var in ir.variables(own[array].operands())}
         saved = self._worth_saving(own, names, is_frugal=False)
-        # Writing and reading one value is quicker than an exponential, if the loop can still be shared among threads.
-        if self.is_large and not (len(saved) == 1 and self.column and not self.depth):
+        # Writing and reading one value is quicker than an exponential, and two are not.
+        if self.is_large and not (len(saved) == 1 and self.column):
             saved = self._worth_saving(own, names, is_frugal=True)
         repeated: list[Var] = []
         for var, op in reversed(own.items()):
@@ -169,12 +170,11 @@ class TapingWriter(ScalarWriter):
         extent, self.extent = self.extent, []
         for block, field in zip(op.blocks(), ("body", "orelse"), strict=True):
             outer, self.counts = self.counts, []
-            self.depth += 1
             arms.append(self.block([each for each in block if not isinstance(each, ir.Copy)]))
             if reverse in self.live:
                 arms[-1] += self.close(block, getattr(reverse, field), self.counts)
             arms[-1] += self.block([each for each in block if isinstance(each, ir.Copy)])
-            self.counts, self.depth = outer, self.depth - 1
+            self.counts = outer
         self.extent = extent if self.extent == [] else None
         return [gast.If(build.name(op.test.name), *arms)]
 
@@ -187,9 +187,9 @@ class TapingWriter(ScalarWriter):
         outer, outer_extent = (self.pushed, self.is_map, self.has_room, self.counts), self.extent
         self.pushed, self.is_map, self.counts, self.extent = 0, op.is_map, [], []
         self.has_room = is_counted and is_innermost and len(bounds) < 3
-        self.depth, self.maps = self.depth + 1, self.maps + op.is_map
+        self.maps += op.is_map
         body, count, finish = self.block(op.body), None, []
-        self.depth, self.maps = self.depth - 1, self.maps - op.is_map
+        self.maps -= op.is_map
         branches = [each for each in op.body if self.links.branches.get(each) in self.live]  # type: ignore[call-overload]
         is_simple = op.is_map and self.has_room and not branches
         self.column = (build.name(op.index.name), bounds[0]) if is_simple and op.index else None

@@ -38,11 +38,21 @@ _NEUTRAL = {"add": 0.0, "fmax": -math.inf, "fmin": math.inf}
 class Threading(Function):
     def loop(self, node: Any) -> None:
         is_marked = isinstance(node, ast.For) and ast.unparse(node.iter.func) == "prange"  # type: ignore[attr-defined]
-        sharing = sharing_of(node, self.node) if is_marked and THREADS > 1 else None
-        if sharing is not None and self._can_combine(sharing):
-            _Shared(self, node, sharing).run()
-        else:
+        can_estimate = is_marked and not any(isinstance(each, ast.Call) for each in walk(node.iter.args[0]))
+        sharing = sharing_of(node, self.node) if can_estimate and THREADS > 1 else None
+        if sharing is None or not self._can_combine(sharing):
             super().loop(node)
+            return
+        shared = _Shared(self, node, sharing)
+        if not self.loops:
+            shared.run()
+            return
+        # Inside another loop it may be short and run often, which repays a copy that needs no setting up.
+        with self.builder.if_else(self.compare(">", shared.count, INT(1))) as (many, one):
+            with many:
+                shared.run()
+            with one:
+                super().loop(node)
 
     def _can_combine(self, sharing: Sharing) -> bool:
         """A thread's own totals are doubles, and its own arrays are in C order."""
@@ -66,6 +76,8 @@ class _Shared:
                 (name, at): part for at, part in enumerate([buffer.data, *buffer.shape, *(buffer.strides or ())])
             }
         self.fields = {key: at for at, key in enumerate(self.values, _FIELDS)}
+        self.steps = code.whole(code.value(node.iter.args[0]))
+        self.count = self.shares()
 
     def field(self, builder: Any, record: Value, key: Any) -> Value:
         address = builder.gep(record, [INT(self.fields[key])])
@@ -136,21 +148,20 @@ class _Shared:
         )
         return self.builder.fmul(total, code.real(code.value(bounds[0]))) if is_known else total
 
-    def shares(self, steps: Value) -> Value:
+    def shares(self) -> Value:
         """How many threads the loop is worth. Each but the first clears its own arrays, and has them added up."""
         code, builder, cost = self.code, self.builder, DOUBLE(_WORTH_A_THREAD / 2)
         for name in self.sharing.private:
             size = functools.reduce(builder.fmul, map(code.real, self.buffers[name].shape), DOUBLE(_PRIVATE_COST))
             cost = builder.fadd(cost, size)
         count = builder.fdiv(self.work(self.node), cost)
-        for most in (DOUBLE(THREADS), builder.sdiv(steps, INT(1 + self.sharing.reach))):
+        for most in (DOUBLE(THREADS), builder.sdiv(self.steps, INT(1 + self.sharing.reach))):
             count = code.select(code.compare("<", count, most), count, most)
         return code.whole(code.select(code.compare(">", count, INT(1)), count, INT(1)))
 
     def run(self) -> None:
         code, builder, function = self.code, self.builder, self.share_function()
-        steps = code.whole(code.value(self.node.iter.args[0]))
-        count, width = self.shares(steps), _FIELDS + len(self.fields)
+        steps, count, width = self.steps, self.count, _FIELDS + len(self.fields)
         with builder.goto_entry_block():
             records = builder.alloca(INT, THREADS * width)
 
