@@ -84,7 +84,7 @@ def kernel_text(
     ]
     hazards = Hazards(function, False)
     context = Context(active_variables(function, inputs, outputs) | set(inputs), hazards, shapes=scalarised.shapes)
-    lasting = stable | {op.results[0] for op in function.body if isinstance(op, ir.Apply)}
+    lasting = stable | scalarised.kept | {op.results[0] for op in function.body if isinstance(op, ir.Apply)}
     passes = flat_passes(function, context, calling, as_tuple=True)
     writer = TapingWriter(passes.residuals, passes.reverser.links, passes.back, {})
     writer.small, writer.is_stable = (

@@ -77,6 +77,8 @@ class Arrays(Scalars):
         self.versions: dict[Var, int] = {}
         # The buffers of doubles in C order that never change once they are filled.
         self.constants: dict[Var, Shape] = {}
+        # Those of them that a loop makes in each step, and that the reverse pass may keep whole.
+        self.kept: set[Var] = set()
 
     def is_tiny(self, shape: Shape) -> bool:
         lengths = fixed(shape)
@@ -179,7 +181,19 @@ class Arrays(Scalars):
             return array
         if array.weight > LIGHT and not self.is_tiny(shape):
             self.settle(array)
+        copies = itertools.compress(shape[::-1], itertools.chain(spread, itertools.repeat(True)))
+        array = array if self.is_tiny(tuple(copies)) else self.reread(array)
         return self.view(array, shape, functools.partial(broadcast_index, array.shape))
+
+    def reread(self, array: Array) -> Array:
+        """For elements that are each read many times. If a loop changes them, the tape then has them once per step."""
+        local = {buffer for buffer in array.reads if self.depths.get(buffer, 0) > 1}
+        changing = {buffer for scope in self.scopes for buffer in scope.changing & array.reads}
+        if changing or not local <= self.constants.keys():
+            array = self.evaluated(array)
+            local = set(array.reads)
+        self.kept |= local
+        return array
 
     # Loops over elements
 

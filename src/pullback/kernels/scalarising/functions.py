@@ -55,6 +55,7 @@ class Scalarised:
     shapes: dict[Var, Shape]
     small: set[Var]
     forms: dict[Var, Affine]
+    kept: set[Var]
 
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
@@ -104,7 +105,7 @@ def _attempt(code: Operations, function: ir.Function, signature: Signature, esca
     made = ir.Function(function.name, [*params, *([room] if room else []), *buffers], body, results, function.line)
     lengths: list[Atom] = [length for _, shape in code.outputs.values() for length in shape]
     prune(ir.Function("", [], body, [*results, *lengths], function.line))
-    return Scalarised(made, room, code.outputs, code.shapes, code.small, code.forms)
+    return Scalarised(made, room, code.outputs, code.shapes, code.small, code.forms, code.kept)
 
 
 def _parameter(code: Operations, var: Var, form: Form | None) -> Var:

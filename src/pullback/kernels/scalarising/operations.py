@@ -120,7 +120,7 @@ class Operations(Calls):
 
     def _loop(self, op: ir.Loop) -> None:
         bounds, counter = tuple(map(self.get, op.bounds)), op.index and Var(INT, op.index.hint)
-        self.before_block(op)
+        written = self.before_block(op)
         large: dict[ir.Carry, Array] = {}
         small: dict[ir.Carry, tuple[Shape | None, list[Atom]]] = {}
         made_inside = [carry for carry in op.carried if _is_placeholder(carry.initial)]
@@ -137,8 +137,9 @@ class Operations(Calls):
                 large[carry] = self.fill(self.own_memory(carry.after, initial.shape), initial)
             else:
                 small[carry] = self._taken_apart(initial)
-        self.touch(buffer for array in large.values() for buffer in array.reads)
+        self.touch(buffers := {buffer for array in large.values() for buffer in array.reads})
         with self.inside(self._scope_of(op, counter, bounds)) as body:
+            self.scopes[-1].changing = written | buffers
             insides = {carry: self._variables(carry.inside, shape) for carry, (shape, _) in small.items()}
             self.values |= {carry.inside: value for carry, (_, value) in insides.items()}
             self.values |= {carry.inside: array for carry, array in large.items()}

@@ -62,9 +62,7 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
         # The same product the other way round reads the memory in order.
         flipped = code.view(matrix, matrix.shape[::-1], lambda index: index[::-1])
         a, b = (b, flipped) if matrix is a else (flipped, a)
-    for operand, is_reused in ((a, b.ndim == 2), (b, a.ndim == 2)):
-        if is_reused and operand.weight:
-            code.settle(operand)
+    a, b = _reused(code, a, b.shape[1:]), _reused(code, b, a.shape[:-1])
 
     def term(index: Index, at: Atom) -> Atom:
         left, right = code.element(a, (*index[: a.ndim - 1], at)), code.element(b, (at, *index[a.ndim - 1 :]))
@@ -76,6 +74,12 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     order = (*shape[:-1], inner, shape[-1])
     code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
     return found
+
+
+def _reused(code: Arrays, operand: Array, times: Shape) -> Array:
+    if times and operand.weight:
+        code.settle(operand)
+    return operand if code.is_tiny(times) else code.reread(operand)
 
 
 def _by_blas(code: Arrays, a: Array, b: Array, stack: Shape) -> Array:

@@ -68,6 +68,8 @@ class Scope:
     high: Affine = field(default_factory=Affine)
     # Whether the counter takes each of those values, so that a check may be made once, before the loop.
     is_complete: bool = False
+    # The buffers from outside that the block writes to, if it is a loop of the user's.
+    changing: set[Var] = field(default_factory=set)
 
 
 class Scalars:

@@ -142,13 +142,16 @@ class Variables(Arrays):
                 self.settle(formula)
         self.touch(changed)
 
-    def before_block(self, op: ir.Op) -> None:
+    def before_block(self, op: ir.Op) -> set[Var]:
+        """Gives the buffers that the block writes to."""
         stores = [each for each in ir.walk([op]) if isinstance(each, ir.Store | ir.Append)]
         found = [self.values.get(self.views.root(each.base)) for each in stores]
         arrays = [
             x for each in found for x in ((each.rows, each.length) if isinstance(each, Growing) else (each,)) if x
         ]
-        self.before_writing((buffer for array in arrays for buffer in array.reads), self.uses.positions[op])
+        written = {buffer for array in arrays for buffer in array.reads}
+        self.before_writing(written, self.uses.positions[op])
+        return written
 
     def _items(self, items: Growing) -> Array:
         length = self.element(items.length, (ZERO,))
