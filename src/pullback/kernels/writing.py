@@ -11,7 +11,7 @@ from pullback.analysis.aliases import Hazards
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
-from pullback.kernels.fission import split_stencils
+from pullback.kernels.stencils import vectorise_stencils
 from pullback.kernels.fusion import fuse_nests
 from pullback.kernels.scalarising.functions import Scalarised
 from pullback.kernels.statements import allocator, stored_names
@@ -134,7 +134,7 @@ def kernel_text(
         signature = ["float64"] * len(calling.values) + ["int64"] * is_whole, kinds + ["int64"] * is_whole
         names += [_WHOLE] * is_whole
         _simplify(passes, passes.back, names, is_back=True)
-        split_stencils(passes.back)
+        vectorise_stencils(passes.back)
         skip_zeros(passes.back)
         if is_whole:
             clear_and_check(passes.back, [cotangent_name(var).id for var in buffers], _WHOLE)

@@ -71,6 +71,8 @@ class Expressions:
         self.variables: dict[str, Value] = {}
         self.registers: dict[str, Value] = {}
         self.inlined: list[dict[str, Value]] = []
+        # Marks the loads and stores of the loop being written, if its steps are known not to meet in memory.
+        self.access_group: Any = None
 
     def buffer(self, node: Any) -> Buffer:
         raise NotImplementedError
@@ -128,8 +130,7 @@ class Expressions:
         return buffer, builder.gep(buffer.data, [offset], inbounds=True)
 
     def load(self, buffer: Buffer, address: Value) -> Value:
-        value = self.builder.load(address, align=1)
-        value.set_metadata("tbaa", buffer.family)
+        value = self.marked(self.builder.load(address, align=1), buffer)
         if value.type in (DOUBLE, INT):
             return value
         if value.type == llvm.FloatType():
@@ -143,7 +144,13 @@ class Expressions:
             value = self.real(value)
         else:
             value = self.builder.trunc(self.whole(value), buffer.element)
-        self.builder.store(value, address, align=1).set_metadata("tbaa", buffer.family)
+        self.marked(self.builder.store(value, address, align=1), buffer)
+
+    def marked(self, access: Value, buffer: Buffer) -> Value:
+        access.set_metadata("tbaa", buffer.family)
+        if self.access_group is not None:
+            access.set_metadata("llvm.access.group", self.access_group)
+        return access
 
     def holds(self, buffer: Buffer, test: Callable[[Value], Value]) -> Value:
         """Whether any element of a buffer in C order passes a test."""

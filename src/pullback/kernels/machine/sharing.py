@@ -1,4 +1,4 @@
-"""Whether the steps of a loop can be shared among threads, and what each thread needs of its own."""
+"""Whether the steps of a loop can run side by side, and what each thread then needs of its own."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from pullback.kernels.positions import Positions
+
 # The calls that give an array.
 MAKERS = ("np.empty", "np.zeros", "array_at")
 _LONGEST_REACH = 16
-_ONE = "1"
 
 
 @dataclass
@@ -90,9 +91,9 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
         accesses[ast.unparse(getattr(node, "value", node))].append(node)
     # Each step has places of its own on the tape, found from the counter.
     accesses.pop("tape", None)
-    positions, sharing = _Positions(loop), Sharing(reductions, [], 0)
+    positions, sharing = Positions(counter, nodes), Sharing(reductions, [], 0)
     for name, found in accesses.items():
-        reach = 0 if written.isdisjoint(found) else positions.reach(found)
+        reach = 0 if written.isdisjoint(found) else _reach(positions, found)
         if reach and not added.issuperset(found):
             return None
         if reach > _LONGEST_REACH:
@@ -102,43 +103,34 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     return sharing
 
 
+def are_steps_apart(loop: Any, carried: set[str]) -> bool:
+    """Whether an innermost loop writes an array that it uses in several places, yet no two steps meet in any array.
+
+    `carried` has all variables that a step may read as an earlier one left them.
+    """
+    nodes, accesses = walk(loop), defaultdict(list)
+    if any(isinstance(node, ast.For | ast.While) or is_product(node) for node in nodes[1:]):
+        return False
+    for node in nodes:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            accesses[node.value.id].append(node)
+    written = {name: found for name, found in accesses.items() if any(type(x.ctx) is ast.Store for x in found)}
+    if all(len(found) == 1 for found in written.values()) or not _names(loop, ast.Store).isdisjoint(accesses):
+        return False
+    positions = Positions(loop.target.id, nodes, carried)
+    # A place on the tape is written once, and read only by the reverse pass.
+    return not any(_reach(positions, found) for name, found in written.items() if name != "tape")
+
+
 def is_product(node: Any) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "gemm"
 
 
-class _Positions:
-    """Reads an index as a sum of multiples of the loop's counter, of variables that the loop leaves alone, and of 1."""
-
-    def __init__(self, loop: Any) -> None:
-        self.counter, nodes = loop.target.id, walk(loop)
-        self.stores = Counter(x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store))
-        self.values = {getattr(x.targets[0], "id", ""): x.value for x in nodes if isinstance(x, ast.Assign)}
-
-    def terms(self, node: Any) -> dict[str, int] | None:
-        match node:
-            case ast.Constant(value=int(value)):
-                return {_ONE: value}
-            case ast.Name(id=name) if self.stores[name] == (name == self.counter):
-                return {name: 1}
-            case ast.Name(id=name) if self.stores[name] == 1 and name in self.values:
-                return self.terms(self.values[name])
-            case ast.Call(func=ast.Name(id="own"), args=[counter]):
-                return self.terms(counter)
-            case ast.BinOp(op=ast.Add() | ast.Sub()):
-                left, right, sign = self.terms(node.left), self.terms(node.right), 1 - 2 * isinstance(node.op, ast.Sub)
-                return left and right and {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
-        return None
-
-    def reach(self, accesses: list[Any]) -> float:
-        """How far apart two steps can be that touch one element."""
-        indices = [getattr(x.slice, "elts", [x.slice]) if isinstance(x, ast.Subscript) else [] for x in accesses]
-        return min(map(self._reach_along, zip(*indices, strict=False)), default=math.inf)
-
-    def _reach_along(self, axis: tuple[Any, ...]) -> float:
-        forms = [self.terms(part) or {} for part in axis]
-        shifts = [form.pop(_ONE, 0) for form in forms]
-        is_moving = forms[0].get(self.counter) and all(form == forms[0] for form in forms)
-        return max(shifts) - min(shifts) if is_moving else math.inf
+def _reach(positions: Positions, accesses: list[Any]) -> float:
+    """How far apart two steps can be that touch one element."""
+    indices = [getattr(x.slice, "elts", [x.slice]) if isinstance(x, ast.Subscript) else [] for x in accesses]
+    axes = filter(None, map(positions.shifts, zip(*indices, strict=False)))
+    return min((max(shifts) - min(shifts) for shifts in axes), default=math.inf)
 
 
 def _is_read_after(name: str, loop: ast.stmt, function: ast.FunctionDef) -> bool:

@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
 from pullback.kernels.machine.products import Product
-from pullback.kernels.machine.sharing import MAKERS, reductions_of, walk
+from pullback.kernels.machine.sharing import MAKERS, are_steps_apart, reductions_of, walk
 
 _ERRORS = {error.__name__: error for error in (ValueError, BufferError, IndexError)}
 # The variable that says where a thread's steps start.
@@ -35,6 +35,15 @@ def begun(function: Any) -> Any:
     builder.branch(body)
     builder.position_at_end(body)
     return builder
+
+
+class _AccessGroup(llvm.MDValue):  # type: ignore[misc]
+    """LLVM wants a distinct empty node, which llvmlite cannot write."""
+
+    def descr(self, buf: list[str]) -> None:
+        buf.append("distinct !{}\n")
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
 class Function(Expressions):
@@ -153,6 +162,12 @@ class Function(Expressions):
     def _bindings(self) -> Counter[str]:
         nodes = walk(self.node)
         return Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+    @functools.cached_property
+    def _carried(self) -> set[str]:
+        """A variable that one step of a loop leaves to the next has a first value too."""
+        bindings = self._bindings + Counter(each.arg for each in self.node.args.args)
+        return {name for name, count in bindings.items() if count > 1}
 
     @functools.cached_property
     def counters(self) -> set[str]:
@@ -280,6 +295,8 @@ class Function(Expressions):
         """Copies of a loop's body take long to compile, and pay only where they hide the latency of a sum."""
         module = self.builder.module
         options = [["llvm.loop.unroll.runtime.disable"], ["llvm.loop.interleave.count", llvm.IntType(32)(1 + has_sums)]]
+        if self.access_group is not None:
+            options.append(["llvm.loop.parallel_accesses", self.access_group])
         made = module.add_metadata([module.get_unique_name("loop"), *map(module.add_metadata, options)])
         # A loop's metadata starts with a reference to itself.
         made.operands = (made, *made.operands[1:])
@@ -307,6 +324,10 @@ class Function(Expressions):
             builder.cbranch(self.truth(self.value(node.test)), body, end)
             builder.position_at_end(body)
         self.loops.append((set(reductions_of(node)), end))
+        # LLVM would test for overlap once for a whole nest, find that its rows do overlap, and run scalar code.
+        if is_counted and are_steps_apart(node, self._carried):
+            self.access_group = _AccessGroup(builder.module, [], str(len(builder.module.metadata)))
         self.block(node.body)
         builder.branch(head).set_metadata("llvm.loop", self.hints(has_sums=bool(self.loops.pop()[0])))
+        self.access_group = None
         builder.position_at_end(end)

@@ -119,7 +119,8 @@ class _Shared:
             share.buffers[name] = Buffer(data, shape, strides, old.element, old.is_signed, old.family)
         for name, at in ((FIRST_STEP, _START), ("<stop>", _STOP)):
             share.set(name, builder.load(builder.gep(record, [INT(at)])))
-        steps = ast.Call(ast.Name("range"), [ast.Name(FIRST_STEP), ast.Name("<stop>")], [])
+        function, *bounds = (ast.Name(name, ast.Load()) for name in ("range", FIRST_STEP, "<stop>"))
+        steps = ast.Call(function, [*bounds], [])
         share.loop(ast.For(self.node.target, steps, self.node.body, []))
         for name in self.sharing.reductions:
             builder.store(share.value(ast.Name(name)), self.field(builder, record, name))
