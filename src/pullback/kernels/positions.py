@@ -16,7 +16,7 @@ class Positions:
     """Reads an index as a sum of multiples of the loop's counter, of variables that the loop leaves alone, and of 1."""
 
     def __init__(self, counter: str, nodes: list[Any], carried: Container[str] = ()) -> None:
-        """`nodes` are all of the loop's. A step reads no variable as an earlier step left it, except those `carried`."""
+        """`nodes` are all of the loop's. Only the variables `carried` are read as an earlier step left them."""
         names = (node for node in nodes if isinstance(node, ast.Name | gast.Name))
         self.counter = counter
         self.stores = Counter(node.id for node in names if isinstance(node.ctx, ast.Store | gast.Store))

@@ -10,7 +10,7 @@ import gast
 from pullback.ir.nodes import unique
 from pullback.kernels.positions import Positions
 from pullback.kernels.statements import index_of
-from pullback.syntax import build, folding
+from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed
 from pullback.transform import simplify
@@ -85,22 +85,24 @@ def _gathered(loop: Node, leads: dict[Node, int]) -> list[Node]:
     count, inner = loop.iter.args[0], build.name(unique("inner"))
     parts, temporaries = _parts(loop, leads), {x.targets[0].id for x in loop.body if isinstance(x, gast.Assign)}
 
-    def over(steps: Node, template: str) -> Node:
+    def over(steps: Node, first: str, others: str) -> Node:
         counter, statements = unique(hint_of(loop.target.id)), []
         for lead, part in parts.items():
             names = {name: unique(hint_of(name), "#" in name) for name in sorted({loop.target.id, *temporaries})}
-            step = build.expression(template, i=build.name(counter), lead=build.constant(lead), inner=inner)
+            step = build.expression(
+                others if lead else first, i=build.name(counter), lead=build.constant(lead), inner=inner
+            )
             copy = build.copy_tree(part)
             simplify.rename(copy, names)
-            statements += [build.assign(names[loop.target.id], folding.folded(step)), *copy]
+            statements += [build.assign(names[loop.target.id], step), *copy]
         # Sums into one element become one, if no other write comes between them.
         statements.sort(key=_row)
         return placed(gast.For(build.target(counter), steps, statements, [], None), loop)
 
     return [
         *build.statements("inner = max(n - lead, 0)", inner=inner, n=count, lead=build.constant(max(parts))),
-        over(build.call(loop.iter.func, build.copy_tree(inner)), "i + lead"),
-        over(build.expression("range(n - inner)", n=count, inner=inner), "i if i < lead else i + inner"),
+        over(build.call(loop.iter.func, build.copy_tree(inner)), "i", "i + lead"),
+        over(build.expression("range(n - inner)", n=count, inner=inner), "i + inner", "i if i < lead else i + inner"),
     ]
 
 

@@ -11,10 +11,10 @@ from pullback.analysis.aliases import Hazards
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
-from pullback.kernels.stencils import vectorise_stencils
 from pullback.kernels.fusion import fuse_nests
 from pullback.kernels.scalarising.functions import Scalarised
 from pullback.kernels.statements import allocator, stored_names
+from pullback.kernels.stencils import vectorise_stencils
 from pullback.kernels.sweeps import clear_and_check, skip_zeros
 from pullback.kernels.taping import TapingWriter
 from pullback.kernels.vocabulary import INTEGER_LIMIT
