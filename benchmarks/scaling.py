@@ -7,7 +7,7 @@ import argparse
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 from measure import steady_time, warm_up
@@ -15,6 +15,8 @@ from suite import Args, Array, workloads
 
 import pullback
 from pullback.kernels import workspaces
+
+ROUNDS = 5
 
 
 def longer(x: Array, times: int = 10) -> Array:
@@ -58,16 +60,19 @@ LARGER: dict[str, tuple[Callable[[Args], Args], float]] = {
 }
 
 
-def cost(slope: Callable, args: Args, warmup: float) -> tuple[float, int]:
-    """Seconds and bytes. Unlike `run.py`, this counts the tapes that are kept between calls."""
-    warm_up(slope, [args], warmup)
-    seconds = steady_time(slope, [args])[0]
+def peak_bytes(slope: Callable, args: Args) -> int:
+    """Unlike `run.py`, this counts the tapes that are kept between calls."""
     workspaces.release()
     tracemalloc.start()
     slope(*args)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds, peak
+    return peak
+
+
+def growth(call: Callable, small: Args, large: Args) -> float:
+    """The sizes take turns, so that a change in the machine's load spoils one ratio only."""
+    return median(steady_time(call, [large])[0] / steady_time(call, [small])[0] for _ in range(ROUNDS))
 
 
 def main() -> None:
@@ -79,10 +84,11 @@ def main() -> None:
     for name in options.names:
         (enlarge, work), workload = LARGER[name], available[name][1]
         slope, args = pullback.value_and_grad(workload.loss), workload.args(0)
-        sizes = args, enlarge(args)
-        small, large = (cost(slope, each, options.warmup) for each in sizes)
-        plain_small, plain_large = (steady_time(workload.loss, [each])[0] for each in sizes)
-        rows.append((work, plain_large / plain_small, large[0] / small[0], large[1] / small[1]))
+        sizes, peaks = (args, enlarge(args)), []
+        for each in sizes:
+            warm_up(slope, [each], options.warmup)
+            peaks.append(peak_bytes(slope, each))
+        rows.append((work, growth(workload.loss, *sizes), growth(slope, *sizes), peaks[1] / peaks[0]))
         print(f"{name:20}" + "".join(f"{ratio:8.1f}" for ratio in rows[-1]), flush=True)
     print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):8.1f}" for column in zip(*rows, strict=True)))
 
