@@ -147,6 +147,7 @@ STENCILS = {
     "far apart": lambda x: np.sum(x[:-7] * x[7:] ** 2),
     "reversed": lambda x: np.sum(x[::-1][:-2] * x[::-1][2:] ** 2),
     "with a scalar": lambda x: np.sum(x[3] * x[:-1] * x[1:] ** 2 * np.sum(x)),
+    "one neighbour twice": lambda x: np.sum(((a := x[:-1]) + a + x[1:]) ** 2),
     "stepped": lambda x: np.sum(x[:-2:2] * x[2::2] ** 2),
 }
 
@@ -155,6 +156,17 @@ STENCILS = {
 def test_a_stencil_of_any_length_reaches_its_ends(name):
     text = kernel_of(STENCILS[name], *([(n,)] for n in (40, 7, 8, 13, 14, 15, 140_001)))
     assert ("inner = " in text) == (name != "stepped")
+
+
+def test_a_stencil_whose_coefficient_serves_the_first_step_only():
+    def f(v, p):
+        total = 0.0
+        for i in range(len(v) - 1):
+            total += p * v[i] * v[i + 1]
+            p = 1.0
+        return total
+
+    assert grad(f, (0, 1), native="always")(np.linspace(1, 2, 9), 3.0)[1] == 1.125
 
 
 def test_a_recurrence_along_a_row_is_not_taken_for_independent_steps():

@@ -5,6 +5,8 @@ Where it can, each step gathers what its neighbours would add to one element. Ot
 
 from __future__ import annotations
 
+from collections import Counter
+
 import gast
 
 from pullback.ir.nodes import unique
@@ -22,8 +24,9 @@ _LONGEST_BODY = 40
 
 
 def vectorise_stencils(statements: list[Node]) -> None:
+    mentions = Counter(build.names_in(statements))
     for block in simplify.blocks(statements):
-        block[:] = [new for old in block for new in (_rewritten(old) if isinstance(old, gast.For) else [old])]
+        block[:] = [new for old in block for new in (_rewritten(old, mentions) if isinstance(old, gast.For) else [old])]
 
 
 def _is_scatter(statement: Node) -> bool:
@@ -34,7 +37,7 @@ def _column(statement: Node) -> str:
     return gast.dump(index_of(statement.target)[-1])  # type: ignore[no-any-return]
 
 
-def _rewritten(loop: Node) -> list[Node]:
+def _rewritten(loop: Node, mentions: Counter[str]) -> list[Node]:
     body = loop.body
     scatters, others = [each for each in body if _is_scatter(each)], [each for each in body if not _is_scatter(each)]
     arrays: dict[str, list[Node]] = {}
@@ -43,6 +46,10 @@ def _rewritten(loop: Node) -> list[Node]:
     orders = {name: list(dict.fromkeys(map(_column, found))) for name, found in arrays.items()}
     count = max(map(len, orders.values()), default=0)
     if not 1 < count <= _MOST_COPIES or len(body) > _LONGEST_BODY or not _are_independent(loop, scatters, others):
+        return [loop]
+    # Each copy of the body keeps only the temporaries that it needs, so none may outlive the loop.
+    inside = Counter(build.names_in(loop))
+    if any(inside[name] != mentions[name] for name in _temporaries(loop) - {"top"}):
         return [loop]
     has_tape = "top" in assigned_names(others)
     leads = None if has_tape or len(loop.iter.args) > 1 else _leads(loop, list(arrays.values()))
@@ -54,6 +61,10 @@ def _rewritten(loop: Node) -> list[Node]:
             made += build.statements("top = top_before" if at else "top_before = top")
         made.append(placed(gast.For(*build.copy_tree([loop.target, loop.iter]), part, [], None), loop))
     return made
+
+
+def _temporaries(loop: Node) -> set[str]:
+    return {each.targets[0].id for each in loop.body if isinstance(each, gast.Assign)}
 
 
 def _parts(loop: Node, groups: dict[Node, int]) -> dict[int, list[Node]]:
@@ -83,7 +94,10 @@ def _leads(loop: Node, arrays: list[list[Node]]) -> dict[Node, int] | None:
 def _gathered(loop: Node, leads: dict[Node, int]) -> list[Node]:
     """A loop in which each part runs ahead by its lead, and a short one for the steps that this leaves at the ends."""
     count, inner = loop.iter.args[0], build.name(unique("inner"))
-    parts, temporaries = _parts(loop, leads), {x.targets[0].id for x in loop.body if isinstance(x, gast.Assign)}
+    parts, temporaries = _parts(loop, leads), _temporaries(loop)
+    # A scatter cannot wait for the end of its step if a variable that it reads may be set again.
+    settings = Counter(name for each in loop.body for name in assigned_names([each]))
+    may_sort = all(settings[name] == 1 for name in temporaries)
 
     def over(steps: Node, first: str, others: str) -> Node:
         counter, statements = unique(hint_of(loop.target.id)), []
@@ -96,7 +110,8 @@ def _gathered(loop: Node, leads: dict[Node, int]) -> list[Node]:
             simplify.rename(copy, names)
             statements += [build.assign(names[loop.target.id], step), *copy]
         # Sums into one element become one, if no other write comes between them.
-        statements.sort(key=_row)
+        if may_sort:
+            statements.sort(key=_row)
         return placed(gast.For(build.target(counter), steps, statements, [], None), loop)
 
     return [
