@@ -57,6 +57,20 @@ def test_memory_follows_the_size_of_the_call_without_many_attempts(f, sizes):
     assert max(per_element) < 1.05 * min(per_element)
 
 
+def test_two_pools_in_use_keep_their_memory_among_many_that_are_not():
+    stale, busy = [workspaces.Pool() for _ in range(40)], [workspaces.Pool() for _ in range(2)]
+    for pool in stale:
+        pool.grow(0, 1_100_000)
+        workspaces.Lease(pool)
+    for pool in busy:
+        pool.grow(0, 3_000_000)
+    for _ in range(3):
+        for pool in busy:
+            workspaces.Lease(pool)
+    assert all(pool.idle for pool in busy)
+    assert sum(work.nbytes for pool in stale + busy for _, work in pool.idle) <= workspaces.MOST_IDLE_BYTES
+
+
 def cut_short(x, steps):
     y = 0.0
     for i in range(steps):

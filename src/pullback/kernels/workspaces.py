@@ -21,6 +21,8 @@ class Pool:
     def __init__(self) -> None:
         self.idle: list[tuple[Any, Any]] = []
         self.most_idle = 0
+        # Whether a call has taken memory since pools were last emptied to make room.
+        self.is_busy = False
         self._start_again()
         _pools.add(weakref.ref(self, _pools.discard))
 
@@ -30,6 +32,7 @@ class Pool:
         self._resized()
 
     def take(self) -> tuple[Any, Any]:
+        self.is_busy = True
         with contextlib.suppress(IndexError):
             while True:
                 tape, work = memory = self.idle.pop()
@@ -53,13 +56,20 @@ class Pool:
         return 8 * (self.tape_size + self.work_size)
 
     def _resized(self) -> None:
-        """Each pool may keep an equal share of what is left, and the largest are emptied if that is too little."""
-        others = sorted((pool for pool in _living() if pool is not self), key=Pool._claim)
+        """Each pool may keep an equal share of what is left, and others are emptied if that is too little.
+
+        The largest go first, but busy ones last: the two pools of one kernel would otherwise empty each other.
+        """
+        others = [pool for pool in _living() if pool is not self]
+        others.sort(key=lambda pool: (not pool.is_busy, pool._claim()))
         self.most_idle = min(1024, max(1, (MOST_IDLE_BYTES >> 4) // self._size())) * (self._size() <= MOST_IDLE_BYTES)
-        while others and sum(map(Pool._claim, others)) + self._claim() > MOST_IDLE_BYTES:
-            largest = others.pop()
-            largest.most_idle = 0
-            largest.idle.clear()
+        excess = sum(map(Pool._claim, others)) + self._claim() - MOST_IDLE_BYTES
+        for pool in reversed(others) if excess > 0 else ():
+            pool.is_busy = False
+            if excess > 0:
+                excess -= pool._claim()
+                pool.most_idle = 0
+                pool.idle.clear()
 
     def _claim(self) -> int:
         return self.most_idle * self._size()
