@@ -184,7 +184,7 @@ class Product(Op):
     right: Var
     flips: tuple[bool, bool]
     # For each of the three that is a stack of matrices, which one of them is meant.
-    places: tuple[tuple[Atom, ...], ...] = ((), (), ())
+    places: tuple[tuple[Atom, ...], ...]
 
     def operands(self) -> list[Operand]:
         return [self.result, self.left, self.right, *(atom for place in self.places for atom in place)]

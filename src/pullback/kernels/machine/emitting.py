@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from pullback.kernels.machine import elementary
+from pullback.kernels.statements import index_of
 from pullback.kernels.vocabulary import is_whole_power
 
 Value = Any
@@ -119,7 +120,7 @@ class Expressions:
 
     def address(self, node: ast.Subscript) -> tuple[Buffer, Value]:
         builder, buffer = self.builder, self.buffer(node.value)
-        index = [self.whole(self.value(part)) for part in getattr(node.slice, "elts", [node.slice])]
+        index = [self.whole(self.value(part)) for part in index_of(node)]
         if buffer.strides is not None:
             offset = functools.reduce(builder.add, map(builder.mul, index, buffer.strides))
             byte = builder.gep(builder.bitcast(buffer.data, BYTE.as_pointer()), [offset])

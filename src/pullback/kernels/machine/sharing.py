@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pullback.kernels.positions import Positions
+from pullback.kernels.statements import index_of
 
 # The calls that give an array.
 MAKERS = ("np.empty", "np.zeros", "array_at")
@@ -85,10 +86,7 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     written |= {node.args[0] for node in products}
     added = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
     added |= {node.args[0] for node in products if getattr(node.args[-1], "value", None) is True}
-    accesses: dict[str, list[Any]] = defaultdict(list)
-    elements = [node for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name)]
-    for node in [*elements, *(arg for each in products for arg in each.args[:3] if isinstance(arg, ast.Name))]:
-        accesses[ast.unparse(getattr(node, "value", node))].append(node)
+    accesses = _accesses(nodes)
     # Each step has places of its own on the tape, found from the counter.
     accesses.pop("tape", None)
     positions, sharing = Positions(counter, nodes), Sharing(reductions, [], 0)
@@ -108,12 +106,10 @@ def are_steps_apart(loop: Any, carried: set[str]) -> bool:
 
     `carried` has all variables that a step may read as an earlier one left them.
     """
-    nodes, accesses = walk(loop), defaultdict(list)
+    nodes = walk(loop)
     if any(isinstance(node, ast.For | ast.While) or is_product(node) for node in nodes[1:]):
         return False
-    for node in nodes:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
-            accesses[node.value.id].append(node)
+    accesses = _accesses(nodes)
     written = {name: found for name, found in accesses.items() if any(type(x.ctx) is ast.Store for x in found)}
     if all(len(found) == 1 for found in written.values()) or not _names(loop, ast.Store).isdisjoint(accesses):
         return False
@@ -126,9 +122,22 @@ def is_product(node: Any) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "gemm"
 
 
+def _accesses(nodes: list[Any]) -> dict[str, list[Any]]:
+    """For each array, the nodes that index it or hand it whole to a product."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    for node in nodes:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            found[node.value.id].append(node)
+    for product in filter(is_product, nodes):
+        for arg in product.args[:3]:
+            if isinstance(arg, ast.Name):
+                found[arg.id].append(arg)
+    return found
+
+
 def _reach(positions: Positions, accesses: list[Any]) -> float:
     """How far apart two steps can be that touch one element."""
-    indices = [getattr(x.slice, "elts", [x.slice]) if isinstance(x, ast.Subscript) else [] for x in accesses]
+    indices = [index_of(x) if isinstance(x, ast.Subscript) else [] for x in accesses]
     axes = filter(None, map(positions.shifts, zip(*indices, strict=False)))
     return min((max(shifts) - min(shifts) for shifts in axes), default=math.inf)
 

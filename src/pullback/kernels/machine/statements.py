@@ -16,6 +16,7 @@ from numba.core import cgutils
 from pullback.kernels.machine.emitting import BYTE, DOUBLE, INT, Buffer, Expressions, Value
 from pullback.kernels.machine.products import Product
 from pullback.kernels.machine.sharing import MAKERS, are_steps_apart, reductions_of, walk
+from pullback.kernels.statements import index_of
 
 _ERRORS = {error.__name__: error for error in (ValueError, BufferError, IndexError)}
 # The variable that says where a thread's steps start.
@@ -107,7 +108,7 @@ class Function(Expressions):
         """An array of two axes, or one matrix of a stack."""
         if isinstance(node, ast.Name):
             return self.buffer(node)
-        corner = [*getattr(node.slice, "elts", [node.slice]), ast.Constant(0), ast.Constant(0)]
+        corner = [*index_of(node), ast.Constant(0), ast.Constant(0)]
         stack, data = self.address(ast.Subscript(node.value, ast.Tuple(corner)))
         return dataclasses.replace(stack, data=data, shape=stack.shape[-2:])
 
