@@ -32,3 +32,13 @@ def use_form(monkeypatch):
         monkeypatch.setenv("PULLBACK_NATIVE", "always" if form == "compiled" else "never")
 
     return use
+
+
+@pytest.fixture
+def three_eager_threads(monkeypatch):
+    from pullback.kernels.machine import team
+
+    if os.name == "posix":
+        monkeypatch.setattr(team, "THREADS", 3)
+        monkeypatch.setattr(team, "_WORTH_A_THREAD", 20.0)
+        monkeypatch.setattr(team, "_LEAST_SHARE", 10.0)

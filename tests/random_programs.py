@@ -262,12 +262,16 @@ def indented(lines):
     return ["    " + line for line in lines]
 
 
+def loaded(text, filename):
+    """The names that a program defines, beside the helpers'."""
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    exec(compile(text, filename, "exec"), namespace := dict(vars(helpers)))
+    return namespace
+
+
 def make_case(seed):
     text = Writer(random.Random(seed)).program()
-    filename = f"<random program {seed}>"
-    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    namespace = dict(vars(helpers))
-    exec(compile(text, filename, "exec"), namespace)
+    namespace = loaded(text, f"<random program {seed}>")
     draw = np.random.default_rng(seed).normal
     structures = ({"k": draw(), "w": draw(size=4)}, namespace["Box"](draw(), draw(size=4)))
     args = (draw(), draw(), draw(size=4), draw(size=4), draw(size=(4, 4)), *structures, seed % 4)

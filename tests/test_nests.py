@@ -1,47 +1,17 @@
 """Nests of compiled loops: fused, shared among threads, and with little on the tape."""
 
-import os
 import re
 
 import numpy as np
 import pytest
+from kernels_kit import kernel_of, normal
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pullback import cache_info, compile_gradient, explain, grad, source, value_and_grad
+from pullback import cache_info, compile_gradient, explain, grad, value_and_grad
 from pullback.kernels import blas
-from pullback.kernels.machine import compiling, threads
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("three_eager_threads")]
 needs_blas = pytest.mark.skipif(blas.dgemm() is None, reason="kernels cannot call this NumPy's BLAS")
-
-
-@pytest.fixture(autouse=True)
-def three_eager_threads(monkeypatch):
-    if os.name == "posix":
-        monkeypatch.setattr(threads, "THREADS", 3)
-        monkeypatch.setattr(compiling, "THREADS", 3)
-        monkeypatch.setattr(threads, "_WORTH_A_THREAD", 20.0)
-
-
-def normal(*shapes):
-    rng = np.random.default_rng(0)
-    return [rng.standard_normal(shape) for shape in shapes]
-
-
-def kernel_of(f, *calls):
-    """The kernels' text, once their results for each list of shapes have been checked against static code."""
-    positions = tuple(range(len(calls[0])))
-    slope = value_and_grad(f, positions, native="always")
-    for shapes in calls:
-        args, expected_args = normal(*shapes), normal(*shapes)
-        value, slopes = slope(*args)
-        expected, expected_slopes = value_and_grad(f, positions, native="never")(*expected_args)
-        for found, wanted in zip([value, *slopes, *args], [expected, *expected_slopes, *expected_args], strict=True):
-            assert_allclose(found, wanted, rtol=1e-9, atol=1e-11 * np.max(np.abs(wanted), initial=0))
-        for first, again in zip(slopes, slope(*normal(*shapes))[1], strict=True):
-            assert_array_equal(first, again)
-    text = source(slope, *normal(*calls[0]))
-    return text[text.index("@jit") :]
 
 
 def outer_loops(text):

@@ -34,6 +34,12 @@ class Positions:
         shifts = [direction * form.pop(_ONE, 0) for form in forms]
         return shifts if abs(direction) == 1 and all(form == forms[0] for form in forms) else None
 
+    def offset(self, index: Any) -> int | None:
+        """By how much an index exceeds the counter, if that is a constant."""
+        form = self._terms(index) or {}
+        constant = form.pop(_ONE, 0)
+        return constant if form == {self.counter: 1} else None
+
     def _terms(self, node: Any) -> dict[str, int] | None:
         match node:
             case ast.Constant(value=int(value)) | gast.Constant(value=int(value)):

@@ -19,14 +19,15 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 
+from pullback.kernels.machine import team
 from pullback.kernels.machine.statements import begun
-from pullback.kernels.machine.threads import THREADS, Threading
+from pullback.kernels.machine.tiling import Tiling
 
 
 def target() -> str:
     """All that machine code depends on besides its text."""
     versions = [library.__version__ for library in (numba, llvmlite, np)]
-    return f"{sys.version} {versions} {THREADS} {cpu_target.target_context.codegen().magic_tuple()}"
+    return f"{sys.version} {versions} {team.THREADS} {cpu_target.target_context.codegen().magic_tuple()}"
 
 
 def _optimise_once(library: Any) -> None:
@@ -75,9 +76,11 @@ def _module(context: Any, described: Any, node: ast.FunctionDef, is_careful: boo
     context.declare_env_global(module, context.get_env_name(described))
     builder = begun(context.declare_function(module, described))
     args = convention.decode_arguments(builder, described.argtypes, builder.function)
-    results = Threading(context, builder, node, is_careful).run(result(*described.argtypes), args)
+    code = Tiling(context, builder, node, is_careful)
+    results = code.run(result(*described.argtypes), args)
     returned = context.make_tuple(builder, result, results)
     convention.return_value(builder, context.get_return_value(builder, result, returned))
+    code.team.dismiss_on_return()
     return module
 
 

@@ -116,6 +116,12 @@ class Expressions:
     def select(self, test: Value, first: Value, second: Value) -> Value:
         return self.builder.select(self.truth(test), *self.alike(first, second))
 
+    def least(self, *values: Value) -> Value:
+        return functools.reduce(lambda a, b: self.select(self.compare("<", a, b), a, b), values)
+
+    def greatest(self, *values: Value) -> Value:
+        return functools.reduce(lambda a, b: self.select(self.compare(">", a, b), a, b), values)
+
     # Elements
 
     def address(self, node: ast.Subscript) -> tuple[Buffer, Value]:

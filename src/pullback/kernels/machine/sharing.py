@@ -14,7 +14,7 @@ from pullback.kernels.statements import index_of
 
 # The calls that give an array.
 MAKERS = ("np.empty", "np.zeros", "array_at")
-_LONGEST_REACH = 16
+LONGEST_REACH = 16
 
 
 @dataclass
@@ -73,6 +73,11 @@ def _sets_before_reading(block: list[Any], changing: set[str], ready: set[str]) 
 
 
 def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
+    """Only a loop that is marked `prange`, with a plain count, is considered."""
+    if not isinstance(loop, ast.For) or ast.unparse(loop.iter.func) != "prange":  # type: ignore[attr-defined]
+        return None
+    if any(isinstance(each, ast.Call) for each in walk(loop.iter)[1:]):
+        return None
     nodes, counter, reductions = walk(loop), loop.target.id, reductions_of(loop)
     changing, inside = _names(loop, ast.Store) - reductions.keys(), set(nodes)
     outside = {each.id for each in walk(function) if isinstance(each, ast.Name) and each not in inside}
@@ -94,7 +99,7 @@ def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
         reach = 0 if written.isdisjoint(found) else _reach(positions, found)
         if reach and not added.issuperset(found):
             return None
-        if reach > _LONGEST_REACH:
+        if reach > LONGEST_REACH:
             sharing.private.append(name)
         else:
             sharing.reach = max(sharing.reach, int(reach))

@@ -38,6 +38,13 @@ def begun(function: Any) -> Any:
     return builder
 
 
+def new_function(module: Any, name: str, kind: Any) -> Any:
+    """A builder for a function that only this module calls."""
+    function = llvm.Function(module, kind, module.get_unique_name(name))
+    function.linkage = "internal"
+    return begun(function)
+
+
 class _AccessGroup(llvm.MDValue):  # type: ignore[misc]
     """LLVM wants a distinct empty node, which llvmlite cannot write."""
 
