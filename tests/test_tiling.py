@@ -77,6 +77,24 @@ def forced_and_probed(x, c):
     return loss + np.sum(u)
 
 
+def switched(x, c):
+    u = x.copy()
+    for _ in range(37):
+        u[1:-1, 1:-1] += 0.05 * c[1:-1, 1:-1] * laplacian(u)
+        if laplacian(u)[2, 3] > laplacian(u)[3, 3]:
+            u *= 0.9
+    return np.sum(u * u)
+
+
+def with_a_changing_gain(x, c):
+    u, gain, v = x.copy(), np.full(c.shape[1] - 2, 0.05), np.zeros_like(x)
+    for t in range(37):
+        v[1:-1, 1:-1] = gain * laplacian(u)
+        gain[t % 5] *= 0.5
+        u += v
+    return np.sum(u * c)
+
+
 def until_it_has_spread(x, c):
     u, steps = x.copy(), 0
     u[4, 4] = 50.0
@@ -87,7 +105,9 @@ def until_it_has_spread(x, c):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("f", [in_place, staggered, swapped, widening, forced_and_probed])
+@pytest.mark.parametrize(
+    "f", [in_place, staggered, swapped, widening, forced_and_probed, switched, with_a_changing_gain]
+)
 def test_a_time_loop_is_tiled_in_both_passes(f, threads, deferrals, monkeypatch):
     monkeypatch.setattr(team, "THREADS", min(threads, team.THREADS))
     kernel_of(f, *([(rows, 9)] * 2 for rows in (2000, 7, 12, 25, 100, 333)))

@@ -23,7 +23,7 @@ class Deferral:
     reach: int
 
     def must_wait(self, node: Any) -> bool:
-        """Whether a statement reads what the loops write, or writes what they use. Of a branch, only its test counts."""
+        """Whether a statement reads what the loops write, or writes what they use. A branch counts by its test."""
         match node:
             case ast.If(test=test):
                 node = test
