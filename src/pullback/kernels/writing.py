@@ -11,6 +11,7 @@ from pullback.analysis.aliases import Hazards
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
+from pullback.kernels.finality import Finality
 from pullback.kernels.fusion import fuse_nests
 from pullback.kernels.scalarising.functions import Scalarised
 from pullback.kernels.statements import allocator, stored_names
@@ -87,11 +88,11 @@ def kernel_text(
     lasting = stable | scalarised.kept | {op.results[0] for op in function.body if isinstance(op, ir.Apply)}
     passes = flat_passes(function, context, calling, as_tuple=True)
     writer = TapingWriter(passes.residuals, passes.reverser.links, passes.back, {})
-    writer.small, writer.is_stable = (
-        scalarised.small,
-        lambda op: op.base in lasting and not hazards.is_overwritten(op.base, op),
+    finality = Finality(function.body, scalarised.forms)
+    writer.is_stable = lambda op: (
+        op.base in lasting and (not hazards.is_overwritten(op.base, op) or finality.is_final(op))
     )
-    writer.is_large = is_large
+    writer.small, writer.is_large = scalarised.small, is_large
     integers = [var for var in function.params if number_of(var).is_scalar and number_of(var).only_dtypes("i")]
     forward = [each for var in integers for each in within(writer.as_float(var), INTEGER_LIMIT / 2)]
     forward += [*build.statements("top = 0"), *writer.block(function.body)]

@@ -118,11 +118,11 @@ class Outlined:
         count = self._in_advance(bounds[0]) if len(bounds) == 1 else None
         return total if count is None else self.builder.fmul(total, code.real(code.value(count)))
 
-    def _in_advance(self, node: Any) -> ast.expr | None:
+    def _in_advance(self, node: Any) -> Any:
         """A count in terms of the values that the loop is given, if it has any."""
         match node:
             case ast.Constant() | ast.Subscript(value=ast.Attribute(attr="shape")):
-                return node  # type: ignore[no-any-return]
+                return node
             case ast.Name(id=name) if self._positions.stores[name]:
                 is_set_once = self._positions.stores[name] == 1
                 return self._in_advance(self._positions.values.get(name)) if is_set_once else None

@@ -74,7 +74,7 @@ def _sets_before_reading(block: list[Any], changing: set[str], ready: set[str]) 
 
 def sharing_of(loop: Any, function: ast.FunctionDef) -> Sharing | None:
     """Only a loop that is marked `prange`, with a plain count, is considered."""
-    if not isinstance(loop, ast.For) or ast.unparse(loop.iter.func) != "prange":  # type: ignore[attr-defined]
+    if not hasattr(loop, "iter") or ast.unparse(loop.iter.func) != "prange":
         return None
     if any(isinstance(each, ast.Call) for each in walk(loop.iter)[1:]):
         return None

@@ -49,6 +49,12 @@ class Affine(NamedTuple):
         return self.plus(Affine(frozenset([(counter, 1)])), -factor).plus(low if factor > 0 else high, factor)
 
 
+def form_of(atom: Atom, known: dict[Var, Affine]) -> Affine:
+    if isinstance(atom, Const):
+        return Affine(frozenset(), int(atom.value))
+    return known.get(atom) or Affine(frozenset([(atom, 1)]))
+
+
 def application(line: ir.Line, result: Var, function: Any, args: tuple[ir.Operand, ...]) -> ir.Apply:
     """A call that cannot raise, with its rule if it gives a float."""
     op = ir.Apply(line, [result], function, args, safe=True)
@@ -162,9 +168,7 @@ class Scalars:
     # Integers
 
     def form(self, atom: Atom) -> Affine:
-        if isinstance(atom, Const):
-            return Affine(frozenset(), int(atom.value))
-        return self.forms.get(atom) or Affine(frozenset([(atom, 1)]))
+        return form_of(atom, self.forms)
 
     def is_small(self, form: Affine) -> bool:
         return abs(form.constant) < 2**31 and all(var in self.small and abs(by) < 2**10 for var, by in form.terms)
