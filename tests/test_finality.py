@@ -56,6 +56,26 @@ def test_cubic_work_on_finished_elements_keeps_a_quadratic_amount(f, use_form):
     assert explain(f, *normal((150, 150))).saved_bytes < 8 * 8 * 150**2
 
 
+def beside_a_wandering_place(a):
+    x = a.copy()
+    for i in range(len(a)):
+        place = (i * 5) % (len(a) - 1)
+        x[place + 1] = x[place] ** 2
+    return np.sum(x)
+
+
+def ahead_of_the_first_steps(a):
+    x = a.copy()
+    for i in range(1, len(a)):
+        x[i] = x[max(i - 1, 3)] ** 2 + a[i]
+    return np.sum(np.tanh(x[:5]))
+
+
+@pytest.mark.parametrize("f", [beside_a_wandering_place, ahead_of_the_first_steps])
+def test_an_element_that_a_later_step_writes_is_kept(f):
+    kernel_of(f, [(8,)])
+
+
 def table_program(seed):
     """Nested loops that read and write one table near their counters, so that some reads are final and some are not."""
     rng = random.Random(seed)

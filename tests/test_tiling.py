@@ -1,5 +1,7 @@
 """Time loops whose loops over rows are put off, and run together tile by tile."""
 
+import ast
+
 import numpy as np
 import pytest
 from kernels_kit import kernel_of, normal
@@ -10,6 +12,7 @@ from random_stencils import stencil_program
 from pullback import clear_cache, grad
 from pullback.kernels import tiering
 from pullback.kernels.machine import team, tiling
+from pullback.kernels.machine.deferring import deferral_of
 
 pytestmark = pytest.mark.usefixtures("three_eager_threads")
 
@@ -17,10 +20,10 @@ pytestmark = pytest.mark.usefixtures("three_eager_threads")
 @pytest.fixture(autouse=True)
 def deferrals(monkeypatch):
     """Makes small grids count as large, and lists what is put off in the kernels that get compiled."""
-    found, analyse = [], tiling.deferral_of
+    found = []
 
     def record(*args):
-        found.extend(filter(None, [deferral := analyse(*args)]))
+        found.extend(filter(None, [deferral := deferral_of(*args)]))
         return deferral
 
     monkeypatch.setattr(tiling, "deferral_of", record)
@@ -114,6 +117,10 @@ def test_a_time_loop_is_tiled_in_both_passes(f, threads, deferrals, monkeypatch)
     assert len(deferrals) >= 2
 
 
+def test_a_stencil_that_assigns_is_reversed_as_a_gather():
+    assert "inner = " in kernel_of(swapped, *([(9, columns)] * 2 for columns in (40, 7, 8, 13)))
+
+
 def test_a_test_that_reads_the_grid_sees_every_step():
     kernel_of(until_it_has_spread, [(2000, 9)] * 2)
 
@@ -131,6 +138,45 @@ def test_giving_up_with_loops_in_the_queue_leaves_the_callers_array_as_python_do
         with pytest.raises(IndexError):
             function(c, u, rates, 9)
     assert_array_equal(found, expected)
+
+
+BODY = """
+def kernel():
+    for t in range(steps):
+        for i in prange(n):
+            for j in range(m):
+                u[i + 1, j] = v[i, j] + v[i + 2, j] * gain[j]
+        for k in prange(n):
+            v[k + 1, 0] = u[k + 1, 0]
+        {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "waits"),
+    [
+        ("x = u[3, 4]", True),
+        ("v[3, 4] += 1.0", True),
+        ("gain[2] = 0.5", True),
+        ("if u[3, 4] > 0: pass", True),
+        ("clear(gain)", True),
+        ("gemm(gain[0], other, other, False, False, False)", True),
+        ("u = np.zeros((n, m))", True),
+        ("u = array_at(place, (n, m))", True),
+        ("for row in prange(m): u[0, row] = 0.0", True),
+        ("x = gain[2] * u.shape[0]", False),
+        ("tape[top] = from_bits(address_of(u))", False),
+        ("if t > 0: x = u[3, 4]", False),
+        ("u = np.empty((n, m))", False),
+        ("gain = array_at(place, (m,))", False),
+        ("n = 3", False),
+    ],
+)
+def test_what_waits_for_the_queue(statement, waits):
+    (function,) = ast.parse(BODY.format(statement)).body
+    *loops, last = function.body[0].body
+    deferral = deferral_of(function.body[0], function)
+    assert (list(deferral.loops), deferral.reach, deferral.must_wait(last)) == (loops, 2, waits)
 
 
 def check_random(seed):

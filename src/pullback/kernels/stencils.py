@@ -38,6 +38,38 @@ def _column(statement: Node) -> str:
 
 
 def _rewritten(loop: Node, mentions: Counter[str]) -> list[Node]:
+    """An assignment in the forward loop makes the reverse clear each element that it has read. That can come after."""
+    clearing = [each for each in loop.body if _is_last_use(each, loop)]
+    if not clearing:
+        return _vectorised(loop, mentions)
+    rest = placed(gast.For(loop.target, loop.iter, [x for x in loop.body if x not in clearing], [], None), loop)
+    made = _vectorised(rest, mentions - Counter(build.names_in(clearing)))
+    if made == [rest]:
+        return [loop]
+    counter, copies = unique(hint_of(loop.target.id)), build.copy_tree(clearing)
+    simplify.rename(copies, {loop.target.id: counter})
+    return [*made, placed(gast.For(build.target(counter), build.copy_tree(loop.iter), copies, [], None), loop)]
+
+
+def _is_last_use(statement: Node, loop: Node) -> bool:
+    """Whether it sets to a constant an element that nothing later in the loop touches."""
+    target = statement.targets[0] if isinstance(statement, gast.Assign) else None
+    if not isinstance(target, gast.Subscript) or not isinstance(statement.value, gast.Constant):
+        return False
+    name, nodes, changing = target.value.id, build.walk(loop), set(assigned_names(loop.body))
+    uses = [each for each in nodes if isinstance(each, gast.Subscript) and getattr(each.value, "id", "") == name]
+    is_one_element = len({gast.dump(each.slice) for each in uses}) == 1 and len(uses) == build.names_in(loop).count(
+        name
+    )
+    is_own = Positions(loop.target.id, nodes).shifts(index_of(target)[-1:]) is not None
+    is_plain = changing.isdisjoint(build.names_in([target, loop.iter])) and not any(
+        isinstance(each, gast.Subscript) for each in build.walk([target.slice, loop.iter])
+    )
+    later = loop.body[loop.body.index(statement) + 1 :]
+    return is_one_element and is_own and is_plain and name not in build.names_in(later)
+
+
+def _vectorised(loop: Node, mentions: Counter[str]) -> list[Node]:
     body = loop.body
     scatters, others = [each for each in body if _is_scatter(each)], [each for each in body if not _is_scatter(each)]
     arrays: dict[str, list[Node]] = {}
@@ -96,8 +128,11 @@ def _gathered(loop: Node, leads: dict[Node, int]) -> list[Node]:
     count, inner = loop.iter.args[0], build.name(unique("inner"))
     parts, temporaries = _parts(loop, leads), _temporaries(loop)
     # A scatter cannot wait for the end of its step if a variable that it reads may be set again.
-    settings = Counter(name for each in loop.body for name in assigned_names([each]))
-    may_sort = all(settings[name] == 1 for name in temporaries)
+    may_sort = all(
+        read_names(each).isdisjoint(assigned_names(loop.body[at:]))
+        for at, each in enumerate(loop.body)
+        if each in leads
+    )
 
     def over(steps: Node, first: str, others: str) -> Node:
         counter, statements = unique(hint_of(loop.target.id)), []
@@ -109,7 +144,7 @@ def _gathered(loop: Node, leads: dict[Node, int]) -> list[Node]:
             copy = build.copy_tree(part)
             simplify.rename(copy, names)
             statements += [build.assign(names[loop.target.id], step), *copy]
-        # Sums into one element become one, if no other write comes between them.
+        # LLVM needs the loads before the stores. Sums into one element become one, if no other write is between them.
         if may_sort:
             statements.sort(key=_row)
         return placed(gast.For(build.target(counter), steps, statements, [], None), loop)
