@@ -1,22 +1,24 @@
 """How the time and memory of a warm gradient grow when a workload has about ten times the work.
 
-The time of the plain call grows beside them. Where it outgrows the work too, the arrays have left a processor cache.
+Other tools' times can grow beside them. Where those outgrow the work too, the arrays have left a processor cache.
 """
 
 import argparse
 import tracemalloc
 from collections.abc import Callable
+from math import nan
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
 from measure import steady_time, warm_up
-from suite import Args, Array, workloads
+from suite import Args, Array, Workload, load, workloads
+from tools import TOOLS
 
-import pullback
 from pullback.kernels import workspaces
 
 ROUNDS = 5
+SUITE = Path(__file__).parent
 
 
 def longer(x: Array, times: int = 10) -> Array:
@@ -70,27 +72,44 @@ def peak_bytes(slope: Callable, args: Args) -> int:
     return peak
 
 
-def growth(call: Callable, small: Args, large: Args) -> float:
+def warmed(workload: Workload, tool_name: str, seconds: float) -> tuple[Callable, list[list[Args]]] | None:
+    """A tool's call, and its inputs at both sizes. As in `run.py`, timed calls cycle through several."""
+    tool, (enlarge, _) = TOOLS[tool_name], LARGER[workload.name]
+    loss = getattr(load(SUITE, tool.module), workload.name, None) if tool.module else workload.loss
+    if loss is None:
+        return None
+    small = [workload.args(variant) for variant in range(workload.variants)]
+    sizes = [list(map(tool.stage, each)) for each in (small, map(enlarge, small))]
+    call = tool.transform(loss)
+    for inputs in sizes:
+        warm_up(call, inputs, seconds)
+    return call, sizes
+
+
+def growths(call: Callable, sizes: list[list[Args]]) -> list[float]:
     """The sizes take turns, so that a change in the machine's load spoils one ratio only."""
-    return median(steady_time(call, [large])[0] / steady_time(call, [small])[0] for _ in range(ROUNDS))
+    small, large = sizes
+    return [steady_time(call, large)[0] / steady_time(call, small)[0] for _ in range(ROUNDS)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(LARGER), help="workloads (default: all)")
     parser.add_argument("--warmup", type=float, default=0.8, metavar="SECONDS")
-    options, available, rows = parser.parse_args(), workloads(Path(__file__).parent), []
-    print(f"{'workload':20}{'work':>8}{'plain':>8}{'time':>8}{'memory':>8}")
+    parser.add_argument("--beside", nargs="*", default=["plain"], choices=TOOLS, help="other tools (default: plain)")
+    options, available, rows = parser.parse_args(), workloads(SUITE), []
+    titles = ["work", "memory", "time", "least", "most", *options.beside]
+    print(f"{'workload':20}" + "".join(f"{title:>9}" for title in titles))
     for name in options.names:
-        (enlarge, work), workload = LARGER[name], available[name][1]
-        slope, args = pullback.value_and_grad(workload.loss), workload.args(0)
-        sizes, peaks = (args, enlarge(args)), []
-        for each in sizes:
-            warm_up(slope, [each], options.warmup)
-            peaks.append(peak_bytes(slope, each))
-        rows.append((work, growth(workload.loss, *sizes), growth(slope, *sizes), peaks[1] / peaks[0]))
-        print(f"{name:20}" + "".join(f"{ratio:8.1f}" for ratio in rows[-1]), flush=True)
-    print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):8.1f}" for column in zip(*rows, strict=True)))
+        workload = available[name][1]
+        slope, sizes = warmed(workload, "pullback", options.warmup)
+        small, large = (peak_bytes(slope, inputs[0]) for inputs in sizes)
+        times = growths(slope, sizes)
+        rows.append([LARGER[name][1], large / small, median(times)])
+        others = (warmed(workload, tool, options.warmup) for tool in options.beside)
+        cells = [*rows[-1], min(times), max(times), *(median(growths(*each)) if each else nan for each in others)]
+        print(f"{name:20}" + "".join(f"{ratio:9.1f}" for ratio in cells), flush=True)
+    print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):9.1f}" for column in zip(*rows, strict=True)))
 
 
 if __name__ == "__main__":
