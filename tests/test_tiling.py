@@ -117,6 +117,21 @@ def test_a_time_loop_is_tiled_in_both_passes(f, threads, deferrals, monkeypatch)
     assert len(deferrals) >= 2
 
 
+def test_one_thread_needs_nothing_from_posix(deferrals, monkeypatch):
+    """Where a function is missing, as these are on Windows, LLVM ends the process."""
+    called, call_c = [], team.call_c
+
+    def record(builder, name, *args):
+        called.append(name)
+        return call_c(builder, name, *args)
+
+    monkeypatch.setattr(team, "THREADS", 1)
+    monkeypatch.setattr(team, "call_c", record)
+    kernel_of(lambda x, c: in_place(x, 2 * c), [(2000, 9)] * 2)
+    assert deferrals
+    assert not called
+
+
 def test_a_stencil_that_assigns_is_reversed_as_a_gather():
     assert "inner = " in kernel_of(swapped, *([(9, columns)] * 2 for columns in (40, 7, 8, 13)))
 

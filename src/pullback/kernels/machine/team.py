@@ -205,7 +205,12 @@ class Team:
 
     def finish(self, count: Value) -> Value:
         """Run or await the first `count` shares, and say whether any gave up."""
-        return self._call(_finish, count)
+        if self.size > 1:
+            return self._call(_finish, count)
+        # Waiting calls functions that only POSIX has.
+        box = _Mailbox(self.builder, self.mailboxes, INT(0))
+        box.run()
+        return box.get(_FAILED, BIT)
 
     def dismiss_on_return(self) -> None:
         """Call this when the function is complete: the mailboxes are on its stack, and it can fail in many places."""
