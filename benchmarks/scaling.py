@@ -62,32 +62,34 @@ LARGER: dict[str, tuple[Callable[[Args], Args], float]] = {
 }
 
 
-def peak_bytes(slope: Callable, args: Args) -> int:
-    """Unlike `run.py`, this counts the tapes that are kept between calls."""
+def peak_bytes(slope: Callable, inputs: list[Args], seconds: float) -> int:
+    """Unlike `run.py`, this counts the tapes that are kept between calls.
+
+    They have the size of the largest call so far, so smaller inputs must come first.
+    """
+    warm_up(slope, inputs, seconds)
     workspaces.release()
     tracemalloc.start()
-    slope(*args)
+    slope(*inputs[0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
 
 
-def warmed(workload: Workload, tool_name: str, seconds: float) -> tuple[Callable, list[list[Args]]] | None:
+def staged(workload: Workload, tool_name: str) -> tuple[Callable, list[list[Args]]] | None:
     """A tool's call, and its inputs at both sizes. As in `run.py`, timed calls cycle through several."""
     tool, (enlarge, _) = TOOLS[tool_name], LARGER[workload.name]
     loss = getattr(load(SUITE, tool.module), workload.name, None) if tool.module else workload.loss
     if loss is None:
         return None
     small = [workload.args(variant) for variant in range(workload.variants)]
-    sizes = [list(map(tool.stage, each)) for each in (small, map(enlarge, small))]
-    call = tool.transform(loss)
+    return tool.transform(loss), [list(map(tool.stage, each)) for each in (small, map(enlarge, small))]
+
+
+def growths(call: Callable, sizes: list[list[Args]], seconds: float) -> list[float]:
+    """The sizes take turns, so that a change in the machine's load spoils one ratio only."""
     for inputs in sizes:
         warm_up(call, inputs, seconds)
-    return call, sizes
-
-
-def growths(call: Callable, sizes: list[list[Args]]) -> list[float]:
-    """The sizes take turns, so that a change in the machine's load spoils one ratio only."""
     small, large = sizes
     return [steady_time(call, large)[0] / steady_time(call, small)[0] for _ in range(ROUNDS)]
 
@@ -102,12 +104,13 @@ def main() -> None:
     print(f"{'workload':20}" + "".join(f"{title:>9}" for title in titles))
     for name in options.names:
         workload = available[name][1]
-        slope, sizes = warmed(workload, "pullback", options.warmup)
-        small, large = (peak_bytes(slope, inputs[0]) for inputs in sizes)
-        times = growths(slope, sizes)
+        slope, sizes = staged(workload, "pullback")
+        small, large = (peak_bytes(slope, inputs, options.warmup) for inputs in sizes)
+        times = growths(slope, sizes, options.warmup)
         rows.append([LARGER[name][1], large / small, median(times)])
-        others = (warmed(workload, tool, options.warmup) for tool in options.beside)
-        cells = [*rows[-1], min(times), max(times), *(median(growths(*each)) if each else nan for each in others)]
+        others = (staged(workload, tool) for tool in options.beside)
+        beside = [median(growths(*each, options.warmup)) if each else nan for each in others]
+        cells = [*rows[-1], min(times), max(times), *beside]
         print(f"{name:20}" + "".join(f"{ratio:9.1f}" for ratio in cells), flush=True)
     print(f"{'= geomean':20}" + "".join(f"{geometric_mean(column):9.1f}" for column in zip(*rows, strict=True)))
 
