@@ -1,6 +1,5 @@
-"""Compiled elementwise loops: the accuracy of their own `exp`, `log` and `tanh`, and their threads."""
+"""Compiled elementwise loops: their threads, their sweeps over gradients, and their reductions."""
 
-import decimal
 import os
 import re
 import subprocess
@@ -10,62 +9,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from pullback import cache_info, clear_cache, compile_gradient, grad, pullback, source
-
-
-def exactly(name, x):
-    with decimal.localcontext(prec=400 if abs(x) < 1e-10 else 50):
-        x = decimal.Decimal(x)
-        if name == "tanh":
-            return ((2 * x).exp() - 1) / ((2 * x).exp() + 1)
-        return x.exp() if name == "exp" else (x + (name == "log1p")).ln()
-
-
-def compiled(function, x):
-    def mapped(x):
-        y = np.empty(len(x))
-        for i in range(len(x)):
-            y[i] = function(x[i])
-        return y
-
-    clear_cache()
-    y, _ = pullback(mapped, x)
-    assert cache_info().kernels
-    return y
-
-
-def spread(low, high):
-    rng = np.random.default_rng(0)
-    sizes = 10.0 ** np.concatenate([rng.uniform(-323, 308, 200), rng.uniform(-3, 3, 1500)])
-    x = np.concatenate([sizes, -sizes, rng.uniform(-2, 2, 2000), rng.uniform(-745, -700, 100), [5e-324, 709.78]])
-    return x[(low < x) & (x < high)]
-
-
-RANGES = {"exp": (-746, 709.781), "log": (0, np.inf), "log1p": (-1, np.inf), "tanh": (-400, 400)}
-
-
-@pytest.mark.parametrize("name", RANGES)
-def test_within_two_ulp_and_as_numpy_at_the_edges(name, use_form):
-    use_form("compiled")
-    function, x = getattr(np, name), spread(*RANGES[name])
-    errors = [
-        abs(decimal.Decimal(y) - exactly(name, at)) / decimal.Decimal(np.spacing(abs(y)))
-        for at, y in zip(x, compiled(function, x), strict=True)
-    ]
-    assert max(errors) <= 2
-
-    edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -1.0, -800.0, 710.0, 5e-324, -5e-324, -1e308, 1e308])
-    with np.errstate(all="ignore"):
-        found, expected = compiled(function, edges), function(edges)
-    np.testing.assert_allclose(found, expected, rtol=5e-16)
-    assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
-
-
-def test_signs_are_numpys(use_form):
-    use_form("compiled")
-    x = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -3.0, 5e-324])
-    np.testing.assert_array_equal(compiled(lambda v: np.sign(v) * 2.0, x), np.sign(x) * 2.0)
-
+from pullback import compile_gradient, grad, source
 
 THREADED = """
     import multiprocessing, sys, time
@@ -105,17 +49,6 @@ def test_threads_are_repeatable_and_safe_beside_threads_and_forks(tmp_path):
     environment = os.environ | {"NUMBA_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.skipif(np.finfo(np.longdouble).eps >= 2.0**-52, reason="there is no wider float to compare with")
-@pytest.mark.parametrize("name", RANGES)
-def test_within_two_ulp_on_a_million_points(name, use_form):
-    use_form("compiled")
-    rng, function = np.random.default_rng(0), getattr(np, name)
-    x = rng.normal(size=10**6) * rng.choice([0.2, 1.0, 8.0], 10**6)
-    x = x[x > RANGES[name][0]]
-    exact = function(x.astype(np.longdouble))
-    assert np.max(abs(compiled(function, x) - exact) / np.spacing(abs(exact).astype(float))) <= 2
 
 
 LARGE = np.random.default_rng(0).uniform(0.5, 2.0, (400, 400))

@@ -20,8 +20,8 @@ TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, 
 
 _BESIDE_COMPLEX = {int, float, complex, np.float64, np.complex128}
 
-_VECTORISED = ("exp", "log", "log1p", "tanh", "sqrt")
-_FROM_LIBRARY = ("expm1", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "fmod")
+_VECTORISED = ("exp", "log", "expm1", "log1p", "logaddexp", "sin", "cos", "sinh", "cosh", "tanh", "erf", "sqrt")
+_FROM_LIBRARY = ("log2", "log10", "tan", "erfc", "fmod")
 _INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _CHEAP = ("fabs", "copysign", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")
 
@@ -37,9 +37,7 @@ LOGIC = frozenset({operator.and_, operator.or_, operator.xor, operator.not_})
 COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne})
 # A call of one of these costs many operations; of the second kind, even in a loop that is vectorised.
 COSTLY = frozenset(_named(*_VECTORISED) | {operator.truediv})
-SERIAL = frozenset(
-    _named(*_FROM_LIBRARY, *_INVERSES, "erf", "erfc", "logaddexp") | {np.hypot, operator.floordiv, operator.mod}
-)
+SERIAL = frozenset(_named(*_FROM_LIBRARY, *_INVERSES) | {np.hypot, operator.floordiv, operator.mod})
 CASTS = frozenset({float, int, bool, np.float64, np.float32})
 FUNCTIONS = frozenset(
     (COSTLY | SERIAL) - DIVISIONS

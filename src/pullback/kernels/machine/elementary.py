@@ -1,6 +1,6 @@
 """`exp`, `log` and their kin without branches or calls, so that a loop over them can be vectorised.
 
-They are kernel code, inlined by `emitting`, and are within 2 ulp for every input. They also run as Python.
+They are kernel code, inlined by `emitting`, and are within 2 ulp. They also run as Python.
 """
 
 from __future__ import annotations
@@ -14,6 +14,11 @@ SHIFTER = 6755399441055744.0
 # The two add up to log(2), and the first has so few bits that its product with an exponent is exact.
 LOG2_HEAD = 0.693147180369123816490
 LOG2_TAIL = 1.90821492927058770002e-10
+# The four add up to pi / 2. The first three have 33 bits, so their products with a count below 2**20 are exact.
+QUARTER_1, QUARTER_2, QUARTER_3 = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21
+QUARTER_4 = 8.4784276603689e-32
+# These functions hold only so far from zero. The rest is left to `outliers`.
+LIMITS = {"sin": 1.6e6, "cos": 1.6e6}
 
 
 def bits(x: float) -> int:
@@ -28,6 +33,11 @@ def fma(a: float, b: float, c: float) -> float:
     return a * b + c
 
 
+def polynomial(x: float, *coefficients: float) -> float:
+    """The constant term comes first."""
+    return sum(each * x**power for power, each in enumerate(coefficients))
+
+
 def _exp_series(r: float) -> float:
     """(exp(r) - 1 - r) / r**2 within log(2) / 2 of zero: a minimax fit, with an error of 2e-17 of exp(r) - 1."""
     s = r * r
@@ -37,16 +47,48 @@ def _exp_series(r: float) -> float:
     return fma(r, fma(s, fma(s, odd, 0.008333333333360468), 0.1666666666666665), even)
 
 
-def exp(x: float) -> float:
+def _scaled_exp(x: float, power: float) -> float:
+    """exp(x) * 2**power, which may be finite where exp(x) is not."""
     x = -750.0 if x < -750.0 else x
     x = 750.0 if x > 750.0 else x
-    # The low bits of this hold k plus twice the bias of an exponent.
-    shifted = fma(x, 1.4426950408889634, SHIFTER + 2046.0)
-    k = shifted - (SHIFTER + 2046.0)
+    # The low bits of this hold k + power plus twice the bias of an exponent.
+    shifted = fma(x, 1.4426950408889634, SHIFTER + 2046.0 + power)
+    k = shifted - (SHIFTER + 2046.0 + power)
     r = fma(k, -LOG2_TAIL, fma(k, -LOG2_HEAD, x))
     # In two factors, each a normal number, the scaling overflows and underflows as it should.
     half = bits(shifted) >> 1
     return (1.0 + fma(r * r, _exp_series(r), r)) * from_bits(half << 52) * from_bits((bits(shifted) - half) << 52)
+
+
+def exp(x: float) -> float:
+    return _scaled_exp(x, 0.0)
+
+
+def expm1(x: float) -> float:
+    """Half of it is computed first, since 2**k may overflow where the result does not."""
+    a = -40.0 if x < -40.0 else 710.0 if x > 710.0 else x
+    shifted = fma(a, 1.4426950408889634, SHIFTER + 1022.0)
+    k = shifted - (SHIFTER + 1022.0)
+    head = fma(k, -LOG2_HEAD, a)
+    scale = from_bits(bits(shifted) << 52)
+    r = fma(k, -LOG2_TAIL, head)
+    half = fma(scale, fma(k, -LOG2_TAIL, r * r * _exp_series(r)), fma(scale, head, scale - 0.5))
+    return x if abs(x) < 1e-17 else 2.0 * half
+
+
+def cosh(x: float) -> float:
+    half = _scaled_exp(abs(x), -1.0)
+    return half + 0.25 / half
+
+
+def sinh(x: float) -> float:
+    """Near zero the two exponentials would cancel, so Taylor's series is used."""
+    a = abs(x)
+    z = x * x
+    high = polynomial(z, 1 / 6227020800, 1 / 1307674368000, 1 / 355687428096000, 1 / 121645100408832000)
+    series = polynomial(z, 1 / 6, 1 / 120, 1 / 5040, 1 / 362880, 1 / 39916800, high)
+    half = _scaled_exp(a, -1.0)
+    return math.copysign(fma(a * z, series, a) if a < 1.25 else half - 0.25 / half, x)
 
 
 def tanh(x: float) -> float:
@@ -89,3 +131,52 @@ def log1p(x: float) -> float:
     u = 1.0 + x
     found = log(u)
     return x if x == 0.0 else found + (x - (u - 1.0)) / u if abs(found) < 40.0 else found
+
+
+def logaddexp(a: float, b: float) -> float:
+    """Two infinities may be equal, and have no difference."""
+    return (a if a > b else b) + log1p(exp(0.0 if a == b else -abs(a - b)))
+
+
+def erf(x: float) -> float:
+    """By least-squares fits, good to 1e-17: of erf(a) / a - 1 below one, and of erfc(a) exp(a**2) above."""
+    a = 6.0 if abs(x) > 6.0 else abs(x)
+    z = a * a
+    near = polynomial(z, -1.6208829856810202e-07, 1.3721520406351094e-08, -7.798543850549947e-10)
+    near = polynomial(z, -1.4924740785377576e-05, 1.6447471190594618e-06, near)
+    near = polynomial(z, 0.005223977607269946, -0.0008548325982543225, 0.00012055295112667001, near)
+    near = polynomial(z, 0.12837916709551256, -0.37612638903183543, 0.1128379167094513, -0.026866170643256995, near)
+    t = (a - 2.0) / (a + 2.0)
+    far = polynomial(t, 0.0001742894944016065, 2.7620748614635044e-05, -2.662225791386146e-05, -1.2654548712935404e-05)
+    far = polynomial(t, -0.0008471426068158058, -0.000981976436379377, 4.3536700199434754e-05, far)
+    far = polynomial(t, -0.07897858101638289, 0.0037328923985390358, 0.006997461782528629, far)
+    far = polynomial(t, 0.25539567631050575, -0.4271858474139569, 0.24165819424247034, far)
+    return math.copysign(fma(a, near, a) if a < 1.0 else fma(-exp(-z), far, 1.0), x)
+
+
+def _turned_sine(x: float, quarters: float) -> float:
+    """sin(x + quarters * pi / 2). Once inlined, the sine and the cosine of one angle share all but the last steps."""
+    shifted = fma(x, 0.6366197723675814, SHIFTER)
+    k = shifted - SHIFTER
+    # What is left after k quarter turns is r + tail. The tail holds what two of the subtractions round off.
+    first = fma(k, -QUARTER_1, x)
+    second = fma(k, -QUARTER_2, first)
+    r = fma(k, -QUARTER_3, second)
+    tail = fma(k, -QUARTER_4, fma(k, -QUARTER_2, first - second) + fma(k, -QUARTER_3, second - r))
+    z = r * r
+    odd = polynomial(z, 1 / 6227020800, -1 / 1307674368000, 1 / 355687428096000)
+    odd = polynomial(z, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880, -1 / 39916800, odd)
+    even = polynomial(z, 1 / 479001600, -1 / 87178291200, 1 / 20922789888000)
+    even = polynomial(z, 1 / 24, -1 / 720, 1 / 40320, -1 / 3628800, even)
+    sine = r + fma(r * z, odd, tail)
+    cosine = 1.0 + fma(z, -0.5, fma(z * z, even, -r * tail))
+    turns = bits(shifted + quarters)
+    return from_bits(bits(cosine if turns & 1 else sine) ^ ((turns >> 1) << 63))
+
+
+def sin(x: float) -> float:
+    return x if x == 0.0 else _turned_sine(x, 0.0)
+
+
+def cos(x: float) -> float:
+    return _turned_sine(x, 1.0)

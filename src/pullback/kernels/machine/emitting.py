@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from pullback.kernels.machine import elementary
+from pullback.kernels.machine.outliers import with_outliers
 from pullback.kernels.statements import index_of
 from pullback.kernels.vocabulary import is_whole_power
 
@@ -305,12 +306,22 @@ class Expressions:
             case "fmin" | "fmax":
                 # Only reductions use these, and they look for NaN by themselves.
                 return self.intrinsic(f"{name[1:]}num", args, ("nnan", "nsz"))
+            case "polynomial":
+                return self.polynomial(x, args[1:])
             case _ if name in _INTRINSICS:
                 return self.intrinsic(_INTRINSICS[name], args)
             case _ if name in _elementary():
-                return self.inline(_elementary()[name], list(map(self.real, args)))
+                found, limit = self.inline(_elementary()[name], list(map(self.real, args))), elementary.LIMITS.get(name)
+                return with_outliers(builder, name, limit, self.real(x), found) if limit else found
         owner = _MODULES[ast.unparse(node.func.value)] if isinstance(node.func, ast.Attribute) else np
         return self.by_numba(getattr(owner, name), args)
+
+    def polynomial(self, x: Value, coefficients: list[Value]) -> Value:
+        """Terms are taken in pairs, which halves the chain of steps that wait for each other."""
+        pairs = [coefficients[at : at + 2] for at in range(0, len(coefficients), 2)]
+        terms = [self.intrinsic("fmuladd", [x, *high, low]) if high else low for low, *high in pairs]
+        square = self.builder.fmul(x, x)
+        return functools.reduce(lambda high, low: self.intrinsic("fmuladd", [square, high, low]), reversed(terms))
 
     def inline(self, function: Any, args: list[Value]) -> Value:
         self.inlined.append({arg.arg: value for arg, value in zip(function.args.args, args, strict=True)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from typing import Any
@@ -31,6 +32,13 @@ def _expit(code: Arrays, result: DType, x: Any, /) -> Array:
     return elementwise(code, result, formula, [x], 2 * LIGHT)
 
 
+def _erf(code: Arrays, result: DType, x: Any, /) -> Array:
+    def formula(x: Atom) -> Atom:
+        return code.cast(code.call(math.erf, code.cast(x, DOUBLE)), result)
+
+    return elementwise(code, result, formula, [x], 2 * LIGHT)
+
+
 def _logsumexp(code: Arrays, result: DType, a: Array, /, axis: Any = None, *, keepdims: Any = False) -> Array:
     if a.dtype != DOUBLE or not a.ndim:
         raise NotStatic("it is compiled only for arrays of doubles")
@@ -40,7 +48,7 @@ def _logsumexp(code: Arrays, result: DType, a: Array, /, axis: Any = None, *, ke
     return mapped(code, result, operator.add, logs, total(code, result, shift, axis, keepdims=keepdims))
 
 
-_BY_NAME: dict[str, Expansion] = {"expit": _expit, "logsumexp": _logsumexp}
+_BY_NAME: dict[str, Expansion] = {"erf": _erf, "expit": _expit, "logsumexp": _logsumexp}
 
 
 def expansion_of(function: Any) -> Expansion | None:
