@@ -34,7 +34,7 @@ def _data_operands(op: ir.Op) -> list[Operand]:
 def _may_alias(op: ir.Op) -> bool:
     """Whether the results of `op` may be, or view, its operands."""
     if isinstance(op, ir.Apply):
-        return op.rule is not None and op.rule.views
+        return op.may_view
     return isinstance(op, ir.Copy | ir.Call) or (isinstance(op, ir.Load) and isinstance(op.base.type, ListOf))
 
 

@@ -128,6 +128,12 @@ class Apply(Op):
     # It cannot raise, so it is dropped if its result is unused.
     safe: bool = False
 
+    @property
+    def may_view(self) -> bool:
+        """Whether a result may be an operand, or a view of one."""
+        rule = self.rule
+        return rule is not None and rule.views and (rule.views_up_to is None or len(self.args) <= rule.views_up_to)
+
     def operands(self) -> list[Operand]:
         return [*self.args, *self.kwargs.values()]
 

@@ -102,7 +102,7 @@ def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
             code.in_rule = outer
     ops = list(ir.walk(block))
     views = Views(ops)
-    fresh = {var for op in ops if isinstance(op, ir.Apply) and not (op.rule and op.rule.views) for var in op.results}
+    fresh = {var for op in ops if isinstance(op, ir.Apply) and not op.may_view for var in op.results}
     writes = any(isinstance(op, ir.Store | ir.Append) and views.root(op.base) not in fresh for op in ops)
     if writes or any(owner.born < born for owner, _ in layer):
         raise NotStatic("a rule changes an array, a container or a variable")

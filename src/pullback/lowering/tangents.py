@@ -151,7 +151,7 @@ class Pusher:
 
     def _is_fresh(self, tangent: Atom) -> bool:
         maker = self.code.makers.get(tangent)  # type: ignore[arg-type]
-        return maker is not None and not (maker.rule and maker.rule.views)
+        return maker is not None and not maker.may_view
 
     def _define(self, var: Var, tangent: Atom) -> None:
         if isinstance(tangent, Var) and not tangent.named and tangent in self.code.makers:
@@ -236,7 +236,7 @@ class Pusher:
             tangent = self.code.apply(operator.add, [tangent, self.code.apply(np.zeros_like, [result], {})], {})
         is_written = any(map(self.hazards.is_written, ir.variables([result, *op.operands()], shapes=False)))
         is_new = self._is_fresh(tangent) and tangent not in self.tangents.values() if is_written else True
-        if not is_new and number_of(result).may_be_array and not op.rule.views:
+        if not is_new and number_of(result).may_be_array and not op.may_view:
             tangent = self.code.apply(np.copy, [tangent], {})
         return tangent
 

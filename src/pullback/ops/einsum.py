@@ -17,7 +17,7 @@ _WORTH_PLANNING = 100_000
 
 
 @functools.lru_cache(maxsize=1024)
-def _labels(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+def labels_of(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
     """One letter for each axis of each operand and of the result."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")
@@ -59,7 +59,7 @@ def _contracted(dy: Any, subscripts: str, at: int, operands: list[Any]) -> Any:
     shape = operands[at]
     others = [np.asarray(operand) for operand in operands[:at] + operands[at + 1 :]]
     ndims = [other.ndim for other in others]
-    terms, output = _labels(subscripts, (*ndims[:at], len(shape), *ndims[at:]))
+    terms, output = labels_of(subscripts, (*ndims[:at], len(shape), *ndims[at:]))
     own, sources = terms[at], (output, *terms[:at], *terms[at + 1 :])
     lengths = dict(zip(own, shape, strict=True))
     present = "".join(sources)

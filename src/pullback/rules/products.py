@@ -102,7 +102,7 @@ def _einsum_example(subscripts: Any, *operands: Any, **options: Any) -> Any:
     return np.einsum(subscripts, *operands, **options)
 
 
-@rule(np.einsum, samples=_einsums, typed=_einsum_example, views=True)
+@rule(np.einsum, samples=_einsums, typed=_einsum_example, views=True, views_up_to=2)
 def einsum(
     dy: Any,
     y: Any,

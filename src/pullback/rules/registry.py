@@ -62,6 +62,8 @@ class Rule:
     elementwise: bool = False
     # The result may be an operand, or a view of one.
     views: bool = False
+    # Calls in static code with more positional arguments than this give a new array all the same.
+    views_up_to: int | None = None
     # Parameters that take a sequence of arrays, as opposed to one array-like. Their cotangent is a sequence.
     sequences: Collection[str] = ()
     # Integer parameters whose values decide the result's type, so that static code must know them.

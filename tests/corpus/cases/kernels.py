@@ -60,6 +60,31 @@ def products_and_special_functions(v, m, limit):
     return np.inner(hidden @ m, v) + np.vdot(v, gram @ np.clip(v, None, 0.3)) + special.logsumexp(v)
 
 
+@case(rand(2, 3, 4), rand(4, 4), rand(4))
+@case(rand(7, 8, 9), rand(9, 9), rand(9))
+def contractions(stack, m, v):
+    scores = np.einsum("bqd,bkd->bqk", np.einsum("...d,de", stack, m), stack) / 10
+    forms = np.einsum("ni,ij,nj->n", stack[0], m, stack[1], optimize=True)
+    return np.einsum("bqq,q->", np.tanh(scores), forms) + np.sum(np.sin(np.einsum("i,j,->ji", v, forms, v[0])))
+
+
+@case(rand(3, 3), rand(3, 3))
+@case(rand(8, 8), rand(8, 8))
+def contractions_written_to(m, start):
+    x = start.copy()
+    for _ in range(3):
+        step = np.einsum("ij,jk->ki", m, x)
+        step[0] *= step[1]
+        x += 0.1 * np.tanh(step)
+    return np.sum(x * x)
+
+
+@case(rand(2, 3, 4))
+@case(rand(7, 3, 9))
+def running_sums(x):
+    return np.sum(np.sin(np.cumsum(x, axis=0)) * x.cumsum(-1) + np.cumsum(x * x, 1) * np.cumsum(x[0, 0], axis=0))
+
+
 @case(rand(3, 3), spd(3), rand(3))
 @case(np.array([[0.0, 2.0, 1.0], [1e-3, 0.0, 3.0], [4.0, 1.0, 0.0]]), spd(3), rand(3))
 def factorisations(a, s, b):

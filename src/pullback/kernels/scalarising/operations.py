@@ -168,7 +168,7 @@ class Operations(Calls):
     def _require_new(self, op: ir.Loop, carry: ir.Carry, bounds: tuple[Atom, ...]) -> None:
         """The caller gets a copy, so in Python too it must get an array that nothing else refers to."""
         makers = [each for each in op.body if isinstance(each, ir.Apply) and carry.following in each.results]
-        if not makers or (makers[0].rule and makers[0].rule.views) or len(bounds) not in (1, 2):
+        if not makers or makers[0].may_view or len(bounds) not in (1, 2):
             raise NotStatic("it gives the caller an array that may also have another name")
         first, end = map(self.form, (ZERO, *bounds)[-2:])
         self.require(end.plus(first, -1).shifted(-1))

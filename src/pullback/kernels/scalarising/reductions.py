@@ -20,6 +20,7 @@ from pullback.kernels.scalarising.expansions import (
     elementwise,
     expands,
     literal,
+    one_axis,
 )
 from pullback.kernels.scalarising.indexing import Slice, subscripted
 from pullback.kernels.scalarising.scalars import DOUBLE, FLOAT, ZERO
@@ -142,18 +143,22 @@ expands("all")(_folding(operator.and_, True))
 
 
 @expands("cumsum")
-def _running_sum(code: Arrays, result: DType, a: Any, /) -> Array:
+def _running_sum(code: Arrays, result: DType, a: Any, /, axis: Any = None) -> Array:
     a = as_array(code, a)
-    if a.ndim != 1 or result != DOUBLE:
-        raise NotStatic("it accumulates more than a vector of doubles")
-    sums = code.allocate(a.shape, result)
+    if (a.ndim != 1 and literal(axis) is None) or result != DOUBLE:
+        raise NotStatic("it accumulates a flattened array, or other than doubles")
+    axis, sums = one_axis(literal(axis) or 0, a.ndim), code.allocate(a.shape, result)
 
-    def step(index: Index, totals: list[Atom]) -> list[Atom]:
-        running = code.call(operator.add, totals[0], code.element(a, index))
-        code.store(sums, index, running, is_first=True)
-        return [running]
+    def accumulate(others: Index) -> None:
+        def step(at: Index, totals: list[Atom]) -> list[Atom]:
+            index = (*others[:axis], *at, *others[axis:])
+            running = code.call(operator.add, totals[0], code.element(a, index))
+            code.store(sums, index, running, is_first=True)
+            return [running]
 
-    code.fold(a.shape, [Const(0.0)], step, is_map=False)
+        code.fold((a.shape[axis],), [Const(0.0)], step, is_map=False)
+
+    code.each((*a.shape[:axis], *a.shape[axis + 1 :]), accumulate)
     return sums
 
 

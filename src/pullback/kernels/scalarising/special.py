@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Atom
-from pullback.kernels.scalarising import linalg, products  # noqa: F401
+from pullback.kernels.scalarising import contractions, linalg, products  # noqa: F401
 from pullback.kernels.scalarising.arrays import LIGHT, Array, Arrays
 from pullback.kernels.scalarising.expansions import EXPANSIONS, DType, Expansion, elementwise
 from pullback.kernels.scalarising.extremes import largest
