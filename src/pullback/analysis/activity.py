@@ -56,7 +56,7 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             yield from zip(op.function.results, op.results, strict=True)
 
 
-def _closure(start: Iterable[Var], edges: dict[Var, list[Var]]) -> set[Var]:
+def closure(start: Iterable[Var], edges: dict[Var, list[Var]]) -> set[Var]:
     found = set(start)
     pending = list(found)
     while pending:
@@ -77,7 +77,7 @@ def active_variables(entry: ir.Function, inputs: Iterable[Var], outputs: Iterabl
             for source in ir.variables([operand], shapes=False) if number_of(result).has_dtype("fc") else ():
                 forward[views.root(source)].append(views.root(result))
                 backward[views.root(result)].append(views.root(source))
-    varied = _closure(inputs, forward)
+    varied = closure(inputs, forward)
     for op in ops:
         if isinstance(op, ir.Override) and any(views.root(var) in varied for var in op.constants):
             raise NotStatic("a rule captures an active value")
@@ -87,5 +87,5 @@ def active_variables(entry: ir.Function, inputs: Iterable[Var], outputs: Iterabl
                 is_varied = any(views.root(var) in varied for var in ir.variables([operand], shapes=False))
                 if is_varied and name not in adjoint.varying and name not in adjoint.flat:
                     raise NotStatic(f"a rule has no derivative in `{name}`")
-    active = varied & _closure(map(views.root, outputs), backward)
+    active = varied & closure(map(views.root, outputs), backward)
     return active | {view for view in views.loads if views.root(view) in active}

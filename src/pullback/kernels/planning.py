@@ -17,6 +17,7 @@ from pullback.ir.outlining import outline
 from pullback.ir.types import ListOf
 from pullback.kernels import vocabulary
 from pullback.kernels.driver_text import length_text
+from pullback.kernels.layouts import MISLAID, Layouts
 from pullback.kernels.scalarising.expansions import EXPANSIONS
 from pullback.kernels.scalarising.functions import Form, Scalarised, Signature, scalarise
 from pullback.kernels.scalarising.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
@@ -37,6 +38,7 @@ class Planner:
     def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes) -> None:
         self.hazards, self.sizes, self.inputs = hazards, sizes, set(entry.params)
         self.views = Views(ops := all_ops(entry))
+        self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
         self._tried: set[tuple[ir.Op, ...]] = set()
@@ -141,6 +143,10 @@ class Planner:
         """Whether the part can be a kernel. If not, its obstacle is noted."""
         if tuple(part.body) in self._tried:
             return True
+        if mislaid := self.layouts.mislaid(part, self.signature(part)):
+            makers = (op for op in ir.walk(part.body) if not mislaid.isdisjoint(op.defined()))
+            self.obstacles |= dict.fromkeys(makers, MISLAID)
+            return False
         try:
             for var in (*part.params, *ir.variables(part.results)):
                 self._check_boundary(part, var)
@@ -202,7 +208,7 @@ def _rounds_freely(op: ir.Apply) -> bool:
 
 
 def _makes_view(op: ir.Op) -> bool:
-    return isinstance(op, ir.Apply) and op.rule is not None and op.rule.views
+    return isinstance(op, ir.Apply) and op.may_view
 
 
 def _first_use(part: ir.Function, var: Var) -> ir.Op:

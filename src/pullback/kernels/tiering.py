@@ -14,6 +14,7 @@ from pullback.kernels import loading
 from pullback.kernels.driver_text import Plan
 from pullback.kernels.driving import MISS, Driver
 from pullback.kernels.extents import LARGE, largeness_test
+from pullback.kernels.layouts import MISLAID
 from pullback.kernels.planning import Planner
 from pullback.kernels.scalarising.functions import Signature, scalarise, signature_of
 from pullback.kernels.vocabulary import is_complex
@@ -41,7 +42,7 @@ class Kernel:
 
     def __init__(self, function: ir.Function, active: set[Var], planner: Planner, title: str) -> None:
         self.function, self.title, self.calling = function, title, convention(function, active)
-        self.hazards, self.escaping = planner.hazards, planner.escaping(function)
+        self.hazards, self.layouts, self.escaping = planner.hazards, planner.layouts, planner.escaping(function)
         (first, *others), results = planner.entry.body, planner.entry.results
         is_all = not others and getattr(first, "function", None) is function and results == function.results
         self.is_whole = is_all and len(results) == 1 and number_of(results[0]).is_scalar and self.calling.has_back
@@ -68,6 +69,8 @@ class Kernel:
 
     def _plan(self, signature: Signature, is_large: bool) -> Plan:
         function, hazards = self.function, self.hazards
+        if self.layouts.mislaid(function, signature):
+            raise NotStatic(MISLAID)
         found = scalarise(function, signature, self.escaping)
         inner, last = found.function, list(ir.walk(function.body))[-1]
         originals = dict(zip(inner.params, function.params, strict=False))

@@ -107,7 +107,7 @@ def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, An
     elif function is print and kwargs.get("file") and reaches_active(level, args):
         text.note_printed(level, " ".join(map(str, args)))
     elif isinstance(result, np.ndarray) and result.dtype.kind in "fc" and level.tracks(result):
-        return result.copy()
+        return result.copy("K")
     return unshared(level, result)
 
 

@@ -97,7 +97,7 @@ class ForwardWriter:
 
     def write_override(self, op: ir.Override) -> list[Node]:
         def copied(var: Var) -> Node:
-            template = "x" if not op.is_copy else "x.copy()" if ir.number_of(var).is_array else "x * 1.0"
+            template = "x" if not op.is_copy else 'x.copy("K")' if ir.number_of(var).is_array else "x * 1.0"
             return build.expression(template, x=build.name(var.name))
 
         return [build.assign(result.name, copied(value)) for result, value in zip(op.results, op.values, strict=True)]

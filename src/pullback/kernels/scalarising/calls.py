@@ -61,9 +61,8 @@ class Calls(Items):
             bound = inspect.signature(expansion).bind(self, dtype_of(op.results[0]), *args, **kwargs)
         except TypeError:
             raise NotStatic(f"kernels do not have this form of {describe(op.function)}") from None
-        if op.rule and op.rule.views and not self.escaping.isdisjoint(op.results):
+        if op.may_view and not self.escaping.isdisjoint(op.results):
             raise NotStatic("it gives the caller a view")
-        self.has_transposed |= op.function.__name__ in ("transpose", "swapaxes")
         for name, value in bound.arguments.items():
             if bound.signature.parameters[name].annotation == Array.__name__:
                 bound.arguments[name] = as_array(self, value)

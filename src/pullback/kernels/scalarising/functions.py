@@ -94,11 +94,6 @@ def _attempt(code: Operations, function: ir.Function, signature: Signature, esca
     code.escaping = escaping
     params = [_parameter(code, var, form) for var, form in zip(function.params, signature, strict=True)]
     code.run(function.body)
-    is_reordered = code.has_transposed or not all(form.is_contiguous for form in signature if form)
-    for var, (_, shape) in code.outputs.items():
-        if var in escaping and is_reordered and len(shape) > 1:
-            maker = next(op for op in function.body if var in {each for x in ir.walk([op]) for each in x.defined()})
-            raise Obstacle(maker, "NumPy may lay the result out in another order")
     body, results = code.scopes[0].block, [code.get(each) for each in function.results if each not in code.outputs]
     room = code.room if code.room in ir.free_variables(body) else None
     buffers = [buffer for buffer, _ in code.outputs.values()]

@@ -25,15 +25,12 @@ class Items(Variables):
     def _selected(self, op: ir.Load | ir.Store) -> Array:
         base = self.get(op.base)
         if op.index is None:
-            self.has_transposed = True
             return transposed(self, base.dtype, base)
         index = [as_array(self, x) if isinstance(x, tuple) else x for x in map(self.get, parts(op.index))]
         return subscripted(self, base, index)
 
     def _load(self, op: ir.Load) -> None:
         found = self._selected(op)
-        if isinstance(op.base.type, ListOf) or not op.basic:
-            self.has_transposed |= found.ndim > 1
         if not op.basic and not self.is_tiny(found.shape) and not self.uses.is_swept(op.result):
             # Every index must be checked, however few of the elements are used.
             self.each(found.shape, lambda index: found.place(index) if found.place else self.element(found, index))

@@ -56,7 +56,6 @@ class Variables(Arrays):
         self.wanted = {var for var in ir.variables(function.results) if not vocabulary.is_scalar(var)}
         self.outputs: dict[Var, tuple[Var, Shape]] = {}
         self.escaping: set[Var] = set()
-        self.has_transposed = False
         # How many items a list has room for. The caller raises it until the lists fit.
         self.room = Var(INT, "room")
         self.nonnegative.add(self.room)
