@@ -194,6 +194,12 @@ def test_what_waits_for_the_queue(statement, waits):
     assert (list(deferral.loops), deferral.reach, deferral.must_wait(last)) == (loops, 2, waits)
 
 
+@pytest.mark.parametrize(("test", "is_put_off"), [("u[3, 4] > 0", False), ("gain[0] > 0", True)])
+def test_nothing_is_put_off_past_a_loops_own_test_of_the_grid(test, is_put_off):
+    (function,) = ast.parse(BODY.replace("for t in range(steps)", f"while {test}").format("pass")).body
+    assert bool(deferral_of(function.body[0], function)) == is_put_off
+
+
 def check_random(seed):
     text, shapes = stencil_program(seed)
     try:
