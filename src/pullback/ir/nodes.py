@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from pullback.ir.types import NOTHING, ListOf, Number, Opaque, Type, number
 from pullback.ops.integers import is_narrow
+from pullback.ops.precision import DOUBLE, SHORT
 from pullback.rules.registry import Rule
 from pullback.structs import struct
 
@@ -84,6 +85,14 @@ def has_narrow_integers(operand: Operand, is_data: bool) -> bool:
     if isinstance(operand, Const) and isinstance(operand.value, list | tuple):
         return any(has_narrow_integers(Const(item), is_data) for item in operand.value)
     return any(is_narrow(kind.dtype, is_data) for kind in number_of(operand).kinds)
+
+
+def is_promoted(operand: Operand, others: Iterable[Var]) -> bool:
+    """Whether it may be a short float, where the floats among the others are all doubles."""
+    if not isinstance(type_of(operand), Number) or not any(kind.dtype in SHORT for kind in number_of(operand).kinds):
+        return False
+    floats = {kind.dtype for other in others for kind in number_of(other).kinds if kind.dtype.kind in "fc"}
+    return bool(floats) and floats <= DOUBLE
 
 
 def variables(operands: Iterable[Operand | None], shapes: bool = True) -> Iterator[Var]:

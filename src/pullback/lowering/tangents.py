@@ -205,8 +205,8 @@ class Pusher:
             raise NotStatic(error.reason) from None
         formula = pruned(way, (names[at],))
         operands = [
-            self._widened(operand, name in adjoint_of(way).varying)
-            if formula.needs[name] is Need.VALUE and not way.narrow
+            self._widened(op, way, operand, name in adjoint_of(way).varying)
+            if formula.needs[name] is Need.VALUE
             else operand
             for name, operand in zip(names, operands, strict=True)
         ]
@@ -218,8 +218,10 @@ class Pusher:
             var.hint, var.named = "", False
         return share
 
-    def _widened(self, operand: Operand, is_data: bool) -> Any:
-        if not ir.has_narrow_integers(operand, is_data):
+    def _widened(self, op: ir.Apply, rule: Rule, operand: Operand, is_data: bool) -> Any:
+        if is_data and ir.is_promoted(operand, op.results):
+            return self.code.apply(operator.mul, [operand, Const(np.float64(1))], {})
+        if rule.narrow or not ir.has_narrow_integers(operand, is_data):
             return operand
         if not is_data or not is_number(operand):
             raise NotStatic("the tangent of a step reads narrow integers that are not plain data")

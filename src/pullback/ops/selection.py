@@ -18,7 +18,7 @@ def direction(x: Any) -> Any:
 def share_of_larger(a: Any, b: Any) -> Any:
     """One where `a` is the larger, a half where the two tie, and zero elsewhere."""
     ties = a == b
-    return (a > b) + np.float32(0.5) * ties if ties.any() else a > b
+    return (a > b) + ties * np.finfo(np.result_type(a, b, 0.5)).dtype.type(0.5) if ties.any() else a > b
 
 
 def to_extremes(cotangent: Any, a: Any, extreme: Any, axis: Any) -> Any:

@@ -99,7 +99,10 @@ def _einsums() -> list[Sample]:
 def _einsum_example(subscripts: Any, *operands: Any, **options: Any) -> Any:
     if not isinstance(subscripts, str):
         raise TypeError("the number of axes depends on the values in the sublists")
-    return np.einsum(subscripts, *operands, **options)
+    found = np.einsum(subscripts, *operands, **options)
+    if options.get("optimize", False) is not False and not np.ndim(found):
+        raise TypeError("with `optimize`, the lengths decide between a scalar and an array without axes")
+    return found
 
 
 @rule(np.einsum, samples=_einsums, typed=_einsum_example, views=True, views_up_to=2)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops.integers import widened
+from pullback.ops.precision import DOUBLE, SHORT
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Function, Rule
+from pullback.runtime.level import Level
 
 # A function with any number of arguments has any number of forms.
 _MOST_PLANS = 1024
+_NUMPYS = (np.ndarray, np.generic)
 
 
 class Plan(NamedTuple):
@@ -26,13 +32,24 @@ class Plan(NamedTuple):
     variadic: str | None
     # The position of each constant to widen, and whether it is data.
     constants: list[tuple[int, bool]]
+    # The positions of the data whose values the adjoint reads.
+    data: list[int]
 
-    def arguments(self, values: list[Any]) -> list[Any]:
+    def arguments(self, level: Level, values: list[Any], result: Any) -> list[Any]:
         """The call's arguments as the adjoint reads them."""
         values = list(values)
+        for at in self.data:
+            if isinstance(values[at], _NUMPYS) and values[at].dtype in SHORT and _is_double(result):
+                values[at] = level.beneath(operator.mul)(values[at], np.float64(1))
         for at, is_data in self.constants:
             values[at] = widened(values[at], is_data)
         return values
+
+
+def _is_double(result: Any) -> bool:
+    if isinstance(result, tuple | list):
+        return any(map(_is_double, result))
+    return result.dtype in DOUBLE if isinstance(result, _NUMPYS) else isinstance(result, float | complex)
 
 
 def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ...], mask: tuple[bool, ...]) -> Plan:
@@ -49,7 +66,8 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
         active = tuple(name for name in adjoint.varying if name in wanted)
         variant = pruned(rule, active)
         kinds = {parameter.kind: name for name, parameter in adjoint.signature.parameters.items()}
-        read = [] if rule.narrow else [at for at, name in enumerate(names) if variant.needs[name] is Need.VALUE]
+        read = [at for at, name in enumerate(names) if variant.needs[name] is Need.VALUE]
+        constants = [] if rule.narrow else [at for at in read if not mask[at] or names[at] in rule.sequences]
         plan = Plan(
             variant.function,
             names,
@@ -58,7 +76,8 @@ def plan_for(rule: Rule, function: Function, count: int, keywords: tuple[str, ..
             variant.needs[adjoint.result],
             active,
             kinds.get(inspect.Parameter.VAR_POSITIONAL),
-            [(at, names[at] in adjoint.varying) for at in read if not mask[at] or names[at] in rule.sequences],
+            [(at, names[at] in adjoint.varying) for at in constants],
+            [at for at in read if names[at] in adjoint.varying],
         )
         if len(rule.cache) < _MOST_PLANS:
             rule.cache[count, keywords, mask] = plan

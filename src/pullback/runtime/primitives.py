@@ -135,7 +135,7 @@ def _step(
             by_name[name] = ref if sequence else as_array(ref, value)
     targets = [by_name[name] for name in plan.active]
     count = len(kept) - len(keywords)
-    kept = plan.arguments(kept) if plan.constants else kept
+    kept = plan.arguments(level, kept, result) if plan.constants or plan.data else kept
     args, kwargs = kept[:count], dict(zip(keywords, kept[count:], strict=True))
     y = _kept(level, result, plan.result_need, isinstance(outputs, Nested))
     adjoint = plan.adjoint

@@ -94,7 +94,10 @@ class Push:
         if way.elementwise and np.shape(tangent) != np.shape(self.result):
             tangent = route(spread)(tangent, np.shape(self.result))
         formula = route(pruned(way, (names[at],)).function)
-        return self._call(formula, self.plan.arguments(self.values), tangent, self.result)[0]
+        return self._call(formula, self._arguments(), tangent, self.result)[0]
+
+    def _arguments(self) -> list[Any]:
+        return self.plan.arguments(self.level, self.values, self.result)
 
     def _transposed(self, is_careful: bool) -> Any:
         is_several = isinstance(self.result, tuple | list)
@@ -107,7 +110,7 @@ class Push:
 
         def linear(inner: Level, cotangents: list[Any]) -> Iterator[tuple[Any, Any]]:
             adjoint = inner.callee(careful(self.plan.adjoint) if is_careful else self.plan.adjoint)
-            found = self._call(adjoint, self.plan.arguments(self.values), placed(cotangents), self.result)
+            found = self._call(adjoint, self._arguments(), placed(cotangents), self.result)
             for name, cotangent in zip(self.plan.active, found, strict=True):
                 tangents = [t for each, t in zip(self.plan.names, self.tangents, strict=True) if each == name]
                 yield cotangent, tangents if name == self.plan.variadic else tangents[0]

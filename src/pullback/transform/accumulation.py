@@ -110,14 +110,22 @@ class Accumulator:
         positive = folding.without_sign(value)
         self.emit("place -= value" if positive else "place += value", place=place, value=positive or value)
 
-    def add(self, operand: Operand, value: Node, held: Held | None = None, is_complex: bool = False) -> None:
-        """Add to the cotangent of an operand. `is_complex` says that `value` may be complex."""
+    def add(
+        self,
+        operand: Operand,
+        value: Node,
+        held: Held | None = None,
+        is_complex: bool = False,
+        origin: Var | None = None,
+    ) -> None:
+        """Add to the cotangent of an operand. `value` may be complex if so stated, and as short as `origin`."""
         if not self.is_active(operand):
             return
         if isinstance(operand, Pack):
             parts = value if isinstance(value, gast.List | gast.Tuple) else self.temporary(value, "parts")
             for at, item in enumerate(operand.items):
-                self.add(item, folding.folded(build.subscript(parts, build.constant(at))), Held.SHARED, is_complex)
+                part = folding.folded(build.subscript(parts, build.constant(at)))
+                self.add(item, part, Held.SHARED, is_complex, origin)
             return
         assert isinstance(operand, Var)
         found, name = number_of(operand), cotangent_name(operand)
@@ -127,6 +135,8 @@ class Accumulator:
             return
         if held is None and self._is_call(value, spread):
             value, held = value.args[0], Held.UNSPREAD
+        if origin:
+            value = self.residuals.promoted(value, origin, [operand])
         if is_complex and not found.has_dtype("c"):
             value, held = (
                 build.attribute(value, "real"),

@@ -30,8 +30,8 @@ class Context:
     hazards: Hazards
     speller: Speller = field(default_factory=Speller)
     names: dict[ir.Function, str] = field(default_factory=dict)
-    # The lengths of the arrays that a kernel allocates.
-    shapes: dict[Var, tuple[ir.Atom, ...]] = field(default_factory=dict)
+    # The lengths of the arrays that a kernel allocates, or None outside a kernel.
+    shapes: dict[Var, tuple[ir.Atom, ...]] | None = None
 
     def taken_names(self) -> set[str]:
         return {*self.speller.names, "np", "math", "back", "_"}

@@ -176,6 +176,7 @@ class _Inliner:
     def value(self, name: str, operand: Operand) -> Node:
         """An operand as the adjoint reads it under `name`."""
         node, is_data = self.residuals.value(operand, self.op), name in self.adjoint.varying
+        node = self.residuals.promoted(node, operand, self.op.results) if is_data else node
         if self.rule.narrow or name == self.adjoint.result or not has_narrow_integers(operand, is_data):
             return node
         if is_data and isinstance(type_of(operand), Number):

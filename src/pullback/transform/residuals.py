@@ -21,9 +21,10 @@ class Residuals:
     """Every extra statement is pure, so those that the finished reverse pass does not read are dropped."""
 
     def __init__(
-        self, function: ir.Function, speller: Speller, hazards: Hazards, lengths: dict[Var, tuple[ir.Atom, ...]]
+        self, function: ir.Function, speller: Speller, hazards: Hazards, lengths: dict[Var, tuple[ir.Atom, ...]] | None
     ) -> None:
-        self.speller, self.hazards, self.lengths = speller, hazards, lengths
+        self.speller, self.hazards, self.lengths = speller, hazards, lengths or {}
+        self._is_kernel = lengths is not None
         self.makers = {var: op for op in ir.walk(function.body) for var in op.defined()}
         self.own = {*self.makers, *function.params}
         # Statements by name, to follow a variable's definition or an operation.
@@ -31,6 +32,12 @@ class Residuals:
         self.shapes: dict[str, Var] = {}
         self._copies: dict[str, str] = {}
         self._names: dict[tuple[object, ...], str] = {}
+
+    def promoted(self, value: Node, like: Operand, others: list[Var]) -> Node:
+        """`value` in double precision, if `like` is shorter than the others. A kernel holds every float as a double."""
+        if self._is_kernel or not ir.is_promoted(like, others):
+            return value
+        return build.expression("x * double(1.0)", x=value, double=self.speller.refer(np.float64))
 
     def extra(self, place: Var | ir.Op, key: object, hint: str, value: Node) -> Node:
         if (place, key) not in self._names:

@@ -108,7 +108,7 @@ class Reverser(Accumulator):
                     op, operand, value, Held.OWNED if hands_over else min(held, Held.SHARED), is_complex
                 )
             else:
-                self.add(operand, value, None, is_complex)
+                self.add(operand, value, None, is_complex, op.results[0])
 
     def _part(self, result: Var) -> Node:
         if not number_of(result).has_dtype("fc"):
@@ -123,11 +123,11 @@ class Reverser(Accumulator):
             full = {var.name for var in ir.variables([*op.operands(), result]) if var.like is result.like}
             unspread = full.isdisjoint(self.residuals.stands_for(name) for name in build.names_in(value))
         if number_of(result).ndim == 0 or getattr(operand, "like", None) is result.like:
-            self.add(operand, value, Held.UNSPREAD if unspread else known, is_complex)
+            self.add(operand, value, Held.UNSPREAD if unspread else known, is_complex, result)
             return
         if unspread:
             value = self.speller.call(spread, value, self.residuals.shape(result))
-        self.add(operand, self.summed_to(operand, value, number_of(result).is_array), known, is_complex)
+        self.add(operand, self.summed_to(operand, value, number_of(result).is_array), known, is_complex, result)
 
     def _load(self, op: ir.Load) -> None:
         taken = (
@@ -201,7 +201,7 @@ class Reverser(Accumulator):
         if op.target.may_be_array and not op.fits:
             value = self.summed_to(op.value, value, op.target.is_array)
         owned = Held.SHARED if _is_complex(op.value, op.base) else Held.OWNED
-        self.add(op.value, folding.negated(value) if op.sign < 0 else value, owned, _is_complex(op.base))
+        self.add(op.value, folding.negated(value) if op.sign < 0 else value, owned, _is_complex(op.base), op.base)
 
     def _product(self, op: ir.Product) -> None:
         if op.result not in self.held:
