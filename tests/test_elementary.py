@@ -141,6 +141,61 @@ def test_scipys_erf_of_other_types(dtype):
         assert_allclose(found, expected, rtol=1e-7)
 
 
+def along_a_row(x):
+    table = np.zeros((3, len(x)))
+    for i in range(1, 3):
+        for j in range(1, len(x)):
+            table[i, j] = x[j] + np.log(np.exp(-table[i - 1, j]) + np.exp(-table[i, j - 1]))
+    return np.exp(0.1 * table[-1, -1])
+
+
+def from_the_row_above(x):
+    table = np.zeros((3, len(x)))
+    for i in range(1, 3):
+        for j in range(len(x)):
+            table[i, j] = np.exp(x[j] - table[i - 1, j]) + np.exp(table[i, j])
+    return np.sum(table)
+
+
+def carried(x):
+    level = 0.0
+    for each in x:
+        level = np.logaddexp(0.5 * level, each)
+    return level
+
+
+def only_added_up(x):
+    level = total = 1.0
+    for each in x:
+        level = 0.5 * level + each * each
+        total += math.log(level)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("f", "is_serial"),
+    [
+        (along_a_row, True),
+        (carried, True),
+        (from_the_row_above, False),
+        (only_added_up, False),
+        (lambda x: carried(x) + np.sum(np.exp(x)), False),
+    ],
+)
+def test_a_recurrence_uses_the_librarys_in_both_passes(f, is_serial):
+    assert kernel_of(f, [(30,)]).count("serial=True") == 2 * is_serial
+
+
+def test_a_serial_kernel_gives_pythons_very_bits():
+    def f(x):
+        for _ in range(300):
+            x = 3.0 * math.log(1.0 + x) * math.exp(3.0 - x)
+        return x
+
+    assert value_and_grad(f)(0.3)[0] == f(0.3)
+    assert cache_info().kernels
+
+
 def test_a_loop_over_them_is_vectorised(monkeypatch):
     def f(x, y):
         return np.sum(np.sin(x) * np.cos(y) + np.logaddexp(np.sinh(x), np.expm1(y)) * special.erf(np.cosh(x)))

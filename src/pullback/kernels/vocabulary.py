@@ -38,6 +38,7 @@ COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, ope
 # A call of one of these costs many operations; of the second kind, even in a loop that is vectorised.
 COSTLY = frozenset(_named(*_VECTORISED) | {operator.truediv})
 SERIAL = frozenset(_named(*_FROM_LIBRARY, *_INVERSES) | {np.hypot, operator.floordiv, operator.mod})
+BY_EXP_OR_LOG = frozenset(_named("exp", "log", "log1p", "logaddexp", "erf"))
 CASTS = frozenset({float, int, bool, np.float64, np.float32})
 FUNCTIONS = frozenset(
     (COSTLY | SERIAL) - DIVISIONS

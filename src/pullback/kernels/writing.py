@@ -13,6 +13,7 @@ from pullback.ir.nodes import Operand, Var, number_of
 from pullback.kernels.arithmetic import has_tag, tag, within
 from pullback.kernels.finality import Finality
 from pullback.kernels.fusion import fuse_nests
+from pullback.kernels.recurrences import is_serial
 from pullback.kernels.scalarising.functions import Scalarised
 from pullback.kernels.statements import allocator, stored_names
 from pullback.kernels.stencils import vectorise_stencils
@@ -143,6 +144,8 @@ def kernel_text(
         definitions.append(
             _definition(passes, f"{title}_reverse", ["tape", "work", "top"], names, passes.back, signature)
         )
+    for definition in definitions if is_serial(function.body, scalarised.forms) else ():
+        definition.decorator_list[0].keywords = [gast.keyword("serial", build.constant(True))]
     code = modules.module_text(definitions, context.speller, quote_all=True).body
     return Text(title, code, rereads, changed, bool(passes.back), has_memory, work_factor, fails_late, is_whole)
 

@@ -75,6 +75,8 @@ class Expressions:
         self.inlined: list[dict[str, Value]] = []
         # Marks the loads and stores of the loop being written, if its steps are known not to meet in memory.
         self.access_group: Any = None
+        # Whether `exp` and `log` are the C library's.
+        self.is_serial = False
 
     def buffer(self, node: Any) -> Buffer:
         raise NotImplementedError
@@ -306,6 +308,8 @@ class Expressions:
             case "fmin" | "fmax":
                 # Only reductions use these, and they look for NaN by themselves.
                 return self.intrinsic(f"{name[1:]}num", args, ("nnan", "nsz"))
+            case "exp" | "log" if self.is_serial:
+                return self.intrinsic(name, args)
             case "polynomial":
                 return self.polynomial(x, args[1:])
             case _ if name in _INTRINSICS:

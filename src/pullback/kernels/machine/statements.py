@@ -63,6 +63,7 @@ class Function(Expressions):
         self.shared = shared
         self.node, self.buffers = node, dict[str, Buffer]()
         self.is_reverse = node.name.endswith("_reverse")
+        self.is_serial = any(each.arg == "serial" for call in node.decorator_list for each in call.keywords)  # type: ignore[attr-defined]
         self.loops: list[tuple[set[str], Any]] = []
         self.steady: set[str] = set()
         self.mentions = _mentions(node.body) + Counter(each.arg for each in node.args.args)
