@@ -2,9 +2,11 @@
 
 import gc
 import math
+import subprocess
 import sys
 import threading
 import weakref
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -169,8 +171,9 @@ def growth(call, count):
 
 
 def test_the_measure_of_growth_sees_a_leak():
-    kept = []
-    assert growth(lambda: kept.append(np.ones(1)), 1000) >= 900
+    """In a process of its own, since the count is of all blocks, and other tests' may be freed meanwhile."""
+    script = "from test_lifetimes import growth, np; kept = []; print(growth(lambda: kept.append(np.ones(1)), 1000))"
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)) >= 900
 
 
 def test_many_calls_take_no_more_memory(form):
