@@ -11,7 +11,8 @@ from collections import defaultdict
 from typing import Any
 
 from pullback.ir import nodes as ir
-from pullback.ir.nodes import Const, Pack, Var, number_of
+from pullback.ir.nodes import Const, Var, number_of
+from pullback.kernels.scalarising.arrays import parts
 from pullback.kernels.scalarising.scalars import Affine, form_of
 
 # Each load is compared with each store.
@@ -54,7 +55,8 @@ class Finality:
 
     def _misses(self, store: ir.Store, load: ir.Load, depth: int, is_later: bool) -> bool:
         """The two are in the same step of `depth` loops. With `is_later`, the store is in a later one of the next."""
-        for (written, read), sign in itertools.product(zip(_parts(store), _parts(load), strict=True), (1, -1)):
+        axes = zip(parts(store.index), parts(load.index), strict=True)
+        for (written, read), sign in itertools.product(axes, (1, -1)):
             least = self._least_written(Affine().plus(self._form(written), sign), store, depth, is_later)
             if least is not None and self._is_positive(least.plus(self._form(read), -sign), self.nests[load]):
                 return True
@@ -96,10 +98,6 @@ class Finality:
 
     def _form(self, atom: Any) -> Affine:
         return form_of(atom, self.forms)
-
-
-def _parts(op: Any) -> tuple[Any, ...]:
-    return op.index.items if isinstance(op.index, Pack) else (op.index,)
 
 
 def _has_only_integers(op: ir.Apply) -> bool:
