@@ -20,6 +20,8 @@ if _typing.TYPE_CHECKING:
     from pullback.api.trees import destructure, tree_map
     from pullback.implicit.fixed_points import fixed_point
 
+    __version__: str
+
 __all__ = [
     "DifferentiationError",
     "Thunk",
@@ -68,6 +70,8 @@ _DEFERRED = {
 
 
 def _load(name: str) -> object:
+    if name == "__version__":
+        return globals().setdefault(name, _imported("importlib.metadata").version(__name__))
     for module, names in _DEFERRED.items():
         if name in names:
             return globals().setdefault(name, getattr(_imported(f"pullback.{module}"), name))
@@ -75,7 +79,7 @@ def _load(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "__version__"})
 
 
 # A type checker that saw this would accept any name.

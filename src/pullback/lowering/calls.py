@@ -24,7 +24,8 @@ from pullback.lowering.handlers import HANDLERS
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects
 from pullback.lowering.values import Closure, External, Frame, Items, Partial, Source, Value, clock, same
-from pullback.rules.registry import Composite, built_in, custom, find
+from pullback.rules import arguments
+from pullback.rules.registry import Composite, Entry, built_in, custom, find
 from pullback.structs import struct
 from pullback.syntax import scopes, source
 from pullback.syntax.build import Node, names_in
@@ -93,6 +94,8 @@ class Calls(Objects):
                 raise NotStatic(f"static code does not have this form of {describe(function)}") from None
             return handler(self, *args, **kwargs)
         entry = built_in(function)
+        if entry is not None:
+            args, kwargs = self._fitted(entry, function, args, kwargs)
         if isinstance(entry, Composite):
             function = entry.body
         elif entry is not None:
@@ -106,6 +109,19 @@ class Calls(Objects):
             self.inputs.require("{}.__code__ is {}", place, function.__code__)
             return self._enter(self._callee(function, place, Const(function)), args, kwargs)
         raise NotStatic(f"{describe(function)} has no rule")
+
+    def _fitted(
+        self, entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]
+    ) -> tuple[list[Value], dict[str, Value]]:
+        def known(value: Value) -> Any:
+            literal = self.literal(value) if isinstance(value, Var) else value
+            return literal.value if isinstance(literal, Const) else arguments.UNKNOWN
+
+        for each in arguments.overwrites(function, len(args), tuple(kwargs)):
+            if known(arguments.argument(args, kwargs, each.flag)):
+                raise NotStatic(f"with `{each.name}`, {describe(function)} may write to its operand")
+        positional, named = arguments.fitted(entry, function, args, kwargs, known)
+        return list(positional), named
 
     def _callee(self, function: types.FunctionType, at: Source | None, identity: Value) -> Callee:
         """`at` is None for one of the library's own functions, which do not change."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.ops.positions import send_back
-from pullback.ops.shapes import Shape
+from pullback.ops.shapes import Shape, summed
 
 
 def to_ends(cotangent: Any, endpoint: bool, axis: int) -> tuple[Any, Any]:
@@ -31,7 +31,7 @@ def unmesh(cotangents: Any, shapes: Sequence[Shape], indexing: str) -> list[Any]
     if indexing == "xy" and len(axes) > 1:
         axes[:2] = 1, 0
     return [
-        None if grid is None else grid.sum(tuple(set(axes) - {axis})).reshape(shape)
+        None if grid is None else summed(grid, tuple(set(axes) - {axis})).reshape(shape)
         for grid, axis, shape in zip(cotangents, axes, shapes, strict=True)
     ]
 

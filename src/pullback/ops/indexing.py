@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.precision import FEW_TERMS, SHORT
+
 
 def is_basic_index(index: Any) -> bool:
     """Whether an index selects each element at most once by integers and slices alone."""
@@ -20,12 +22,24 @@ def _may_repeat(index: Any) -> bool:
     return not all(is_basic_index((part,)) or np.asarray(part).dtype == bool for part in parts)
 
 
+def _may_pile_up(index: Any) -> bool:
+    """Whether an element may get many shares. Scattered rows of a large table must not cost a copy of it."""
+    parts = index if isinstance(index, tuple) else (index,)
+    arrays = [np.ravel(part) for part in parts if _may_repeat((part,)) and np.size(part) > FEW_TERMS]
+    # Positions that differ may fall in one bin, which only errs towards the accurate sum.
+    return bool(arrays) and all(np.bincount(array.astype(np.uint16)).max() > FEW_TERMS for array in arrays)
+
+
 def scatter_add(buffer: Any, index: Any, cotangent: Any) -> None:
     """`buffer[index] += cotangent`, where an element selected twice gets both shares."""
-    if _may_repeat(index):
-        np.add.at(buffer, index, cotangent)
-    else:
+    if not _may_repeat(index):
         buffer[index] += cotangent
+    elif buffer.dtype in SHORT and _may_pile_up(index):
+        wide = buffer.astype(np.promote_types(buffer.dtype, np.float64))
+        np.add.at(wide, index, np.asarray(cotangent, wide.dtype))
+        buffer[...] = wide
+    else:
+        np.add.at(buffer, index, cotangent)
 
 
 def take_overwritten(buffer: Any, index: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.indexing import scatter_add
 from pullback.ops.shapes import Shape
 
 
@@ -32,7 +33,7 @@ def send_back(cotangent: Any, origins: Any, shape: Shape) -> Any:
     cotangent = np.ravel(cotangent)
     total = np.zeros(math.prod(shape), cotangent.dtype)
     if total.size:
-        np.add.at(total, np.ravel(origins), cotangent)
+        scatter_add(total, np.ravel(origins), cotangent)
     return total.reshape(shape)
 
 

@@ -8,3 +8,5 @@ import numpy as np
 
 SHORT = frozenset(map(np.dtype, [np.float16, np.float32, np.complex64]))
 DOUBLE = frozenset(map(np.dtype, [np.float64, np.complex128]))
+# A running sum of this many short floats is about as accurate as a pairwise one, whose blocks are as long.
+FEW_TERMS = 128

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pullback.ops.positions import send_back
-from pullback.ops.shapes import Shape, split_like, unbroadcast
+from pullback.ops.precision import FEW_TERMS
+from pullback.ops.shapes import Shape, split_like, summed, unbroadcast
 
 
 def inverse_order(axes: Any, ndim: int) -> tuple[int, ...]:
@@ -32,7 +33,7 @@ def untile(cotangent: Any, shape: Shape, reps: Any) -> Any:
         (1,) * (ndim - len(shape)) + shape,
     )
     paired = [int(length) for pair in zip(counts, lengths, strict=True) for length in pair]
-    return np.reshape(cotangent, paired).sum(tuple(range(0, 2 * ndim, 2))).reshape(shape)
+    return summed(np.reshape(cotangent, paired), tuple(range(0, 2 * ndim, 2))).reshape(shape)
 
 
 def unrepeat(cotangent: Any, shape: Shape, repeats: Any, axis: int | None) -> Any:
@@ -40,6 +41,8 @@ def unrepeat(cotangent: Any, shape: Shape, repeats: Any, axis: int | None) -> An
     if np.size(repeats) != 1:
         return untake(cotangent, shape, np.repeat(np.arange(length), repeats), axis)
     blocks = np.reshape(cotangent, (before * length, int(np.ravel(repeats)[0]), after))
+    if blocks.shape[1] > FEW_TERMS:
+        return summed(blocks, (1,)).reshape(shape)
     # `sum` is several times slower over a short axis.
     return np.einsum("ijk->ik", blocks).reshape(shape)
 

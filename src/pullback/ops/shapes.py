@@ -8,11 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.precision import FEW_TERMS, SHORT
+
 Shape = tuple[int, ...]
 Axes = int | tuple[int, ...] | None
 
 # Below this size, filling an array is quicker than setting up a broadcast view.
 _SMALL = 2048
+
+
+def summed(terms: Any, axes: tuple[int, ...]) -> Any:
+    """NumPy sums pairwise only along memory, so many rows of short floats are added in double precision."""
+    if terms.dtype in SHORT and len(axes) < terms.ndim and reduced_count(terms.shape, axes) > FEW_TERMS:
+        return np.add.reduce(terms, axes, np.promote_types(terms.dtype, np.float64)).astype(terms.dtype)
+    return np.add.reduce(terms, axes)
 
 
 def unbroadcast(cotangent: Any, shape: Shape) -> Any:
@@ -25,9 +34,9 @@ def unbroadcast(cotangent: Any, shape: Shape) -> Any:
         # An assignment may drop leading axes of length one from its value.
         return np.reshape(unbroadcast(cotangent, shape[-extra:]), shape)
     if have[extra:] == shape:
-        return np.add.reduce(cotangent, tuple(range(extra)))
+        return summed(cotangent, tuple(range(extra)))
     axes = [axis for axis in range(len(have)) if axis < extra or shape[axis - extra] != have[axis]]
-    return np.add.reduce(cotangent, tuple(axes)).reshape(shape)
+    return summed(cotangent, tuple(axes)).reshape(shape)
 
 
 def unreduce(value: Any, shape: Shape, axis: Axes) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.errors import DifferentiationError
 from pullback.ops.ordering import sorted_like, to_levels, to_picked, to_ranked, unsort
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
@@ -53,14 +52,6 @@ def partition_in_place(a: Any, kth: Any, axis: int = -1, kind: Any = "introselec
     a[...] = np.partition(a, kth, int(axis), kind, order)
 
 
-def _keeps_input(position: int) -> Any:
-    def check(*args: Any, overwrite_input: bool = False, **_: Any) -> None:
-        if overwrite_input or any(args[position : position + 1]):
-            raise DifferentiationError("overwrite_input=True leaves the array's contents undefined", "leave it out")
-
-    return check
-
-
 def _gapped() -> Any:
     x = real(3, 6)
     x[0, 1] = x[2, 3] = x[2, 4] = np.nan
@@ -72,7 +63,7 @@ def _medians(x: Any) -> list[Sample]:
     return [sample(x), sample(x, 1), sample(x, 0, keepdims=True), sample(cube, [0, -1]), sample(0.7)]
 
 
-@rule(np.median, samples=lambda: _medians(real(3, 6)), typed=True, check=_keeps_input(3))
+@rule(np.median, samples=lambda: _medians(real(3, 6)), typed=True)
 def median(
     dy: Any,
     y: Any,
@@ -85,7 +76,7 @@ def median(
     return to_ranked(dy, a, 0.5, axis)
 
 
-@rule(np.nanmedian, samples=lambda: _medians(_gapped()), typed=True, check=_keeps_input(3))
+@rule(np.nanmedian, samples=lambda: _medians(_gapped()), typed=True)
 def nanmedian(
     dy: Any,
     y: Any,
@@ -115,7 +106,7 @@ def _quantiles(x: Any, whole: float) -> list[Sample]:
     ]
 
 
-@rule(np.quantile, samples=lambda: _quantiles(real(3, 6), 1), typed=True, check=_keeps_input(4))
+@rule(np.quantile, samples=lambda: _quantiles(real(3, 6), 1), typed=True)
 def quantile(
     dy: Any,
     y: Any,
@@ -134,7 +125,7 @@ def quantile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
-@rule(np.nanquantile, samples=lambda: _quantiles(_gapped(), 1), typed=True, check=_keeps_input(4))
+@rule(np.nanquantile, samples=lambda: _quantiles(_gapped(), 1), typed=True)
 def nanquantile(
     dy: Any,
     y: Any,
@@ -153,7 +144,7 @@ def nanquantile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
-@rule(np.percentile, samples=lambda: _quantiles(real(3, 6), 100), typed=True, check=_keeps_input(4))
+@rule(np.percentile, samples=lambda: _quantiles(real(3, 6), 100), typed=True)
 def percentile(
     dy: Any,
     y: Any,
@@ -172,7 +163,7 @@ def percentile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
-@rule(np.nanpercentile, samples=lambda: _quantiles(_gapped(), 100), typed=True, check=_keeps_input(4))
+@rule(np.nanpercentile, samples=lambda: _quantiles(_gapped(), 100), typed=True)
 def nanpercentile(
     dy: Any,
     y: Any,

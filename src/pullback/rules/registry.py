@@ -6,7 +6,6 @@ function's adjoint is then the same for real and complex numbers. The public fun
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 
 from pullback.locks import building
 from pullback.rules.custom import Custom
+from pullback.rules.missing import import_rules
 from pullback.rules.topics import TOPICS
 from pullback.structs import struct
 from pullback.syntax.codemap import CodeMap
@@ -139,6 +139,16 @@ def register(entry: Entry, *functions: Any) -> None:
         _entries[function] = entry
 
 
+def _forget(is_void: Callable[[object], bool]) -> None:
+    """Drop the entries whose function or formula is void. Their topic may run again."""
+    global _was_interrupted
+    _was_interrupted = True
+    for function, entry in list(_entries.items()):
+        formula = entry.adjoint if isinstance(entry, Rule) else entry.body if isinstance(entry, Composite) else None
+        if is_void(function) or is_void(formula):
+            del _entries[function]
+
+
 def _load_topics(wanted: object = None) -> None:
     """Those whose subjects have been imported, in turn, until one has an entry for `wanted`."""
     global _modules_seen, _was_interrupted
@@ -147,7 +157,7 @@ def _load_topics(wanted: object = None) -> None:
         with building:
             try:
                 _unfinished.add(topic)
-                importlib.import_module(f".{topic}", "pullback.rules")
+                import_rules(topic, _forget)
             except BaseException:
                 _was_interrupted = True
                 raise

@@ -12,12 +12,14 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.adjoints import adjoint_of
+from pullback.rules.arguments import UNKNOWN, argument, fitted, overwrites
 from pullback.rules.plain import plain_array
 from pullback.rules.registry import Composite, Entry, Flat, Moving, Rule, Unsupported
 from pullback.runtime import callbacks, iteration, text
 from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted
+from pullback.runtime.overwriting import call_overwriting
 from pullback.runtime.primitives import apply_rule
 from pullback.runtime.protocols import unshared
 from pullback.runtime.reach import reaches_active, run_if_inactive
@@ -38,6 +40,12 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
         return _move(level, entry, function, list(args), kwargs)
     if isinstance(entry, Unsupported):
         return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
+    args, kwargs = fitted(entry, function, args, kwargs, functools.partial(_constant, level))  # type: ignore[assignment]
+    flags = overwrites(function, len(args), tuple(kwargs))
+    if flags and (flags := [each for each in flags if argument(args, kwargs, each.flag)]):
+        routed = functools.partial(call_entry, level, entry, function)
+        overwriting = functools.partial(call_overwriting, level, function, routed, flags)
+        return run_if_inactive(level, function, args, kwargs, overwriting)
     if any(map(is_labelled, args if isinstance(function, np.ufunc) else args[:1])) and "out" not in kwargs:
         if isinstance(entry, Flat):
             return function(*args, **kwargs)
@@ -46,25 +54,16 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
     if isinstance(entry, Flat) and entry.effect and entry.typed:
         return _draw(level, function, args, kwargs)
     at = _position_of_out(entry, function)
-    if (
-        isinstance(function, np.ufunc)
-        and isinstance(entry, Rule)
-        and not _LAYOUT_OPTIONS.isdisjoint(kwargs)
-        and "out" not in kwargs
-        and len(args) == at
-    ):
-        options = {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}
-        kwargs.pop("where", None)
-        return apply_rule(level, entry, functools.partial(function, **options), args, kwargs)
-    if (kwargs.get("out") is not None and _takes_out(entry, function)) or (
-        at is not None and len(args) > at and args[at] is not None
-    ):
-        return _call_into(level, entry, function, list(args), kwargs, at)
-    if isinstance(function, np.ufunc) and "where" in kwargs:
+    if ("out" in kwargs and _takes_out(entry, function)) or (at is not None and len(args) > at):
+        out, rest, options = _split_out(function, args, kwargs, at)
+        if any(target is not None for target in (out if isinstance(out, tuple) else (out,))):
+            return _call_into(level, entry, function, args, kwargs, at)
+        args, kwargs = tuple(rest), options
+    if isinstance(function, np.ufunc) and kwargs:
         # Without `out`, the entries that `where` skips hold anything at all.
-        kwargs.pop("where")
-    if isinstance(function, np.ufunc):
-        kwargs.pop("out", None)
+        kwargs.pop("where", None)
+        if isinstance(entry, Rule) and (layout := {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}):
+            return apply_rule(level, entry, functools.partial(function, **layout), args, kwargs)
     if isinstance(entry, Rule):
         return apply_rule(level, entry, function, args, kwargs)
     if isinstance(entry, Flat):
@@ -72,6 +71,10 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
     if entry.always or any(isinstance(arg, GeneratorType) for arg in args):
         return level.callee(entry.body)(*args, **kwargs)
     return run_if_inactive(level, function, args, kwargs, functools.partial(_replace, level, entry, function))
+
+
+def _constant(level: Level, value: Any) -> Any:
+    return UNKNOWN if reaches_active(level, [value]) else value
 
 
 def _draw(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -156,24 +159,37 @@ def _position_of_out(entry: Entry, function: Function) -> int | None:
     return list(signature.parameters).index("out") if positional else None
 
 
+def _split_out(
+    function: Function, args: Any, kwargs: dict[str, Any], at: int | None
+) -> tuple[Any, list[Any], dict[str, Any]]:
+    """`out`, and the arguments of the same call without it."""
+    args, kwargs = list(args), dict(kwargs)
+    if "out" in kwargs or at is None:
+        return kwargs.pop("out"), args, kwargs
+    if isinstance(function, np.ufunc):
+        return tuple(args[at:]) + (None,) * (function.nargs - len(args)), args[:at], kwargs
+    out, args[at] = args[at], None
+    return out, args, kwargs
+
+
 def _call_into(
-    level: Level, entry: Entry, function: Function, args: list[Any], kwargs: dict[str, Any], at: int | None
+    level: Level, entry: Entry, function: Function, plain_args: Any, plain_kwargs: dict[str, Any], at: int | None
 ) -> Any:
     """A call with `out`: the same call without it, and then an assignment."""
     is_ufunc = isinstance(function, np.ufunc)
-    plain_args, plain_kwargs = list(args), dict(kwargs)
-    if "out" in kwargs or at is None:
-        out = kwargs.pop("out")
-    elif is_ufunc:
-        out, args = tuple(args[at:]), args[:at]
-    else:
-        out, args[at] = args[at], None
+    out, args, kwargs = _split_out(function, plain_args, plain_kwargs, at)
     targets = out if isinstance(out, tuple) else (out,)
     if not reaches_active(level, (*plain_args, *plain_kwargs.values())):
         for target in targets:
             if isinstance(target, np.ndarray):
                 level.note_write(target)
         return function(*plain_args, **plain_kwargs)
+    if not all(target is None or isinstance(target, np.ndarray) for target in targets):
+        # NumPy raises its own error, unless this is a place for `...`, which asks for arrays in place of scalars.
+        function(*copy.deepcopy(plain_args), **copy.deepcopy(plain_kwargs))
+    if out is ...:
+        result, as_array = call_entry(level, entry, function, *args, **kwargs), level.callee(np.asarray)
+        return tuple(map(as_array, result)) if isinstance(result, tuple) else as_array(result)
     mask = kwargs.pop("where", True) if is_ufunc else True
     if getattr(function, "__name__", "") in _ACCUMULATING and isinstance(out := targets[0], np.ndarray):
         at_data = int(isinstance(args[0], np.ufunc)) if args else 0

@@ -17,11 +17,11 @@ def refuse(what: str, remedy: str) -> NoReturn:
 
 
 def limited(*functions: Any, only: dict[str, tuple[Any, ...]] | None = None, **facts: Any) -> Callable[[F], F]:
-    """`rule`, refusing any `overwrite_*` flag that is set, and any value of a parameter that `only` lacks."""
+    """`rule`, refusing any value of a parameter that `only` lacks."""
 
     def decorate(adjoint: F) -> F:
         names = list(inspect.signature(adjoint).parameters)[2:]
-        allowed = {name: (False,) for name in names if name.startswith("overwrite")} | (only or {})
+        allowed = only or {}
 
         def check(*args: Any, **kwargs: Any) -> None:
             for name, value in (*zip(names, args, strict=False), *kwargs.items()):
