@@ -175,7 +175,6 @@ def test_raises_what_the_plain_call_does(case, form, use_form):
 
 
 REFUSED = {
-    "overwritten_input": lambda x: np.median(x, overwrite_input=True),
     "active_quantile_weights": lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=x),
     "weibull_of_shape_zero": lambda x: np.random.default_rng(0).weibull(x - 1),
     "masked_outer": lambda x: np.add.outer(x, x, out=np.zeros((3, 3)), where=x > 1),

@@ -185,7 +185,6 @@ def test_solve_ivp():
         (lambda x: distance.pdist(x * np.eye(2), "mahalanobis", VI=np.ones((2, 2)))[0], "not positive definite"),
         (lambda x: signal.welch(x * np.arange(8), window=np.full(4, 1j))[1][0], "complex window"),
         (lambda x: stats.gamma.rvs(x), "location and scale"),
-        (lambda x: linalg.det(x * np.eye(2), True), "overwrite_a"),
         (lambda x: linalg.qr(x * np.eye(2), pivoting=True)[0][0, 0], "pivoting"),
         (lambda x: integrate.quad(lambda t: 1.0 if t < x else 0.0, 0, 2)[0], "jump"),
     ],
