@@ -5,7 +5,7 @@ import typing as _typing
 from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
 from pullback.checkpointing import checkpoint
 from pullback.controls import checkpointed, hook, stop_gradient
-from pullback.errors import DifferentiationError
+from pullback.errors import DerivativeWarning, DifferentiationError
 from pullback.locks import imported as _imported
 from pullback.rules.custom import Thunk
 
@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     __version__: str
 
 __all__ = [
+    "DerivativeWarning",
     "DifferentiationError",
     "Thunk",
     "cache_info",

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import linecache
 import sys
+import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 # By file, function and line. linecache has none for some shells, and the wrong ones for an edited file.
 _verified_lines: dict[tuple[str, str, int], str] = {}
@@ -54,8 +56,8 @@ class Location:
         return "\n".join(lines)
 
 
-class DifferentiationError(Exception):
-    """A derivative that cannot be computed: the reason, where it arose, and a way out."""
+class _Report(Exception):
+    """What the user is told: the reason, where it arose, and a way out."""
 
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason, remedy)
@@ -68,6 +70,26 @@ class DifferentiationError(Exception):
         if self.remedy:
             parts.append(f"What to do: {self.remedy}")
         return "\n".join(parts)
+
+
+class DifferentiationError(_Report):
+    """A derivative that cannot be computed: the reason, where it arose, and a way out."""
+
+
+class DerivativeWarning(_Report, UserWarning):
+    """The derivative is that of the steps that ran, and may not be the function's."""
+
+
+# Lets the default filter show each warning once, however many steps an optimiser takes.
+_warned: dict[Any, Any] = {}
+
+
+def warn(reason: str, remedy: str, calls: list[Location]) -> None:
+    """Give a `DerivativeWarning` at the first of `calls`."""
+    warning = DerivativeWarning(reason, remedy)
+    warning.calls = calls
+    filename, line = (calls[0].filename, calls[0].line) if calls else ("<unknown>", 0)
+    warnings.warn_explicit(warning, DerivativeWarning, filename, line, registry=_warned)
 
 
 class ArgumentTypeError(DifferentiationError, TypeError):
