@@ -178,8 +178,8 @@ def test_solve_ivp():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: special.jv(x, 1.0), "argument `v`"),
-        (lambda x: stats.gamma.cdf(1.0, x), "argument `a`"),
+        (lambda x: special.jv(x, 1.0j), "complex argument"),
+        (lambda x: special.hyp1f1(x, 2.0, 1.0), "argument `a`"),
         (lambda x: stats.kappa4.logpdf(0.5, 0.1, x - 1.5), "exactly zero"),
         (lambda x: stats.multivariate_normal.entropy(cov=np.diag([x, 1e-12])), "singular covariance"),
         (lambda x: distance.pdist(x * np.eye(2), "mahalanobis", VI=np.ones((2, 2)))[0], "not positive definite"),

@@ -53,7 +53,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "scipy.signal": ("scipy.convolutions", "scipy.filters"),
     "scipy.ndimage": ("scipy.images", "scipy.smoothing"),
     "scipy.spatial.distance": ("scipy.distances",),
-    "scipy.special": ("scipy.special", "scipy.gamma", "scipy.bessel", "scipy.softmax"),
+    "scipy.special": ("scipy.special", "scipy.gamma", "scipy.incomplete", "scipy.bessel", "scipy.softmax"),
     "scipy.fft": ("scipy.fourier", "scipy.cosine"),
     "scipy.linalg": ("scipy.solvers", "scipy.decompositions", "scipy.matrix_functions", "scipy.structured"),
 }

@@ -1,4 +1,4 @@
-"""Bessel functions, orthogonal polynomials and elliptic integrals. Their orders must be constants."""
+"""Bessel functions, orthogonal polynomials and elliptic integrals."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pullback.ops.scipy.bessel import RECURRENCES, order_derivative, scaled_slope
 from pullback.ops.scipy.special import ellipe_slope, ellipk_slope, from_neighbours
-from pullback.rules.registry import Samples, elementwise, rule, sample
+from pullback.rules.registry import Sample, Samples, elementwise, rule, sample
 from pullback.rules.samples import points, positive, real
 from pullback.rules.scipy.common import limited
 from pullback.rules.scipy.special import ANY, FRACTION, POSITIVE
@@ -17,6 +18,10 @@ from pullback.rules.scipy.special import ANY, FRACTION, POSITIVE
 
 def _of_order() -> Samples:
     return lambda: [sample(0, 0.7), sample([[1], [2]], positive(3)), sample(2, positive(2) + 0.3j)]
+
+
+def _of_any_order() -> list[Sample]:
+    return [sample(0.0, 0.7), sample(real(2, 1), positive(3)), *_of_order()()]
 
 
 def _of_degree(*parameters: int) -> Samples:
@@ -55,12 +60,12 @@ def i1(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.i0e, samples=points(ANY))
 def i0e(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (special.i1e(x) - np.sign(x) * y)
+    return dy * scaled_slope(0, x, special.i1e(x) - np.sign(x) * y, -1)
 
 
 @elementwise(special.i1e, samples=points(ANY))
 def i1e(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (0.5 * (special.i0e(x) + special.ive(2, x)) - np.sign(x) * y)
+    return dy * scaled_slope(1, x, 0.5 * (special.i0e(x) + special.ive(2, x)) - np.sign(x) * y, -1)
 
 
 @elementwise(special.k0, samples=points(POSITIVE))
@@ -75,32 +80,32 @@ def k1(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.k0e, samples=points(POSITIVE))
 def k0e(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (y - special.k1e(x))
+    return dy * scaled_slope(0, x, y - special.k1e(x), 1)
 
 
 @elementwise(special.k1e, samples=points(POSITIVE))
 def k1e(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (y - special.k0e(x) - y / x)
+    return dy * scaled_slope(1, x, y - special.k0e(x) - y / x, 1)
 
 
-@elementwise(special.jv, samples=_of_order())
+@elementwise(special.jv, samples=_of_any_order)
 def jv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.jvp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "jv", 1), dy * special.jvp(np.asarray(v), x)
 
 
-@elementwise(special.yv, samples=_of_order())
+@elementwise(special.yv, samples=_of_any_order)
 def yv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.yvp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "yv", 1), dy * special.yvp(np.asarray(v), x)
 
 
-@elementwise(special.iv, samples=_of_order())
+@elementwise(special.iv, samples=_of_any_order)
 def iv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.ivp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "iv", 1), dy * special.ivp(np.asarray(v), x)
 
 
-@elementwise(special.kv, samples=_of_order())
+@elementwise(special.kv, samples=_of_any_order)
 def kv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.kvp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "kv", 1), dy * special.kvp(np.asarray(v), x)
 
 
 # These two drop the fraction of an order.
@@ -114,25 +119,36 @@ def kn(dy: Any, y: Any, n: Any, x: Any) -> Any:
     return NotImplemented, dy * special.kvp(np.trunc(n), x)
 
 
-@elementwise(special.hankel1, samples=_of_order())
+@elementwise(special.hankel1, samples=_of_any_order)
 def hankel1(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.h1vp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "hankel1", 1), dy * special.h1vp(np.asarray(v), x)
 
 
-@elementwise(special.hankel2, samples=_of_order())
+@elementwise(special.hankel2, samples=_of_any_order)
 def hankel2(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * special.h2vp(np.asarray(v), x)
+    return dy * order_derivative(v, x, "hankel2", 1), dy * special.h2vp(np.asarray(v), x)
 
 
-@elementwise(special.ive, samples=_of_order())
+@elementwise(special.ive, samples=_of_any_order)
 def ive(dy: Any, y: Any, v: Any, x: Any) -> Any:
+    dv = dy * order_derivative(v, x, "ive", 1)
     slope = 0.5 * (special.ive(np.subtract(v, 1.0), x) + special.ive(np.add(v, 1.0), x))
-    return NotImplemented, dy * slope - np.sign(np.real(x)) * np.real(dy * y)
+    if np.iscomplexobj(x):
+        return dv, dy * slope - np.sign(np.real(x)) * np.real(dy * y)
+    return dv, dy * scaled_slope(v, x, slope - np.sign(x) * y, -1)
 
 
-@elementwise(special.kve, samples=_of_order())
+@elementwise(special.kve, samples=_of_any_order)
 def kve(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return NotImplemented, dy * (y - 0.5 * (special.kve(np.subtract(v, 1.0), x) + special.kve(np.add(v, 1.0), x)))
+    slope = y - 0.5 * (special.kve(np.subtract(v, 1.0), x) + special.kve(np.add(v, 1.0), x))
+    return dy * order_derivative(v, x, "kve", 1), dy * scaled_slope(v, x, slope, 1)
+
+
+@elementwise(order_derivative, samples=lambda: [sample(real(2), 1.3, name, 1) for name in RECURRENCES], typed=False)
+def _order_derivative(dy: Any, y: Any, v: Any, x: Any, name: str, n: int) -> Any:
+    below, own, above = RECURRENCES[name]
+    slope = below * order_derivative(v - 1, x, name, n) + own * y + above * order_derivative(v + 1, x, name, n)
+    return dy * order_derivative(v, x, name, n + 1), dy * slope
 
 
 @elementwise(special.ellipk, samples=points(FRACTION))

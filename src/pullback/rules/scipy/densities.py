@@ -1,7 +1,8 @@
-"""Log densities and distribution functions, for a location of zero and a scale of one.
+"""Densities, for a location of zero and a scale of one.
 
-These replace SciPy's own formulas where those call compiled code or differ between its versions. Each is used
-only inside the support. A distribution that is not here is transformed from its source.
+These give the derivatives where SciPy's own formulas call compiled code, differ between its versions, single out a
+special case or have slopes that cancel. Each is used only inside the support, and the value is always SciPy's. A
+distribution that is not here is transformed from its source.
 """
 
 from __future__ import annotations
@@ -12,18 +13,13 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from pullback.ops.scipy.densities import beta_density, gamma_density, log_rising, log_student_density
+
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
 def _norm(z: Any) -> Any:
     return -0.5 * z * z - _LOG_ROOT_TAU
-
-
-def _t(z: Any, df: Any) -> Any:
-    finite = np.isfinite(df)
-    n = np.where(finite, df, 1)
-    scale = np.log(special.poch(n / 2, 0.5)) - 0.5 * np.log(math.pi * n)
-    return np.where(finite, scale - (n + 1) / 2 * np.log1p(z * z / n), _norm(z))
 
 
 def _gamma(z: Any, a: Any) -> Any:
@@ -50,28 +46,41 @@ def _logistic(z: Any) -> Any:
     return special.log_expit(z) + special.log_expit(-z)
 
 
-def _truncnorm(z: Any, a: Any, b: Any) -> Any:
-    # The mass is taken in the left tail, where it does not cancel.
+def log_complement(log: Any) -> Any:
+    """`log(1 - exp(log))`."""
+    small = log < -1
+    return np.where(small, np.log1p(-np.exp(np.where(small, log, -1.0))), np.log(-np.expm1(np.where(small, -1.0, log))))
+
+
+def log_normal_mass(a: Any, b: Any) -> Any:
+    # It is taken in the left tail, where it does not cancel.
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     top = special.log_ndtr(high)
-    return _norm(z) - top - np.log(-np.expm1(special.log_ndtr(low) - top))
+    return top + log_complement(special.log_ndtr(low) - top)
+
+
+def _vonmises(z: Any, kappa: Any) -> Any:
+    # The scaled Bessel function has a kink at zero.
+    small = np.where(kappa < 1, kappa, 0.0)
+    log_scaled = np.where(kappa < 1, np.log(special.i0(small)) - small, np.log(special.i0e(kappa)))
+    return kappa * special.cosm1(z) - log_scaled - math.log(math.tau)
 
 
 def _skewnorm(z: Any, a: Any) -> Any:
     return math.log(2) + _norm(z) + special.log_ndtr(a * z)
 
 
-def _log1p_over(c: Any, z: Any) -> Any:
+def log1p_over(c: Any, z: Any) -> Any:
     """`log1p(c * z) / c`, smooth through `c = 0`."""
     return z / special.exprel(np.log1p(c * z))
 
 
 def _genpareto(z: Any, c: Any) -> Any:
-    return -(1 + c) * _log1p_over(c, z)
+    return -(1 + c) * log1p_over(c, z)
 
 
 def _genextreme(z: Any, c: Any) -> Any:
-    reduced = _log1p_over(-c, z)
+    reduced = log1p_over(-c, z)
     return (c - 1) * reduced - np.exp(-reduced)
 
 
@@ -84,16 +93,21 @@ def _binom(k: Any, n: Any, p: Any) -> Any:
 
 
 def _nbinom(k: Any, n: Any, p: Any) -> Any:
-    return _choose(n + k - 1, k) + n * np.log(p) + special.xlog1py(k, -p)
+    return log_rising(n, k) - special.gammaln(k + 1.0) + n * np.log(p) + special.xlog1py(k, -p)
 
 
-def _by_class(**formulas: Any) -> dict[type, Any]:
+def _polya(k: Any, rest: Any, a: Any, b: Any) -> Any:
+    """The log probability of one sequence with these numbers of successes and failures, at a beta-distributed rate."""
+    return log_rising(a, k) + log_rising(b, rest) - log_rising(a + b, k + rest)
+
+
+def by_class(**formulas: Any) -> dict[type, Any]:
     return {type(getattr(stats, name)): formula for name, formula in formulas.items()}
 
 
-LOG_DENSITIES = _by_class(
+LOG_DENSITIES = by_class(
     norm=_norm,
-    t=_t,
+    t=lambda z, df: log_student_density(z * z, df, 1),
     gamma=_gamma,
     erlang=_gamma,
     chi2=_chi2,
@@ -101,12 +115,14 @@ LOG_DENSITIES = _by_class(
     betaprime=_betaprime,
     lognorm=_lognorm,
     logistic=_logistic,
-    truncnorm=_truncnorm,
+    truncnorm=lambda z, a, b: _norm(z) - log_normal_mass(a, b),
     skewnorm=_skewnorm,
     genpareto=_genpareto,
     genextreme=_genextreme,
     binom=_binom,
     nbinom=_nbinom,
+    betabinom=lambda k, n, a, b: _choose(n, k) + _polya(k, n - k, a, b),
+    betanbinom=lambda k, n, a, b: _choose(n + k - 1, k) + _polya(n, k, a, b),
     expon=lambda z: -z,
     uniform=lambda z: np.zeros_like(z),
     laplace=lambda z: -np.abs(z) - math.log(2),
@@ -116,46 +132,19 @@ LOG_DENSITIES = _by_class(
     f=lambda z, dfn, dfd: _betaprime(z * dfn / dfd, dfn / 2, dfd / 2) + np.log(dfn / dfd),
     pareto=lambda z, b: np.log(b) - (b + 1) * np.log(z),
     weibull_min=lambda z, c: np.log(c) + special.xlogy(c - 1, z) - z**c,
-    vonmises=lambda z, kappa: kappa * special.cosm1(z) - np.log(math.tau * special.i0e(kappa)),
+    vonmises=_vonmises,
     bernoulli=lambda k, p: special.xlogy(k, p) + special.xlog1py(1 - k, -p),
     poisson=lambda k, mu: special.xlogy(k, mu) - mu - special.gammaln(k + 1.0),
 )
 
-# Where a probability is zero its logarithm has lost the slope, which is not zero in these.
-MASSES = _by_class(
+# Where a density is zero its logarithm has lost the slope, which is not zero in these.
+DENSITIES = by_class(
+    gamma=gamma_density,
+    erlang=gamma_density,
+    chi2=lambda z, df: gamma_density(z / 2, df / 2) / 2,
+    beta=beta_density,
     bernoulli=lambda k, p: np.where(k == 1, p, 1 - p),
-    poisson=lambda k, mu: np.where(
-        mu == 0, mu**k * np.exp(-mu) * special.rgamma(k + 1.0), np.exp(LOG_DENSITIES[type(stats.poisson)](k, mu))
-    ),
-    binom=lambda k, n, p: np.where(
-        # Further from the edge, the coefficient may overflow, and the first eight derivatives are zero.
-        ((p == 0) & (k <= 8)) | ((p == 1) & (k >= n - 8)),
-        special.binom(n, k) * p**k * (1 - p) ** (n - k),
-        np.exp(_binom(k, n, p)),
-    ),
+    poisson=lambda k, mu: gamma_density(mu, k + 1),
+    binom=lambda k, n, p: beta_density(p, k + 1, n - k + 1) / (n + 1),
+    nbinom=lambda k, n, p: beta_density(p, n, k + 1) * p / (n + k),
 )
-
-FORMULAS: dict[str, dict[type, Any]] = {
-    "cdf": _by_class(
-        bernoulli=lambda k, p: 1 - p,
-        binom=lambda k, n, p: special.betaincc(k + 1, n - k, p),
-        nbinom=lambda k, n, p: special.betainc(n, k + 1, p),
-        skewnorm=lambda z, a: special.ndtr(z) - 2 * special.owens_t(z, a),
-        truncnorm=lambda z, a, b: _truncated_cdf(z, a, b),
-        genpareto=lambda z, c: -np.expm1(-_log1p_over(c, z)),
-        genextreme=lambda z, c: np.exp(-np.exp(-_log1p_over(-c, z))),
-    ),
-    "sf": _by_class(
-        bernoulli=lambda k, p: p,
-        binom=lambda k, n, p: special.betainc(k + 1, n - k, p),
-        nbinom=lambda k, n, p: special.betaincc(n, k + 1, p),
-        skewnorm=lambda z, a: special.ndtr(-z) + 2 * special.owens_t(z, a),
-        truncnorm=lambda z, a, b: _truncated_cdf(-z, -b, -a),
-        genpareto=lambda z, c: np.exp(-_log1p_over(c, z)),
-        genextreme=lambda z, c: -np.expm1(-np.exp(-_log1p_over(-c, z))),
-    ),
-}
-
-
-def _truncated_cdf(z: Any, a: Any, b: Any) -> Any:
-    return np.exp(_truncnorm(z, a, b) - _truncnorm(z, a, z))

@@ -8,12 +8,19 @@ import numpy as np
 from scipy import stats
 
 from pullback.ops.integers import widened
+from pullback.ops.orders import order
+from pullback.ops.strong_zero import no_slope
 from pullback.rules.registry import Sample, Samples, composite, elementwise, flat, sample
 from pullback.rules.samples import positive, real, uniform
 from pullback.rules.scipy.common import constant, refuse, untracked
-from pullback.rules.scipy.densities import FORMULAS, LOG_DENSITIES, MASSES
+from pullback.rules.scipy.densities import DENSITIES, LOG_DENSITIES
+from pullback.rules.scipy.tails import LOG_TAILS, QUANTILES, SOLVED, TAILS
+from pullback.rules.scipy.values import revalued
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
+
+# Below this log probability, the ratio of a density to a tail starts to lose digits, and its slope many more.
+FAR = -20.0
 
 
 def parameters(dist: Any, args: Any, kwds: dict[str, Any]) -> tuple[list[Any], Any, Any]:
@@ -55,26 +62,34 @@ flat(_support, _interior)
 def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> Any:
     z, shapes, scale = _standardised(dist, x, args, kwds)
     inside, invalid = _support(dist, z, shapes)
-    formula = LOG_DENSITIES.get(type(dist))
+    name = ("_log" if log else "_") + ("pmf" if isinstance(dist, Discrete) else "pdf")
     with np.errstate(all="ignore"):
-        if not log and type(dist) in MASSES:
-            found = MASSES[type(dist)](z, *shapes)
-        elif formula is not None:
-            found = formula(z, *shapes) if log else np.exp(formula(z, *shapes))
+        if type(dist) in LOG_DENSITIES:
+            found = _tabled_density(type(dist), z, shapes, untracked(_call, getattr(dist, name), z, shapes), log)
         else:
-            name = ("_log" if log else "_") + ("pmf" if isinstance(dist, Discrete) else "pdf")
             found = _from_source(getattr(dist, name), z, shapes)
         found = found - np.log(scale) if log else found / scale
     return np.where(inside, found, np.where(invalid, dist.badvalue, -np.inf if log else 0.0))[()]
 
 
-def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
+def _tabled_density(kind: type, z: Any, shapes: list[Any], value: Any, log: bool) -> Any:
+    if not log and kind in DENSITIES:
+        return revalued(DENSITIES[kind](z, *shapes), value)
+    formula = LOG_DENSITIES[kind](z, *shapes)
+    return revalued(formula if log else np.exp(formula), value)
+
+
+def _call(method: Any, z: Any, shapes: list[Any]) -> Any:
     """SciPy's formulas expect vectors of one length."""
+    arrays = np.broadcast_arrays(z, *shapes)
+    return np.reshape(method(*[np.ravel(array) for array in arrays]), arrays[0].shape)
+
+
+def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
     for shape in shapes:
         if _evaluator(shape) is not _standard and np.any(shape == 0):
             refuse("a shape of exactly zero, which SciPy may treat as a special case,", "start it away from zero")
-    arrays = np.broadcast_arrays(z, *shapes)
-    return np.reshape(method(*[np.ravel(array) for array in arrays]), arrays[0].shape)
+    return _call(method, z, shapes)
 
 
 def _standard(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
@@ -93,22 +108,50 @@ def standard(dy: Any, y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -
     return dy * standard_slope(y, z, dist, name, shapes)
 
 
+def _has_own(dist: Any, name: str) -> bool:
+    """Whether the distribution has a formula for this logarithm, as opposed to taking that of a probability."""
+    return getattr(type(dist), "_" + name) is not getattr(
+        Discrete if isinstance(dist, Discrete) else Continuous, "_" + name
+    )
+
+
+def _tail_formula(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    kind, plain = type(dist), name.removeprefix("log")
+    side = 1.0 if plain == "sf" else -1.0
+    if name != plain and kind in LOG_TAILS:
+        return LOG_TAILS[kind](z, side, *shapes)
+    if name != plain and _has_own(dist, name):
+        return _from_source(getattr(dist, "_" + name), z, shapes)
+    found = TAILS[kind](z, side, *shapes) if kind in TAILS else _from_source(getattr(dist, "_" + plain), z, shapes)
+    return found if name == plain else np.log(found)
+
+
+def _quantile_formula(q: Any, dist: Any, name: str, shapes: list[Any], value: Any) -> Any:
+    kind, side = type(dist), 1.0 if name == "isf" else -1.0
+    if kind in QUANTILES:
+        return QUANTILES[kind](q, side, *shapes)
+    if kind not in SOLVED:
+        return _from_source(getattr(dist, "_" + name), q, shapes)
+    # Newton's steps on the smaller tail. Each makes at least one more order right.
+    sides, target, z = np.where(q > 0.5, -side, side), np.log(np.where(q > 0.5, 1 - q, q)), value
+    for _ in range(order()):
+        log = LOG_TAILS[kind](z, sides, *shapes)
+        z = z + sides * (log - target) * np.exp(log - LOG_DENSITIES[kind](z, *shapes))
+    return z
+
+
 def _standard_by_formula(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
-    formula = FORMULAS.get(name.removeprefix("log"), {}).get(type(dist))
-    inside = _interior(dist, z, shapes, name)
-    at = np.floor(z) if isinstance(dist, Discrete) else z
+    value, inside = untracked(_standard, z, dist, name, shapes), _interior(dist, z, shapes, name)
     with np.errstate(all="ignore"):
-        if formula is None and isinstance(dist, Continuous):
-            found = _from_source(getattr(dist, "_" + name), at, shapes)
-        else:
-            plain = name.removeprefix("log")
-            found = formula(at, *shapes) if formula else _from_source(getattr(dist, "_" + plain), at, shapes)
-            found = found if name == plain else np.log(found)
-    if name in ("ppf", "isf"):
-        ends = dist._get_support(*shapes)[:: 1 if name == "ppf" else -1]
-        outside = np.where(z == 0, ends[0], np.where(z == 1, ends[1], np.nan))
-        return np.where(inside, found, np.where(untracked(dist._argcheck, *shapes), outside, np.nan))[()]
-    return np.where(inside, found, untracked(_standard, z, dist, name, shapes))[()]
+        if name in ("ppf", "isf"):
+            ends = dist._get_support(*shapes)[:: 1 if name == "ppf" else -1]
+            found = _quantile_formula(z, dist, name, shapes, value)
+            return revalued(np.where(inside, found, np.where(z == 0, ends[0], np.where(z == 1, ends[1], 0.0))), value)
+        found = _tail_formula(np.floor(z) if isinstance(dist, Discrete) else z, dist, name, shapes)
+    # A formula that has underflowed says nothing of the slope.
+    if np.any(lost := inside & ~np.isfinite(found)):
+        found = found + no_slope(z + sum(shapes), lost)
+    return revalued(np.where(inside, found, 0.0), value)
 
 
 def _evaluator(*shapes: Any) -> Any:
@@ -123,7 +166,13 @@ def evaluator(*shapes: Any) -> Any:
 
 def _tail(dist: Any, name: str, x: Any, args: Any, kwds: dict[str, Any]) -> Any:
     z, shapes, _ = _standardised(dist, x, args, kwds)
-    return _evaluator(*shapes)(z, dist, name, shapes)
+    evaluate = _evaluator(*shapes)
+    found = evaluate(z, dist, name, shapes)
+    if evaluate is _standard and name.startswith("log") and np.any(far := found < FAR):
+        is_scipys = type(dist).__module__.startswith("scipy.")
+        if type(dist) in LOG_TAILS or (is_scipys and _has_own(dist, name)):
+            return np.where(far, _standard_by_formula(z, dist, name, shapes), found)[()]
+    return found
 
 
 def _quantile(dist: Any, name: str, q: Any, args: Any, kwds: dict[str, Any]) -> Any:
@@ -135,8 +184,8 @@ def _continuous(*more: Sample) -> Samples:
     x = uniform(0.2, 0.8, 2, 3)
     return lambda: [
         sample(stats.norm, x, real(3), scale=1.3),
-        sample(stats.gamma, 0.6, 2, scale=positive(2)),
-        sample(stats.beta, x, a=2, b=3),
+        sample(stats.gamma, 0.6, 2.3, scale=positive(2)),
+        sample(stats.beta, x, a=2.5, b=3),
         sample(stats.weibull_min, x, 1.7, -0.1, 1.2),
         sample(stats.lognorm, x, s=positive(3)),
         *more,

@@ -1,4 +1,4 @@
-"""The gamma function, its relatives, and the distribution functions that are built on them."""
+"""The gamma function and its relatives."""
 
 from __future__ import annotations
 
@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pullback.ops.scipy.special import (
-    beta_density,
-    binom_slopes,
-    gamma_density,
-    poch_slopes,
-    rgamma_slope,
-    student_density,
-    trigamma,
-)
+from pullback.ops.scipy.special import binom_slopes, digamma_gap, poch_slopes, rgamma_slope, trigamma
 from pullback.rules.registry import Samples, composite, elementwise, rule, sample
 from pullback.rules.samples import points, positive, uniform
 from pullback.rules.scipy.common import refuse
@@ -49,14 +41,12 @@ def psi(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.beta, samples=points(POSITIVE, POSITIVE))
 def beta(dy: Any, y: Any, a: Any, b: Any) -> Any:
-    both = special.psi(a + b)
-    return dy * y * (special.psi(a) - both), dy * y * (special.psi(b) - both)
+    return -dy * y * digamma_gap(a, b), -dy * y * digamma_gap(b, a)
 
 
 @elementwise(special.betaln, samples=points(POSITIVE, POSITIVE))
 def betaln(dy: Any, y: Any, a: Any, b: Any) -> Any:
-    both = special.psi(a + b)
-    return dy * (special.psi(a) - both), dy * (special.psi(b) - both)
+    return -dy * digamma_gap(a, b), -dy * digamma_gap(b, a)
 
 
 @elementwise(special.poch, samples=points(POSITIVE, POSITIVE))
@@ -69,76 +59,6 @@ def poch(dy: Any, y: Any, z: Any, m: Any) -> Any:
 def binom(dy: Any, y: Any, n: Any, k: Any) -> Any:
     dn, dk = binom_slopes(n, k, y)
     return dy * dn, dy * dk
-
-
-@elementwise(special.gammainc, samples=after(2))
-def gammainc(dy: Any, y: Any, a: Any, x: Any) -> Any:
-    return NotImplemented, dy * gamma_density(x, a)
-
-
-@elementwise(special.gammaincc, samples=after(2))
-def gammaincc(dy: Any, y: Any, a: Any, x: Any) -> Any:
-    return NotImplemented, -dy * gamma_density(x, a)
-
-
-@elementwise(special.gammaincinv, samples=after(2))
-def gammaincinv(dy: Any, y: Any, a: Any, p: Any) -> Any:
-    return NotImplemented, dy / gamma_density(y, a)
-
-
-@elementwise(special.gammainccinv, samples=after(2))
-def gammainccinv(dy: Any, y: Any, a: Any, p: Any) -> Any:
-    return NotImplemented, -dy / gamma_density(y, a)
-
-
-@elementwise(special.betainc, samples=after(2, 3))
-def betainc(dy: Any, y: Any, a: Any, b: Any, x: Any) -> Any:
-    return NotImplemented, NotImplemented, dy * beta_density(x, a, b)
-
-
-@elementwise(special.betaincc, samples=after(2, 3))
-def betaincc(dy: Any, y: Any, a: Any, b: Any, x: Any) -> Any:
-    return NotImplemented, NotImplemented, -dy * beta_density(x, a, b)
-
-
-@elementwise(special.betaincinv, samples=after(2, 3))
-def betaincinv(dy: Any, y: Any, a: Any, b: Any, p: Any) -> Any:
-    return NotImplemented, NotImplemented, dy / beta_density(y, a, b)
-
-
-@elementwise(special.betainccinv, samples=after(2, 3))
-def betainccinv(dy: Any, y: Any, a: Any, b: Any, p: Any) -> Any:
-    return NotImplemented, NotImplemented, -dy / beta_density(y, a, b)
-
-
-@elementwise(special.chdtr, samples=after(3))
-def chdtr(dy: Any, y: Any, df: Any, x: Any) -> Any:
-    return NotImplemented, 0.5 * dy * gamma_density(x / 2, np.divide(df, 2))
-
-
-@elementwise(special.chdtrc, samples=after(3))
-def chdtrc(dy: Any, y: Any, df: Any, x: Any) -> Any:
-    return NotImplemented, -0.5 * dy * gamma_density(x / 2, np.divide(df, 2))
-
-
-@elementwise(special.pdtr, samples=after(3))
-def pdtr(dy: Any, y: Any, k: Any, mean: Any) -> Any:
-    return None, -dy * gamma_density(mean, np.floor(k) + 1)
-
-
-@elementwise(special.pdtrc, samples=after(3))
-def pdtrc(dy: Any, y: Any, k: Any, mean: Any) -> Any:
-    return None, dy * gamma_density(mean, np.floor(k) + 1)
-
-
-@elementwise(special.stdtr, samples=after(3))
-def stdtr(dy: Any, y: Any, df: Any, x: Any) -> Any:
-    return NotImplemented, dy * student_density(x, df)
-
-
-@elementwise(special.stdtrit, samples=after(3))
-def stdtrit(dy: Any, y: Any, df: Any, p: Any) -> Any:
-    return NotImplemented, dy / student_density(y, df)
 
 
 @elementwise(special.exp1, samples=points(POSITIVE, holomorphic=True))
@@ -201,5 +121,7 @@ def factorial(n: Any, exact: bool = False) -> Any:
 
 @composite(special.comb, samples=lambda: [sample(positive(3) + 2, 1.3), sample(2.5, 2, repetition=True)])
 def comb(N: Any, k: Any, *, repetition: bool = False) -> Any:
-    n = np.add(N, k) - 1 if repetition else N
-    return np.where(np.less_equal(k, n) & np.greater_equal(k, 0), special.binom(n, k), 0)[()]
+    if repetition:
+        # There is one way to choose nothing from nothing.
+        return np.where(np.equal(k, 0) & np.equal(N, 0), 1, special.binom(np.add(N, k) - 1, k))[()]
+    return np.where(np.less_equal(k, N) & np.greater_equal(k, 0), special.binom(N, k), 0)[()]

@@ -1,4 +1,4 @@
-"""The multivariate normal, Student and Dirichlet distributions. They read a covariance's lower triangle."""
+"""The multivariate distributions. They read a covariance's lower triangle."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special, stats
 
+from pullback.ops.scipy.densities import log_student_density
 from pullback.rules.registry import Sample, composite, sample
 from pullback.rules.samples import positive, positive_definite, real
 from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.rules.scipy.values import as_scipy
 
 Normal, Student, Dirichlet = (
     type(stats.multivariate_normal),
     type(stats.multivariate_t),
     type(stats.dirichlet),
 )
-FrozenNormal = type(stats.multivariate_normal())
+FrozenNormal, InverseWishart = type(stats.multivariate_normal()), type(stats.invwishart)
 
 
 def _mean_and_covariance(mean: Any, cov: Any) -> tuple[Any, Any]:
@@ -109,11 +111,9 @@ def frozen_normal_logpdf(self: Any, x: Any) -> Any:
 
 @composite(Student.logpdf, samples=lambda: [sample(*each.args, 4.5) for each in _normals(stats.multivariate_t)[:4]])
 def student_logpdf(self: Any, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
-    if np.isinf(df):
-        return stats.multivariate_normal.logpdf(x, loc, shape)
     squares, half_log_det, dim = _distances(x, loc, shape, True)
-    scale = special.gammaln((df + dim) / 2) - special.gammaln(df / 2) - dim / 2 * np.log(math.pi * df)
-    return scale - half_log_det - (df + dim) / 2 * np.log1p(squares / df)
+    formula = log_student_density(squares, 1 if df is None else df, dim) - half_log_det
+    return as_scipy(formula, self.logpdf, x, loc, shape, df)
 
 
 @composite(Student.pdf, samples=lambda: _normals(stats.multivariate_t)[:2])
@@ -142,3 +142,32 @@ def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Any:
 @composite(Dirichlet.pdf, samples=_proportions)
 def dirichlet_pdf(self: Any, x: Any, alpha: Any) -> Any:
     return np.exp(self.logpdf(x, alpha))
+
+
+def _scatters() -> list[Sample]:
+    stack = np.stack([positive_definite(2, seed) for seed in range(3)], -1)
+    return [
+        sample(stats.invwishart, positive_definite(3), 4.5, positive_definite(3, seed=1)),
+        sample(stats.invwishart, stack, 3, positive(2)),
+        sample(stats.invwishart, positive(3), 2.5, 1.2),
+    ]
+
+
+@composite(InverseWishart.logpdf, samples=_scatters)
+def inverse_wishart_logpdf(self: Any, x: Any, df: Any, scale: Any) -> Any:
+    dim, df, scale = self._process_parameters(df, scale)
+    return _inverse_wishart(self._process_quantiles(x, dim), df, np.linalg.cholesky(scale))
+
+
+def _inverse_wishart(x: Any, df: Any, root: Any) -> Any:
+    """SciPy's formula calls BLAS. The matrices of `x` are stacked along its last axis."""
+    dim, roots = len(root), np.linalg.cholesky(np.moveaxis(x, -1, 0))
+    half_log_dets = np.sum(np.log(np.diagonal(roots, 0, 1, 2)), 1)
+    traces = np.sum(np.linalg.solve(roots, root) ** 2, (1, 2))
+    scale = df * (np.sum(np.log(np.diag(root))) - dim / 2 * math.log(2)) - special.multigammaln(df / 2, dim)
+    return np.squeeze(scale - (df + dim + 1) * half_log_dets - traces / 2)[()]
+
+
+@composite(type(stats.invwishart(2, 1)).logpdf, samples=lambda: [sample(stats.invwishart(4, [1, 2]), positive(2))])
+def frozen_inverse_wishart_logpdf(self: Any, x: Any) -> Any:
+    return stats.invwishart.logpdf(x, self.df, self.scale)

@@ -33,12 +33,18 @@ def shares(a: Any, axis: Any) -> Any:
 def weighted_cotangents(dy: Any, y: Any, a: Any, axis: Any, b: Any, signed: bool) -> tuple[Any, Any]:
     weights = 1.0 if b is None else b
     shape = np.broadcast_shapes(np.shape(a), np.shape(weights))
-    if signed and np.iscomplexobj(y[1]):
-        dy, y = dy[0] + 1j * np.imag(dy[1] * y[1]), y[0] + 1j * np.angle(y[1])
-    elif signed:
-        dy, y = dy[0] * y[1], y[0]
-    db = np.broadcast_to(unreduce(dy, shape, axis) * np.exp(a - unreduce(y, shape, axis)), shape)
-    return unbroadcast(db * weights, np.shape(a)), unbroadcast(db, np.shape(weights))
+    if signed:
+        dy = dy[0] + 1j * np.imag(dy[1] * y[1]) if np.iscomplexobj(y[1]) else dy[0]
+    a_full = np.broadcast_to(a, shape)
+    # As in `shares`. A term without weight may be far larger than the sum.
+    top = np.max(np.where(np.equal(weights, 0), -np.inf, np.real(a_full)), axis, keepdims=True, initial=-np.inf)
+    terms = np.exp(a_full - np.where(top == -np.inf, 0, top))
+    weighted = weights * np.where(np.equal(weights, 0) & ~np.isfinite(terms), 0, terms)
+    total = np.sum(weighted, axis, keepdims=True)
+    spread, empty = unreduce(dy, shape, axis), total == 0
+    da = spread * (weighted / (total + (empty & (weighted == 0))))
+    db = spread * (terms / (total + (empty & (terms == 0))))
+    return unbroadcast(da, np.shape(a)), unbroadcast(db, np.shape(weights))
 
 
 @rule(

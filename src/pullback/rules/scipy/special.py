@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pullback.ops.scipy.special import erfcx_slope, exprel_slope
+from pullback.ops.scipy.special import (
+    boxcox_slope,
+    dawsn_slope,
+    erfcx_slope,
+    exprel_slope,
+    inverse_mills,
+    inverse_mills_slope,
+    voigt_slopes,
+)
 from pullback.rules.registry import elementwise, flat, sample
 from pullback.rules.samples import points, positive
 
@@ -46,7 +54,7 @@ def wofz(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.dawsn, samples=points(ANY, holomorphic=True))
 def dawsn(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (1 - 2 * x * y)
+    return dy * dawsn_slope(x, y)
 
 
 @elementwise(special.erfinv, samples=points(FRACTION))
@@ -61,10 +69,8 @@ def erfcinv(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.voigt_profile, samples=points(ANY, POSITIVE, POSITIVE))
 def voigt_profile(dy: Any, y: Any, x: Any, sigma: Any, gamma: Any) -> Any:
-    z = (x + 1j * gamma) / (math.sqrt(2) * sigma)
-    slope = -1j * erfcx_slope(-1j * z, special.wofz(z)) / (ROOT_TAU * sigma)
-    dz = dy * slope / (math.sqrt(2) * sigma)
-    return np.real(dz), -dy * (y + np.real(slope * z)) / sigma, -np.imag(dz)
+    slopes = voigt_slopes(x, sigma, gamma)
+    return dy * np.real(slopes[0]), dy * slopes[1], -dy * np.imag(slopes[0])
 
 
 @elementwise(special.ndtr, samples=points(ANY, holomorphic=True))
@@ -74,7 +80,12 @@ def ndtr(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.log_ndtr, samples=points(ANY, holomorphic=True))
 def log_ndtr(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (2 / ROOT_TAU) / special.erfcx(-x / math.sqrt(2))
+    return dy * inverse_mills(x)
+
+
+@elementwise(inverse_mills, samples=points(ANY, holomorphic=True))
+def _inverse_mills(dy: Any, y: Any, x: Any) -> Any:
+    return dy * inverse_mills_slope(x, y)
 
 
 @elementwise(special.ndtri, samples=points(FRACTION))
@@ -84,7 +95,7 @@ def ndtri(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.ndtri_exp, samples=points((-3, -0.2)))
 def ndtri_exp(dy: Any, y: Any, x: Any) -> Any:
-    return dy * (ROOT_TAU / 2) * special.erfcx(-y / math.sqrt(2))
+    return dy / inverse_mills(y)
 
 
 @elementwise(special.owens_t, samples=points(ANY, ANY))
@@ -152,25 +163,25 @@ def exprel(dy: Any, y: Any, x: Any) -> Any:
 @elementwise(special.boxcox, samples=points(POSITIVE, ANY))
 def boxcox(dy: Any, y: Any, x: Any, power: Any) -> Any:
     log = np.log(x)
-    return dy * x ** (power - 1), dy * log * log * exprel_slope(power * log)
+    return dy * x ** (power - 1), dy * boxcox_slope(log, power)
 
 
 @elementwise(special.boxcox1p, samples=points(POSITIVE, ANY))
 def boxcox1p(dy: Any, y: Any, x: Any, power: Any) -> Any:
     log = np.log1p(x)
-    return dy * (1 + x) ** (power - 1), dy * log * log * exprel_slope(power * log)
+    return dy * (1 + x) ** (power - 1), dy * boxcox_slope(log, power)
 
 
 @elementwise(special.inv_boxcox, samples=points(FRACTION, FRACTION))
 def inv_boxcox(dy: Any, y: Any, x: Any, power: Any) -> Any:
     log, dx = np.log(y), dy * y / (1 + power * x)
-    return dx, -dx * log * log * exprel_slope(power * log)
+    return dx, -dx * boxcox_slope(log, power)
 
 
 @elementwise(special.inv_boxcox1p, samples=points(FRACTION, FRACTION))
 def inv_boxcox1p(dy: Any, y: Any, x: Any, power: Any) -> Any:
     log, dx = np.log1p(y), dy * (1 + y) / (1 + power * x)
-    return dx, -dx * log * log * exprel_slope(power * log)
+    return dx, -dx * boxcox_slope(log, power)
 
 
 @elementwise(special.powm1, samples=points(POSITIVE, ANY))

@@ -1,0 +1,200 @@
+"""The incomplete gamma and beta functions, their inverses, and the distribution functions that are built on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pullback.ops.scipy import densities, tails
+from pullback.ops.scipy.densities import beta_density, beta_scores, gamma_density, student_density, student_score
+from pullback.ops.scipy.special import digamma_gap
+from pullback.ops.scipy.tails import beta_tail, cdf_slope, gamma_tail, log_slopes, quantile_slope, student_tail
+from pullback.ops.scipy.tanh_sinh import reach
+from pullback.rules.registry import Samples, composite, elementwise, flat, sample
+from pullback.rules.samples import points
+from pullback.rules.scipy.special import ANY, FRACTION, POSITIVE
+from pullback.rules.scipy.values import as_scipy
+
+flat(reach)
+
+
+def _ending(samples: Samples, *constants: int) -> Samples:
+    return lambda: [sample(*each.args, last) for each in samples() for last in constants]
+
+
+@elementwise(densities.log_rising, samples=points(POSITIVE, POSITIVE), typed=False)
+def log_rising(dy: Any, y: Any, a: Any, m: Any) -> Any:
+    return dy * digamma_gap(a, m), dy * special.psi(a + m)
+
+
+@elementwise(densities.log_gamma_density, samples=points(POSITIVE, POSITIVE), typed=False)
+def log_gamma_density(dy: Any, y: Any, x: Any, a: Any) -> Any:
+    return dy * (a - 1) / x - dy, dy * (np.log(x) - special.psi(a))
+
+
+@elementwise(densities.log_beta_density, samples=points(FRACTION, POSITIVE, POSITIVE), typed=False)
+def log_beta_density(dy: Any, y: Any, x: Any, a: Any, b: Any) -> Any:
+    scores = beta_scores(x, a, b)
+    return dy * (a - 1) / x - dy * (b - 1) / (1 - x), dy * scores[0], dy * scores[1]
+
+
+@elementwise(densities.log_student_density, samples=_ending(points(POSITIVE, POSITIVE), 1, 4), typed=False)
+def log_student_density(dy: Any, y: Any, square: Any, df: Any, dim: int) -> Any:
+    return -0.5 * dy * (1 + dim / df) / (1 + square / df), dy * student_score(square, df, dim)
+
+
+@elementwise(tails.log_gamma_tail, samples=_ending(points(POSITIVE, POSITIVE), 1, -1), typed=False)
+def log_gamma_tail(dy: Any, y: Any, a: Any, x: Any, side: Any) -> Any:
+    slopes = log_slopes(gamma_tail(a, x), side, y, gamma_density(x, a))
+    return dy * slopes[0], dy * slopes[1]
+
+
+@elementwise(tails.log_beta_tail, samples=_ending(points(POSITIVE, POSITIVE, FRACTION), 1, -1), typed=False)
+def log_beta_tail(dy: Any, y: Any, a: Any, b: Any, x: Any, side: Any) -> Any:
+    slopes = log_slopes(beta_tail(a, b, x), side, y, beta_density(x, a, b))
+    return dy * slopes[0], dy * slopes[1], dy * slopes[2]
+
+
+@elementwise(tails.log_student_tail, samples=_ending(points(POSITIVE, ANY), 1, -1), typed=False)
+def log_student_tail(dy: Any, y: Any, df: Any, x: Any, side: Any) -> Any:
+    slopes = log_slopes(student_tail(df, x), side, y, student_density(x, df))
+    return dy * slopes[0], dy * slopes[1]
+
+
+@elementwise(special.gammainc, samples=points(POSITIVE, POSITIVE))
+def gammainc(dy: Any, y: Any, a: Any, x: Any) -> Any:
+    return dy * cdf_slope(gamma_tail(a, x)), dy * gamma_density(x, a)
+
+
+@elementwise(special.gammaincc, samples=points(POSITIVE, POSITIVE))
+def gammaincc(dy: Any, y: Any, a: Any, x: Any) -> Any:
+    return -dy * cdf_slope(gamma_tail(a, x)), -dy * gamma_density(x, a)
+
+
+@elementwise(special.gammaincinv, samples=points(POSITIVE, FRACTION))
+def gammaincinv(dy: Any, y: Any, a: Any, p: Any) -> Any:
+    return dy * quantile_slope(gamma_tail(a, y)), dy / gamma_density(y, a)
+
+
+@elementwise(special.gammainccinv, samples=points(POSITIVE, FRACTION))
+def gammainccinv(dy: Any, y: Any, a: Any, p: Any) -> Any:
+    return dy * quantile_slope(gamma_tail(a, y)), -dy / gamma_density(y, a)
+
+
+@elementwise(special.betainc, samples=points(POSITIVE, POSITIVE, FRACTION))
+def betainc(dy: Any, y: Any, a: Any, b: Any, x: Any) -> Any:
+    tail = beta_tail(a, b, x)
+    return dy * cdf_slope(tail, 0), dy * cdf_slope(tail, 1), dy * beta_density(x, a, b)
+
+
+@elementwise(special.betaincc, samples=points(POSITIVE, POSITIVE, FRACTION))
+def betaincc(dy: Any, y: Any, a: Any, b: Any, x: Any) -> Any:
+    tail = beta_tail(a, b, x)
+    return -dy * cdf_slope(tail, 0), -dy * cdf_slope(tail, 1), -dy * beta_density(x, a, b)
+
+
+@elementwise(special.betaincinv, samples=points(POSITIVE, POSITIVE, FRACTION))
+def betaincinv(dy: Any, y: Any, a: Any, b: Any, p: Any) -> Any:
+    tail = beta_tail(a, b, y)
+    return dy * quantile_slope(tail, 0), dy * quantile_slope(tail, 1), dy / beta_density(y, a, b)
+
+
+@elementwise(special.betainccinv, samples=points(POSITIVE, POSITIVE, FRACTION))
+def betainccinv(dy: Any, y: Any, a: Any, b: Any, p: Any) -> Any:
+    tail = beta_tail(a, b, y)
+    return dy * quantile_slope(tail, 0), dy * quantile_slope(tail, 1), -dy / beta_density(y, a, b)
+
+
+@elementwise(special.chdtr, samples=points(POSITIVE, POSITIVE))
+def chdtr(dy: Any, y: Any, df: Any, x: Any) -> Any:
+    a, half = np.divide(df, 2), np.divide(x, 2)
+    return 0.5 * dy * cdf_slope(gamma_tail(a, half)), 0.5 * dy * gamma_density(half, a)
+
+
+@elementwise(special.chdtrc, samples=points(POSITIVE, POSITIVE))
+def chdtrc(dy: Any, y: Any, df: Any, x: Any) -> Any:
+    a, half = np.divide(df, 2), np.divide(x, 2)
+    return -0.5 * dy * cdf_slope(gamma_tail(a, half)), -0.5 * dy * gamma_density(half, a)
+
+
+@elementwise(special.chdtri, samples=points(POSITIVE, FRACTION))
+def chdtri(dy: Any, y: Any, df: Any, p: Any) -> Any:
+    a = np.divide(df, 2)
+    return dy * quantile_slope(gamma_tail(a, y / 2)), -2 * dy / gamma_density(y / 2, a)
+
+
+@elementwise(special.pdtr, samples=points((2.1, 2.9), POSITIVE))
+def pdtr(dy: Any, y: Any, k: Any, mean: Any) -> Any:
+    return None, -dy * gamma_density(mean, np.floor(k) + 1.0)
+
+
+@elementwise(special.pdtrc, samples=points((2.1, 2.9), POSITIVE))
+def pdtrc(dy: Any, y: Any, k: Any, mean: Any) -> Any:
+    return None, dy * gamma_density(mean, np.floor(k) + 1.0)
+
+
+@elementwise(special.pdtri, samples=lambda: [sample(2, 0.4), sample([0, 3], 0.7)])
+def pdtri(dy: Any, y: Any, k: Any, p: Any) -> Any:
+    return None, -dy / gamma_density(y, np.floor(k) + 1.0)
+
+
+@elementwise(special.stdtr, samples=points(POSITIVE, ANY))
+def stdtr(dy: Any, y: Any, df: Any, x: Any) -> Any:
+    return dy * cdf_slope(student_tail(df, x)), dy * student_density(x, df)
+
+
+@elementwise(special.stdtrit, samples=points(POSITIVE, FRACTION))
+def stdtrit(dy: Any, y: Any, df: Any, p: Any) -> Any:
+    return dy * quantile_slope(student_tail(df, y)), dy / student_density(y, df)
+
+
+@composite(special.gdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
+def gdtr(rate: Any, shape: Any, x: Any, /) -> Any:
+    return as_scipy(special.gammainc(shape, np.multiply(rate, x)), special.gdtr, rate, shape, x)
+
+
+@composite(special.gdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
+def gdtrc(rate: Any, shape: Any, x: Any, /) -> Any:
+    return as_scipy(special.gammaincc(shape, np.multiply(rate, x)), special.gdtrc, rate, shape, x)
+
+
+@composite(special.gdtrix, samples=points(POSITIVE, POSITIVE, FRACTION))
+def gdtrix(rate: Any, shape: Any, p: Any, /) -> Any:
+    return as_scipy(special.gammaincinv(shape, p) / rate, special.gdtrix, rate, shape, p)
+
+
+def from_odds(a: Any, b: Any, odds: Any) -> tuple[Any, Any, Any, Any]:
+    """A beta distribution's shapes and point, reflected (-1) or not (1) so that the point is not rounded towards 1."""
+    high = odds > 1
+    low = np.where(high, 1 / np.where(high, odds, 1.0), odds)
+    return np.where(high, b, a), np.where(high, a, b), low / (1 + low), np.where(high, -1.0, 1.0)
+
+
+def _fisher(dfn: Any, dfd: Any, x: Any) -> Any:
+    """The distribution function, up to a constant."""
+    a, b, at, sign = from_odds(np.divide(dfn, 2), np.divide(dfd, 2), np.divide(dfn, dfd) * x)
+    return sign * special.betainc(a, b, at)
+
+
+@composite(special.fdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
+def fdtr(dfn: Any, dfd: Any, x: Any, /) -> Any:
+    return as_scipy(_fisher(dfn, dfd, x), special.fdtr, dfn, dfd, x)
+
+
+@composite(special.fdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
+def fdtrc(dfn: Any, dfd: Any, x: Any, /) -> Any:
+    return as_scipy(-_fisher(dfn, dfd, x), special.fdtrc, dfn, dfd, x)
+
+
+def odds_quantile(a: Any, b: Any, p: Any) -> Any:
+    """Of `x / (1 - x)` for a beta distribution. Each is taken from whichever of the two is not rounded towards 1."""
+    x, rest = special.betaincinv(a, b, p), special.betainccinv(b, a, p)
+    return np.where(x < 0.5, x, 1 - rest) / np.where(x < 0.5, 1 - x, rest)
+
+
+@composite(special.fdtri, samples=points(POSITIVE, POSITIVE, FRACTION))
+def fdtri(dfn: Any, dfd: Any, p: Any, /) -> Any:
+    odds = odds_quantile(np.divide(dfn, 2), np.divide(dfd, 2), p)
+    return as_scipy(odds * np.divide(dfd, dfn), special.fdtri, dfn, dfd, p)

@@ -1,0 +1,103 @@
+"""Tail probabilities and quantiles, to go with the formulas in `densities`. `side` is 1 for the upper tail, else -1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pullback.ops.scipy.tails import log_beta_tail, log_gamma_tail, log_short_skew_tail, log_student_tail
+from pullback.rules.scipy.densities import by_class, log1p_over, log_complement, log_normal_mass
+from pullback.rules.scipy.incomplete import from_odds, odds_quantile
+
+
+def _log_betaprime(z: Any, side: Any, a: Any, b: Any) -> Any:
+    a, b, at, sign = from_odds(a, b, z)
+    return log_beta_tail(a, b, at, sign * side)
+
+
+def _log_skewnorm(z: Any, side: Any, a: Any) -> Any:
+    # On the short side, the formula in Owen's function cancels.
+    short = (a * z < -1) & np.isfinite(z)
+    found = np.log(np.where(short, 1.0, special.ndtr(-side * z) + 2 * side * special.owens_t(z, a)))
+    if np.any(short):
+        log = log_short_skew_tail(np.where(short, z, 1.0), np.where(short, a, 1.0))
+        found = np.where(short, np.where(side * z > 0, log, np.log1p(-np.exp(log))), found)
+    return found
+
+
+def _log_truncnorm(z: Any, side: Any, a: Any, b: Any) -> Any:
+    below, above = log_normal_mass(a, z), log_normal_mass(z, b)
+    return special.log_expit(side * (above - below))
+
+
+def _log_laplace(z: Any, side: Any) -> Any:
+    beyond = side * z > 0
+    log = np.where(beyond, -side * z, side * z) - math.log(2)
+    return np.where(beyond, log, np.log1p(-np.exp(log)))
+
+
+def _from_upper(log: Any, side: Any) -> Any:
+    return log if side > 0 else log_complement(log)
+
+
+LOG_TAILS = by_class(
+    gamma=lambda z, side, a: log_gamma_tail(a, z, side),
+    erlang=lambda z, side, a: log_gamma_tail(a, z, side),
+    chi2=lambda z, side, df: log_gamma_tail(df / 2, z / 2, side),
+    chi=lambda z, side, df: log_gamma_tail(df / 2, z * z / 2, side),
+    nakagami=lambda z, side, nu: log_gamma_tail(nu, nu * z * z, side),
+    invgamma=lambda z, side, a: log_gamma_tail(a, 1 / z, -side),
+    beta=lambda z, side, a, b: log_beta_tail(a, b, z, side),
+    betaprime=_log_betaprime,
+    f=lambda z, side, dfn, dfd: _log_betaprime(z * dfn / dfd, side, dfn / 2, dfd / 2),
+    t=lambda z, side, df: log_student_tail(df, z, side),
+    skewnorm=_log_skewnorm,
+    truncnorm=_log_truncnorm,
+    laplace=_log_laplace,
+    pareto=lambda z, side, b: _from_upper(-b * np.log(z), side),
+    genpareto=lambda z, side, c: _from_upper(-log1p_over(c, z), side),
+    genextreme=lambda z, side, c: _from_upper(-np.exp(-log1p_over(-c, z)), -side),
+    poisson=lambda k, side, mu: log_gamma_tail(k + 1, mu, -side),
+    binom=lambda k, side, n, p: log_beta_tail(k + 1, n - k, p, -side),
+    nbinom=lambda k, side, n, p: log_beta_tail(n, k + 1, p, side),
+)
+
+
+def _beta(a: Any, b: Any, x: Any, side: float) -> Any:
+    return special.betaincc(a, b, x) if side > 0 else special.betainc(a, b, x)
+
+
+def _betaprime(z: Any, side: float, a: Any, b: Any) -> Any:
+    a, b, at, sign = from_odds(a, b, z)
+    return np.where(sign > 0, _beta(a, b, at, side), _beta(a, b, at, -side))
+
+
+TAILS = by_class(
+    betaprime=_betaprime,
+    skewnorm=lambda z, side, a: np.exp(_log_skewnorm(z, side, a)),
+    truncnorm=lambda z, side, a, b: np.exp(_log_truncnorm(z, side, a, b)),
+    genpareto=lambda z, side, c: side * np.exp(-log1p_over(c, z)) + (side < 0),
+    genextreme=lambda z, side, c: -side * np.exp(-np.exp(-log1p_over(-c, z))) + (side > 0),
+    bernoulli=lambda k, side, p: p if side > 0 else 1 - p,
+    binom=lambda k, side, n, p: _beta(k + 1, n - k, p, -side),
+    nbinom=lambda k, side, n, p: _beta(n, k + 1, p, side),
+)
+
+
+def _betaprime_quantile(q: Any, side: float, a: Any, b: Any) -> Any:
+    return 1 / odds_quantile(b, a, q) if side > 0 else odds_quantile(a, b, q)
+
+
+QUANTILES = by_class(
+    beta=lambda q, side, a, b: special.betainccinv(a, b, q) if side > 0 else special.betaincinv(a, b, q),
+    betaprime=_betaprime_quantile,
+    f=lambda q, side, dfn, dfd: _betaprime_quantile(q, side, dfn / 2, dfd / 2) * dfd / dfn,
+    genpareto=lambda q, side, c: -special.boxcox(q, -c) if side > 0 else -special.boxcox1p(-q, -c),
+    genextreme=lambda q, side, c: -special.boxcox(-np.log1p(-q) if side > 0 else -np.log(q), c),
+)
+
+# Their quantiles have no formula, and are differentiated as roots.
+SOLVED = frozenset(by_class(skewnorm=None, truncnorm=None))
