@@ -16,6 +16,7 @@ from pullback.ir.nodes import Var, number_of
 from pullback.ir.types import ListOf
 from pullback.locks import building
 from pullback.ops import buffers
+from pullback.ops.snapshots import restorer
 from pullback.settings import NESTED, native_mode
 from pullback.specialise.cache import call_variant
 from pullback.specialise.variants import CallVariant, Request
@@ -118,10 +119,15 @@ def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None)
     """None if the call must run in dynamic form, in which case nothing has changed."""
     if variant.written and not variant.accepts(values):
         return None
+    # Attributes are set only at the end, so after an exception the call must start again.
+    undoes = variant.written and variant.program.write_backs and not variant.has_effects
+    restore = restorer(variant.written_arrays(values), directly if outer is None else outer.callee) if undoes else None
     try:
         return variant.run(*values) if outer is None else outer.callee(variant.run)(*values)
     except Exception as error:
-        if variant.has_effects or variant.written:
+        if restore:
+            restore()
+        elif variant.has_effects or variant.written:
             variant.annotate(error)
             raise
         # The dynamic form raises with the user's own lines in the traceback.

@@ -62,6 +62,8 @@ class Facts:
     carried_types: dict[Any, Number] = field(default_factory=dict)
     # Only code that can start again in dynamic form may rest on a guess.
     may_guess: bool = True
+    # Whether the caller's objects are also set at once, because the code could not start again after an exception.
+    stores_early: bool = False
     steps: int = 0
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Const, Var, number_of
-from pullback.ir.types import BOOL, TREE
 from pullback.lowering.containers import is_sequence, wrapped
 from pullback.lowering.handlers import Handler, handles, tuple_of
 from pullback.lowering.merging import is_number
@@ -40,7 +39,7 @@ handles(np.shape)(lambda code, a: code.shape(_variable(code, a)))
 handles(np.size)(lambda code, a: code.getattr(code.apply(np.asarray, [a], {}), "size"))
 handles(np.ndim)(lambda code, a: Const(len(code.shape(_variable(code, a)).items)))
 handles(pow)(lambda code, base, exp: code.operate(operator.pow, base, exp))
-handles(operator.getitem)(Objects.getitem)
+handles(operator.getitem)(Objects.subscripted)
 for _function in (*build.BINARY_OPERATORS.values(), operator.neg, abs):
     handles(_function)(lambda code, *operands, function=_function: code.operate(function, *operands))
 
@@ -69,7 +68,8 @@ def _slice(code: Objects, *parts: Value) -> Value:
 
 
 def classes_of(code: Objects, value: Value) -> set[type]:
-    value = code.present(value)
+    if isinstance(value, Maybe):
+        return classes_of(code, value.value) | {type(None)}
     if is_list(value):
         return {list}
     if isinstance(value, Const):
@@ -81,30 +81,18 @@ def classes_of(code: Objects, value: Value) -> set[type]:
     return {value.cls}
 
 
-def _agreed(answers: set[Any]) -> Const:
+def agreed(answers: set[Any]) -> Const:
     if len(answers) != 1:
         raise NotStatic("the class of a value depends on the path taken")
     return Const(answers.pop())
 
 
-@handles(isinstance)
-def _isinstance(code: Objects, value: Value, classes: Value) -> Value:
-    if isinstance(value, Var) and value.type == TREE:
-        return code.simple(isinstance, BOOL, value, code.operand(classes))
-    if isinstance(value, Maybe):
-        return code.choose(value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE)))
-    try:
-        return _agreed({issubclass(cls, code.constant(classes)) for cls in classes_of(code, value)})
-    except TypeError as error:
-        raise NotStatic(str(error)) from None
-
-
-handles(type)(lambda code, value: _agreed(classes_of(code, value)))
-handles(np.iscomplexobj)(lambda code, x: _agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
+handles(type)(lambda code, value: agreed(classes_of(code, value)))
+handles(np.iscomplexobj)(lambda code, x: agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
 
 
 handles(np.isscalar)(
-    lambda code, x: _agreed({issubclass(cls, (np.generic, *np.ScalarType)) for cls in _numeric(code, x)})
+    lambda code, x: agreed({issubclass(cls, (np.generic, *np.ScalarType)) for cls in _numeric(code, x)})
 )
 
 
@@ -118,9 +106,9 @@ def _numeric(code: Objects, value: Value) -> set[type]:
 def _callable(code: Objects, value: Value) -> Value:
     if isinstance(value, Closure | Partial):
         return Const(True)
-    if has_class(value):
-        return Const(code.member(value.cls, "__call__") is not None)
-    return Const(callable(value.value) if isinstance(value, Const) else not _numeric(code, value))
+    if has_class(value) or isinstance(value, Const):
+        return Const(code.member(classes_of(code, value).pop(), "__call__") is not None)
+    return Const(not _numeric(code, value))
 
 
 @handles(hasattr)
@@ -128,7 +116,7 @@ def _hasattr(code: Objects, owner: Value, name: Value) -> Value:
     if not (is_number(owner) or is_list(owner)):
         raise NotStatic("static code does not ask an object what attributes it has")
     examples = [[]] if is_list(owner) else [kind.example() for kind in number_of(owner).kinds]
-    return code.folded(lambda known: _agreed({hasattr(each, known) for each in examples}).value, name)
+    return code.folded(lambda known: agreed({hasattr(each, known) for each in examples}).value, name)
 
 
 @handles(divmod)

@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,16 +17,16 @@ from pullback.errors import NotStatic, describe
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Const, Var, number_of
 from pullback.ir.types import TREE, Number
-from pullback.lowering import iterators, methods  # noqa: F401  Importing them fills HANDLERS.
+from pullback.lowering import instances, iterators, methods  # noqa: F401  Importing them fills HANDLERS.
 from pullback.lowering.builder import Diverges, Recursion, Restart
 from pullback.lowering.containers import wrapped
 from pullback.lowering.custom import call_custom
 from pullback.lowering.handlers import HANDLERS
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects
-from pullback.lowering.values import Closure, External, Frame, Items, Partial, Source, Value, clock, same
+from pullback.lowering.values import NONE, Closure, External, Frame, Items, Partial, Source, Value, clock, same
 from pullback.rules import arguments
-from pullback.rules.registry import Composite, Entry, built_in, custom, find
+from pullback.rules.registry import Composite, Entry, Rule, built_in, custom, find
 from pullback.structs import struct
 from pullback.syntax import scopes, source
 from pullback.syntax.build import Node, names_in
@@ -74,11 +75,11 @@ class Calls(Objects):
             return self._enter(callee, args, kwargs)
         if isinstance(function, External) and function.cls is types.FunctionType:
             return self._enter(self._callee(function.source.value, function.source, function), args, kwargs)
+        if isinstance(function, Const):
+            return self._call_known(function.value, [self.opened(arg) for arg in args], kwargs)
         if method := self.method(function, "__call__"):
             return self.call(method, args, kwargs)
-        if not isinstance(function, Const):
-            raise NotStatic("static code cannot call this kind of value")
-        return self._call_known(function.value, [self.opened(arg) for arg in args], kwargs)
+        raise NotStatic("static code cannot call this kind of value")
 
     def _call_known(self, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         kwargs = {name: self.opened(value) for name, value in kwargs.items()}
@@ -121,6 +122,8 @@ class Calls(Objects):
             if known(arguments.argument(args, kwargs, each.flag)):
                 raise NotStatic(f"with `{each.name}`, {describe(function)} may write to its operand")
         positional, named = arguments.fitted(entry, function, args, kwargs, known)
+        if not same(_destination(entry, function, list(positional), named), NONE):
+            raise NotStatic("a call writes to `out`")
         return list(positional), named
 
     def _callee(self, function: types.FunctionType, at: Source | None, identity: Value) -> Callee:
@@ -288,6 +291,19 @@ class Calls(Objects):
             recursion.results, recursion.returns_tuple = wider, is_tuple
             raise Restart
         return function
+
+
+def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """The `out` of a call, which neither an adjoint nor the body of a composite writes to."""
+    if "out" in kwargs:
+        return kwargs["out"]
+    if isinstance(entry, Rule | Composite):
+        parameters = arguments.own_parameters(entry)
+    else:
+        real = arguments.real_signature(function)
+        parameters = list(real.parameters.values()) if real else []
+    given = zip(itertools.takewhile(lambda each: each.kind < each.VAR_POSITIONAL, parameters), args, strict=False)
+    return next((value for parameter, value in given if parameter.name == "out"), NONE)
 
 
 @functools.lru_cache(maxsize=1024)

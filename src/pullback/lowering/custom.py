@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -16,11 +17,11 @@ from pullback.ir import nodes as ir
 from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
 from pullback.lowering.builder import Diverges
 from pullback.lowering.builtins import classes_of
-from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence, wrapped
+from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence
 from pullback.lowering.handlers import handles
 from pullback.lowering.merging import is_number
 from pullback.lowering.objects import Objects, has_class
-from pullback.lowering.values import NONE, Counted, External, Items, Stream, Value, clock, same
+from pullback.lowering.values import NONE, Closure, Counted, External, Items, Stream, Value, clock, same
 from pullback.ops import checks
 from pullback.rules.custom import Custom, Thunk, rule_name
 
@@ -121,23 +122,44 @@ def call_custom(code: Objects, custom: Custom, args: list[Value], kwargs: dict[s
         result, block = _sealed(code, lambda: plain(args, kwargs))
         code.block += block
         return _cut(code, result)[0]
-    positional, keywords = custom.bind(args, kwargs, wrapped)
-    classes = list(
-        itertools.islice(itertools.product(*(_classes(code, arg) for arg in positional)), _MOST_COMBINATIONS)
-    )
+
+    def default(value: Any) -> Value:
+        code.inputs.require("{}({}) is {}", _defaults_of, function, _defaults_of(function))
+        return Const(value) if type(value) in (int, bool, float) else code.inputs.open(code.inputs.fixed(value))
+
+    positional, keywords = custom.bind(args, kwargs, default)
+    kinds = (_classes(code, arg, _asked(custom, at)) for at, arg in enumerate(positional))
+    classes = list(itertools.islice(itertools.product(*kinds), _MOST_COMBINATIONS))
     choices = [custom.candidates(custom.reverse, each) for each in classes]
     for rules in itertools.zip_longest(*choices):
         if len(set(map(id, rules))) > 1 or len(classes) == _MOST_COMBINATIONS or rules[0] is None:
             raise NotStatic("which rule applies is not fixed, or the function opts out of its rules")
-        given = [*positional, *map(wrapped, custom.defaults_for(rules[0], len(positional)))]
+        given = [*positional, *map(default, custom.defaults_for(rules[0], len(positional)))]
         result = _inline(code, custom, rules[0], given, keywords)
         if result is not None:
             return result
     return plain(args, kwargs)
 
 
-def _classes(code: Objects, value: Value) -> set[type]:
-    return classes_of(code, value) if isinstance(value, Var | Const) or has_class(value) else {FunctionType}
+def _defaults_of(function: Any) -> Any:
+    """Those that its signature shows."""
+    function = inspect.unwrap(function)
+    return getattr(function if isinstance(function, FunctionType) else type(function).__call__, "__defaults__", None)
+
+
+def _asked(custom: Custom, at: int) -> list[type]:
+    """The classes that the rules name for one position."""
+    return [types[at] for types in custom.reverse if at < len(types) and types[at] is not object]
+
+
+def _classes(code: Objects, value: Value, asked: list[type]) -> set[type]:
+    if isinstance(value, Closure) or not (asked or isinstance(value, Var)):
+        return {FunctionType}
+    found = classes_of(code, value)
+    for cls, target in itertools.product(found, asked):
+        if type(target) is not type:
+            code.inputs.observe("issubclass({}, {})", issubclass(cls, target), cls, target)
+    return found
 
 
 def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:

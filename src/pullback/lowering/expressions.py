@@ -32,7 +32,7 @@ from pullback.lowering.values import (
     Value,
     same,
 )
-from pullback.rules.registry import Composite, Flat, Rule, find, lookup
+from pullback.rules.registry import Flat, Rule, find, lookup
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
@@ -126,15 +126,6 @@ class Expressions(Calls):
         value = self.evaluate(part.value)
         spec = self.evaluate(part.format_spec).value if part.format_spec else ""
         return self.folded(lambda known: format(_CONVERSIONS[part.conversion](known), spec), value).value  # type: ignore[no-any-return]
-
-    def subscripted(self, owner: Value, index: Value) -> Value:
-        owner = self.present(owner)
-        if isinstance(owner, Const) and isinstance(
-            lookup(getitem := getattr(type(owner.value), "__getitem__", None)), Composite
-        ):
-            return self.call(Const(getitem), [owner, index], {})
-        method = self.method(owner, "__getitem__")
-        return self.call(method, [index], {}) if method else self.getitem(owner, index)
 
     def test(self, node: Node) -> Any:
         if isinstance(node, gast.BoolOp):
@@ -335,12 +326,7 @@ class Expressions(Calls):
             self.assign(clauses[0].target, item)
             filtered(clauses[0].ifs)
 
-        self.iterate(source, step, clauses[0], stop)
-
-    def iterate(self, source: Value, body: Body, node: Node, stop: Key | None) -> None:
-        if self.method(source, "__iter__"):
-            raise NotStatic("an object defines its own iteration")
-        self.for_each(source, body, node, stop)
+        self.for_each(source, step, clauses[0], stop)
 
 
 def _definite(value: Value) -> Value:

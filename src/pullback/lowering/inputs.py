@@ -29,7 +29,7 @@ MOST_ITEMS = 256
 MAPPINGS = (dict, OrderedDict)
 _PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
-_FIELD = type(vars(Line)["text"])
+FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
 
 
@@ -84,6 +84,11 @@ class Inputs:
         self.require(template if holds else f"not ({template})", *values)
         return holds
 
+    def require_unchanged(self, function: FunctionType) -> None:
+        """For a function whose code and defaults are read without being opened."""
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.require(f"{{}}.{part} is {{}}", function, getattr(function, part))
+
     def _child(self, parent: Source, step: tuple[bool, Any], access: str, value: Any) -> Source:
         if step not in parent.children:
             child = parent.children[step] = Source(f"v{len(self.lines)}", value, parent, step)
@@ -92,7 +97,7 @@ class Inputs:
 
     def item(self, parent: Source, key: Any) -> Source:
         cls: Any = type(parent.value)
-        if is_namedtuple(cls) and type(getattr(cls, cls._fields[key])) is _FIELD:
+        if is_namedtuple(cls) and type(getattr(cls, cls._fields[key])) is FIELD:
             return self.attribute(parent, cls._fields[key])
         return self._child(parent, (False, key), f"{parent.name}[{self.fixed(key).name}]", parent.value[key])
 
@@ -224,13 +229,21 @@ class Inputs:
         self.require("{} == {}", source, source.value)
         return Const(source.value if isinstance(source.value, int) else source.value.item())
 
+    def _storage(self, owner: External) -> Source:
+        """An object's attributes may lie in a dict that is reached as a dict, or that another object shares."""
+        is_object = owner.cls is not FunctionType and not issubclass(owner.cls, dict | tuple)
+        return self.attribute(owner.source, "__dict__") if is_object and owner.cls.__dictoffset__ else owner.source
+
     def require_unshared(self, written: External) -> None:
         """Static code holds an object's changes back until it ends, so no other path may lead to that object."""
-        others = [each.source for each in self.externals if each is not written and each.cls is written.cls]
-        holds = checks.are_distinct(written.source.value, *(other.value for other in others))
-        if not self.observe(
-            "{}(" + "{}, " * (1 + len(others)) + ")", holds, checks.are_distinct, written.source, *others
-        ):
+        own, others = self._storage(written), [each for each in self.externals if each is not written]
+        if written.cls is dict:
+            rivals = [*map(self._storage, others), *self.namespaces.values()]
+        else:
+            rivals = [self._storage(each) for each in others if each.cls is written.cls or own is not written.source]
+        rivals = [each for each in rivals if type(each.value) is type(own.value)]
+        holds = checks.are_distinct(own.value, *(rival.value for rival in rivals))
+        if not self.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, checks.are_distinct, own, *rivals):
             raise NotStatic("an object that is changed is reached by two paths")
 
     def guard(self) -> Guard:

@@ -116,6 +116,8 @@ def _listed(code: Objects, source: Value) -> list[Value]:
 def _reversed(code: Objects, sequence: Value) -> Value:
     counted = code.counted(sequence)
     if counted is None:
+        if any(code.method(sequence, name) for name in ("__reversed__", "__len__", "__getitem__")):
+            raise NotStatic("an object defines its own reversal")
         return Stream(tuple_of(*reversed(_listed(code, sequence))))
     steps = code.from_zero(counted)
     last = code.operate(operator.sub, steps.bounds[0], Const(1))

@@ -48,6 +48,12 @@ def _shape_signature(index: Operand) -> Any:
     return ("trimmed", (start or 0) - (stop or 0)) if trims and step is None else ("slice", *parts)
 
 
+def _require_new_result(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    result = function(*args, **kwargs)
+    if isinstance(result, np.ndarray) and any(result is arg for arg in args[1:]):
+        raise TypeError("a call writes to `out`")
+
+
 def is_list(value: Value) -> bool:
     return isinstance(value, Var) and isinstance(value.type, ListOf)
 
@@ -111,8 +117,7 @@ class Numerics(Builder):
         if (folded := self._folded(entry, function, operands, kwargs)) is not None:
             return folded
         count = len(args)
-        writes = "out" in kwargs or (isinstance(function, np.ufunc) and (count > function.nin or "where" in kwargs))
-        if writes:
+        if isinstance(function, np.ufunc) and (count > function.nin or not kwargs.keys().isdisjoint(("out", "where"))):
             raise NotStatic("a call writes to `out`")
         names = self._parameters(entry, function, count, tuple(kwargs))
         operands = [self._prepared(entry, function, *pair) for pair in zip(names, operands, strict=True)]
@@ -153,8 +158,6 @@ class Numerics(Builder):
 
     def _prepared(self, entry: Rule | Flat, function: Any, name: str, operand: Operand) -> Operand:
         """An operand as the adjoint expects it: array-likes as arrays, and what decides the type as a literal."""
-        if name == "out" and not (isinstance(operand, Const) and operand.value is None):
-            raise NotStatic("a call writes to `out`")
         is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
         if is_list(operand):
             if number_of(operand).kinds - number(0.0, np.float64(0)).kinds and not getattr(entry, "effect", False):
@@ -182,6 +185,9 @@ class Numerics(Builder):
         if op.rule and op.rule.check:
             inference.outcomes(op.rule.check, list(op.args), op.kwargs)
         examples = inference.outcomes(op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs)
+        if entry.typed is True and not op.rule and any(number_of(arg).may_be_array for arg in op.args[1:]):
+            # A function written in C may not tell which position is that of `out`, but it returns that array.
+            inference.outcomes(_require_new_result, [Const(op.function), *op.args], op.kwargs)
         if examples[0] is None:
             return NONE
         if isinstance(examples[0], tuple | list):

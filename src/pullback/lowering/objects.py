@@ -7,22 +7,33 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
 from pullback import tree
 from pullback.errors import NotStatic, describe
-from pullback.ir.nodes import Atom, Const, Var, number_of
+from pullback.ir.nodes import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import BOOL, INT, TREE, Opaque
 from pullback.lowering.containers import Containers, is_mapping, is_sequence
-from pullback.lowering.inputs import is_namedtuple, is_passed_along
+from pullback.lowering.inputs import FIELD, is_namedtuple, is_passed_along
 from pullback.lowering.merging import is_number
 from pullback.lowering.numerics import is_list
 from pullback.lowering.values import (
     NONE,
     UNBOUND,
+    Conflict,
     Counted,
     External,
     Items,
@@ -35,6 +46,7 @@ from pullback.lowering.values import (
     same,
 )
 from pullback.rules.conversions import python_number
+from pullback.rules.registry import Composite, lookup
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.wrappers import ClassMethod, unwrapped
 
@@ -42,7 +54,11 @@ from pullback.wrappers import ClassMethod, unwrapped
 _NEVER_BIND = (MethodType,) if sys.version_info >= (3, 14) else (MethodType, functools.partial)
 _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "scipy")
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+_BUILT_IN_MEMBERS = (WrapperDescriptorType, MethodDescriptorType, GetSetDescriptorType, BuiltinFunctionType)
+_SEQUENCE = ("__len__", "__getitem__")
+# How NumPy asks a sequence for its numbers.
+_CONVERSIONS = ("__iter__", "__array__", "__array_ufunc__", "__array_function__")
 # Methods that NumPy's scalars share with arrays, and that mean the same as the function of that name.
 _SHARED_METHODS = frozenset(
     {"sum", "prod", "mean", "std", "var", "max", "min", "any", "all", "clip", "astype", "ravel"}
@@ -55,8 +71,13 @@ def has_class(value: Value) -> bool:
     return isinstance(value, Items | Record | External)
 
 
-def _inherits_from_enum(cls: type, name: str) -> bool:
-    return next(base for base in cls.__mro__ if name in vars(base)) is enum.Enum
+def _can_change(cls: type) -> bool:
+    return not cls.__flags__ & _IMMUTABLE_TYPE
+
+
+def _overrides_instance(member: Source | None) -> bool:
+    """Whether it is a data descriptor."""
+    return member is not None and any(hasattr(type(member.value), name) for name in ("__set__", "__delete__"))
 
 
 def _is_fixed_list(value: Value) -> bool:
@@ -64,30 +85,55 @@ def _is_fixed_list(value: Value) -> bool:
 
 
 class Objects(Containers):
+    def bases(self, cls: type) -> tuple[type, ...]:
+        if _can_change(cls):
+            self.inputs.require("{}.__mro__ is {}", cls, cls.__mro__)
+        return cls.__mro__
+
     def member(self, cls: type, name: str, after: type | None = None) -> Source | None:
         """An attribute as the class stores it."""
-        bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-        for base in bases:
-            if not base.__flags__ & _HEAP_TYPE:
+        bases = self.bases(cls)
+        if after is not None and after not in bases:
+            raise NotStatic("`super` is given an object of another class")
+        for base in bases[bases.index(after) + 1 :] if after else bases:
+            if not _can_change(base):
                 if name in vars(base):
                     return self.inputs.fixed(vars(base)[name])
                 continue
             members = self.inputs.attribute(self.inputs.fixed(base), "__dict__")
             if self.inputs.contains(members, name):
-                return self.inputs.item(members, name)
+                found = self.inputs.item(members, name)
+                self.inputs.require("type({}) is {}", found, type(found.value))
+                return found
         return None
+
+    def is_inherited(self, cls: type, name: str, origin: type) -> bool:
+        """Whether a class has the very attribute that `origin`, which does not change, has."""
+        member = self.member(cls, name)
+        expected = next(vars(base)[name] for base in origin.__mro__ if name in vars(base))
+        if member is None or member.parent is None:
+            return member is not None and member.value is expected
+        return self.inputs.observe("{} is {}", member.value is expected, member, expected)
+
+    def require_inherited(self, cls: type, name: str) -> None:
+        """That a class leaves one of Python's own hooks as a built-in class defines it."""
+        member = self.member(cls, name)
+        if member is not None and type(member.value) not in _BUILT_IN_MEMBERS:
+            raise NotStatic(f"{describe(cls)} defines its own `{name}`")
 
     def method(self, value: Value, name: str) -> Value | None:
         """A special method that is written in Python, bound to `value`."""
-        found = self.member(value.cls, name) if has_class(value) else None
-        if found is None or not isinstance(unwrapped(found.value), FunctionType):
+        cls = type(value.value) if isinstance(value, Const) else value.cls if has_class(value) else None
+        found = None if cls is None else self.member(cls, name)
+        if cls is None or found is None or type(found.value) in _BUILT_IN_MEMBERS:
             return None
-        return Partial(self.inputs.open(found), (value,))
+        if isinstance(value, Const) and getattr(found.value, "__module__", None) == "enum":
+            return None
+        return self.bound(found, value, cls)
 
     def bound(self, member: Source, instance: Value | None, cls: type) -> Value:
         kind = type(member.value)
         if kind in (staticmethod, classmethod, ClassMethod):
-            self.inputs.require("type({}) is {}", member, kind)
             function = self.inputs.open(self.inputs.attribute(member, "__func__"))
             return function if kind is staticmethod else Partial(function, (Const(cls),))
         if kind is property and instance is not None:
@@ -102,12 +148,14 @@ class Objects(Containers):
             return function if instance is None else Partial(function, (instance,))
         if not callable(member.value):
             raise NotStatic(f"static code cannot use the descriptor {describe(kind)}")
+        self.inputs.require("{} is {}", member, member.value)
         return Const(member.value) if instance is None else Partial(Const(member.value), (instance,))
 
     def function_with_source(self, member: Source, cls: type) -> Value:
         if not is_generated(unwrapped(member.value)):
             return self.inputs.open(member)
         self.inputs.require("{} is {}", member, member.value)
+        self.inputs.require_unchanged(unwrapped(member.value))
         return self.inputs.open(self.inputs.fixed(with_source(member.value, cls)))
 
     def getattr(self, owner: Value, name: str) -> Value:
@@ -125,22 +173,46 @@ class Objects(Containers):
         raise NotStatic(f"static code cannot find the attribute `{name}`")
 
     def _instance_attribute(self, owner: Value, name: str) -> Value:
-        if name in getattr(owner.cls, "_fields", ()) and is_namedtuple(owner.cls):
-            return self.getitem(owner, Const(owner.cls._fields.index(name)))
+        self.require_inherited(owner.cls, "__getattribute__")
         if name == "__class__":
+            self.require_inherited(owner.cls, name)
             return Const(owner.cls)
-        if isinstance(owner.cls.__getattribute__, FunctionType) or name == "__dict__":
-            raise NotStatic("a class customises attribute access")
         member = self.member(owner.cls, name)
+        if member is not None and type(member.value) is FIELD and is_sequence(owner):
+            self.inputs.require("{} is {}", member, member.value)
+            return self.getitem(owner, Const(member.value.__get__(tuple(range(self.count(owner))))))
         is_slot = member is not None and isinstance(member.value, MemberDescriptorType)
-        has_fields = not (is_sequence(owner) or is_mapping(owner) or owner.cls is slice)
-        if has_fields and (member is None or is_slot or not hasattr(type(member.value), "__set__")):
-            found = self.field(owner, name)
-            if found is not UNBOUND:
-                return found
+        if (is_slot or not _overrides_instance(member)) and (found := self.own_attribute(owner, name)) is not UNBOUND:
+            return found
         if member is None or is_slot:
             raise NotStatic(f"a {describe(owner.cls)} has no attribute `{name}`")
         return self.bound(member, owner, owner.cls)
+
+    def own_attribute(self, owner: Value, name: str) -> Value:
+        """What an instance itself stores under a name, or UNBOUND."""
+        if has_class(owner) and not (is_sequence(owner) or is_mapping(owner) or owner.cls in (slice, FunctionType)):
+            return self.field(owner, name)
+        if isinstance(owner, External):
+            holder = owner.source
+        elif isinstance(owner, Const):
+            holder = self.inputs.fixed(owner.value)
+        else:
+            return UNBOUND
+        if isinstance(holder.value, type) or (
+            type(holder.value).__dictoffset__ and self.inputs.contains(self.inputs.attribute(holder, "__dict__"), name)
+        ):
+            raise NotStatic(f"static code cannot read the attribute `{name}` of this kind of value")
+        return UNBOUND
+
+    def _class_attribute(self, cls: type, name: str) -> Value:
+        meta: type = type(cls)
+        self.require_inherited(meta, "__getattribute__")
+        outer = self.member(meta, name) if meta is not type else None
+        if not _overrides_instance(outer) and (member := self.member(cls, name)):
+            return self.bound(member, None, cls)
+        if outer is None:
+            raise NotStatic(f"static code cannot read `{name}` of {describe(cls)}")
+        return self.bound(outer, Const(cls), meta)
 
     def _constant_attribute(self, owner: Any, name: str) -> Value:
         if isinstance(owner, ModuleType) and hasattr(owner, name):
@@ -148,13 +220,17 @@ class Objects(Containers):
             if is_fixed and type(getattr(owner, name)) is float:
                 return Const(getattr(owner, name))
             return self.inputs.open(self.inputs.attribute(self.inputs.fixed(owner), name))
-        if isinstance(owner, type) and (member := self.member(owner, name)):
-            return self.bound(member, None, owner)
+        if isinstance(owner, type):
+            return self._class_attribute(owner, name)
         if isinstance(owner, np.dtype) and name in ("kind", "itemsize", "type"):
             return Const(getattr(owner, name))
         if isinstance(owner, np.finfo | np.iinfo) and is_number(limit := Const(getattr(owner, name, None))):
             return limit
-        if isinstance(owner, enum.Enum) and name in ("name", "value") and _inherits_from_enum(type(owner), name):
+        if (
+            isinstance(owner, enum.Enum)
+            and name in ("name", "value")
+            and self.is_inherited(type(owner), name, enum.Enum)
+        ):
             return self.inputs.open(self.inputs.attribute(self.inputs.fixed(owner), f"_{name}_"))
         if type(owner) is str and callable(getattr(str, name, None)):
             return Partial(Const(getattr(str, name)), (Const(owner),))
@@ -214,7 +290,7 @@ class Objects(Containers):
         kind = type(member.value) if member else type(None)
         if member and kind is property and member.value.fset is not None:
             self.call(self.inputs.open(self.inputs.attribute(member, "fset")), [owner, value], {})
-        elif kind is MemberDescriptorType or (not hasattr(kind, "__set__") and owner.cls.__dictoffset__):
+        elif kind is MemberDescriptorType or (not _overrides_instance(member) and owner.cls.__dictoffset__):
             self.set_field(owner, name, value)
         else:
             raise NotStatic(f"static code cannot set the attribute `{name}`")
@@ -222,19 +298,44 @@ class Objects(Containers):
     def construct(self, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if cls is SimpleNamespace and not args:
             return self.record(cls, dict(kwargs))
-        if is_namedtuple(cls) and is_generated(cls.__new__) and cls.__init__ is object.__init__:
-            defaults = {name: self.inputs.open(self.inputs.fixed(v)) for name, v in cls._field_defaults.items()}
-            given = dict(zip(cls._fields, args, strict=False))
-            fields = defaults | given | kwargs
-            if fields.keys() == set(cls._fields) and len(args) == len(given) and given.keys().isdisjoint(kwargs):
-                return Items(cls, tuple(fields[name] for name in cls._fields))
-        plain = cls.__new__ is object.__new__ and not isinstance(type(cls).__call__, FunctionType)
-        abstract = getattr(cls, "__abstractmethods__", None) or hasattr(cls, "__del__")
+        self.require_inherited(type(cls), "__call__")
+        if is_namedtuple(cls):
+            return self._namedtuple(cls, args, kwargs)
+        plain = self.is_inherited(cls, "__new__", object) and not self.member(cls, "__del__")
+        abstract = getattr(cls, "__abstractmethods__", None)
         if not plain or abstract or is_passed_along(blank := object.__new__(cls)) or tree.attributes(blank) is None:
             raise NotStatic(f"static code cannot make a {describe(cls)}")
         made = self.record(cls, {})
-        self.call(self.bound(self.member(cls, "__init__"), made, cls), args, kwargs)  # type: ignore[arg-type]
+        if not same(self.call(self.bound(self.member(cls, "__init__"), made, cls), args, kwargs), NONE):  # type: ignore[arg-type]
+            raise NotStatic("an `__init__` returns a value")
         return made
+
+    def _namedtuple(self, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        self.require_inherited(cls, "__init__")
+        new = self.member(cls, "__new__")
+        function = getattr(new and new.value, "__func__", None)
+        if not isinstance(function, FunctionType) or not is_generated(function):
+            raise NotStatic(f"{describe(cls)} defines its own `__new__`")
+        self.inputs.require("{}.__func__ is {}", new, function)
+        self.inputs.require_unchanged(function)
+        defaults = zip(reversed(cls._fields), reversed(function.__defaults__ or ()), strict=False)
+        given = dict(zip(cls._fields, args, strict=False))
+        fields = {name: self.inputs.fixed(default) for name, default in defaults} | given | kwargs
+        if fields.keys() != set(cls._fields) or len(args) != len(given) or not given.keys().isdisjoint(kwargs):
+            raise NotStatic("a call does not match its function's parameters")
+        return Items(cls, tuple(self.opened(fields[name]) for name in cls._fields))
+
+    def consumed(self, value: Value) -> Value:
+        value = super().consumed(value)
+        if has_class(value):
+            self.require_inherited(value.cls, "__iter__")
+        return value
+
+    def operand(self, value: Value) -> Operand:
+        if isinstance(value, Items | External) and is_namedtuple(value.cls):
+            for name in _CONVERSIONS:
+                self.require_inherited(value.cls, name)
+        return super().operand(value)
 
     # Operators
 
@@ -247,14 +348,12 @@ class Objects(Containers):
             attempts.append((right, f"__{_SWAPPED.get(name, 'r' + name)}__", operands[:1]))
         methods = [(method, rest) for owner, special, rest in attempts if (method := self.method(owner, special))]
         if methods:
-            subclass_first = (
-                has_class(left) and has_class(right) and right.cls is not left.cls and issubclass(right.cls, left.cls)
-            )
-            if subclass_first or (isinstance(left, Var) and number_of(left).may_be_array):
+            subclass_first = has_class(left) and has_class(right) and left.cls in right.cls.__mro__[1:]
+            if subclass_first or self._numpy_goes_first(left, right):
                 raise NotStatic("which operand's operator runs depends on priorities")
             for method, rest in methods:
                 result = self.call(method, list(rest), {})
-                if not same(result, Const(NotImplemented)):
+                if self.is_implemented(result):
                     return result
             raise NotStatic("an operator is not implemented for its operands")
         sequences = [value for value in operands if is_sequence(value) or is_list(value)]
@@ -262,6 +361,31 @@ class Objects(Containers):
         if sequences and not has_array:
             return self._operate_on_sequences(function, left, right)
         return self.apply(function, list(operands), {})
+
+    def _numpy_goes_first(self, left: Value, right: Value) -> bool:
+        """One of NumPy's scalars, too, makes an array of what looks like one, and calls no reflected method."""
+        if not is_number(left) or not any(issubclass(k.cls, np.ndarray | np.generic) for k in number_of(left).kinds):
+            return False
+        if number_of(left).may_be_array or not has_class(right):
+            return True
+        if hook := self.member(right.cls, "__array_ufunc__"):
+            return hook.value is not None
+        is_array_like = self.member(right.cls, "__array__") or all(self.member(right.cls, name) for name in _SEQUENCE)
+        return bool(is_array_like) and not self.member(right.cls, "__array_priority__")
+
+    def subscripted(self, owner: Value, index: Value) -> Value:
+        owner = self.present(owner)
+        if isinstance(owner, Const) and isinstance(
+            lookup(getitem := getattr(type(owner.value), "__getitem__", None)), Composite
+        ):
+            return self.call(Const(getitem), [owner, index], {})
+        method = self.method(owner, "__getitem__")
+        return self.call(method, [index], {}) if method else self.getitem(owner, index)
+
+    def is_implemented(self, result: Value) -> bool:
+        if isinstance(result, Conflict):
+            raise NotStatic(result.reason)
+        return not same(result, Const(NotImplemented))
 
     def _operate_on_sequences(self, function: Callable[..., Any], left: Value, right: Value) -> Value:
         if is_sequence(left) and is_sequence(right) and issubclass(left.cls, tuple) == issubclass(right.cls, tuple):
@@ -304,14 +428,16 @@ class Objects(Containers):
         """A value with the truth of `value`."""
         if isinstance(value, Maybe):
             return self.choose(value.flag, lambda: self.truth(value.value), lambda: Const(False))  # type: ignore[no-any-return]
+        if method := self.method(value, "__bool__"):
+            return self.truth(self.call(method, [], {}))
+        if not (isinstance(value, Const) and hasattr(type(value.value), "__bool__")) and self.method(value, "__len__"):
+            return self.truth(self.size(value))
         if isinstance(value, Const) and not isinstance(value.value, np.ndarray):
             return Const(bool(value.value))
         if is_number(value):
             return value  # type: ignore[no-any-return]
         if is_list(value) or (isinstance(value, Var) and value.type == TREE):
             return self.simple(bool, BOOL, value)
-        if method := self.method(value, "__bool__") or self.method(value, "__len__"):
-            return self.truth(self.call(method, [], {}))
         if is_sequence(value) or is_mapping(value):
             return Const(bool(self.size(value).value))
         if isinstance(value, Counted) or not has_class(value):
@@ -322,13 +448,15 @@ class Objects(Containers):
         value = self.present(value)
         if method := self.method(value, "__len__"):
             return self.call(method, [], {})
-        if isinstance(value, External) and is_sequence(value):
-            return Const(len(self.inputs.keys(value.source)))
         if is_sequence(value) or is_mapping(value):
-            return Const(len(self.contents(value)))
+            return Const(self.count(value))
         if isinstance(value, Var) and (is_list(value) or number_of(value).is_array or value.type == TREE):
             return self.simple(len, INT, value, safe=value.type != TREE)
         raise NotStatic("static code does not know the length of this kind of value")
+
+    def count(self, container: Value) -> int:
+        is_unread = isinstance(container, External) and is_sequence(container)
+        return len(self.inputs.keys(container.source) if is_unread else self.contents(container))
 
     def identical(self, a: Value, b: Value) -> Atom:
         """`a is b`, where one of them is a singleton."""
@@ -338,9 +466,12 @@ class Objects(Containers):
             raise NotStatic("static code does not track the identity of objects")
         if isinstance(a, Maybe) and same(b, NONE):
             return self.negated(a.flag)
+        if isinstance(a, Maybe):
+            return self.choose(a.flag, lambda: self.identical(a.value, b), lambda: Const(False))  # type: ignore[no-any-return]
+        if isinstance(a, Conflict):
+            raise NotStatic(a.reason)
         if isinstance(a, Var) and a.type == TREE:
             return self.simple(operator.is_, BOOL, a, b)
-        a = self.present(a)
         return Const(isinstance(a, Const) and a.value is b.value)
 
     def contains(self, container: Value, item: Value) -> Atom:

@@ -16,9 +16,11 @@ from pullback.ir.program import Access, Program, WriteBack
 from pullback.lowering.builder import Diverges, Facts, Restart
 from pullback.lowering.containers import is_mapping, is_sequence
 from pullback.lowering.inputs import MOST_ITEMS, Inputs, is_namedtuple
+from pullback.lowering.merging import Key
 from pullback.lowering.numerics import is_list
 from pullback.lowering.statements import Statements
 from pullback.lowering.values import (
+    CONTENTS,
     UNBOUND,
     Conflict,
     External,
@@ -31,6 +33,7 @@ from pullback.lowering.values import (
     Value,
 )
 from pullback.ops import checks
+from pullback.ops.checkpoints import store_early
 from pullback.ops.structures import Unassigned
 from pullback.syntax import scopes
 from pullback.syntax.exits import RETURNED
@@ -63,6 +66,28 @@ class _Lowering(Statements):
         elif not isinstance(value, Items):
             raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
         return _container(value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance")
+
+    def put(self, key: Key, value: Value) -> None:
+        super().put(key, value)
+        if self.facts.stores_early and isinstance(key[0], External):
+            self._store_early(key[0], key[1])
+        elif self.facts.stores_early and key[1] is CONTENTS:
+            for owner, name in dict.fromkeys(each for layer in self.layers for each in layer):
+                if isinstance(owner, External) and self._holds(self.get((owner, name)), key[0], set()):
+                    self._store_early(owner, name)
+
+    def _holds(self, value: Value, record: Owner, seen: set[Value]) -> bool:
+        value = value.value if isinstance(value, Maybe) else value
+        if value is record or not isinstance(value, Items | Record) or value in seen:
+            return value is record
+        seen.add(value)
+        return any(self._holds(item, record, seen) for item in self.contents(value).values())
+
+    def _store_early(self, owner: External, key: Any) -> None:
+        operands = (self.inputs.passed(owner.source), Const(not is_mapping(owner)), Const(key))
+        value = self.export(self.field(owner, key))
+        self._exported.clear()
+        self.emit(ir.Apply(self.line, [], store_early, (*operands, value), effect=True))
 
     def write_backs(self) -> list[WriteBack]:
         found = []
@@ -111,6 +136,9 @@ class _Lowering(Statements):
         if self.has_guessed and (write_backs or _has_effects(function)):
             self.facts.may_guess = False
             raise Restart
+        if write_backs and not self.facts.stores_early and not _can_start_again(function):
+            self.facts.stores_early = True
+            raise Restart
         return Program(
             function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules, self.inlined
         )
@@ -120,6 +148,14 @@ def _has_effects(function: ir.Function) -> bool:
     views = Views(ops := all_ops(function))
     written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
     return any(getattr(op, "effect", False) for op in ops) or not written.isdisjoint(function.params)
+
+
+def _can_start_again(function: ir.Function) -> bool:
+    """After an exception. The caller restores the arrays that were written, whose copies only a loop repays."""
+    ops = all_ops(function)
+    if any(getattr(op, "effect", False) for op in ops):
+        return False
+    return any(isinstance(op, ir.Loop) for op in ops) or not _has_effects(function)
 
 
 def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:

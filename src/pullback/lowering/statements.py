@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import operator
 import sys
@@ -110,8 +109,9 @@ class Statements(Expressions):
     def _raise(self, cls: Value, nodes: list[Node]) -> Value:
         """An exception must carry no active value, since a handler could read it."""
         is_exception = isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)
-        if not is_exception or cls.value.__init__ not in _plain_initialisers():
-            raise NotStatic("an exception has code of its own")
+        if not is_exception:
+            raise NotStatic("what is raised is not a class of exception")
+        self.require_inherited(cls.value, "__init__")
         args = [self.operand(self.message(node)) for node in nodes]
         if not all(isinstance(arg, Const) or (isinstance(arg, Pack) and arg.form == "text") for arg in args):
             raise NotStatic("an exception carries a value")
@@ -133,7 +133,7 @@ class Statements(Expressions):
             self.run(node.body)
 
         stop = (self.frame, node.stop_flag) if node.stop_flag else None
-        self.iterate(self.evaluate(node.original.iter), step, node.original, stop)
+        self.for_each(self.evaluate(node.original.iter), step, node.original, stop)
 
     def _while(self, node: exits.Loop) -> None:
         running = (self.local_frame(set()), "<running>")
@@ -211,7 +211,7 @@ class Statements(Expressions):
             return self.update(function, old, value)
         if method := self.method(old, f"__i{function.__name__.rstrip('_')}__"):
             result = self.call(method, [value], {})
-            if not same(result, Const(NotImplemented)):
+            if self.is_implemented(result):
                 return result
         if is_list(old) or (is_sequence(old) and old.cls is list):
             if function is not operator.add or is_number(value):
@@ -219,9 +219,3 @@ class Statements(Expressions):
             self.extend(old, value, node)
             return old
         return self.operate(function, old, value)
-
-
-@functools.cache
-def _plain_initialisers() -> set[Any]:
-    classes = [each for each in vars(builtins).values() if isinstance(each, type) and issubclass(each, Exception)]
-    return {cls.__init__ for cls in classes}

@@ -5,17 +5,23 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+
+from pullback import tree
+from pullback.context import setting
 
 T = TypeVar("T")
 Pullback = Callable[..., tuple[Any, Any]]
 Array = np.ndarray[Any, Any]
 
 _MOST_CHUNKS, _SHORTEST_CHUNK = 256, 1024
+_is_replaying: ContextVar[bool] = ContextVar("is_replaying", default=False)
 
 
 def segment_length(steps: int) -> int:
@@ -62,12 +68,24 @@ def snapshot(array: Array) -> Snapshot:
     return made
 
 
-def _mapped(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+def _mapped(value: Any, cls: type, convert: Callable[[Any], Any], copies: dict[int, Any]) -> Any:
     if isinstance(value, cls):
         return convert(value)
     if type(value) is list:
         return [convert(item) if isinstance(item, cls) else item for item in value]
-    return copy.deepcopy(value) if type(value).__module__.startswith("numpy.random") else value
+    return copy.deepcopy(value, copies) if type(value).__module__.startswith("numpy.random") else value
+
+
+def _copied(args: Sequence[Any], cls: type, convert: Callable[[Any], Any]) -> list[Any]:
+    """Generators that share a stream share one among the copies too."""
+    copies: dict[int, Any] = {}
+    return [_mapped(arg, cls, convert, copies) for arg in args]
+
+
+def store_early(owner: Any, is_attribute: bool, key: Any, value: Any) -> None:
+    """Set an attribute or item of the caller's, in case the code raises before its end. A replay sets nothing."""
+    if not _is_replaying.get():
+        (tree.store_attribute if is_attribute else operator.setitem)(owner, key, value)
 
 
 def recomputed(function: Pullback) -> Pullback:
@@ -76,10 +94,12 @@ def recomputed(function: Pullback) -> Pullback:
     forward = functools.partial(function)
 
     def run(*args: Any) -> tuple[Any, Any]:
-        saved = [_mapped(arg, np.ndarray, snapshot) for arg in args]
+        saved = _copied(args, np.ndarray, snapshot)
 
         def back(*cotangents: Any) -> Any:
-            return forward(*[_mapped(arg, Snapshot, Snapshot.array) for arg in saved])[1](*cotangents)
+            with setting(_is_replaying, True):
+                _, inner = forward(*_copied(saved, Snapshot, Snapshot.array))
+            return inner(*cotangents)
 
         return forward(*args)[0], back
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+
+from pullback.context import Route
 
 _WORTH_SHARING = 512
 _recent: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
@@ -27,6 +30,17 @@ def keep(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(keep, value))
     return value
+
+
+def restorer(arrays: Iterable[Any], route: Route) -> Callable[[], None]:
+    """A function that gives these arrays their present contents again."""
+    originals = [(array, route(np.copy)(array)) for array in arrays if array.flags.writeable]
+
+    def restore() -> None:
+        for array, original in originals:
+            route(np.copyto)(array, original)
+
+    return restore
 
 
 def _shared_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

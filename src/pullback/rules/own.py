@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback import controls, tree
 from pullback.ops import indexing, keep, orders, spread, structures, unbroadcast
+from pullback.ops.checkpoints import store_early
 from pullback.ops.shapes import shapes_of
 from pullback.ops.strong_zero import corrected, no_slope
 from pullback.rules.custom import Thunk
@@ -15,7 +16,7 @@ from pullback.rules.registry import composite, elementwise, flat, moving, rule, 
 from pullback.rules.samples import real
 
 moving(controls.stop_gradient, controls.hook, controls.checkpointed, Thunk)
-moving(tree.record, tree.store_attribute, structures.instance, structures.metadata)
+moving(tree.record, tree.store_attribute, store_early, structures.instance, structures.metadata)
 flat(shapes_of, indexing.is_basic_index, orders.order, orders.varies)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import operator
 import pickle
 import random
+from array import ArrayType
 from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -15,7 +17,7 @@ import numpy as np
 from pullback import tree
 from pullback.ops.checkpoints import snapshot
 from pullback.runtime.reach import global_places, reachable
-from pullback.syntax.source import is_stateless_library
+from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 
 _EMPTY = object()
 
@@ -41,14 +43,6 @@ def _array(array: Any) -> list[_Part]:
     if array.dtype.hasobject:
         return [_Part(plain.copy, lambda saved: np.copyto(plain, saved), _other_object)]
     return [_Part(lambda: snapshot(plain), lambda saved: np.copyto(plain, saved.array()), _other_object)]
-
-
-def _bit_generator(bits: Any) -> list[_Part]:
-    parts, seeds = [_Part(lambda: bits.state, lambda saved: setattr(bits, "state", saved), _other_state)], bits.seed_seq
-    if type(seeds) is np.random.SeedSequence:
-        # It counts the generators that it has spawned, in an attribute that only its constructor sets.
-        parts.append(_Part(lambda: seeds.state, lambda saved: type(seeds).__init__(seeds, **saved), _other_state))
-    return parts
 
 
 def _cell(cell: CellType) -> _Part:
@@ -77,19 +71,58 @@ def _global(namespace: dict[str, Any], name: str) -> _Part:
     return _Part(lambda: namespace.get(name, _EMPTY), write, _other_object)
 
 
+def _class(cls: type) -> _Part:
+    def read() -> dict[str, Any]:
+        return {name: value for name, value in vars(cls).items() if not name.startswith(("__", "_abc_"))}
+
+    def write(saved: dict[str, Any]) -> None:
+        present = read()
+        for name in present.keys() - saved.keys():
+            type.__delattr__(cls, name)
+        for name, value in saved.items():
+            if present.get(name, _EMPTY) is not value:
+                type.__setattr__(cls, name, value)
+
+    return _Part(read, write, tree.differ)
+
+
+def _seed_sequence(seeds: Any) -> _Part:
+    """It counts the generators that it has spawned, in an attribute that only its constructor sets."""
+    return _Part(lambda: seeds.state, lambda saved: type(seeds).__init__(seeds, **saved), _other_state)
+
+
+def _generator(value: Any) -> list[_Part]:
+    if isinstance(value, np.random.Generator | np.random.BitGenerator):
+        bits: Any = getattr(value, "bit_generator", value)
+        own = _Part(lambda: bits.state, lambda saved: setattr(bits, "state", saved), _other_state)
+        return [own, *_generator(bits.seed_seq)]
+    if type(value) is np.random.SeedSequence:
+        return [_seed_sequence(value)]
+    if isinstance(value, np.random.RandomState):
+        return [_Part(lambda: value.get_state(legacy=False), value.set_state, _other_state)]
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return [_Part(value.getstate, value.setstate, operator.ne)]
+    return []
+
+
 def _parts(value: Any) -> list[_Part]:
+    """A subclass of a generator or of a container may have attributes besides."""
+    has_extras = isinstance(value, list | dict | deque | set | tuple) and type(value).__dictoffset__
+    extras = _contents(tree.instance_dict(value)) if has_extras else []
+    return [*_generator(value), *_contents(value), *extras]
+
+
+def _contents(value: Any) -> list[_Part]:
     if isinstance(value, np.ndarray):
         return _array(value)
     if isinstance(value, CellType):
         return [_cell(value)]
     if isinstance(value, FunctionType):
         return [] if is_stateless_library(value) else [_global(*place) for place in global_places(value)]
-    if isinstance(value, np.random.Generator | np.random.BitGenerator):
-        return _bit_generator(getattr(value, "bit_generator", value))
-    if isinstance(value, np.random.RandomState):
-        return [_Part(lambda: value.get_state(legacy=False), value.set_state, _other_state)]
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return [_Part(value.getstate, value.setstate, tuple.__ne__)]
+    if isinstance(value, type):
+        return [] if package_of(value) in STATELESS_PACKAGES else [_class(value)]
+    if isinstance(value, bytearray | ArrayType):
+        return [_Part(lambda: value[:], lambda saved: operator.setitem(value, slice(None), saved), operator.ne)]
     if isinstance(value, set):
         return [_Part(value.copy, lambda saved: value.symmetric_difference_update(value ^ saved), set.__ne__)]
     if isinstance(value, list | dict | deque) or (not isinstance(value, tuple) and tree.attributes(value) is not None):

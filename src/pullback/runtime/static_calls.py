@@ -12,6 +12,7 @@ import numpy as np
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.ops import buffers
 from pullback.ops.memory import Ref, View
+from pullback.ops.snapshots import restorer
 from pullback.ops.structures import Unassigned
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
@@ -56,19 +57,20 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
 def _pull(level: Level, variant: RegionVariant, values: Sequence[Any], refs: dict[int, Refs]) -> list[Any] | None:
     if not _can_lend_buffers(variant, refs, values):
         return None
-    # Under a handler, an exception must leave the same state as in the plain call, so writes must be undone.
-    undoes = level.open_handlers and variant.written
+    # A handler, or the owner of an attribute that is set only at the end, must find what the plain call leaves. So
+    # after an exception the writes are undone, and the region runs again dynamically.
+    undoes = (level.open_handlers or variant.program.write_backs) and not variant.has_effects
     if level.open_handlers and (variant.has_effects or (variant.written and not variant.has_loops)):
         return None
-    originals = [(values[at], values[at].copy()) for at in variant.written if undoes and values[at].flags.writeable]
+    restore = restorer([values[at] for at in variant.written], level.beneath) if undoes and variant.written else None
     for at in variant.written if level.sharing else ():
         level.note_write(values[at])
     try:
         results, back = level.beneath(variant.run)(*values)
     except Exception as error:
-        for array, original in originals:
-            array[...] = original
-        if variant.has_effects or (variant.written and not undoes):
+        if restore:
+            restore()
+        elif variant.has_effects or variant.written:
             variant.annotate(error)
             level.failure = level.failure or _unrecorded(variant, error)
             raise
