@@ -183,7 +183,7 @@ def test_solve_ivp():
         (lambda x: stats.kappa4.logpdf(0.5, 0.1, x - 1.5), "exactly zero"),
         (lambda x: stats.multivariate_normal.entropy(cov=np.diag([x, 1e-12])), "singular covariance"),
         (lambda x: distance.pdist(x * np.eye(2), "mahalanobis", VI=np.ones((2, 2)))[0], "not positive definite"),
-        (lambda x: signal.welch(x * np.arange(8), window=np.full(4, 1j))[1][0], "complex window"),
+        (lambda x: signal.welch(x * np.arange(8), 1, np.full(4, 1j), return_onesided=False)[1][0], "complex window"),
         (lambda x: stats.gamma.rvs(x), "location and scale"),
         (lambda x: linalg.qr(x * np.eye(2), pivoting=True)[0][0, 0], "pivoting"),
         (lambda x: integrate.quad(lambda t: 1.0 if t < x else 0.0, 0, 2)[0], "jump"),

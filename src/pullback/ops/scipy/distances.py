@@ -6,20 +6,48 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops import strong_zero
 from pullback.ops.norms import vector_norm_slope
 
 # Up to this many coordinates, exact differences cost no more than expanding the square.
 _FEW = 4
+_MOST_CANCELLATION = 1e4
 _BLOCK = 1 << 20
 
 
 def pull_together(weights: Any, a: Any, b: Any) -> Any:
     """The sum over `j` of `weights[i, j] * (a[i] - b[j])`."""
-    if 0 < a.shape[1] <= _FEW:
-        return np.stack([np.einsum("ij,ij->i", weights, p[:, None] - q) for p, q in zip(a.T, b.T, strict=True)], 1)
-    # Measuring from one of the points keeps a distant origin from cancelling.
-    origin = np.where(np.isfinite(b[:1]), b[:1], 0).sum(0)
-    return np.sum(weights, 1, keepdims=True) * (a - origin) - weights @ (b - origin)
+    if a.shape[1] <= _FEW or not len(b):
+        return _from_differences(weights, a, b)
+    # Measuring from among the points keeps a distant origin from cancelling.
+    origin = np.median(np.where(np.isfinite(b), b, 0)[:: len(b) // 32 + 1], 0)
+    here, there = a - origin, b - origin
+    found = np.sum(weights, 1, keepdims=True) * here - weights @ there
+    # Points that are much closer to each other than to that origin still cancel.
+    terms = np.abs(weights) @ np.max(np.abs(there), 1)
+    doubtful = np.flatnonzero(~(terms <= _MOST_CANCELLATION * np.max(np.abs(found), 1)) | np.isinf(terms))
+    if len(doubtful):
+        found[doubtful] = _from_differences(weights[doubtful], a[doubtful], b)
+    return found
+
+
+def _from_differences(weights: Any, a: Any, b: Any) -> Any:
+    found = np.zeros(a.shape, np.result_type(weights, a, b))
+    for k in range(a.shape[1]):
+        offsets = a[:, k, None] - b[:, k]
+        found[:, k] = np.einsum("ij,ij->i", weights, offsets)
+        if np.isnan(found[:, k]).any():
+            # A helper that has a rule has no careful form.
+            found[:, k] = np.sum(strong_zero.times(weights, offsets), 1)
+    return found
+
+
+def along_differences(directions: Any, a: Any, b: Any) -> Any:
+    """The product of `directions[i]` and `a[i] - b[j]`, for each pair."""
+    total = np.zeros((len(a), len(b)))
+    for k in range(a.shape[1]):
+        total += directions[:, k, None] * (a[:, k, None] - b[:, k])
+    return total
 
 
 def minkowski_cotangent(dy: Any, y: Any, a: Any, b: Any, p: Any) -> Any:

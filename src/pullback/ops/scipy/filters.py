@@ -9,6 +9,17 @@ from scipy import signal
 
 from pullback.ops.convolution import part_of_convolution, window
 from pullback.ops.shapes import Shape, unbroadcast
+from pullback.ops.strong_zero import multilinear
+
+_careful_convolve = multilinear(signal.convolve)
+
+
+def chosen_method(first: Shape, second: Shape, mode: str, method: str) -> str:
+    """Where SciPy sums directly the adjoint does too, so that a huge element spoils no more of it than of the value."""
+    if method != "auto" or not first:
+        return method
+    chosen = signal.choose_conv_method(np.broadcast_to(0.0, first), np.broadcast_to(0.0, second), mode)
+    return "direct" if chosen == "direct" else method
 
 
 def convolved_array(dy: Any, other: Any, shape: Shape, method: str) -> Any:
@@ -17,15 +28,16 @@ def convolved_array(dy: Any, other: Any, shape: Shape, method: str) -> Any:
     if not shape:
         return dy * other
     starts = [m - 1 - (n + m - 1 - k) // 2 for n, m, k in zip(shape, other.shape, dy.shape, strict=True)]
+    if np.isfinite(dy).all() and np.isfinite(other).all():
+        return part_of_convolution(lambda *args: signal.convolve(*args, method), dy, np.flip(other), starts, shape)
     # A Fourier transform would spread one NaN over the whole result.
-    method = method if np.isfinite(dy).all() and np.isfinite(other).all() else "direct"
-    return part_of_convolution(
-        lambda p, q, mode: signal.convolve(p, q, mode, method), dy, np.flip(other), starts, shape
-    )
+    return part_of_convolution(lambda *args: _careful_convolve(*args, "direct"), dy, np.flip(other), starts, shape)
 
 
 def convolved_along(dy: Any, other: Any, shape: Shape, axes: Any) -> Any:
     """The same, where the operands broadcast along the other axes."""
+    if not np.size(dy):
+        return np.zeros(shape)
     if axes is None:
         return convolved_array(dy, other, shape, "auto")
     axes = [int(axis) % len(shape) for axis in np.ravel(axes)]

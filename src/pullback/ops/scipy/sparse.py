@@ -22,6 +22,9 @@ def holding(matrix: Any, data: Any) -> Any:
 
 def positions(matrix: Any) -> tuple[Any, Any, Any]:
     """The row and column of each entry, and its index in the flat `data`: None if that is just its number."""
+    if matrix.ndim > 2:
+        # All axes but the last count as one.
+        return np.ravel_multi_index(matrix.coords[:-1], matrix.shape[:-1]), matrix.coords[-1].copy(), None
     if matrix.format == "coo":
         return matrix.row.copy(), matrix.col.copy(), None
     if matrix.format in ("csr", "csc") and len(matrix.data) == matrix.indptr[-1]:

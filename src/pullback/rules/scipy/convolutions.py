@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, signal
 
-from pullback.ops.scipy.filters import convolved_along, convolved_array
-from pullback.rules.registry import Sample, composite, rule, sample
+from pullback.ops.scipy.filters import chosen_method, convolved_along, convolved_array
+from pullback.rules.registry import Sample, composite, flat, rule, sample
 from pullback.rules.samples import complex_, real
-from pullback.rules.scipy.common import floating, limited, refuse
+from pullback.rules.scipy.agreement import agreed, checked
+from pullback.rules.scipy.common import floating, limited, refuse, untracked
 from pullback.rules.scipy.edges import extended
 
 _MODES = ("full", "same", "valid")
 _PADDING = {
     "fill": "constant",
+    "pad": "constant",
     "wrap": "wrap",
     "circular": "wrap",
     "symm": "symmetric",
@@ -31,6 +33,7 @@ def _pairs() -> list[Sample]:
 
 @rule(signal.convolve, samples=lambda: [*_pairs(), sample(real(5), real(2), method="fft")])
 def convolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    method = chosen_method(np.shape(in1), np.shape(in2), mode, method)
     return convolved_array(dy, in2, np.shape(in1), method), convolved_array(dy, in1, np.shape(in2), method)
 
 
@@ -62,25 +65,35 @@ def _images() -> list[Sample]:
     return [*plain, sample(real(3, 3), real(2, 2), fillvalue=0.5), sample(real(2, 2), real(3, 4), "valid")]
 
 
+def _suits_fft(image: Any, kernel: Any) -> bool:
+    """A Fourier transform spreads a NaN, or the rounding of one huge pixel, over the whole result."""
+    sizes = np.abs(image[image != 0])
+    is_finite = np.isfinite(sizes).all() and np.isfinite(kernel).all()
+    return bool(is_finite and (not sizes.size or sizes.max() <= 1e6 * np.median(sizes)))
+
+
+flat(_suits_fft)
+
+
 def _padded_convolution(image: Any, kernel: Any, mode: str, boundary: str, fill: Any, late: bool) -> Any:
-    if image.ndim != 2 or kernel.ndim != 2 or mode not in _MODES or boundary not in _PADDING:
-        raise ValueError("the inputs must both be 2-D arrays, with a known mode and boundary")
     image = np.asarray(image, np.result_type(image.dtype, kernel.dtype))
     for axis in () if mode == "valid" else (0, 1):
         margin = kernel.shape[axis] - 1
         after = margin if mode == "full" else (margin + late) // 2
         image = extended(image, axis, margin if mode == "full" else margin - after, after, _PADDING[boundary], fill)
-    return signal.convolve(image, kernel, "valid")
+    return signal.convolve(image, kernel, "valid", "auto" if _suits_fft(image, kernel) else "direct")
 
 
-@composite(signal.convolve2d, samples=_images)
+@checked(signal.convolve2d, samples=_images)
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     return _padded_convolution(np.asarray(in1), np.asarray(in2), mode, boundary, fillvalue, False)
 
 
-@composite(signal.correlate2d, samples=_images)
+@checked(signal.correlate2d, samples=_images)
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
-    return _padded_convolution(np.asarray(in1), np.conjugate(np.flip(in2)), mode, boundary, fillvalue, True)
+    found = _padded_convolution(np.asarray(in1), np.conjugate(np.flip(in2)), mode, boundary, fillvalue, True)
+    # SciPy conjugates the smaller operand, whichever that is.
+    return np.conjugate(found) if mode == "valid" and np.size(in1) < np.size(in2) else found
 
 
 @composite(
@@ -101,7 +114,8 @@ def savgol_filter(
     mode: str = "interp",
     cval: Any = 0.0,
 ) -> Any:
-    x, window_length = np.moveaxis(floating(x), axis, -1), int(window_length)
+    value = untracked(signal.savgol_filter, x, window_length, polyorder, deriv, delta, axis, mode, cval)
+    x, window_length = np.moveaxis(np.asarray(x, value.dtype), axis, -1), int(window_length)
     weights = signal.savgol_coeffs(window_length, polyorder, deriv)
     found = ndimage.convolve1d(x, weights, mode="constant" if mode == "interp" else mode, cval=cval)
     if mode == "interp" and window_length > 1:
@@ -109,7 +123,7 @@ def savgol_filter(
         half = window_length // 2
         found[..., :half] = x[..., :window_length] @ fits[:, :half]
         found[..., -half:] = x[..., -window_length:] @ fits[:, -half:]
-    return np.moveaxis(found / delta**deriv, -1, axis)
+    return agreed(np.moveaxis(found / delta**deriv, -1, axis), value, "savgol_filter", x, float(delta) ** -deriv)
 
 
 @limited(
@@ -129,7 +143,7 @@ def detrend(
     return signal.detrend(dy, axis, type, bp)
 
 
-@composite(signal.hilbert, samples=lambda: [sample(real(6)), sample(real(4, 2), 5, 0)])
+@checked(signal.hilbert, samples=lambda: [sample(real(6)), sample(real(4, 2), 5, 0)], typed=True)
 def hilbert(x: Any, N: Any = None, axis: int = -1) -> Any:
     x = np.moveaxis(x, axis, -1)
     n = x.shape[-1] if N is None else N
@@ -138,12 +152,13 @@ def hilbert(x: Any, N: Any = None, axis: int = -1) -> Any:
     return np.moveaxis(np.fft.ifft(half, n), -1, axis)
 
 
-@composite(
+@checked(
     signal.welch,
     samples=lambda: [
         sample(real(16), 2.0, nperseg=6),
         sample(real(12, 2), nperseg=5, noverlap=1, nfft=7, detrend="linear", scaling="spectrum", axis=0),
         sample(complex_(8), nperseg=4, detrend=False, return_onesided=False),
+        sample(real(16), nperseg=4, average="median"),
     ],
 )
 def welch(
@@ -157,28 +172,35 @@ def welch(
     return_onesided: bool = True,
     scaling: str = "density",
     axis: int = -1,
+    average: str = "mean",
 ) -> Any:
     x = np.moveaxis(floating(x), axis, -1)
+    if not x.size:
+        return np.moveaxis(x.real, -1, axis), np.moveaxis(x.real, -1, axis)
     named = isinstance(window, str | tuple)
-    taper = signal.get_window(window, min(nperseg or 256, x.shape[-1])) if named else np.asarray(window)
+    taper = signal.get_window(window, min(int(nperseg or 256), x.shape[-1])) if named else np.asarray(window)
     if np.iscomplexobj(taper):
         refuse("welch with a complex window", "pass a real window, or average the spectra from numpy.fft yourself")
     length, taper = len(taper), floating(taper)
-    starts = np.arange(0, x.shape[-1] - length + 1, length - (length // 2 if noverlap is None else noverlap))
+    starts = np.arange(0, x.shape[-1] - length + 1, length - (length // 2 if noverlap is None else int(noverlap)))
     pieces = x[..., starts[:, None] + np.arange(length)]
     if detrend:
         pieces = detrend(pieces) if callable(detrend) else signal.detrend(pieces, type=detrend)
-    n, one_sided = nfft or length, return_onesided and not np.iscomplexobj(x)
+    n, one_sided = int(nfft or length), return_onesided and not np.iscomplexobj(x)
     spectra = (np.fft.rfft if one_sided else np.fft.fft)(pieces * taper, n)
     unit = {"density": fs * np.sum(taper * taper), "spectrum": np.sum(taper) ** 2}[scaling]
-    power = np.mean(spectra.real**2 + spectra.imag**2, -2) / unit
+    power = spectra.real**2 + spectra.imag**2
+    if average == "median":
+        # The mean of the median of this many exponential variables.
+        unit = unit * np.sum(1 / np.arange((len(starts) + 1) // 2, (len(starts) + 1) // 2 * 2))
+    power = (np.median if average == "median" else np.mean)(power, -2) / unit
     if one_sided:
         power[..., 1 : (n + 1) // 2] *= 2
     frequencies = (np.fft.rfftfreq if one_sided else np.fft.fftfreq)(n) * fs
     return frequencies, np.moveaxis(power.astype(x.real.dtype), -1, axis)
 
 
-@composite(signal.periodogram, samples=lambda: [sample(real(8), 2.0), sample(real(8), window="hann", nfft=5)])
+@checked(signal.periodogram, samples=lambda: [sample(real(8), 2.0), sample(real(8), window="hann", nfft=5)])
 def periodogram(
     x: Any,
     fs: Any = 1.0,
@@ -191,4 +213,4 @@ def periodogram(
 ) -> Any:
     length = min(np.shape(x)[axis], nfft or np.shape(x)[axis])
     x, window = np.take(x, np.arange(length), axis), "boxcar" if window is None else window
-    return signal.welch(x, fs, window, length, 0, nfft, detrend, return_onesided, scaling, axis)
+    return welch(x, fs, window, length, 0, nfft, detrend, return_onesided, scaling, axis)

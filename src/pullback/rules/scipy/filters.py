@@ -10,6 +10,7 @@ from scipy import signal
 from pullback.ops.scipy.filters import filtered_backwards, lagged_products
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
+from pullback.rules.scipy.agreement import checked
 from pullback.rules.scipy.common import floating, refuse
 from pullback.rules.scipy.edges import extended
 
@@ -50,8 +51,10 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     x, zi = np.asarray(x, dtype), np.asarray(zi, dtype)
     # The state enters as an input to the recursive part alone. What is due after the end is the new state.
     state, n, order = np.moveaxis(zi, axis, -1), x.shape[-1], max(len(a), len(b)) - 1
-    if state.shape[-1] != order:
-        raise ValueError(f"Unexpected shape for zi: expected {order} entries along the axis")
+    if state.shape[-1] != order or state.ndim != x.ndim:
+        raise ValueError(f"Unexpected shape for zi: expected the axes of x, and {order} entries along the filtered one")
+    if not order:
+        return np.moveaxis(_from_rest(b, a, x), -1, axis), zi.copy()
     y = _from_rest(b, a, x) + _from_rest(a[:1], a, _fitted(state, n))
     due = _overhang(b, x, order) - _overhang(a, y, order)
     return np.moveaxis(y, -1, axis), np.moveaxis(due / a[0] + _fitted(state[..., n:], order), -1, axis)
@@ -63,10 +66,12 @@ def _overhang(taps: Any, x: Any, order: int) -> Any:
     return _from_rest(taps, np.ones(1, x.dtype), _fitted(last, last.shape[-1] + order))[..., last.shape[-1] :]
 
 
-@composite(signal.lfilter_zi, samples=lambda: [sample(real(2), _poles())])
+@checked(signal.lfilter_zi, samples=lambda: [sample(real(2), _poles())])
 def lfilter_zi(b: Any, a: Any) -> Any:
+    a = np.atleast_1d(a)
+    a = a[np.argmax(a != 0) :]
     n = max(np.size(a), np.size(b))
-    b, a = _fitted(np.atleast_1d(b), n), _fitted(np.atleast_1d(a), n)
+    b, a = _fitted(np.atleast_1d(b), n), _fitted(a, n)
     return np.cumsum((b - a * (np.sum(b) / np.sum(a)))[:0:-1])[::-1] / a[0]
 
 
@@ -94,16 +99,14 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 def _there_and_back(stages: list[Any], x: Any, axis: int, padtype: Any, margin: int) -> Any:
     """Each pass starts every stage in the steady state of its first input."""
-    x, margin = np.moveaxis(x, axis, -1), 0 if padtype is None else margin
-    if padtype not in ("odd", "even", "constant", None) or x.shape[-1] <= margin:
-        raise ValueError(f"padtype must be known, and x must be longer than padlen, which is {margin}")
+    x, margin = np.moveaxis(x, axis, -1), 0 if padtype is None else max(margin, 0)
     y = extended(x, -1, margin, margin, "edge" if padtype == "constant" else "reflect")
     if padtype == "odd":
         y = 2 * extended(x, -1, margin, margin, "edge") - y
     for _ in range(2):
         level = y[..., :1]
         for b, a in stages:
-            y = signal.lfilter(b, a, y, zi=signal.lfilter_zi(b, a) * level)[0]
+            y = signal.lfilter(b, a, y, zi=lfilter_zi(b, a) * level)[0]
             level = level * (np.sum(b) / np.sum(a))
         y = y[..., ::-1]
     return np.moveaxis(y[..., margin : margin + x.shape[-1]], -1, axis)
@@ -114,16 +117,23 @@ def _paddings(*design: Any) -> list[Sample]:
     return [sample(*design, real(16)), *(sample(*design, real(5, 2), 0, kind, 2) for kind in kinds)]
 
 
-@composite(signal.filtfilt, samples=lambda: _paddings(real(2), _poles()))
+@checked(signal.filtfilt, samples=lambda: _paddings(real(2), _poles()))
 def filtfilt(
-    b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None, method: str = "pad"
+    b: Any,
+    a: Any,
+    x: Any,
+    axis: int = -1,
+    padtype: Any = "odd",
+    padlen: Any = None,
+    method: str = "pad",
+    irlen: Any = None,
 ) -> Any:
     if method != "pad":
         refuse("filtfilt by Gustafsson's method", 'pass method="pad"')
     return _there_and_back([(b, a)], x, axis, padtype, 3 * max(np.size(a), np.size(b)) if padlen is None else padlen)
 
 
-@composite(signal.sosfiltfilt, samples=lambda: _paddings(_sections()))
+@checked(signal.sosfiltfilt, samples=lambda: _paddings(_sections()))
 def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
     sos = np.atleast_2d(floating(sos))
     taps = 2 * len(sos) + 1 - min(np.sum(sos[:, 2] == 0), np.sum(sos[:, 5] == 0))
@@ -131,19 +141,31 @@ def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: 
     return _there_and_back(stages, x, axis, padtype, 3 * int(taps) if padlen is None else padlen)
 
 
-@composite(signal.freqz, samples=lambda: [sample(real(3), _poles(), 4), sample(real(3), worN=real(2), fs=8.0)])
+def _in_powers(coefficients: Any, z: Any) -> Any:
+    """The first axis counts the powers, and the others broadcast against `z`."""
+    if coefficients.ndim == 1:
+        return np.polyval(coefficients[::-1], z)
+    total = np.zeros_like(z)
+    for row in coefficients[::-1]:
+        total = total * z + row
+    return total
+
+
+@checked(signal.freqz, samples=lambda: [sample(real(3), _poles(), 4), sample(real(3), worN=real(2), fs=8.0)])
 def freqz(
     b: Any,
     a: Any = 1,
     worN: Any = 512,
     whole: bool = False,
-    *,
+    plot: Any = None,
     fs: Any = 2 * np.pi,
     include_nyquist: bool = False,
 ) -> Any:
-    if worN is None or isinstance(worN, int | np.integer):
+    if plot is not None:
+        refuse("freqz with `plot`", "plot what it returns")
+    if worN is None or (np.ndim(worN) == 0 and np.asarray(worN).dtype.kind in "iu"):
         w = signal.freqz(1, 1, worN, whole, fs=1.0, include_nyquist=include_nyquist)[0] * fs
     else:
         w = np.atleast_1d(worN) + 0.0
     delay = np.exp(-2j * np.pi * w / fs)
-    return w, np.polyval(np.atleast_1d(b)[::-1], delay) / np.polyval(np.atleast_1d(a)[::-1], delay)
+    return w, _in_powers(np.atleast_1d(b), delay) / _in_powers(np.atleast_1d(a), delay)

@@ -21,7 +21,8 @@ def multilinear(grid: Any, values: Any, points: Any) -> Any:
         if len(knots) == 1:
             sides.append([(low, np.ones(np.shape(x)))])
         else:
-            share = (x - knots[low]) / (knots[low + 1] - knots[low])
+            width = knots[low + 1] - knots[low]
+            share = (x - knots[low]) / np.where(width == 0, np.nan, width)
             sides.append([(low, 1 - share), (low + 1, share)])
     total, trailing = 0.0, (..., *[None] * (values.ndim - len(sides)))
     for corner in itertools.product(*sides):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from pullback.errors import describe
 from pullback.ops.convolution import window
-from pullback.rules.registry import Sample, composite, rule, sample
+from pullback.rules.registry import F, Function, Sample, Samples, composite, rule, sample
 from pullback.rules.samples import complex_, real, uniform
-from pullback.rules.scipy.common import refuse
+from pullback.rules.scipy.agreement import agreed
+from pullback.rules.scipy.common import constant, refuse, untracked
 from pullback.rules.scipy.edges import extended
 from pullback.rules.scipy.grids import multilinear
 
@@ -29,7 +33,8 @@ def correlated_inside(x: Any, weights: Any) -> Any:
     # SciPy conjugates complex weights, and takes those below 2e-16 for zero.
     size = np.max(np.abs(weights)) or 1
     scaled = np.conjugate(weights) / size
-    if len(long) == 1:
+    # Only the general filter passes over a NaN whose weight is zero.
+    if len(long) == 1 and (np.all(weights) or np.isfinite(x).all()):
         whole = ndimage.correlate1d(x, scaled.ravel(), int(long[0]), mode="constant")
     else:
         whole = ndimage.correlate(x, scaled, mode="constant")
@@ -55,21 +60,35 @@ def filtered_axes(x: Any, axes: Any) -> list[int]:
     return list(range(np.ndim(x))) if axes is None else [int(axis) % np.ndim(x) for axis in np.ravel(axes)]
 
 
-def stored(found: Any, x: Any, output: Any) -> Any:
-    if isinstance(output, np.ndarray):
-        output[...] = found
-        return output
-    dtype = np.asarray(x).dtype if output is None else np.dtype(output)
-    return found.astype(np.result_type(dtype, np.complex64) if np.iscomplexobj(found) else dtype)
+def filtering(function: Function, *, samples: Samples) -> Callable[[F], F]:
+    """`checked`, for a function with an `output`. The formula ignores that, and always gives floats."""
+    name, at = describe(function), list(inspect.signature(function).parameters).index("output")
+
+    def decorate(formula: F) -> F:
+        def body(*args: Any, **kwargs: Any) -> Any:
+            output = args[at] if at < len(args) else kwargs.get("output")
+            value = untracked(function, *constant(args), **constant(kwargs))
+            if value.size and value.dtype.kind in "fc":
+                value = agreed(formula(*args, **kwargs), value, name, *args[:at], *kwargs.values())
+            if not isinstance(output, np.ndarray):
+                return value
+            output[...] = value
+            return output
+
+        body.__wrapped__ = formula  # type: ignore[attr-defined]
+        composite(function, samples=samples)(body)
+        return formula
+
+    return decorate
 
 
 def _correlated(x: Any, weights: Any, axes: list[int], mode: str, cval: Any, origin: Any, flip: bool) -> Any:
     x, weights = np.asarray(x), np.asarray(weights)
-    x, shape = np.asarray(x, np.result_type(x.dtype, np.float32)), [1] * x.ndim
-    for axis, m, shift in zip(axes, weights.shape, per_axis(origin, len(axes)), strict=True):
+    x, shape = np.asarray(x, np.result_type(x.dtype, 1.0, np.float32)), [1] * x.ndim
+    # The axes of the weights are in rising order. So are those of the origins, if no axis is left out.
+    origins = dict(zip(axes if len(axes) < x.ndim else sorted(axes), per_axis(origin, len(axes)), strict=True))
+    for (axis, shift), m in zip(sorted(origins.items()), weights.shape, strict=True):
         before = m - 1 - (m // 2 + int(shift)) if flip else m // 2 + int(shift)
-        if not 0 <= before < m:
-            raise ValueError("invalid origin")
         x, shape[axis] = extended(x, axis, before, m - 1 - before, _PADDING[mode], cval), m
     weights = np.flip(weights) if flip else np.conjugate(weights)
     return correlated_inside(x, weights.reshape(shape))
@@ -80,7 +99,7 @@ def _kernels(*shape: int) -> list[Sample]:
     return [*modes, sample(real(4, 3), complex_(*shape), origin=-1), sample(real(2, 1), real(*shape))]
 
 
-@composite(ndimage.correlate, samples=lambda: _kernels(2, 3))
+@filtering(ndimage.correlate, samples=lambda: _kernels(2, 3))
 def correlate(
     input: Any,
     weights: Any,
@@ -91,14 +110,10 @@ def correlate(
     *,
     axes: Any = None,
 ) -> Any:
-    return stored(
-        _correlated(input, weights, sorted(filtered_axes(input, axes)), mode, cval, origin, False),
-        input,
-        output,
-    )
+    return _correlated(input, weights, filtered_axes(input, axes), mode, cval, origin, False)
 
 
-@composite(ndimage.correlate1d, samples=lambda: _kernels(4))
+@filtering(ndimage.correlate1d, samples=lambda: _kernels(4))
 def correlate1d(
     input: Any,
     weights: Any,
@@ -108,10 +123,10 @@ def correlate1d(
     cval: Any = 0.0,
     origin: int = 0,
 ) -> Any:
-    return stored(_correlated(input, weights, [axis], mode, cval, origin, False), input, output)
+    return _correlated(input, weights, filtered_axes(input, axis), mode, cval, origin, False)
 
 
-@composite(ndimage.convolve, samples=lambda: _kernels(2, 3))
+@filtering(ndimage.convolve, samples=lambda: _kernels(2, 3))
 def convolve(
     input: Any,
     weights: Any,
@@ -122,14 +137,10 @@ def convolve(
     *,
     axes: Any = None,
 ) -> Any:
-    return stored(
-        _correlated(input, weights, sorted(filtered_axes(input, axes)), mode, cval, origin, True),
-        input,
-        output,
-    )
+    return _correlated(input, weights, filtered_axes(input, axes), mode, cval, origin, True)
 
 
-@composite(ndimage.convolve1d, samples=lambda: _kernels(4))
+@filtering(ndimage.convolve1d, samples=lambda: _kernels(4))
 def convolve1d(
     input: Any,
     weights: Any,
@@ -139,10 +150,10 @@ def convolve1d(
     cval: Any = 0.0,
     origin: int = 0,
 ) -> Any:
-    return stored(_correlated(input, weights, [axis], mode, cval, origin, True), input, output)
+    return _correlated(input, weights, filtered_axes(input, axis), mode, cval, origin, True)
 
 
-@composite(
+@filtering(
     ndimage.map_coordinates,
     samples=lambda: [
         sample(real(4, 3), uniform(-0.5, 3, 2, 6), order=1, mode=mode, cval=0.5) for mode in ("constant", "nearest")
@@ -164,4 +175,4 @@ def map_coordinates(
     found = multilinear([np.arange(n) for n in values.shape], values, clipped)
     if mode == "constant":
         found = np.where(np.all([a == b for a, b in zip(points, clipped, strict=True)], 0), found, cval)
-    return stored(found, input, output)
+    return found

@@ -13,6 +13,7 @@ from scipy import interpolate, linalg
 
 from pullback.rules.registry import composite, sample
 from pullback.rules.samples import real
+from pullback.rules.scipy.agreement import agreed, checked
 from pullback.rules.scipy.common import constant, refuse
 from pullback.rules.scipy.grids import cell_of
 
@@ -54,7 +55,7 @@ def _located(poly: Any, x: Any) -> tuple[Any, Any]:
     return cell, x - knots[cell]
 
 
-@composite(
+@checked(
     PPoly.__call__,
     samples=lambda: [
         sample(_example(), real(2, 3) + 2),
@@ -65,8 +66,6 @@ def _located(poly: Any, x: Any) -> tuple[Any, Any]:
 def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     x, knots = np.asarray(x, float), self.x
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
-    if nu < 0:
-        raise ValueError("Order of derivative cannot be negative")
     if extrapolate == "periodic":
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
     found = _horner(self.c, *_located(self, x), int(nu))
@@ -75,7 +74,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     return placed(found, x.ndim, self.axis)
 
 
-@composite(PPoly.integrate, samples=lambda: [sample(_example(), 3.5, -0.5), sample(_example(), 0.5, 9.5, "periodic")])
+@checked(PPoly.integrate, samples=lambda: [sample(_example(), 3.5, -0.5), sample(_example(), 0.5, 9.5, "periodic")])
 def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     knots, ends = self.x, np.array([a, b], float)
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -87,8 +86,11 @@ def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     elif not extrapolate and (ends.min() < knots.min() or ends.max() > knots.max()):
         return np.full(self.c.shape[2:], np.nan)
     cell, offset = _located(self, ends)
-    running = (np.cumsum(pieces, 0) - pieces)[cell] + _horner(self.c, cell, offset, -1)
-    return np.asarray(running[1] - running[0] + (turns[1] - turns[0]) * np.sum(pieces, 0))
+    parts = _horner(self.c, cell, offset, -1)
+    # Pieces outside the interval stay out of the sum, since they may be huge or NaN.
+    between = np.sum(pieces[cell[0] : cell[1]], 0) - np.sum(pieces[cell[1] : cell[0]], 0)
+    total = between + (parts[1] - parts[0])
+    return total if turns[0] == turns[1] else total + (turns[1] - turns[0]) * np.sum(pieces, 0)
 
 
 @composite(PPoly.antiderivative, samples=lambda: [sample(_example(), 2)])
@@ -98,7 +100,8 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
     c, cells = self.c, np.arange(len(self.x) - 1)
     for _ in range(nu):
         pieces = _horner(c, cells, np.diff(self.x), -1)
-        c = np.concatenate([c / _per_row(np.arange(len(c), 0, -1), c.ndim), (np.cumsum(pieces, 0) - pieces)[None]])
+        before = np.concatenate([np.zeros_like(pieces[:1]), np.cumsum(pieces[:-1], 0)])
+        c = np.concatenate([c / _per_row(np.arange(len(c), 0, -1), c.ndim), before[None]])
     return self.construct_fast(c, self.x, self.extrapolate != "periodic" and self.extrapolate, self.axis)
 
 
@@ -106,7 +109,8 @@ def _store_cubics(poly: Any, x: Any, y: Any, slopes: Any) -> None:
     widths = _per_row(np.diff(x), y.ndim)
     secants = np.diff(y, axis=0) / widths
     left, right = slopes[:-1] - secants, slopes[1:] - secants
-    poly.c = np.stack([(left + right) / widths**2, -(2 * left + right) / widths, slopes[:-1], y[:-1]])
+    c = np.stack([(left + right) / widths**2, -(2 * left + right) / widths, slopes[:-1], y[:-1]])
+    poly.c = agreed(c, poly.c, type(poly).__name__, y, np.min(widths) ** -3)
     poly.x = x
 
 

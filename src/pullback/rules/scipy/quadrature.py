@@ -9,6 +9,7 @@ from scipy import integrate
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import positive, real
+from pullback.rules.scipy.agreement import checked
 from pullback.rules.scipy.common import floating
 
 
@@ -24,10 +25,8 @@ def _along_last_axis(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     """The samples, and the widths of the intervals between them."""
     y = np.moveaxis(y, axis, -1)
     if x is None:
-        dx = np.moveaxis(dx, axis, -1) if np.ndim(dx) else dx
+        dx = np.moveaxis(np.array(dx, ndmin=y.ndim), axis, -1) if np.ndim(dx) else dx
         return y, dx * np.ones(y.shape[-1] - 1, np.result_type(y.real.dtype, 1.0))
-    if np.shape(x)[axis if np.ndim(x) > 1 else 0] != y.shape[-1]:
-        raise ValueError("If given, length of x along axis must be the same as y.")
     return y, np.diff(np.moveaxis(x, axis, -1) if np.ndim(x) > 1 else x)
 
 
@@ -44,14 +43,12 @@ def _running(parts: Any, axis: int, initial: Any) -> Any:
     total = np.cumsum(parts, -1)
     if initial is not None:
         start = np.moveaxis(initial, axis, -1) if np.ndim(initial) else initial
-        total = start + np.concatenate([np.zeros_like(total[..., :1]), total], -1)
+        total = start + np.concatenate([np.zeros((*total.shape[:-1], 1), total.dtype), total], -1)
     return np.moveaxis(total, -1, axis)
 
 
-@composite(integrate.cumulative_trapezoid, samples=lambda: [*_samples(), sample(real(4), initial=0)])
+@checked(integrate.cumulative_trapezoid, samples=lambda: [*_samples(), sample(real(4), initial=0)], typed=True)
 def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
-    if initial is not None and initial != 0:
-        raise ValueError("`initial` must be `None` or `0`.")
     return _running(_trapezoids(*_along_last_axis(y, x, dx, axis)), axis, None if initial is None else 0)
 
 
@@ -65,14 +62,38 @@ def _parabolas(y: Any, h: Any) -> Any:
     return _trapezoids(y, h) - bends[..., pair] * h**3 / 6
 
 
-@composite(integrate.simpson, samples=_samples)
+def _ratio(a: Any, b: Any) -> Any:
+    """Zero where `b` is, which is how SciPy passes over a repeated point."""
+    return np.where(b == 0, 0, a / np.where(b == 0, 1, b))
+
+
+def _simpson(y: Any, h: Any) -> Any:
+    n = y.shape[-1]
+    if n < 3:
+        return np.sum(_trapezoids(y, h), -1)
+    end = (n - 1) // 2 * 2
+    a, b = h[..., :end:2], h[..., 1:end:2]
+    sides = (2 - _ratio(b, a)) * y[..., :end:2] + (2 - _ratio(a, b)) * y[..., 2 : end + 1 : 2]
+    total = np.sum((a + b) / 6 * (sides + _ratio(a + b, a) * _ratio(a + b, b) * y[..., 1:end:2]), -1)
+    if n % 2:
+        return total
+    a, b = h[..., -2], h[..., -1]
+    last = _ratio(2 * b + 3 * a, a + b) * y[..., -1] + _ratio(b + 3 * a, a) * y[..., -2]
+    return total + b / 6 * (last - _ratio(b, a) * _ratio(b, a + b) * y[..., -3])
+
+
+@checked(integrate.simpson, samples=_samples, typed=True)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
-    return np.sum(_parabolas(*_along_last_axis(floating(y), x, dx, axis)), -1)
+    y, h = _along_last_axis(floating(y), x, 1.0, axis)
+    return _simpson(y, floating(h)) * (dx if x is None else 1)
 
 
-@composite(integrate.cumulative_simpson, samples=lambda: [*_samples(), sample(real(4), initial=0.5)])
+@checked(integrate.cumulative_simpson, samples=lambda: [*_samples(), sample(real(4), initial=0.5)], typed=True)
 def cumulative_simpson(y: Any, *, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
-    return _running(_parabolas(*_along_last_axis(floating(y), x, dx, axis)), axis, initial)
+    parts = _parabolas(*_along_last_axis(floating(y), x, 1.0, axis))
+    if x is None:
+        parts = parts * (np.moveaxis(dx, axis, -1) if np.ndim(dx) else dx)
+    return _running(parts, axis, initial)
 
 
 unsupported(

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 
+from pullback.ops.orders import varies
 from pullback.ops.scipy.sparse import meeting_pairs, sampled_product, summed_into, times, transposed_times
 from pullback.rules.registry import composite, rule, sample
 from pullback.rules.samples import complex_, real
@@ -34,6 +36,8 @@ def _require_matrix(*operands: Any) -> None:
 
 def _times_dense(matrix: Any, x: Any, transposed: bool) -> Any:
     data, rows, columns = triplets(matrix)
+    if x.ndim > 2 and matrix.format == "coo":
+        refuse("a product of a sparse matrix and a stack", "reshape the stack to a matrix")
     if x.ndim not in (1, 2) or len(x) != matrix.shape[not transposed]:
         raise ValueError(f"matmul: dimension mismatch between {matrix.shape} and {x.shape}")
     if transposed:
@@ -47,13 +51,18 @@ def _dense(other: Any) -> Any:
     return np.asarray(other)
 
 
+def _entries(matrix: Any) -> tuple[Any, Any, Any]:
+    """Between sparse operands, SciPy first adds up repeats in their own dtype, where True + True is 1."""
+    return triplets(matrix.tocsr() if matrix.dtype.kind in "biu" else matrix)
+
+
 @method("__matmul__", (real(3),), (complex_(3, 2),))
 def matmul(self: Any, other: Any) -> Any:
     _require_matrix(self, other)
     if not sparse.issparse(other):
         return _times_dense(self, _dense(other), False)
     like = stand_in_for(self) @ stand_in_for(other)
-    (left, rows, inner), (right, middle, columns) = triplets(self), triplets(other)
+    (left, rows, inner), (right, middle, columns) = _entries(self), _entries(other)
     i, j = meeting_pairs(inner, middle)
     return from_triplets(left[i] * right[j], rows[i], columns[j], like)
 
@@ -76,10 +85,14 @@ def multiply(self: Any, other: Any) -> Any:
     like = stand_in_for(self).multiply(stand_in_for(other))
     if like.shape != self.shape or not sparse.issparse(like):
         refuse("a product that broadcasts a sparse matrix", "multiply by a diagonal matrix")
-    data, rows, columns = triplets(self)
+    data, rows, columns = (_entries if sparse.issparse(other) else triplets)(self)
     if not sparse.issparse(other):
-        return from_triplets(data * np.broadcast_to(_dense(other), self.shape)[rows, columns], rows, columns, like)
-    factors, their_rows, their_columns = triplets(other)
+        factors = np.broadcast_to(_dense(other), self.shape)[rows, columns]
+        if varies(data) and not np.isfinite(factors).all():
+            # SciPy would not have stored these zeros.
+            factors = np.where((data == 0) & ~np.isfinite(factors), 0, factors)
+        return from_triplets(data * factors, rows, columns, like)
+    factors, their_rows, their_columns = _entries(other)
     height, width = other.shape
     keys = rows.astype(np.int64) % height * width + columns % width
     i, j = meeting_pairs(keys, their_rows.astype(np.int64) * width + their_columns)
@@ -105,22 +118,23 @@ def divide(self: Any, other: Any) -> Any:
 
 def _combined(matrix: Any, other: Any, sign: int) -> Any:
     if _is_scalar(other):
+        if other == 0 and not varies(other):
+            return matrix.copy()
         refuse("adding a number to a sparse matrix", "start the sum from a sparse matrix")
     if not sparse.issparse(other):
         if isinstance(matrix, sparse.spmatrix):
             refuse("a sum that gives an np.matrix", "use csr_array in place of csr_matrix, or call toarray")
-        return matrix.toarray() + sign * _dense(other)
+        return matrix.toarray() + _dense(other) if sign > 0 else matrix.toarray() - _dense(other)
     _require_matrix(matrix, other)
     like = stand_in_for(matrix) + stand_in_for(other) if sign > 0 else stand_in_for(matrix) - stand_in_for(other)
-    (left, *here), (right, *there) = triplets(matrix), triplets(other)
+    (left, *here), (right, *there) = _entries(matrix), _entries(other)
     rows, columns = [np.concatenate(pair) for pair in zip(here, there, strict=True)]
-    return from_triplets(np.concatenate([left, sign * right]), rows, columns, like)
+    return from_triplets(np.concatenate([left, sign * right.astype(like.dtype)]), rows, columns, like)
 
 
 @method("__add__", (real(3, 3),))
 def add(self: Any, other: Any) -> Any:
-    # `sum` starts from the integer zero.
-    return self.copy() if isinstance(other, int) and other == 0 else _combined(self, other, 1)
+    return _combined(self, other, 1)
 
 
 @method("__sub__", (real(3, 3),))
@@ -136,11 +150,13 @@ def reflected_subtract(self: Any, other: Any) -> Any:
 @method("sum", (None,), (0,))
 def total(self: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
     data, rows, columns = triplets(self)
-    if axis is None or self.ndim == 1:
+    axes = normalize_axis_tuple(tuple(range(self.ndim)) if axis is None else axis, self.ndim)
+    if len(axes) == self.ndim:
         return np.sum(data, dtype=dtype)
+    _require_matrix(self)
     if isinstance(self, sparse.spmatrix):
         refuse("a sum that gives an np.matrix", "use csr_array in place of csr_matrix, or multiply by ones")
-    by_row = {-1: True, 1: True, -2: False, 0: False}[axis]
+    by_row = axes == (1,)
     return summed_into(np.asarray(data, dtype), rows if by_row else columns, self.shape[not by_row])
 
 

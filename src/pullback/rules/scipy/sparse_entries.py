@@ -89,7 +89,7 @@ def from_triplets(data: Any, rows: Any, columns: Any, like: Any) -> Any:
     """A matrix of the class, shape and dtype of `like`, in which entries at one position are added."""
     width = like.shape[-1]
     keys, slots = np.unique(rows.astype(np.int64) * width + columns, return_inverse=True)
-    coordinates = np.divmod(keys, width)[2 - like.ndim :]
+    coordinates = np.unravel_index(keys, like.shape)
     labels = sparse.coo_array((np.arange(1.0, len(keys) + 1), coordinates), like.shape)
     return _gathered(type(like)(labels), summed_into(data.astype(like.dtype), slots, len(keys)))
 

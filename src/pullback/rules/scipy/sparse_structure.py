@@ -160,8 +160,8 @@ def vstack(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
 
 
 @composite(sparse.block_diag, samples=lambda: [sample([example(), example("coo_array")])])
-def block_diag(blocks: Any, format: Any = None, dtype: Any = None) -> Any:
-    return moved(lambda labels: sparse.block_diag(labels, format=format), blocks, dtype)
+def block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Any:
+    return moved(lambda labels: sparse.block_diag(labels, format=format), mats, dtype)
 
 
 @composite(sparse.bmat, samples=lambda: [sample([[example(), None], [None, example()]])])

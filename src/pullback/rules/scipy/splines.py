@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import interpolate, linalg
 
-from pullback.rules.registry import Sample, composite, sample, unsupported
+from pullback.rules.registry import Sample, composite, flat, sample, unsupported
 from pullback.rules.samples import real, uniform
+from pullback.rules.scipy.agreement import agreed, checked
 from pullback.rules.scipy.common import constant, floating, refuse, untracked
 from pullback.rules.scipy.grids import cell_of, multilinear
 from pullback.rules.scipy.piecewise import placed
@@ -43,6 +44,15 @@ def _spline_at(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:
     return sum([np.asarray(value)[trailing] * c[first + j] for j, value in enumerate(values)])
 
 
+def _steepness(t: Any, nu: int) -> Any:
+    """How much derivative `nu` magnifies the rounding of the coefficients."""
+    widths = np.diff(t)
+    return np.min(widths[widths > 0]) ** -float(nu)
+
+
+flat(_steepness)
+
+
 def _example() -> Any:
     return interpolate.make_interp_spline(_X, _Y)
 
@@ -54,13 +64,15 @@ def _example() -> Any:
     ),
 )
 def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    value = untracked(BSpline.__call__, self, x, nu, extrapolate)
     x, t, k = np.asarray(x, float), self.t, self.k
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
     if extrapolate == "periodic":
         x = t[k] + (x - t[k]) % (t[-k - 1] - t[k])
     at = x if extrapolate else np.where((x < t[k]) | (x > t[-k - 1]), np.nan, x)
     found = _spline_at(t, self.c, k, at, nu)
-    return placed(np.where(np.isnan(at)[(..., *[None] * (self.c.ndim - 1))], np.nan, found), x.ndim, self.axis)
+    found = np.where(np.isnan(at)[(..., *[None] * (self.c.ndim - 1))], np.nan, found)
+    return agreed(placed(found, x.ndim, self.axis), value, "BSpline", self.c, _steepness(t, nu))
 
 
 @composite(BSpline.__init__, samples=lambda: [sample(_example(), [0, 0, 1, 1], [1, 2], 1)])
@@ -89,6 +101,9 @@ def make_interp_spline(
     x, y = np.asarray(x, float), np.moveaxis(y, axis, 0)
     if k == 0 or bc_type == "periodic":
         refuse("make_interp_spline of degree 0 or with periodic ends", "use CubicSpline")
+    if k == 1 and t is None:
+        spline.t, spline.c = _knots(x, k, True), np.ascontiguousarray(y, spline.c.dtype)
+        return spline
     start, end = map(_end_conditions, (bc_type, bc_type) if isinstance(bc_type, str | None) else bc_type)
     t = _knots(x, k, bool(start or end)) if t is None else np.asarray(t, float)
     blocks = [(x[:1], nu) for nu, _ in start] + [(x, 0)] + [(x[-1:], nu) for nu, _ in end]
@@ -100,8 +115,8 @@ def make_interp_spline(
     bands[above + offsets, columns] = np.concatenate([np.stack(values, -1) for _, values in rows])
     given = [np.broadcast_to(value, y[:1].shape) for _, value in (*start, *end)]
     sides = np.concatenate([*given[: len(start)], y, *given[len(start) :]])
-    spline.t = t
-    spline.c = linalg.solve_banded((below, above), bands, sides.reshape(len(sides), -1)).reshape(sides.shape)
+    c = linalg.solve_banded((below, above), bands, sides.reshape(len(sides), -1), check_finite=False)
+    spline.t, spline.c = agreed((t, c.reshape(sides.shape)), (spline.t, spline.c), "make_interp_spline", y)
     return spline
 
 
@@ -112,23 +127,19 @@ def _fitted() -> list[Sample]:
     ]
 
 
-def _extended_spline(x: Any, tck: Any, der: int, ext: int) -> Any:
+def _extended_spline(x: Any, tck: Any, der: int, ext: int, value: Any) -> Any:
     t, c, k = np.asarray(tck[0]), np.asarray(tck[1]), tck[2]
     x = np.asarray(x, float)
-    outside = (x < t[k]) | (x > t[-k - 1])
-    if ext == 2 and outside.any():
-        raise ValueError("Found x value not in the domain")
+    zero = ((x < t[k]) | (x > t[-k - 1])) & (ext == 1)
     found = _spline_at(t, c.T, k, np.clip(x, t[k], t[-k - 1]) if ext == 3 and not der else x, der)
-    if c.ndim > 1:
-        return [np.where(outside & (ext == 1), 0, found[..., at]) for at in range(len(c))]
-    return np.where(outside & (ext == 1), 0, found)
+    found = [np.where(zero, 0, found[..., at]) for at in range(len(c))] if c.ndim > 1 else np.where(zero, 0, found)
+    return agreed(found, value, "splev", c, _steepness(t, der))
 
 
 @composite(interpolate.splev, samples=_fitted)
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
-    if isinstance(tck, BSpline):
-        return tck(x, der, True)
-    return _extended_spline(x, tck, der, ext)
+    value = untracked(interpolate.splev, x, tck, der, ext)
+    return tck(x, der, True) if isinstance(tck, BSpline) else _extended_spline(x, tck, der, ext, value)
 
 
 @composite(
@@ -138,9 +149,10 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     ],
 )
 def evaluate_univariate(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
+    value = untracked(interpolate.UnivariateSpline.__call__, self, x, nu, ext)
     names = ["extrapolate", "zeros", "raise", "const"]
     ext = self.ext if ext is None else names.index(ext) if isinstance(ext, str) else ext
-    return _extended_spline(x, self._eval_args, nu, ext)
+    return _extended_spline(x, self._eval_args, nu, ext, value)
 
 
 unsupported(
@@ -164,10 +176,27 @@ def make_interp1d(
     assume_sorted: bool = False,
 ) -> None:
     interp1d.__init__(self, *constant((x, y, kind, axis, copy, bounds_error, fill_value)), assume_sorted)
-    order = np.arange(len(x)) if assume_sorted else np.argsort(x, kind="stable")
-    self.x, self.y = np.take(x, order), np.take(floating(y), order, axis)
+    if assume_sorted:
+        self.x, self.y = np.array(x, copy=copy or None), np.array(floating(y), copy=copy or None)
+    else:
+        order = np.argsort(x, kind="stable")
+        self.x, self.y = np.take(x, order), np.take(floating(y), order, axis)
+    self._y = self._reshape_yi(self.y)
     if not isinstance(fill_value, str):
         self.fill_value = fill_value
+    elif kind in ("previous", "next"):
+        first, last = np.take(self.y, 0, axis), np.take(self.y, -1, axis)
+        self.fill_value = (np.nan, last) if kind == "previous" else (first, np.nan)
+
+
+def _broken_line(knots: Any, y: Any, x: Any, takes_last: bool) -> Any:
+    """At a knot the value is the datum, even beside a NaN. One end of a run of equal knots stands for them all."""
+    found, trailing = multilinear([knots], y, [x]), (..., *[None] * (y.ndim - 1))
+    first, after = np.searchsorted(knots, x, "left"), np.searchsorted(knots, x, "right")
+    exact = np.asarray(after > first)[trailing] & (np.asarray(after > first + 1)[trailing] | ~np.isfinite(found))
+    if not np.any(exact):
+        return found
+    return np.where(exact, y[np.clip(after - 1 if takes_last else first, 0, len(y) - 1)], found)
 
 
 def _interpolators() -> list[Sample]:
@@ -177,27 +206,26 @@ def _interpolators() -> list[Sample]:
     return [*inside, *(sample(each, np.array([-1, 2.5, 8])) for each in ends)]
 
 
-@composite(interp1d.__call__, samples=_interpolators)
+@checked(interp1d.__call__, samples=_interpolators)
 def evaluate_interp1d(self: Any, x: Any) -> Any:
     if not isinstance(self, interp1d):
         refuse(f"a {type(self).__name__}", "use CubicSpline, or the polynomials of NumPy")
-    plain = untracked(self, x)
     x, y = np.asarray(x), np.moveaxis(self.y, self.axis, 0)
     kind = self._spline.k if self._kind in ("spline", "cubic") else self._kind
     if kind in ("linear", 1):
-        found = multilinear([self.x], y, [x])
+        found = _broken_line(self.x, y, x, self._call is not interp1d._call_linear)
     elif isinstance(kind, str) or kind == 0:
         steps = interp1d(constant(self.x), np.arange(len(y)), kind or "zero", fill_value="extrapolate")
         index = steps(constant(x))
         found = np.where(np.isnan(index)[(..., *[None] * (y.ndim - 1))], np.nan, y[np.nan_to_num(index).astype(int)])
     else:
-        found = interpolate.make_interp_spline(self.x, y, kind)(x)
+        found = interpolate.make_interp_spline(self.x, y, kind, check_finite=False)(x)
     if not self._extrapolate:
         at = x[(..., *[None] * (y.ndim - 1))]
         fills = self.fill_value
         low, high = fills if isinstance(fills, tuple) and len(fills) == 2 else (fills, fills)
         found = np.where(at < self.x[0], low, np.where(at > self.x[-1], high, found))
-    return placed(found, x.ndim, self.axis % y.ndim).astype(plain.dtype)
+    return placed(found, x.ndim, self.axis % y.ndim)
 
 
 def _grid(**options: Any) -> Any:
@@ -238,17 +266,17 @@ def make_grid(
 def evaluate_grid(self: Any, xi: Any, method: Any = None) -> Any:
     if (method or self.method) != "linear":
         refuse(f"RegularGridInterpolator with method={method or self.method!r}", 'pass method="linear"')
-    plain, count = untracked(self, xi, method), len(self.grid)
+    value, count = untracked(Grid.__call__, self, xi, method), len(self.grid)
     xi = np.stack(np.broadcast_arrays(*xi), -1) if isinstance(xi, tuple) and len(xi) > 1 else np.asarray(xi)
     points = list(xi.reshape(-1, count).T)
     found = multilinear(self.grid, self.values, points)
     if self.fill_value is not None:
         outside = np.any([(x < knots[0]) | (x > knots[-1]) for x, knots in zip(points, self.grid, strict=True)], 0)
         found = np.where(outside[(..., *[None] * (found.ndim - 1))], self.fill_value, found)
-    return found.reshape(plain.shape).astype(plain.dtype)
+    return agreed(found.reshape(value.shape), value, "RegularGridInterpolator", self.values)
 
 
-@composite(interpolate.interpn, samples=lambda: [sample((_X, np.arange(3.0)), real(6, 3), uniform(0.1, 1.9, 4, 2))])
+@checked(interpolate.interpn, samples=lambda: [sample((_X, np.arange(3.0)), real(6, 3), uniform(0.1, 1.9, 4, 2))])
 def interpn(
     points: Any,
     values: Any,

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from pullback.rules.registry import Sample, composite, sample, unsupported
 from pullback.rules.samples import positive, real
+from pullback.rules.scipy.agreement import agreed, checked
 from pullback.rules.scipy.common import constant, floating, refuse, untracked
 from pullback.rules.scipy.distributions import Continuous, parameters
 
@@ -48,7 +49,7 @@ def _moment(dist: Any, name: str, args: Any, kwds: dict[str, Any]) -> Any:
     scale = floating(scale)
     found = loc + scale * found if name == "mean" else scale**2 * found if name == "var" else found + np.log(scale)
     plain = untracked(getattr(dist, name), *args, **kwds)
-    return np.where(np.isfinite(plain), found, plain)[()]
+    return agreed(np.where(np.isfinite(plain), found, plain), plain, f"{dist.name}.{name}", *shapes, loc, scale)
 
 
 def _summarised() -> list[Sample]:
@@ -117,53 +118,142 @@ def rvs(self: Any, *args: Any, size: Any = None, random_state: Any = None, **kwd
 
 
 def _data() -> list[Sample]:
-    return [sample(positive(5)), sample(positive(4, 5), axis=1), sample(positive(2, 3), axis=None)]
+    return [
+        sample(positive(5)),
+        sample(positive(4, 5), axis=1),
+        sample(positive(2, 3), axis=None),
+        sample(positive(4, 2), nan_policy="omit"),
+    ]
 
 
-@composite(stats.entropy, samples=lambda: [*_data(), sample(positive(3), positive(3, seed=1), 2)])
-def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0, *, keepdims: bool = False) -> Any:
+def _weighted() -> list[Sample]:
+    return [*_data(), sample(positive(3, 3), weights=positive(3), keepdims=True)]
+
+
+def _sum(terms: Any, kept: Any, axis: Any, keepdims: bool = True) -> Any:
+    return np.sum(terms if kept is None else np.where(kept, terms, 0), axis, keepdims=keepdims)
+
+
+def _kept(a: Any, nan_policy: str) -> Any:
+    """The observations that count. None stands for all."""
+    return ~np.isnan(a) if nan_policy == "omit" else None
+
+
+def _count(a: Any, kept: Any, axis: Any, keepdims: bool = True) -> Any:
+    return _sum(np.ones(np.shape(a), a.real.dtype), kept, axis, keepdims)
+
+
+@checked(stats.entropy, samples=lambda: [*_data(), sample(positive(3), positive(3, seed=1), 2)], typed=True)
+def entropy(
+    pk: Any, qk: Any = None, base: Any = None, axis: Any = 0, *, nan_policy: str = "propagate", keepdims: bool = False
+) -> Any:
+    p = np.atleast_1d(pk)
     if qk is None:
-        terms = special.entr(np.divide(pk, np.sum(pk, axis, keepdims=True)))
+        kept = _kept(p, nan_policy)
+        terms = special.entr(p / _sum(p, kept, axis))
     else:
-        p, q = np.broadcast_arrays(pk, qk)
-        terms = special.rel_entr(p / np.sum(p, axis, keepdims=True), q / np.sum(q, axis, keepdims=True))
-    total = np.sum(terms, axis, keepdims=keepdims)
+        p, q = np.broadcast_arrays(p, qk)
+        kept = _kept(p + q, nan_policy)
+        terms = special.rel_entr(p / _sum(p, kept, axis), q / _sum(q, kept, axis))
+    total = _sum(terms, kept, axis, keepdims)
     return total if base is None else total / math.log(base)
 
 
-@composite(stats.zscore, samples=_data)
-def zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
-    return (np.asarray(a) - np.mean(a, axis, keepdims=True)) / np.std(a, axis, ddof=ddof, keepdims=True)
+def _deviations(a: Any, axis: Any, nan_policy: str) -> tuple[Any, Any]:
+    a = floating(a)
+    kept = _kept(a, nan_policy)
+    return a - _sum(a, kept, axis) / _count(a, kept, axis), kept
 
 
-@composite(stats.sem, samples=_data)
-def sem(a: Any, axis: Any = 0, ddof: int = 1) -> Any:
-    return np.std(a, axis, ddof=ddof) / _count(a, axis) ** 0.5
+def _variance(deviations: Any, kept: Any, axis: Any, ddof: Any, keepdims: bool) -> Any:
+    squares = (deviations * np.conjugate(deviations)).real if np.iscomplexobj(deviations) else deviations**2
+    return _sum(squares, kept, axis, keepdims) / (_count(deviations, kept, axis, keepdims) - ddof)
 
 
-@composite(stats.gmean, samples=_data)
-def gmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
-    return np.exp(np.average(np.log(a), axis, weights))
+@checked(stats.zscore, samples=_data, typed=True)
+def zscore(a: Any, axis: Any = 0, ddof: int = 0, nan_policy: str = "propagate") -> Any:
+    deviations, kept = _deviations(a, axis, nan_policy)
+    return deviations / np.sqrt(_variance(deviations, kept, axis, ddof, True))
 
 
-@composite(stats.hmean, samples=_data)
-def hmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
-    return 1 / np.average(np.divide(1, a), axis, weights)
+@checked(stats.sem, samples=_data, typed=True)
+def sem(a: Any, axis: Any = 0, ddof: int = 1, nan_policy: str = "propagate", *, keepdims: bool = False) -> Any:
+    deviations, kept = _deviations(np.atleast_1d(a), axis, nan_policy)
+    return np.sqrt(_variance(deviations, kept, axis, ddof, keepdims) / _count(deviations, kept, axis, keepdims))
 
 
-def _count(a: Any, axis: Any) -> int:
-    return int(np.size(a) if axis is None else np.prod(np.take(np.shape(a), axis)))
+def _average(terms: Any, a: Any, weights: Any, axis: Any, nan_policy: str, keepdims: bool) -> Any:
+    """Of the `terms` that belong to the observations `a`. The weights broadcast against them, whatever the axis."""
+    if weights is None:
+        kept = _kept(a, nan_policy)
+        return _sum(terms, kept, axis, keepdims) / _count(terms, kept, axis, keepdims)
+    weights = np.ones(np.shape(a), a.real.dtype) * np.asarray(weights)
+    kept = _kept(a + weights, nan_policy)
+    return _sum(terms * weights, kept, axis, keepdims) / _sum(weights, kept, axis, keepdims)
 
 
-@composite(stats.skew, samples=lambda: [*_data(), sample(real(5), bias=False)])
-def skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
-    n, found = _count(a, axis), np.mean(stats.zscore(a, axis) ** 3, axis)
-    return found if bias or n <= 2 else found * (n * (n - 1)) ** 0.5 / (n - 2)
+@checked(stats.gmean, samples=_weighted, typed=True)
+def gmean(
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    weights: Any = None,
+    *,
+    nan_policy: str = "propagate",
+    keepdims: bool = False,
+) -> Any:
+    a = floating(np.atleast_1d(np.asarray(a, dtype)))
+    # Unlike np.log, this is silent at zero, as SciPy is.
+    return np.exp(_average(special.xlogy(1, a), a, weights, axis, nan_policy, keepdims))
 
 
-@composite(stats.kurtosis, samples=lambda: [*_data(), sample(real(5), fisher=False, bias=False)])
-def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
-    n, excess = _count(a, axis), np.mean(stats.zscore(a, axis) ** 4, axis) - 3
-    if not bias and n > 3:
-        excess = ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3))
+@checked(stats.hmean, samples=_weighted, typed=True)
+def hmean(
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    weights: Any = None,
+    nan_policy: str = "propagate",
+    keepdims: bool = False,
+) -> Any:
+    a = floating(np.atleast_1d(np.asarray(a, dtype)))
+    a = a if weights is None else a * np.ones(np.shape(weights), a.dtype)
+    # In units of the least observation no reciprocal overflows, and a mean of zero keeps its slope.
+    sizes = np.where(np.isnan(a), np.inf, np.abs(a))
+    is_least = (sizes == np.min(sizes, axis, keepdims=True, initial=np.inf)) & np.isfinite(a)
+    unit = _sum(a, is_least, axis) / _count(a, is_least, axis)
+    is_unit = (a == 0) & (unit == 0)
+    ratios = np.where(is_unit, 1, unit / np.where(is_unit, 1, a))
+    found = unit / _average(ratios, a, weights, axis, nan_policy, True)
+    return np.sum(found, axis, keepdims=keepdims)
+
+
+def _standardised_moment(a: Any, order: int, axis: Any, nan_policy: str, keepdims: bool) -> tuple[Any, Any]:
+    deviations, kept = _deviations(np.atleast_1d(a), axis, nan_policy)
+    scores = deviations / np.sqrt(_sum(deviations**2, kept, axis) / _count(deviations, kept, axis))
+    n = _count(deviations, kept, axis, keepdims)
+    return _sum(scores**order, kept, axis, keepdims) / n, n
+
+
+@checked(stats.skew, samples=lambda: [*_data(), sample(real(5), bias=False)], typed=True)
+def skew(a: Any, axis: Any = 0, bias: bool = True, nan_policy: str = "propagate", *, keepdims: bool = False) -> Any:
+    found, n = _standardised_moment(a, 3, axis, nan_policy, keepdims)
+    return found if bias else found * np.where(n > 2, np.sqrt(n * (n - 1)) / np.maximum(n - 2, 1), 1)
+
+
+@checked(stats.kurtosis, samples=lambda: [*_data(), sample(real(5), fisher=False, bias=False)], typed=True)
+def kurtosis(
+    a: Any,
+    axis: Any = 0,
+    fisher: bool = True,
+    bias: bool = True,
+    nan_policy: str = "propagate",
+    *,
+    keepdims: bool = False,
+) -> Any:
+    found, n = _standardised_moment(a, 4, axis, nan_policy, keepdims)
+    excess = found - 3
+    if not bias:
+        excess = np.where(n > 3, ((n + 1) * excess + 6) * (n - 1) / np.maximum((n - 2) * (n - 3), 1), excess)[()]
     return excess if fisher else excess + 3
