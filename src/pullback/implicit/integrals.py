@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.untracked import branching, probe, require_fixed_jumps
+from pullback.implicit.untracked import branching, probe, require_fixed_jumps, withhold_diagnostics
 from pullback.ops.orders import varies
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
@@ -66,7 +66,7 @@ def _pieces(integrand: Any, low: float, high: float) -> list[tuple[Any, float, f
     ],
 )
 def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, *limits: Any, **options: Any) -> Any:
-    if options.get("weight") is not None or len(limits) > 4:
+    if options.get("weight") is not None or (len(limits) > 4 and limits[4] is not None):
         refuse("quad with a weight", "multiply the integrand by the weight")
     extra, start, end = args if isinstance(args, tuple) else (args,), float(constant(a)), float(constant(b))
     found = untracked(integrate.quad, func, start, end, args, full_output, *limits, **options)
@@ -85,4 +85,12 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, *limit
     for limit, fixed, sign in ((a, start, -1.0), (b, end, 1.0)):
         if varies(limit) and np.isfinite(fixed):
             total = total + sign * _gauss(integrand, fixed, float(limit))
+    if start > end and options.get("complex_func"):
+        # Some versions of SciPy put the limits of a complex integral in rising order, and keep its sign.
+        total = -total if integrate.quad(np.exp, 1, 0, complex_func=True)[0].real > 0 else total
+    if full_output and options.get("complex_func"):
+        for part in found[2].values():
+            withhold_diagnostics(part[0], "quad", "elist")
+    elif full_output:
+        withhold_diagnostics(found[2], "quad", "elist")
     return (found[0] + type(found[0])(total - constant(total)), *found[1:])

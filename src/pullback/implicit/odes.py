@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.untracked import branching, probe, require_fixed_jumps
+from pullback.implicit.untracked import branching, probe, require_fixed_jumps, withhold_diagnostics
 from pullback.rules.registry import composite, flat, sample
 from pullback.rules.scipy.common import constant, refuse, untracked
 
@@ -17,6 +18,8 @@ _STAGES = [(float(node), row[:at].tolist()) for at, (node, row) in enumerate(zip
 _WEIGHTS = _METHOD.B.tolist()
 _TOLERANCE = 1e-8
 _NUDGE = 1e-5
+_ODEINT_OPTIONS = list(inspect.signature(integrate.odeint).parameters)[4:]
+_IVP_OPTIONS = ("dense_output", "events", "vectorized", "args")
 _FEWEST_STEPS, _MOST_STEPS = 16, 50_000
 
 
@@ -69,7 +72,11 @@ def _step(slope: Any, t: Any, state: Any, h: Any) -> Any:
 
 def _following(values: Any, slope: Any, start: Any, times: Any, atol: Any, max_step: Any) -> Any:
     """`values`, the states at `times`, with the derivative of an accurate solution."""
+    if not np.size(values):
+        return values
     fixed = constant(times)
+    if not np.isfinite(fixed).all():
+        refuse("integration up to a time that is not finite", "pass finite times")
     if np.any(np.diff(fixed) > 0) and np.any(np.diff(fixed) < 0):
         refuse("integration at times that are not monotonic", "sort the times")
     steps = _step_times(slope, probe(slope), branching(slope), constant(start), fixed, atol, max_step)
@@ -90,34 +97,48 @@ def _following(values: Any, slope: Any, start: Any, times: Any, atol: Any, max_s
     integrate.odeint,
     samples=lambda: [sample(lambda state, t: [state[1], -state[0]], [1, 0], [0, 1])],
 )
-def odeint(func: Any, y0: Any, t: Any, args: Any = (), *, tfirst: bool = False, **options: Any) -> Any:
-    def slope(time: Any, state: Any) -> Any:
-        return np.array(func(time, state, *args) if tfirst else func(state, time, *args), float).reshape(-1)
+def odeint(func: Any, y0: Any, t: Any, args: Any = (), *more: Any, **options: Any) -> Any:
+    options = dict(zip(_ODEINT_OPTIONS, more, strict=False), **options)
 
-    plain = untracked(integrate.odeint, func, constant(y0), t, args, tfirst=tfirst, **options)
+    def slope(time: Any, state: Any) -> Any:
+        rate = func(time, state, *args) if options.get("tfirst") else func(state, time, *args)
+        return np.array(rate, float).reshape(-1)
+
+    plain = untracked(integrate.odeint, func, constant(y0), t, args, **options)
     full = options.get("full_output")
-    start, times = np.array(y0, float, ndmin=1), np.array(t, float)
+    start, times = np.array(y0, float, ndmin=1), np.array(t, float, ndmin=1)
     path = _following(plain[0] if full else plain, slope, start, times, options.get("atol"), options.get("hmax"))
-    return (path, plain[1]) if full else path
+    if not full:
+        return path
+    withhold_diagnostics(plain[1], "odeint")
+    return path, plain[1]
 
 
 @composite(integrate.solve_ivp, samples=lambda: [sample(lambda t, state: -state, (0, 1), [1])])
-def solve_ivp(fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any = None, **options: Any) -> Any:
+def solve_ivp(
+    fun: Any, t_span: Any, y0: Any, method: Any = "RK45", t_eval: Any = None, *more: Any, **options: Any
+) -> Any:
+    options = dict(zip(_IVP_OPTIONS, more, strict=False), **options)
     if options.get("dense_output") or options.get("events") is not None:
         refuse("solve_ivp with events or dense output", "pass the times that you need as t_eval")
-    start, args = np.array(y0, complex if np.iscomplexobj(y0) else float), options.get("args") or ()
+    start = np.array(y0, complex if np.iscomplexobj(y0) else float)
+    args = () if options.get("args") is None else options["args"]
 
     def slope(time: Any, state: Any) -> Any:
         rate = fun(time, state[:, None] if options.get("vectorized") else state, *args)
-        return np.array(rate, start.dtype).reshape(-1)
+        rate = np.array(rate, start.dtype).reshape(-1)
+        return rate if len(rate) == len(start) else np.repeat(rate, len(start))
 
     result = untracked(integrate.solve_ivp, fun, *constant((t_span, y0, method, t_eval)), **options)
     if not result.success:
         refuse(f"an integration that failed ({result.message})", "make it succeed first")
+    if not len(result.t):
+        return result
     if t_eval is None:
         # The solver's own times keep their places in the interval.
         first, last = constant(t_span)
-        moved = t_span[0] + (result.t - first) / (last - first) * (t_span[1] - t_span[0])
+        places = np.linspace(0, 1, len(result.t)) if first == last else (result.t - first) / (last - first)
+        moved = t_span[0] + places * (t_span[1] - t_span[0])
         result["t"] = result.t + (moved - constant(moved))
     else:
         result["t"] = np.array(t_eval)

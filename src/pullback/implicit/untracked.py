@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
+from pullback.ops.memory import Ref
 from pullback.rules.registry import flat
+from pullback.rules.scipy.common import untracked
+from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Function, Level
 from pullback.runtime.nans import Locator
 from pullback.runtime.protocols import HANDLERS
 from pullback.runtime.reach import is_active, reachable, reaches_own
+from pullback.tree import is_float
 
 # By name, the functions whose results jump as their arguments move.
 _STEPPING = frozenset(
@@ -100,6 +104,41 @@ def _branching(level: Level, function: Function) -> Function:
 def branching(function: Function) -> Function:
     """A test of whether a call of `function` compares or rounds an active value, or one of its array arguments."""
     return lambda *args: False
+
+
+def _withheld(level: Level, value: Any, name: str) -> Any:
+    value = level.fresh(value)
+    for each in (level, *level.outers):
+        _withhold(each, each.activate(value), name)
+    return value
+
+
+def _withhold(level: Level, ref: Ref, name: str) -> None:
+    def step(cotangents: Cotangents) -> None:
+        cotangent = cotangents.take(ref)
+        if cotangent is not None and np.any(cotangent):
+            raise DifferentiationError(
+                f"the result depends on {name}, which records the solver's own steps and has no derivative",
+                "compute that quantity from the solution, or pass it through stop_gradient",
+            )
+
+    if level.tangents:
+        level.tangents.put(ref, np.float64(np.nan))
+    else:
+        level.record(step, withheld)
+
+
+@_sees_level(_withheld)
+def withheld(value: Any, name: str) -> Any:
+    """A copy of a float or an array that has no known derivative. Its cotangent is refused, and its tangent NaN."""
+    return value
+
+
+def withhold_diagnostics(fields: dict[str, Any], solver: str, *besides: str) -> None:
+    """Make every float in a solver's report `withheld`, but for those named."""
+    for key, value in list(fields.items()):
+        if key not in besides and untracked(is_float, value):
+            fields[key] = withheld(value, f"`{key}` of {solver}")
 
 
 def require_fixed_jumps(function: Function, branches: Function, path: Sequence[tuple[Any, ...]]) -> None:

@@ -47,6 +47,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "scipy.interpolate": ("scipy.piecewise", "scipy.splines"),
     "scipy.integrate": ("scipy.quadrature", ".implicit.odes", ".implicit.integrals"),
     "scipy.optimize": (".implicit.roots",),
+    "scipy.optimize.elementwise": (".implicit.elementwise_roots",),
     "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers",),
     "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate"),
