@@ -92,7 +92,8 @@ def share_of_log_sum(ufunc: np.ufunc, term: Any, total: Any) -> Any:
 
 def per_degree(dy: Any, shape: Shape, axis: Any, ddof: Any, where: Any) -> Any:
     """The cotangent of a variance, divided by its degrees of freedom and shaped like its operand."""
-    return unreduce(dy, shape, as_axes(axis)) / (term_count(shape, axis, where) - ddof)
+    # A variance is real, whatever its dtype.
+    return unreduce(np.real(dy), shape, as_axes(axis)) / (term_count(shape, axis, where) - ddof)
 
 
 def deviations(a: Any, axis: Any, where: Any, mean: Any) -> Any:

@@ -108,7 +108,7 @@ def _form(entry: Rule | Composite, function: Function, count: int, keywords: tup
         defaults = UFUNC_DEFAULTS | ({"keepdims": False} if function.signature else {})
         spare = {word: defaults[word] for word in keywords if word in defaults and word not in names}
         given = [(key, str(key), spare.get(str(key), Parameter.empty)) for key in (*range(count), *keywords)]
-        return Form(count, given) if spare else None  # type: ignore[arg-type]
+        return Form(count, given) if spare else None
     real = real_signature(function)
     assert real is not None
     places = [each for each in own if each.kind in _POSITIONAL]
@@ -116,13 +116,13 @@ def _form(entry: Rule | Composite, function: Function, count: int, keywords: tup
     renames = any(isinstance(key, str) and key not in names for key, _ in bound[: min(aligned, len(places))])
     leading = aligned if renames else min(aligned, count)
     if any(each.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL) for _, each in bound[leading:count]):
-        return None
+        leading = count
     arguments = []
     for at, (key, parameter) in enumerate(bound):
         name, default = parameter.name, parameter.default
         if parameter.kind is Parameter.VAR_KEYWORD:
             name, default = str(key), UFUNC_DEFAULTS.get(str(key), Parameter.empty)
-        is_taken = at < leading or name in names or Parameter.VAR_KEYWORD in kinds
+        is_taken = at < min(leading, aligned) or name in names or Parameter.VAR_KEYWORD in kinds
         arguments.append((key, name, Parameter.empty if is_taken and not _is_marker(default) else default))
     fits = leading == count and all(default is Parameter.empty for _, _, default in arguments)
     return None if fits else Form(leading, arguments)

@@ -39,6 +39,8 @@ def bin_edges(dy: Any, y: Any, a: Any, bins: Any = 10, range: Any = None, weight
         return np.zeros(np.shape(a)), dy, np.zeros(np.shape(range)), None
     dhigh = dy @ np.linspace(0.0, 1.0, len(dy))
     dlow = np.sum(dy) - dhigh
+    if range is None and np.size(a) == 0:
+        return np.zeros(np.shape(a)), 0.0, 0.0, None
     if range is None:
         return to_extremes(dlow, a, np.min(a), None) + to_extremes(dhigh, a, np.max(a), None), 0.0, 0.0, None
     return np.zeros(np.shape(a)), 0.0, np.stack([dlow, dhigh]), None
@@ -84,13 +86,19 @@ def _clouds() -> list[Sample]:
     ]
 
 
+def _edges(column: Any, bins: Any, limits: Any) -> Any:
+    """With several dimensions, the edges have the precision of their limits, and not that of the data."""
+    data = column if limits is None else np.asarray(column, np.result_type(*limits, 1.0))
+    return np.histogram_bin_edges(data, bins, limits)
+
+
 @composite(np.histogramdd, samples=_clouds)
 def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     is_table = isinstance(sample, np.ndarray) and sample.ndim == 2
     columns = list(sample.T if is_table else np.array(sample, ndmin=2))
     counts = bins if hasattr(bins, "__len__") else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else range
-    edges = [np.histogram_bin_edges(*each) for each in zip(columns, counts, limits, strict=True)]
+    edges = [_edges(*each) for each in zip(columns, counts, limits, strict=True)]
     return _totals(columns, edges, weights, float, density), edges
 
 

@@ -196,6 +196,8 @@ def cov(
         raise ValueError(f"{'m' if np.ndim(m) > 2 else 'y'} has more than 2 dimensions")
     lost = (0 if bias else 1) if ddof is None else int(ddof)
     rows = _variables(m, rowvar, dtype)
+    if len(rows) == 0:
+        return np.zeros((0, 0))
     if y is not None:
         # NumPy takes a single row of `y` for one variable, whatever `rowvar` says.
         rows = np.concatenate([rows, _variables(y, rowvar or np.shape(y)[:1] == (1,), dtype)])

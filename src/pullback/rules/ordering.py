@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.errors import DifferentiationError
 from pullback.ops.ordering import sorted_like, to_levels, to_picked, to_ranked, unsort
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real
@@ -125,7 +126,15 @@ def quantile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
-@rule(np.nanquantile, samples=lambda: _quantiles(_gapped(), 1), typed=True)
+def _levels_lead(a: Any, q: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+    if np.ndim(q) > 1 and 1 < np.size(axis) < np.ndim(a):
+        raise DifferentiationError(
+            "with a matrix of levels and several axes, NumPy's quantiles that skip NaN mix up the axes of their result",
+            "pass the levels as a vector, and reshape the result",
+        )
+
+
+@rule(np.nanquantile, samples=lambda: _quantiles(_gapped(), 1), typed=True, check=_levels_lead)
 def nanquantile(
     dy: Any,
     y: Any,
@@ -163,7 +172,7 @@ def percentile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
-@rule(np.nanpercentile, samples=lambda: _quantiles(_gapped(), 100), typed=True)
+@rule(np.nanpercentile, samples=lambda: _quantiles(_gapped(), 100), typed=True, check=_levels_lead)
 def nanpercentile(
     dy: Any,
     y: Any,

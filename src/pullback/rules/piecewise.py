@@ -41,6 +41,9 @@ def clip(
     dtype: Any = None,
 ) -> Any:
     high = a_max if max is None else max
+    if dtype is not None:
+        # The result equals an operand only as that was converted.
+        a, high = np.asarray(a, dtype), None if high is None else np.asarray(high, dtype)
     dlow = dy * (y > a) if high is None else dy * ((y > a) & (y < high))
     dhigh = dy * ((y != a) & (y == high))
     return dy * (y == a), dlow, dhigh, None, dlow, dhigh
@@ -50,6 +53,8 @@ def clip(
 def clip_method(
     dy: Any, y: Any, a: Any, min: Any = None, max: Any = None, out: None = None, *, dtype: Any = None
 ) -> Any:
+    if dtype is not None:
+        a, max = np.asarray(a, dtype), None if max is None else np.asarray(max, dtype)
     dmin = dy * (y > a) if max is None else dy * ((y > a) & (y < max))
     return dy * (y == a), dmin, dy * ((y != a) & (y == max))
 
@@ -60,6 +65,8 @@ def _with_nans() -> list[Sample]:
 
 @elementwise(np.fmax, np.fmin, samples=_with_nans)
 def extreme_of_numbers(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
+    if dtype is not None:
+        a, b = np.asarray(a, dtype), np.asarray(b, dtype)
     return dy * share_of_larger(np.equal(a, y), np.equal(b, y)), dy * share_of_larger(np.equal(b, y), np.equal(a, y))
 
 

@@ -73,7 +73,7 @@ def _like(result: Any, a: Any, b: Any = None) -> Any:
 
 def _padded(p: Any, other: Any) -> Any:
     p = _coefficients(p)
-    return np.concatenate([np.zeros(max(len(_coefficients(other)) - len(p), 0), p.dtype), p])
+    return np.concatenate([np.zeros((max(len(_coefficients(other)) - len(p), 0), *p.shape[1:]), p.dtype), p])
 
 
 def _pairs() -> list[Sample]:
@@ -103,13 +103,17 @@ def polydiv(u: Any, v: Any) -> Any:
     rest, divisor = _coefficients(u) + 0.0, _coefficients(v) + 0.0
     quotient = np.zeros(max(len(rest) - len(divisor) + 1, 1), np.result_type(rest.dtype, divisor.dtype))
     rest = rest.astype(quotient.dtype)
-    for at in range(len(rest) - len(divisor) + 1):
-        quotient[at] = rest[0] / divisor[0]
-        rest[: len(divisor)] -= quotient[at] * divisor
-        rest = rest[1:]
-    if len(rest) > 1 and abs(rest[0]) <= 1e-8:
+    steps, reciprocal = len(rest) - len(divisor) + 1, 1.0 / divisor[0]
+    for at in range(steps):
+        quotient[at] = reciprocal * rest[at]
+        rest[at : at + len(divisor)] -= quotient[at] * divisor
+    # The leading terms cancel, and NumPy keeps them from the first in which rounding has left more than this.
+    start = 0
+    while start < len(rest) - 1 and np.all(np.abs(rest[start]) <= 1e-8):
+        start += 1
+    if start > max(steps, 0):
         refuse_trimming()
-    return _like(quotient, u, v), _like(rest if len(rest) else np.zeros(1, rest.dtype), u, v)
+    return _like(quotient, u, v), _like(rest[start:], u, v)
 
 
 @composite(np.polyder, samples=lambda: [sample(real(4)), sample([0.5, 1.5, 2], 2)])
@@ -178,6 +182,10 @@ def poly(seq_of_zeros: Any) -> Any:
     zeros = np.atleast_1d(seq_of_zeros)
     if zeros.ndim == 2:
         zeros = np.linalg.eigvals(zeros)
+    elif zeros.ndim > 2:
+        raise ValueError("the roots must be a vector, or a square matrix")
+    if zeros.dtype.kind not in ("f", "c") or zeros.dtype == np.float16:
+        zeros = np.asarray(zeros, float)
     if not len(zeros):
         return 1.0
     c = np.ones(1, zeros.dtype)

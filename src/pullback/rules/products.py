@@ -19,6 +19,7 @@ from pullback.ops.products import (
     tensordot_right,
     vecdot_operand,
 )
+from pullback.rules.plain import run_plain
 from pullback.rules.registry import Sample, composite, flat, rule, sample
 from pullback.rules.samples import complex_, real
 
@@ -294,10 +295,19 @@ def cross_in_space(dy: Any, y: Any, a: Any, b: Any, *, axis: int = -1) -> Any:
     return cross_left(dy, b, np.shape(a), axis, axis, axis), -cross_left(dy, a, np.shape(b), axis, axis, axis)
 
 
-@composite(np.linalg.multi_dot, samples=lambda: [sample([real(2), real(2, 3), real(3, 4), real(4, 2)])])
+@composite(
+    np.linalg.multi_dot,
+    samples=lambda: [sample([real(2), real(2, 3), real(3, 4), real(4, 2)]), sample([real(2, 3), real(3, 2)])],
+)
 def multi_dot(arrays: Any, *, out: None = None) -> Any:
     """Always takes the product that removes the longest inner axis, which keeps the intermediates small."""
     factors = [np.asarray(array) for array in arrays]
+    if len(factors) == 2:
+        return np.dot(factors[0], factors[1])
+    ndims = [factor.ndim for factor in factors]
+    if len(ndims) < 2 or set(ndims[1:-1]) != {2} or not {ndims[0], ndims[-1]} <= {1, 2}:
+        # NumPy raises its own error for these.
+        run_plain(np.linalg.multi_dot, factors)
     while len(factors) > 1:
         at = max(range(len(factors) - 1), key=lambda at: factors[at].shape[-1])
         factors[at : at + 2] = [factors[at] @ factors[at + 1]]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 import statistics
 from typing import Any
 
 import numpy as np
 
+from pullback.errors import DifferentiationError
 from pullback.rules.plain import run_plain
 from pullback.rules.registry import Sample, composite, elementwise, sample
 from pullback.rules.samples import positive, real
@@ -29,24 +31,20 @@ def _paired() -> list[Sample]:
     return [sample([0.5, 1.2, 3.1], [0.3, 2, -1.1]), sample(real(5), positive(5))]
 
 
-def _listed(function: Any, data: Any, least: int) -> list[Any]:
-    values = list(data)
-    if len(values) < least:
-        run_plain(function, values)
-    return values
-
-
-def _typed_like(value: Any, values: list[Any]) -> Any:
-    """These functions give the type of number that they are given."""
-    return type(values[0])(value) if isinstance(values[0], np.floating) else float(value)
+def _with_value(value: Any, formula: Any) -> Any:
+    """The library's `value`, which it computes exactly, with the derivatives of `formula`."""
+    if np.iscomplexobj(formula):
+        raise DifferentiationError("`statistics` is given complex numbers", "use NumPy's function")
+    if not math.isfinite(formula):
+        return formula if isinstance(value, np.floating) else float(formula)
+    total = float(value) + (formula - run_plain(operator.mul, formula, 1))
+    return type(value)(total) if isinstance(value, np.floating) else float(total)
 
 
 @composite(statistics.mean, samples=_data)
 def mean(data: Any) -> Any:
-    values = _listed(statistics.mean, data, 1)
-    if isinstance(values[0], np.floating):
-        return np.mean(values)
-    return math.fsum(values) / len(values)
+    values = list(data)
+    return _with_value(run_plain(statistics.mean, values), np.mean(values))
 
 
 @composite(statistics.fmean, samples=_weighted)
@@ -68,50 +66,52 @@ def geometric_mean(data: Any) -> Any:
 @composite(statistics.harmonic_mean, samples=_weighted)
 def harmonic_mean(data: Any, weights: Any = None) -> Any:
     values, shares = list(data), None if weights is None else list(weights)
-    if run_plain(statistics.harmonic_mean, values, shares) == 0:
+    value = run_plain(statistics.harmonic_mean, values, shares)
+    shares = shares or [1] * len(values)
+    if value == 0:
         # Next to a single zero, the mean is proportional to that value.
-        shares = shares or [1] * len(values)
-        zeros = [at for at, value in enumerate(values) if value == 0 and shares[at]]
-        return values[zeros[0]] * (sum(shares) / shares[zeros[0]]) if len(zeros) == 1 else 0
-    return _typed_like(1.0 / np.average(np.divide(1.0, values), weights=shares), values)
+        zeros = [at for at, each in enumerate(values) if each == 0 and shares[at]]
+        return values[zeros[0]] * (sum(shares) / shares[zeros[0]]) if len(zeros) == 1 else value
+    # A zero that is left has no weight.
+    return _with_value(value, 1.0 / np.average([1.0 / each if each else 0.0 for each in values], weights=shares))
 
 
 def _spread(function: Any, measure: Any, data: Any, centre: Any, ddof: int) -> Any:
-    values = _listed(function, data, ddof + 1)
+    values = list(data)
+    value = run_plain(function, values, centre)
     options = {} if centre is None else {"mean": centre}
-    return measure(np.asarray(values, float), ddof=ddof, **options), values
+    return _with_value(value, measure(np.asarray(values, float), ddof=ddof, **options))
 
 
 @composite(statistics.variance, samples=_centred)
 def variance(data: Any, xbar: Any = None) -> Any:
-    return _typed_like(*_spread(statistics.variance, np.var, data, xbar, 1))
+    return _spread(statistics.variance, np.var, data, xbar, 1)
 
 
 @composite(statistics.pvariance, samples=_centred)
 def pvariance(data: Any, mu: Any = None) -> Any:
-    return _typed_like(*_spread(statistics.pvariance, np.var, data, mu, 0))
+    return _spread(statistics.pvariance, np.var, data, mu, 0)
 
 
 @composite(statistics.stdev, samples=_centred)
 def stdev(data: Any, xbar: Any = None) -> Any:
-    return float(_spread(statistics.stdev, np.std, data, xbar, 1)[0])
+    return _spread(statistics.stdev, np.std, data, xbar, 1)
 
 
 @composite(statistics.pstdev, samples=_centred)
 def pstdev(data: Any, mu: Any = None) -> Any:
-    return float(_spread(statistics.pstdev, np.std, data, mu, 0)[0])
+    return _spread(statistics.pstdev, np.std, data, mu, 0)
 
 
 @composite(statistics.covariance, samples=_paired)
 def covariance(x: Any, y: Any, /) -> Any:
-    run_plain(statistics.covariance, x, y)
-    return float(np.cov(x, y)[0, 1])
+    return _with_value(run_plain(statistics.covariance, x, y), np.cov(x, y)[0, 1])
 
 
 @composite(statistics.correlation, samples=_paired)
 def correlation(x: Any, y: Any, /, **options: Any) -> Any:
     value = run_plain(statistics.correlation, x, y, **options)
-    return value if options.get("method") == "ranked" else float(np.corrcoef(x, y)[0, 1])
+    return value if options.get("method") == "ranked" else _with_value(value, np.corrcoef(x, y)[0, 1])
 
 
 @composite(
@@ -119,12 +119,14 @@ def correlation(x: Any, y: Any, /, **options: Any) -> Any:
     samples=lambda: [*_paired(), sample(real(4), positive(4), proportional=True)],
 )
 def linear_regression(x: Any, y: Any, /, *, proportional: bool = False) -> Any:
-    result = type(run_plain(statistics.linear_regression, x, y, proportional=proportional))
+    line = run_plain(statistics.linear_regression, x, y, proportional=proportional)
     if proportional:
-        return result(float(np.sum(np.multiply(x, y)) / np.sum(np.square(x))), 0.0)
+        return type(line)(
+            _with_value(line.slope, np.sum(np.multiply(x, 1.0) * y) / np.sum(np.multiply(x, 1.0) ** 2)), 0.0
+        )
     moments = np.cov(x, y)
     slope = moments[0, 1] / moments[0, 0]
-    return result(float(slope), float(np.mean(y) - slope * np.mean(x)))
+    return type(line)(_with_value(line.slope, slope), _with_value(line.intercept, np.mean(y) - slope * np.mean(x)))
 
 
 def mean_and_stdev(data: Any) -> Any:

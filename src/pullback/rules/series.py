@@ -45,41 +45,40 @@ def polyval(x: Any, c: Any, tensor: bool = True) -> Any:
     return total
 
 
-def _clenshaw(x: Any, c: Any, tensor: bool, recurrence: Any) -> Any:
-    """`recurrence(k)` gives a, b and g in `P[k + 1] = (a + b * x) * P[k] - g * P[k - 1]`."""
+def _clenshaw(x: Any, c: Any, tensor: bool, factor: Any, lag: Any) -> Any:
+    """For the polynomials with `P[k + 1] = factor(k, x) * P[k] - lag(k) * P[k - 1]`."""
     x, c = _aligned(x, c, tensor)
     if len(c) == 1:
         return c[0] + 0 * x
     total, later = c[-1], 0.0
     for k in range(len(c) - 2, -1, -1):
-        a, b, _ = recurrence(k)
-        total, later = c[k] + (a + b * x) * total - recurrence(k + 1)[2] * later, total
+        total, later = c[k] + factor(k, x) * total - lag(k + 1) * later, total
     return total
 
 
 @composite(chebyshev.chebval, samples=_series)
 def chebval(x: Any, c: Any, tensor: bool = True) -> Any:
-    return _clenshaw(x, c, tensor, lambda k: (0, 2 if k else 1, 1))
+    return _clenshaw(x, c, tensor, lambda k, x: (2 if k else 1) * x, lambda k: 1)
 
 
 @composite(legendre.legval, samples=_series)
 def legval(x: Any, c: Any, tensor: bool = True) -> Any:
-    return _clenshaw(x, c, tensor, lambda k: (0, (2 * k + 1) / (k + 1), k / (k + 1)))
+    return _clenshaw(x, c, tensor, lambda k, x: (2 * k + 1) / (k + 1) * x, lambda k: k / (k + 1))
 
 
 @composite(laguerre.lagval, samples=_series)
 def lagval(x: Any, c: Any, tensor: bool = True) -> Any:
-    return _clenshaw(x, c, tensor, lambda k: ((2 * k + 1) / (k + 1), -1 / (k + 1), k / (k + 1)))
+    return _clenshaw(x, c, tensor, lambda k, x: (2 * k + 1 - x) / (k + 1), lambda k: k / (k + 1))
 
 
 @composite(hermite.hermval, samples=_series)
 def hermval(x: Any, c: Any, tensor: bool = True) -> Any:
-    return _clenshaw(x, c, tensor, lambda k: (0, 2, 2 * k))
+    return _clenshaw(x, c, tensor, lambda k, x: 2 * x, lambda k: 2 * k)
 
 
 @composite(hermite_e.hermeval, samples=_series)
 def hermeval(x: Any, c: Any, tensor: bool = True) -> Any:
-    return _clenshaw(x, c, tensor, lambda k: (0, 1, k))
+    return _clenshaw(x, c, tensor, lambda k, x: x, lambda k: k)
 
 
 @composite(polyutils.mapdomain, samples=lambda: [sample([0.5, 1.5], [0.1, 2.0], real(2))])

@@ -147,7 +147,8 @@ def reduce(
         return _EXTREMES[ufunc](a, axis, **options)
     has_initial = initial is not _UNSET and initial is not None
     if ufunc in _LOG_SUMS or ufunc is np.hypot:
-        terms = a if where is True else np.where(where, a, ufunc.identity)
+        terms = np.asarray(a, run_plain(_folded_type, ufunc, a))
+        terms = terms if where is True else np.where(where, terms, ufunc.identity)
         total = _length(terms, axis, keepdims) if ufunc is np.hypot else _log_sum(terms, ufunc, axis, keepdims)
         return ufunc(initial, total) if has_initial else total
     # This also raises what NumPy does for an empty axis, or for several with a ufunc that is not commutative.
@@ -163,6 +164,10 @@ def reduce(
     if ufunc is np.power or ufunc is np.arctan2:
         _require_true_fold(ufunc, total, like)
     return total[()]
+
+
+def _folded_type(ufunc: np.ufunc, array: Any) -> Any:
+    return ufunc.reduce(np.ones(1, np.asarray(array).dtype)).dtype
 
 
 def _columns(a: Any, axis: Any) -> Any:
@@ -211,7 +216,7 @@ def _segments() -> list[Sample]:
 def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
     if _is_flat(ufunc):
         return run_plain(ufunc.reduceat, array, indices, axis, dtype)
-    a = np.asarray(array, dtype).swapaxes(0, axis)
+    a = np.asarray(array, dtype or run_plain(_folded_type, ufunc, array)).swapaxes(0, axis)
     segments, positions = run_plain(segment_tails, indices, len(a))
     totals = a[np.asarray(indices, np.intp)]
     ufunc.at(totals, segments, a[positions])
@@ -263,7 +268,7 @@ def _update_all(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
     if ufunc is np.add:
         a[...] = added_at(a, b, indices)
     elif ufunc is np.subtract:
-        a[...] = added_at(a, np.negative(b), indices)
+        a[...] = added_at(a, np.negative(np.asarray(b, np.promote_types(a.dtype, np.asarray(b).dtype))), indices)
     elif ufunc in _EXTREMES:
         a[...] = extreme_at(a, b, ufunc, indices)
     elif ufunc in _LOG_SUMS:

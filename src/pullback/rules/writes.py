@@ -41,7 +41,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         dst[...] = src
     else:
         mask = np.broadcast_to(np.asarray(where, bool), dst.shape)
-        dst[mask] = np.broadcast_to(src, dst.shape)[mask]
+        dst[mask] = np.full(dst.shape, src)[mask]
 
 
 def _cycled(values: Any, at: Any) -> Any:

@@ -33,6 +33,7 @@ _ACCUMULATING = frozenset(
     {"sum", "prod", "mean", "cumsum", "cumprod", "trace", "reduce", "accumulate", "reduceat"}
     | {"nansum", "nanprod", "nanmean", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod"}
 )
+_ignoring_out: dict[Function, bool] = {}
 
 
 def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -172,6 +173,20 @@ def _split_out(
     return out, args, kwargs
 
 
+def _ignores_out(function: Function, args: list[Any], kwargs: dict[str, Any], out: Any, at: int | None) -> bool:
+    """Some releases of NumPy have functions that take `out` and leave it alone. The first call of each shows that."""
+    if function not in _ignoring_out and type(out) is np.ndarray and out.dtype.kind in "fc" and out.size:
+        probe, (args, kwargs) = np.full_like(out, np.nan), copy.deepcopy((args, kwargs))
+        with np.errstate(all="ignore"):
+            if at is not None and len(args) > at:
+                result = function(*args[:at], probe, *args[at + 1 :], **kwargs)
+            else:
+                result = function(*args, **kwargs, out=probe)
+        if not np.isnan(result).all():
+            _ignoring_out[function] = bool(np.isnan(probe).all())
+    return _ignoring_out.get(function, False)
+
+
 def _call_into(
     level: Level, entry: Entry, function: Function, plain_args: Any, plain_kwargs: dict[str, Any], at: int | None
 ) -> Any:
@@ -190,6 +205,8 @@ def _call_into(
     if out is ...:
         result, as_array = call_entry(level, entry, function, *args, **kwargs), level.callee(np.asarray)
         return tuple(map(as_array, result)) if isinstance(result, tuple) else as_array(result)
+    if isinstance(entry, Rule) and not is_ufunc and _ignores_out(function, args, kwargs, out, at):
+        return call_entry(level, entry, function, *args, **kwargs)
     mask = kwargs.pop("where", True) if is_ufunc else True
     if getattr(function, "__name__", "") in _ACCUMULATING and isinstance(out := targets[0], np.ndarray):
         at_data = int(isinstance(args[0], np.ufunc)) if args else 0

@@ -12,7 +12,6 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops.memory import Array
-from pullback.ops.orders import vanishes
 from pullback.rules.arguments import Overwrite, argument
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Function, Level
@@ -103,7 +102,7 @@ def _mark_as_scratch(level: Level, contents: Array, function: Function, flag: st
 
     def step(cotangents: Cotangents) -> None:
         cotangent = cotangents.take(ref)
-        if cotangent is not None and not cotangents.route(vanishes)(cotangent):
+        if cotangent is not None and np.any(cotangent):
             raise DifferentiationError(
                 f"the result depends on the scratch values that {describe(function)} left in its operand",
                 f"leave out `{flag}`, or pass a copy",
