@@ -70,6 +70,10 @@ class _Check:
         dy = mirrored(self.result, noise, directly)
         self.dy = _BY_PATH.items(self.result, dy)
         self.gradient = _BY_PATH.items(self.structure, back(_fresh(dy)))
+        f(*_fresh(args), **_fresh(kwargs))
+        again = pullback(f, *_fresh(args), **_fresh(kwargs))[1]
+        # A function that remembers its last point has the right gradient only the first time.
+        self.later = _BY_PATH.items(self.structure, again(_fresh(dy)))
         self.size, self.eps = _magnitude(self.dy, results), max(_eps(self.leaves), _eps(results))
 
     def loss(self, path: tree.Path, step: Any) -> float:
@@ -95,6 +99,8 @@ class _Check:
         for (path, leaf), is_scaled in itertools.product(self.leaves.items(), _DIRECTIONS):
             direction = _noise(leaf, self.rng) * np.where(is_scaled & np.isfinite(leaf) & (leaf != 0), np.abs(leaf), 1)
             slopes = {"gradient": _dot({path: direction}, self.gradient)}
+            if not np.array_equal(self.later[path], self.gradient[path], equal_nan=True):
+                slopes["gradient after a plain call at the same point"] = _dot({path: direction}, self.later)
             if rules and rules.forward:
                 slopes["tangent"] = self.forward_slope(path, direction)
             for what, slope in slopes.items():
@@ -135,7 +141,8 @@ class _Check:
 def check_gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Compare the derivatives of `f` with finite differences along random directions, on copies of the arguments.
 
-    Raises AssertionError, naming the worst leaf. If `f` has an `frule`, that is checked too.
+    Raises AssertionError, naming the worst leaf. The gradient is taken twice, the second time after a plain call at the
+    same point. If `f` has an `frule`, that is checked too.
     """
     passes.require_floats(args, tuple(range(len(args))))
     error, description = max(_Check(f, args, kwargs).errors())

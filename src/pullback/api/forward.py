@@ -16,6 +16,7 @@ from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, re
 from pullback.mirroring import Mirroring
 from pullback.ops import buffers
 from pullback.specialise.cache import call_variant
+from pullback.specialise.overflows import is_finite
 from pullback.specialise.shortcuts import pushing_shortcut_for, shortcut_for
 from pullback.specialise.variants import CallVariant, Request
 
@@ -88,6 +89,7 @@ def _push(
     global _shortcut
     variant, values = call_variant(f, args + tangents, kwargs, request)
     if not isinstance(variant, NotStatic) and (found := _attempt(variant, values, outer, _finite_tangent)):
+        passes.check_range(variant, values, found[0])
         if outer is None and type(f) is FunctionType and not kwargs:
             _shortcut = pushing_shortcut_for(variant.twin or variant, f.__code__, len(args), request.positions)
         return found  # type: ignore[no-any-return]
@@ -174,7 +176,7 @@ def static_slope(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request:
         return None
 
     def finish(found: tuple[Any, Any]) -> Any:
-        if found[0] != found[0]:
+        if not is_finite(found[0]):
             return None
         return passes.gradients(passes.StaticReverse(variant, *found, f), {(): 1.0})
 

@@ -18,6 +18,7 @@ from pullback.locks import building
 from pullback.ops import buffers
 from pullback.ops.snapshots import restorer
 from pullback.settings import NESTED, native_mode
+from pullback.specialise import overflows
 from pullback.specialise.cache import call_variant
 from pullback.specialise.variants import CallVariant, Request
 from pullback.syntax.places import definition_site
@@ -85,6 +86,7 @@ def _forward(
     if not request.detached and (isinstance(variant, NotStatic) or not variant.has_floats):
         require_floats(args, request.positions)
     if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, outer)):
+        check_range(variant, values, found[0], request.has_aux)
         return found[0], StaticReverse(variant, found[0], found[1], function)
     trace = run_dynamic(outer, function, args, kwargs, request)
     return trace.result, trace
@@ -102,7 +104,9 @@ def run_dynamic(
     router, locator, trace = _runtime()
     level = router(request.native, outer, pushes=tangents is not None)
     level.observer = locator() if tangents is None and detecting.get() else None
-    return trace(level, function, args, kwargs, request.positions, tangents)
+    made = trace(level, function, args, kwargs, request.positions, tangents)
+    made.report(request.has_aux)
+    return made
 
 
 @functools.cache
@@ -132,6 +136,13 @@ def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None)
             raise
         # The dynamic form raises with the user's own lines in the traceback.
         return None
+
+
+def check_range(variant: CallVariant, values: Sequence[Any], result: Any, has_aux: bool = False) -> None:
+    """Warn if static code has overflowed on its way to this result."""
+    result = result[0] if has_aux and isinstance(result, tuple | list) and result else result
+    if not overflows.is_finite(result) and (calls := overflows.static_overflow(variant, values, result)):
+        overflows.warn_of_overflow(calls)
 
 
 def require_floats(args: Sequence[Any], positions: tuple[int, ...]) -> None:

@@ -86,7 +86,7 @@ def _branching(level: Level, function: Function) -> Function:
 
             return call
 
-        for name in ("comparable", "mod", "floordiv"):
+        for name in ("compare", "comparable", "mod", "floordiv"):
             setattr(inner, name, watched(getattr(inner, name)))
         inner.callee = lambda f: watched(callee(f)) if getattr(f, "__name__", "") in _STEPPING else callee(f)
         for whole in (*held, *(arg for arg in args if isinstance(arg, np.ndarray))):

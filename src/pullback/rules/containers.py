@@ -11,6 +11,7 @@ import inspect
 import itertools
 import operator
 import queue
+import re
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -76,14 +77,18 @@ for _class in (types.SimpleNamespace, types.MappingProxyType, contextvars.Contex
 moving(list, tuple, set, frozenset, deque, enumerate, iterates={0, "iterable"})
 moving(dict, OrderedDict, maps={0})
 moving(defaultdict, maps={1})
-moving(dict.fromkeys, iterates={0})
+moving(dict.fromkeys, OrderedDict.fromkeys, defaultdict.fromkeys, iterates={0})
 moving(tuple.__new__, frozenset.__new__, iterates={1})
 moving(*(cls.__new__ for cls in (object, list, dict, set, deque, types.SimpleNamespace)))
 moving(types.SimpleNamespace, types.MappingProxyType, types.MethodType, weakref.ref, collections.namedtuple)
+moving(weakref.ref.__new__, weakref.ref.__init__, weakref.ref.__call__, weakref.proxy)
 moving(object.__init__, object.__reduce_ex__, object.__reduce__, object.__getstate__, object.__delattr__)
 moving(dataclasses.dataclass, dataclasses.field, dataclasses.fields, dataclasses.is_dataclass)
 moving(operator.itemgetter, operator.attrgetter, operator.methodcaller)
+moving(operator.countOf, operator.indexOf, iterates={0})
+moving(operator.length_hint)
 moving(str.join, iterates={1})
+moving(re.Pattern.sub, re.Pattern.subn, contextvars.Context.run, calls={1, "repl"})
 
 moving(zip, itertools.chain, itertools.product, itertools.zip_longest, itertools.compress, iterates=_EVERY)
 moving(sorted, itertools.groupby, iterates={0}, calls={1, "key"})

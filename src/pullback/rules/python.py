@@ -7,7 +7,9 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import time
+import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +20,7 @@ from pullback.ops import spread
 from pullback.rules.registry import composite, flat, moving, rule, sample, unsupported
 
 _MISSING: Any = object()
+_MEMOISER: Any = type(functools.cache(len))
 
 
 def exact_sum(items: Any) -> float:
@@ -39,6 +42,8 @@ flat(print, warnings.warn, time.time, time.perf_counter, time.monotonic, effect=
 moving(isinstance, issubclass, type, id, hash, callable, dir, range, slice, super, globals, breakpoint)
 moving(property, staticmethod, classmethod, functools.partial, functools.update_wrapper, functools.wraps)
 moving(functools.cache, functools.lru_cache, builtins.__import__)
+moving(types.FunctionType.__get__, classmethod.__get__, staticmethod.__get__, sys.getsizeof)
+moving(_MEMOISER, _MEMOISER.__get__, _MEMOISER.cache_info)
 moving(any, all, iterates={0})
 
 unsupported(

@@ -237,7 +237,7 @@ def find(table: dict[Any, T], function: object) -> T | None:
         return None
     try:
         return table.get(function) if type(type(function).__hash__) is WrapperDescriptorType else None
-    except TypeError:
+    except (TypeError, ValueError):
         return None
 
 

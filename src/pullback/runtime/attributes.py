@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from types import FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any
+from weakref import ProxyTypes
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pullback.memos import memo_names, unseen_filler
 from pullback.runtime.labelled import is_labelled
 from pullback.runtime.level import Level
 from pullback.runtime.operands import python_method, special_method
-from pullback.runtime.reach import INERT, reachable, reaches_active, run_foreign
+from pullback.runtime.reach import INERT, reachable, reaches_active, run_foreign, unproxied
 from pullback.runtime.subscripts import setitem, write
 from pullback.syntax.source import package_of
 from pullback.tree import children, instance_dict, is_float
@@ -29,6 +30,8 @@ def get(level: Level, owner: Any, name: str) -> Any:
     cls = type(owner)
     if cls is ModuleType or cls in INERT:
         return getattr(owner, name)
+    if cls in ProxyTypes:
+        return get(level, unproxied(owner), name)
     if cls is np.ndarray or isinstance(owner, float | complex | np.generic):
         if (found := _numeric_attribute(level, owner, name)) is not None:
             return found
@@ -121,6 +124,7 @@ def _is_foreign_property(found: Any) -> bool:
 
 
 def put(level: Level, owner: Any, name: str, value: Any) -> None:
+    owner = unproxied(owner)
     if name in memo_names(type(owner)):
         level.memos[id(value)] = value
     if hook := python_method(owner, "__setattr__"):

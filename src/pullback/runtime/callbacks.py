@@ -11,7 +11,7 @@ import logging
 from collections import deque
 from typing import Any
 
-from pullback.runtime import attributes, iteration, operators, subscripts
+from pullback.runtime import attributes, coincidences, iteration, operators, subscripts
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import PLAIN, python_method, special_method
 from pullback.syntax import source
@@ -107,6 +107,13 @@ class _Searched:
         return any(item is wanted or compared(level, item) == stand_in for item in iteration.iterate(level, container))
 
 
+class _Watched(_Searched):
+    def __contains__(self, wanted: Any) -> bool:
+        if found := wanted in self.container:
+            coincidences.note_member(self.level, wanted)
+        return found
+
+
 def searched(level: Level, container: Any) -> Any:
     """The right operand of `in`."""
     if level.originals:
@@ -117,7 +124,9 @@ def searched(level: Level, container: Any) -> Any:
         is_routed = python_method(container, "__contains__") is not None
     else:
         is_routed = bool(python_method(container, "__iter__") or python_method(container, "__getitem__"))
-    return _Searched(level, container) if is_routed else container
+    if is_routed:
+        return _Searched(level, container)
+    return _Watched(level, container) if type(container) in (list, set, deque) else container
 
 
 def sort(level: Level, items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
+import weakref
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GenericAlias,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -17,7 +28,7 @@ from pullback.errors import DifferentiationError, describe
 from pullback.locks import building
 from pullback.ops import orders
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
-from pullback.runtime import callbacks, iteration, labelled, protocols
+from pullback.runtime import callbacks, coincidences, iteration, keys, labelled, protocols, remembered
 from pullback.runtime.custom import call_custom
 from pullback.runtime.detaching import call_constant, hooked
 from pullback.runtime.entries import call_entry
@@ -36,7 +47,8 @@ from pullback.transform.dynamic import RUNTIME, dynamic_form
 from pullback.wrappers import Wrapper
 
 _DISPATCHER: Any = type(np.sum)
-_MEMOISER = type(functools.cache(len))
+_MEMOISER: Any = type(functools.cache(len))
+_MAKES_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONCURRENT_PACKAGES = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"})
@@ -72,6 +84,7 @@ def _dynamic_code(function: FunctionType) -> CodeType:
                 "split it into smaller functions or statements",
             ) from None
         iteration.declare_routed(code)
+        remembered.declare(code, original, definition)
         for inner in nested_codes(code):
             if inner.co_name in form.segments:
                 source.declare(inner, source.Definition(form.segments[inner.co_name], definition.file))
@@ -97,8 +110,8 @@ def _without_own_rules(level: Level, function: Any, opted_out: bool) -> Function
 def _resolve(level: Level, function: Any) -> Function:
     cls = type(function)
     if cls is MethodType:
-        if labelled.is_labelled(function.__self__) and (routed := labelled.method(level, function)):
-            return routed
+        if labelled.is_labelled(function.__self__) and (bound := labelled.method(level, function)):
+            return bound
         method = with_source(function.__func__, type(function.__self__))
         return MethodType(resolve(level, method), function.__self__)
     if isinstance(function, Wrapper):
@@ -107,10 +120,32 @@ def _resolve(level: Level, function: Any) -> Function:
         return functools.partial(call_checkpointed, level, function.function)
     if cls is FunctionType and not source.is_library(function.__code__) and built_in(function) is None:
         return _transformed(level, function)
-    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+    if issubclass(cls, BuiltinFunctionType) or cls is MethodWrapperType:
         descriptor = _unbound(function)
         if descriptor is not None:
             return functools.partial(resolve(level, descriptor), function.__self__)
+    routed = _routed(level, function)
+    if watcher := find(_WATCHERS, function):
+        return functools.partial(_watched, level, watcher, routed)
+    return routed
+
+
+def _watched(level: Level, watcher: Function, routed: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = routed(*args, **kwargs)
+    if args:
+        watcher(level, (*args, *kwargs.values()), result)
+    return result
+
+
+def _foreign(level: Level, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = run_foreign(level, function, args, kwargs)
+    if level.doubts.digests or level.printed_numbers:
+        keys.note_derived(level, args, result)
+    return result
+
+
+def _routed(level: Level, function: Any) -> Function:
+    cls = type(function)
     if handler := find(protocols.HANDLERS, function):
         return functools.partial(handler, level)
     entry = built_in(function) or _entry_by_analogy(function)
@@ -124,10 +159,21 @@ def _resolve(level: Level, function: Any) -> Function:
         return functools.partial(resolve(level, function.func), *function.args, **function.keywords)
     if cls is FunctionType and source.is_rule(function.__code__):
         return _transformed(level, function)
+    # A generator may find active values in its globals later, though it reaches none when it is made.
+    if cls is FunctionType and function.__code__ is _MAKES_MANAGER:
+        return contextlib.contextmanager(resolve(level, function.__wrapped__))
+    if cls is FunctionType and function.__code__.co_flags & inspect.CO_GENERATOR and _may_keep_state(function):
+        return _transformed(level, function)
     if cls is FunctionType or cls is _DISPATCHER:
         return _unless_inactive(level, function, functools.partial(_call_library, level, function))
     if method := python_method(function, "__call__"):
         return MethodType(resolve(level, method), function)
+    if cls is GenericAlias:
+        return resolve(level, function.__origin__)
+    if isinstance(function, weakref.ref):
+        return function
+    if cls is WrapperDescriptorType and function.__name__ == "__next__":
+        return functools.partial(protocols.next_by, function, level)
     if isinstance(function, type):
         return functools.partial(construct, level, function)
     if cls is staticmethod:
@@ -136,10 +182,15 @@ def _resolve(level: Level, function: Any) -> Function:
         return functools.partial(protocols.call_getter, level, function)
     if cls is _MEMOISER:
         return _unless_inactive(level, function, functools.partial(_call_memoised, level, function))
-    return lambda *args, **kwargs: run_foreign(level, function, args, kwargs)
+    return functools.partial(_foreign, level, function)
 
 
 _UNTOUCHED = Moving()
+_WATCHERS = coincidences.WATCHERS | keys.WATCHERS
+
+
+def _may_keep_state(function: FunctionType) -> bool:
+    return not is_stateless_library(function) and package_of(function) not in _CONCURRENT_PACKAGES
 
 
 def _unless_inactive(level: Level, function: Function, otherwise: Function) -> Function:
@@ -149,11 +200,11 @@ def _unless_inactive(level: Level, function: Function, otherwise: Function) -> F
 def _unbound(method: Any) -> Any:
     """The descriptor behind a built-in bound method."""
     owner = method.__self__
-    if owner is None or isinstance(owner, ModuleType | type):
+    if owner is None or isinstance(owner, ModuleType) or (isinstance(owner, type) and method.__name__ != "__call__"):
         return None
     for base in type(owner).__mro__:
         found = vars(base).get(method.__name__)
-        if inspect.ismethoddescriptor(found) and found.__get__(owner) == method:
+        if inspect.ismethoddescriptor(found) and found.__get__(owner, type(owner)) == method:
             return found
     return None
 
@@ -206,12 +257,18 @@ def _call_library(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> 
 
 def _call_memoised(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`lru_cache` in a table of this call's own: equal floats may differ in activity, and old results have none."""
-    values = (*args, *kwargs.values())
+    if function not in level.memoised:
+        body = resolve(level, function.__wrapped__)
+        cached = functools.lru_cache(**function.cache_parameters())
+        level.memoised[function] = cached(lambda _, /, *args, **kwargs: body(*args, **kwargs))
+    values = keys.compared_parts((*args, *kwargs.values()))
     refs = tuple(each.ref(value) for each in (level, *level.outers) for value in values)
-    key = (function, args, tuple(kwargs.items()), refs)
-    if key not in level.memoised:
-        level.memoised[key] = resolve(level, function.__wrapped__)(*args, **kwargs)
-    return level.memoised[key]
+    return level.memoised[function](refs, *args, **kwargs)
+
+
+def _clear_memoised(level: Level, function: Any) -> None:
+    level.memoised.pop(function, None)
+    function.cache_clear()
 
 
 def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -227,6 +284,7 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 protocols.HANDLERS[type.__dict__["__call__"]] = construct
+protocols.HANDLERS[_MEMOISER.cache_clear] = _clear_memoised
 protocols.HANDLERS[orders.order] = lambda level: 1 + len(level.outers)
 protocols.HANDLERS[orders.varies] = lambda level, value: reaches_active(level, [value])
 protocols.HANDLERS[controls.hook] = hooked

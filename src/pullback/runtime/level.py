@@ -13,7 +13,9 @@ import numpy as np
 from pullback.context import Route, directly
 from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.ops.memory import Alias, Array, Layout, Ref, View, address, layout_of, root_of
+from pullback.runtime.addresses import points_into
 from pullback.runtime.cotangents import Step
+from pullback.runtime.doubts import Doubt, Doubts
 from pullback.runtime.tangents import Tangents
 from pullback.settings import NESTED
 from pullback.tree import reboxed
@@ -77,6 +79,9 @@ class Level:
         self.failure: BaseException | None = None
         self.printed_numbers: set[float] = outer.printed_numbers if outer else set()
         self.memoised: dict[Any, Any] = {}
+        self.doubts = Doubts()
+        # The doubts that only a reverse pass over this level's tape can confirm.
+        self.unsettled: dict[Doubt, None] = {}
 
     def callee(self, function: Any) -> Function:
         """What to call in place of `function`."""
@@ -84,7 +89,9 @@ class Level:
 
     def sibling(self, outer: Level | None, pushes: bool = False) -> Self:
         """A new level for a piece of this one's work."""
-        return type(self)(NESTED if outer else self.native, outer, pushes)
+        made = type(self)(NESTED if outer else self.native, outer, pushes)
+        made.doubts = self.doubts
+        return made
 
     def close(self) -> list[Step]:
         """End the forward pass and hand over its tape. Code that still runs then sees no active value."""
@@ -114,12 +121,18 @@ class Level:
         """Where the cotangent of a float or an array goes. None for anything that is not active."""
         if not isinstance(value, np.ndarray):
             entry = self.floats.get(id(value))
+            if entry is None and self.doubts.stale:
+                self.doubts.note_use(value)
             return None if entry is None else entry[1]
         root = value if value.base is None else root_of(value, self.serial)
         slot = self.slot_of(root)
         if slot is None:
             if self.written_leaves and id(root) in self.sharing:
                 self._require_unwritten(value)
+            if self.doubts.stale:
+                self.doubts.note_use(root)
+            if root.base is not None and self.doubts.filled and not _owns_memory(root):
+                self.note_addresses([], [address(value)])
             return None
         layout = self.layouts[slot]
         if type(value) is not np.ndarray:
@@ -157,6 +170,19 @@ class Level:
         tangents = self.tangents
         self.roots[id(root)] = (weakref.ref(root, (lambda _: tangents.forget(slot)) if tangents else None), slot)
         return slot if value is root else self.ref(value)  # type: ignore[return-value]
+
+    def fill(self, array: Array) -> Ref:
+        """Activate a constant array that active values are written to."""
+        self.doubts.note_filled(self.root(array))
+        return self.activate(array)
+
+    def note_addresses(self, holders: list[Any], numbers: list[int]) -> None:
+        """Code that no level sees is about to use these objects and integers."""
+        if self.doubts.filled and points_into(holders, numbers, self.doubts.filled.values()):
+            self.doubts.add(
+                "this may read, through an address that was taken earlier, an array that now holds active values",
+                "compute this step with NumPy, or give the function around it a rule with `pullback.rrule`",
+            )
 
     def record(self, step: Step, cause: Any) -> None:
         """`cause` is the function, rule or static variant that the step reverses."""

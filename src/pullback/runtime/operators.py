@@ -13,7 +13,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Rule, built_in
-from pullback.runtime import text
+from pullback.runtime import coincidences, text
 from pullback.runtime.labelled import call_both_ways, is_labelled
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import NUMERIC, PLAIN, converted, python_method, refs_in, special_method
@@ -187,9 +187,22 @@ def comparable(level: Level, value: Any) -> Any:
     return Comparable(level, value) if overloaded else value
 
 
+def compare(level: Level, name: str, left: Any, right: Any) -> Any:
+    if type(left) is int and type(right) is int and not level.doubts.digests:
+        return COMPARISONS[name](left, right)
+    result = COMPARISONS[name](comparable(level, left), comparable(level, right))
+    if name == "eq" or name == "ne":
+        coincidences.note_equality(level, left, right, result, name == "eq")
+    else:
+        coincidences.note_order(level, left, right)
+    return result
+
+
 def truth(level: Level, value: Any) -> Any:
     """A value with the truth of `value`."""
     if type(value) in PLAIN:
+        if isinstance(value, float) and not value:
+            coincidences.note_zero(level, value)
         return value
     method = python_method(value, "__bool__") or (not hasattr(value, "__bool__") and python_method(value, "__len__"))
     return level.callee(method)(value) if method else value

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import operator
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from decimal import Decimal
-from types import GeneratorType
+from types import FunctionType, GeneratorType, MethodType
 from typing import Any, cast
 
 import numpy as np
@@ -16,14 +17,15 @@ import numpy as np
 from pullback.errors import DifferentiationError
 from pullback.rules.containers import Ranked
 from pullback.rules.registry import Rule, built_in
-from pullback.runtime import attributes, callbacks, iteration, operators, subscripts, text
+from pullback.runtime import attributes, callbacks, iteration, keys, operators, subscripts, text
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import converted, python_method
 from pullback.runtime.primitives import apply_rule
-from pullback.runtime.reach import reaches_active
+from pullback.runtime.reach import reaches_active, run_foreign
 from pullback.transform.dynamic import HIDDEN_NAMES
 
 _GENERATOR_METHODS = ("send", "throw", "close", "__next__")
+_LOOKUPS: list[Function] = [dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDict.setdefault]
 
 
 def _getattr(level: Level, owner: Any, name: str, *default: Any) -> Any:
@@ -81,7 +83,10 @@ def _conversion(function: Function) -> Function:
 
 
 def _delegating(function: Function, name: str) -> Function:
-    def call(level: Level, value: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(level: Level, /, *given: Any, **kwargs: Any) -> Any:
+        if not given:
+            return unshared(level, function(**kwargs))
+        value, *args = given
         if level.originals:
             level.note_read(value)
         if method := python_method(value, name):
@@ -135,6 +140,24 @@ def _call(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return level.callee(function)(*args, **kwargs)
 
 
+def _property_get(level: Level, descriptor: property, instance: Any, owner: Any = None) -> Any:
+    if instance is None or descriptor.fget is None:
+        return property.__get__(descriptor, instance, owner)
+    return level.callee(descriptor.fget)(instance)
+
+
+def _dataclass(level: Level, cls: Any = None, /, **options: Any) -> Any:
+    """With options alone it gives a decorator, which must not be transformed either."""
+    return functools.partial(dataclasses.dataclass, **options) if cls is None else dataclasses.dataclass(cls, **options)
+
+
+def next_by(method: Function, level: Level, iterator: Any) -> Any:
+    """The `__next__` of a built-in class."""
+    if python_method(iterator, "__next__"):
+        return run_foreign(level, method, (iterator,))
+    return _next(level, iterator)
+
+
 def _named(handler: Function, name: str) -> Function:
     return lambda level, *operands: handler(level, name, *operands)
 
@@ -164,7 +187,13 @@ HANDLERS: dict[Any, Function] = {
     locals: _vars,
     vars: _vars,
     copy.copy: _copy,
+    dataclasses.dataclass: _dataclass,
+    property.__get__: _property_get,
+    float.__float__: _conversion(float),
+    operator.concat: _named(operators.binary, "add"),
+    operator.iconcat: _named(operators.in_place, "add"),
     operator.call: _call,
+    **{vars(cls)["__call__"]: _call for cls in (FunctionType, MethodType)},
     operator.abs: _named(operators.unary, "abs"),
     operator.getitem: subscripts.getitem,
     operator.setitem: subscripts.setitem,
@@ -174,6 +203,7 @@ HANDLERS: dict[Any, Function] = {
     np.ndarray.__iter__: _iter,
     **{vars(GeneratorType)[name]: _resuming(vars(GeneratorType)[name]) for name in _GENERATOR_METHODS},
     **{vars(base)["__getitem__"]: subscripts.builtin_getitem for base in (dict, list, tuple, deque)},
+    **{method: functools.partial(keys.watching, method) for method in _LOOKUPS},
     **{function: _named(operators.unary, name) for name, function in operators.UNARY.items()},
     **{f: _named(operators.binary, name) for name, f in (operators.BINARY | operators.COMPARISONS).items()},
     **{getattr(operator, f"i{name}"): _named(operators.in_place, name) for name in operators.BINARY},

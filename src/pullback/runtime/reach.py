@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -26,6 +29,10 @@ def reachable(values: Iterable[Any], holders: list[Any] | None = None) -> Iterat
     pending, seen = list(values), {}
     while pending:
         value = pending.pop()
+        if type(value) in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                pending.append(unproxied(value))
+            continue
         if type(value) in INERT or id(value) in seen or isinstance(value, _NOT_DATA):
             continue
         if isinstance(value, float | complex | np.number):
@@ -54,7 +61,16 @@ def _referents(value: Any) -> Iterable[Any]:
         return (value.base,)
     if isinstance(value, np.nditer):
         return value.operands
+    if isinstance(value, weakref.ref) and not isinstance(target := weakref.ref.__call__(value), type):
+        return [target, *referents(value)]
+    if type(value) is weakref.finalize:
+        return [value.peek()]
     return referents(value)
+
+
+def unproxied(value: Any) -> Any:
+    """The object behind a weak proxy."""
+    return value.__reduce_ex__.__self__ if type(value) in weakref.ProxyTypes else value
 
 
 def _named_globals(function: FunctionType) -> list[Any]:
@@ -75,6 +91,11 @@ def is_active(level: Level, value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return level.slot_of(level.root(value)) is not None
     return id(value) in level.floats
+
+
+def varies(level: Level, value: Any) -> bool:
+    """The same, at this level or one around it."""
+    return is_active(level, value) or (level.outer is not None and varies(level.outer, value))
 
 
 def reaches_own(level: Level, values: Iterable[Any]) -> bool:
@@ -99,6 +120,8 @@ def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[st
     exposed: list[tuple[Level, Array]] = []
     if reaches_active(level, (function, *args, *kwargs.values()), exposed):
         return otherwise(*args, **kwargs)
+    if level.doubts.filled or level.doubts.stale:
+        _note_handed_over(level, function, [*args, *kwargs.values()])
     before = [array.tobytes() for _, array in exposed]
     result = function(*args, **kwargs)
     for (owner, array), contents in zip(exposed, before, strict=True):
@@ -107,6 +130,13 @@ def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[st
     if level.printed_numbers and text.may_parse(args):
         text.require_not_parsed(level, reachable([result]))
     return result
+
+
+def _note_handed_over(level: Level, function: Function, args: list[Any]) -> None:
+    holders: list[Any] = []
+    for value in reachable((function, *args), holders):
+        level.doubts.note_use(level.root(value) if isinstance(value, np.ndarray) else value)
+    level.note_addresses(holders, [arg for arg in args if type(arg) is int and 0 < arg <= sys.maxsize])
 
 
 def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, Any] | None = None) -> Any:

@@ -16,6 +16,7 @@ from pullback.errors import DifferentiationError, describe
 from pullback.locks import fork_safe_lock
 from pullback.ops.checkpoints import segment_length
 from pullback.ops.memory import root_of
+from pullback.runtime import probing
 from pullback.runtime.cotangents import Cotangents, unwind
 from pullback.runtime.iteration import iterate
 from pullback.runtime.level import Function, Level
@@ -79,6 +80,7 @@ def call_checkpointed(level: Level, function: Function, /, *args: Any, **kwargs:
     first.printed_numbers = level.printed_numbers
     try:
         result, raised, _, leaving, summary = run(first)
+        probing.settle(first)
         left = [at for at, whole in enumerate(leaving) if is_active(first, whole)]
     finally:
         level.failure = level.failure or first.failure

@@ -103,6 +103,7 @@ class Router(Level):
     unpack = iteration.unpack
     mapping = iteration.mapping
     comparable = operators.comparable
+    compare = operators.compare
     truth = operators.truth
     segments = replay.run_segments
     searched = callbacks.searched

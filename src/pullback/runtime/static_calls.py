@@ -14,6 +14,7 @@ from pullback.ops import buffers
 from pullback.ops.memory import Ref, View
 from pullback.ops.snapshots import restorer
 from pullback.ops.structures import Unassigned
+from pullback.runtime import coincidences, ranges
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
 from pullback.runtime.operands import refs_in
@@ -44,6 +45,8 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
         if observer:
             observer.stayed_dynamic(site.region, variant)
         return None
+    if refs and coincidences.may_hide_a_test(lowered, values):
+        return None
     if level.originals and any(map(level.is_stale, values)):
         return None
     if not variant.accepts(values) or (level.outer and variant.written and level.open_handlers):
@@ -51,6 +54,8 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     results = (_push if level.tangents else _pull)(level, variant := variant.chosen(values), values, refs)
     if results is None:
         return None
+    if refs:
+        ranges.note_region(level, variant, values, results)
     return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
 
 
@@ -95,7 +100,7 @@ def _push(
     for at in variant.takes:
         value, ref = values[at], refs.get(at)
         if at in variant.written:
-            given.append(tangents.buffer(level.activate(value) if (ref := level.ref(value)) is None else ref))
+            given.append(tangents.buffer(level.fill(value) if (ref := level.ref(value)) is None else ref))
             written.append(given[-1])
         elif isinstance(value, np.ndarray) and isinstance(ref, int | View) and value.ndim:
             given.append(tangents.values[ref] if ref in tangents.values else tangents.buffer(ref))
@@ -164,7 +169,7 @@ def _record(
     borrowed: list[Ref] = []
     for at in calling.buffers:
         ref = level.ref(values[at])
-        borrowed.append(level.activate(values[at]) if ref is None else ref)
+        borrowed.append(level.fill(values[at]) if ref is None else ref)
     written = [ref for at, ref in zip(calling.buffers, borrowed, strict=True) if at in variant.written]
     input_roots = _input_roots(level, values)
     outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]

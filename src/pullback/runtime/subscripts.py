@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict, deque
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep, scatter_add, take_overwritten
 from pullback.ops.memory import Array
+from pullback.runtime import keys
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
 from pullback.runtime.operands import as_array, converted, python_method, refs_in, require_plain_array
@@ -26,8 +27,11 @@ def getitem(level: Level, owner: Any, index: Any) -> Any:
         return _read(level, owner, index)
     if level.originals:
         level.note_read(owner)
-    if cls is list or cls is tuple or cls is dict:
+    if cls is list or cls is tuple:
         return owner[index]
+    if cls is dict:
+        keys.note_read(level, owner, index, value := owner[index])
+        return value
     if method := python_method(owner, "__getitem__"):
         return level.callee(method)(owner, index)
     return builtin_getitem(level, owner, index)
@@ -39,7 +43,10 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
         if missing := python_method(owner, "__missing__"):
             return level.callee(missing)(owner, index)
         if isinstance(owner, defaultdict) and owner.default_factory is not None:
+            keys.note_store(level, owner, index)
             return dict.setdefault(owner, index, level.callee(owner.default_factory)())
+    if isinstance(owner, dict):
+        return keys.watching(dict.__getitem__, level, owner, index)
     for base in CONTAINERS:
         if isinstance(owner, base):
             return base.__getitem__(owner, index)
@@ -48,6 +55,8 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
         return _read(level, *_unflattened(owner, index))
     if isinstance(owner, np.generic) and level.tracks(owner):
         return _read(level, level.callee(np.asarray)(owner), index)
+    if isinstance(owner, type) and isinstance(method := getattr(owner, "__class_getitem__", None), MethodType):
+        return level.callee(method)(index)
     return run_foreign(level, operator.getitem, (owner, index))
 
 
@@ -91,6 +100,8 @@ def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
         owner[index] = level.callee(list)(value)
     elif isinstance(owner, CONTAINERS):
         owner[index] = value
+        if isinstance(owner, dict):
+            keys.note_store(level, owner, index)
     elif isinstance(owner, np.flatiter):
         array, positions = _unflattened(owner, index)
         shape = np.shape(positions[0])
@@ -113,6 +124,8 @@ def write(level: Level, array: Array, index: Any, value: Any) -> None:
     source = as_array(refs_in(level, value), value)
     if level.sharing:
         level.note_write(array)
+    if level.doubts.stale:
+        level.doubts.stale.pop(id(level.root(array)), None)
     target = level.ref(array)
     if array.dtype.kind in "biu" or (source is None and target is None):
         _assign(level, array, index, value)
@@ -125,7 +138,7 @@ def write(level: Level, array: Array, index: Any, value: Any) -> None:
     require_plain_array(value)
     kept_index, tangent = keep(index), level.tangents and level.tangents.of(source, value)
     _assign(level, array, index, value)
-    destination = level.activate(array) if target is None else target
+    destination = level.fill(array) if target is None else target
     if level.tangents:
         level.tangents.write(destination, kept_index, tangent)
         return

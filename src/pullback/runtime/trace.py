@@ -12,10 +12,12 @@ from pullback.context import Route
 from pullback.errors import DifferentiationError, describe
 from pullback.mirroring import mirrored
 from pullback.ops import buffers
+from pullback.runtime import probing
 from pullback.runtime.cotangents import Cotangents, unwind
 from pullback.runtime.isolation import Isolation
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own
+from pullback.specialise.overflows import is_finite, warn_of_overflow
 from pullback.syntax.places import definition_site, user_calls
 
 
@@ -35,7 +37,7 @@ class Trace:
         seeds: dict[tree.Path, Any] | None = None,
     ) -> None:
         isolation, tangents = Isolation(level), level.tangents
-        self._function = function
+        self._function, self._doubts = function, level.doubts
         self.arguments = {at: tree.flatten(args[at], f"argument {at}", strict=True)[0] for at in positions}
         inner = list(args)
         for at, structure in self.arguments.items():
@@ -61,6 +63,7 @@ class Trace:
                 )
             if tangents:
                 self.tangent = mirrored(self.structure, map(tangents.read, self._outputs.values()), level.beneath)
+            probing.settle(level)
         except DifferentiationError as error:
             self._locate(error)
             raise
@@ -68,6 +71,14 @@ class Trace:
             self.tape = level.close()
         self.result = isolation.original_of(result)
         self._inputs, self._layouts, self._has_hooks = isolation.refs, level.layouts, level.has_hooks
+
+    def report(self, has_aux: bool) -> None:
+        """Give the warnings that the call has earned."""
+        overflow = self._doubts.overflow
+        self._doubts.report(self._function)
+        is_pair = has_aux and isinstance(self.result, tuple | list) and self.result
+        if overflow is not None and not is_finite(self.result[0] if is_pair else self.result):
+            warn_of_overflow(list(overflow) or definition_site(self._function))
 
     def _locate(self, error: DifferentiationError) -> None:
         error.calls = error.calls or user_calls(error.__traceback__) or definition_site(self._function)

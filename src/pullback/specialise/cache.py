@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, TypeVar
 
+from pullback.analysis.sameness import Sameness
 from pullback.errors import NotStatic
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.program import Program
@@ -131,6 +132,15 @@ class LoweredRegion:
         self.params = program.function.params
         self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
         self.variants: dict[tuple[Any, ...], Any] = {}
+        self.sameness = Sameness(program)
+        compared = self.sameness.compared()
+        self.compared = [at for at, var in enumerate(self.params) if var in compared]
+        self.gives_rounded = self.sameness.gives_rounded()
+
+    def _made(self, kind: type[V], inputs: list[Var], native: str) -> V:
+        self.sameness.require_no_cache(self.written, set(inputs))
+        self.sameness.require_no_special_case(inputs)
+        return kind(self.program, self.written, inputs, native)
 
     def variant(self, kind: type[V], active: Sequence[int], native: str) -> V | NotStatic:
         key = (kind, native, *active)
@@ -140,7 +150,7 @@ class LoweredRegion:
             inputs = [self.params[at] for at in active]
             with building:
                 if key not in self.variants:
-                    self.variants[key] = or_refusal(lambda: kind(self.program, self.written, inputs, native))
+                    self.variants[key] = or_refusal(lambda: self._made(kind, inputs, native))
         return self.variants[key]  # type: ignore[no-any-return]
 
 

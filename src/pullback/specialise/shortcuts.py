@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from itertools import compress
+from math import isfinite
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from pullback.ir.types import ListOf
 from pullback.locks import not_collecting
 from pullback.ops.buffers import has_nan
 from pullback.settings import epoch, native_mode, statistics
+from pullback.specialise.overflows import is_finite
 from pullback.specialise.variants import CallVariant
 from pullback.syntax import build, printing
 from pullback.transform.spelling import Speller
@@ -62,6 +64,8 @@ def pushing_shortcut_for(
             if has_nan(found[1]):
                 variant.meets_nan = True
                 return None
+            if not is_finite(found[0]):
+                return None
             statistics.hits += 1
             return found
 
@@ -100,7 +104,7 @@ def _in_two_passes(variant: CallVariant) -> Shortcut:
         if has_nan(gradients):
             variant.meets_nan = True
             return None
-        return y, gradients
+        return (y, gradients) if isfinite(y) else None
 
     callees = functions_from(variant.entry)[1:]
     may_recurse = any(isinstance(op, Call) for callee in callees for op in walk(callee.body))
@@ -185,12 +189,14 @@ def _in_one_kernel(variant: CallVariant, driver: Driver) -> Shortcut | None:
         f"        if not ({' and '.join(fits) or True}): return None",
         f"    found = whole({args}{cotangents})",
         "    if found is None: return otherwise(function, args, kwargs, out)",
+        "    if not isfinite(found[0]): return None",
         "    statistics.hits += 1",
         f"    return found[0], {'' if values else 'out or '}({built})",
     ]
     namespace = {
         **speller.names,
         "np": np,
+        "isfinite": isfinite,
         "statistics": statistics,
         "epoch": epoch,
         "born": epoch.number,

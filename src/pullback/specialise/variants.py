@@ -13,6 +13,7 @@ from pullback import numpy_errors
 from pullback.analysis.activity import active_variables, all_ops
 from pullback.analysis.aliases import Hazards, written_inputs
 from pullback.analysis.pruning import prune
+from pullback.analysis.sameness import Sameness
 from pullback.errors import DifferentiationError, Location, NotStatic
 from pullback.ir import nodes as ir
 from pullback.ir.nodes import Pack, Var, number_of
@@ -94,6 +95,7 @@ class Variant:
         known = {*self.params, *program.accesses}
         self.written = [at for at, var in enumerate(entry.params) if var in written]
         self._arrays = [var for var in entry.params if number_of(var).may_be_array and var in known]
+        self.uncompiled = self
         self.twin: Any = None if native in ("auto", "always") else self
         self._heat = Heat(self.text.body)
         self.run = self._heat.timed(self.run) if native == "auto" else self.run
@@ -233,6 +235,9 @@ class CallVariant(Variant):
 
     def __init__(self, program: Program, request: Request) -> None:
         written = analyse(program.function)
+        sameness, differentiated = Sameness(program), set(ir.variables(program.gradients or []))
+        sameness.require_no_cache(written, differentiated)
+        sameness.require_no_special_case(differentiated)
         if request.mode != "reverse":
             program = _with_tangents(program, request.mode)
             written = analyse(program.function)

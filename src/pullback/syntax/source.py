@@ -201,7 +201,11 @@ def declare(code: CodeType, source: Definition) -> None:
 
 def is_library(code: CodeType) -> bool:
     """Whether code is part of Python, of an installed package or of pullback itself."""
-    return code.co_filename.startswith(_LIBRARY_ROOTS) or f"{os.sep}site-packages{os.sep}" in code.co_filename
+    return is_library_file(code.co_filename)
+
+
+def is_library_file(filename: str) -> bool:
+    return filename.startswith(_LIBRARY_ROOTS) or f"{os.sep}site-packages{os.sep}" in filename
 
 
 def is_rule(code: CodeType) -> bool:

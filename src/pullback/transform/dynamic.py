@@ -27,6 +27,7 @@ HIDDEN_NAMES = (RUNTIME, _OUTCOME, _SHARED, _SO_FAR)
 _LONGEST_CHAIN = 200
 # Each tail of an `elif` chain is a region, which takes quadratic time to find, so a longer chain offers none.
 _MOST_TAILS = 16
+_NOT_OVERLOADED = (gast.Is, gast.IsNot, gast.In, gast.NotIn)
 
 # The shape of an unpacking target: None for a single target, ... for a starred one, or a tuple of patterns.
 Pattern = Any
@@ -237,9 +238,10 @@ class _Rewriter:
                 return gast.UnaryOp(node.op, self.tested(node.operand))
             case gast.UnaryOp() if not isinstance(node.operand, gast.Constant):
                 return _runtime(_operator_name(node.op), self.visit(node.operand))
-            case gast.Compare() if not any(
-                isinstance(op, gast.Is | gast.IsNot | gast.In | gast.NotIn) for op in node.ops
-            ):
+            case gast.Compare(ops=[op], comparators=[right]) if not isinstance(op, _NOT_OVERLOADED):
+                name = build.constant(build.COMPARISONS[type(op)].__name__)
+                return _runtime("compare", name, self.visit(node.left), self.visit(right))
+            case gast.Compare() if not any(isinstance(op, _NOT_OVERLOADED) for op in node.ops):
                 left, *others = (self.comparable(operand) for operand in [node.left, *node.comparators])
                 return gast.Compare(left, node.ops, others)
             case gast.Compare(ops=[gast.In() | gast.NotIn()], comparators=[container]):

@@ -1,0 +1,53 @@
+"""Compiled code that holds the address of an array can read it without any reference that Python knows."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pullback.ops.memory import Array, address, layout_of
+from pullback.runtime.classes import per_class
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_HEADER = object.__basicsize__
+_CTYPES = ctypes.Array.__base__
+# Their objects hold arrays by reference, if at all.
+_TRANSPARENT = (sys.stdlib_module_names | {"numpy", "pullback"}) - {"ctypes", "_ctypes"}
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+
+
+@per_class
+def _compiled_size(cls: type) -> int:
+    """The bytes of an instance that a compiled class defines, if that class may hold addresses."""
+    for base in cls.__mro__:
+        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and (
+            "__dict__" in vars(base) or "__slots__" in vars(base)
+        )
+        if not is_python and str(base.__module__).partition(".")[0] not in _TRANSPARENT:
+            return base.__basicsize__
+    return 0
+
+
+def _words(holder: Any) -> Iterator[int]:
+    """Whatever may be an address in an object's own memory, as a conservative garbage collector would take it."""
+    if _CTYPES and isinstance(holder, _CTYPES):
+        memory = bytes(holder)  # type: ignore[call-overload]
+    elif (size := _compiled_size(type(holder))) > _HEADER:
+        memory = ctypes.string_at(id(holder) + _HEADER, size - _HEADER)
+    else:
+        return
+    yield from np.frombuffer(memory, np.uintp, len(memory) // _WORD).tolist()
+
+
+def points_into(holders: Iterable[Any], numbers: Iterable[int], buffers: Iterable[Array]) -> bool:
+    """Whether one of `numbers`, or a word in one of `holders`, is the address of an element of one of `buffers`."""
+    words = np.array([*numbers, *(word for holder in holders for word in _words(holder))], np.uintp)
+    for buffer in buffers if words.size else ():
+        low, high = (address(buffer) + offset for offset in layout_of(buffer).extent())
+        if buffer.size and np.any((low <= words) & (words < high)):
+            return True
+    return False

@@ -1,0 +1,38 @@
+"""Notes the first step of dynamic code that overflows."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.runtime.doubts import calls_here
+from pullback.runtime.level import Function, Level
+from pullback.specialise.overflows import is_finite, static_overflow, step_overflowed
+from pullback.specialise.variants import Variant
+
+# These are too cheap to repay a pass over a large result, and overflow only from the very edge of the range.
+_TAME = frozenset(
+    (
+        *(operator.add, operator.sub, operator.neg, np.add, np.subtract, np.negative, abs, np.abs, np.sqrt, np.log),
+        *(np.sin, np.cos, np.tanh, np.maximum, np.minimum, np.where, np.array, np.ndarray.copy, np.concatenate),
+    )
+)
+
+
+def note_step(level: Level, function: Function, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    if type(result) is np.ndarray and function in _TAME:
+        return
+    if is_finite(result) or level.doubts.overflow is not None:
+        return
+    if step_overflowed(functools.partial(function, **kwargs), args, [*args, *kwargs.values()], result):
+        level.doubts.overflow = calls_here()
+
+
+def note_region(level: Level, variant: Variant, values: Sequence[Any], results: list[Any]) -> None:
+    leaving = [*results, *(values[at] for at in variant.written)]
+    if level.doubts.overflow is None and not is_finite(leaving) and (site := static_overflow(variant, values, leaving)):
+        level.doubts.overflow = (*calls_here()[:-1], *site)
