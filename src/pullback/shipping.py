@@ -11,6 +11,7 @@ import functools
 import gc
 import importlib
 import inspect
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable
@@ -22,7 +23,7 @@ import numpy as np
 
 from pullback.context import setting
 from pullback.errors import DifferentiationError, describe
-from pullback.rules import registry
+from pullback.rules import registry, stranded
 from pullback.rules.custom import Custom
 from pullback.syntax import source
 from pullback.syntax.codemap import nested_codes
@@ -32,6 +33,7 @@ from pullback.wrappers import unwrapped
 _HOLDERS_OF_CODE = (CellType, property, classmethod, functools.cached_property, functools.partialmethod, Custom)
 # A rule may refer to a gradient function, which must not pack the rules again.
 _is_packing: ContextVar[bool] = ContextVar("is_packing", default=False)
+_INTERPRETER = os.urandom(16)
 
 
 class Shipped:
@@ -90,6 +92,13 @@ class _Pickler:
         self.is_plain = frame is None
         self.dumps: Callable[[Any], bytes] = frame.f_globals["dumps"] if frame else pickle.dumps
         self._copied = {"__main__", *frame.f_globals["list_registry_pickle_by_value"]()} if frame else set()
+
+    def dumped(self, value: Any) -> bytes:
+        """Empty if it cannot be pickled."""
+        try:
+            return self.dumps(value)
+        except Exception:
+            return b""
 
     def copies(self, module: str) -> bool:
         """Whether the functions and classes of a module are pickled by value."""
@@ -153,7 +162,7 @@ class _Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if _is_packing.get():
-            return _unpack, ([], [])
+            return _unpack, ([], [], [])
         pickler, customs = _Pickler(), registry.customs()
         sent = pickler.reached([self.function], through_data=True)
         # Arguments are pickled apart from the function, and their classes may be any of the script's or notebook's.
@@ -163,9 +172,9 @@ class _Parcel:
         if pickler.is_plain:
             customs += [own for own in map(registry.custom, functions) if own and own not in customs]
         with setting(_is_packing, True):
-            targets = ((_target(own.function, pickler, sent), own) for own in customs)
-            rules = [(target, _packed(own, pickler)) for target, own in targets if target is not None]
-        return _unpack, (_texts(each for each in functions if not pickler.is_imported(each)), rules)
+            rules = [(each, _packed(own, pickler)) for own in customs for each in _targets(own.function, pickler, sent)]
+            notices = [notice for own in customs if (notice := _notice(own, pickler, sent))]
+        return _unpack, (_texts(each for each in functions if not pickler.is_imported(each)), rules, notices)
 
 
 def _texts(functions: Iterable[FunctionType]) -> list[str]:
@@ -177,26 +186,49 @@ def _texts(functions: Iterable[FunctionType]) -> list[str]:
     return sorted(found)
 
 
-def _target(function: Any, pickler: _Pickler, sent: dict[int, Any]) -> Any:
-    """How the receiver finds a function that has rules: by name, or in the same pickle. None if it will not have it."""
+def _targets(function: Any, pickler: _Pickler, sent: dict[int, Any]) -> list[Any]:
+    """How the receiver finds a function that has rules: by name, or in the same pickle."""
     if (name := _name_of(function)) and not pickler.copies(name.module):
-        return name
+        return [name]
     if isinstance(function, np.ufunc) or inspect.ismethoddescriptor(function):
         with contextlib.suppress(Exception):
             if pickle.loads(pickle.dumps(function)) is function:
-                return function
-    return function if id(function.__self__ if type(function) is MethodType else function) in sent else None
+                return [function]
+    owner, method = stranded.owner_and_method(function)
+    targets = [function] if id(owner) in sent else []
+    if (place := stranded.global_name(owner)) and not pickler.copies(place[0]):
+        targets.append(_Name(place[0], ".".join(filter(None, (place[1], method)))))
+    return targets
+
+
+class _Notice(NamedTuple):
+    """Says that an object has rules of its own. Its class is pickled apart, since the receiver may not have it."""
+
+    process: tuple[bytes, int]
+    cls: bytes
+    method: str
+    stamp: bytes
+    state: bytes | None
+    others: list[Any]
+
+
+def _notice(own: Custom, pickler: _Pickler, sent: dict[int, Any]) -> _Notice | None:
+    owner, method = stranded.owner_and_method(own.function)
+    if isinstance(owner, type | np.ufunc) or inspect.isroutine(owner) or _name_of(owner):
+        return None
+    # Under `pickle`, what the script's functions refer to is reached but not sent.
+    others = [each for each in sent.values() if type(each) is type(owner) and pickler.dumped(each)]
+    state = stranded.fingerprint(owner)
+    return _Notice(_process(), pickler.dumped(type(owner)), method, own.stamp, state, others)
+
+
+def _process() -> tuple[bytes, int]:
+    return _INTERPRETER, os.getpid()
 
 
 def _packed(own: Custom, pickler: _Pickler) -> _Rules:
-    def dumped(value: Any) -> bytes:
-        try:
-            return pickler.dumps(value)
-        except Exception:
-            return b""
-
     entries = [
-        (table, dumped(types), dumped(rule), _title(rule), str(getattr(rule, "__module__", "")))
+        (table, pickler.dumped(types), pickler.dumped(rule), _title(rule), str(getattr(rule, "__module__", "")))
         for table in ("reverse", "forward")
         for types, rule in list(getattr(own, table).items())
     ]
@@ -209,7 +241,7 @@ def _title(rule: Any) -> str:
     return f"{code.co_qualname} (line {code.co_firstlineno})" if code else type(rule).__name__
 
 
-def _unpack(texts: list[str], rules: list[tuple[Any, _Rules]]) -> None:
+def _unpack(texts: list[str], rules: list[tuple[Any, _Rules]], notices: list[_Notice]) -> None:
     for text in texts:
         source.receive(text)
     for target, packed in rules:
@@ -218,7 +250,17 @@ def _unpack(texts: list[str], rules: list[tuple[Any, _Rules]]) -> None:
         except (ImportError, AttributeError):
             # Nothing here can call it.
             continue
-        _install(registry.customise(function), packed)
+        _install(own := registry.customise(function), packed)
+        stranded.adopt(own)
+    for notice in notices:
+        if notice.process == _process():
+            continue
+        try:
+            cls = pickle.loads(notice.cls)
+        except Exception:
+            # No argument here can be of this class.
+            continue
+        stranded.expect(cls, notice.method, notice.stamp, notice.state, notice.others)
 
 
 def _install(own: Custom, packed: _Rules) -> None:

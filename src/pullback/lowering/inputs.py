@@ -20,6 +20,7 @@ from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
 from pullback.lowering.values import External, Items, Partial, Source, Value
 from pullback.memos import unseen_filler
 from pullback.ops import checks
+from pullback.rules import stranded
 from pullback.rules.registry import custom, has_ruled_twin, lookup
 from pullback.structs import struct
 from pullback.syntax.loading import GENERATED_PREFIX
@@ -184,6 +185,8 @@ class Inputs:
         if cls is MethodType:
             function, instance = (self.open(self.attribute(source, part), "self") for part in ("__func__", "__self__"))
             return Partial(function, (instance,))
+        if stranded.is_expected(cls):
+            raise NotStatic(f"a {describe(cls)} may be a copy of one that has rules in another process")
         if cls is _PLACEHOLDER:
             raise NotStatic("static code cannot use functools.Placeholder")
         if cls is functools.partial:

@@ -27,6 +27,7 @@ from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
 from pullback.locks import building
 from pullback.ops import orders
+from pullback.rules import stranded
 from pullback.rules.registry import Flat, Moving, built_in, custom, find, lookup
 from pullback.runtime import callbacks, coincidences, iteration, keys, labelled, protocols, remembered
 from pullback.runtime.custom import call_custom
@@ -96,7 +97,7 @@ def _dynamic_code(function: FunctionType) -> CodeType:
 
 def resolve(level: Level, function: Any) -> Function:
     """The dynamic form of a user's function, so that a call takes one frame; a wrapper for anything else."""
-    if own := custom(function):
+    if own := custom(function) or stranded.received_rules(function):
         return functools.partial(call_custom, level, own, functools.partial(_without_own_rules, level, function))
     return _resolve(level, function)
 
