@@ -45,6 +45,12 @@ def building(x, state, stop):
     return x
 
 
+def zipping(x, state, stop):
+    for at, _ in zip(range(stop), state.buffer[:5], strict=True):
+        state.buffer[at] += x
+    return x
+
+
 def in_a_region(x, state, stop):
     with np.errstate():
         pass
@@ -71,7 +77,15 @@ MODES = {
     "forward": lambda f, *args: pushforward(f, args, (1.0, None, None)),
     "second": lambda f, *args: grad(grad(f))(*args),
 }
-PROGRAMS = [(straight, 0), (looping, 7), (drawing, 7), (building, 0), (in_a_region, 7), (in_a_checkpoint, 7)]
+PROGRAMS = [
+    (straight, 0),
+    (looping, 7),
+    (drawing, 7),
+    (building, 0),
+    (zipping, 3),
+    (in_a_region, 7),
+    (in_a_checkpoint, 7),
+]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +105,7 @@ def test_effects_are_kept(f, stop, form, mode, use_form):
     assert seen(found) == seen(expected)
 
 
-@pytest.mark.parametrize("f", [straight, looping, drawing, in_a_checkpoint])
+@pytest.mark.parametrize("f", [straight, looping, drawing, zipping, in_a_checkpoint])
 def test_such_programs_are_static(f):
     assert "dynamic form" not in pullback.source(grad(f), 2.0, new_state(), 5)
 

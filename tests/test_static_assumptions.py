@@ -276,6 +276,34 @@ def test_the_identity_of_a_value_that_depends_on_the_path():
         assert agrees(lambda x, v: 2 * x if sign_of(v) is Sign.UP else 3 * x, value) == expected
 
 
+def test_containers_compare_by_identity_first():
+    assert agrees(lambda x, v: 2 * x if v in [v] and (v, 1) == (v, 1) else 3 * x, np.nan, static=True) == 2
+    assert agrees(lambda x, v: 2 * x if v in (0.0, np.nan) else 3 * x, np.nan) == 2
+    assert agrees(lambda x, v: 2 * x if (v if v > 0 else None) in (1, 2) else 3 * x, -1, static=True) == 3
+
+
+def test_a_strict_zip_that_is_left_early_does_not_raise():
+    def f(x, buffer):
+        for at, _ in zip(range(3), buffer, strict=True):
+            buffer[at] = 2.0
+            if at == 1:
+                break
+        return x * buffer[1]
+
+    assert agrees(f, np.ones(4), static=True) == 2
+
+
+def test_a_dict_that_grows_in_its_own_loop():
+    def f(x):
+        table = {"a": x}
+        for key in table:
+            table[f"{key}2"] = x
+        return x
+
+    with pytest.raises(RuntimeError, match="changed size"):
+        pullback.grad(f)(1.0)
+
+
 def test_an_operator_of_an_enum_reads_the_present_state():
     state = SimpleNamespace(scale=2.0)
 

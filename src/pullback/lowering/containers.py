@@ -22,6 +22,7 @@ from pullback.lowering.values import (
     CONTENTS,
     FALSE,
     UNBOUND,
+    AtEnd,
     Conflict,
     Counted,
     External,
@@ -290,6 +291,7 @@ class Containers(Numerics):
             bounds = [self.literal(bound) for bound in value.bounds]
             if all(isinstance(bound, Const) for bound in bounds):
                 steps = range(*(bound.value for bound in bounds))  # type: ignore[union-attr]
+                self._end(value, None)
                 return [value.item(Const(at)) for at in steps] if len(steps) <= MOST_UNROLLED else None
         return None
 
@@ -347,6 +349,8 @@ class Containers(Numerics):
             self.choose(FALSE if stop is None else self.get(stop), lambda: None, functools.partial(body, item))
         if before is not None and self.get((source, CONTENTS)) is not before and source.cls is list:
             raise NotStatic("a list is changed while it is iterated over")
+        if is_mapping(source) and list(self.contents(source)) != list(map(self.constant, items)):
+            raise NotStatic("a dict gains or loses entries while it is iterated over")
 
     def _count(self, source: Counted, body: Body, site: Any, stop: Key | None) -> None:
         if CHECKPOINTED in source.reads:
@@ -359,6 +363,7 @@ class Containers(Numerics):
         finally:
             self.counters = [each for each in self.counters if each != site]
         self.require_fixed_lengths(source.reads)
+        self._end(source, stop)
 
     def _count_in_segments(self, source: Counted, body: Body, node: Node, stop: Key | None) -> None:
         steps = self.simple(len, INT, Pack("range", source.bounds), safe=False)
@@ -372,6 +377,12 @@ class Containers(Numerics):
 
         self.loop(node, (Const(0), steps, length), segment, stop)
         self.require_fixed_lengths(source.reads)
+        self._end(source, stop)
+
+    def _end(self, source: Counted, stop: Key | None) -> None:
+        for read in source.reads:
+            if isinstance(read, AtEnd):
+                self.choose(FALSE if stop is None else self.get(stop), lambda: None, read.check)
 
     def require_fixed_lengths(self, lists: tuple[Value, ...]) -> None:
         if any(isinstance(op, Append) and op.base in lists for op in walk(self.block[-1:])):

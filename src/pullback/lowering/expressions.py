@@ -124,6 +124,8 @@ class Expressions(Calls):
         if not isinstance(part, gast.FormattedValue):
             return str(part.value)
         value = self.evaluate(part.value)
+        if part.conversion in map(ord, "ra") and any(issubclass(k.cls, np.generic) for k in number_of(value).kinds):
+            raise NotStatic("the `repr` of one of NumPy's numbers is taken")
         spec = self.evaluate(part.format_spec).value if part.format_spec else ""
         return self.folded(lambda known: format(_CONVERSIONS[part.conversion](known), spec), value).value  # type: ignore[no-any-return]
 

@@ -18,6 +18,7 @@ from pullback.lowering.objects import Objects
 from pullback.lowering.values import (
     NONE,
     UNBOUND,
+    AtEnd,
     Counted,
     Items,
     Maybe,
@@ -44,13 +45,14 @@ def _zip(code: Objects, *sources: Value, strict: Value = Const(False)) -> Value:
     if all(counted) and counted:
         parts = [code.from_zero(each) for each in counted if each]
         length = code.call(Const(min), [tuple_of(*(part.bounds[0] for part in parts))], {})
-        for part in parts if code.constant(strict) else ():
-            code.require(
-                code.operate(operator.eq, part.bounds[0], length),
-                ValueError,
-                "zip() arguments differ in length",
-            )
+
+        def require_equal_lengths() -> None:
+            for part in parts:
+                fits = code.operate(operator.eq, part.bounds[0], length)
+                code.require(fits, ValueError, "zip() arguments differ in length")
+
         reads = tuple(read for part in parts for read in part.reads)
+        reads += (AtEnd(require_equal_lengths),) if code.constant(strict) else ()
         return Stream(Counted((length,), lambda at: tuple_of(*(part.item(at) for part in parts)), reads))
     columns = [_listed(code, source) for source in sources]
     if len(set(map(len, columns))) > 1 and code.constant(strict):
@@ -104,7 +106,8 @@ def _numbered_stream(code: Objects, source: Stream, numbered: Callable[[Atom, Va
 
 def _listed(code: Objects, source: Value) -> list[Value]:
     """The items now, for an iterator that would read them later: so the source must not change from here on."""
-    items = None if isinstance(source, Counted) and source.reads else code.fixed_items(source)
+    is_lazy = isinstance(source, Counted) and not all(isinstance(read, AtEnd) for read in source.reads)
+    items = None if is_lazy else code.fixed_items(source)
     if items is None:
         raise NotStatic("sequences of fixed and of varying length are combined")
     if isinstance(source, Record):

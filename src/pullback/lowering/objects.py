@@ -415,10 +415,24 @@ class Objects(Containers):
         self.for_each(Counted((count,), lambda at: at), lambda _: self.extend(made, sequence, node), node)
         return made
 
+    def _is_or_equals(self, a: Value, b: Value) -> Atom:
+        """How containers compare their items. Identity decides for NaN, which equals nothing."""
+        if a is b:
+            return Const(True)
+        if any(isinstance(each, Const) and each.value != each.value for each in (a, b)):
+            raise NotStatic("static code does not track the identity of a NaN")
+        if isinstance(b, Maybe):
+            a, b = b, a
+        if isinstance(a, Maybe):
+            return self.choose(a.flag, lambda: self._is_or_equals(a.value, b), lambda: self._is_or_equals(NONE, b))  # type: ignore[no-any-return]
+        if any(same(one, NONE) and is_number(other) and number_of(other).is_scalar for one, other in ((a, b), (b, a))):
+            return Const(False)
+        return self.truth(self.operate(operator.eq, a, b))
+
     def _all_equal(self, a: list[Value], b: list[Value]) -> Atom:
         if len(a) != len(b) or not a:
             return Const(len(a) == len(b))
-        equal = self.truth(self.operate(operator.eq, a[0], b[0]))
+        equal = self._is_or_equals(a[0], b[0])
         return self.choose(equal, lambda: self._all_equal(a[1:], b[1:]), lambda: Const(False))  # type: ignore[no-any-return]
 
     def sequence(self, cls: type, items: list[Value], node: Any = None) -> Value:
@@ -486,5 +500,5 @@ class Objects(Containers):
     def _any_equal(self, item: Value, options: list[Value]) -> Atom:
         if not options:
             return Const(False)
-        equal = self.truth(self.operate(operator.eq, item, options[0]))
+        equal = self._is_or_equals(item, options[0])
         return self.choose(equal, lambda: Const(True), lambda: self._any_equal(item, options[1:]))  # type: ignore[no-any-return]

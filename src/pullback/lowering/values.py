@@ -148,6 +148,13 @@ class Counted:
     reads: tuple[Value, ...] = ()
 
 
+@struct
+class AtEnd:
+    """Among what a `Counted` reads: a check that Python makes only once the items run out."""
+
+    check: Callable[[], None]
+
+
 class Stream(Owner):
     """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
 
