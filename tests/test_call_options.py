@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import inspect
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def for_functions(condition):
     chosen = {}
     for function, entry in registry.entries().items():
         if isinstance(entry, Rule | Composite) and condition(function):
-            formula = entry.adjoint if isinstance(entry, Rule) else entry.body
+            formula = entry.adjoint if isinstance(entry, Rule) else inspect.unwrap(entry.body)
             chosen.setdefault(formula.__code__, pytest.param(function, entry, id=describe(function).replace(" ", "-")))
     return pytest.mark.parametrize(("function", "entry"), chosen.values())
 
@@ -76,7 +77,8 @@ def calling(function, sample):
 
 @for_functions(lambda function: any(name.startswith("overwrite_") for name in names_of(function)))
 def test_overwrite_flags(function, entry):
-    sample = next(each for each in entry.samples() if any(map(is_array, each.args)))
+    # Older releases of SciPy take no stacks of matrices.
+    sample = next(each for each in entry.samples() if any(is_array(value) and value.ndim < 3 for value in each.args))
     arrays, call = calling(function, sample)
     flags = {name: True for name in names_of(function) if name.startswith("overwrite_")}
     # LAPACK works in place only in its own order.
@@ -285,8 +287,9 @@ def test_dtype(f, form, use_form):
 def test_an_active_value_that_equals_a_default_keeps_its_derivative():
     gradient = pullback.grad(lambda dx: np.trapezoid([1.0, 3.0], dx=dx))(1.0)
     assert gradient == 2.0
-    with pytest.raises(DifferentiationError, match="does not cover"):
-        pullback.grad(lambda y: np.complex128(1.0, y).imag)(0.0)
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        with pytest.raises(DifferentiationError, match="does not cover"):
+            pullback.grad(lambda y: np.complex128(1.0, y).imag)(0.0)
 
 
 def test_products_of_stacks_and_roots_that_are_integers():

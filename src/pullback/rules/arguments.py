@@ -103,9 +103,10 @@ def _form(entry: Rule | Composite, function: Function, count: int, keywords: tup
     names, kinds = {each.name for each in own}, {each.kind for each in own}
     bound = _bound(function, count, keywords)
     if bound is None:
-        if not isinstance(function, np.ufunc):
+        # Ufuncs all take the same options, and older releases of NumPy give their methods no signature.
+        if not isinstance(function, np.ufunc) and getattr(function, "__objclass__", None) not in (np.ufunc, np.ndarray):
             return None
-        defaults = UFUNC_DEFAULTS | ({"keepdims": False} if function.signature else {})
+        defaults = UFUNC_DEFAULTS | ({"keepdims": False} if getattr(function, "signature", None) else {})
         spare = {word: defaults[word] for word in keywords if word in defaults and word not in names}
         given = [(key, str(key), spare.get(str(key), Parameter.empty)) for key in (*range(count), *keywords)]
         return Form(count, given) if spare else None
