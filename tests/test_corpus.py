@@ -1,29 +1,18 @@
 """Every program of the corpus, in every form, against the plain call and finite differences."""
 
 import contextlib
-import importlib.util
 import re
-import sys
 import warnings
-from pathlib import Path
 
 import checks
-import kit
+import forms
 import pytest
+from forms import FOLDER, load
 
 import pullback
 
-FOLDER = Path(__file__).parent / "corpus" / "cases"
 # Compiling takes a while, so only the topics that are mostly loops run compiled.
 COMPILED_TOPICS = {"loops_numeric", "control_flow", "solvers", "corners", "kernels", "kernels_complex"}
-
-
-def load(path):
-    kit.reset()
-    spec = importlib.util.spec_from_file_location(f"cases_{path.stem}", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return list(kit.CASES)
 
 
 def require_right_or_refused(check, path, case):
@@ -49,6 +38,24 @@ RUNS = [
 def test_case(path, case, form, use_form):
     use_form(form)
     require_right_or_refused(checks.reverse, path, case)
+
+
+RECORDED = forms.recorded()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(
+    ("path", "case", "form"), [run for run in RUNS if run.values[2] != "dynamic" and forms.has_gradient(run.values[1])]
+)
+def test_case_keeps_its_form(path, case, form, use_form):
+    use_form(form)
+    recorded = RECORDED[f"{path.stem}-{case.name}"]
+    dynamic_lines, compiled_lines = forms.lines_by_form(case)
+    assert dynamic_lines <= recorded.dynamic_lines
+    if form == "compiled":
+        assert compiled_lines >= recorded.compiled_lines
+    elif recorded.static_forward:
+        assert forms.is_static_forward(path, case)
 
 
 # The topics about the language and whole programs. Rules have their own tests in these modes.
