@@ -73,6 +73,8 @@ def test_harmonic_mean_keeps_its_slope_at_zero():
     repeated_last_knot=(lambda y: interpolate.interp1d([0.0, 1, 2, 3, 3], y)([0.5, 3.0]), real(5)),
     repeated_knot_in_rows=(lambda y: interpolate.interp1d([0.0, 1, 1, 2, 3], y)([1.0]), real(2, 5)),
     knot_beside_a_nan=(lambda y: interpolate.interp1d(KNOTS, put(y, 3, np.nan))([2.0, 2.5]), real(5)),
+    inner_spline=(lambda y: interpolate.interp1d(KNOTS, y, "cubic")._spline.derivative()([1.5]), real(5)),
+    steps=(lambda y: interpolate.make_interp_spline(KNOTS, y, 0)([-1, 1, 3.5, 4, 5]), real(5)),
     after_a_huge_piece=(lambda c: interpolate.PPoly(put(c, (1, 0), 1e20), KNOTS).integrate(1.5, 3.5), real(2, 4)),
     simpson_at_repeated_points=(lambda y: integrate.simpson(y, x=[0, 1, 1, 2, 2, 3]), real(6)),
     simpson_without_width=(lambda y: integrate.simpson(y, dx=y[0] - 1), KNOTS + 1),
@@ -105,6 +107,7 @@ def test_filters(f, x):
     other_spelling=(lambda x: distance.cdist(x, real(2, 3, seed=3), "Euclid"), real(2, 3)),
     metric_as_a_function=(lambda x: distance.pdist(x, distance.seuclidean), real(4, 3)),
     padding_point=(lambda x: np.exp(-distance.cdist(x, put(real(3, 6, seed=3), 0, 1e20), "sqeuclidean")), real(2, 6)),
+    mostly_padding=(lambda x: distance.cdist(x, put(real(3, 2), slice(2), 1e20), w=[1, 2]), real(2, 2, seed=3)),
     nan_point=(lambda x: distance.cdist(x, put(real(3, 6, seed=3), 0, np.nan)), real(2, 6)),
 )
 def test_distances(f, x):

@@ -63,7 +63,7 @@ def _weighted(a: Any, b: Any, w: Any, p: Any, rooted: bool) -> Any:
         return _minkowski(a[:, w > 0], b[:, w > 0], p)
     if np.all(w > 0):
         # Scaled before they are subtracted, coordinates lose the digits of their common offset.
-        origin = _middle(b)
+        origin = _origin(b)
         a, b = (a - origin) * w ** (1 / p), (b - origin) * w ** (1 / p)
         return _minkowski(a, b, p) if rooted else _squared(a, b)
     # The root of a weight has no slope at zero, but the distance has.
@@ -71,11 +71,13 @@ def _weighted(a: Any, b: Any, w: Any, p: Any, rooted: bool) -> Any:
     return total ** (1 / p) if rooted else total
 
 
-def _middle(points: Any) -> Any:
-    return np.median(np.where(np.isfinite(points), points, 0), 0) if len(points) else np.zeros(points.shape[1])
+def _origin(points: Any) -> Any:
+    """Each axis's coordinate nearest zero. Subtracting it removes a common offset, and rounds little."""
+    points = np.where(np.isfinite(points), points, 0)
+    return np.take_along_axis(points, np.argmin(np.abs(points), 0)[None], 0) if len(points) else points.sum(0)[None]
 
 
-flat(_middle, typed=True)
+flat(_origin, typed=True)
 
 
 def _powers(offset: Any, p: Any) -> Any:
@@ -99,7 +101,7 @@ def _between(
         return (_squared(a, b) if w is None else _weighted(a, b, w, 2, False)) / 2
     if metric == "mahalanobis":
         VI = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(pool).T))) if VI is None else floating(VI)
-        root, origin = _factor((VI + VI.T) / 2), _middle(b)
+        root, origin = _factor((VI + VI.T) / 2), _origin(b)
         return _minkowski((a - origin) @ root, (b - origin) @ root, 2)
     if metric == "seuclidean":
         metric, w = "euclidean", np.divide(1, np.var(np.concatenate(pool), 0, ddof=1) if V is None else V)

@@ -25,7 +25,8 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     """The first of the `k + 1` basis functions that cover each point, and derivative `nu` of each."""
     inner = t[k : len(t) - k]
     filled = np.flatnonzero(inner[1:] > inner[:-1])
-    first = np.clip(cell_of(inner, x), filled[0], filled[-1])
+    # A step function holds its last value at a repeated last knot.
+    first = np.clip(cell_of(inner, x), filled[0], filled[-1]) if k else cell_of(inner, x)
     values = [np.full(np.shape(x), float(nu <= k))]
     for degree in range(1, k + 1):
         raised: list[Any] = [0.0]
@@ -99,11 +100,11 @@ def make_interp_spline(
 ) -> Any:
     spline = interpolate.make_interp_spline(*constant((x, y, k, t, bc_type)), axis, check_finite)
     x, y = np.asarray(x, float), np.moveaxis(y, axis, 0)
-    if k == 0 or bc_type == "periodic":
-        refuse("make_interp_spline of degree 0 or with periodic ends", "use CubicSpline")
-    if k == 1 and t is None:
-        spline.t, spline.c = _knots(x, k, True), np.ascontiguousarray(y, spline.c.dtype)
+    if k < 2 and t is None:
+        spline.t, spline.c = np.concatenate([x[:k], x, x[-1:]]), np.ascontiguousarray(y, spline.c.dtype)
         return spline
+    if bc_type == "periodic":
+        refuse("make_interp_spline with periodic ends", "use CubicSpline")
     start, end = map(_end_conditions, (bc_type, bc_type) if isinstance(bc_type, str | None) else bc_type)
     t = _knots(x, k, bool(start or end)) if t is None else np.asarray(t, float)
     blocks = [(x[:1], nu) for nu, _ in start] + [(x, 0)] + [(x[-1:], nu) for nu, _ in end]
@@ -182,6 +183,8 @@ def make_interp1d(
         order = np.argsort(x, kind="stable")
         self.x, self.y = np.take(x, order), np.take(floating(y), order, axis)
     self._y = self._reshape_yi(self.y)
+    if self._kind == "spline" and not np.isnan(self.x).any():
+        self._spline = interpolate.make_interp_spline(self.x, self._y, self._spline.k, check_finite=False)
     if not isinstance(fill_value, str):
         self.fill_value = fill_value
     elif kind in ("previous", "next"):
@@ -219,7 +222,7 @@ def evaluate_interp1d(self: Any, x: Any) -> Any:
         index = steps(constant(x))
         found = np.where(np.isnan(index)[(..., *[None] * (y.ndim - 1))], np.nan, y[np.nan_to_num(index).astype(int)])
     else:
-        found = interpolate.make_interp_spline(self.x, y, kind, check_finite=False)(x)
+        found = self._spline(x).reshape(x.shape + y.shape[1:])
     if not self._extrapolate:
         at = x[(..., *[None] * (y.ndim - 1))]
         fills = self.fill_value
