@@ -75,6 +75,10 @@ def test_harmonic_mean_keeps_its_slope_at_zero():
     knot_beside_a_nan=(lambda y: interpolate.interp1d(KNOTS, put(y, 3, np.nan))([2.0, 2.5]), real(5)),
     inner_spline=(lambda y: interpolate.interp1d(KNOTS, y, "cubic")._spline.derivative()([1.5]), real(5)),
     steps=(lambda y: interpolate.make_interp_spline(KNOTS, y, 0)([-1, 1, 3.5, 4, 5]), real(5)),
+    bytes_for_points=(
+        lambda y: interpolate.interp1d(np.uint8([1, 3, 5]), y, fill_value="extrapolate")(np.uint8([0, 4])),
+        real(3),
+    ),
     after_a_huge_piece=(lambda c: interpolate.PPoly(put(c, (1, 0), 1e20), KNOTS).integrate(1.5, 3.5), real(2, 4)),
     simpson_at_repeated_points=(lambda y: integrate.simpson(y, x=[0, 1, 1, 2, 2, 3]), real(6)),
     simpson_without_width=(lambda y: integrate.simpson(y, dx=y[0] - 1), KNOTS + 1),
@@ -166,8 +170,24 @@ def test_a_value_that_scipy_leaves_undefined_has_no_slope():
     symmetric=(lambda x: stats.skew(x), np.array([-0.3, -0.1, 0.1, 0.3]) * 1e-9),
     flat_image=(lambda x: ndimage.laplace(x), np.full((3, 3), 1e9 + 0.1)),
     straight_spline=(lambda y: interpolate.make_interp_spline(KNOTS * 1e-5, y)(2.5e-5, 3), KNOTS * 0.3),
+    narrow_filter=(lambda x: signal.filtfilt(*signal.butter(8, 0.02), x), real(200)),
     flat_signal=(lambda x: signal.savgol_filter(x, 5, 2, 2, 1e-6), np.full(9, 0.7)),
 )
 def test_a_result_that_is_only_rounding_is_not_refused(f, x):
     y, back = pullback(f, x)
     assert np.isfinite(back(np.ones_like(y))[0]).all()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, data: interpolate.interp1d(data, x)(2.5),
+        lambda x, data: interpolate.CubicSpline(x, data)(2.5),
+        lambda x, data: interpolate.make_interp_spline(x, data)(2.5),
+        lambda x, data: interpolate.interpn([data], x, [2.5]),
+        lambda x, data: signal.lfilter(x, 1, data),
+    ],
+)
+def test_a_series_as_constant_data(f):
+    series = pytest.importorskip("pandas").Series([1.0, 2, 3, 5])
+    check(lambda x: f(x, series), np.array([0.5, 2, 3, 4]))

@@ -112,7 +112,7 @@ def _iterated(root: Any, residual: Any, start: Any) -> Any:
     """
     slope, x = _separate_slopes(residual, root), root
     if slope is None:
-        if not np.allclose(root, start, 1e-3, 0):
+        if not np.allclose(root, start, _FARTHEST, _FARTHEST):
             return None
         if np.iscomplexobj(root):
             refuse("a complex root that is not simple", "solve for its real and imaginary parts")

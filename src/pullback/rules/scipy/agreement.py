@@ -10,6 +10,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import F, Function, Samples, composite, flat, rule, sample
+from pullback.rules.scipy.common import untracked
 
 
 def _numbers(value: Any) -> list[Any]:
@@ -79,10 +80,13 @@ def agreed(found: Any, value: Any, name: str, /, *operands: Any) -> Any:
     return with_value(found, value, _validity(found, value, name, *operands))
 
 
-def checked(function: Function, *, samples: Samples, typed: bool = False) -> Callable[[F], F]:
+def checked(
+    function: Function, *, samples: Samples, typed: bool = False, gain: Function | None = None
+) -> Callable[[F], F]:
     """`composite`, for a formula that only supplies the derivative. `function` must not write to its arguments.
 
-    `typed` is as for a rule, and lets static code inline the formula.
+    `typed` is as for a rule, and lets static code inline the formula. `gain` takes the same arguments, and says how
+    much the function may magnify rounding.
     """
     name = describe(function)
 
@@ -98,7 +102,8 @@ def checked(function: Function, *, samples: Samples, typed: bool = False) -> Cal
             value = library(*args, **kwargs)
             if not typed and isinstance(value, np.ndarray) and not value.size:
                 return value
-            return agreed(formula(*args, **kwargs), value, name, *args, *kwargs.values())
+            size = 1.0 if gain is None else untracked(gain, *args, **kwargs)
+            return agreed(formula(*args, **kwargs), value, name, size, *args, *kwargs.values())
 
         body.__wrapped__ = formula  # type: ignore[attr-defined]
         flat(library, typed=typed and example)

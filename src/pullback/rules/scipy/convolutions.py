@@ -56,7 +56,7 @@ def fftconvolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", axes: A
 
 @composite(signal.correlate, samples=_pairs)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return signal.convolve(in1, np.conjugate(np.flip(in2)), mode, method)
+    return signal.convolve(in1, np.conjugate(np.flip(np.asarray(in2))), mode, method)
 
 
 def _images() -> list[Sample]:
@@ -91,7 +91,9 @@ def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", f
 
 @checked(signal.correlate2d, samples=_images)
 def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
-    found = _padded_convolution(np.asarray(in1), np.conjugate(np.flip(in2)), mode, boundary, fillvalue, True)
+    found = _padded_convolution(
+        np.asarray(in1), np.conjugate(np.flip(np.asarray(in2))), mode, boundary, fillvalue, True
+    )
     # SciPy conjugates the smaller operand, whichever that is.
     return np.conjugate(found) if mode == "valid" and np.size(in1) < np.size(in2) else found
 
@@ -212,5 +214,5 @@ def periodogram(
     axis: int = -1,
 ) -> Any:
     length = min(np.shape(x)[axis], nfft or np.shape(x)[axis])
-    x, window = np.take(x, np.arange(length), axis), "boxcar" if window is None else window
+    x, window = np.take(np.asarray(x), np.arange(length), axis), "boxcar" if window is None else window
     return welch(x, fs, window, length, 0, nfft, detrend, return_onesided, scaling, axis)

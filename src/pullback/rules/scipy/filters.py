@@ -44,7 +44,7 @@ def _fitted(x: Any, n: int) -> Any:
     ],
 )
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, -1)
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(np.asarray(x), axis, -1)
     if zi is None:
         return np.moveaxis(_from_rest(b, a, x), -1, axis)
     dtype = np.result_type(b.dtype, a.dtype, x.dtype, np.asarray(zi).dtype)
@@ -66,7 +66,12 @@ def _overhang(taps: Any, x: Any, order: int) -> Any:
     return _from_rest(taps, np.ones(1, x.dtype), _fitted(last, last.shape[-1] + order))[..., last.shape[-1] :]
 
 
-@checked(signal.lfilter_zi, samples=lambda: [sample(real(2), _poles())])
+def _gain(b: Any, a: Any, *_: Any, **__: Any) -> Any:
+    """How much the recursion can magnify rounding. For a narrow filter of high order, that leaves few digits."""
+    return 1 / max(np.min(np.abs(np.fft.fft(np.atleast_1d(a), 4096))) / np.max(np.abs(a)), 1e-16)
+
+
+@checked(signal.lfilter_zi, samples=lambda: [sample(real(2), _poles())], gain=_gain)
 def lfilter_zi(b: Any, a: Any) -> Any:
     a = np.atleast_1d(a)
     a = a[np.argmax(a != 0) :]
@@ -99,14 +104,14 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 def _there_and_back(stages: list[Any], x: Any, axis: int, padtype: Any, margin: int) -> Any:
     """Each pass starts every stage in the steady state of its first input."""
-    x, margin = np.moveaxis(x, axis, -1), 0 if padtype is None else max(margin, 0)
+    x, margin = np.moveaxis(np.asarray(x), axis, -1), 0 if padtype is None else max(margin, 0)
     y = extended(x, -1, margin, margin, "edge" if padtype == "constant" else "reflect")
     if padtype == "odd":
         y = 2 * extended(x, -1, margin, margin, "edge") - y
     for _ in range(2):
         level = y[..., :1]
         for b, a in stages:
-            y = signal.lfilter(b, a, y, zi=lfilter_zi(b, a) * level)[0]
+            y = signal.lfilter(b, a, y, zi=signal.lfilter_zi(b, a) * level)[0]
             level = level * (np.sum(b) / np.sum(a))
         y = y[..., ::-1]
     return np.moveaxis(y[..., margin : margin + x.shape[-1]], -1, axis)
@@ -117,7 +122,7 @@ def _paddings(*design: Any) -> list[Sample]:
     return [sample(*design, real(16)), *(sample(*design, real(5, 2), 0, kind, 2) for kind in kinds)]
 
 
-@checked(signal.filtfilt, samples=lambda: _paddings(real(2), _poles()))
+@checked(signal.filtfilt, samples=lambda: _paddings(real(2), _poles()), gain=_gain)
 def filtfilt(
     b: Any,
     a: Any,

@@ -115,14 +115,14 @@ def _store_cubics(poly: Any, x: Any, y: Any, slopes: Any) -> None:
 
 
 def _data(x: Any, y: Any, axis: int) -> tuple[Any, Any]:
-    y = np.moveaxis(y, axis, 0)
+    y = np.moveaxis(np.asarray(y), axis, 0)
     return np.array(x, float), y.astype(complex if np.iscomplexobj(y) else float)
 
 
 @composite(Hermite.__init__, samples=lambda: [sample(_blank(Hermite), [0, 1, 3], [1, 0, 2], [0, 1, 1])])
 def make_hermite(self: Any, x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> None:
     Hermite.__init__(self, *constant((x, y, dydx)), axis, extrapolate)
-    _store_cubics(self, *_data(x, y, axis), np.moveaxis(dydx, axis, 0))
+    _store_cubics(self, *_data(x, y, axis), np.moveaxis(np.asarray(dydx), axis, 0))
 
 
 def _end_row(condition: Any, h: Any, secants: Any, sign: int) -> tuple[Any, Any, Any]:

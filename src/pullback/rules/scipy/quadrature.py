@@ -23,11 +23,11 @@ def _samples() -> list[Sample]:
 
 def _along_last_axis(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     """The samples, and the widths of the intervals between them."""
-    y = np.moveaxis(y, axis, -1)
+    y = np.moveaxis(np.asarray(y), axis, -1)
     if x is None:
         dx = np.moveaxis(np.array(dx, ndmin=y.ndim), axis, -1) if np.ndim(dx) else dx
         return y, dx * np.ones(y.shape[-1] - 1, np.result_type(y.real.dtype, 1.0))
-    return y, np.diff(np.moveaxis(x, axis, -1) if np.ndim(x) > 1 else x)
+    return y, np.diff(np.moveaxis(np.asarray(x), axis, -1) if np.ndim(x) > 1 else x)
 
 
 def _trapezoids(y: Any, h: Any) -> Any:

@@ -80,7 +80,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
 def make_bspline(self: Any, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
     BSpline.__init__(self, *constant((t, c)), k, extrapolate, axis)
     self.t = np.ascontiguousarray(t, float)
-    self.c = np.ascontiguousarray(np.moveaxis(c, axis, 0), self.c.dtype)
+    self.c = np.ascontiguousarray(np.moveaxis(np.asarray(c), axis, 0), self.c.dtype)
 
 
 def _end_conditions(condition: Any) -> list[Any]:
@@ -99,7 +99,7 @@ def make_interp_spline(
     x: Any, y: Any, k: int = 3, t: Any = None, bc_type: Any = None, axis: int = 0, check_finite: bool = True
 ) -> Any:
     spline = interpolate.make_interp_spline(*constant((x, y, k, t, bc_type)), axis, check_finite)
-    x, y = np.asarray(x, float), np.moveaxis(y, axis, 0)
+    x, y = np.asarray(x, float), np.moveaxis(np.asarray(y), axis, 0)
     if k < 2 and t is None:
         spline.t, spline.c = np.concatenate([x[:k], x, x[-1:]]), np.ascontiguousarray(y, spline.c.dtype)
         return spline
@@ -181,7 +181,7 @@ def make_interp1d(
         self.x, self.y = np.array(x, copy=copy or None), np.array(floating(y), copy=copy or None)
     else:
         order = np.argsort(x, kind="stable")
-        self.x, self.y = np.take(x, order), np.take(floating(y), order, axis)
+        self.x, self.y = np.asarray(x)[order], np.take(floating(y), order, axis)
     self._y = self._reshape_yi(self.y)
     if self._kind == "spline" and not np.isnan(self.x).any():
         self._spline = interpolate.make_interp_spline(self.x, self._y, self._spline.k, check_finite=False)
@@ -213,7 +213,7 @@ def _interpolators() -> list[Sample]:
 def evaluate_interp1d(self: Any, x: Any) -> Any:
     if not isinstance(self, interp1d):
         refuse(f"a {type(self).__name__}", "use CubicSpline, or the polynomials of NumPy")
-    x, y = np.asarray(x), np.moveaxis(self.y, self.axis, 0)
+    x, y = floating(x), np.moveaxis(self.y, self.axis, 0)
     kind = self._spline.k if self._kind in ("spline", "cubic") else self._kind
     if kind in ("linear", 1):
         found = _broken_line(self.x, y, x, self._call is not interp1d._call_linear)
@@ -247,8 +247,9 @@ def make_grid(
     if method != "linear":
         refuse(f"RegularGridInterpolator with method={method!r}", 'pass method="linear"')
     Grid.__init__(self, *constant((points, values, method, bounds_error, fill_value)))
+    points = [np.asarray(knots, float) for knots in points]
     falling = tuple([axis for axis, knots in enumerate(points) if knots[0] > knots[-1]])
-    grid = tuple([np.sort(np.asarray(knots, float)) for knots in points])
+    grid = tuple([np.sort(knots) for knots in points])
     # Newer versions keep these behind read-only properties.
     for name, value in (
         ("grid", grid),
