@@ -70,8 +70,9 @@ def test_complex_root():
     odeint=lambda c: integrate.odeint(lambda y, t: -c * y, 1, [0, 1], full_output=True)[1]["hu"][0],
 )
 def test_diagnostics_are_not_constants(f):
-    with pytest.raises(DifferentiationError, match="solver's own steps"):
+    with pytest.raises(DifferentiationError, match="solver's own steps") as caught:
         grad(f)(8.0)
+    assert caught.value.calls[0].columns
     assert np.isnan(pushforward(f, (8.0,), (1.0,))[1])
     assert grad(lambda c: c * stop_gradient(f(c)))(8.0) == f(8.0)
 

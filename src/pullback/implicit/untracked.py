@@ -14,9 +14,10 @@ from pullback.rules.registry import flat
 from pullback.rules.scipy.common import untracked
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Function, Level
-from pullback.runtime.nans import Locator
+from pullback.runtime.nans import Locator, user_frame
 from pullback.runtime.protocols import HANDLERS
 from pullback.runtime.reach import is_active, reachable, reaches_own
+from pullback.syntax.places import location_at
 from pullback.tree import is_float
 
 # By name, the functions whose results jump as their arguments move.
@@ -114,13 +115,18 @@ def _withheld(level: Level, value: Any, name: str) -> Any:
 
 
 def _withhold(level: Level, ref: Ref, name: str) -> None:
+    frame = user_frame()
+    place = frame and (frame.f_code, frame.f_lasti, frame.f_lineno)
+
     def step(cotangents: Cotangents) -> None:
         cotangent = cotangents.take(ref)
         if cotangent is not None and np.any(cotangent):
-            raise DifferentiationError(
+            error = DifferentiationError(
                 f"the result depends on {name}, which records the solver's own steps and has no derivative",
                 "compute that quantity from the solution, or pass it through stop_gradient",
             )
+            error.calls = [location_at(*place)] if place else []
+            raise error
 
     if level.tangents:
         level.tangents.put(ref, np.float64(np.nan))
