@@ -177,6 +177,9 @@ def minimum(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
 
 @elementwise(np.where, samples=lambda: [sample(real(2, 1) > 0, real(3), real(2, 3)), sample(True, 0.4, 0.9)])
 def where(dy: Any, y: Any, condition: Any, a: Any, b: Any) -> Any:
+    if np.ndim(y) == 0:
+        # The sum makes a scalar of an array without axes, which `+=` on another name for it would change.
+        return None, np.where(condition, dy, 0.0) + 0.0, np.where(condition, 0.0, dy) + 0.0
     return None, np.where(condition, dy, 0.0), np.where(condition, 0.0, dy)
 
 
