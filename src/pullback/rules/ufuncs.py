@@ -52,7 +52,9 @@ def _log_sum(a: Any, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
 
 @rule(_log_sum, samples=lambda: [sample(real(2, 3), ufunc, 1, False) for ufunc in _LOG_SUMS], typed=True)
 def log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: Any, keepdims: bool) -> Any:
-    return unreduce(dy, np.shape(a), axis) * share_of_log_sum(ufunc, a, unreduce(y, np.shape(a), axis))
+    # The shares add up to one only as far as `y` is exact, and a large one is not.
+    shares = share_of_log_sum(ufunc, a, unreduce(y, np.shape(a), axis))
+    return unreduce(dy, np.shape(a), axis) * (shares / np.sum(shares, axis, keepdims=True))
 
 
 def _length(a: Any, axis: Any, keepdims: Any) -> Any:
@@ -71,7 +73,9 @@ def _running_log_sum(a: Any, ufunc: np.ufunc, axis: int) -> Any:
 @rule(_running_log_sum, samples=lambda: [sample(real(2, 5), ufunc, 1) for ufunc in _LOG_SUMS], typed=True)
 def running_log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     slopes = share_of_log_sum(ufunc, along(y, axis, 0, -1), along(y, axis, 1, None))
-    return share_of_log_sum(ufunc, a, y) * carried_back(dy, slopes, axis)
+    shares = share_of_log_sum(ufunc, a, y)
+    totals = np.flip(carried_back(np.flip(shares, axis), np.flip(slopes, axis), axis), axis)
+    return shares * carried_back(dy / totals, slopes, axis)
 
 
 def _running_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
@@ -100,8 +104,9 @@ def extremes_at(dy: Any, y: Any, a: Any, b: Any, ufunc: Any, indices: Any) -> An
 
 @rule(log_sum_at, samples=lambda: [sample(real(3), real(4), ufunc, [0, 2, 0, 0]) for ufunc in _LOG_SUMS])
 def log_sums_at(dy: Any, y: Any, a: Any, b: Any, ufunc: Any, indices: Any) -> Any:
-    db = dy[indices] * share_of_log_sum(ufunc, b, y[indices])
-    return dy * share_of_log_sum(ufunc, a, y), unbroadcast(db, np.shape(b))
+    own, added = share_of_log_sum(ufunc, a, y), share_of_log_sum(ufunc, b, y[indices])
+    scaled = dy / added_at(own, added, indices)
+    return scaled * own, unbroadcast(scaled[indices] * added, np.shape(b))
 
 
 def _reductions() -> list[Sample]:

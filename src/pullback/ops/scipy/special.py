@@ -72,6 +72,11 @@ def boxcox_slope(log: Any, power: Any) -> Any:
     return np.where(gone, np.where(gone, power, 1.0) ** -2.0, log * log * exprel_slope(power * log))
 
 
+def log1p_over(c: Any, z: Any) -> Any:
+    """`log1p(c * z) / c`, smooth through `c = 0`."""
+    return z / special.exprel(np.log1p(c * z))
+
+
 def exprel_slope(x: Any) -> Any:
     near = np.abs(x) < 0.01
     safe = np.where(near, 1, x)
@@ -87,7 +92,9 @@ def trigamma(x: Any) -> Any:
     u = 1 / (z + 16)
     tail = u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30 + 5 * u**11 / 66
     total = tail + sum([1 / (z + k) ** 2 for k in range(16)])
-    return np.where(reflected, (math.pi / np.sin(math.pi * np.where(reflected, x, 0.5))) ** 2 - total, total)
+    return np.where(
+        reflected, (math.pi / np.sin(math.pi * np.where(reflected, x - np.round(np.real(x)), 0.5))) ** 2 - total, total
+    )
 
 
 def gauss_legendre(count: int) -> tuple[Any, Any]:
@@ -114,11 +121,12 @@ def _is_pole(x: Any) -> Any:
 
 
 def rgamma_slope(x: Any, y: Any) -> Any:
-    pole = _is_pole(x)
-    at = np.where(pole, x, 0)
+    whole = np.round(np.real(x))
+    near = (whole <= 0) & (np.abs(x - whole) < 0.25)
+    at, angle = np.where(near, x, 0), math.pi * np.where(near, x - whole, 0)
     # From the reflection formula. The sine is zero at a pole, but its derivative is not.
-    reflected = special.gamma(1 - at) * (np.cos(math.pi * at) - np.sin(math.pi * at) * special.psi(1 - at) / math.pi)
-    return np.where(pole, reflected, -y * special.psi(np.where(pole, 1, x)))
+    reflected = special.gamma(1 - at) * (np.cos(angle) - np.sin(angle) * special.psi(1 - at) / math.pi)
+    return np.where(near, (1 - 2 * (whole % 2)) * reflected, -y * special.psi(np.where(near, 1, x)))
 
 
 def _through_denominator(x: Any, y: Any, rest: Any) -> Any:

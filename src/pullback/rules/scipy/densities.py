@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special, stats
 
 from pullback.ops.scipy.densities import beta_density, gamma_density, log_rising, log_student_density
+from pullback.ops.scipy.special import log1p_over
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
@@ -70,9 +71,20 @@ def _skewnorm(z: Any, a: Any) -> Any:
     return math.log(2) + _norm(z) + special.log_ndtr(a * z)
 
 
-def log1p_over(c: Any, z: Any) -> Any:
-    """`log1p(c * z) / c`, smooth through `c = 0`."""
-    return z / special.exprel(np.log1p(c * z))
+def _pearson3(z: Any, skew: Any) -> Any:
+    """A gamma density of shape `4 / skew ** 2`, smooth through the normal one at zero."""
+    inside = skew * z > -2
+    t, slight = np.where(inside, skew * z / 2, 0.0), np.abs(skew) < 0.2
+    near = np.abs(t) < 0.05
+    small, large = np.where(near, t, 0.0), np.where(near, 1.0, t)
+    series: Any = 0.0
+    for k in range(16, 1, -1):
+        series = 1 / k - small * series
+    spread = np.where(near, series, (large - np.log1p(large)) / (large * large))
+    r, a = np.where(slight, skew * skew / 4, 0.0), 4 / np.where(slight, 1.0, skew * skew)
+    stirling = special.gammaln(a) - (a - 0.5) * np.log(a) + a - _LOG_ROOT_TAU
+    rest = np.where(slight, r * (1 / 12 - r * r * (1 / 360 - r * r / 1260)), stirling)
+    return np.where(inside, -z * z * spread - np.log1p(t) - rest - _LOG_ROOT_TAU, -np.inf)
 
 
 def _genpareto(z: Any, c: Any) -> Any:
@@ -117,6 +129,7 @@ LOG_DENSITIES = by_class(
     logistic=_logistic,
     truncnorm=lambda z, a, b: _norm(z) - log_normal_mass(a, b),
     skewnorm=_skewnorm,
+    pearson3=_pearson3,
     genpareto=_genpareto,
     genextreme=_genextreme,
     binom=_binom,
@@ -143,6 +156,7 @@ DENSITIES = by_class(
     erlang=gamma_density,
     chi2=lambda z, df: gamma_density(z / 2, df / 2) / 2,
     beta=beta_density,
+    weibull_min=lambda z, c: c * z ** (c - 1) * np.exp(-(z**c)),
     bernoulli=lambda k, p: np.where(k == 1, p, 1 - p),
     poisson=lambda k, mu: gamma_density(mu, k + 1),
     binom=lambda k, n, p: beta_density(p, k + 1, n - k + 1) / (n + 1),

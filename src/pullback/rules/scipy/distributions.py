@@ -5,22 +5,29 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from pullback.ops.integers import widened
 from pullback.ops.orders import order
 from pullback.ops.strong_zero import no_slope
 from pullback.rules.registry import Sample, Samples, composite, elementwise, flat, sample
 from pullback.rules.samples import positive, real, uniform
+from pullback.rules.scipy.agreement import checked, with_value
 from pullback.rules.scipy.common import constant, refuse, untracked
 from pullback.rules.scipy.densities import DENSITIES, LOG_DENSITIES
-from pullback.rules.scipy.tails import LOG_TAILS, QUANTILES, SOLVED, TAILS
-from pullback.rules.scipy.values import revalued
+from pullback.rules.scipy.tails import LIGHT_TAILED, LOG_TAILS, QUANTILES, SOLVED, TAILS, integrated_log_tail
 
 Continuous, Discrete = stats.rv_continuous, stats.rv_discrete
 
 # Below this log probability, the ratio of a density to a tail starts to lose digits, and its slope many more.
 FAR = -20.0
+# One less a probability cannot be smaller than this, unless it is zero.
+LOG_ROUNDING = -38.0
+
+
+def _revalued(formula: Any, value: Any) -> Any:
+    """SciPy's value is not compared with the formula's, since in a tail it may have underflowed or lost its digits."""
+    return with_value(formula, constant(value), 1)
 
 
 def parameters(dist: Any, args: Any, kwds: dict[str, Any]) -> tuple[list[Any], Any, Any]:
@@ -68,15 +75,23 @@ def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> A
             found = _tabled_density(type(dist), z, shapes, untracked(_call, getattr(dist, name), z, shapes), log)
         else:
             found = _from_source(getattr(dist, name), z, shapes)
+            if log and not _has_own(dist, name[1:]):
+                found = _unless_underflowed(found, inside, z, shapes)
         found = found - np.log(scale) if log else found / scale
     return np.where(inside, found, np.where(invalid, dist.badvalue, -np.inf if log else 0.0))[()]
 
 
 def _tabled_density(kind: type, z: Any, shapes: list[Any], value: Any, log: bool) -> Any:
     if not log and kind in DENSITIES:
-        return revalued(DENSITIES[kind](z, *shapes), value)
+        return _revalued(DENSITIES[kind](z, *shapes), value)
     formula = LOG_DENSITIES[kind](z, *shapes)
-    return revalued(formula if log else np.exp(formula), value)
+    return _revalued(formula if log else np.exp(formula), value)
+
+
+def _unless_underflowed(log: Any, inside: Any, z: Any, shapes: list[Any]) -> Any:
+    """The logarithm of a number that has underflowed would have a slope of zero. It gets NaN."""
+    lost = inside & ~np.isfinite(log)
+    return log + no_slope(z + sum(shapes), lost) if np.any(lost) else log
 
 
 def _call(method: Any, z: Any, shapes: list[Any]) -> Any:
@@ -89,11 +104,27 @@ def _from_source(method: Any, z: Any, shapes: list[Any]) -> Any:
     for shape in shapes:
         if _evaluator(shape) is not _standard and np.any(shape == 0):
             refuse("a shape of exactly zero, which SciPy may treat as a special case,", "start it away from zero")
+        if (
+            _evaluator(shape) is not _standard
+            and isinstance(method.__self__, type(stats.pearson3))
+            and np.any(np.abs(shape) < 1e-3)
+        ):
+            refuse("a skew below 0.001, at which SciPy's formula cancels,", "start it further from zero")
     return _call(method, z, shapes)
 
 
 def _standard(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
     return getattr(dist, name)(z, *shapes)
+
+
+def _refined(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
+    """A log tail. SciPy takes many as one less the other tail, which leaves too few digits to divide by."""
+    found = np.array(_standard(z, dist, name, shapes), float)
+    rough = (found < FAR) & (found > LOG_ROUNDING) & isinstance(dist, Continuous)
+    if np.any(rough):
+        z, *shapes = [np.broadcast_to(each, found.shape)[rough] for each in (z, *shapes)]
+        found[rough] = integrated_log_tail(z, 1.0 if name == "logsf" else -1.0, dist, shapes, found[rough])
+    return found[()]
 
 
 def standard_slope(y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
@@ -103,7 +134,7 @@ def standard_slope(y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -> A
     return sign * (np.exp(dist.logpdf(z, *shapes) - y) if "log" in name else dist.pdf(z, *shapes))
 
 
-@elementwise(_standard, samples=lambda: [sample(real(3), stats.t, "logsf", [3])], typed=False)
+@elementwise(_standard, _refined, samples=lambda: [sample(real(3), stats.t, "logsf", [3])], typed=False)
 def standard(dy: Any, y: Any, z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
     return dy * standard_slope(y, z, dist, name, shapes)
 
@@ -123,6 +154,8 @@ def _tail_formula(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any:
     if name != plain and _has_own(dist, name):
         return _from_source(getattr(dist, "_" + name), z, shapes)
     found = TAILS[kind](z, side, *shapes) if kind in TAILS else _from_source(getattr(dist, "_" + plain), z, shapes)
+    if name != plain and np.any(rough := found < np.exp(FAR)):
+        found = _revalued(found, np.where(rough, np.exp(untracked(_refined, z, dist, name, shapes)), found))
     return found if name == plain else np.log(found)
 
 
@@ -146,12 +179,9 @@ def _standard_by_formula(z: Any, dist: Any, name: str, shapes: list[Any]) -> Any
         if name in ("ppf", "isf"):
             ends = dist._get_support(*shapes)[:: 1 if name == "ppf" else -1]
             found = _quantile_formula(z, dist, name, shapes, value)
-            return revalued(np.where(inside, found, np.where(z == 0, ends[0], np.where(z == 1, ends[1], 0.0))), value)
+            return _revalued(np.where(inside, found, np.where(z == 0, ends[0], np.where(z == 1, ends[1], 0.0))), value)
         found = _tail_formula(np.floor(z) if isinstance(dist, Discrete) else z, dist, name, shapes)
-    # A formula that has underflowed says nothing of the slope.
-    if np.any(lost := inside & ~np.isfinite(found)):
-        found = found + no_slope(z + sum(shapes), lost)
-    return revalued(np.where(inside, found, 0.0), value)
+    return _revalued(np.where(inside, _unless_underflowed(found, inside, z, shapes), 0.0), value)
 
 
 def _evaluator(*shapes: Any) -> Any:
@@ -168,11 +198,11 @@ def _tail(dist: Any, name: str, x: Any, args: Any, kwds: dict[str, Any]) -> Any:
     z, shapes, _ = _standardised(dist, x, args, kwds)
     evaluate = _evaluator(*shapes)
     found = evaluate(z, dist, name, shapes)
-    if evaluate is _standard and name.startswith("log") and np.any(far := found < FAR):
-        is_scipys = type(dist).__module__.startswith("scipy.")
-        if type(dist) in LOG_TAILS or (is_scipys and _has_own(dist, name)):
-            return np.where(far, _standard_by_formula(z, dist, name, shapes), found)[()]
-    return found
+    if evaluate is not _standard or not name.startswith("log") or not np.any(far := found < FAR):
+        return found
+    if type(dist) in LOG_TAILS or (type(dist) in LIGHT_TAILED and _has_own(dist, name)):
+        return np.where(far, _standard_by_formula(z, dist, name, shapes), found)[()]
+    return _revalued(_refined(z, dist, name, shapes), found)
 
 
 def _quantile(dist: Any, name: str, q: Any, args: Any, kwds: dict[str, Any]) -> Any:
@@ -286,3 +316,38 @@ def ppf(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
 @composite(Continuous.isf, samples=_continuous())
 def isf(self: Any, q: Any, *args: Any, **kwds: Any) -> Any:
     return _quantile(self, "isf", q, args, kwds)
+
+
+@checked(
+    Continuous._nnlf,
+    samples=lambda: [sample(stats.genextreme, real(3) / 4, 0.0), sample(stats.gumbel_r, real(3))],
+)
+def _nnlf(self: Any, x: Any, *args: Any) -> Any:
+    """What `nnlf` sums, once it has standardised the data."""
+    return -np.sum(self.logpmf(x, *args) if isinstance(self, Discrete) else self.logpdf(x, *args), 0)
+
+
+# Nodes and weights for the logarithm of an exponential variable, by the trapezoidal rule.
+_LOGS = np.arange(-400, 24) / 5
+_MASSES = np.exp(_LOGS - np.exp(_LOGS)) / 5
+
+
+@composite(type(stats.genextreme)._stats, samples=lambda: [sample(stats.genextreme, np.array([-0.1, 0.04, 0.6]))])
+def extreme_value_moments(self: Any, c: Any) -> Any:
+    """The closed forms cancel near the Gumbel distribution, where SciPy puts constants in their place."""
+    near = np.abs(c) < 0.05
+    points = -special.boxcox(np.exp(_LOGS), np.where(near, c, 0.0)[..., None])
+    centre, far = points @ _MASSES, np.where(near, 1.0, c)
+    g1, g2, g3, g4 = [special.gamma(1 + k * far) for k in (1, 2, 3, 4)]
+    closed = g2 - g1**2, -(g3 - 3 * g2 * g1 + 2 * g1**3), g4 - 4 * g3 * g1 + 6 * g2 * g1**2 - 3 * g1**4
+    m2, m3, m4 = [
+        np.where(near, (points - centre[..., None]) ** k @ _MASSES, closed[k - 2] / far**k) for k in (2, 3, 4)
+    ]
+    found = np.where(near, centre, (1 - g1) / far), m2, m3 / m2**1.5, m4 / m2**2
+    return tuple([_revalued(*pair) for pair in zip(found, untracked(self._stats, c), strict=True)])
+
+
+@checked(type(stats.vonmises)._entropy, samples=lambda: [sample(stats.vonmises, np.array([0.4, 2.0]))])
+def von_mises_entropy(self: Any, kappa: Any) -> Any:
+    """The scaled Bessel functions have a kink at zero, but their ratio has none."""
+    return kappa * (1 - special.i1e(kappa) / special.i0e(kappa)) - LOG_DENSITIES[type(self)](0.0, kappa)

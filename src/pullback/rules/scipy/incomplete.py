@@ -12,10 +12,11 @@ from pullback.ops.scipy.densities import beta_density, beta_scores, gamma_densit
 from pullback.ops.scipy.special import digamma_gap
 from pullback.ops.scipy.tails import beta_tail, cdf_slope, gamma_tail, log_slopes, quantile_slope, student_tail
 from pullback.ops.scipy.tanh_sinh import reach
-from pullback.rules.registry import Samples, composite, elementwise, flat, sample
+from pullback.rules.registry import Samples, elementwise, flat, sample
 from pullback.rules.samples import points
+from pullback.rules.scipy.agreement import checked, with_value
+from pullback.rules.scipy.common import untracked
 from pullback.rules.scipy.special import ANY, FRACTION, POSITIVE
-from pullback.rules.scipy.values import as_scipy
 
 flat(reach)
 
@@ -150,19 +151,19 @@ def stdtrit(dy: Any, y: Any, df: Any, p: Any) -> Any:
     return dy * quantile_slope(student_tail(df, y)), dy / student_density(y, df)
 
 
-@composite(special.gdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
+@checked(special.gdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
 def gdtr(rate: Any, shape: Any, x: Any, /) -> Any:
-    return as_scipy(special.gammainc(shape, np.multiply(rate, x)), special.gdtr, rate, shape, x)
+    return special.gammainc(shape, np.multiply(rate, x))
 
 
-@composite(special.gdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
+@checked(special.gdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
 def gdtrc(rate: Any, shape: Any, x: Any, /) -> Any:
-    return as_scipy(special.gammaincc(shape, np.multiply(rate, x)), special.gdtrc, rate, shape, x)
+    return special.gammaincc(shape, np.multiply(rate, x))
 
 
-@composite(special.gdtrix, samples=points(POSITIVE, POSITIVE, FRACTION))
+@checked(special.gdtrix, samples=points(POSITIVE, POSITIVE, FRACTION))
 def gdtrix(rate: Any, shape: Any, p: Any, /) -> Any:
-    return as_scipy(special.gammaincinv(shape, p) / rate, special.gdtrix, rate, shape, p)
+    return special.gammaincinv(shape, p) / rate
 
 
 def from_odds(a: Any, b: Any, odds: Any) -> tuple[Any, Any, Any, Any]:
@@ -172,20 +173,21 @@ def from_odds(a: Any, b: Any, odds: Any) -> tuple[Any, Any, Any, Any]:
     return np.where(high, b, a), np.where(high, a, b), low / (1 + low), np.where(high, -1.0, 1.0)
 
 
-def _fisher(dfn: Any, dfd: Any, x: Any) -> Any:
-    """The distribution function, up to a constant."""
-    a, b, at, sign = from_odds(np.divide(dfn, 2), np.divide(dfd, 2), np.divide(dfn, dfd) * x)
-    return sign * special.betainc(a, b, at)
+def odds_probability(odds: Any, side: float, a: Any, b: Any) -> Any:
+    """Of the upper tail if `side` is 1, and of the lower if it is -1."""
+    a, b, at, sign = from_odds(a, b, odds)
+    lower = special.betainc(a, b, at)
+    return np.where(sign * side < 0, lower, with_value(-lower, untracked(special.betaincc, a, b, at), 1))[()]
 
 
-@composite(special.fdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
+@checked(special.fdtr, samples=points(POSITIVE, POSITIVE, POSITIVE))
 def fdtr(dfn: Any, dfd: Any, x: Any, /) -> Any:
-    return as_scipy(_fisher(dfn, dfd, x), special.fdtr, dfn, dfd, x)
+    return odds_probability(np.divide(dfn, dfd) * x, -1, np.divide(dfn, 2), np.divide(dfd, 2))
 
 
-@composite(special.fdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
+@checked(special.fdtrc, samples=points(POSITIVE, POSITIVE, POSITIVE))
 def fdtrc(dfn: Any, dfd: Any, x: Any, /) -> Any:
-    return as_scipy(-_fisher(dfn, dfd, x), special.fdtrc, dfn, dfd, x)
+    return odds_probability(np.divide(dfn, dfd) * x, 1, np.divide(dfn, 2), np.divide(dfd, 2))
 
 
 def odds_quantile(a: Any, b: Any, p: Any) -> Any:
@@ -194,7 +196,7 @@ def odds_quantile(a: Any, b: Any, p: Any) -> Any:
     return np.where(x < 0.5, x, 1 - rest) / np.where(x < 0.5, 1 - x, rest)
 
 
-@composite(special.fdtri, samples=points(POSITIVE, POSITIVE, FRACTION))
+@checked(special.fdtri, samples=points(POSITIVE, POSITIVE, FRACTION))
 def fdtri(dfn: Any, dfd: Any, p: Any, /) -> Any:
     odds = odds_quantile(np.divide(dfn, 2), np.divide(dfd, 2), p)
-    return as_scipy(odds * np.divide(dfd, dfn), special.fdtri, dfn, dfd, p)
+    return odds * np.divide(dfd, dfn)

@@ -11,8 +11,8 @@ from scipy import linalg, special, stats
 from pullback.ops.scipy.densities import log_student_density
 from pullback.rules.registry import Sample, composite, sample
 from pullback.rules.samples import positive, positive_definite, real
+from pullback.rules.scipy.agreement import checked, with_value
 from pullback.rules.scipy.common import constant, refuse, untracked
-from pullback.rules.scipy.values import as_scipy
 
 Normal, Student, Dirichlet = (
     type(stats.multivariate_normal),
@@ -23,6 +23,8 @@ FrozenNormal, InverseWishart = type(stats.multivariate_normal()), type(stats.inv
 
 
 def _mean_and_covariance(mean: Any, cov: Any) -> tuple[Any, Any]:
+    if isinstance(cov, stats.Covariance) and cov.rank < cov.shape[-1]:
+        refuse("a density with a singular covariance", "add a small multiple of the identity to it")
     cov = cov.covariance if isinstance(cov, stats.Covariance) else np.asarray(1 if cov is None else cov, float)
     if mean is None:
         mean = np.zeros(len(cov) if cov.ndim == 2 else 1)
@@ -113,7 +115,15 @@ def frozen_normal_logpdf(self: Any, x: Any) -> Any:
 def student_logpdf(self: Any, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
     squares, half_log_det, dim = _distances(x, loc, shape, True)
     formula = log_student_density(squares, 1 if df is None else df, dim) - half_log_det
-    return as_scipy(formula, self.logpdf, x, loc, shape, df)
+    # SciPy's value loses digits at a large `df`, so the two are not compared.
+    return with_value(formula, untracked(self.logpdf, x, loc, shape, df), 1)
+
+
+@composite(
+    type(stats.multivariate_t()).logpdf, samples=lambda: [sample(stats.multivariate_t([0, 1], 2, 3), real(3, 2))]
+)
+def frozen_student_logpdf(self: Any, x: Any) -> Any:
+    return stats.multivariate_t.logpdf(x, self.loc, self.shape, self.df)
 
 
 @composite(Student.pdf, samples=lambda: _normals(stats.multivariate_t)[:2])
@@ -128,20 +138,61 @@ def _proportions() -> list[Sample]:
     ]
 
 
-@composite(Dirichlet.logpdf, samples=_proportions)
-def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Any:
-    # SciPy checks that the point is on the simplex.
-    untracked(self.logpdf, x, alpha)
+def _dirichlet_terms(x: Any, alpha: Any) -> tuple[Any, Any, Any]:
+    """The logarithm of the constant, and bases and powers along the last axis."""
     x, alpha = np.asarray(x), np.asarray(alpha)
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
-    scale = special.gammaln(np.sum(alpha)) - np.sum(special.gammaln(alpha))
-    return np.squeeze(scale + np.sum(special.xlogy(alpha - 1, x.T), -1))[()]
+    return special.gammaln(np.sum(alpha)) - np.sum(special.gammaln(alpha)), x.T, alpha - 1
 
 
-@composite(Dirichlet.pdf, samples=_proportions)
+def _product_of_powers(log_scale: Any, bases: Any, powers: Any) -> Any:
+    """A base of zero stays out of the logarithm, which would lose its slope."""
+    zero = bases == 0
+    rest = np.exp(log_scale + np.sum(special.xlogy(powers, np.where(zero, 1.0, bases)), -1))
+    return rest * np.prod(np.where(zero, bases, 1.0) ** powers, -1) if np.any(zero) else rest
+
+
+@checked(Dirichlet.logpdf, samples=_proportions)
+def dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Any:
+    scale, bases, powers = _dirichlet_terms(x, alpha)
+    return np.squeeze(scale + np.sum(special.xlogy(powers, bases), -1))[()]
+
+
+@checked(Dirichlet.pdf, samples=_proportions)
 def dirichlet_pdf(self: Any, x: Any, alpha: Any) -> Any:
-    return np.exp(self.logpdf(x, alpha))
+    return np.squeeze(_product_of_powers(*_dirichlet_terms(x, alpha)))[()]
+
+
+@composite(type(stats.multinomial).pmf, samples=lambda: [sample(stats.multinomial, [[1, 2], [3, 0]], 3, [1, 0])])
+def multinomial_pmf(self: Any, x: Any, n: Any, p: Any) -> Any:
+    value = untracked(self.pmf, x, n, p)
+    n, p, _ = self._process_parameters(n, p)
+    x, impossible = self._process_quantiles(x, n, p)
+    found = _product_of_powers(special.gammaln(n + 1) - np.sum(special.gammaln(x + 1), -1), p, x)
+    return with_value(np.where(impossible, 0.0, found), value, 1)
+
+
+def _matrices() -> list[Sample]:
+    rows, columns = positive_definite(2), positive_definite(3)
+    return [sample(stats.matrix_normal, real(*stack, 2, 3), real(2, 3, seed=1), rows, columns) for stack in ((), (4,))]
+
+
+@checked(type(stats.matrix_normal).logpdf, samples=_matrices)
+def matrix_normal_logpdf(self: Any, X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -> Any:
+    """SciPy's formula uses eigenvectors, which have no derivative at a tie."""
+    dims, mean, rowcov, colcov = self._process_parameters(mean, rowcov, colcov)
+    rows, columns = np.linalg.cholesky(rowcov), np.linalg.cholesky(colcov)
+    white = np.linalg.solve(
+        columns, np.swapaxes(np.linalg.solve(rows, self._process_quantiles(X, dims) - mean), -1, -2)
+    )
+    half_log_det = dims[1] * np.sum(np.log(np.diag(rows))) + dims[0] * np.sum(np.log(np.diag(columns)))
+    return np.squeeze(-0.5 * (np.sum(white * white, (-2, -1)) + mean.size * math.log(math.tau)) - half_log_det)[()]
+
+
+@composite(type(stats.matrix_normal()).logpdf, samples=lambda: [sample(stats.matrix_normal(np.eye(2)), real(2, 2))])
+def frozen_matrix_normal_logpdf(self: Any, X: Any) -> Any:
+    return stats.matrix_normal.logpdf(X, self.mean, self.rowcov, self.colcov)
 
 
 def _scatters() -> list[Sample]:
@@ -153,7 +204,7 @@ def _scatters() -> list[Sample]:
     ]
 
 
-@composite(InverseWishart.logpdf, samples=_scatters)
+@checked(InverseWishart.logpdf, samples=_scatters)
 def inverse_wishart_logpdf(self: Any, x: Any, df: Any, scale: Any) -> Any:
     dim, df, scale = self._process_parameters(df, scale)
     return _inverse_wishart(self._process_quantiles(x, dim), df, np.linalg.cholesky(scale))

@@ -15,6 +15,7 @@ from pullback.ops.scipy.special import (
     exprel_slope,
     inverse_mills,
     inverse_mills_slope,
+    log1p_over,
     voigt_slopes,
 )
 from pullback.rules.registry import elementwise, flat, sample
@@ -172,15 +173,10 @@ def boxcox1p(dy: Any, y: Any, x: Any, power: Any) -> Any:
     return dy * (1 + x) ** (power - 1), dy * boxcox_slope(log, power)
 
 
-@elementwise(special.inv_boxcox, samples=points(FRACTION, FRACTION))
+@elementwise(special.inv_boxcox, special.inv_boxcox1p, samples=points(FRACTION, FRACTION))
 def inv_boxcox(dy: Any, y: Any, x: Any, power: Any) -> Any:
-    log, dx = np.log(y), dy * y / (1 + power * x)
-    return dx, -dx * boxcox_slope(log, power)
-
-
-@elementwise(special.inv_boxcox1p, samples=points(FRACTION, FRACTION))
-def inv_boxcox1p(dy: Any, y: Any, x: Any, power: Any) -> Any:
-    log, dx = np.log1p(y), dy * (1 + y) / (1 + power * x)
+    log = log1p_over(power, x)
+    dx = dy * np.exp((1 - power) * log)
     return dx, -dx * boxcox_slope(log, power)
 
 

@@ -6,11 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
+from pullback.ops.scipy.special import log1p_over
 from pullback.ops.scipy.tails import log_beta_tail, log_gamma_tail, log_short_skew_tail, log_student_tail
-from pullback.rules.scipy.densities import by_class, log1p_over, log_complement, log_normal_mass
-from pullback.rules.scipy.incomplete import from_odds, odds_quantile
+from pullback.ops.scipy.tanh_sinh import integrals, reach
+from pullback.rules.scipy.densities import by_class, log_complement, log_normal_mass
+from pullback.rules.scipy.incomplete import from_odds, odds_probability, odds_quantile
 
 
 def _log_betaprime(z: Any, side: Any, a: Any, b: Any) -> Any:
@@ -57,10 +59,12 @@ LOG_TAILS = by_class(
     skewnorm=_log_skewnorm,
     truncnorm=_log_truncnorm,
     laplace=_log_laplace,
+    fisk=lambda z, side, c: special.log_expit(-side * c * np.log(z)),
     pareto=lambda z, side, b: _from_upper(-b * np.log(z), side),
     genpareto=lambda z, side, c: _from_upper(-log1p_over(c, z), side),
     genextreme=lambda z, side, c: _from_upper(-np.exp(-log1p_over(-c, z)), -side),
     poisson=lambda k, side, mu: log_gamma_tail(k + 1, mu, -side),
+    geom=lambda k, side, p: k * np.log1p(-p) if side > 0 else np.log(_beta(1, k, p, side)),
     binom=lambda k, side, n, p: log_beta_tail(k + 1, n - k, p, -side),
     nbinom=lambda k, side, n, p: log_beta_tail(n, k + 1, p, side),
 )
@@ -70,18 +74,14 @@ def _beta(a: Any, b: Any, x: Any, side: float) -> Any:
     return special.betaincc(a, b, x) if side > 0 else special.betainc(a, b, x)
 
 
-def _betaprime(z: Any, side: float, a: Any, b: Any) -> Any:
-    a, b, at, sign = from_odds(a, b, z)
-    return np.where(sign > 0, _beta(a, b, at, side), _beta(a, b, at, -side))
-
-
 TAILS = by_class(
-    betaprime=_betaprime,
+    betaprime=odds_probability,
     skewnorm=lambda z, side, a: np.exp(_log_skewnorm(z, side, a)),
     truncnorm=lambda z, side, a, b: np.exp(_log_truncnorm(z, side, a, b)),
     genpareto=lambda z, side, c: side * np.exp(-log1p_over(c, z)) + (side < 0),
     genextreme=lambda z, side, c: -side * np.exp(-np.exp(-log1p_over(-c, z))) + (side > 0),
     bernoulli=lambda k, side, p: p if side > 0 else 1 - p,
+    geom=lambda k, side, p: _beta(1, k, p, side),
     binom=lambda k, side, n, p: _beta(k + 1, n - k, p, -side),
     nbinom=lambda k, side, n, p: _beta(n, k + 1, p, side),
 )
@@ -99,5 +99,32 @@ QUANTILES = by_class(
     genextreme=lambda q, side, c: -special.boxcox(-np.log1p(-q) if side > 0 else -np.log(q), c),
 )
 
+
+def _classes(*names: str) -> frozenset[type]:
+    return frozenset(type(getattr(stats, name)) for name in names)
+
+
 # Their quantiles have no formula, and are differentiated as roots.
-SOLVED = frozenset(by_class(skewnorm=None, truncnorm=None))
+SOLVED = _classes("skewnorm", "truncnorm")
+# Where SciPy has a formula for the logarithm of one of their tails, it holds far beyond underflow.
+LIGHT_TAILED = _classes(
+    *("norm", "lognorm", "powernorm", "powerlognorm", "expon", "rayleigh", "weibull_min", "weibull_max"),
+    *("gumbel_l", "gumbel_r", "logistic", "genlogistic", "invgauss", "wald", "kappa4"),
+)
+
+
+def integrated_log_tail(z: Any, side: float, dist: Any, shapes: list[Any], estimate: Any) -> Any:
+    """From the density alone, for vectors of one length. It is `estimate` where the integral does not converge."""
+
+    def exponent(u: Any, z: Any, log: Any, width: Any, *shapes: Any) -> Any:
+        # The steps grow exponentially, which suits light and heavy tails alike.
+        found = dist.logpdf(z + side * width * np.expm1(u), *shapes) - log + u
+        return np.where(found < np.inf, found, -np.inf)
+
+    with np.errstate(all="ignore"):
+        log = dist.logpdf(z, *shapes)
+        parameters = z, log, np.exp(estimate - log), *shapes
+        room = np.log1p(np.abs(dist.support(*shapes)[int(side > 0)] - z) / parameters[2])
+        length = np.minimum(reach(exponent, *parameters), room)
+        found = estimate + np.log(integrals(lambda *args: [np.exp(exponent(*args))], length, *parameters)[0])
+    return np.where(np.isfinite(found), found, estimate)
