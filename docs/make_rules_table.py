@@ -27,15 +27,15 @@ Operators, indexing and attributes are differentiated too. Any other function th
 transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the
 methods of `numpy.random.RandomState`. To add a function, see [adding-a-rule.md](adding-a-rule.md).
 
-Every rule also serves forward mode and second derivatives: none is refused there.
+Every rule also serves forward mode and second derivatives, apart from the ties below.
 
 ## Limits
 
 | Subject | Limit |
 | --- | --- |
-| Tied eigenvalues or singular values | LAPACK chooses the basis by no smooth rule, and a result that depends on that choice has a NaN gradient. So has a matrix function built from `eigh` at a tie, except that it is taken for a projector, and loses terms, if the cotangents of the tied values happen to be exactly zero. Projectors and the polar factor `u @ vh` are right. |
-| Ties in forward mode | Tied vectors have NaN tangents, and so has all that is computed from them, projectors included. The same holds for the columns that complete a full `svd` or `qr`, unless there is only one and it is real, and for complex vectors whose phase LAPACK does not fix, as in the `svd` of a wide matrix. Other vectors, and `scipy.linalg.polar`, are right. |
-| Second derivatives at ties | They are right for the simple eigenvalues and eigenvectors of `eigh`, for `polar`, and for `pinv` and `lstsq` at full rank. They can be NaN if they involve the tied values, a vector whose tangent is NaN, or any vector of `svd` or `eig`. A singular value of zero counts as tied. Third derivatives can be NaN at any tie. Zero times NaN is zero, so `pushforward` of a gradient misses the NaN where the cotangents of the tied values are exactly zero; `hvp` and `hessian` do not. |
+| Tied eigenvalues or singular values | LAPACK chooses their vectors by no smooth rule. Results that use only the values, the other vectors, or the span of the tied ones are right: `sum(w**3)`, a leading mode, projectors and the polar factor `u @ vh`. A result that depends on the choice is refused, as is a matrix function that is built from both values and vectors; use `expm`, `logm`, `sqrtm` or `fractional_matrix_power` of `scipy.linalg`. Values tie if they differ by less than 1e-11 of the largest (4e-6 in `float32`). One tied value by itself is a kink, and gets its slope along LAPACK's vector. |
+| Defective and singular matrices | Refused are the eigenvalues of a Jordan block, unless rounding has split them and the result treats them alike; the factors of `qr` and `lu` after a dependent column, unless they do not affect the result, as in `r.T @ r`; `logm`, `sqrtm` and Sylvester equations at a singular point; and an iterative solve whose transposed system has no solution. `pinv` and `lstsq` hold the rank fixed. |
+| Ties in forward mode and at second order | See [higher-order.md](higher-order.md#ties-in-decompositions). |
 | Second derivatives at kinks | The conventions for kinks apply to each step, so `np.linalg.norm(r) ** 2` and `abs(r) ** 2` have a second derivative of zero where `r` is exactly zero. Write `np.sum(r**2)`. |
 | Second derivatives of `det` | At a nearly singular matrix they use its minors, whose memory grows as the fourth power of its order. |
 | Sparse matrices | An active matrix keeps its stored zeros, since they have derivatives, even through `eliminate_zeros`. It equals SciPy's, but may have a larger `nnz`. Those zeros show in `.data`, and give NaN where a matrix product meets an infinity. |

@@ -61,7 +61,8 @@ def test_matrix_function_at_a_tie_is_not_guessed():
         w, v = np.linalg.eigh(a)
         return np.sum((v * np.sqrt(w)) @ v.T)
 
-    assert np.isnan(gradient(root, np.eye(2))).any()
+    with pytest.raises(DifferentiationError, match="are equal here"):
+        gradient(root, np.eye(2))
 
 
 def test_a_singular_matrix_that_is_not_used():

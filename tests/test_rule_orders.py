@@ -174,9 +174,9 @@ def test_curvature_in_tied_values_is_not_guessed(values, target):
     def loss(t):
         return np.sum((values(np.array([[1.0, t], [t, 1.0]])) - target) ** 2)
 
-    assert np.isnan(pullback.hvp(loss)(0.0, 1.0))
-    assert np.isnan(pullback.hessian(loss)(0.0))
-    assert np.isnan(pullback.grad(pullback.grad(loss))(0.0))
+    for curvature in (lambda t: pullback.hvp(loss)(t, 1.0), pullback.hessian(loss), pullback.grad(pullback.grad(loss))):
+        with pytest.raises(pullback.DifferentiationError, match="are equal here"):
+            curvature(0.0)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,8 @@ def test_curvature_in_tied_values_is_not_guessed(values, target):
     ],
 )
 def test_a_chosen_basis_has_no_tangent(vectors, a):
-    assert np.isnan(pullback.pushforward(vectors, (a,), (real(*a.shape, seed=1),))[1]).all()
+    with pytest.raises(pullback.DifferentiationError, match="LAPACK cho"):
+        pullback.pushforward(vectors, (a,), (real(*a.shape, seed=1),))
 
 
 EVERYDAY = {

@@ -11,9 +11,10 @@ import numpy as np
 from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Derivative, refusing_writes, require_real_scalar
+from pullback.api.inquiries import Undetermined, inquiring, require_determined
 from pullback.context import detecting, enclosing, setting
 from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, require_callable
-from pullback.mirroring import Mirroring
+from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers
 from pullback.specialise.cache import call_variant
 from pullback.specialise.overflows import is_finite
@@ -72,10 +73,32 @@ def push(
     """`tangents` has one for each of the request's positions."""
     require_callable(f, "pass the function first, then its arguments")
     outer: Level | None = enclosing.get()
-    if outer is None:
-        return _push(None, f, args, kwargs, tangents, request)
-    with setting(enclosing, None):
-        return _push(outer, f, args, kwargs, tangents, request)
+    with setting(enclosing, None), inquiring() as current:
+        found = _push(outer, f, args, kwargs, tangents, request)
+    try:
+        require_determined(current, found[1])
+    except Undetermined:
+        backward = request._replace(mode="reverse")
+        variant, _ = call_variant(f, args, kwargs, backward)
+        if isinstance(variant, NotStatic) or not variant.is_pure or variant.program.has_custom_rules:
+            raise
+    else:
+        return found
+    return _push_by_reverse(f, args, kwargs, _seeds(args, tangents, request), backward)
+
+
+def _push_by_reverse(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], seeds: passes.Seeds, request: Request
+) -> tuple[Any, Any]:
+    """A reverse pass sees how a basis is used, which forward mode cannot. `f` runs again, so it must be pure."""
+    y, reverse = passes.forward(f, args, kwargs, request)
+    structures = {at: tree.flatten(args[at], f"argument {at}", strict=True)[0] for at in request.positions}
+    with passes.routing() as route:
+        along = [
+            mirrored(structure, map(seeds.get, tree.leaves_of(structure, (at,))), route)
+            for at, structure in structures.items()
+        ]
+    return y, passes.transposed(reverse, tree.flatten(y, "the result")[0], request)(tuple(along))
 
 
 def _push(
@@ -93,14 +116,18 @@ def _push(
         if outer is None and type(f) is FunctionType and not kwargs:
             _shortcut = pushing_shortcut_for(variant.twin or variant, f.__code__, len(args), request.positions)
         return found  # type: ignore[no-any-return]
-    seeds: dict[tree.Path, Any] = {}
+    trace = passes.run_dynamic(outer, f, args, kwargs, request, _seeds(args, tangents, request))
+    return trace.result, trace.tangent
+
+
+def _seeds(args: tuple[Any, ...], tangents: tuple[Any, ...], request: Request) -> passes.Seeds:
+    seeds: passes.Seeds = {}
     for at, tangent in zip(request.positions, tangents, strict=True):
         structure, _ = tree.flatten(args[at], f"argument {at}", strict=True)
         if structure is None and tree.flatten(tangent, "a tangent")[0] is not None:
             raise _without_floats(at, args[at])
         seeds |= _TANGENT.leaves(structure, tangent, (at,))
-    trace = passes.run_dynamic(outer, f, args, kwargs, request, seeds)
-    return trace.result, trace.tangent
+    return seeds
 
 
 def _finite_tangent(found: tuple[Any, Any]) -> Any:

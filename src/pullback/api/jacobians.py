@@ -13,12 +13,12 @@ from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, refusing_writes
 from pullback.api.forward import push, static_slope
+from pullback.api.inquiries import Undetermined
 from pullback.api.passes import Reverse, routed
 from pullback.context import directly
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
 from pullback.mirroring import mirrored
 from pullback.specialise.cache import call_variant
-from pullback.specialise.variants import Request
 from pullback.tree import Leaf, Node, Path, Structure
 
 # The derivative of each leaf of the result in each leaf of the arguments.
@@ -116,17 +116,6 @@ def _by_columns(column: Callable[[tuple[Any, ...]], Any], outputs: Structure, in
     return blocks
 
 
-def _transposed(reverse: Reverse, outputs: Structure, request: Request) -> Callable[[tuple[Any, ...]], Any]:
-    """Forward mode without calling the function again: its reverse pass is linear, and can be reversed in turn."""
-
-    def back(dy: Any) -> Any:
-        return passes.gradients(reverse, _leaves(dy, outputs))
-
-    ones = mirrored(outputs, (np.ones(leaf.shape) for leaf in tree.leaves_of(outputs).values()), directly)
-    _, again = passes.forward(back, (ones,), {}, request._replace(positions=(0,)))
-    return lambda tangents: passes.gradients(again, _leaves(tangents))[0]
-
-
 class Jacobian(Derivative):
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         args, positions = self.select(given)
@@ -142,11 +131,12 @@ class Jacobian(Derivative):
         blocks = None
         if columns < rows and isinstance(reverse, passes.StaticReverse) and self._is_repeatable(reverse):
             forward = request._replace(mode="forward")
-            blocks = _by_columns(lambda along: push(self.function, args, kwargs, along, forward)[1], outputs, inputs)
+            with contextlib.suppress(Undetermined):
+                blocks = _by_columns(lambda dx: push(self.function, args, kwargs, dx, forward)[1], outputs, inputs)
         elif _TRANSPOSING * columns < rows and not reverse.runs_once:
             # If the reverse pass calls compiled code, the rows can still run it as it is.
             with contextlib.suppress(DifferentiationError):
-                blocks = _by_columns(_transposed(reverse, outputs, request), outputs, inputs)
+                blocks = _by_columns(passes.transposed(reverse, outputs, request), outputs, inputs)
         return self.nested(_by_rows(reverse, outputs, inputs) if blocks is None else blocks, shown, inputs)
 
     def _require_room(self, outputs: Structure, inputs: Structure) -> None:
@@ -202,7 +192,7 @@ class Hessian(Jacobian):
 
         try:
             return self.unpacked(self.nested(_by_columns(column, inputs, inputs), inputs, inputs))
-        except NotStatic:
+        except (NotStatic, Undetermined):
             return None
 
 

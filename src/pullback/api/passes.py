@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from pullback import tree
+from pullback.api.inquiries import inquiring, require_determined
 from pullback.context import Route, detecting, directly, enclosing, setting
 from pullback.errors import ArgumentTypeError, NotFinite, NotStatic, require_callable
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.types import ListOf
 from pullback.locks import building
+from pullback.mirroring import mirrored
 from pullback.ops import buffers
+from pullback.ops.doubts import Inquiry, Note, inquiry
 from pullback.ops.snapshots import restorer
 from pullback.settings import NESTED, native_mode
 from pullback.specialise import overflows
@@ -35,6 +38,9 @@ Seeds = dict[tree.Path, Any]
 
 
 class Reverse(Protocol):
+    # The doubts of the derivatives that were taken inside the function.
+    noted: Sequence[Note]
+
     @property
     def runs_once(self) -> bool: ...
 
@@ -88,7 +94,9 @@ def _forward(
     if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, outer)):
         check_range(variant, values, found[0], request.has_aux)
         return found[0], StaticReverse(variant, found[0], found[1], function)
-    trace = run_dynamic(outer, function, args, kwargs, request)
+    with inquiring() as current:
+        trace = run_dynamic(outer, function, args, kwargs, request)
+    trace.noted = current.noted
     return trace.result, trace
 
 
@@ -156,6 +164,7 @@ def require_floats(args: Sequence[Any], positions: tuple[int, ...]) -> None:
 
 class StaticReverse:
     runs_once = False
+    noted: Sequence[Note] = ()
 
     def __init__(self, variant: CallVariant, result: Any, back: Any, function: Any) -> None:
         self.variant, self.back, self.function = variant, back, function
@@ -187,15 +196,52 @@ def _conjugated(seed: Any, route: Route) -> Any:
 
 
 def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
-    """Run the reverse pass, and again in its careful form if a zero may have met a NaN or an infinity."""
-    with routing() as route, np.errstate(all="ignore"):
-        if detecting.get():
-            return reverse.gradients(seeds, False, route, buffers.require_finite)
-        if not reverse.runs_once:
-            try:
-                found = reverse.gradients(seeds, False, route)
-                if not buffers.has_nan(found):
-                    return found
-            except (ArithmeticError, ValueError):
-                pass
-        return reverse.gradients(seeds, True, route)
+    with routing() as route, np.errstate(all="ignore"), inquiring() as current:
+        found = _reverse_pass(reverse, seeds, route)
+        if current.asked and _finds_more_uses(reverse, seeds, route, current):
+            found = _reverse_pass(reverse, seeds, route)
+        current.noted += reverse.noted
+    require_determined(current, found)
+    return found
+
+
+def transposed(reverse: Reverse, outputs: tree.Structure, request: Request) -> Callable[[tuple[Any, ...]], Any]:
+    """Forward mode without calling the function again: its reverse pass is linear, and can be reversed in turn."""
+    leaves = tree.leaves_of(outputs)
+
+    def back(dy: Any) -> Any:
+        return gradients(reverse, dict(zip(leaves, tree.flatten(dy, "a derivative")[1].values(), strict=True)))
+
+    # Unrelated numbers, since an adjoint at a tie reads from its cotangent how the result is used.
+    rng = np.random.default_rng(0)
+    noise = (rng.uniform(0.5, 1.5, (*leaf.shape, 2)) @ [1, 1j] for leaf in leaves.values())
+    seeds = (each if leaf.dtype.kind == "c" else each.real for each, leaf in zip(noise, leaves.values(), strict=True))
+    _, again = forward(back, (mirrored(outputs, seeds, directly),), {}, request._replace(positions=(0,)))
+    return lambda tangents: gradients(again, tree.flatten(tangents, "a derivative")[1])[0]
+
+
+def _reverse_pass(reverse: Reverse, seeds: Seeds, route: Route) -> tuple[Any, ...]:
+    """Run it, and again in its careful form if a zero may have met a NaN or an infinity."""
+    if detecting.get():
+        return reverse.gradients(seeds, False, route, buffers.require_finite)
+    if not reverse.runs_once:
+        try:
+            found = reverse.gradients(seeds, False, route)
+            if not buffers.has_nan(found):
+                return found
+        except (ArithmeticError, ValueError):
+            pass
+    return reverse.gradients(seeds, True, route)
+
+
+def _finds_more_uses(reverse: Reverse, seeds: Seeds, route: Route, current: Inquiry) -> bool:
+    """Answers the adjoints' questions by a probe. If that fails, every value counts as used."""
+    probe = Inquiry(is_probe=True)
+    marked = {path: np.where(seed == 0, seed, seed * np.nan)[()] for path, seed in seeds.items()}
+    try:
+        with setting(inquiry, probe):
+            reverse.gradients(marked, True, route)
+    except (ArithmeticError, ValueError):
+        probe.used = {key: np.ones_like(known) for key, known in current.asked.items()}
+    current.used = probe.used
+    return any(np.any(probe.used.get(key, False) & ~known) for key, known in current.asked.items())

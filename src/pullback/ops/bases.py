@@ -1,8 +1,8 @@
 """What to do where a factorisation has a free choice of basis: phases, tied values and null spaces.
 
-A result that depends on a choice that LAPACK makes by no smooth rule has no derivative, and gets NaN. Only
+A result that depends on a choice that LAPACK makes by no smooth rule has no derivative, and is put in doubt. Only
 the cotangent shows whether it does, so this cannot be refused in the forward pass. Forward mode does not
-see how a vector is used, so there every vector that is such a choice has a NaN tangent.
+see how a vector is used, so there the tangent of every vector that is such a choice is in doubt.
 """
 
 from __future__ import annotations
@@ -12,17 +12,47 @@ from typing import Any
 import numpy as np
 
 from pullback.controls import stop_gradient
+from pullback.ops.doubts import Doubt, is_used, nan_at, no_derivative
 from pullback.ops.matrices import conj, dagger
 from pullback.ops.orders import order, undetermined, vanishes, varies
-from pullback.ops.strong_zero import no_slope
+
+TIE = Doubt(
+    "two eigenvalues or singular values are equal here, or a singular value is zero, "
+    "and this derivative cannot be found from the vectors that LAPACK chose for them",
+    "for a function of the matrix call scipy.linalg.expm, logm, sqrtm, fractional_matrix_power or polar, "
+    "or use traces of powers; or else move the matrix away from the tie",
+)
+_PHASE = Doubt(
+    "the result depends on the phase of a complex vector, which LAPACK chooses by no smooth rule here",
+    "use the vector in a way that cancels its phase, such as np.outer(v, v.conj()), and in reverse mode",
+)
+_COMPLETION = Doubt(
+    "the result depends on the columns that complete an orthonormal basis, which LAPACK chooses by no smooth rule",
+    "ask for the reduced factors; the projector onto the other columns is I - q @ q.conj().T",
+)
 
 
-def _column_sizes(a: Any) -> Any:
+def column_sizes(a: Any) -> Any:
     return np.linalg.norm(a, axis=-2)
 
 
-def _is_noise(value: Any, scale: Any, like: Any) -> Any:
+def is_noise(value: Any, scale: Any, like: Any) -> Any:
     return np.abs(value) <= np.finfo(like.dtype).eps ** 0.6 * scale
+
+
+def largest(values: Any) -> Any:
+    return np.max(np.abs(values), -1, keepdims=True, initial=0)
+
+
+def either(flags: Any) -> Any:
+    """For each pair."""
+    return flags[..., None, :] | flags[..., None]
+
+
+def guarded(found: Any, source: Any, unknown: Any, unknown_nearby: Any, doubt: Doubt) -> Any:
+    """`found`, in doubt at `unknown`. Its derivative in `source` is in doubt at `unknown_nearby`."""
+    found = found + nan_at(unknown, doubt)
+    return found + no_derivative(source, unknown_nearby, doubt) if varies(source) else found
 
 
 def phase_slope(dv: Any, v: Any) -> Any:
@@ -32,10 +62,11 @@ def phase_slope(dv: Any, v: Any) -> Any:
 
 def with_real_entries(dv: Any, v: Any, pinned: Any, slope: Any) -> Any:
     """Account for the choice of phases that keeps the `pinned` entry of each column real."""
-    free = _is_noise(slope, _column_sizes(dv) * _column_sizes(v), v)
+    free = is_noise(slope, column_sizes(dv) * column_sizes(v), v)
     entry = np.sum(np.where(pinned & (v.imag == 0), v.real, 0), -2)
-    turn = np.where(entry == 0, np.where(free, 0, np.nan), slope / np.where(entry == 0, 1, entry))
-    turn = turn + no_slope(slope, entry == 0) if varies(slope) else np.where(free, 0, turn)
+    turn = np.where(entry == 0, 0, slope / np.where(entry == 0, 1, entry))
+    unfixed = (entry == 0) & is_used(dv, -2, entry == 0, "phases", v) if (entry == 0).any() else entry == 0
+    turn = guarded(turn if varies(slope) else np.where(free, 0, turn), slope, unfixed & ~free, unfixed, _PHASE)
     return dv - np.where(pinned, 1j * turn[..., None, :], 0)
 
 
@@ -43,19 +74,31 @@ def in_row(v: Any, row: int) -> Any:
     return (np.arange(v.shape[-2]) == row % max(v.shape[-2], 1))[:, None]
 
 
-def _rounding(values: Any) -> Any:
-    return 32 * np.finfo(values.dtype).eps * np.max(np.abs(values), -1, keepdims=True, initial=0)
+def rounding(values: Any) -> Any:
+    return 32 * np.finfo(values.dtype).eps * largest(values)
 
 
-def _tied_pairs(values: Any) -> Any:
-    close = np.abs(values[..., None, :] - values[..., None]) <= _rounding(values)[..., None]
-    return close & ~np.eye(values.shape[-1], dtype=bool)
+def tie_width(values: Any) -> Any:
+    """A difference quotient over a smaller gap keeps too few digits."""
+    return np.maximum(rounding(values), 1e-11 * largest(values))
 
 
-def are_tied(values: Any, singular: bool = False) -> Any:
-    """Which values have no vector of their own. A singular value of zero ties with its own negative."""
-    tied = np.any(_tied_pairs(values), -1)
-    return tied | (values <= _rounding(values)) if singular else tied
+def tied_pairs(values: Any, twice: bool = False) -> Any:
+    """`twice` is for a second derivative of the vectors, which divides by the square of the gap."""
+    width = tie_width(values)[..., None]
+    width = np.maximum(width, 5e-7 * (np.abs(values[..., None, :]) + np.abs(values[..., None]))) if twice else width
+    return (np.abs(values[..., None, :] - values[..., None]) <= width) & ~np.eye(values.shape[-1], dtype=bool)
+
+
+def are_null(values: Any) -> Any:
+    """A singular value of zero ties with its own negative."""
+    return values <= rounding(values)
+
+
+def are_tied(values: Any, singular: bool = False, twice: bool = False) -> Any:
+    """Which values have no vector of their own."""
+    tied = np.any(tied_pairs(values, twice), -1)
+    return tied | are_null(values) if singular else tied
 
 
 def turned_by_others(dv: Any, v: Any, w: Any, a: Any, simple: Any) -> Any:
@@ -75,24 +118,60 @@ def turned_by_others(dv: Any, v: Any, w: Any, a: Any, simple: Any) -> Any:
     return x @ dagger(v)
 
 
-def over_gaps(turning: Any, dv: Any, values: Any, dvalues: Any) -> Any:
+def steepest(dv: Any, dvalues: Any, values: Any) -> Any:
+    """A generous bound on the slope of a smooth result with these cotangents, for each matrix."""
+    return 1e4 * (largest(dvalues) + largest(column_sizes(dv)) / largest(values))[..., None]
+
+
+def quotient(top: Any, gaps: Any, tied: Any, scale: Any, bound: Any, values: Any, uses: tuple[Any, Any]) -> Any:
+    """`top / gaps` at the entries that are `tied`, where both may be rounding errors. Zero elsewhere.
+
+    `top` is a sum of terms of the size `scale`, and `bound` is from `steepest`. The first of `uses` says where the
+    vectors are used, and the second where the limit of 0/0 is zero.
+    """
+    moves, is_flat = uses
+    noise = is_noise(top, scale, values)
+    # Terms that are as small as the gap do not cancel.
+    exact = (gaps != 0) & (scale > 0) & (scale <= bound * np.abs(gaps))
+    exact = exact | (~noise & (np.abs(gaps) > rounding(values)[..., None]))
+    exact = tied & exact & (not (varies(top) or varies(values)))
+    found = np.where(exact, top, 0) / np.where(exact, gaps, 1)
+    open_ = tied & moves & ~exact
+    return guarded(found, top, open_ & ~(noise & is_flat), open_ & ~(noise & is_flat & (scale > 0)), TIE)
+
+
+def over_gaps(turning: Any, dv: Any, values: Any, dvalues: Any, block: Any = None) -> Any:
     """The skew part of `turning[i, j]`, over `values[j] - values[i]`. Zero on the diagonal.
 
-    Between tied values that is 0/0. The limit is zero if the two vectors are not used, or if only their span
-    is and the values are not. In any other case the cotangents do not determine it.
+    Between tied values that is 0/0. The limit is zero if the two vectors are not used, or if only their span is and the
+    values are not. A function of the matrix uses both, and its limit is its own slope times the symmetric part of
+    `turning`. The cotangents determine that only if it is zero.
+
+    Tied vectors vary smoothly only as a basis in which the matrix is a `block` diagonal one. A second derivative needs
+    that block, since the quotient is the solution of `x @ block - block @ x = skew`.
     """
+    skew, own = 0.5 * (turning - dagger(turning)), np.eye(values.shape[-1], dtype=bool)
     gaps = values[..., None, :] - values[..., None]
-    skew = 0.5 * (turning - dagger(turning))
-    own = np.eye(values.shape[-1], dtype=bool)
-    tied = _tied_pairs(values)
-    if not tied.any():
+    close = (np.abs(gaps) <= 1e-3 * largest(values)[..., None]) & ~own
+    if not close.any() and block is None:
         return np.where(own, 0, skew) / (gaps + own)
-    scale = _column_sizes(dv)[..., None, :] + _column_sizes(dv)[..., None]
-    lost = tied & _is_noise(skew, scale, values)
-    unused = dvalues == 0
-    harmless = _is_noise(turning, scale, values) | (unused[..., None, :] & unused[..., None])
-    found = np.where(lost & ~harmless, np.nan, np.where(lost | own, 0, skew) / np.where(lost | own, 1, gaps))
-    return found + no_slope(turning, tied) if varies(turning) else found
+    tied, scale = tied_pairs(values, block is not None), column_sizes(dv)[..., None, :] + column_sizes(dv)[..., None]
+    if not varies(turning):
+        # A small gap would magnify the rounding error of a term that is zero.
+        skew = np.where(close & (np.abs(skew) <= 4 * np.finfo(values.dtype).eps * scale), 0, skew)
+    fixed = values if block is None else stop_gradient(values)
+    gaps, apart = fixed[..., None, :] - fixed[..., None], ~(tied | own)
+    found = np.where(apart, skew, 0) / np.where(apart, gaps, 1)
+    for _ in range(0 if block is None else order()):
+        found = found + np.where(apart, skew - found @ block + block @ found, 0) / np.where(apart, gaps, 1)
+    if not tied.any():
+        return found
+    among = np.any(tied, -1)
+    moves = either(is_used(dv, -2, among, "vectors", values))
+    is_flat = ~either(is_used(dvalues, (), among, "values", values))
+    if not (varies(turning) or varies(values)):
+        is_flat = is_flat | (is_noise(turning, scale, values) & (scale > 0))
+    return found + quotient(skew, gaps, tied, scale, steepest(dv, dvalues, values), values, (moves, is_flat))
 
 
 def onto_leading_columns(dq: Any, q: Any, count: int) -> Any:
@@ -101,10 +180,10 @@ def onto_leading_columns(dq: Any, q: Any, count: int) -> Any:
     if not drest.size or vanishes(drest):
         return dq[..., :count]
     turning = dagger(rest) @ drest
-    scale = np.max(_column_sizes(drest), -1)[..., None, None]
-    by_span = np.all(_is_noise(turning - dagger(turning), scale, q), (-2, -1), keepdims=True)
+    scale = np.max(column_sizes(drest), -1)[..., None, None]
+    by_span = np.all(is_noise(turning - dagger(turning), scale, q), (-2, -1), keepdims=True)
     found = dq[..., :count] - rest @ (dagger(drest) @ q[..., :count])
     # A cotangent of zero does not show whether only the span is used. One real column is its own span.
     is_choice = rest.shape[-1] > 1 or np.iscomplexobj(q)
     unknown = is_choice & (~by_span | (scale == 0))
-    return found + np.where(by_span, 0, np.nan).astype(scale.dtype) + undetermined(drest, unknown, found.shape)
+    return found + nan_at(~by_span, _COMPLETION) + undetermined(drest, unknown, found.shape, _COMPLETION)

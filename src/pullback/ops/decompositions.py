@@ -1,4 +1,4 @@
-"""The adjoints of eigenvalue, singular value and QR decompositions, and of least squares.
+"""The adjoints of Hermitian eigenproblems, of singular value decompositions, and of least squares.
 
 Each formula is the usual one for unconjugated cotangents. Conjugating the factors, and not the cotangents,
 makes it hold for the conjugated ones of rules.
@@ -10,26 +10,32 @@ from typing import Any
 
 import numpy as np
 
+from pullback.controls import stop_gradient
 from pullback.ops.bases import (
+    TIE,
+    are_null,
     are_tied,
+    column_sizes,
+    either,
     in_row,
     onto_leading_columns,
     over_gaps,
     phase_slope,
+    quotient,
+    steepest,
     turned_by_others,
     with_real_entries,
 )
+from pullback.ops.doubts import is_used, nan_at
 from pullback.ops.matrices import (
     as_diagonal,
     conj,
     dagger,
-    diagonal,
     from_triangle,
     onto_triangle,
     per_matrix,
-    solve_upper,
 )
-from pullback.ops.orders import undetermined, vanishes, varies
+from pullback.ops.orders import first_order_only, order, undetermined, vanishes, varies
 
 
 def from_spectrum(left: Any, values: Any, right: Any) -> Any:
@@ -37,132 +43,131 @@ def from_spectrum(left: Any, values: Any, right: Any) -> Any:
 
 
 def unless_tied(found: Any, x: Any, values: Any, singular: bool = False) -> Any:
-    """`found`, with a NaN second derivative through the entries of `x` that belong to tied values.
+    """`found`, whose second derivative through the entries of `x` that belong to tied values is in doubt.
 
     That derivative holds a divided difference between them, which is 0/0. The NaN then comes back as the cotangent
     of those values, and must reach the entries that split the tie, although their vectors may be zero there.
     """
     if np.isnan(x).any():
-        found = np.where(per_matrix(np.any(np.isnan(x) & are_tied(values, singular), -1)), np.nan, found)
-    return found + undetermined(x, are_tied(values, singular), found.shape) if varies(values) else found
+        found = found + nan_at(per_matrix(np.any(np.isnan(x) & are_tied(values, singular), -1)), None)
+    return found + undetermined(x, are_tied(values, singular), found.shape, TIE) if varies(values) else found
+
+
+def through_values(left: Any, dvalues: Any, right: Any, values: Any, singular: bool = False) -> Any:
+    """`left @ diag(dvalues) @ dagger(right)`. The vectors of unused values stay out, as their tangents may be NaN."""
+    if varies(values) and (tied := are_tied(values, singular)).any():
+        needed = (~tied | is_used(dvalues, (), tied, "spectrum", values))[..., None, :]
+        left, right = np.where(needed, left, 0), np.where(needed, right, 0)
+    return unless_tied(from_spectrum(left, dvalues, dagger(right)), dvalues, values, singular)
 
 
 def eigh_cotangent(dw: Any, dv: Any, w: Any, v: Any, a: Any, lower: bool) -> Any:
     """Only a second derivative reads `a`."""
-    v = conj(v)
-    if vanishes(dv):
-        return onto_triangle(unless_tied(from_spectrum(v, dw, dagger(v)), dw, w), lower)
+    v, tied = conj(v), are_tied(w, twice=varies(w))
+    turns = is_used(dv, -2, tied, "vectors", w) if tied.any() else tied
+    if vanishes(dv) and not turns.any():
+        return onto_triangle(through_values(v, dw, v, w), lower)
     if np.iscomplexobj(v):
         dv = with_real_entries(dv, v, in_row(v, 0 if lower else -1), phase_slope(dv, v))
-    if varies(w) and (tied := are_tied(w)).any():
-        of_tied = np.where(tied[..., None, :], dv, 0)
-        found = _through_eigenvectors(dw, of_tied, w, v) if of_tied.any() else from_spectrum(v, dw, dagger(v))
-        found = found + undetermined(dv, tied[..., None, :], v.shape)
-        found = found + turned_by_others(dv, v, w, conj(from_triangle(a, lower)), ~tied)
+    if not (varies(w) and tied.any()):
+        found = v @ (as_diagonal(dw) + over_gaps(dagger(v) @ dv, dv, w, dw)) @ dagger(v)
         return onto_triangle(unless_tied(found, dw, w), lower)
-    return onto_triangle(_through_eigenvectors(dw, dv, w, v), lower)
-
-
-def _through_eigenvectors(dw: Any, dv: Any, w: Any, v: Any) -> Any:
-    return v @ (as_diagonal(dw) + over_gaps(dagger(v) @ dv, dv, w, dw)) @ dagger(v)
+    whole = conj(from_triangle(a, lower))
+    found = through_values(v, dw, v, w) + turned_by_others(dv, v, w, whole, ~tied)
+    if turns.any():
+        of_tied = np.where(tied[..., None, :], dv, 0)
+        found = found + v @ over_gaps(dagger(v) @ of_tied, of_tied, w, dw, dagger(v) @ whole @ v) @ dagger(v)
+    return onto_triangle(found, lower)
 
 
 def eigvalsh_cotangent(dw: Any, a: Any, lower: bool) -> Any:
     w, v = np.linalg.eigh(a, "L" if lower else "U")
-    return onto_triangle(unless_tied(from_spectrum(conj(v), dw, v.mT), dw, w), lower)
-
-
-def eig_cotangent(dw: Any, dv: Any, w: Any, v: Any) -> Any:
-    """Each eigenvector has length one, and its largest entry is real."""
-    w, v = conj(w), conj(v)
-    core = as_diagonal(dw)
-    uses_vectors = not vanishes(dv)
-    if uses_vectors:
-        if np.iscomplexobj(v):
-            largest = np.argmax(np.where(v.imag == 0, np.abs(v), 0), -2)
-            pinned = np.arange(v.shape[-2])[:, None] == largest[..., None, :]
-            dv = with_real_entries(dv, v, pinned, phase_slope(dv, v))
-        turning = dagger(v) @ (dv - v * np.sum(conj(v) * dv, -2, keepdims=True).real)
-        own = np.eye(w.shape[-1], dtype=bool)
-        core = core + np.where(own, 0, turning) / (conj(w[..., None, :] - w[..., None]) + own)
-    found = unless_tied(np.linalg.solve(dagger(v), core @ dagger(v)), dw, w)
-    return unless_tied(found, w, w) if uses_vectors else found
-
-
-def eigvals_cotangent(dw: Any, w: Any, a: Any) -> Any:
-    again, v = np.linalg.eig(a)
-    rounding = np.finfo(w.dtype).eps ** 0.5 * np.max(np.abs(w), -1, keepdims=True, initial=0)
-    moved = np.abs(w - again) > rounding
-    if moved.any():
-        # LAPACK may find the values in another order when it also computes vectors.
-        nearest = np.argmin(np.abs(again[..., None] - w[..., None, :]), -1)
-        dw = np.where(moved, np.take_along_axis(dw, nearest, -1), dw)
-    return unless_tied(np.linalg.solve(v.mT, dw[..., None] * v.mT), dw, again)
+    return onto_triangle(through_values(conj(v), dw, conj(v), w), lower)
 
 
 def svdvals_cotangent(ds: Any, a: Any, hermitian: bool = False) -> Any:
     u, s, vh = np.linalg.svd(a, full_matrices=False, hermitian=hermitian)
-    found = unless_tied(conj(from_spectrum(u, ds, vh)), ds, s, singular=True)
+    found = through_values(conj(u), ds, vh.mT, s, singular=True)
     return onto_triangle(found, True) if hermitian else found
 
 
-def svd_cotangent(dy: Any, y: Any, hermitian: bool = False) -> Any:
+def svd_cotangent(dy: Any, y: Any, a: Any, hermitian: bool = False) -> Any:
+    """Only a second derivative reads `a`."""
     (du, ds, dvh), s, count = dy, y[1], y[1].shape[-1]
-    u, v = conj(y[0]), y[2].mT
+    u, v, tied = conj(y[0]), y[2].mT, are_tied(s, singular=True, twice=varies(s))
     du, dv = onto_leading_columns(du, u, count), onto_leading_columns(dagger(dvh), v, count)
     u, v = u[..., :count], v[..., :count]
-    if vanishes(du) and vanishes(dv):
-        found = from_spectrum(u, ds, dagger(v))
+    turns = tied.any() and is_used(np.concatenate([du, dv], -2), -2, tied, "both sides", s).any()
+    if vanishes(du) and vanishes(dv) and not turns:
+        found = through_values(u, ds, v, s, singular=True)
     else:
-        found = unless_tied(_through_singular_vectors(du, ds, dv, u, s, v), s, s, singular=True)
-    found = unless_tied(found, ds, s, singular=True)
+        whole = conj(from_triangle(a, True) if hermitian else a) if varies(s) and tied.any() else None
+        found = unless_tied(_through_singular_vectors(du, ds, dv, u, s, v, whole), ds, s, singular=True)
     return onto_triangle(found, True) if hermitian else found
 
 
-def _through_singular_vectors(du: Any, ds: Any, dv: Any, u: Any, s: Any, v: Any) -> Any:
+def _through_singular_vectors(du: Any, ds: Any, dv: Any, u: Any, s: Any, v: Any, a: Any) -> Any:
+    """`a` is None, but for a second derivative at a tie."""
+    if a is not None:
+        # Only one null vector of a real square matrix moves smoothly.
+        rough = per_matrix(np.sum(are_null(s), -1) > int(a.shape[-2] == a.shape[-1] and not np.iscomplexobj(a)))
+        du, dv = first_order_only(du, a, rough, TIE), first_order_only(dv, a, rough, TIE)
     both, dboth = np.concatenate([u, v], -2), np.concatenate([du, dv], -2)
-    rows = u.shape[-2]
+    rows, block = u.shape[-2], None if a is None else dagger(u) @ a @ v
     if np.iscomplexobj(u):
         # The phases that LAPACK chooses make the first row of one of the two factors real.
         pinned = in_row(both, rows if (v[..., 0, :].imag == 0).all() else 0)
         dboth = with_real_entries(dboth, both, pinned, phase_slope(dboth, both))
         du, dv = dboth[..., :rows, :], dboth[..., rows:, :]
     left, right = dagger(u) @ du, dagger(v) @ dv
-    apart = left - right
-    core = as_diagonal(ds) + over_gaps(left + right, dboth, s, ds)
-    core = core + 0.5 * (apart - dagger(apart)) / (s[..., None, :] + s[..., None])
+    core = as_diagonal(ds) + over_gaps(left + right, dboth, s, ds, block)
+    core = core + _over_sums(left - right, dboth, s, ds, block)
     if rows > s.shape[-1]:
-        return (u @ core + (du - u @ left) / s[..., None, :]) @ dagger(v)
+        return (u @ core + _over_values(du - u @ left, du, dboth, s, ds, block)) @ dagger(v)
     if v.shape[-2] > s.shape[-1]:
-        return u @ (core @ dagger(v) + dagger(dv - v @ right) / s[..., None])
+        return u @ (core @ dagger(v) + dagger(_over_values(dv - v @ right, dv, dboth, s, ds, block)))
     return u @ core @ dagger(v)
 
 
-def qr_cotangent(dq: Any, dr: Any, q: Any, r: Any) -> Any:
-    count = min(r.shape[-2:])
-    q, r, dr = conj(q), conj(r[..., :count, :]), dr[..., :count, :]
-    dq, q = onto_leading_columns(dq, q, count), q[..., :count]
-    if r.shape[-1] > count:
-        dq = dq + q @ (r[..., count:] @ dagger(dr[..., count:]))
-    square = r[..., :count]
-    coupling = from_triangle(square @ dagger(np.triu(dr[..., :count])) - dagger(dq) @ q, True)
-    found = dagger(solve_upper(square, dagger(dq + q @ coupling)))
-    return np.concatenate([found, q @ dr[..., count:]], -1) if r.shape[-1] > count else found
+def _over_sums(turning: Any, dboth: Any, s: Any, ds: Any, block: Any) -> Any:
+    """The skew part of `turning[i, j]`, over `s[i] + s[j]`. For `block`, see `over_gaps`."""
+    skew, null, fixed = 0.5 * (turning - dagger(turning)), are_null(s), s if block is None else stop_gradient(s)
+    sums, tied = fixed[..., None, :] + fixed[..., None], null[..., None, :] & null[..., None]
+    found = np.where(tied, 0, skew) / np.where(tied, 1, sums)
+    for _ in range(0 if block is None else order()):
+        found = found + np.where(tied, 0, skew - found @ block - block @ found) / np.where(tied, 1, sums)
+    if not null.any():
+        return found
+    # A real vector cannot turn by itself.
+    tied = tied if np.iscomplexobj(skew) else tied & ~np.eye(s.shape[-1], dtype=bool)
+    uses = either(is_used(dboth, -2, null, "null vectors", s)), ~either(is_used(ds, (), null, "null values", s))
+    scale = column_sizes(dboth)[..., None, :] + column_sizes(dboth)[..., None]
+    return found + quotient(skew, sums, tied, scale, steepest(dboth, ds, s), s, uses)
 
 
-def triangular_factor_cotangent(dr: Any, r: Any, a: Any) -> Any:
-    """For a QR decomposition that returned no Q."""
-    q, again = np.linalg.qr(a)
-    count = q.shape[-1]
-    q = q * np.where(diagonal(again).real * diagonal(r).real < 0, -1, 1).astype(np.int8)[..., None, :]
-    return qr_cotangent(np.zeros_like(q), dr[..., :count, :], q, r[..., :count, :])
+def _over_values(outside: Any, dlong: Any, dboth: Any, s: Any, ds: Any, block: Any) -> Any:
+    """Each column over its singular value. `outside` is the part of `dlong` that the longer vectors do not span."""
+    among, fixed = are_null(s), (s if block is None else stop_gradient(s))[..., None, :]
+    null = among[..., None, :]
+    found = np.where(null, 0, outside) / np.where(null, 1, fixed)
+    for _ in range(0 if block is None else order()):
+        found = found + np.where(null, 0, outside - found @ block) / np.where(null, 1, fixed)
+    if not among.any():
+        return found
+    # These vectors are a choice from a larger null space, so not even their span is smooth.
+    uses = is_used(dlong, -2, among, "longer vectors", s)[..., None, :], np.zeros_like(null)
+    return found + quotient(outside, fixed, null, column_sizes(dlong)[..., None, :], steepest(dboth, ds, s), s, uses)
+
+
+def _has_tie(s: Any) -> Any:
+    return per_matrix(np.any(are_tied(s, singular=True), -1))
 
 
 def _through_pseudo_inverse(dh: Any, a: Any, factors: Any, kept: Any) -> Any:
     """For the `dagger` of the pseudo-inverse of `a`, whose cotangent is `dh`. `factors` is the SVD of `a`."""
     u, s, vh = factors
     if not (varies(a) and kept.all()):
-        return unless_tied(_through_inverted_values(dh, u, s, vh, kept), s, s, singular=True)
+        return first_order_only(_through_inverted_values(dh, u, s, vh, kept), a, _has_tie(s), TIE)
     # Unlike singular vectors, this is smooth where their values tie.
     inverse = np.linalg.pinv(a, 0.0)
     h, found = dagger(inverse), -dagger(inverse @ dh @ inverse)
@@ -206,10 +211,10 @@ def lstsq_cotangents(dy: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     if varies(a) and rank == len(s):
         db = dagger(np.linalg.pinv(a, 0.0)) @ dx
     else:
-        db = unless_tied(u[:, :rank] @ (vh[:rank] @ dx / s[:rank, None]), s, s, singular=True)
+        db = first_order_only(u[:, :rank] @ (vh[:rank] @ dx / s[:rank, None]), a, _has_tie(s), TIE)
     if np.size(dy[1]) and not vanishes(dy[1]):
         dresidual = 2 * (b - a @ x) * np.real(dy[1])
         da, db = da - dresidual @ dagger(x), db + dresidual
     if not vanishes(dy[3]):
-        da = da + unless_tied(from_spectrum(u, dy[3], vh), dy[3], s, singular=True)
+        da = da + through_values(u, dy[3], dagger(vh), s, singular=True)
     return da, db.reshape(shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.bases import rounding
 from pullback.ops.matrices import conj, per_matrix
 from pullback.ops.shapes import Axes, unreduce
 
@@ -15,10 +16,15 @@ def _phase(x: Any) -> Any:
     return conj(x) * (x != 0) / (np.abs(x) + (x == 0)) if np.iscomplexobj(x) else np.sign(x)
 
 
-def _shares(values: Any, axis: Axes, largest: bool) -> Any:
+def _shares(values: Any, axis: Axes, largest: bool, width: Any = 0) -> Any:
     extreme = np.max(values, axis, keepdims=True) if largest else np.min(values, axis, keepdims=True)
-    chosen = values == extreme
+    chosen = (values == extreme) | (np.abs(values - extreme) <= width)
     return (chosen / np.maximum(np.sum(chosen, axis, keepdims=True), 1)).astype(values.dtype)
+
+
+def _extreme_shares(s: Any, largest: bool) -> Any:
+    """Among singular values, whose ties rounding splits. Small ones may also be graded, and are then no tie."""
+    return _shares(s, -1, largest, rounding(s) if largest else np.minimum(rounding(s), 1e-3 * s[..., -1:]))
 
 
 def vector_norm_slope(x: Any, norm: Any, order: Any, axis: Axes) -> Any:
@@ -41,7 +47,7 @@ def matrix_norm_slope(x: Any, norm: Any, order: Any, axes: tuple[int, ...]) -> A
     if order in (2, -2, "nuc"):
         u, s, vh = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), full_matrices=False)
         positive = s > s[..., :1] * np.finfo(s.dtype).eps * max(x.shape[axes[0]], x.shape[axes[1]])
-        weights = positive if order == "nuc" else _shares(s, -1, order > 0) * (s > 0)
+        weights = positive if order == "nuc" else _extreme_shares(s, order > 0) * (s > 0)
         return np.moveaxis(conj((u * weights[..., None, :]) @ vh), (-2, -1), axes)
     summed, compared = axes if order in (1, -1) else axes[::-1]
     return _phase(x) * _shares(np.sum(np.abs(x), summed, keepdims=True), compared, order > 0)
@@ -62,10 +68,14 @@ def condition_slope(a: Any, order: Any) -> Any:
     if order in (None, 2, -2):
         u, s, vh = np.linalg.svd(a, full_matrices=False)
         top, bottom = (s[..., -1:], s[..., :1]) if order == -2 else (s[..., :1], s[..., -1:])
-        weights = (_shares(s, -1, order != -2) - _shares(s, -1, order == -2) * top / bottom) / bottom
+        above, below = _extreme_shares(s, order != -2), _extreme_shares(s, order == -2)
+        weights = (above - below * top / bottom) / bottom
         return conj((u * weights[..., None, :]) @ vh)
+    # The condition number of a singular matrix is infinite, and has no slope.
+    singular = per_matrix(np.linalg.slogdet(a)[0] == 0)
+    a = np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)
     axes, inverse = (-2, -1), np.linalg.inv(a)
     size, inverse_size = np.linalg.norm(a, order, axes), np.linalg.norm(inverse, order, axes)
     through_inverse = inverse.mT @ matrix_norm_slope(inverse, inverse_size, order, axes) @ inverse.mT
     direct = matrix_norm_slope(a, size, order, axes)
-    return per_matrix(inverse_size) * direct - per_matrix(size) * through_inverse
+    return np.where(singular, np.nan, per_matrix(inverse_size) * direct - per_matrix(size) * through_inverse)

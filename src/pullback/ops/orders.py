@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.doubts import Doubt, no_derivative
 from pullback.ops.shapes import Shape
-from pullback.ops.strong_zero import no_slope
 
 
 def order() -> int:
@@ -28,10 +28,26 @@ def vanishes(cotangent: Any) -> bool:
     return cotangent is None or not (np.any(cotangent) or varies(cotangent))
 
 
-def undetermined(x: Any, where: Any, shape: Shape) -> Any:
-    """Zero for a stack of matrices, whose derivative is NaN in the entries `where` of that matrix's part of `x`."""
+def undetermined(x: Any, where: Any, shape: Shape, doubt: Doubt) -> Any:
+    """Zero for a stack of matrices, whose derivative is in doubt at `where` in that matrix's part of `x`."""
     if not (varies(x) and np.any(where)):
         return 0.0
-    total = np.sum(np.reshape(no_slope(x, where), (*shape[:-2], 1, 1, -1)), -1)
-    # Unrelated weights, so that no cotangent of the matrix sums to zero and hides the NaN.
-    return total * np.sqrt(math.pi + np.arange(shape[-2] * shape[-1])).reshape(shape[-2:])
+    total = np.sum(np.reshape(no_derivative(x, where, doubt), (*shape[:-2], 1, 1, -1)), -1)
+    return total * _weights(shape)
+
+
+def first_order_only(found: Any, operand: Any, where: Any, doubt: Doubt) -> Any:
+    """A cotangent, whose derivative in an operand or a result is in doubt at `where`.
+
+    The doubt also multiplies the cotangent, since forward mode drops a term that does not vary with that. So `found`
+    must hold no NaN, which would hide that product.
+    """
+    if not (varies(operand) and np.any(where)):
+        return found
+    total = np.sum(found * _weights(found.shape).astype(found.real.dtype), (-2, -1), keepdims=True)
+    return found + undetermined(operand, where, found.shape, doubt) * (1 + total)
+
+
+def _weights(shape: Shape) -> Any:
+    """Unrelated numbers, so that no weighted sum of a matrix is zero and hides a NaN."""
+    return np.sqrt(math.pi + np.arange(shape[-2] * shape[-1])).reshape(shape[-2:])

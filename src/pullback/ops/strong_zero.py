@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback.ops.doubts import is_probing
+
 _NUMBERS = (float, complex, int, np.ndarray, np.generic)
 
 
 def _inexact(a: Any, b: Any) -> bool:
-    return isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS) and np.result_type(a, b).kind in "fc"
+    if not (isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS) and np.result_type(a, b).kind in "fc"):
+        return False
+    # In a probe only a mask is a strong zero, since a float may be zero at this point alone.
+    return not is_probing() or np.result_type(a).kind in "biu" or np.result_type(b).kind in "biu"
 
 
 def no_slope(x: Any, where: Any) -> Any:
@@ -63,7 +68,7 @@ def multilinear(function: Callable[..., Any]) -> Callable[..., Any]:
     def careful(*args: Any, **kwargs: Any) -> Any:
         plain = function(*args, **kwargs)
         factors = [at for at, arg in enumerate(args) if isinstance(arg, np.ndarray | np.inexact | float)]
-        if not isinstance(plain, _NUMBERS) or not factors or not np.isnan(plain).any():
+        if not isinstance(plain, _NUMBERS) or not factors or not np.isnan(plain).any() or is_probing():
             return plain
 
         def evaluate(change: Callable[[Any], Any]) -> Any:

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
+from pullback.ops.bases import are_null, are_tied, column_sizes, is_noise, largest, rounding, steepest, tied_pairs
 from pullback.ops.decompositions import (
-    eig_cotangent,
     eigh_cotangent,
-    eigvals_cotangent,
     eigvalsh_cotangent,
     lstsq_cotangents,
     pinv_cotangent,
-    qr_cotangent,
     svd_cotangent,
     svdvals_cotangent,
-    triangular_factor_cotangent,
 )
+from pullback.ops.eigenvalues import defects, eig_cotangent, eigvals_cotangent
+from pullback.ops.qr import qr_cotangent, triangular_factor_cotangent
 from pullback.rules.registry import Sample, flat, rule, sample
 from pullback.rules.samples import complex_, real
 
 flat(np.linalg.matrix_rank, typed=True)
+flat(defects, are_null, are_tied, tied_pairs, rounding, steepest, column_sizes, is_noise, largest)
 
 
 def _triangles() -> list[Sample]:
@@ -34,12 +34,12 @@ def _triangles() -> list[Sample]:
     ]
 
 
-@rule(np.linalg.eigh, samples=_triangles, typed=True)
+@rule(np.linalg.eigh, samples=_triangles, typed=True, doubts=True)
 def eigh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
     return eigh_cotangent(dy[0], dy[1], y[0], y[1], a, UPLO in "Ll")
 
 
-@rule(np.linalg.eigvalsh, samples=_triangles, typed=True)
+@rule(np.linalg.eigvalsh, samples=_triangles, typed=True, doubts=True)
 def eigvalsh(dy: Any, y: Any, a: Any, UPLO: str = "L") -> Any:
     return eigvalsh_cotangent(dy, a, UPLO in "Ll")
 
@@ -49,12 +49,12 @@ def square_samples() -> list[Sample]:
     return [sample(np.diag([1.0, 4, 8]) + 0.2 * real(2, 3, 3)), sample(spiral), sample(complex_(3, 3))]
 
 
-@rule(np.linalg.eig, samples=square_samples)
+@rule(np.linalg.eig, samples=square_samples, doubts=True)
 def eig(dy: Any, y: Any, a: Any) -> Any:
-    return eig_cotangent(dy[0], dy[1], y[0], y[1])
+    return eig_cotangent(dy[0], dy[1], y[0], y[1], a)
 
 
-@rule(np.linalg.eigvals, samples=square_samples)
+@rule(np.linalg.eigvals, samples=square_samples, doubts=True)
 def eigvals(dy: Any, y: Any, a: Any) -> Any:
     return eigvals_cotangent(dy, y, a)
 
@@ -73,15 +73,16 @@ def rectangles() -> list[Any]:
         sample(real(3, 3), compute_uv=False, hermitian=True),
     ],
     typed=True,
+    doubts=True,
     literals={"compute_uv"},
 )
 def svd(dy: Any, y: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if compute_uv:
-        return svd_cotangent(dy, y, hermitian)
+        return svd_cotangent(dy, y, a, hermitian)
     return svdvals_cotangent(dy, a, hermitian)
 
 
-@rule(np.linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True)
+@rule(np.linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True, doubts=True)
 def svdvals(dy: Any, y: Any, x: Any) -> Any:
     return svdvals_cotangent(dy, x)
 
@@ -100,12 +101,13 @@ def require_explicit_factors(a: Any, mode: str = "reduced") -> None:
         sample(real(3, 2), mode="complete"),
     ],
     typed=True,
+    doubts=True,
     check=require_explicit_factors,
 )
 def qr(dy: Any, y: Any, a: Any, mode: str = "reduced") -> Any:
     if mode == "r":
         return triangular_factor_cotangent(dy, y, a)
-    return qr_cotangent(dy[0], dy[1], y[0], y[1])
+    return qr_cotangent(dy[0], dy[1], y[0], y[1], a)
 
 
 @rule(
@@ -117,6 +119,7 @@ def qr(dy: Any, y: Any, a: Any, mode: str = "reduced") -> Any:
         sample(complex_(3, 3), hermitian=True),
     ],
     typed=True,
+    doubts=True,
 )
 def pinv(dy: Any, y: Any, a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     return pinv_cotangent(dy, y, a, hermitian), None, None, None
@@ -131,7 +134,7 @@ def least_squares_samples() -> list[Sample]:
     ]
 
 
-@rule(np.linalg.lstsq, samples=least_squares_samples, typed=True)
+@rule(np.linalg.lstsq, samples=least_squares_samples, typed=True, doubts=True)
 def lstsq(dy: Any, y: Any, a: Any, b: Any, rcond: Any = None) -> Any:
     da, db = lstsq_cotangents(dy, y, a, b)
     return da, db, None

@@ -30,7 +30,7 @@ def norm_samples() -> list[Sample]:
     ]
 
 
-@rule(np.linalg.norm, samples=norm_samples, typed=True)
+@rule(np.linalg.norm, samples=norm_samples, typed=True, doubts=True)
 def norm(dy: Any, y: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is None and not np.iscomplexobj(x):
         scale = dy * (y != 0) / (y + (y == 0))
@@ -60,6 +60,7 @@ def vector_norm(dy: Any, y: Any, x: Any, *, axis: Any = None, keepdims: bool = F
         *(sample(real(2, 3, 2), ord=p) for p in _MATRIX_ORDERS),
     ],
     typed=True,
+    doubts=True,
 )
 def matrix_norm(dy: Any, y: Any, x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     return norm_cotangent(dy, y, x, ord, (-2, -1))
@@ -69,6 +70,7 @@ def matrix_norm(dy: Any, y: Any, x: Any, *, keepdims: bool = False, ord: Any = "
     np.linalg.cond,
     samples=lambda: [sample(real(3, 2)), *(sample(complex_(2, 3, 3), order) for order in _MATRIX_ORDERS)],
     typed=True,
+    doubts=True,
 )
 def cond(dy: Any, y: Any, x: Any, p: Any = None) -> Any:
     # NumPy 2.2 gives a complex matrix a complex condition number.

@@ -9,6 +9,7 @@ import numpy as np
 from pullback import controls, tree
 from pullback.ops import indexing, keep, orders, spread, structures, unbroadcast
 from pullback.ops.checkpoints import store_early
+from pullback.ops.doubts import is_used, nan_at, no_derivative
 from pullback.ops.shapes import shapes_of
 from pullback.ops.strong_zero import corrected, no_slope
 from pullback.rules.custom import Thunk
@@ -17,7 +18,7 @@ from pullback.rules.samples import real
 
 moving(controls.stop_gradient, controls.hook, controls.checkpointed, Thunk)
 moving(tree.record, tree.store_attribute, store_early, structures.instance, structures.metadata)
-flat(shapes_of, indexing.is_basic_index, orders.order, orders.varies)
+flat(shapes_of, indexing.is_basic_index, orders.order, orders.varies, is_used, nan_at)
 
 
 @composite(keep, samples=lambda: [sample(real(3)), sample((real(2), [0.5, 1]))])
@@ -44,6 +45,11 @@ def _unbroadcast(dy: Any, y: Any, cotangent: Any, shape: Any) -> Any:
 @elementwise(no_slope, samples=lambda: [sample(real(3), False)], typed=False)
 def _no_slope(dy: Any, y: Any, x: Any, where: Any) -> Any:
     return np.where(where, dy * np.nan, 0.0), None
+
+
+@elementwise(no_derivative, samples=lambda: [sample(real(3), False, None)], typed=False, doubts=True)
+def _no_derivative(dy: Any, y: Any, x: Any, where: Any, doubt: Any) -> Any:
+    return no_derivative(dy, where, doubt) + nan_at(where & (dy != 0), doubt), None
 
 
 @elementwise(corrected, samples=lambda: [sample(real(3), False)], typed=False)

@@ -73,6 +73,8 @@ class Rule:
     narrow: bool = False
     # Called with the call's arguments before it runs. Raises DifferentiationError for those it cannot handle.
     check: Function | None = None
+    # The adjoint may note a doubt (`ops/doubts.py`), so its step keeps the user's line.
+    doubts: bool = False
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 

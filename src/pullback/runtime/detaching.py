@@ -11,6 +11,7 @@ from pullback.copying import copied, remade
 from pullback.errors import DifferentiationError, describe
 from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers
+from pullback.ops.doubts import is_probing
 from pullback.ops.memory import Ref
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Function, Level
@@ -87,7 +88,7 @@ def hooked(level: Level, function: Function, value: Any) -> Any:
     def step(cotangents: Cotangents) -> None:
         gradient = outputs.cotangent(cotangents)
         if gradient is not None:
-            changed = cotangents.route(function)(gradient)
+            changed = None if is_probing() else cotangents.route(function)(gradient)
             add_gradient(cotangents, sources, check.leaves(outputs.structure, gradient if changed is None else changed))
 
     result = outputs.release()

@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError, describe
 from pullback.ops import keep
+from pullback.ops.doubts import located
 from pullback.ops.memory import Ref, layout_of, slot_in
 from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need
@@ -151,7 +152,7 @@ def _step(
                 else:
                     cotangents.add(target, cotangents.route(np.array)(cotangent))
 
-    return step
+    return located(step) if rule.doubts else step
 
 
 def _take_all(cotangents: Cotangents, refs: list[Ref | None], shapes: list[tuple[int, ...] | None]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError
 from pullback.ops import buffers, spread
+from pullback.ops.doubts import has_doubt
 from pullback.rules.adjoints import adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
 from pullback.rules.tangents import Linearity, shortcut
@@ -46,13 +47,17 @@ class Push:
         with np.errstate(all="ignore"):
             try:
                 found = self._quickly()
-                if found is not NotImplemented and not buffers.has_nan(found):
-                    return found
-                if found is NotImplemented and not buffers.has_nan(found := self._transposed(False)):
+                found = self._transposed(False) if found is NotImplemented else found
+                if not buffers.has_nan(found) or self._keeps_doubt():
                     return found
             except (ArithmeticError, ValueError):
                 pass
             return self._transposed(True)
+
+    def _keeps_doubt(self) -> bool:
+        """A value whose tangent is in doubt may jump, so its product with a zero that varies is in doubt too."""
+        moving = [tangent for tangent in self.tangents if tangent is not None]
+        return has_doubt() and len(moving) > 1 and buffers.has_nan(moving)
 
     def _call(self, function: Function, values: list[Any], *leading: Any) -> Any:
         count = len(values) - len(self.keywords)

@@ -12,6 +12,7 @@ from pullback.context import Route
 from pullback.errors import DifferentiationError, describe
 from pullback.mirroring import mirrored
 from pullback.ops import buffers
+from pullback.ops.doubts import Note
 from pullback.runtime import probing
 from pullback.runtime.cotangents import Cotangents, unwind
 from pullback.runtime.isolation import Isolation
@@ -26,6 +27,8 @@ class Trace:
 
     In forward mode `seeds` has the tangents of their leaves, by position and path.
     """
+
+    noted: Sequence[Note] = ()
 
     def __init__(
         self,

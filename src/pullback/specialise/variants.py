@@ -115,6 +115,7 @@ class Variant:
         definitions = [*self._definitions(), *map(self._callee, ir.functions_from(entry)[1:])]
         self.text = modules.module_text(definitions, speller)
         self.namespace = loading.load_module(entry.name, self.text.body, speller.names)
+        self.namespace["__origins__"] = entry.name, self.text.lines
         self.run = self.untimed = self.namespace[self.context.names[entry]]
         self.filename = self.run.__code__.co_filename
 

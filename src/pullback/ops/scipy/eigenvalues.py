@@ -7,15 +7,30 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pullback.ops.bases import in_row
-from pullback.ops.decompositions import eigh_cotangent, from_spectrum, unless_tied
+from pullback.ops.bases import are_tied, in_row
+from pullback.ops.decompositions import eigh_cotangent, from_spectrum, through_values
+from pullback.ops.doubts import is_used
 from pullback.ops.matrices import cholesky_cotangent, conj, dagger, from_triangle, onto_triangle
 from pullback.ops.orders import vanishes, varies
+from pullback.ops.scipy.stacks import for_each
+from pullback.ops.shapes import unbroadcast
+
+
+def eigh_cotangents(dy: Any, y: Any, a: Any, b: Any, lower: bool, only_values: bool, *subset: Any) -> tuple[Any, Any]:
+    """For one problem or a stack. `subset` is the range of indices and that of values."""
+
+    def of_one(dw: Any, dv: Any, w: Any, v: Any, a: Any, b: Any) -> tuple[Any, Any]:
+        if only_values:
+            return values_cotangents(dw, w, vectors_again(a, b, lower, *subset), lower)
+        return pencil_cotangents((dw, dv), (w, v), a, b, lower, subset[0])
+
+    results = (dy, None, y, None) if only_values else (dy[0], dy[1], y[0], y[1])
+    da, db = for_each(of_one, (*results, a, b), (1, 2, 1, 2, 2, 2))
+    return unbroadcast(da, np.shape(a)), None if b is None else unbroadcast(db, np.shape(b))
 
 
 def values_cotangents(dw: Any, w: Any, v: Any, lower: bool) -> tuple[Any, Any]:
-    da, db = from_spectrum(conj(v), dw, v.mT), from_spectrum(conj(v), -dw * w, v.mT)
-    da, db = unless_tied(da, dw, w), unless_tied(db, dw, w)
+    da, db = through_values(conj(v), dw, conj(v), w), through_values(conj(v), -dw * w, conj(v), w)
     return onto_triangle(da, lower), onto_triangle(db, lower)
 
 
@@ -38,10 +53,14 @@ def _completed(dy: Any, y: Any, a: Any, b: Any, lower: bool, by_index: Any) -> t
     return dw, dv, w, v
 
 
+def _ignores_vectors(dv: Any, w: Any) -> bool:
+    return vanishes(dv) and not is_used(dv, -2, are_tied(w), "vectors", w).any()
+
+
 def pencil_cotangents(dy: Any, y: Any, a: Any, b: Any, lower: bool, by_index: Any) -> tuple[Any, Any]:
-    if vanishes(dy[1]):
-        return values_cotangents(dy[0], y[0], y[1], lower)
     whole = y[1].shape[-1] == y[1].shape[-2]
+    if _ignores_vectors(dy[1], y[0]):
+        return values_cotangents(dy[0], y[0], y[1], lower)
     dw, dv, w, v = (*dy, *y) if whole else _completed(dy, y, a, b, lower, by_index)
     if b is None:
         return eigh_cotangent(dw, dv, w, v, a, lower), None
@@ -61,7 +80,16 @@ def pencil_cotangents(dy: Any, y: Any, a: Any, b: Any, lower: bool, by_index: An
 
 
 def tridiagonal_cotangents(dy: Any, y: Any, d: Any, e: Any, with_vectors: bool, by_index: Any) -> tuple[Any, Any]:
-    if with_vectors and not vanishes(dy[1]):
+    def of_one(dw: Any, dv: Any, w: Any, v: Any, d: Any, e: Any) -> tuple[Any, Any]:
+        return _of_tridiagonal((dw, dv) if with_vectors else dw, (w, v), d, e, with_vectors, by_index)
+
+    results = (dy[0], dy[1], y[0], y[1]) if with_vectors else (dy, None, y, None)
+    dd, de = for_each(of_one, (*results, d, e), (1, 2, 1, 2, 1, 1))
+    return unbroadcast(dd, np.shape(d)), unbroadcast(de, np.shape(e))
+
+
+def _of_tridiagonal(dy: Any, y: Any, d: Any, e: Any, with_vectors: bool, by_index: Any) -> tuple[Any, Any]:
+    if with_vectors and not _ignores_vectors(dy[1], y[0]):
         da = pencil_cotangents(dy, y, np.diag(d) + np.diag(e, -1), None, True, by_index)[0]
         return np.diagonal(da), np.diagonal(da, -1)
     select = "a" if by_index is None else "i"

@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from pullback.controls import stop_gradient
+from pullback.ops.doubts import Doubt, is_used, nan_at
 from pullback.ops.matrices import as_diagonal, conj, diagonal, from_triangle, onto_triangle
+from pullback.ops.orders import undetermined
 from pullback.ops.shapes import Shape, unbroadcast
 
+_ZERO_PIVOT = Doubt(
+    "a pivot of this LU decomposition is zero, so the later columns of L and rows of U are not smooth",
+    "factor only the independent columns, or use det, lstsq or pinv",
+)
 _HERMITIAN = ("her", "hermitian", "pos", "positive definite")
 _SYMMETRIC = ("sym", "symmetric")
 
@@ -72,6 +79,16 @@ def row_order(pivots: Any, rows: int) -> Any:
 def lu_cotangent(dlu: Any, lu: Any, pivots: Any) -> Any:
     if lu.ndim > 2:
         return np.array([lu_cotangent(*each) for each in zip(dlu, lu, pivots, strict=True)])
+    square = lu[: min(lu.shape), : min(lu.shape)]
+    # A pivot is what is left of a sum of products, and has their rounding error.
+    terms = np.sum(np.abs(np.tril(square, -1) * np.triu(square, 1).T), 1)
+    vanished = np.abs(diagonal(square)) <= 32 * np.finfo(lu.dtype).eps * terms
+    return (
+        _with_zero_pivot(dlu, lu, pivots, int(np.argmax(vanished))) if vanished.any() else _eliminated(dlu, lu, pivots)
+    )
+
+
+def _eliminated(dlu: Any, lu: Any, pivots: Any) -> Any:
     count = min(lu.shape)
     square, dsquare = lu[:count, :count], dlu[:count, :count]
 
@@ -88,6 +105,17 @@ def lu_cotangent(dlu: Any, lu: Any, pivots: Any) -> Any:
     core = np.tril(dl + np.tril(square, -1).T @ dl, -1) + np.triu(du @ np.triu(square).T)
     da[:count, :count] = over_upper(under_lower(core))
     return da[np.argsort(row_order(pivots, len(lu)))]
+
+
+def _with_zero_pivot(dlu: Any, lu: Any, pivots: Any, at: int) -> Any:
+    """Only the entries below that pivot, and those that follow from them, are divided by it."""
+    rows, columns = np.indices(lu.shape)
+    later = (rows > at) & (columns >= at)
+    # The other entries have the same derivatives for any pivots from there on.
+    stand_in = (rows == columns) * np.max(np.abs(stop_gradient(lu)), initial=np.finfo(lu.dtype).eps)
+    found = _eliminated(dlu, np.where((columns >= at) & (rows >= columns), stand_in, lu), pivots)
+    unknown = is_used(dlu, (), later, "eliminated", lu).any()
+    return found + nan_at(unknown, _ZERO_PIVOT) + undetermined(dlu, later, found.shape, _ZERO_PIVOT)
 
 
 def _shifted(x: Any, by: int) -> Any:

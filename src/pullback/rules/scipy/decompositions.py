@@ -7,24 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from pullback.ops import unbroadcast
 from pullback.ops.decompositions import (
-    eig_cotangent,
-    eigvals_cotangent,
     lstsq_cotangents,
     pinv_cotangent,
-    qr_cotangent,
     svd_cotangent,
     svdvals_cotangent,
-    triangular_factor_cotangent,
 )
+from pullback.ops.eigenvalues import eig_cotangent, eigvals_cotangent
 from pullback.ops.norms import norm_cotangent
-from pullback.ops.scipy.eigenvalues import (
-    pencil_cotangents,
-    tridiagonal_cotangents,
-    values_cotangents,
-    vectors_again,
-)
+from pullback.ops.qr import qr_cotangent, triangular_factor_cotangent
+from pullback.ops.scipy.eigenvalues import eigh_cotangents, tridiagonal_cotangents
 from pullback.ops.scipy.matrix_functions import unitary_factor_cotangent
+from pullback.ops.scipy.stacks import for_each, side_axes
 from pullback.rules.decompositions import least_squares_samples, rectangles, square_samples
 from pullback.rules.norms import norm_samples
 from pullback.rules.registry import Sample, composite, rule, sample
@@ -46,7 +41,7 @@ def _pencils() -> list[Sample]:
     ]
 
 
-@limited(linalg.eigh, only={"type": (1,)}, samples=_pencils)
+@limited(linalg.eigh, only={"type": (1,)}, samples=_pencils, doubts=True)
 def eigh(
     dy: Any,
     y: Any,
@@ -63,10 +58,7 @@ def eigh(
     subset_by_value: Any = None,
     driver: Any = None,
 ) -> Any:
-    if eigvals_only:
-        da, db = values_cotangents(dy, y, vectors_again(a, b, lower, subset_by_index, subset_by_value), lower)
-    else:
-        da, db = pencil_cotangents(dy, y, a, b, lower, subset_by_index)
+    da, db = eigh_cotangents(dy, y, a, b, lower, eigvals_only, subset_by_index, subset_by_value)
     return da, db
 
 
@@ -80,7 +72,7 @@ def _tridiagonals() -> list[Sample]:
     return [sample(real(4), real(3), lapack_driver="stev"), part]
 
 
-@limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals)
+@limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals, doubts=True)
 def eigh_tridiagonal(
     dy: Any,
     y: Any,
@@ -102,7 +94,7 @@ def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Any:
     return linalg.eigh_tridiagonal(d, e, True, *args, **options)
 
 
-@limited(linalg.eig, only={"b": (None,), "left": (False,)}, samples=square_samples)
+@limited(linalg.eig, only={"b": (None,), "left": (False,)}, samples=square_samples, doubts=True)
 def eig(
     dy: Any,
     y: Any,
@@ -115,11 +107,11 @@ def eig(
     check_finite: bool = True,
 ) -> Any:
     if right:
-        return eig_cotangent(dy[0], dy[1], y[0], y[1])
+        return eig_cotangent(dy[0], dy[1], y[0], y[1], a)
     return eigvals_cotangent(dy, y, a)
 
 
-@limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples)
+@limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples, doubts=True)
 def eigvals(dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return eigvals_cotangent(dy, y, a)
 
@@ -129,6 +121,7 @@ def eigvals(dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, 
     samples=lambda: [*(sample(a, False) for a in rectangles()), sample(real(3, 2), compute_uv=False)],
     typed=True,
     literals={"compute_uv"},
+    doubts=True,
 )
 def svd(
     dy: Any,
@@ -141,11 +134,11 @@ def svd(
     lapack_driver: str = "gesdd",
 ) -> Any:
     if compute_uv:
-        return svd_cotangent(dy, y)
+        return svd_cotangent(dy, y, a)
     return svdvals_cotangent(dy, a)
 
 
-@limited(linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True)
+@limited(linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True, doubts=True)
 def svdvals(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return svdvals_cotangent(dy, a)
 
@@ -157,6 +150,7 @@ def svdvals(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bo
         sample(real(3, 2)),
         *(sample(a, mode=m) for a in rectangles() for m in ("economic", "r")),
     ],
+    doubts=True,
 )
 def qr(
     dy: Any,
@@ -173,10 +167,10 @@ def qr(
         return triangular_factor_cotangent(dy, y, a)
     if mode == "r":
         return triangular_factor_cotangent(dy[0], y[0], a)
-    return qr_cotangent(dy[0], dy[1], y[0], y[1])
+    return qr_cotangent(dy[0], dy[1], y[0], y[1], a)
 
 
-@rule(linalg.norm, samples=norm_samples)
+@rule(linalg.norm, samples=norm_samples, doubts=True)
 def norm(
     dy: Any,
     y: Any,
@@ -189,7 +183,11 @@ def norm(
     return norm_cotangent(dy, y, a, ord, axis)
 
 
-@rule(linalg.pinv, samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)])
+@rule(
+    linalg.pinv,
+    samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)],
+    doubts=True,
+)
 def pinv(
     dy: Any,
     y: Any,
@@ -205,7 +203,11 @@ def pinv(
     return pinv_cotangent(dy, y, a), None, None
 
 
-@rule(linalg.pinvh, samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)])
+@rule(
+    linalg.pinvh,
+    samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)],
+    doubts=True,
+)
 def pinvh(
     dy: Any,
     y: Any,
@@ -226,7 +228,7 @@ def _least_squares_samples() -> list[Sample]:
     return [*least_squares_samples()[:-1], sample(real(3, 4), real(3), 0.6)]
 
 
-@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=_least_squares_samples)
+@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=_least_squares_samples, doubts=True)
 def lstsq(
     dy: Any,
     y: Any,
@@ -238,16 +240,26 @@ def lstsq(
     check_finite: bool = True,
     lapack_driver: Any = None,
 ) -> Any:
-    da, db = lstsq_cotangents(dy, y, a, b)
+    da, db = _lstsq_cotangents(dy, y, a, b)
     return da, db, None
 
 
+def _lstsq_cotangents(dy: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    def of_one(dx: Any, dresidual: Any, ds: Any, x: Any, rank: Any, a: Any, b: Any) -> tuple[Any, Any]:
+        return lstsq_cotangents((dx, dresidual, None, ds), (x, None, rank), a, b)
+
+    sides, stack = side_axes(b), np.ndim(y[2])
+    axes = (sides, np.ndim(y[1]) - stack, 1, sides, 0, 2, sides)
+    da, db = for_each(of_one, (dy[0], dy[1], dy[3], y[0], y[2], a, b), axes)
+    return unbroadcast(da, np.shape(a)), unbroadcast(db, np.shape(b))
+
+
 def _unitary_factor(a: Any) -> Any:
-    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    u, _, vh = linalg.svd(a, full_matrices=False)
     return u @ vh
 
 
-@rule(_unitary_factor, samples=lambda: [*(sample(a) for a in rectangles()), sample(np.eye(3))], typed=True)
+@rule(_unitary_factor, samples=lambda: [*(sample(a) for a in rectangles()), sample(np.eye(3))], typed=True, doubts=True)
 def unitary_factor(dy: Any, y: Any, a: Any) -> Any:
     return unitary_factor_cotangent(dy, y, a)
 
@@ -257,13 +269,23 @@ def polar(a: Any, side: str = "right") -> Any:
     """The Hermitian factor is a product with `a`, which stays smooth where singular values tie."""
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
-    unitary = _unitary_factor(a)
-    inverse = np.conjugate(unitary).mT
-    return unitary, inverse @ a if side == "right" else a @ inverse
+
+    def of_one(a: Any) -> tuple[Any, Any]:
+        unitary = _unitary_factor(a)
+        inverse = np.conjugate(unitary).T
+        return unitary, inverse @ a if side == "right" else a @ inverse
+
+    return for_each(of_one, (np.asarray(a),), (2,))
 
 
 @composite(linalg.orthogonal_procrustes, samples=lambda: [sample(real(4, 2), real(4, 2, seed=1))])
 def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
-    overlap = np.conjugate(A).T @ np.asarray(B)
+    return for_each(_nearest_rotation, (np.asarray(A), np.asarray(B)), (2, 2))
+
+
+def _nearest_rotation(a: Any, b: Any) -> tuple[Any, Any]:
+    if a.ndim != 2 or a.shape != b.shape:
+        raise ValueError(f"A and B must be matrices of one shape, not {a.shape} and {b.shape}")
+    overlap = np.conjugate(a).T @ b
     rotation = _unitary_factor(overlap)
     return rotation, np.sum(np.conjugate(rotation) * overlap).real

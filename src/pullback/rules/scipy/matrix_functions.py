@@ -13,7 +13,8 @@ from pullback.ops.scipy.matrix_functions import (
     stein,
     sylvester,
     through_expm,
-    through_function,
+    through_principal_branch,
+    unless_unsolved,
 )
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, real, regular
@@ -33,9 +34,9 @@ def expm(dy: Any, y: Any, A: Any) -> Any:
     return np.reshape(through_expm(np.atleast_2d(A), dy), np.shape(A))
 
 
-@rule(linalg.logm, samples=_with_principal_root)
+@rule(linalg.logm, samples=_with_principal_root, doubts=True)
 def logm(dy: Any, y: Any, A: Any) -> Any:
-    return through_function(linalg.logm, A, dy)
+    return np.reshape(through_principal_branch(np.atleast_2d(A), dy), np.shape(A))
 
 
 def _require_matrices(*args: Any, **kwargs: Any) -> None:
@@ -43,19 +44,27 @@ def _require_matrices(*args: Any, **kwargs: Any) -> None:
         refuse("this function of anything but single matrices", "pass arrays with two axes")
 
 
-@rule(linalg.sqrtm, samples=_with_principal_root, check=_require_matrices)
+@rule(linalg.sqrtm, samples=_with_principal_root, check=_require_matrices, doubts=True)
 def sqrtm(dy: Any, y: Any, A: Any) -> Any:
     return sylvester(y.T, y.T, dy)
 
 
-@rule(linalg.fractional_matrix_power, samples=lambda: [sample(regular(3, 3), 0.3), sample(regular(2, 2), -2)])
+@rule(
+    linalg.fractional_matrix_power, samples=lambda: [sample(regular(3, 3), 0.3), sample(regular(2, 2), -2)], doubts=True
+)
 def fractional_matrix_power(dy: Any, y: Any, A: Any, t: Any) -> Any:
-    return through_function(linalg.fractional_matrix_power, A, dy, t), np.sum(dy * (y @ linalg.logm(A)))
+    return through_principal_branch(A, dy, t), np.sum(dy * (y @ linalg.logm(A)))
+
+
+def _square(a: Any) -> Any:
+    if np.ndim(a) < 2 or np.shape(a)[-1] != np.shape(a)[-2]:
+        raise ValueError(f"expected square matrices, not an array of shape {np.shape(a)}")
+    return np.asarray(a)
 
 
 @composite(linalg.cosm, samples=_matrices)
 def cosm(A: Any) -> Any:
-    A = np.asarray(A)
+    A = _square(A)
     if not np.iscomplexobj(A):
         return linalg.expm(1j * A).real
     return 0.5 * (linalg.expm(1j * A) + linalg.expm(-1j * A))
@@ -63,7 +72,7 @@ def cosm(A: Any) -> Any:
 
 @composite(linalg.sinm, samples=_matrices)
 def sinm(A: Any) -> Any:
-    A = np.asarray(A)
+    A = _square(A)
     if not np.iscomplexobj(A):
         return linalg.expm(1j * A).imag
     return -0.5j * (linalg.expm(1j * A) - linalg.expm(-1j * A))
@@ -71,13 +80,13 @@ def sinm(A: Any) -> Any:
 
 @composite(linalg.coshm, samples=_matrices)
 def coshm(A: Any) -> Any:
-    A = np.asarray(A)
+    A = _square(A)
     return 0.5 * (linalg.expm(A) + linalg.expm(-A))
 
 
 @composite(linalg.sinhm, samples=_matrices)
 def sinhm(A: Any) -> Any:
-    A = np.asarray(A)
+    A = _square(A)
     return 0.5 * (linalg.expm(A) - linalg.expm(-A))
 
 
@@ -99,9 +108,10 @@ def tanhm(A: Any) -> Any:
     ],
     typed=True,
     check=_require_matrices,
+    doubts=True,
 )
 def solve_sylvester(dy: Any, y: Any, a: Any, b: Any, q: Any) -> Any:
-    dq = sylvester(a.T, b.T, dy)
+    dq = unless_unsolved(sylvester(a.T, b.T, dy), a, b, q, y)
     return -dq @ y.T, -y.T @ dq, dq
 
 
@@ -112,9 +122,9 @@ def _stable() -> list[Sample]:
     ]
 
 
-@rule(linalg.solve_continuous_lyapunov, samples=_stable, typed=True, check=_require_matrices)
+@rule(linalg.solve_continuous_lyapunov, samples=_stable, typed=True, check=_require_matrices, doubts=True)
 def solve_continuous_lyapunov(dy: Any, y: Any, a: Any, q: Any) -> Any:
-    dq = sylvester(a.T, conj(a), dy)
+    dq = unless_unsolved(sylvester(a.T, conj(a), dy), a, conj(a).T, q, y)
     return -dq @ y.T - conj(dq.T @ y), dq
 
 
@@ -122,6 +132,10 @@ def solve_continuous_lyapunov(dy: Any, y: Any, a: Any, q: Any) -> Any:
 def solve_discrete_lyapunov(dy: Any, y: Any, a: Any, q: Any, method: Any = None) -> Any:
     dq = stein(a.T, dy)
     return dq @ conj(a) @ y.T + conj(dq.T @ a @ y), dq
+
+
+def _require_one_regulator(a: Any, b: Any, q: Any, r: Any, *_: Any, **__: Any) -> None:
+    _require_matrices(*np.atleast_2d(a, b, q, r))
 
 
 def _regulators() -> list[Sample]:
@@ -132,7 +146,8 @@ def _regulators() -> list[Sample]:
 @rule(
     linalg.solve_continuous_are,
     samples=_regulators,
-    check=lambda a, *_, **__: _require_matrices(np.atleast_2d(a)),
+    check=_require_one_regulator,
+    doubts=True,
 )
 def solve_continuous_are(dy: Any, y: Any, a: Any, b: Any, q: Any, r: Any, *, balanced: bool = True) -> Any:
     da, db, dq, dr = riccati_cotangents(dy, y, a, b, r, discrete=False)
@@ -147,7 +162,7 @@ def solve_continuous_are(dy: Any, y: Any, a: Any, b: Any, q: Any, r: Any, *, bal
 @rule(
     linalg.solve_discrete_are,
     samples=_regulators,
-    check=lambda a, *_, **__: _require_matrices(np.atleast_2d(a)),
+    check=_require_one_regulator,
 )
 def solve_discrete_are(dy: Any, y: Any, a: Any, b: Any, q: Any, r: Any, *, balanced: bool = True) -> Any:
     da, db, dq, dr = riccati_cotangents(dy, y, a, b, r, discrete=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,12 @@ from pullback.ops.scipy.solvers import (
     triangular_cotangent,
     triangular_transposed,
 )
+from pullback.ops.scipy.stacks import for_each, side_axes
 from pullback.rules.registry import Sample, composite, rule, sample, unsupported
 from pullback.rules.samples import complex_, positive_definite, real, regular
-from pullback.rules.scipy.common import limited, refuse, untracked
+from pullback.rules.scipy.common import limited, untracked
 
 _PATTERNS = ("gen", "sym", "her", "pos", "diagonal", "tridiagonal", "upper triangular", "lower triangular")
-
-
-def _require_unbatched(name: str, *arrays: Any) -> None:
-    if any(np.ndim(array) > 2 for array in arrays):
-        refuse(f"scipy.linalg.{name} for a stack of matrices", "call it for one matrix at a time")
 
 
 @limited(
@@ -57,6 +54,10 @@ def solve(
     assume_a: Any = None,
     transposed: bool = False,
 ) -> Any:
+    if np.size(a) == 1:
+        # SciPy divides by it, whatever the shapes.
+        db = dy / np.reshape(a, ())
+        return np.reshape(-np.sum(db * y), np.shape(a)), unbroadcast(db, np.shape(b))
     db = solve_transposed(a, dy, np.ndim(b), assume_a, lower, transposed)
     da = onto_structure(matrix_cotangent(db, y, np.ndim(b), np.shape(a), transposed), assume_a, lower)
     return da, unbroadcast(db, np.shape(b))
@@ -117,6 +118,8 @@ def _definite() -> list[Sample]:
 
 @limited(linalg.cholesky, samples=_definite, typed=True)
 def cholesky(dy: Any, y: Any, a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    if np.ndim(a) < 2:
+        return np.reshape(cholesky_cotangent(dy, y, lower), np.shape(a))
     return cholesky_cotangent(dy, y, lower)
 
 
@@ -140,7 +143,12 @@ def cho_factor(
 )
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     c, lower = c_and_lower
-    _require_unbatched("cho_solve", c)
+    if np.ndim(c) > 2:
+        return for_each(
+            lambda c, lower, b: cho_solve((c, bool(lower)), b, check_finite=check_finite),
+            (c, lower, b),
+            (2, 0, side_axes(b)),
+        )
     half = linalg.solve_triangular(c, b, "N" if lower else "C", lower, check_finite=check_finite)
     return linalg.solve_triangular(c, half, "C" if lower else "N", lower, check_finite=False)
 
@@ -149,7 +157,7 @@ def _unpivoted() -> list[Any]:
     return [real(3, 3), complex_(4, 2), real(2, 4)]
 
 
-@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in _unpivoted()], typed=True)
+@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in _unpivoted()], typed=True, doubts=True)
 def lu_factor(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return lu_cotangent(dy[0], y[0], y[1])
 
@@ -160,7 +168,12 @@ def lu_factor(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: 
 )
 def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     lu, pivots = lu_and_piv
-    _require_unbatched("lu_solve", lu, b)
+    if np.ndim(lu) > 2 or np.ndim(b) > 2:
+        return for_each(
+            lambda lu, pivots, b: lu_solve((lu, pivots), b, trans, check_finite=check_finite),
+            (lu, pivots, b),
+            (2, 1, side_axes(b)),
+        )
     order = row_order(pivots, len(b))
     if trans == 0:
         half = linalg.solve_triangular(lu, np.asarray(b)[order], 0, True, True, check_finite=check_finite)
@@ -184,14 +197,21 @@ def lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:
-    _require_unbatched("lu", a)
+    if np.ndim(a) > 2:
+        return tuple(for_each(lambda each: lu(each, permute_l, False, check_finite, p_indices), (a,), (2,)))
     both, pivots = linalg.lu_factor(a, check_finite=check_finite)
     rows, count = len(both), min(both.shape)
     lower = np.tril(both[:, :count], -1) + np.eye(rows, count, dtype=both.dtype)
     upper, places = np.triu(both[:count]), np.argsort(row_order(pivots, rows))
     if permute_l:
         return lower[places], upper
-    return places.astype(np.int32) if p_indices else np.eye(rows, dtype=both.real.dtype)[places], lower, upper
+    return (
+        places.astype(int if both.shape == (1, 1) else np.int32)
+        if p_indices
+        else np.eye(rows, dtype=both.real.dtype)[places],
+        lower,
+        upper,
+    )
 
 
 def _solve_bands(ab: Any, b: Any, widths: Any, check_finite: bool) -> Any:
@@ -221,7 +241,8 @@ def solve_banded(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    _require_unbatched("solve_banded", ab, b)
+    if np.ndim(ab) > 2 or np.ndim(b) > 2:
+        return for_each(lambda ab, b: _solve_bands(ab, b, l_and_u, check_finite), (ab, b), (2, side_axes(b)))
     return _solve_bands(ab, b, l_and_u, check_finite)
 
 
@@ -238,6 +259,8 @@ def solveh_banded(
     check_finite: bool = True,
 ) -> Any:
     ab = np.asarray(ab)
+    if ab.ndim > 2:
+        return for_each(partial(solveh_banded, lower=lower, check_finite=check_finite), (ab, b), (2, side_axes(b)))
     # It raises unless the matrix is positive definite.
     untracked(linalg.cholesky_banded, ab, lower=lower, check_finite=check_finite)
     stored = list(ab if lower else ab[::-1])
@@ -271,5 +294,10 @@ def solve_diagonals(dy: Any, y: Any, diagonals: Any, b: Any) -> Any:
 )
 def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     column, row = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, np.conjugate(c_or_cr))
-    _require_unbatched("solve_toeplitz", np.asarray(column)[None], b)
+    return for_each(_from_column_and_row, (np.atleast_1d(column), np.atleast_1d(row), b), (1, 1, side_axes(b)))
+
+
+def _from_column_and_row(column: Any, row: Any, b: Any) -> Any:
+    if not len(column) == len(row) == len(b):
+        raise ValueError("the column, the row and the right-hand side must have one length")
     return _solve_toeplitz(np.concatenate([row[:0:-1], column]), b)

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from pullback.ops.doubts import Doubt, nan_at, no_derivative
 from pullback.ops.scipy.sparse import assembled, sampled_product
-from pullback.rules.registry import Sample, composite, rule, sample, unsupported
+from pullback.rules.registry import Sample, composite, flat, rule, sample, unsupported
 from pullback.rules.samples import complex_, real
 from pullback.rules.scipy.common import constant, refuse, untracked
 from pullback.rules.scipy.sparse_entries import example, triplets
 
 _ADJOINT_TOLERANCE = 1e-10
+_NO_SOLUTION = Doubt(
+    "the matrix of this solve is singular, and the transposed system that gives the derivative has no solution",
+    "make the matrix regular, as by fixing one unknown or adding a small multiple of the identity",
+)
 
 
 def solved(data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
@@ -29,16 +35,45 @@ def solved(data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any
 def solved_transposed(data: Any, dy: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
     if method is linalg.spsolve_triangular:
         return solved(data, dy, columns, rows, method, {"lower": not options["lower"]})[0]
-    if method is not linalg.spsolve:
-        found, failed = solved(data, dy, columns, rows, method, {"rtol": _ADJOINT_TOLERANCE})
-        if not failed:
-            return found
-    return solved(data, dy, columns, rows, linalg.spsolve, {})[0]
+    if method is linalg.spsolve:
+        return solved(data, dy, columns, rows, method, {})[0]
+    if not np.isfinite(dy).all():
+        return dy + np.sum(dy) * np.nan
+    # Iterative methods square their residuals, and take a small number for a breakdown whatever the units.
+    unit, size = _power_of_two(data), _power_of_two(dy)
+    data, dy = data / unit, dy / size
+    found, failed = solved(data, dy, columns, rows, method, {"rtol": _ADJOINT_TOLERANCE})
+    if failed or not _solves(found, data, dy, columns, rows, _ADJOINT_TOLERANCE):
+        with warnings.catch_warnings(action="ignore", category=linalg.MatrixRankWarning):
+            direct = solved(data, dy, columns, rows, linalg.spsolve, {})[0]
+        # A singular matrix defeats the direct method even if there is a solution.
+        limit = np.finfo(found.dtype).eps ** 0.25
+        if _solves(direct, data, dy, columns, rows, limit / 100):
+            found = direct
+        elif not _solves(found, data, dy, columns, rows, limit**2 / 100):
+            found = np.zeros_like(found) + nan_at(True, _NO_SOLUTION) + no_derivative(dy, True, _NO_SOLUTION)
+    return found * size / unit
+
+
+def _power_of_two(x: Any) -> Any:
+    """About the size of the largest entry. Dividing by it is exact."""
+    size = np.max(np.abs(x), initial=0) * 1.0
+    return np.ldexp(np.ones_like(size), np.maximum(np.frexp(size)[1] - 1, np.finfo(size.dtype).minexp))
+
+
+def _solves(x: Any, data: Any, b: Any, rows: Any, columns: Any, tolerance: float) -> bool:
+    """By the true residual, from which a method's own estimate may be far, and with a margin for that."""
+    residual = assembled(data, rows, columns, (len(b), len(b))) @ x - b
+    return bool(np.linalg.norm(residual) <= 100 * tolerance * np.linalg.norm(b))
+
+
+flat(_power_of_two, _solves)
 
 
 @rule(
     solved,
     samples=lambda: [sample(real(3) + 4, complex_(2), np.array([0, 1, 0]), np.array([0, 1, 1]), linalg.spsolve, {})],
+    doubts=True,
 )
 def solution(dy: Any, y: Any, data: Any, b: Any, rows: Any, columns: Any, method: Any, options: Any) -> Any:
     db = solved_transposed(data, dy[0], rows, columns, method, options)

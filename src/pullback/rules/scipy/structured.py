@@ -55,5 +55,7 @@ def circulant(c: Any) -> Any:
 
 @composite(linalg.khatri_rao, samples=lambda: [sample(real(2, 3), real(4, 3))])
 def khatri_rao(a: Any, b: Any) -> Any:
+    if min(np.ndim(a), np.ndim(b)) < 2 or np.shape(a)[-1] != np.shape(b)[-1]:
+        raise ValueError("both arrays must be matrices with the same number of columns")
     products = np.asarray(a)[..., :, None, :] * np.asarray(b)[..., None, :, :]
-    return products.reshape((*products.shape[:-3], -1, products.shape[-1]))
+    return products.reshape((*products.shape[:-3], np.shape(a)[-2] * np.shape(b)[-2], products.shape[-1]))
