@@ -18,7 +18,7 @@ TIED = np.diag([1.0, 1.0, 2.0])
 TURNED = TURN @ TIED @ TURN.T
 JORDAN = np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 3]])
 DEPENDENT = real(4, 2) @ real(2, 3, seed=1)
-WITH_ZEROS = np.array([[1.0, 2, 0], [2, -1, 0], [2, 3, 0]])
+WITH_ZEROS = np.array([[1.0, 2, 0], [2, -1, 0], [3, 3, 0]])
 
 
 def logarithm(a):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from pullback.errors import DifferentiationError, Location
@@ -34,14 +36,21 @@ def require_determined(current: Inquiry, derivative: Any) -> None:
     if current.noted and buffers.has_nan(derivative):
         doubt, frames = current.noted[0]
         error = Undetermined(doubt.reason, doubt.remedy)
-        error.calls = _user_line(frames)
+        error.calls = _user_lines(frames)
         raise error
 
 
-def _user_line(frames: list[Frame]) -> list[Location]:
-    for frame in frames:
-        if frame.origins and (line := frame.origins[1].get(frame.line)):
-            return [Location(line.filename, line.number, frame.origins[0])]
+def _user_lines(frames: list[Frame]) -> list[Location]:
+    for inner, frame in itertools.pairwise(frames):
+        if frame.origins:
+            # Generated code merges the adjoints of several lines, so the helper that it called must tell which.
+            name = inner.code.co_name
+            fitting = [each for each in frame.origins if name in _names_in(each[2].adjoint.__code__)] or frame.origins
+            return list(dict.fromkeys(Location(line.filename, line.number, function) for function, line, _ in fitting))
         if is_users(frame.code.co_filename) and not is_library(frame.code):
             return [location_at(frame.code, frame.offset, frame.line)]
     return []
+
+
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    return (code.co_name, *code.co_names)

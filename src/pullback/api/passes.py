@@ -12,7 +12,7 @@ import numpy as np
 from pullback import tree
 from pullback.api.inquiries import inquiring, require_determined
 from pullback.context import Route, detecting, directly, enclosing, setting
-from pullback.errors import ArgumentTypeError, NotFinite, NotStatic, require_callable
+from pullback.errors import ArgumentTypeError, DifferentiationError, NotFinite, NotStatic, require_callable
 from pullback.ir.nodes import Var, number_of
 from pullback.ir.types import ListOf
 from pullback.locks import building
@@ -241,7 +241,7 @@ def _finds_more_uses(reverse: Reverse, seeds: Seeds, route: Route, current: Inqu
     try:
         with setting(inquiry, probe):
             reverse.gradients(marked, True, route)
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, ValueError, DifferentiationError):
         probe.used = {key: np.ones_like(known) for key, known in current.asked.items()}
     current.used = probe.used
     return any(np.any(probe.used.get(key, False) & ~known) for key, known in current.asked.items())

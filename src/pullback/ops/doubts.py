@@ -24,7 +24,7 @@ class Frame(NamedTuple):
     code: CodeType
     offset: int
     line: int
-    # The user's line for each line of generated code.
+    # For generated code, the function, the user's line and the rule of each call that may note a doubt.
     origins: Any
 
 
@@ -65,7 +65,7 @@ def has_doubt() -> bool:
 def stack() -> list[Frame]:
     """From the innermost frame. In a step that is `located`, it goes on with the stack that recorded the step."""
     found: list[Frame] = []
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code is _run_from.__code__:
             return [*found, *frame.f_locals["frames"]]

@@ -115,7 +115,9 @@ class Variant:
         definitions = [*self._definitions(), *map(self._callee, ir.functions_from(entry)[1:])]
         self.text = modules.module_text(definitions, speller)
         self.namespace = loading.load_module(entry.name, self.text.body, speller.names)
-        self.namespace["__origins__"] = entry.name, self.text.lines
+        # The calls that a doubt in this module can come from; see `ops/doubts.py`.
+        calls = [op for op in all_ops(entry) if isinstance(op, ir.Apply) and op.rule and op.rule.doubts]
+        self.namespace["__origins__"] = [(entry.name, op.line, op.rule) for op in calls]
         self.run = self.untimed = self.namespace[self.context.names[entry]]
         self.filename = self.run.__code__.co_filename
 
