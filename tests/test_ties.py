@@ -156,6 +156,15 @@ def test_a_settled_gradient_still_refuses():
         slope(np.eye(3))
 
 
+def test_a_kernel_does_not_hide_the_use_of_tied_vectors():
+    def strain(a):
+        w, v = np.linalg.eigh(a)
+        return np.sum(((v * (w - 1)) @ v.T) * SHEAR)
+
+    with pytest.raises(DifferentiationError, match="are equal here"):
+        grad(strain, native="always")(np.eye(3))
+
+
 def test_a_hook_runs_once_beside_a_tie():
     seen = []
     grad(lambda a: hook(seen.append, np.linalg.eigh(a)[1][:, -1] @ SHEAR[0]))(TURNED)

@@ -78,7 +78,8 @@ def push(
     try:
         require_determined(current, found[1])
     except Undetermined:
-        backward = request._replace(mode="reverse")
+        # A kernel's reverse pass cannot be transposed.
+        backward = request._replace(mode="reverse", native="never" if outer is None else request.native)
         variant, _ = call_variant(f, args, kwargs, backward)
         if isinstance(variant, NotStatic) or not variant.is_pure or variant.program.has_custom_rules:
             raise

@@ -50,7 +50,9 @@ def unless_tied(found: Any, x: Any, values: Any, singular: bool = False) -> Any:
     """
     if np.isnan(x).any():
         found = found + nan_at(per_matrix(np.any(np.isnan(x) & are_tied(values, singular), -1)), None)
-    return found + undetermined(x, are_tied(values, singular), found.shape, TIE) if varies(values) else found
+    if not varies(values):
+        return found
+    return found + undetermined(x, is_used(x, (), are_tied(values, singular), "spectrum", values), found.shape, TIE)
 
 
 def through_values(left: Any, dvalues: Any, right: Any, values: Any, singular: bool = False) -> Any:

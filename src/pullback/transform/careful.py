@@ -16,6 +16,7 @@ import gast
 import numpy as np
 
 from pullback.ops import strong_zero
+from pullback.ops.doubts import is_probing
 from pullback.rules.registry import built_in
 from pullback.syntax import build, loading, source
 from pullback.syntax.build import Node
@@ -50,7 +51,7 @@ def careful(function: Callable[..., Any]) -> Callable[..., Any]:
         return _TWINS.get(id(function), function)
     original = function.__code__
     if original.co_filename == loading.DRIVER:
-        return functools.partial(function, careful=True)
+        return functools.partial(function, careful=not is_probing())
     is_ours = source.is_rule(original) or original.co_filename.startswith(loading.GENERATED_PREFIX)
     # A copy of a registered helper would lose its entry, which a level that differentiates this code needs.
     if not is_ours or _HELPERS in original.co_freevars or built_in(function) is not None:
