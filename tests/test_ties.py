@@ -126,6 +126,7 @@ REFUSED = {
     "exponential": (exponential, SHEAR @ TIED @ np.linalg.inv(SHEAR), "eig"),
     "defective": (exponential, JORDAN, "eig"),
     "poles": (lambda a: np.prod(np.linalg.eigvals(a)).real, JORDAN, "eigvals"),
+    "repeated root": (lambda p: np.prod(np.roots(p)).real, np.poly([0.3, 0.3, 2.0]), "roots"),
     "stretch of one": (stretch_logarithm, np.eye(3), "svd"),
     "zero singular value": (rebuilt, np.eye(4, 3) * [2, 1, 0], "svd"),
     "dependent column": (lambda a: np.linalg.qr(a)[0], DEPENDENT, "qr"),
@@ -144,7 +145,7 @@ def test_other_results_are_refused_at_their_line(name, form, use_form):
     for derivative in (grad(f), lambda t: pushforward(f, (t,), (1.0,))):
         with pytest.raises(DifferentiationError) as caught:
             derivative(0.0)
-        assert f"linalg.{call}(" in caught.value.calls[-1].text
+        assert f".{call}(" in caught.value.calls[-1].text
         assert caught.value.remedy
 
 
@@ -169,6 +170,14 @@ def test_a_hook_runs_once_beside_a_tie():
     seen = []
     grad(lambda a: hook(seen.append, np.linalg.eigh(a)[1][:, -1] @ SHEAR[0]))(TURNED)
     assert seen == [1.0]
+
+
+def test_a_zero_cotangent_that_varies_uses_the_tied_values():
+    def slope(t):
+        return np.sum(pullback(np.linalg.eigvalsh, TURNED + t * SHEAR)[1](np.full(3, t))[0] * SHEAR)
+
+    with pytest.raises(DifferentiationError, match="are equal here"):
+        grad(slope)(0.0)
 
 
 def test_curvature_of_a_truncated_inverse_is_refused():

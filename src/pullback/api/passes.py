@@ -19,6 +19,7 @@ from pullback.locks import building
 from pullback.mirroring import mirrored
 from pullback.ops import buffers
 from pullback.ops.doubts import Inquiry, Note, inquiry
+from pullback.ops.orders import varies
 from pullback.ops.snapshots import restorer
 from pullback.settings import NESTED, native_mode
 from pullback.specialise import overflows
@@ -237,7 +238,7 @@ def _reverse_pass(reverse: Reverse, seeds: Seeds, route: Route) -> tuple[Any, ..
 def _finds_more_uses(reverse: Reverse, seeds: Seeds, route: Route, current: Inquiry) -> bool:
     """Answers the adjoints' questions by a probe. If that fails, every value counts as used."""
     probe = Inquiry(is_probe=True)
-    marked = {path: np.where(seed == 0, seed, seed * np.nan)[()] for path, seed in seeds.items()}
+    marked = {at: np.where((x != 0) | route(varies)(x), x * np.nan, x)[()] for at, x in seeds.items()}
     try:
         with setting(inquiry, probe):
             reverse.gradients(marked, True, route)

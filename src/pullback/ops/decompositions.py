@@ -58,8 +58,9 @@ def unless_tied(found: Any, x: Any, values: Any, singular: bool = False) -> Any:
 def through_values(left: Any, dvalues: Any, right: Any, values: Any, singular: bool = False) -> Any:
     """`left @ diag(dvalues) @ dagger(right)`. The vectors of unused values stay out, as their tangents may be NaN."""
     if varies(values) and (tied := are_tied(values, singular)).any():
-        needed = (~tied | is_used(dvalues, (), tied, "spectrum", values))[..., None, :]
-        left, right = np.where(needed, left, 0), np.where(needed, right, 0)
+        needed = ~tied | is_used(dvalues, (), tied, "spectrum", values)
+        left, right = np.where(needed[..., None, :], left, 0), np.where(needed[..., None, :], right, 0)
+        dvalues = np.where(needed, dvalues, 0)
     return unless_tied(from_spectrum(left, dvalues, dagger(right)), dvalues, values, singular)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError
 from pullback.ops import spread, unbroadcast
-from pullback.ops.polynomials import coefficient_cotangents, polynomial_slope
+from pullback.ops.polynomials import coefficient_cotangents, polynomial_slope, root_cotangents
 from pullback.rules.registry import Sample, composite, rule, sample
 from pullback.rules.samples import complex_, positive, real
 
@@ -172,9 +172,13 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
     return coefficients, (covariance[:, :, None] if y.ndim == 2 else covariance) * variance
 
 
-@rule(np.roots, samples=lambda: [sample([1.0, -0.5, -4.0, 1.5]), sample([2.0, 0.3, 1.0]), sample(complex_(4))])
+@rule(
+    np.roots,
+    samples=lambda: [sample([1.0, -0.5, -4.0, 1.5]), sample([2.0, 0.3, 1.0]), sample(complex_(4))],
+    doubts=True,
+)
 def roots(dy: Any, y: Any, p: Any) -> Any:
-    return coefficient_cotangents(-dy / polynomial_slope(p, y), y, np.shape(p))
+    return coefficient_cotangents(root_cotangents(dy, y, p), y, np.shape(p))
 
 
 @composite(np.poly, samples=lambda: [sample(real(3)), sample(complex_(2)), sample(real(3, 3))])
