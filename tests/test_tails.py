@@ -156,6 +156,16 @@ CASES = {
         [(2.5, 0.7), (2.5, 1e-3)],
     ),
     "skewnorm.logcdf": (lambda z, a: stats.skewnorm.logcdf(z, a), log_skew_tail, [(-2, 4), (-3, 6)]),
+    "skewnorm.logsf": (
+        lambda z: stats.skewnorm.logsf(z, 1),
+        lambda z: mp.log(mp.ncdf(-z) * (1 + mp.ncdf(z))),
+        [-9, 1, 21, 1e4],
+    ),
+    "dirichlet_multinomial": (
+        lambda s: stats.dirichlet_multinomial.logpmf([2, 7], s[:, None] * np.array([1, 3]), 9),
+        lambda s: mp.log(mp.rf(s, 2) * mp.rf(3 * s, 7) / mp.rf(4 * s, 9)),
+        [0.3, 1e5],
+    ),
     "truncnorm.logsf": (
         lambda z: stats.truncnorm.logsf(z, 1, np.inf),
         lambda z: mp.log(mp.ncdf(-z)),
@@ -262,10 +272,12 @@ def test_quantile_inverts_the_distribution_function_at_second_order(name):
     assert [grad(f)(0.5), grad(grad(f))(0.5)] == pytest.approx([1, 2])
 
 
+@pytest.mark.filterwarnings("ignore:the result is not finite")
 def test_no_finite_slope_where_there_is_none():
     assert np.isnan(gradient(special.gammainc, 0.0, 1.0)[0])
     assert np.isnan(gradient(special.iv, 2.0, -1.0)[0])
     assert np.isnan(grad(lambda x: stats.moyal.logpdf(x))(-30.0))
+    assert np.isnan(grad(grad(lambda x: stats.moyal.logpdf(x)))(-30.0))
     with pytest.raises(DifferentiationError, match="skew below"):
         grad(lambda skew: stats.pearson3.cdf(1.0, skew))(1e-6)
 

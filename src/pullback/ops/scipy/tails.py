@@ -160,7 +160,7 @@ def _skew_terms(s: Any, square: Any, a: Any) -> tuple[Any]:
     return (-square * growth / 2 - np.log1p(growth / (1 + a * a)),)
 
 
-def log_short_skew_tail(z: Any, a: Any) -> Any:
-    """The skew normal's tail beyond `z`, where `a * z` is negative. It is the integral of its slope in `a`."""
-    square, a = z * z, np.abs(a)
+def log_skew_tail(z: Any, a: Any) -> Any:
+    """The skew normal's tail below `-abs(z)`, as the integral of its slope in `a`. `a * abs(z)` is at least -1."""
+    square = z * z
     return np.log(_means(_skew_terms, square, a)[0] / (np.pi * (1 + a * a))) - square * (1 + a * a) / 2

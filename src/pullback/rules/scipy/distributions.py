@@ -89,9 +89,9 @@ def _tabled_density(kind: type, z: Any, shapes: list[Any], value: Any, log: bool
 
 
 def _unless_underflowed(log: Any, inside: Any, z: Any, shapes: list[Any]) -> Any:
-    """The logarithm of a number that has underflowed would have a slope of zero. It gets NaN."""
+    """The logarithm of a number that has underflowed would have a slope of zero. It gets NaN, at every order."""
     lost = inside & ~np.isfinite(log)
-    return log + no_slope(z + sum(shapes), lost) if np.any(lost) else log
+    return log + np.expm1(no_slope(z + sum(shapes), lost)) if np.any(lost) else log
 
 
 def _call(method: Any, z: Any, shapes: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special, stats
 
-from pullback.ops.scipy.densities import log_student_density
+from pullback.ops.scipy.densities import log_rising, log_student_density
 from pullback.rules.registry import Sample, composite, sample
 from pullback.rules.samples import positive, positive_definite, real
 from pullback.rules.scipy.agreement import checked, with_value
@@ -171,6 +171,18 @@ def multinomial_pmf(self: Any, x: Any, n: Any, p: Any) -> Any:
     x, impossible = self._process_quantiles(x, n, p)
     found = _product_of_powers(special.gammaln(n + 1) - np.sum(special.gammaln(x + 1), -1), p, x)
     return with_value(np.where(impossible, 0.0, found), value, 1)
+
+
+@composite(
+    type(stats.dirichlet_multinomial).logpmf,
+    samples=lambda: [sample(stats.dirichlet_multinomial, [[1, 0, 2], [0, 3, 0]], positive(3), 3)],
+)
+def dirichlet_multinomial_logpmf(self: Any, x: Any, alpha: Any, n: Any) -> Any:
+    """SciPy's differences of `loggamma` have slopes that cancel near the multinomial limit."""
+    value = untracked(self.logpmf, x, alpha, n)
+    x, alpha, n = constant(np.asarray(x)), np.asarray(alpha), constant(np.asarray(n))
+    found = np.sum(log_rising(alpha, x), -1) - log_rising(np.sum(alpha, -1), n)
+    return with_value(np.where(np.isfinite(value), found, 0.0), value, 1)
 
 
 def _matrices() -> list[Sample]:

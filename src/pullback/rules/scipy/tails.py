@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from pullback.ops.scipy.special import log1p_over
-from pullback.ops.scipy.tails import log_beta_tail, log_gamma_tail, log_short_skew_tail, log_student_tail
+from pullback.ops.scipy.tails import log_beta_tail, log_gamma_tail, log_skew_tail, log_student_tail
 from pullback.ops.scipy.tanh_sinh import integrals, reach
 from pullback.rules.scipy.densities import by_class, log_complement, log_normal_mass
 from pullback.rules.scipy.incomplete import from_odds, odds_probability, odds_quantile
@@ -21,13 +21,18 @@ def _log_betaprime(z: Any, side: Any, a: Any, b: Any) -> Any:
 
 
 def _log_skewnorm(z: Any, side: Any, a: Any) -> Any:
-    # On the short side, the formula in Owen's function cancels.
-    short = (a * z < -1) & np.isfinite(z)
-    found = np.log(np.where(short, 1.0, special.ndtr(-side * z) + 2 * side * special.owens_t(z, a)))
-    if np.any(short):
-        log = log_short_skew_tail(np.where(short, z, 1.0), np.where(short, a, 1.0))
-        found = np.where(short, np.where(side * z > 0, log, np.log1p(-np.exp(log))), found)
-    return found
+    # The formula in Owen's function cancels on the short side, and underflows far out on either.
+    remote = ((a * z < -1) | (np.abs(z) > 20)) & np.isfinite(z)
+    found = np.log(np.where(remote, 1.0, special.ndtr(-side * z) + 2 * side * special.owens_t(z, a)))
+    if not np.any(remote):
+        return found
+    long = remote & (a * z > 1)
+    at = np.where(remote, z, 1.0)
+    log = log_skew_tail(at, np.where(remote, np.where(long, a, -a) * np.sign(z), 1.0))
+    # The tails for `a` and `-a` add up to twice the normal one.
+    both = math.log(2) + special.log_ndtr(-np.abs(at))
+    log = np.where(long, both + np.log1p(-np.exp(np.where(long, log - both, -1.0))), log)
+    return np.where(remote, np.where(side * z > 0, log, np.log1p(-np.exp(log))), found)
 
 
 def _log_truncnorm(z: Any, side: Any, a: Any, b: Any) -> Any:
@@ -59,6 +64,7 @@ LOG_TAILS = by_class(
     skewnorm=_log_skewnorm,
     truncnorm=_log_truncnorm,
     laplace=_log_laplace,
+    halfnorm=lambda z, side: log_gamma_tail(0.5, z * z / 2, side),
     fisk=lambda z, side, c: special.log_expit(-side * c * np.log(z)),
     pareto=lambda z, side, b: _from_upper(-b * np.log(z), side),
     genpareto=lambda z, side, c: _from_upper(-log1p_over(c, z), side),
