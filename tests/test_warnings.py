@@ -24,6 +24,7 @@ from pullback import (
     jacobian,
     pullback,
     pushforward,
+    stop_gradient,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -79,11 +80,13 @@ KEYS = {
     "hash": lambda x: hash(tuple(x)),
     "hash of an object": lambda x: hash((Hashed(2 * x), "name")),
     "text": lambda x: f"{x[0]:.12g}",
+    "whole text": lambda x: f"{x[0] * 10:g}",
     "repr": lambda x: "at " + repr(x),
     "checksum": lambda x: hashlib.sha256(str(x).encode()).hexdigest(),
     "rounded": rounded_first,
     "rounded array": lambda x: tuple(np.round(x, decimals=8)),
     "rounded bytes": lambda x: x.round(8).tobytes(),
+    "detached": lambda x: stop_gradient(x).tobytes(),
     "scaled": lambda x: int(x[0] * 1e9),
 }
 
@@ -136,6 +139,19 @@ def test_each_way_to_look_a_key_up(lookup, table):
         grad(f)(1.0)
 
 
+def test_a_dict_of_positions_in_a_list_of_results():
+    positions, results = {}, []
+
+    def f(x):
+        if x not in positions:
+            positions[x] = len(results)
+            results.append(x**3)
+        return results[positions[x]]
+
+    assert grad(f)(2.0) == 12
+    assert_warns_on_every_call(grad(f), 2.0, "key of a cache")
+
+
 def summed_by_memo(x):
     memo = {}
     for value in (x[0], x[1], x[0]):
@@ -164,6 +180,9 @@ MOVED = {
     "nonzero norm": lambda x, at: np.linalg.norm(x - at) != 0,
     "elementwise": lambda x, at: np.any(np.abs(x - at) > 1e-10),
     "difference": lambda x, at: (x - at).any(),
+    "chain": lambda x, at: not -1e-12 < x[0] - at[0] < 1e-12,
+    "functions": lambda x, at: not np.all(np.less(np.abs(x - at), 1e-9)),
+    "builtin any": lambda x, at: any(x - at),
     "helper": lambda x, at: differs(at, x),
     "lists": lambda x, at: x.tolist() != at.tolist(),
     "elements": lambda x, at: any(x[i] != at[i] for i in range(3)),
@@ -255,6 +274,41 @@ class Listed:
         return self.values[self.seen.index(tuple(x))]
 
 
+class Flagged:
+    at = None
+
+    def move(self, x):
+        self.is_dirty, self.at = x[0] != self.at, x[0]
+
+    @property
+    def value(self):
+        if self.is_dirty:
+            setattr(self, "stored", np.exp(self.at))  # noqa: B010
+        return self.stored
+
+    def __call__(self, x):
+        self.move(x)
+        return self.value
+
+
+class Advancing:
+    time, value = 0.0, 1.0
+
+    def __call__(self, x):
+        if (time := x[0]) > self.time:
+            self.time, self.value = time, np.exp(time)
+        return self.value
+
+
+class Scaled:
+    at = None
+
+    def __call__(self, x):
+        if self.at is None or np.abs(2 * x - self.at).max() > 1e-9:
+            self.at, self.value = 2 * x, energy(x)
+        return self.value
+
+
 class Tracker:
     at = value = None
 
@@ -310,7 +364,20 @@ def in_a_dict():
 @in_each_mode
 @pytest.mark.parametrize(
     "make",
-    [InPlace, Layered, EarlyReturn, ByHash, Listed, in_a_collaborator, behind_a_function, in_a_closure, in_a_dict],
+    [
+        InPlace,
+        Layered,
+        EarlyReturn,
+        ByHash,
+        Listed,
+        Flagged,
+        Advancing,
+        Scaled,
+        in_a_collaborator,
+        behind_a_function,
+        in_a_closure,
+        in_a_dict,
+    ],
 )
 def test_each_way_to_keep_the_last_result(make, mode, form):
     f = make()
@@ -349,11 +416,20 @@ def address_holders(buffer):
         ctypes.memmove(copy, address, 24)
         return copy[1]
 
-    return [lambda: pointer[1], lambda: pointer.contents.value, lambda: np.sum(alias), lambda: view[1], copied_out]
+    cells = (ctypes.c_double * 3).from_address(address)
+    return [
+        lambda: sum(cells),
+        lambda: np.sum(cells),
+        lambda: pointer[1],
+        lambda: pointer.contents.value,
+        lambda: np.sum(alias),
+        lambda: view[1],
+        copied_out,
+    ]
 
 
 @in_each_mode
-@pytest.mark.parametrize("which", range(5))
+@pytest.mark.parametrize("which", range(7))
 def test_a_buffer_whose_address_was_taken_earlier(which, mode, form):
     buffer = np.zeros(3)
     read = address_holders(buffer)[which]
@@ -575,6 +651,17 @@ def keyed_by_name(x):
     return MASSES[water] * water.amount
 
 
+TALLY = defaultdict(float)
+
+
+def groups_by_value(x):
+    weights, bins = {value: 2.0**at for at, value in enumerate(x)}, {}
+    for value in (x[0], x[0] + 1e-3 * x[1]):
+        bins[round(value, 1)] = bins.get(round(value, 1), 0.0) + value**2
+    TALLY[x[0]] += 1.0
+    return weights[max(weights)] * sum(bins.values())
+
+
 @functools.cache
 def cached_energy(values):
     return energy(np.array(values))
@@ -585,7 +672,8 @@ def uses_functools(x):
 
 
 @pytest.mark.parametrize(
-    "f", [Solver(), Neighbours(), Fresh(), looks_up_a_table, keeps_a_record, keyed_by_name, uses_functools]
+    "f",
+    [Solver(), Neighbours(), Fresh(), looks_up_a_table, keeps_a_record, keyed_by_name, groups_by_value, uses_functools],
 )
 def test_sound_state_gives_no_warning(f, form):
     check_gradient(f, POINT)

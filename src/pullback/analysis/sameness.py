@@ -21,8 +21,9 @@ _EQUALITIES = (
     *(operator.eq, operator.ne, np.equal, np.not_equal, np.array_equal, np.array_equiv),
     *(np.allclose, np.isclose, math.isclose, cmath.isclose),
 )
-_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge, np.any, np.ndarray.any, np.count_nonzero, bool)
-_DIFFERENCES = (operator.sub, np.subtract)
+ORDERS = (operator.lt, operator.le, operator.gt, operator.ge, np.less, np.less_equal, np.greater, np.greater_equal)
+_TRUTHS = (np.any, np.ndarray.any, np.count_nonzero, bool, operator.not_, operator.truth)
+_DIFFERENCES = (operator.sub, np.subtract, operator.truediv, np.divide)
 _MAGNITUDES = (abs, np.abs, np.fabs, math.fabs)
 _ROUNDINGS = (round, np.round, np.around, np.ndarray.round, int, math.floor, np.floor, np.rint)
 _CONVERSIONS = (float, np.array, np.asarray, np.copy, np.ndarray.copy, np.ndarray.astype, np.ndarray.tolist)
@@ -61,34 +62,38 @@ class Sameness:
         return [
             op
             for op in self.calls
-            if _is_among(op.function, _EQUALITIES + _ORDERS) and all(map(_may_be_tolerance, op.args))
+            if _is_among(op.function, (*_EQUALITIES, *ORDERS, *_TRUTHS)) and all(map(_may_be_tolerance, op.args))
         ]
 
-    def compared(self) -> set[Var]:
+    def compared(self, with_bounds: bool = False) -> set[Var]:
         """The inputs that are tested for equality with another value, or whose distance from one is tested."""
         tested = [var for op in self._tests() for var in _floats(op)]
         tested += [op.test for op in self.ops if isinstance(op, ir.If) and number_of(op.test).has_dtype("f")]
         behind, found = closure(tested, self.computed), set()
         for op in self.calls:
             is_distance = _is_among(op.function, _DIFFERENCES) and not behind.isdisjoint(op.results)
-            if (is_distance or _is_among(op.function, _EQUALITIES)) and len(floats := _floats(op)) > 1:
+            is_bound = with_bounds and _is_among(op.function, ORDERS)
+            if (is_distance or is_bound or _is_among(op.function, _EQUALITIES)) and len(floats := _floats(op)) > 1:
                 found |= self._inputs(floats[:1]) ^ self._inputs(floats[1:])
         return found
 
     def gives_rounded(self) -> bool:
-        """Whether a rounded float leaves the code, to be a key perhaps."""
+        """Whether a float that was rounded or made constant leaves the code, to be a key perhaps."""
         leaving = closure(ir.variables(self.program.function.results), self.copied)
         rounded = (op for op in self.calls if _is_among(op.function, _ROUNDINGS) and _floats(op))
-        return any(not leaving.isdisjoint(op.results) for op in rounded)
+        detached = (op for op in self.ops if isinstance(op, ir.Override) and not op.gradients)
+        return any(not leaving.isdisjoint(op.defined()) for op in (*rounded, *detached))
 
-    def require_no_cache(self, written: list[Var], differentiated: set[Var]) -> None:
+    def require_no_cache(self, written: list[Var], differentiated: set[Var], is_whole: bool) -> None:
         """Code that compares an input and may leave stored floats as they were could be a cache."""
         merged = {op.result for op in self.ops if isinstance(op, ir.Copy)}
         kept = self._inputs(merged.intersection(ir.variables(each.value for each in self.program.write_backs)))
+        if is_whole and kept:
+            kept &= closure(ir.variables([self.program.result]), self.computed)
         branches = (inner for op in self.ops if isinstance(op, ir.If) for inner in ir.walk([op]))
         in_place = self._inputs(op.base for op in branches if isinstance(op, ir.Store)) if written else set()
         keeps = any(number_of(var).has_dtype("fc") for var in kept)
-        if (keeps or in_place) and (compared := self.compared()) and (keeps or (compared & in_place) - differentiated):
+        if (keeps and self.compared(with_bounds=True)) or (in_place and (self.compared() & in_place) - differentiated):
             raise NotStatic("it may keep a stored result if a value has not changed")
 
     def require_no_special_case(self, inputs: Iterable[Var]) -> None:
@@ -96,7 +101,7 @@ class Sameness:
         for op in self.calls:
             if not is_library_file(op.line.filename) or op.line.filename.startswith(PACKAGE_ROOT):
                 continue
-            is_narrow = _is_among(op.function, _ORDERS) and any(isinstance(each, Const) for each in op.args)
+            is_narrow = _is_among(op.function, ORDERS) and any(isinstance(each, Const) for each in op.args)
             is_narrow = is_narrow and all(map(_may_be_tolerance, op.args)) and not magnitudes.isdisjoint(_floats(op))
             if (is_narrow or _is_among(op.function, _EQUALITIES)) and closure(_floats(op), self.computed) & {*inputs}:
                 raise NotStatic("a library tests an active value for a special case")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from pullback.ops.memory import Array, address, layout_of
 from pullback.runtime.classes import per_class
 
+# No system maps memory lower down.
+ADDRESSES = range(1 << 16, sys.maxsize)
 _WORD = ctypes.sizeof(ctypes.c_void_p)
+# A larger object of `ctypes` is an array of data.
+_MOST_BYTES = 4096
 _HEADER = object.__basicsize__
 _CTYPES = ctypes.Array.__base__
 # Their objects hold arrays by reference, if at all.
@@ -32,22 +35,24 @@ def _compiled_size(cls: type) -> int:
     return 0
 
 
-def _words(holder: Any) -> Iterator[int]:
+def _words(holder: Any) -> list[int]:
     """Whatever may be an address in an object's own memory, as a conservative garbage collector would take it."""
-    if _CTYPES and isinstance(holder, _CTYPES):
-        memory = bytes(holder)  # type: ignore[call-overload]
-    elif (size := _compiled_size(type(holder))) > _HEADER:
-        memory = ctypes.string_at(id(holder) + _HEADER, size - _HEADER)
-    else:
-        return
-    yield from np.frombuffer(memory, np.uintp, len(memory) // _WORD).tolist()
+    if _CTYPES and issubclass(type(holder), _CTYPES):
+        start = ctypes.addressof(holder)
+        return [start, *_read(start, min(ctypes.sizeof(holder), _MOST_BYTES))]
+    size = _compiled_size(type(holder))
+    return _read(id(holder) + _HEADER, size - _HEADER) if size > _HEADER else []
+
+
+def _read(start: int, size: int) -> list[int]:
+    return list(memoryview(ctypes.string_at(start, size - size % _WORD)).cast("P")) if size >= _WORD else []
 
 
 def points_into(holders: Iterable[Any], numbers: Iterable[int], buffers: Iterable[Array]) -> bool:
     """Whether one of `numbers`, or a word in one of `holders`, is the address of an element of one of `buffers`."""
-    words = np.array([*numbers, *(word for holder in holders for word in _words(holder))], np.uintp)
-    for buffer in buffers if words.size else ():
+    words = sorted([*numbers, *(word for holder in holders for word in _words(holder) if word in ADDRESSES)])
+    for buffer in buffers if words else ():
         low, high = (address(buffer) + offset for offset in layout_of(buffer).extent())
-        if buffer.size and np.any((low <= words) & (words < high)):
+        if buffer.size and bisect.bisect_left(words, low) < bisect.bisect_left(words, high):
             return True
     return False

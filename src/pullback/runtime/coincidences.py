@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import cmath
 import math
+import operator
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from pullback.analysis.sameness import WIDEST_TOLERANCE
+from pullback.analysis.sameness import ORDERS, WIDEST_TOLERANCE
 from pullback.runtime import keys, probing
 from pullback.runtime.doubts import calls_here
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reachable, varies
-from pullback.runtime.remembered import is_checking, remembered, running, variables
+from pullback.runtime.remembered import is_checking, remembered, running, suspect, variables
 from pullback.syntax.source import is_library
 from pullback.tree import is_float
 
@@ -48,6 +49,8 @@ def note_equality(level: Level, left: Any, right: Any, result: Any, holds: bool)
 
 def note_order(level: Level, left: Any, right: Any) -> None:
     """After `<` or one of its like."""
+    if type(left) in _FLOATS and type(right) in _FLOATS and left == right:
+        _note_tie(level, left, right)
     for distance, tolerance in ((left, right), (right, left)):
         if type(tolerance) in _REALS and 0 <= tolerance <= WIDEST_TOLERANCE:
             if type(distance) is np.ndarray and distance.size and distance.dtype.kind == "f":
@@ -56,6 +59,14 @@ def note_order(level: Level, left: Any, right: Any) -> None:
                 size = abs(distance) if type(distance) in _FLOATS else math.inf
             if size <= tolerance and varies(level, distance):
                 _note_small(level, distance, float(size), tolerance > 0)
+
+
+def _note_tie(level: Level, left: Any, right: Any) -> None:
+    """As in `if t > self.t: self.advance(t)`. The stored bound itself may be a mere record."""
+    if varies(level, left) != varies(level, right) and (state := remembered(running())):
+        bound = right if varies(level, left) else left
+        if any(value is bound for value, _ in state):
+            suspect(level, [each for each in state if each[0] is not bound], *_UNCHANGED)
 
 
 def note_zero(level: Level, value: Any) -> None:
@@ -96,11 +107,11 @@ def _note_equal(level: Level, left: Any, right: Any, where: Any, is_exact: bool 
             if is_exact and are_numbers and varies(level, other) and any(each is value for each in skipped):
                 probing.doubt_unless_tied(level, (*_UNCHANGED, calls_here()), value, other, where)
         elif keys.is_held(value, state):
-            _suspect(level, state)
+            suspect(level, state, *_UNCHANGED)
         elif type(value) in _REALS and value == 0:
             _suspect_if_near(level, frames, state, other, 0.0 if is_exact else WIDEST_TOLERANCE)
         elif _are_floats(value) and _was_read(frames[0], value, _constants(level, state)):
-            _suspect(level, state)
+            suspect(level, state, *_UNCHANGED)
 
 
 def _are_floats(value: Any) -> bool:
@@ -125,11 +136,13 @@ def _suspect_if_near(
     distance: Any,
     tolerance: float,
 ) -> None:
-    """If the state holds what a distance was taken from: a constant next to one of the active variables."""
+    """If the state holds what a distance was taken from: a constant just subtracted, or next to an active variable."""
     given = [value for frame in frames for value in variables(frame).values()]
     points = [each for each in reachable(given) if each is not distance and varies(level, each)]
-    if any(_is_near(key, point, tolerance) for key in _constants(level, state) for point in points):
-        _suspect(level, state)
+    constants = _constants(level, state)
+    was_subtracted = tolerance == 0 and any(id(each) in level.doubts.subtracted for each in constants)
+    if was_subtracted or any(_is_near(key, point, tolerance) for key in constants for point in points):
+        suspect(level, state, *_UNCHANGED)
 
 
 def _constants(level: Level, state: list[tuple[Any, bool]]) -> list[Any]:
@@ -148,19 +161,10 @@ def _is_near(key: Any, point: Any, tolerance: float) -> bool:
         return bool(np.all(np.abs(np.ravel(key) - np.ravel(point)) <= tolerance * (1 + np.abs(np.ravel(key)))))
 
 
-def _suspect(level: Level, state: list[tuple[Any, bool]]) -> None:
-    """What a skipped store would have replaced is stale."""
-    doubt = (*_UNCHANGED, calls_here())
-    for value in reachable(value for value, skippable in state if skippable):
-        if is_float(value) and not varies(level, value):
-            whole = level.root(value) if isinstance(value, np.ndarray) else value
-            level.doubts.stale.setdefault(id(whole), (whole, doubt))
-
-
 def note_member(level: Level, wanted: Any) -> None:
     """After a value was found in a list or a set."""
     if keys.sources(level, wanted) and (state := remembered(running())) and keys.is_held(wanted, state):
-        _suspect(level, state)
+        suspect(level, state, *_UNCHANGED)
 
 
 def may_hide_a_test(region: Any, values: Sequence[Any]) -> bool:
@@ -179,6 +183,18 @@ def _after_closeness(level: Level, args: Any, result: Any) -> None:
         _note_equal(level, args[0], args[1], True, is_exact)
 
 
+def _after_equal(level: Level, args: Any, result: Any) -> None:
+    note_equality(level, args[0], args[1], result, True)
+
+
+def _after_unequal(level: Level, args: Any, result: Any) -> None:
+    note_equality(level, args[0], args[1], result, False)
+
+
+def _after_order(level: Level, args: Any, result: Any) -> None:
+    note_order(level, args[0], args[1])
+
+
 def _after_any(level: Level, args: Any, result: Any) -> None:
     if args and type(args[0]) is np.ndarray and args[0].dtype.kind in "fc" and not np.any(result):
         note_order(level, args[0], 0)
@@ -188,9 +204,10 @@ def _after_any(level: Level, args: Any, result: Any) -> None:
 WATCHERS: dict[Any, Function] = {
     **dict.fromkeys((np.array_equal, np.array_equiv, np.allclose, np.isclose), _after_closeness),
     **dict.fromkeys((math.isclose, cmath.isclose), _after_closeness),
-    **dict.fromkeys((np.any, np.ndarray.any, np.count_nonzero), _after_any),
+    **dict.fromkeys((any, np.any, np.ndarray.any, np.count_nonzero), _after_any),
     **dict.fromkeys((abs, np.abs, np.fabs, math.fabs), _after_magnitude),
     **dict.fromkeys((list.index, tuple.index), lambda level, args, result: note_member(level, args[1])),
-    np.equal: lambda level, args, result: note_equality(level, args[0], args[1], result, True),
-    np.not_equal: lambda level, args, result: note_equality(level, args[0], args[1], result, False),
+    **dict.fromkeys((operator.eq, np.equal, np.ndarray.__eq__, float.__eq__), _after_equal),
+    **dict.fromkeys((operator.ne, np.not_equal, np.ndarray.__ne__, float.__ne__), _after_unequal),
+    **dict.fromkeys(ORDERS, _after_order),
 }

@@ -43,6 +43,8 @@ class Doubts:
         self.filled: weakref.WeakValueDictionary[int, Array] | None = None
         # The latest absolute value that was next to zero, and its operand.
         self.magnitude: tuple[Any, Any] = (None, None)
+        # The ids of the operands of the latest subtraction.
+        self.subtracted: tuple[int, ...] = ()
         # The first step that overflowed. It counts if the result is not finite.
         self.overflow: tuple[Location, ...] | None = None
 

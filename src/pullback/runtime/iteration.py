@@ -66,7 +66,7 @@ def stepping(level: Level, iterator: Any) -> Any:
         trusted = is_ours and _sees(level, iterator)
     else:
         moves = any(package_of(base) in _MOVING_PACKAGES and "__iter__" in vars(base) for base in cls.__mro__)
-        trusted = (moves and cls not in (_INDEXING_ITERATOR, memoryview)) or not hasattr(cls, "__iter__")
+        trusted = (moves and cls not in (_INDEXING_ITERATOR, memoryview)) or not _is_iterable(cls)
     if not trusted and reaches_active(level, [iterator]):
         made = "a generator that was made outside the differentiated call"
         raise DifferentiationError(
@@ -74,6 +74,10 @@ def stepping(level: Level, iterator: Any) -> Any:
             "loop over indices, or make the generator inside the function",
         )
     return iterator
+
+
+def _is_iterable(cls: type) -> bool:
+    return hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not issubclass(cls, np.generic))
 
 
 def _sees(level: Level, generator: Any) -> bool:

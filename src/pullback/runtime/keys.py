@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import weakref
@@ -9,19 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from pullback.controls import stop_gradient
 from pullback.runtime import probing
 from pullback.runtime.classes import per_class
 from pullback.runtime.doubts import calls_here
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reachable, varies
-from pullback.runtime.remembered import remembered, running
+from pullback.runtime.remembered import remembered, running, suspect
 from pullback.syntax.codemap import nested_codes
 from pullback.tree import attributes, is_float
 
 # An integer this large that was made from an active value is no index or count.
 _LARGE = 100_000
-_MOST_ELEMENTS = 1000
-_FRACTION = re.compile(r"\d+\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+")
+# So many of the elements of an array or a container stand for it.
+_MOST_ELEMENTS = 16
+# A whole number that ends a word is part of a name.
+_NUMBER = re.compile(r"(?:\d+\.\d*|(?<![\w.])\d+)(?:[eE][-+]?\d+)?")
 _READ_ALL = ("vars", "getattr", "astuple", "asdict", "repr", "str")
 _INERT = frozenset({bool, type(None), np.bool_, type})
 
@@ -35,19 +39,22 @@ _SHARED = (
 )
 
 
-def sources(level: Level, key: Any) -> list[Any]:
+def sources(level: Level, key: Any, depth: int = 4) -> list[Any]:
     """The active values that a key holds or identifies, with None for one that is no longer known."""
     cls: Any
     cls, digests = type(key), level.doubts.digests
     if cls is int or cls is bytes:
-        return [digests[key]] if digests and key in digests else []
+        return [digests[key]] if digests and key in digests and (cls is bytes or abs(key) >= _LARGE) else []
     if cls is str:
-        printed = level.printed_numbers and not level.printed_numbers.isdisjoint(map(float, _FRACTION.findall(key)))
+        printed = level.printed_numbers and not level.printed_numbers.isdisjoint(map(float, _NUMBER.findall(key)))
         return [None] if printed or key in digests else []
     if cls in _INERT:
         return []
-    if isinstance(key, tuple | list | frozenset):
-        return [source for item in key for source in sources(level, item)]
+    if cls is dict or isinstance(key, tuple | list | frozenset):
+        items = itertools.islice(
+            key.values() if cls is dict else key, (None if cls is tuple else _MOST_ELEMENTS) if depth else 0
+        )
+        return [source for item in items for source in sources(level, item, depth - 1)]
     if isinstance(key, float | complex | np.number):
         return [key] if varies(level, key) else [digests[key]] if key in digests else []
     if isinstance(key, np.ndarray):
@@ -115,8 +122,17 @@ def note_read(level: Level, table: Any, key: Any, value: Any) -> None:
         return
     stored = level.doubts.keys.get((id(table), key))
     floats = [each for each in reachable([value]) if is_float(each)] if found or stored else []
+    if type(value) is int and found and stored is None and _is_filled(table):
+        # It may be the position of a stored result.
+        suspect(level, remembered(running()), *_CACHED)
     if not floats:
         return
+    if stored is None and any(varies(level, each) for each in compared_parts(key)):
+        # A display or a constructor stores its keys unseen.
+        for each in table:
+            if any(varies(level, part) for part in compared_parts(each)):
+                note_store(level, table, each)
+        stored = level.doubts.keys.get((id(table), key))
     if stored is None and not any(varies(level, each) for each in floats):
         # A table that nothing fills is a step function of a rounded value.
         if any(varies(level, each) for each in compared_parts(key)) or _is_filled(table):
@@ -124,12 +140,17 @@ def note_read(level: Level, table: Any, key: Any, value: Any) -> None:
     elif stored is not None:
         pairs = zip(found, stored, strict=True) if len(found) == len(stored) else ((0.0, each) for each in stored)
         for new, old in pairs:
-            if new is not old and new is not None and old is not None and np.ndim(new) == np.ndim(old) == 0:
+            if new is not old and new is not None and old is not None and _are_equal(new, old):
                 probing.doubt_unless_tied(level, (*_SHARED, calls_here()), new, old)
 
 
+def _are_equal(new: Any, old: Any) -> bool:
+    """Values that only round alike are grouped on purpose."""
+    return bool(np.ndim(new) == np.ndim(old) == 0 and new == old)
+
+
 def _is_filled(table: Any) -> bool:
-    """By the running code, or by another method of an object that holds it."""
+    """Whether the running code stores in it."""
     frames = running()
     holders: list[Any] = []
     for _ in reachable((value for value, _ in remembered(frames, always=True)), holders):
@@ -153,8 +174,17 @@ def _after_hash(level: Level, args: Any, result: Any) -> None:
         level.doubts.digests[result] = found[0] if len(found) == 1 and np.ndim(found[0]) == 0 else None
 
 
+def _after_id(level: Level, args: Any, result: Any) -> None:
+    if varies(level, args[0]):
+        level.doubts.digests[result] = None
+
+
+def _after_detaching(level: Level, args: Any, result: Any) -> None:
+    _after_rounding(level, args, result, has_digits=True)
+
+
 def _after_rounding(level: Level, args: Any, result: Any, has_digits: bool = False) -> None:
-    if not args or not (varies(level, args[0]) or (has_digits and sources(level, args[0]))):
+    if not args or not (varies(level, args[0]) or (has_digits and is_float(args[0]) and sources(level, args[0]))):
         return
     if isinstance(result, np.ndarray):
         if has_digits or (result.size and abs(result.flat[0]) >= _LARGE):
@@ -178,6 +208,8 @@ def note_derived(level: Level, args: Any, result: Any) -> None:
 # What to do after a call of each of these, with its arguments and its result.
 WATCHERS: dict[Any, Function] = {
     hash: _after_hash,
+    id: _after_id,
+    stop_gradient: _after_detaching,
     np.ndarray.tobytes: note_derived,
     **dict.fromkeys((round, np.round, np.around, np.ndarray.round), _after_round),
     **dict.fromkeys((int, math.floor, np.floor, np.rint), _after_rounding),

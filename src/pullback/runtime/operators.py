@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.analysis.sameness import WIDEST_TOLERANCE
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Rule, built_in
 from pullback.runtime import coincidences, text
@@ -185,6 +186,13 @@ def comparable(level: Level, value: Any) -> Any:
         return value
     overloaded = any(python_method(value, f"__{name}__") for name in _REFLECTED)
     return Comparable(level, value) if overloaded else value
+
+
+def chained(level: Level, value: Any) -> Any:
+    """An operand of a chain of comparisons, which may hold it between two bounds."""
+    if isinstance(value, float):
+        coincidences.note_order(level, value, WIDEST_TOLERANCE)
+    return comparable(level, value)
 
 
 def compare(level: Level, name: str, left: Any, right: Any) -> Any:

@@ -14,7 +14,7 @@ from pullback.ops.memory import Ref, layout_of, slot_in
 from pullback.ops.structures import metadata
 from pullback.rules.adjoints import Need
 from pullback.rules.registry import Rule
-from pullback.runtime import ranges, text
+from pullback.runtime import steps, text
 from pullback.runtime.cotangents import Cotangents, Step
 from pullback.runtime.level import Function, Level
 from pullback.runtime.operands import as_array, converted, refs_in, require_plain_array
@@ -40,7 +40,7 @@ def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: 
     result = level.beneath(function)(*args, **kwargs)
     result, outputs = _activate(level, function, result, values, len(level.layouts))
     if outputs is not None:
-        ranges.note_step(level, function, args, kwargs, result)
+        steps.note_step(level, function, args, kwargs, result)
         plan = plan_for(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
         if rule.check:
             rule.check(*args, **kwargs)

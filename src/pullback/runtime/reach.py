@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
@@ -14,6 +13,7 @@ import numpy as np
 from pullback.errors import DifferentiationError, describe
 from pullback.ops.memory import Array
 from pullback.runtime import text
+from pullback.runtime.addresses import ADDRESSES
 from pullback.runtime.level import Function, Level
 from pullback.syntax.codemap import nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
@@ -104,24 +104,28 @@ def reaches_own(level: Level, values: Iterable[Any]) -> bool:
 
 def reaches_active(level: Level, values: Iterable[Any], exposed: list[tuple[Level, Array]] | None = None) -> bool:
     """At this level or one around it. `exposed` collects the constant arrays that share memory with an argument."""
-    levels = (level, *level.outers)
-    for value in reachable(values):
+    levels, holders = (level, *level.outers), list[Any]()
+    for value in reachable(values, holders):
         for each in levels:
             if is_active(each, value):
                 return True
             if exposed is not None and isinstance(value, np.ndarray) and id(each.root(value)) in each.sharing:
                 each.ref(value)
                 exposed.append((each, value))
+    level.note_addresses(holders, [])
     return False
 
 
 def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function) -> Any:
     """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place."""
     exposed: list[tuple[Level, Array]] = []
-    if reaches_active(level, (function, *args, *kwargs.values()), exposed):
+    given = (*args, *kwargs.values())
+    if reaches_active(level, (function, *given), exposed):
         return otherwise(*args, **kwargs)
-    if level.doubts.filled or level.doubts.stale:
-        _note_handed_over(level, function, [*args, *kwargs.values()])
+    for value in reachable((function, *given)) if level.doubts.stale else ():
+        level.doubts.note_use(level.root(value) if isinstance(value, np.ndarray) else value)
+    if level.doubts.filled:
+        level.note_addresses([], [arg for arg in given if type(arg) is int and arg in ADDRESSES])
     before = [array.tobytes() for _, array in exposed]
     result = function(*args, **kwargs)
     for (owner, array), contents in zip(exposed, before, strict=True):
@@ -130,13 +134,6 @@ def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[st
     if level.printed_numbers and text.may_parse(args):
         text.require_not_parsed(level, reachable([result]))
     return result
-
-
-def _note_handed_over(level: Level, function: Function, args: list[Any]) -> None:
-    holders: list[Any] = []
-    for value in reachable((function, *args), holders):
-        level.doubts.note_use(level.root(value) if isinstance(value, np.ndarray) else value)
-    level.note_addresses(holders, [arg for arg in args if type(arg) is int and 0 < arg <= sys.maxsize])
 
 
 def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, Any] | None = None) -> Any:

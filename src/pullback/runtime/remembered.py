@@ -8,11 +8,16 @@ import sys
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from pullback.runtime.doubts import calls_here
+from pullback.runtime.level import Level
+from pullback.runtime.reach import reachable, varies
 from pullback.syntax import build, scopes, source
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.places import is_users
 from pullback.syntax.stores import Dotted, Stores, stores_of
-from pullback.tree import instance_dict
+from pullback.tree import instance_dict, is_float
 from pullback.wrappers import unwrapped
 
 # A cache is tested within this many calls of the function that fills it.
@@ -99,8 +104,19 @@ def remembered(frames: list[FrameType], always: bool = False) -> list[tuple[Any,
     return found if always or any(skippable for _, skippable in found) else []
 
 
+def suspect(level: Level, state: list[tuple[Any, bool]], reason: str, remedy: str) -> None:
+    """What a skipped store would have replaced is stale."""
+    doubt = reason, remedy, calls_here()
+    for value in reachable(value for value, skippable in state if skippable):
+        if is_float(value) and not varies(level, value):
+            whole = level.root(value) if isinstance(value, np.ndarray) else value
+            level.doubts.stale.setdefault(id(whole), (whole, doubt))
+
+
 def _stored(owner: Any, name: str) -> Any:
     """An attribute, found without running any of the user's code."""
+    if name == "__dict__":
+        return instance_dict(owner)
     if name.startswith("__") and not name.endswith("__"):
         name = next((each for each in instance_dict(owner) if each.endswith(name)), name)
     if name in instance_dict(owner):
@@ -124,7 +140,9 @@ def _places(stores: Stores, scope: dict[str, Any], namespace: dict[str, Any]) ->
     for home, name, skipped in pending:
         find = functools.partial(_lookup, {} if home else scope, home or namespace)
         function, receiver = unwrapped(find(name)), name[:-1]
-        if not isinstance(function, FunctionType):
+        if isinstance(function, property | functools.cached_property):
+            function = function.fget if isinstance(function, property) else function.func
+        elif not isinstance(function, FunctionType):
             function, receiver = unwrapped(_stored(type(function), "__call__")), name
         elif receiver and name[-1] in instance_dict(find(receiver)):
             receiver = ()

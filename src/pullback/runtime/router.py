@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ class _Items:
         self.level, self.owner = level, owner
 
     def __getitem__(self, index: Any) -> _Operand:
+        if type(self.owner) in (dict, defaultdict) and index in self.owner:
+            # An entry that is added to is a tally, and no cache.
+            self.level.note_read(self.owner)
+            return _Operand(self.level, self.owner[index])
         return _Operand(self.level, subscripts.getitem(self.level, self.owner, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -102,7 +107,7 @@ class Router(Level):
     iterate = iteration.iterate
     unpack = iteration.unpack
     mapping = iteration.mapping
-    comparable = operators.comparable
+    comparable = operators.chained
     compare = operators.compare
     truth = operators.truth
     segments = replay.run_segments

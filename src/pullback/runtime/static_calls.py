@@ -14,7 +14,7 @@ from pullback.ops import buffers
 from pullback.ops.memory import Ref, View
 from pullback.ops.snapshots import restorer
 from pullback.ops.structures import Unassigned
-from pullback.runtime import coincidences, ranges
+from pullback.runtime import coincidences, steps
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.level import Level
 from pullback.runtime.operands import refs_in
@@ -55,7 +55,7 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     if results is None:
         return None
     if refs:
-        ranges.note_region(level, variant, values, results)
+        steps.note_region(level, variant, values, results)
     return {name: value for name, value in variant.finish(*results, *values).items() if value is not Unassigned}
 
 

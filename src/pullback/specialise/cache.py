@@ -138,7 +138,7 @@ class LoweredRegion:
         self.gives_rounded = self.sameness.gives_rounded()
 
     def _made(self, kind: type[V], inputs: list[Var], native: str) -> V:
-        self.sameness.require_no_cache(self.written, set(inputs))
+        self.sameness.require_no_cache(self.written, set(inputs), is_whole=False)
         self.sameness.require_no_special_case(inputs)
         return kind(self.program, self.written, inputs, native)
 

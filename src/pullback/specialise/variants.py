@@ -239,7 +239,7 @@ class CallVariant(Variant):
     def __init__(self, program: Program, request: Request) -> None:
         written = analyse(program.function)
         sameness, differentiated = Sameness(program), set(ir.variables(program.gradients or []))
-        sameness.require_no_cache(written, differentiated)
+        sameness.require_no_cache(written, differentiated, is_whole=True)
         sameness.require_no_special_case(differentiated)
         if request.mode != "reverse":
             program = _with_tangents(program, request.mode)

@@ -62,6 +62,9 @@ def stores_of(function: Node, free_names: tuple[str, ...]) -> Stores:
         if isinstance(getattr(node, "ctx", None), gast.Store):
             if not isinstance(node, gast.Name) or node.id in foreign:
                 note(places, node, skippable)
+        elif isinstance(node, gast.Attribute):
+            # It may be a property.
+            note(callees, node, skippable)
         elif isinstance(node, gast.Call):
             note(callees, node.func, skippable)
             changed = [each.value for each in node.keywords if each.arg == "out"]
@@ -69,6 +72,9 @@ def stores_of(function: Node, free_names: tuple[str, ...]) -> Stores:
                 changed.append(node.func.value)
             elif getattr(node.func, "attr", None) == "copyto":
                 changed += node.args[:1]
+            elif getattr(node.func, "id", None) == "setattr" and node.args[1:]:
+                name = getattr(node.args[1], "value", None)
+                changed.append(gast.Attribute(node.args[0], name if isinstance(name, str) else "__dict__", None))
             for target in changed:
                 note(places, target, skippable)
 

@@ -1,4 +1,4 @@
-"""Notes the first step of dynamic code that overflows."""
+"""What `Doubts` needs to know of each step: the first that overflows, and the latest subtraction of arrays."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _TAME = frozenset(
 
 def note_step(level: Level, function: Function, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
     if type(result) is np.ndarray and function in _TAME:
+        if function is operator.sub:
+            level.doubts.subtracted = id(args[0]), id(args[1])
         return
     if is_finite(result) or level.doubts.overflow is not None:
         return
