@@ -17,7 +17,7 @@ from types import (
     ModuleType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 
@@ -49,7 +49,7 @@ from pullback.wrappers import Wrapper
 
 _DISPATCHER: Any = type(np.sum)
 _MEMOISER: Any = type(functools.cache(len))
-_MAKES_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
+_MAKES_MANAGER: Any = contextlib.contextmanager(lambda: iter(()))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONCURRENT_PACKAGES = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"})
@@ -161,7 +161,7 @@ def _routed(level: Level, function: Any) -> Function:
     if cls is FunctionType and source.is_rule(function.__code__):
         return _transformed(level, function)
     # A generator may find active values in its globals later, though it reaches none when it is made.
-    if cls is FunctionType and function.__code__ is _MAKES_MANAGER:
+    if cls is FunctionType and function.__code__ is _MAKES_MANAGER.__code__:
         return contextlib.contextmanager(resolve(level, function.__wrapped__))
     if cls is FunctionType and function.__code__.co_flags & inspect.CO_GENERATOR and _may_keep_state(function):
         return _transformed(level, function)
@@ -171,8 +171,8 @@ def _routed(level: Level, function: Any) -> Function:
         return MethodType(resolve(level, method), function)
     if cls is GenericAlias:
         return resolve(level, function.__origin__)
-    if isinstance(function, weakref.ref):
-        return function
+    if cls is NewType or isinstance(function, weakref.ref):
+        return function  # type: ignore[no-any-return]
     if cls is WrapperDescriptorType and function.__name__ == "__next__":
         return functools.partial(protocols.next_by, function, level)
     if isinstance(function, type):
@@ -272,6 +272,11 @@ def _clear_memoised(level: Level, function: Any) -> None:
     function.cache_clear()
 
 
+def _recreated(level: Level, manager: Any) -> Any:
+    """A generator's context manager makes a new one for each call of a function that it decorates."""
+    return type(manager)(resolve(level, manager.func), manager.args, manager.kwds)
+
+
 def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`."""
     initialiser = special_method(cls, "__init__")
@@ -286,6 +291,7 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 protocols.HANDLERS[type.__dict__["__call__"]] = construct
 protocols.HANDLERS[_MEMOISER.cache_clear] = _clear_memoised
+protocols.HANDLERS[type(_MAKES_MANAGER())._recreate_cm] = _recreated
 protocols.HANDLERS[orders.order] = lambda level: 1 + len(level.outers)
 protocols.HANDLERS[orders.varies] = lambda level, value: reaches_active(level, [value])
 protocols.HANDLERS[controls.hook] = hooked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from types import FunctionType
 from typing import Any
@@ -19,14 +20,23 @@ from pullback.wrappers import unwrapped
 _SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
 NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
 PLAIN = NUMERIC | INERT
+_METHOD_MAKERS = (functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
 
 
 def special_method(cls: type, name: str) -> Any:
     """An attribute as Python finds special methods: on the class, and without binding it."""
     for base in cls.__mro__:
         if name in base.__dict__:
-            return unwrapped(base.__dict__[name])
+            found = unwrapped(base.__dict__[name])
+            return _as_function(found) if type(found) in _METHOD_MAKERS and name.startswith("__") else found
     return None
+
+
+def _as_function(descriptor: Any) -> Any:
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return descriptor.__get__(owner, type(owner))(*args, **kwargs)
+
+    return method
 
 
 def python_method(value: Any, name: str) -> FunctionType | None:

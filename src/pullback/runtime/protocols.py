@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import operator
 import sys
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from decimal import Decimal
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any, cast
@@ -146,6 +146,13 @@ def _property_get(level: Level, descriptor: property, instance: Any, owner: Any 
     return level.callee(descriptor.fget)(instance)
 
 
+def _missing(level: Level, table: Any, key: Any) -> Any:
+    if table.default_factory is None:
+        raise KeyError(key)
+    subscripts.setitem(level, table, key, value := level.callee(table.default_factory)())
+    return value
+
+
 def _dataclass(level: Level, cls: Any = None, /, **options: Any) -> Any:
     """With options alone it gives a decorator, which must not be transformed either."""
     return functools.partial(dataclasses.dataclass, **options) if cls is None else dataclasses.dataclass(cls, **options)
@@ -188,6 +195,7 @@ HANDLERS: dict[Any, Function] = {
     vars: _vars,
     copy.copy: _copy,
     dataclasses.dataclass: _dataclass,
+    defaultdict.__missing__: _missing,
     property.__get__: _property_get,
     float.__float__: _conversion(float),
     operator.concat: _named(operators.binary, "add"),

@@ -212,11 +212,13 @@ class _Rewriter:
         return gast.Match(subject, cases)
 
     def header(self, node: Node) -> Node:
-        """A definition with its decorators and defaults, which run now, rewritten."""
+        """A definition with its decorators, defaults and bases, which run now, rewritten."""
         made = build.copy_tree(node)
         if not isinstance(node, gast.Lambda):
             made.decorator_list = [_runtime("callee", self.visit(d), at=d) for d in node.decorator_list]
-        if not isinstance(node, gast.ClassDef):
+        if isinstance(node, gast.ClassDef):
+            made.bases, made.keywords = self.visit(node.bases), self.visit(node.keywords)
+        else:
             made.args.defaults = self.visit(node.args.defaults)
             made.args.kw_defaults = self.visit(node.args.kw_defaults)
         return made
