@@ -59,7 +59,10 @@ def _is_registered(code: Objects, cls: type, target: Any) -> bool:
     if not is_plain:
         raise NotStatic(f"the metaclass of {describe(target)} decides what its subclasses are")
     ask = abc.ABCMeta.__subclasscheck__
-    return ask(target, cls) or code.inputs.observe("{}({}, {})", False, ask, target, cls)
+    try:
+        return ask(target, cls) or code.inputs.observe("{}({}, {})", False, ask, target, cls)
+    except TypeError:
+        raise NotStatic(f"{describe(target)} cannot be asked about a class") from None
 
 
 def _meets_protocol(code: Objects, value: Value, cls: type, target: Any) -> bool:

@@ -43,6 +43,7 @@ moving(isinstance, issubclass, type, id, hash, callable, dir, range, slice, supe
 moving(property, staticmethod, classmethod, functools.partial, functools.update_wrapper, functools.wraps)
 moving(functools.cache, functools.lru_cache, builtins.__import__)
 moving(types.FunctionType.__get__, classmethod.__get__, staticmethod.__get__, sys.getsizeof)
+moving(types.MemberDescriptorType.__get__, types.MemberDescriptorType.__set__)
 moving(_MEMOISER, _MEMOISER.__get__, _MEMOISER.cache_info)
 moving(any, all, iterates={0})
 

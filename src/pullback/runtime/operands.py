@@ -20,7 +20,7 @@ from pullback.wrappers import unwrapped
 _SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
 NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
 PLAIN = NUMERIC | INERT
-_METHOD_MAKERS = (functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
+_METHOD_MAKERS = (staticmethod, functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
 
 
 def special_method(cls: type, name: str) -> Any:
