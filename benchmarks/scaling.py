@@ -15,7 +15,7 @@ from measure import steady_time, warm_up
 from suite import Args, Array, Workload, load, workloads
 from tools import TOOLS
 
-from pullback.kernels import workspaces
+from pullback.jit import workspaces
 
 ROUNDS = 5
 SUITE = Path(__file__).parent

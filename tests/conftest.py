@@ -36,9 +36,9 @@ def use_form(monkeypatch):
 
 @pytest.fixture
 def three_eager_threads(monkeypatch):
-    from pullback.kernels.machine import team
+    from pullback.backend.llvm import team
 
     if os.name == "posix":
         monkeypatch.setattr(team, "THREADS", 3)
         monkeypatch.setattr(team, "_WORTH_A_THREAD", 20.0)
-        monkeypatch.setattr(team, "_LEAST_SHARE", 10.0)
+        monkeypatch.setattr(team, "_LEAST_CHUNK", 10.0)

@@ -24,4 +24,4 @@ def kernel_of(f, *calls):
         for first, again in zip(slopes, slope(*normal(*shapes))[1], strict=True):
             assert_array_equal(first, again)
     text = source(slope, *normal(*calls[0]))
-    return text[text.index("@jit") :]
+    return text[text.index("_kernel takes over") :]

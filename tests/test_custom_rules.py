@@ -29,8 +29,8 @@ from pullback import (
     rrule,
     stop_gradient,
 )
+from pullback.jit import cache
 from pullback.rules import registry
-from pullback.specialise import cache
 
 X = np.array([0.5, -1.0, 2.0])
 LIBM = ctypes.CDLL(ctypes.util.find_library("m"))

@@ -15,7 +15,7 @@ import pytest
 from processes_kit import finish, start
 
 from pullback import cache_info, clear_cache, explain, grad
-from pullback.kernels import disk, loading
+from pullback.backend.llvm import disk, loading
 
 RIGHT = [2.0, 4.0]
 
@@ -77,7 +77,7 @@ def test_entries_under_each_others_names(folder, monkeypatch):
     assert differentiate() == (0, [])
 
 
-def test_an_intact_entry_that_numba_cannot_load(folder, monkeypatch):
+def test_an_intact_entry_that_llvm_cannot_load(folder, monkeypatch):
     differentiate()
     for path in list(folder.glob("*.kernel")):
         disk.write(path.stem.removeprefix("pullback-"), ".kernel", b"not machine code")
@@ -138,10 +138,10 @@ def test_an_entry_that_others_can_write_to_is_replaced(folder):
     assert [differentiate(), differentiate()] == [(0, []), (1, [])]
 
 
-@pytest.mark.parametrize("library", ["numba", "llvmlite", "numpy"])
-def test_another_version_of_a_library(library, monkeypatch):
+@pytest.mark.parametrize("version", ["llvmlite.__version__", "pullback.backend.llvm.disk.VERSION"])
+def test_another_version_of_llvm_or_of_the_package(version, monkeypatch):
     differentiate()
-    monkeypatch.setattr(f"{library}.__version__", "99.0.0")
+    monkeypatch.setattr(version, "99.0.0")
     assert differentiate() == (0, [])
 
 
@@ -216,14 +216,15 @@ def outcome(process):
 
 
 def test_racing_processes_then_reuse_another_cpu_and_an_edited_helper(launch, folder, tmp_path):
-    racers = [launch(prelude="import numba; print(flush=True); sys.stdin.readline()") for _ in range(2)]
+    racers = [launch(prelude="import llvmlite.binding; print(flush=True); sys.stdin.readline()") for _ in range(2)]
     assert [racer.stdout.readline() for racer in racers] == ["\n", "\n"]
     for racer in racers:
         print(file=racer.stdin, flush=True)
     assert [(slope, kernels, warned) for slope, kernels, _, warned in map(outcome, racers)] == [(RIGHT, 1, [])] * 2
     assert sorted(path.suffix for path in folder.iterdir()) == [".hot", ".kernel", ".kernel"]
     assert [outcome(launch(native)) for native in ("always", "auto")] == [[RIGHT, 1, 1, []]] * 2
-    assert outcome(launch(NUMBA_CPU_NAME="generic")) == [RIGHT, 1, 0, []]
+    other_cpu = "from llvmlite import binding; binding.get_host_cpu_name = lambda: 'generic'"
+    assert outcome(launch(prelude=other_cpu)) == [RIGHT, 1, 0, []]
     (tmp_path / "helpers.py").write_text("def term(v):\n    return v + v\n")
     assert outcome(launch()) == [[2.0, 2.0], 1, 0, []]
 

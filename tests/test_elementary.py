@@ -11,11 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_
 from scipy import special
 
 from pullback import cache_info, clear_cache, grad, pullback, value_and_grad
-from pullback.kernels.machine import compiling
+from pullback.backend.llvm import compiling
 
 needs_wider_float = pytest.mark.skipif(
     np.finfo(np.longdouble).eps >= 2.0**-52, reason="there is no wider float to compare with"
 )
+overflows = pytest.mark.filterwarnings("ignore:the result is not finite because a step overflowed")
 EDGES = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -1.0, -800.0, 710.0, 711.0, 5e-324, -5e-324, -1e308, 1e308])
 
 
@@ -95,6 +96,7 @@ def test_angles_next_to_every_quarter_turn_and_beyond_the_formulas_limit(functio
     assert most_ulp(function, np.concatenate([quarters, quarters[::999] * 17, shuffled])) <= 2
 
 
+@overflows
 @pytest.mark.parametrize("function", [*EXACT, np.sin, np.cos, np.sign])
 def test_as_numpy_at_the_edges(function):
     edges = np.tile(EDGES, 5)
@@ -104,6 +106,7 @@ def test_as_numpy_at_the_edges(function):
     assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+@overflows
 def test_logaddexp_is_numpys():
     def table(x):
         return np.logaddexp(x[:, None], x) * 1.0
@@ -183,7 +186,7 @@ def only_added_up(x):
     ],
 )
 def test_a_recurrence_uses_the_librarys_in_both_passes(f, is_serial):
-    assert kernel_of(f, [(30,)]).count("serial=True") == 2 * is_serial
+    assert kernel_of(f, [(30,)]).count("are the C library's") == is_serial
 
 
 def test_a_serial_kernel_gives_pythons_very_bits():
@@ -201,13 +204,13 @@ def test_a_loop_over_them_is_vectorised(monkeypatch):
         return np.sum(np.sin(x) * np.cos(y) + np.logaddexp(np.sinh(x), np.expm1(y)) * special.erf(np.cosh(x)))
 
     def record(*args):
-        found = compile_once(*args)
-        modules.append(found[0].library.get_llvm_str())
+        found = optimised(*args)
+        modules.append(str(found))
         return found
 
-    modules, compile_once = [], compiling.compiled
+    modules, optimised = [], compiling.optimised
     monkeypatch.setenv("PULLBACK_CACHE_DIR", "")
-    monkeypatch.setattr(compiling, "compiled", record)
+    monkeypatch.setattr(compiling, "optimised", record)
     kernel_of(f, [(100,)] * 2)
     assert len(modules) == 2
     for module in modules:

@@ -46,7 +46,7 @@ THREADED = """
 @pytest.mark.skipif(os.name != "posix", reason="kernels use threads only where there are POSIX threads")
 def test_threads_are_repeatable_and_safe_beside_threads_and_forks(tmp_path):
     (script := tmp_path / "threaded.py").write_text(textwrap.dedent(THREADED))
-    environment = os.environ | {"NUMBA_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"PULLBACK_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
 
@@ -87,7 +87,7 @@ SAVED = {
 def test_a_large_loop_saves_one_value_for_each_element_at_most(name):
     f, count = SAVED[name]
     slope = compile_gradient(f, FLAT)
-    assert len(re.findall(r"tape\[\w+ \+ [ij]\w*\] =", source(slope, FLAT))) == count
+    assert len(re.findall(r"tape\[place\w*( \+ \w+)?\] =", source(slope, FLAT))) == count
     np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-9)
 
 
@@ -147,7 +147,7 @@ def test_a_long_loop_adds_to_an_argument_of_any_layout(layout):
     assert "prange" in source(slope, x, y)
 
 
-def test_numbas_own_functions_run_on_threads():
+def test_external_functions_run_on_threads():
     def f(x):
         return np.sum(np.hypot(x, 2.0) + np.logaddexp(x, 0.5) * np.arcsinh(x) + np.abs(x + 1j * x * x))
 

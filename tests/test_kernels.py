@@ -183,7 +183,7 @@ def test_numpy_functions_of_two_integers_keep_their_signs(function):
 
     a, b = (each.ravel() for each in np.meshgrid([-(2**40) - 1, -7, -1, 0, 4], [-3, -1, 1, 3, 2**40]))
     slope = pullback.grad(f, native="always")
-    assert "@jit" in pullback.source(slope, np.ones(25), a, b)
+    assert "_kernel takes over" in pullback.source(slope, np.ones(25), a, b)
     np.testing.assert_allclose(slope(np.ones(25), a, b), function(a, b), rtol=1e-14)
 
 
@@ -237,11 +237,11 @@ def g(x):
 import numpy as np
 x = np.ones(2)
 pullback.grad(f, native="never")(x)
-print(sys.modules.get("numba") is not None)
+print(sys.modules.get("llvmlite") is not None)
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     print([pullback.grad(h, native={native!r})(x).tolist() for h in ({functions})])
-print(["Numba" in str(warning.message) for warning in caught])
+print(["llvmlite" in str(warning.message) for warning in caught])
 print(pullback.cache_info().kernels, pullback.cache_info().disk_hits)
 """
 
@@ -258,11 +258,11 @@ def run(native, functions="f,", prelude=""):
     return done.stdout.splitlines()
 
 
-def test_one_warning_without_numba():
-    shown = run("always", "f, g, f", prelude="sys.modules['numba'] = None")
+def test_one_warning_without_llvmlite():
+    shown = run("always", "f, g, f", prelude="sys.modules['llvmlite'] = None")
     assert shown == ["False", "[[2.0, 2.0], [3.0, 3.0], [2.0, 2.0]]", "[True]", "0 0"]
 
 
-def test_numba_is_imported_late_and_auto_uses_a_kernel_on_disk():
+def test_llvmlite_is_imported_late_and_auto_uses_a_kernel_on_disk():
     assert run("always") == ["False", "[[2.0, 2.0]]", "[]", "1 0"]
     assert run("auto") == ["False", "[[2.0, 2.0]]", "[]", "1 1"]

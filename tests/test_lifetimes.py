@@ -26,8 +26,8 @@ from pullback import (
     rrule,
     source,
 )
+from pullback.jit import cache
 from pullback.settings import settings
-from pullback.specialise import cache
 
 TABLE = np.ones(3)
 

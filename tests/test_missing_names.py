@@ -42,6 +42,5 @@ def test_a_module_of_rules_that_cannot_be_imported():
     assert python("-c", BROKEN_TOPIC) == ["-1.0 True", "refused"]
 
 
-def test_the_version_is_read_when_it_is_asked_for():
+def test_the_version_is_the_distributions():
     assert pullback.__version__ == metadata.version("pullback")
-    assert python("-c", "import pullback; print('__version__' in vars(pullback))") == ["False"]

@@ -6,8 +6,8 @@ import pytest
 from test_rules import EXHAUSTIVE, cases_for, for_entries, is_checked
 
 import pullback
+from pullback.jit import cache
 from pullback.rules.registry import Rule
-from pullback.specialise import cache
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

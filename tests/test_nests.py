@@ -8,15 +8,15 @@ from kernels_kit import kernel_of, normal
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pullback import cache_info, compile_gradient, explain, grad, value_and_grad
-from pullback.kernels import blas
+from pullback.loops import external
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("three_eager_threads")]
-needs_blas = pytest.mark.skipif(blas.dgemm() is None, reason="kernels cannot call this NumPy's BLAS")
+needs_blas = pytest.mark.skipif(external.dgemm() is None, reason="kernels cannot call this NumPy's BLAS")
 
 
 def outer_loops(text):
     """How many the first forward function has."""
-    return len(re.findall(r"^    for ", text.split("@jit")[1], re.MULTILINE))
+    return len(re.findall(r"^    for ", text.split("\ndef ")[1], re.MULTILINE))
 
 
 def softmax_loss(x, target):

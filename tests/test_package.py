@@ -23,7 +23,7 @@ def python(*arguments, cwd=None):
 def test_importing_does_not_load_the_transform():
     program = """
 import sys, pullback
-print([name for name in sys.modules if name.startswith(("pullback.lowering", "pullback.transform", "astor", "numba"))])
+print([name for name in sys.modules if name.startswith(("pullback.lowering", "pullback.ad", "astor", "llvmlite"))])
 print(set(pullback.__all__) <= set(dir(pullback)))
 """
     assert python("-W", "error", "-c", program) == ["[]", "True"]
@@ -33,7 +33,7 @@ def test_a_first_gradient_gives_no_warning_and_needs_no_compiler():
     program = """
 import sys
 from pullback import *
-print(grad(lambda x: x * x)(3.0), "numba" in sys.modules)
+print(grad(lambda x: x * x)(3.0), "llvmlite" in sys.modules)
 """
     assert python("-W", "error", "-c", program) == ["6.0 False"]
 
@@ -92,7 +92,7 @@ def test_a_static_call_loads_neither_the_runtime_nor_the_kernel_pipeline():
     program = """
 import sys
 from pullback import grad
-print(grad(lambda x: x * x)(3.0), {"pullback.runtime", "pullback.kernels.planning"} & sys.modules.keys())
+print(grad(lambda x: x * x)(3.0), {"pullback.runtime", "pullback.loops.partition"} & sys.modules.keys())
 """
     assert python("-c", program) == ["6.0 set()"]
 

@@ -20,9 +20,9 @@ import pullback
 from pullback.api import passes
 from pullback.api.gradients import request_for
 from pullback.errors import NotStatic, describe
+from pullback.jit import cache
 from pullback.rules import registry, tangents, topics
 from pullback.rules.registry import Composite, Rule
-from pullback.specialise import cache
 
 for subject in topics.TOPICS:
     with contextlib.suppress(ImportError):

@@ -16,9 +16,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pullback import cache_info, checkpoint, clear_cache, grad, hook, pullback
+from pullback.jit.cache import MOST_VARIANTS
 from pullback.locks import building, quietly
 from pullback.rules import registry
-from pullback.specialise.cache import MOST_VARIANTS
 
 PATIENCE = 120
 
@@ -196,7 +196,7 @@ def test_a_fork_while_another_thread_compiles(use_form):
     use_form("compiled")
 
     def work(pause):
-        sys.setprofile(lambda frame, *_: frame.f_code.co_filename.endswith("emitting.py") and is_building() and pause())
+        sys.setprofile(lambda frame, *_: frame.f_code.co_filename.endswith("emitter.py") and is_building() and pause())
         assert grad(lambda x: sum(v * 5.4321 for v in x))(np.ones(2)).tolist() == [5.4321] * 2
 
     assert fork_during(work) == 0

@@ -1,6 +1,6 @@
 """Time loops whose loops over rows are put off, and run together tile by tile."""
 
-import ast
+import re
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ from random_programs import loaded
 from random_stencils import stencil_program
 
 from pullback import clear_cache, grad
-from pullback.kernels import tiering
-from pullback.kernels.machine import team, tiling
-from pullback.kernels.machine.deferring import deferral_of
+from pullback.backend.llvm import compiling, scheduling, team, tiling
+from pullback.loops import cost
+from pullback.loops.skewing import skew_of
 
 pytestmark = pytest.mark.usefixtures("three_eager_threads")
 
@@ -23,12 +23,12 @@ def deferrals(monkeypatch):
     found = []
 
     def record(*args):
-        found.extend(filter(None, [deferral := deferral_of(*args)]))
+        found.extend(filter(None, [deferral := skew_of(*args)]))
         return deferral
 
-    monkeypatch.setattr(tiling, "deferral_of", record)
+    monkeypatch.setattr(scheduling, "skew_of", record)
     monkeypatch.setattr(tiling, "_TILE_WORK", 300.0)
-    monkeypatch.setattr(tiering, "LARGE", 1)
+    monkeypatch.setattr(cost, "LARGE", 1)
     monkeypatch.setenv("PULLBACK_CACHE_DIR", "")
     clear_cache()
     return found
@@ -119,17 +119,12 @@ def test_a_time_loop_is_tiled_in_both_passes(f, threads, deferrals, monkeypatch)
 
 def test_one_thread_needs_nothing_from_posix(deferrals, monkeypatch):
     """Where a function is missing, as these are on Windows, LLVM ends the process."""
-    called, call_c = [], team.call_c
-
-    def record(builder, name, *args):
-        called.append(name)
-        return call_c(builder, name, *args)
-
+    texts, compiled = [], compiling.compiled
     monkeypatch.setattr(team, "THREADS", 1)
-    monkeypatch.setattr(team, "call_c", record)
+    monkeypatch.setattr(compiling, "compiled", lambda text: texts.append(text) or compiled(text))
     kernel_of(lambda x, c: in_place(x, 2 * c), [(2000, 9)] * 2)
-    assert deferrals
-    assert not called
+    assert deferrals and texts
+    assert not re.search(r"@(pthread_|sched_|usleep|nanosleep)", "".join(texts))
 
 
 def test_a_stencil_that_assigns_is_reversed_as_a_gather():
@@ -153,51 +148,6 @@ def test_giving_up_with_loops_in_the_queue_leaves_the_callers_array_as_python_do
         with pytest.raises(IndexError):
             function(c, u, rates, 9)
     assert_array_equal(found, expected)
-
-
-BODY = """
-def kernel():
-    for t in range(steps):
-        for i in prange(n):
-            for j in range(m):
-                u[i + 1, j] = v[i, j] + v[i + 2, j] * gain[j]
-        for k in prange(n):
-            v[k + 1, 0] = u[k + 1, 0]
-        {}
-"""
-
-
-@pytest.mark.parametrize(
-    ("statement", "waits"),
-    [
-        ("x = u[3, 4]", True),
-        ("v[3, 4] += 1.0", True),
-        ("gain[2] = 0.5", True),
-        ("if u[3, 4] > 0: pass", True),
-        ("clear(gain)", True),
-        ("gemm(gain[0], other, other, False, False, False)", True),
-        ("u = np.zeros((n, m))", True),
-        ("u = array_at(place, (n, m))", True),
-        ("for row in prange(m): u[0, row] = 0.0", True),
-        ("x = gain[2] * u.shape[0]", False),
-        ("tape[top] = from_bits(address_of(u))", False),
-        ("if t > 0: x = u[3, 4]", False),
-        ("u = np.empty((n, m))", False),
-        ("gain = array_at(place, (m,))", False),
-        ("n = 3", False),
-    ],
-)
-def test_what_waits_for_the_queue(statement, waits):
-    (function,) = ast.parse(BODY.format(statement)).body
-    *loops, last = function.body[0].body
-    deferral = deferral_of(function.body[0], function)
-    assert (list(deferral.loops), deferral.reach, deferral.must_wait(last)) == (loops, 2, waits)
-
-
-@pytest.mark.parametrize(("test", "is_put_off"), [("u[3, 4] > 0", False), ("gain[0] > 0", True)])
-def test_nothing_is_put_off_past_a_loops_own_test_of_the_grid(test, is_put_off):
-    (function,) = ast.parse(BODY.replace("for t in range(steps)", f"while {test}").format("pass")).body
-    assert bool(deferral_of(function.body[0], function)) == is_put_off
 
 
 def check_random(seed):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pullback import clear_cache, grad
-from pullback.kernels import workspaces
+from pullback.jit import workspaces
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from pullback.controls import checkpointed, hook, stop_gradient
 from pullback.errors import DerivativeWarning, DifferentiationError
 from pullback.locks import imported as _imported
 from pullback.rules.custom import Thunk
+from pullback.settings import VERSION as __version__  # noqa: F401
 
 if _typing.TYPE_CHECKING:
     from pullback.api.checking import check_gradient, detect_nan
@@ -20,7 +21,6 @@ if _typing.TYPE_CHECKING:
     from pullback.api.trees import destructure, tree_map
     from pullback.implicit.fixed_points import fixed_point
 
-    __version__: str
 
 __all__ = [
     "DerivativeWarning",
@@ -71,8 +71,6 @@ _DEFERRED = {
 
 
 def _load(name: str) -> object:
-    if name == "__version__":
-        return globals().setdefault(name, _imported("importlib.metadata").version(__name__))
     for module, names in _DEFERRED.items():
         if name in names:
             return globals().setdefault(name, getattr(_imported(f"pullback.{module}"), name))
@@ -80,7 +78,7 @@ def _load(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "__version__"})
+    return sorted({*globals(), *__all__})
 
 
 # A type checker that saw this would accept any name.

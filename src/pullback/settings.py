@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import warnings
 
 from pullback.errors import ArgumentValueError
 from pullback.structs import struct
 
+VERSION = "0.1.0"
+MOST_THREADS = 8
 NATIVE_MODES = ("auto", "always", "never")
 # In place of a mode, for code that another level transforms again: no kernels and no checkpoints.
 NESTED = "nested"
@@ -50,3 +53,17 @@ def native_mode(chosen: str | None) -> str:
         where = "PULLBACK_NATIVE" if chosen is None else "native"
         raise ArgumentValueError(f"{where} is {mode!r}", f"use one of {', '.join(map(repr, NATIVE_MODES))}")
     return mode
+
+
+def thread_count() -> int:
+    """The most that a kernel may use."""
+    name = "PULLBACK_NUM_THREADS" if os.environ.get("PULLBACK_NUM_THREADS") else "NUMBA_NUM_THREADS"
+    chosen = os.environ.get(name, "").strip()
+    if chosen.isdecimal() and int(chosen) > 0:
+        return min(MOST_THREADS, int(chosen))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if chosen:
+        warnings.warn(
+            f"{name} is {chosen!r}, not a positive integer, so pullback ignores it", RuntimeWarning, stacklevel=2
+        )
+    return min(MOST_THREADS, cores)

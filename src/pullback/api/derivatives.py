@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
+from pullback.jit.fast_paths import Shortcut
 from pullback.settings import native_mode
 from pullback.shipping import Shipped
-from pullback.specialise.shortcuts import Shortcut
 from pullback.syntax.places import user_calls
 
 Native = Literal["auto", "always", "never"]

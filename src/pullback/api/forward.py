@@ -14,12 +14,12 @@ from pullback.api.derivatives import Derivative, refusing_writes, require_real_s
 from pullback.api.inquiries import Undetermined, inquiring, require_determined
 from pullback.context import detecting, enclosing, setting
 from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, require_callable
+from pullback.jit.cache import call_variant
+from pullback.jit.fast_paths import pushing_shortcut_for, shortcut_for
+from pullback.jit.overflows import is_finite
+from pullback.jit.variants import CallVariant, Request
 from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers
-from pullback.specialise.cache import call_variant
-from pullback.specialise.overflows import is_finite
-from pullback.specialise.shortcuts import pushing_shortcut_for, shortcut_for
-from pullback.specialise.variants import CallVariant, Request
 
 if TYPE_CHECKING:
     from pullback.runtime.level import Level

@@ -10,10 +10,10 @@ from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, Native, refusing_writes, require_real_scalar
 from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
+from pullback.jit.fast_paths import shortcut_for
+from pullback.jit.variants import Request
 from pullback.mirroring import Mirroring
 from pullback.settings import NESTED
-from pullback.specialise.shortcuts import shortcut_for
-from pullback.specialise.variants import Request
 
 R = TypeVar("R")
 

@@ -10,15 +10,15 @@ from pullback.api.derivatives import Derivative
 from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
+from pullback.backend.llvm import disk
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
 from pullback.explaining.observing import Explainer, WatchedRouter
 from pullback.explaining.report import Report
-from pullback.kernels import disk, workspaces
+from pullback.jit import cache, workspaces
+from pullback.jit.variants import Request
 from pullback.runtime import calls
 from pullback.runtime.trace import Trace
 from pullback.settings import Statistics, statistics
-from pullback.specialise import cache
-from pullback.specialise.variants import Request
 from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack

@@ -17,8 +17,8 @@ from pullback.api.inquiries import Undetermined
 from pullback.api.passes import Reverse, routed
 from pullback.context import directly
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
+from pullback.jit.cache import call_variant
 from pullback.mirroring import mirrored
-from pullback.specialise.cache import call_variant
 from pullback.tree import Leaf, Node, Path, Structure
 
 # The derivative of each leaf of the result in each leaf of the arguments.

@@ -13,20 +13,20 @@ from pullback import tree
 from pullback.api.inquiries import inquiring, require_determined
 from pullback.context import Route, detecting, directly, enclosing, setting
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotFinite, NotStatic, require_callable
-from pullback.ir.nodes import Var, number_of
+from pullback.ir import Var, number_of
 from pullback.ir.types import ListOf
+from pullback.jit import overflows
+from pullback.jit.cache import call_variant
+from pullback.jit.variants import CallVariant, Request
 from pullback.locks import building
 from pullback.mirroring import mirrored
 from pullback.ops import buffers
 from pullback.ops.doubts import Inquiry, Note, inquiry
 from pullback.ops.orders import varies
 from pullback.ops.snapshots import restorer
+from pullback.rules.strong_zero import careful
 from pullback.settings import NESTED, native_mode
-from pullback.specialise import overflows
-from pullback.specialise.cache import call_variant
-from pullback.specialise.variants import CallVariant, Request
 from pullback.syntax.places import definition_site
-from pullback.transform.careful import careful
 from pullback.wrappers import Wrapper
 
 if TYPE_CHECKING:

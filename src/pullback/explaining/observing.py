@@ -8,25 +8,25 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from pullback.analysis.activity import flows
+from pullback import ir
+from pullback.ad.activity import flows
 from pullback.errors import NotStatic
 from pullback.explaining.report import Report, Row
 from pullback.explaining.sizes import NoSizes, Sizes
-from pullback.ir import nodes as ir
+from pullback.jit.cache import python_function
+from pullback.jit.variants import Variant
 from pullback.rules.custom import Custom
 from pullback.rules.registry import custom
 from pullback.runtime import operators
 from pullback.runtime.cotangents import Step
 from pullback.runtime.nans import user_frame
 from pullback.runtime.router import Router
-from pullback.specialise.cache import python_function
-from pullback.specialise.variants import Variant
 from pullback.syntax.regions import Region
 from pullback.syntax.source import is_library
 
 
 def _rule(op: ir.Op, variant: Variant) -> str:
-    if not any(result in variant.context.active for _, result in flows(op)):
+    if not any(result in variant.active for _, result in flows(op)):
         return "constant"
     if isinstance(op, ir.Override):
         return "custom" if op.source else "constant"

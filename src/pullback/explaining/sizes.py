@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import gc
 import sys
@@ -12,19 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from pullback.ir.nodes import Line
+from pullback import ir
+from pullback.ir import Line
+from pullback.jit.variants import Variant
 from pullback.ops.memory import root_of
 from pullback.rules.custom import Custom
 from pullback.runtime.level import Level
 from pullback.runtime.reach import reachable
-from pullback.specialise.variants import Variant
 from pullback.tree import referents
 
 _NOT_KEPT = (Level, Variant, Custom, type, ModuleType, CodeType)
-
-
-def _is_compiler(value: Any) -> bool:
-    return str(type(value).__module__).startswith(("numba", "llvmlite"))
 
 
 def _is_namespace(value: Any) -> bool:
@@ -50,7 +46,7 @@ class Sizes:
         while pending:
             item = pending.pop()
             item = root_of(item, -1) if isinstance(item, np.ndarray) else item
-            if isinstance(item, _NOT_KEPT) or _is_compiler(item) or _is_namespace(item) or not self._is_new(item):
+            if isinstance(item, _NOT_KEPT) or _is_namespace(item) or not self._is_new(item):
                 continue
             if isinstance(item, np.ndarray):
                 total += item.nbytes
@@ -89,15 +85,13 @@ class NoSizes(Sizes):
 @functools.lru_cache(maxsize=16)
 def _variables(variant: Variant) -> tuple[dict[tuple[str, str], Line], dict[tuple[str, str], list[str]]]:
     """By function and variable: the user's line that sets it, and for a list of steps what each step saves."""
-    lines, records = {}, {}
-    for function in ast.parse(variant.text.body).body:
-        assert isinstance(function, ast.FunctionDef)
-        forward = [each for each in function.body if not isinstance(each, ast.FunctionDef)]
-        for node in sorted((n for each in forward for n in ast.walk(each)), key=lambda n: getattr(n, "lineno", 0)):
-            match node:
-                case ast.Name(ctx=ast.Store()) if node.lineno in variant.text.lines:
-                    lines[function.name, node.id] = variant.text.lines[node.lineno]
-                case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[saved]):
-                    parts = saved.elts if isinstance(saved, ast.Tuple) else [saved]
-                    records[function.name, name] = [getattr(part, "id", "") for part in parts]
+    lines: dict[tuple[str, str], Line] = {}
+    records = {}
+    for function, definition in variant.module.definitions.items():
+        owner, names = variant.module.speller.functions[function], definition.names
+        for op in ir.walk(function.body):
+            if isinstance(op, ir.Push):
+                records[owner, names[op.stack]] = [names[var] for var in ir.variables(op.values)]
+            elif not (isinstance(op, ir.Copy) and op.result.role is ir.Role.RESIDUAL) and op.line.filename:
+                lines |= {(owner, names[var]): op.line for var in op.defined() if var in names}
     return lines, records

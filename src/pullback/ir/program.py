@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import field
 from typing import Any
 
-from pullback.ir.nodes import Function, Line, Operand, Var
+from pullback.ir.operands import Operand, Var
+from pullback.ir.operations import Function, Line
 from pullback.structs import struct
 from pullback.tree import Path
 

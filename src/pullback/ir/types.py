@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,12 @@ class Kind(NamedTuple):
     cls: type
     dtype: np.dtype[Any]
     ndim: int
+    # The library that makes arrays of this type.
+    namespace: ModuleType = np
 
     def example(self, fill: float = 1) -> Any:
         value = fill if self.dtype.kind in "fc" else int(fill > 0)
-        return np.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
+        return self.namespace.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -61,6 +65,10 @@ class Number:
         return any(kind.cls is np.ndarray for kind in self.kinds)
 
     @property
+    def namespace(self) -> ModuleType:
+        return next((kind.namespace for kind in self.kinds if kind.ndim), np)
+
+    @property
     def cotangent_dtype(self) -> np.dtype[Any]:
         return np.result_type(*[kind.dtype for kind in self.kinds if kind.dtype.kind in "fc"] or [np.dtype(float)])
 
@@ -79,7 +87,19 @@ class Opaque:
     cls: type
 
 
-Type = Number | ListOf | Opaque
+@dataclass(frozen=True)
+class Record:
+    """A fixed set of fields, each with its key and type."""
+
+    fields: tuple[tuple[object, Type], ...]
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Residuals. The primal pass pushes them, and each run of the reverse pass pops them from the full stack."""
+
+
+Type = Number | ListOf | Opaque | Record | Stack
 
 
 def number(*examples: Any) -> Number:
@@ -90,3 +110,11 @@ NOTHING = number()
 INT = number(0)
 BOOL = number(False)
 TREE = Opaque(tuple)
+FLOAT = number(np.float64(0))
+UNKNOWN = Opaque(object)
+
+
+def is_opaque(value: object) -> bool:
+    """Whether static code may pass a value along without looking inside it."""
+    logging = sys.modules.get("logging")
+    return bool(logging and isinstance(value, logging.Logger)) or str(type(value).__module__).startswith("numpy.random")

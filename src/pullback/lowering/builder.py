@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir import nodes as ir
-from pullback.ir.nodes import Atom, Const, Operand, Var
+from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Number, Type
 from pullback.lowering.inputs import Inputs
 from pullback.lowering.merging import Key, Merger, is_number

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Const, Var, number_of
+from pullback.ir import Const, Var, number_of
 from pullback.lowering.containers import is_sequence, wrapped
 from pullback.lowering.handlers import Handler, handles, tuple_of
 from pullback.lowering.merging import is_number

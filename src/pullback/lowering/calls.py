@@ -13,9 +13,9 @@ from typing import Any
 
 import gast
 
+from pullback import ir
 from pullback.errors import NotStatic, describe
-from pullback.ir import nodes as ir
-from pullback.ir.nodes import Const, Var, number_of
+from pullback.ir import Const, Var, number_of
 from pullback.ir.types import TREE, Number
 from pullback.lowering import instances, iterators, methods  # noqa: F401  Importing them fills HANDLERS.
 from pullback.lowering.builder import Diverges, Recursion, Restart

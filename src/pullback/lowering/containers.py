@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pullback import tree
+from pullback import ir, tree
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Append, Apply, Atom, Const, Pack, Var, number_of, walk
+from pullback.ir import Append, Apply, Atom, Const, Var, number_of, walk
 from pullback.ir.types import INT, NOTHING, TREE, ListOf
 from pullback.lowering.builder import Restart
 from pullback.lowering.inputs import MAPPINGS
@@ -226,7 +226,7 @@ class Containers(Numerics):
 
     def _list_slice(self, owner: Var, index: Items) -> Value:
         parts = self.literal(self.operand(index))
-        if index.cls is not slice or not isinstance(parts, Pack):
+        if index.cls is not slice or not isinstance(parts, ir.Aggregate):
             raise NotStatic("a list is indexed by a tuple")
         if owner in self.inputs.sources and all(isinstance(part, Const) for part in parts.items):
             return self.new_list(self.all_items(owner)[self.constant(index)], None)
@@ -324,7 +324,7 @@ class Containers(Numerics):
         if all(isinstance(bound, Const) for bound in source.bounds):
             length = Const(len(range(*(bound.value for bound in source.bounds))))  # type: ignore[union-attr]
         else:
-            length = self.simple(len, INT, Pack("range", source.bounds), safe=False)
+            length = self.simple(len, INT, ir.Range(source.bounds), safe=False)
 
         def item(at: Atom) -> Value:
             return source.item(self.apply(operator.add, [start, self.apply(operator.mul, [at, step], {})], {}))
@@ -366,14 +366,16 @@ class Containers(Numerics):
         self._end(source, stop)
 
     def _count_in_segments(self, source: Counted, body: Body, node: Node, stop: Key | None) -> None:
-        steps = self.simple(len, INT, Pack("range", source.bounds), safe=False)
+        steps = self.simple(len, INT, ir.Range(source.bounds), safe=False)
         length = self.simple(segment_length, INT, steps)
         steps.hint, length.hint = "count", "length"
 
         def segment(start: Var) -> None:
             start.hint, end = "start", self.simple(min, INT, self.apply(operator.add, [start, length], {}), steps)
             self.loop(node, (start, end), lambda index: body(source.item(index)), stop)
-            self.block[-1].is_segment = True  # type: ignore[attr-defined]
+            inner = self.block[-1]
+            assert isinstance(inner, ir.Loop)
+            inner.is_segment = True
 
         self.loop(node, (Const(0), steps, length), segment, stop)
         self.require_fixed_lengths(source.reads)

@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pullback import controls
-from pullback.analysis.activity import Views
+from pullback import controls, ir
 from pullback.errors import NotStatic
-from pullback.ir import nodes as ir
-from pullback.ir.nodes import Atom, Const, Pack, Var, number_of
+from pullback.ir import Atom, Const, Var, number_of
 from pullback.lowering.builder import Diverges
 from pullback.lowering.builtins import classes_of
 from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence
@@ -102,7 +100,7 @@ def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
         finally:
             code.in_rule = outer
     ops = list(ir.walk(block))
-    views = Views(ops)
+    views = ir.Views(ops)
     fresh = {var for op in ops if isinstance(op, ir.Apply) and not op.may_view for var in op.results}
     writes = any(isinstance(op, ir.Store | ir.Append) and views.root(op.base) not in fresh for op in ops)
     if writes or any(owner.born < born for owner, _ in layer):
@@ -226,7 +224,7 @@ def _matched(code: Objects, arg: Value, gradient: Value, name: str) -> Iterator[
                 checks.require_shape,
                 arg.type,
                 gradient,
-                Pack("shape", (arg,)),
+                ir.ShapeOf((arg,)),
                 what,
                 Const(number_of(arg).cotangent_dtype),
             )

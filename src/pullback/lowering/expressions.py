@@ -10,8 +10,9 @@ from typing import Any
 import gast
 import numpy as np
 
+from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Const, Pack, Var, number_of
+from pullback.ir import Const, Var, number_of
 from pullback.ir.types import Opaque
 from pullback.lowering.builder import Restart
 from pullback.lowering.calls import Calls
@@ -255,25 +256,24 @@ class Expressions(Calls):
         if not isinstance(node, gast.JoinedStr):
             return _definite(self.evaluate(node))
         parts = [
-            Pack(
-                "field",
+            ir.FormatField(
                 (
                     self.operand(_definite(self.evaluate(part.value))),
-                    Const(part.conversion),
                     self.message(part.format_spec or build.constant("")),
                 ),
+                part.conversion,
             )
             if isinstance(part, gast.FormattedValue)
             else Const(part.value)
             for part in node.values
         ]
-        return Pack("text", tuple(parts))
+        return ir.FormatString(tuple(parts))
 
-    def _shown(self, function: Callable[..., Any], form: str, values: list[Value]) -> Pack:
+    def _shown(self, function: Callable[..., Any], form: str, values: list[Value]) -> ir.FormatString:
         text = self.simple(
             function, _TEXT, Const(form), *(self.operand(_definite(value)) for value in values), safe=False
         )
-        return Pack("text", (Pack("field", (text, Const(-1), Const(""))),))
+        return ir.FormatString((ir.FormatField((text, Const("")), -1),))
 
     def closure(self, node: Node) -> Closure:
         spec = node.args

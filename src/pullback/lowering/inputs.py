@@ -15,8 +15,8 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import NotStatic, describe
-from pullback.ir.nodes import Const, Line, Var
-from pullback.ir.types import TREE, ListOf, Opaque, kind_of, number
+from pullback.ir import Const, Line, Var
+from pullback.ir.types import TREE, ListOf, Opaque, is_opaque, kind_of, number
 from pullback.lowering.values import External, Items, Partial, Source, Value
 from pullback.memos import unseen_filler
 from pullback.ops import checks
@@ -36,11 +36,6 @@ _BY_VALUE = (str, bytes, range)
 
 def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
-
-
-def is_passed_along(value: object) -> bool:
-    logging = sys.modules.get("logging")
-    return bool(logging and isinstance(value, logging.Logger)) or str(type(value).__module__).startswith("numpy.random")
 
 
 def _is_detached(function: FunctionType) -> bool:
@@ -173,10 +168,10 @@ class Inputs:
             return Const(value)
         if cls is list:
             kind = kind_of(value[0]) if value else None
-            if kind and checks.is_list_of(value, *kind):
-                self.require("{}({}, *{})", checks.is_list_of, source, kind)
+            if kind and checks.is_list_of(value, kind.cls, kind.dtype, kind.ndim):
+                self.require("{}({}, *{})", checks.is_list_of, source, (kind.cls, kind.dtype, kind.ndim))
                 return self._input(source, ListOf(number(value[0])), hint)
-        if is_passed_along(value):
+        if is_opaque(value):
             return self._input(source, Opaque(cls), hint)
         return self._composite(source)
 
@@ -222,7 +217,9 @@ class Inputs:
     def as_tree(self, source: Source, hint: str) -> Var:
         if not self.observe("{}({})", checks.is_integer_tree(source.value), checks.is_integer_tree, source):
             raise NotStatic("a recursive function walks a structure that holds more than integers")
-        return self._input(source, TREE, hint)
+        made = self._input(source, TREE, hint)
+        self._passed.setdefault(source, made)
+        return made
 
     def pinned(self, var: Var) -> Const | None:
         """The value of an integer or boolean input, which is fixed from here on."""

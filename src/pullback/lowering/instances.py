@@ -8,7 +8,7 @@ import typing
 from typing import Any
 
 from pullback.errors import NotStatic, describe
-from pullback.ir.nodes import Const, Var
+from pullback.ir import Const, Var
 from pullback.ir.types import BOOL, TREE
 from pullback.lowering.builtins import agreed, classes_of
 from pullback.lowering.handlers import handles

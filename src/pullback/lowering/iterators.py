@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Atom, Const, number_of
+from pullback.ir import Atom, Const, number_of
 from pullback.lowering.containers import wrapped
 from pullback.lowering.handlers import Handler, call_site, handles, tuple_of
 from pullback.lowering.numerics import is_list

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pullback.ir.nodes import Const, Var, number_of
+from pullback.ir import Const, Var, number_of
 from pullback.ir.types import Number
 from pullback.lowering.values import (
     CONTENTS,

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Const
+from pullback.ir import Const
 from pullback.lowering.containers import is_mapping, is_sequence, wrapped
 from pullback.lowering.handlers import call_site, handles, tuple_of
 from pullback.lowering.objects import Objects

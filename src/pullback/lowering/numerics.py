@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback import ir
 from pullback.errors import DifferentiationError, NotStatic, describe
-from pullback.ir import nodes as ir
-from pullback.ir.nodes import Atom, Const, Operand, Pack, Var, number_of
+from pullback.ir import Atom, Const, Operand, Var, inference, number_of
 from pullback.ir.types import BOOL, INT, TREE, ListOf, Number, Type, number
-from pullback.lowering import inference
 from pullback.lowering.builder import Builder, Restart
 from pullback.lowering.merging import is_number
 from pullback.lowering.values import NONE, UNBOUND, Conflict, Counted, Items, Owner, Stream, Value
 from pullback.ops import checks, is_basic_index
 from pullback.rules.adjoints import adjoint_of, parameter_names
+from pullback.rules.effects import Effect
 from pullback.rules.registry import Flat, Rule, built_in
 
 _NEVER_RAISE = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth}
@@ -38,9 +38,9 @@ _SHAPES.born = sys.maxsize
 
 def _shape_signature(index: Operand) -> Any:
     """Equal for two basic indices that give views of one shape, such as `[:-2]` and `[1:-1]`, or `[i]` and `[j]`."""
-    if not isinstance(index, Pack):
+    if not isinstance(index, ir.Aggregate):
         return int if number_of(index).kinds else index.value  # type: ignore[union-attr]
-    if index.form == "tuple":
+    if isinstance(index, ir.Tuple):
         return tuple(map(_shape_signature, index.items))
     parts: list[Any] = [part.value if isinstance(part, Const) else part for part in index.items]
     start, stop, step = parts
@@ -80,31 +80,31 @@ class Numerics(Builder):
             raise NotStatic(value.reason)
         if isinstance(value, Var) and value.type == TREE:
             return self.simple(checks.as_int, INT, value, safe=False)
-        if isinstance(value, Var | Const | Pack):
+        if isinstance(value, Var | Const | ir.Aggregate):
             self.read_lists.update(filter(is_list, ir.variables([value])))
             return value
         if isinstance(value, Items) and value.whole is not None:
             return value.whole
         if isinstance(value, Items):
-            return Pack("slice" if value.cls is slice else "tuple", tuple(map(self.operand, value.items)))
+            return (ir.Slice if value.cls is slice else ir.Tuple)(tuple(map(self.operand, value.items)))
         is_sequence = issubclass(getattr(value, "cls", object), list | tuple)
         items = self.fixed_items(value) if is_sequence and not isinstance(value, Stream | Counted) else None
         if items is None:
             raise NotStatic("an object is used as a number or an array")
-        return Pack("list" if value.cls is list else "tuple", tuple(map(self.operand, items)))
+        return (ir.List if value.cls is list else ir.Tuple)(tuple(map(self.operand, items)))
 
     def atom(self, value: Value) -> Atom:
         """A number, or an array made from a sequence."""
         operand = self.operand(value)
-        if isinstance(operand, Pack) or is_list(operand):
+        if isinstance(operand, ir.Aggregate) or is_list(operand):
             operand = self.apply(np.array, [operand], {})
         if not is_number(operand):
             raise NotStatic("a value that is not numeric is used as a number")
         return operand
 
     def literal(self, operand: Operand) -> Operand:
-        if isinstance(operand, Pack) and operand.form != "shape":
-            return Pack(operand.form, tuple(map(self.literal, operand.items)))
+        if isinstance(operand, ir.Aggregate) and not isinstance(operand, ir.ShapeOf):
+            return operand.with_items(map(self.literal, operand.items))
         return (self.inputs.pinned(operand) if isinstance(operand, Var) else None) or operand
 
     # Calls of functions that the registry knows
@@ -129,7 +129,7 @@ class Numerics(Builder):
         )
         if isinstance(entry, Rule):
             op.rule, op.parameters = entry, names
-        op.effect = isinstance(entry, Flat) and entry.effect
+        op.effect = Effect.OUTPUT if isinstance(entry, Flat) and entry.effect else Effect.NONE
         op.safe = function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
         result = self._typed(entry, op)
         self.emit(op)
@@ -165,8 +165,8 @@ class Numerics(Builder):
             if not (isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))):
                 return self.atom(operand) if entry.typed else operand
         if isinstance(entry, Rule) and is_data and name in entry.sequences:
-            return Pack("list", tuple(map(self.atom, operand.items))) if isinstance(operand, Pack) else operand
-        if is_data and isinstance(operand, Pack) and function not in _CONVERTERS:
+            return ir.List(tuple(map(self.atom, operand.items))) if isinstance(operand, ir.Aggregate) else operand
+        if is_data and isinstance(operand, ir.Aggregate) and function not in _CONVERTERS:
             return self.atom(operand)
         is_flag = isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
         computes = is_data or getattr(entry, "elementwise", False) or isinstance(function, np.ufunc)
@@ -232,7 +232,7 @@ class Numerics(Builder):
         ndim = number_of(array).ndim
         if ndim is None:
             raise NotStatic("the number of axes of an array is not fixed")
-        whole = Pack("shape", (array,))
+        whole = ir.ShapeOf((array,))
         lengths = (self.simple(operator.getitem, INT, whole, Const(axis)) for axis in range(ndim))
         return Items(tuple, tuple(lengths), whole if ndim else None)
 
@@ -241,8 +241,8 @@ class Numerics(Builder):
         if not number_of(array).is_array:
             raise NotStatic("a value that may not be an array is indexed")
         operand = self.operand(index)
-        if isinstance(operand, Pack) and operand.form == "tuple":
-            operand = Pack("tuple", tuple(map(self._index_part, operand.items)))
+        if isinstance(operand, ir.Tuple):
+            operand = ir.Tuple(tuple(map(self._index_part, operand.items)))
         else:
             operand = self._index_part(operand)
         example = inference.index_example(operand)
@@ -250,7 +250,11 @@ class Numerics(Builder):
         return operand, number(*found), is_basic_index(example.value)
 
     def _index_part(self, part: Operand) -> Operand:
-        return self.atom(part) if is_list(part) or (isinstance(part, Pack) and part.form != "slice") else part
+        return (
+            self.atom(part)
+            if is_list(part) or (isinstance(part, ir.Aggregate) and not isinstance(part, ir.Slice))
+            else part
+        )
 
     def load(self, base: Var, index: Value, safe: bool = False) -> Var:
         if isinstance(base.type, ListOf):

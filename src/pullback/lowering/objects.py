@@ -24,10 +24,10 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import NotStatic, describe
-from pullback.ir.nodes import Atom, Const, Operand, Var, number_of
-from pullback.ir.types import BOOL, INT, TREE, Opaque
+from pullback.ir import Atom, Const, Operand, Var, number_of
+from pullback.ir.types import BOOL, INT, TREE, Opaque, is_opaque
 from pullback.lowering.containers import Containers, is_mapping, is_sequence
-from pullback.lowering.inputs import FIELD, is_namedtuple, is_passed_along
+from pullback.lowering.inputs import FIELD, is_namedtuple
 from pullback.lowering.merging import is_number
 from pullback.lowering.numerics import is_list
 from pullback.lowering.values import (
@@ -303,7 +303,7 @@ class Objects(Containers):
             return self._namedtuple(cls, args, kwargs)
         plain = self.is_inherited(cls, "__new__", object) and not self.member(cls, "__del__")
         abstract = getattr(cls, "__abstractmethods__", None)
-        if not plain or abstract or is_passed_along(blank := object.__new__(cls)) or tree.attributes(blank) is None:
+        if not plain or abstract or is_opaque(blank := object.__new__(cls)) or tree.attributes(blank) is None:
             raise NotStatic(f"static code cannot make a {describe(cls)}")
         made = self.record(cls, {})
         if not same(self.call(self.bound(self.member(cls, "__init__"), made, cls), args, kwargs), NONE):  # type: ignore[arg-type]

@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from pullback import tree
-from pullback.analysis.activity import Views, all_ops
+from pullback import ir, tree
 from pullback.errors import DifferentiationError, NotStatic
-from pullback.ir import nodes as ir
-from pullback.ir.nodes import Const, Operand, Pack, Var, number_of
+from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.program import Access, Program, WriteBack
 from pullback.lowering.builder import Diverges, Facts, Restart
 from pullback.lowering.containers import is_mapping, is_sequence
@@ -35,6 +33,7 @@ from pullback.lowering.values import (
 from pullback.ops import checks
 from pullback.ops.checkpoints import store_early
 from pullback.ops.structures import Unassigned
+from pullback.rules.effects import Effect
 from pullback.syntax import scopes
 from pullback.syntax.exits import RETURNED
 from pullback.syntax.regions import Region
@@ -56,7 +55,7 @@ class _Lowering(Statements):
         if value is UNBOUND:
             return Const(Unassigned)
         if isinstance(value, Maybe):
-            return Pack("maybe", (value.flag, self.export(value.value), self.export(value.absent)))
+            return ir.Conditional((value.flag, self.export(value.value), self.export(value.absent)))
         if isinstance(value, Source | External) and not self.is_public:
             return self.inputs.passed(value.source if isinstance(value, External) else value)
         if isinstance(value, Record):
@@ -65,16 +64,25 @@ class _Lowering(Statements):
             self._exported |= value.origins
         elif not isinstance(value, Items):
             raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
-        return _container(value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, "instance")
+        return _container(
+            value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, ir.Construction.INSTANCE
+        )
 
     def put(self, key: Key, value: Value) -> None:
+        is_new = self.facts.stores_early and value is not self._last_read(key)
         super().put(key, value)
-        if self.facts.stores_early and isinstance(key[0], External):
+        if is_new and isinstance(key[0], External):
             self._store_early(key[0], key[1])
         elif self.facts.stores_early and key[1] is CONTENTS:
             for owner, name in dict.fromkeys(each for layer in self.layers for each in layer):
                 if isinstance(owner, External) and self._holds(self.get((owner, name)), key[0], set()):
                     self._store_early(owner, name)
+
+    def _last_read(self, key: Key) -> Value:
+        """What a field is known to hold, without a further guard. `x.a *= 2` sets it to that again."""
+        children = key[0].source.children.values() if isinstance(key[0], External) else ()
+        opened = next((child.opened for child in children if child.step and child.step[1] == key[1]), None)
+        return next((layer[key] for layer in reversed(self.layers) if key in layer), opened)
 
     def _holds(self, value: Value, record: Owner, seen: set[Value]) -> bool:
         value = value.value if isinstance(value, Maybe) else value
@@ -87,7 +95,7 @@ class _Lowering(Statements):
         operands = (self.inputs.passed(owner.source), Const(not is_mapping(owner)), Const(key))
         value = self.export(self.field(owner, key))
         self._exported.clear()
-        self.emit(ir.Apply(self.line, [], store_early, (*operands, value), effect=True))
+        self.emit(ir.Apply(self.line, [], store_early, (*operands, value), effect=Effect.WRITE))
 
     def write_backs(self) -> list[WriteBack]:
         found = []
@@ -124,13 +132,15 @@ class _Lowering(Statements):
         else:
             parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
         return _container(
-            value.cls, {key: self.mirror(part, depth + 1, is_tangent) for key, part in parts.items()}, "record"
+            value.cls,
+            {key: self.mirror(part, depth + 1, is_tangent) for key, part in parts.items()},
+            ir.Construction.RECORD,
         )
 
     def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
         write_backs = self.write_backs()
         leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
-        results: list[ir.Atom] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
+        results: list[Operand] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
         function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
         _pass_captured_variables(function)
         if self.has_guessed and (write_backs or _has_effects(function)):
@@ -140,49 +150,41 @@ class _Lowering(Statements):
             self.facts.stores_early = True
             raise Restart
         return Program(
-            function, result, write_backs, _paths(result, ()), {}, [], gradients, self.has_custom_rules, self.inlined
+            function, result, write_backs, _paths(result), {}, [], gradients, self.has_custom_rules, self.inlined
         )
 
 
 def _has_effects(function: ir.Function) -> bool:
-    views = Views(ops := all_ops(function))
+    views = ir.Views(ops := ir.all_ops(function))
     written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
     return any(getattr(op, "effect", False) for op in ops) or not written.isdisjoint(function.params)
 
 
 def _can_start_again(function: ir.Function) -> bool:
     """After an exception. The caller restores the arrays that were written, whose copies only a loop repays."""
-    ops = all_ops(function)
+    ops = ir.all_ops(function)
     if any(getattr(op, "effect", False) for op in ops):
         return False
     return any(isinstance(op, ir.Loop) for op in ops) or not _has_effects(function)
 
 
-def _container(cls: type, items: dict[Any, Operand], object_form: str) -> Pack:
+def _container(cls: type, items: dict[Any, Operand], construction: ir.Construction) -> ir.Aggregate:
     values = tuple(items.values())
     if cls in (tuple, list, slice):
-        return Pack(cls.__name__, values)
+        return {tuple: ir.Tuple, list: ir.List, slice: ir.Slice}[cls](values)
     if is_namedtuple(cls):
-        return Pack("namedtuple", (Const(cls), *values))
+        return ir.NamedTuple(values, cls)
     if issubclass(cls, tuple):
         raise NotStatic("static code cannot make this kind of tuple")
-    entries = Pack("dict", tuple(part for key, item in items.items() for part in (Const(key), item)))
     if cls is dict:
-        return entries
-    return Pack("call" if cls is collections.OrderedDict else object_form, (Const(cls), entries))
+        return ir.Dict(values, tuple(items))
+    return ir.Struct(
+        values, tuple(items), cls, ir.Construction.MAPPING if cls is collections.OrderedDict else construction
+    )
 
 
-def _paths(operand: Operand, path: tree.Path) -> list[tuple[tree.Path, Var]]:
-    if not isinstance(operand, Pack):
-        return [(path, operand)] if isinstance(operand, Var) and number_of(operand).has_dtype("fc") else []
-    items = operand.items
-    if operand.form in ("maybe", "call", "instance"):
-        return _paths(items[1], path)
-    if operand.form == "dict":
-        parts = [(key.value, item) for key, item in zip(items[::2], items[1::2], strict=True)]  # type: ignore[union-attr]
-    else:
-        parts = list(enumerate(items[1:] if operand.form == "namedtuple" else items))
-    return [found for key, item in parts for found in _paths(item, (*path, key))]
+def _paths(result: Operand) -> list[tuple[tree.Path, Var]]:
+    return [(path, var) for path, var in ir.leaves(result) if number_of(var).has_dtype("fc")]
 
 
 def _pass_captured_variables(entry: ir.Function) -> None:
@@ -292,7 +294,7 @@ def lower_region(
             # The runtime must see each container that is read, since it may be the stale original of an argument.
             if not issubclass(external.cls, tuple | FunctionType):
                 inputs.passed(external.source)
-        program = code.program(region.definition.node.name, _container(dict, exported, ""))
+        program = code.program(region.definition.node.name, _container(dict, exported, ir.Construction.INSTANCE))
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
         if not loops and any(is_list(var) for var in inputs.sources):
             # Checking a long list on every call of a small helper would be quadratic.

@@ -10,8 +10,9 @@ from typing import Any
 
 import gast
 
+from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir.nodes import Const, Line, Pack, Var, number_of
+from pullback.ir import Const, Line, Var, number_of
 from pullback.lowering.containers import is_sequence
 from pullback.lowering.expressions import Expressions, name_variable
 from pullback.lowering.merging import is_number
@@ -113,7 +114,7 @@ class Statements(Expressions):
             raise NotStatic("what is raised is not a class of exception")
         self.require_inherited(cls.value, "__init__")
         args = [self.operand(self.message(node)) for node in nodes]
-        if not all(isinstance(arg, Const) or (isinstance(arg, Pack) and arg.form == "text") for arg in args):
+        if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
             raise NotStatic("an exception carries a value")
         self.throw(cls.value, *args)
 

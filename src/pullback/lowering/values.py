@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any, TypeAlias
 
-from pullback.ir.nodes import Atom, Const, Operand
+from pullback.ir import Atom, Const, Operand
 from pullback.structs import struct
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile

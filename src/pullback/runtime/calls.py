@@ -25,6 +25,7 @@ from pullback import controls
 from pullback.checkpointing import Checkpoint
 from pullback.context import enclosing, setting
 from pullback.errors import DifferentiationError, describe
+from pullback.jit.cache import Site
 from pullback.locks import building
 from pullback.ops import orders
 from pullback.rules import stranded
@@ -38,7 +39,6 @@ from pullback.runtime.operands import python_method, special_method
 from pullback.runtime.reach import reaches_active, run_foreign, run_if_inactive
 from pullback.runtime.replay import call_checkpointed
 from pullback.settings import statistics
-from pullback.specialise.cache import Site
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.depth import deep_stack

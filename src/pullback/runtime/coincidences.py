@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.analysis.sameness import ORDERS, WIDEST_TOLERANCE
+from pullback.ad.sameness import ORDERS, WIDEST_TOLERANCE
 from pullback.runtime import keys, probing
 from pullback.runtime.doubts import calls_here
 from pullback.runtime.level import Function, Level

@@ -11,8 +11,8 @@ import numpy as np
 from pullback.context import Route
 from pullback.ops import buffers, scatter_add, unbroadcast
 from pullback.ops.memory import Array, Layout, Ref, View
+from pullback.rules.strong_zero import careful
 from pullback.runtime.slots import Function, Nested, Refs, Slots
-from pullback.transform.careful import careful
 
 
 class Cotangents(Slots):

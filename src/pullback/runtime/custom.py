@@ -17,13 +17,13 @@ from pullback.errors import ArgumentValueError, DifferentiationError, describe
 from pullback.mirroring import Mirroring, mirrored
 from pullback.ops import buffers, keep
 from pullback.rules.custom import Custom, Thunk, rule_name
+from pullback.rules.strong_zero import careful_form
 from pullback.runtime.cotangents import Cotangents
 from pullback.runtime.detaching import Outputs, active_leaves, add_gradient, call_constant
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own, run_if_inactive
 from pullback.runtime.transposition import transposed
 from pullback.syntax import build, source
-from pullback.transform.careful import careful_form
 
 
 def call_custom(level: Level, custom: Custom, otherwise: Any, /, *args: Any, **kwargs: Any) -> Any:

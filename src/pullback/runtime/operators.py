@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.analysis.sameness import WIDEST_TOLERANCE
+from pullback.ad.sameness import WIDEST_TOLERANCE
 from pullback.errors import DifferentiationError, describe
 from pullback.rules.registry import Rule, built_in
 from pullback.runtime import coincidences, text

@@ -13,12 +13,12 @@ from pullback.ops import buffers, spread
 from pullback.ops.doubts import has_doubt
 from pullback.rules.adjoints import adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
+from pullback.rules.strong_zero import careful
 from pullback.rules.tangents import Linearity, shortcut
 from pullback.runtime.level import Function, Level
 from pullback.runtime.plans import Plan
 from pullback.runtime.transposition import transposed
 from pullback.structs import struct
-from pullback.transform.careful import careful
 from pullback.tree import is_float
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, NotStatic
+from pullback.jit.cache import Site
+from pullback.jit.variants import PushingRegionVariant, RegionVariant, Variant
 from pullback.ops import buffers
 from pullback.ops.memory import Ref, View
 from pullback.ops.snapshots import restorer
@@ -20,8 +22,6 @@ from pullback.runtime.level import Level
 from pullback.runtime.operands import refs_in
 from pullback.runtime.slots import Nested, Refs
 from pullback.settings import settings
-from pullback.specialise.cache import Site
-from pullback.specialise.variants import PushingRegionVariant, RegionVariant, Variant
 from pullback.tree import is_float
 
 

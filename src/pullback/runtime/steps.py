@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback.jit.overflows import is_finite, static_overflow, step_overflowed
+from pullback.jit.variants import Variant
 from pullback.runtime.doubts import calls_here
 from pullback.runtime.level import Function, Level
-from pullback.specialise.overflows import is_finite, static_overflow, step_overflowed
-from pullback.specialise.variants import Variant
 
 # These are too cheap to repay a pass over a large result, and overflow only from the very edge of the range.
 _TAME = frozenset(

@@ -10,6 +10,7 @@ import numpy as np
 from pullback import tree
 from pullback.context import Route
 from pullback.errors import DifferentiationError, describe
+from pullback.jit.overflows import is_finite, warn_of_overflow
 from pullback.mirroring import mirrored
 from pullback.ops import buffers
 from pullback.ops.doubts import Note
@@ -18,7 +19,6 @@ from pullback.runtime.cotangents import Cotangents, unwind
 from pullback.runtime.isolation import Isolation
 from pullback.runtime.level import Function, Level
 from pullback.runtime.reach import reaches_own
-from pullback.specialise.overflows import is_finite, warn_of_overflow
 from pullback.syntax.places import definition_site, user_calls
 
 

@@ -20,8 +20,6 @@ from pullback.syntax.conversion import placed, to_ast
 from pullback.syntax.source import Definition, trust
 
 GENERATED_PREFIX = "<pullback "
-# The file of the code that calls kernels. Its `back` takes `careful` as a keyword.
-DRIVER = f"{GENERATED_PREFIX}kernel driver>"
 _serial = itertools.count(1)
 _INNER = "<rewritten>"
 

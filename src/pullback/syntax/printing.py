@@ -20,7 +20,11 @@ _MARK = "\0comment\0"
 
 def comment(text: str) -> Node:
     """A statement that prints as a comment. Whatever `text` holds, it stays on one line."""
-    return gast.Expr(constant(_MARK + "".join(c if c.isprintable() else " " for c in text)))
+    return gast.Expr(constant(_MARK + printable(text)))
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def is_comment(node: Node) -> bool:
@@ -157,3 +161,10 @@ def to_source(body: list[Node]) -> str:
     with deep_stack():
         generator.visit(_ToPrintable().visit(gast.Module(body, [])))
     return "".join(map(str, generator.result)).strip("\n") + "\n"
+
+
+def heading(statement: Node) -> str:
+    """The first line of a branch or a loop."""
+    bare = copy.copy(statement)
+    bare.body, bare.orelse = [gast.Pass()], []
+    return to_source([bare]).rpartition(":")[0] + ":"

@@ -1,0 +1,1 @@
+"""Automatic differentiation of the IR: each transformation takes IR and gives IR."""

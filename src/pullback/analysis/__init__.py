@@ -1,1 +1,0 @@
-"""Facts about the IR: what is needed, what is active, and what shares memory."""

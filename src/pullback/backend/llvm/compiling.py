@@ -1,0 +1,82 @@
+"""From LLVM's assembly language to object code, and from that to a function that Python can call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from pullback.backend.llvm.interface import NAME
+
+_SPEED_LEVEL = 2
+_FASTCALL = 0x80
+_libraries = itertools.count()
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+@functools.cache
+def _host() -> tuple[str, str, str]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+@functools.cache
+def _machine() -> Any:
+    triple, cpu, features = _host()
+    return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=_SPEED_LEVEL, jit=True)
+
+
+@functools.cache
+def _linker() -> Any:
+    _host()
+    return binding.create_lljit_compiler(suppress_errors=True)
+
+
+def target() -> str:
+    """All that object code depends on besides its text."""
+    return f"{sys.version} {llvmlite.__version__} {_host()} {_SPEED_LEVEL}"
+
+
+def optimised(text: str) -> Any:
+    machine, module = _machine(), binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
+    options.loop_vectorization, options.slp_vectorization = True, False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def compiled(text: str) -> bytes:
+    return bytes(_machine().emit_object(optimised(text)))
+
+
+def linked(code: bytes, imports: Mapping[str, int]) -> Callable[..., Any]:
+    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(NAME)
+    for name, address in imports.items():
+        library.import_symbol(name, address)
+    loaded = library.link(_linker(), f"library{next(_libraries)}")
+    definition = _MethodDefinition(NAME.encode(), loaded[NAME], _FASTCALL, None)
+    # The function keeps its code and its definition alive.
+    made: Callable[..., Any] = _new_function(ctypes.addressof(definition), (definition, loaded), None)
+    return made

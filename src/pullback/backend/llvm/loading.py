@@ -1,0 +1,50 @@
+"""Gets the machine code for a function of a kernel: from memory, from the disk, or from LLVM."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pullback import ir
+from pullback.backend.llvm import disk
+from pullback.backend.llvm.entry import module_for
+from pullback.backend.llvm.interface import Assumption
+from pullback.errors import NotStatic
+from pullback.locks import building, imported
+
+# Machine code is kept for the next kernel with the same text, and only refusing bounds it.
+MOST_FUNCTIONS = 10_000
+_loaded: dict[str, tuple[Callable[..., Any], bytes]] = {}
+
+
+def load(
+    function: ir.Function,
+    assumptions: Mapping[ir.Var, Assumption],
+    is_forward: bool,
+    uses_libm: bool,
+    is_extra: bool = False,
+) -> tuple[Callable[..., Any], bool]:
+    """The function, and whether it came from the disk. One that `is_extra` completes a kernel that is in use."""
+    compiler, module = (
+        imported("pullback.backend.llvm.compiling"),
+        module_for(function, assumptions, is_forward, uses_libm),
+    )
+    text = str(module)
+    with building:
+        key = disk.key_of(compiler.target(), text)
+        # The same text may be linked to other functions.
+        linking = f"{key} {module.imports}"
+        if linking not in _loaded and len(_loaded) >= MOST_FUNCTIONS and not is_extra:
+            raise NotStatic("this process holds as much machine code as it may")
+        stored = disk.read(key, ".kernel")
+        if stored is not None and linking not in _loaded:
+            with contextlib.suppress(RuntimeError):
+                _loaded[linking] = compiler.linked(stored, module.imports), stored
+        is_stored = stored is not None and linking in _loaded
+        if linking not in _loaded:
+            code = compiler.compiled(text)
+            _loaded[linking] = compiler.linked(code, module.imports), code
+        if not is_stored:
+            disk.write(key, ".kernel", _loaded[linking][1])
+        return _loaded[linking][0], is_stored

@@ -1,0 +1,46 @@
+"""Calls the inner loops of ufuncs, which give NumPy's and SciPy's own results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pullback.backend.llvm.assembly import DOUBLE, POINTER, SINGLE, Code, Number, Place, Value, word
+from pullback.loops.external import inner_loop
+
+
+def run_loop(
+    code: Code, ufunc: np.ufunc, operands: Sequence[tuple[Value, int]], count: Number, type: str = "d"
+) -> None:
+    """Each operand is an address and a stride."""
+    found, name = inner_loop(ufunc, type), f"inner_loop.{len(code.module.imports)}"
+    assert found is not None
+    table = code.stack(POINTER, 2 * len(operands) + 1)
+    for at, (address, stride) in enumerate(operands):
+        word(table, at, POINTER).set(address)
+        word(table, len(operands) + at).set(stride)
+    (length := word(table, 2 * len(operands))).set(count)
+    data = code.symbol(f"{name}.data", found.data) if found.data else code.constant(0, POINTER)
+    code.call(code.symbol(name, found.function), table, length.address, word(table, len(operands)).address, data)
+
+
+def on_scalars(code: Code, ufunc: np.ufunc, args: Sequence[Value], is_single: bool) -> Value:
+    """It is a pure function of its own, so that LLVM need not assume that it writes to any array."""
+    own = code.module.function("ufunc", DOUBLE, [DOUBLE] * len(args), "noinline nounwind willreturn memory(none)")
+    type = SINGLE if is_single else DOUBLE
+    # Vectorised loops step aside for operands that are close together.
+    memory = own.stack(DOUBLE, 16 * (len(args) + 1))
+    places = [Place(word(memory, 16 * at).address, type) for at in range(len(args) + 1)]
+    for place, arg in zip(places, own.args, strict=False):
+        place.set(arg.cast("fptrunc", SINGLE) if is_single else arg)
+    run_loop(own, ufunc, [(place.address, 4 if is_single else 8) for place in places], 1, "f" if is_single else "d")
+    own.give(places[-1].get().cast("fpext", DOUBLE) if is_single else places[-1].get())
+    return code.call(own, *(code.convert(arg, DOUBLE) for arg in args))
+
+
+def total(code: Code, data: Value, count: Value) -> Value:
+    """As `np.add.reduce` does it, which sums pairwise."""
+    (found := code.variable(DOUBLE)).set(0.0)
+    run_loop(code, np.add, [(found.address, 0), (data, 8), (found.address, 0)], count)
+    return found.get()

@@ -1,0 +1,1 @@
+"""Prints the IR as Python source that people can read, and loads it."""

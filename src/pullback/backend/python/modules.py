@@ -1,0 +1,134 @@
+"""Whole generated modules: their text, with the user's lines quoted, and the functions that it defines."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+import gast
+
+from pullback import ir
+from pullback.ad.strong_zero import with_strong_zero
+from pullback.backend.python.definitions import back_definition, definition
+from pullback.backend.python.expressions import Speller
+from pullback.errors import cell_name
+from pullback.ir import Line
+from pullback.locks import building
+from pullback.rules.strong_zero import MAKER
+from pullback.syntax import build, loading, printing
+from pullback.syntax.build import Node
+from pullback.syntax.depth import deep_stack
+
+_LONGEST_QUOTE = 100
+_INDENT = " " * 4
+
+
+class Module:
+    """`decorators` gives the name and the value of one for some functions. A kernel quotes all its lines."""
+
+    def __init__(
+        self,
+        functions: Sequence[ir.Function],
+        suffix: str = "",
+        decorators: Mapping[ir.Function, tuple[str, object]] = {},
+        is_kernel: bool = False,
+    ) -> None:
+        self.speller = speller = Speller()
+        speller.functions = {each: speller.define(each.name + suffix) for each in functions}
+        marks = {each: speller.define(*decorator) for each, decorator in decorators.items()}
+        self.definitions = {each: definition(each, speller, is_kernel) for each in functions}
+        rows: list[tuple[str, Line | None]] = []
+        for function, made in self.definitions.items():
+            rows += [("", None)] * 2 * bool(rows) + [(f"@{marks.get(function)}", None)] * (function in marks)
+            rows += _Layout(speller, is_kernel).statement(made.node, "")
+        # What runs, and the user's line for each of its line numbers.
+        self.body = "".join(f"{text}\n" for text, _ in rows)
+        self.lines = {number: line for number, (_, line) in enumerate(rows, 1) if line and line.filename}
+        self._notes: dict[str, object] = {}
+        self._masked: dict[str, FunctionType] = {}
+
+    @functools.cached_property
+    def preamble(self) -> str:
+        statements = self.speller.preamble(set(build.names_in([each.node for each in self.definitions.values()])))
+        return printing.to_source(statements) if statements else ""
+
+    def load(self, **notes: object) -> list[Callable[..., Any]]:
+        """Its functions, in order. `notes` are further globals, for those who look at its frames."""
+        self._notes = notes
+        names = {**self.speller.names, **notes, MAKER: self._strong_zero_form}
+        namespace = loading.load_module(next(iter(self.definitions)).name, self.body, names)
+        return [namespace[name] for name in self.speller.functions.values()]
+
+    def function_of(self, code: CodeType) -> ir.Function:
+        """The one that defines a `back` with this code."""
+        owner = code.co_qualname.partition(".")[0]
+        return next(function for function, name in self.speller.functions.items() if name == owner)
+
+    def _strong_zero_form(self, back: FunctionType) -> FunctionType:
+        """It shares the cells of the closure that it mimics."""
+        key = back.__code__.co_qualname
+        if key not in self._masked:
+            with building, deep_stack():
+                self._masked[key] = self._masked_back(self.function_of(back.__code__))
+        model, cells = self._masked[key], dict(zip(back.__code__.co_freevars, back.__closure__ or (), strict=True))
+        closure = tuple(cells[name] for name in model.__code__.co_freevars)
+        return FunctionType(model.__code__, model.__globals__, back.__name__, None, closure)
+
+    def _masked_back(self, function: ir.Function) -> FunctionType:
+        assert function.back is not None
+        names, speller = self.definitions[function].names, Speller(self.definitions[function].names.values())
+        back = back_definition(with_strong_zero(function.back), names, speller)
+        captured = list(dict.fromkeys(names[var] for var in ir.captures(function.back)))
+        scope = build.function_def("scope", build.arguments(captured), [back, gast.Return(build.name("back"))])
+        text = "".join(f"{row}\n" for row, _ in _Layout(speller, False).statement(scope, ""))
+        made: FunctionType = loading.load_module(function.name, text, speller.names | self._notes)["scope"](*captured)
+        return made
+
+
+class _Layout:
+    """Indents statements, and quotes a line of the user's before each run of them that comes from it.
+
+    The primal pass mirrors the source, so as a rule only the reverse pass quotes it.
+    """
+
+    def __init__(self, speller: Speller, quotes: bool) -> None:
+        self.lines, self.quotes = speller.lines, quotes
+        self.current: Line | None = None
+
+    def block(self, statements: list[Node], indent: str) -> Iterator[tuple[str, Line | None]]:
+        for statement in statements:
+            line = self.lines[statement.lineno] if "lineno" in vars(statement) else None
+            if line and line.filename and line != self.current:
+                self.current = line
+                yield from [(f"{indent}{_quote(line)}", line)] * self.quotes
+            yield from self.statement(statement, indent)
+
+    def statement(self, node: Node, indent: str) -> Iterator[tuple[str, Line | None]]:
+        if isinstance(node, gast.FunctionDef):
+            quotes, self.quotes, self.current = self.quotes, self.quotes or bool(indent), None
+            yield from [("", None)] * bool(indent)
+            yield f"{indent}def {node.name}({', '.join(arg.id for arg in node.args.args)}):", None
+            yield from self.block(node.body, indent + _INDENT)
+            yield from [("", None)] * bool(indent)
+            self.quotes, self.current = quotes, None
+        elif isinstance(node, gast.If | gast.For | gast.While):
+            line = self.current
+            yield indent + printing.heading(node), line
+            yield from self.block(node.body, indent + _INDENT)
+            if node.orelse:
+                yield f"{indent}else:", line
+                self.current = line if self.current == line else None
+                yield from self.block(node.orelse, indent + _INDENT)
+            self.current = line if self.current == line else None
+        else:
+            yield from ((indent + row, self.current) for row in printing.to_source([node]).split("\n")[:-1])
+
+
+def _quote(line: Line) -> str:
+    text = line.text if len(line.text) <= _LONGEST_QUOTE else line.text[:_LONGEST_QUOTE] + " ..."
+    # A cell's number changes from run to run, and this text names entries of the disk cache.
+    place = "cell" if cell_name(line.filename) else os.path.basename(line.filename)
+    return "# " + printing.printable(f"{place}:{line.number}  {text}")

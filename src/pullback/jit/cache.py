@@ -1,0 +1,182 @@
+"""The variants of each function and region, each behind the guard that tells when it applies."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, MethodType
+from typing import Any, Generic, TypeVar
+
+from pullback.ad.sameness import Sameness
+from pullback.errors import NotStatic
+from pullback.ir import Var, number_of
+from pullback.ir.program import Program
+from pullback.jit.attempts import or_refusal
+from pullback.jit.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
+from pullback.locks import building
+from pullback.lowering.inputs import Inputs
+from pullback.lowering.programs import lower_call, lower_region
+from pullback.rules import registry
+from pullback.settings import epoch, settings, statistics
+from pullback.syntax.codemap import CodeMap
+from pullback.syntax.regions import Region
+from pullback.wrappers import unwrapped
+
+T = TypeVar("T")
+V = TypeVar("V", RegionVariant, PushingRegionVariant)
+
+# Past this many variants, code with new types stays dynamic.
+MOST_VARIANTS = 24
+# Past this many functions, the earliest loses its variants.
+MOST_FUNCTIONS = 1024
+_tables: weakref.WeakSet[Guarded[Any]] = weakref.WeakSet()
+
+
+class Guarded(Generic[T]):
+    def __init__(self) -> None:
+        self.entries: list[tuple[Callable[..., Any], T | NotStatic]] = []
+        with building:
+            _tables.add(self)
+
+    def find(self, *roots: Any) -> tuple[T | NotStatic, Any] | None:
+        for guard, found in self.entries:
+            values = guard(*roots)
+            if values is not None:
+                return found, values
+        return None
+
+    def add(
+        self,
+        roots: tuple[Any, ...],
+        lower: Callable[[], tuple[Inputs, Program | NotStatic]],
+        make: Callable[[Program], T],
+        params: Callable[[T], list[Var]],
+    ) -> tuple[T | NotStatic, Any]:
+        if len(self.entries) >= MOST_VARIANTS:
+            return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
+        with building:
+            # Another thread may have made it while this one waited.
+            if made := self.find(*roots):
+                return made
+            lowered = or_refusal(lower)
+            inputs, program = (
+                (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
+            )
+            found = program if isinstance(program, NotStatic) else or_refusal(functools.partial(make, program))
+            checks = inputs.guard()
+            if isinstance(found, CallVariant):
+                found.guard = checks
+            guard = checks.function([] if isinstance(found, NotStatic) else params(found))
+            self.entries.append((guard, found))
+        values = guard(*roots)
+        return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
+
+
+Table = dict[Request, Guarded[CallVariant]]
+_calls: CodeMap[Table] = CodeMap()
+# Each unpickled copy of a function has a code object of its own, and all of them share one table.
+_by_value: dict[tuple[str, CodeType], Table] = {}
+
+
+def _table_for(code: CodeType) -> Table:
+    """A guard refers to its code, so a table that is never emptied would never be freed."""
+    with building:
+        table = _calls[code] = _by_value.setdefault((code.co_filename, code), {})
+        while len(_by_value) > MOST_FUNCTIONS:
+            _by_value.pop(next(iter(_by_value))).clear()
+        return table
+
+
+def python_function(function: Any) -> FunctionType | None:
+    """The Python function that calling `function` comes down to."""
+    while type(function) is not FunctionType:
+        function = unwrapped(function)
+        if isinstance(function, MethodType | functools.partial):
+            function = function.__func__ if isinstance(function, MethodType) else function.func
+        elif type(function) is not FunctionType:
+            function = unwrapped(getattr(type(function), "__call__", None))  # noqa: B004
+            return function if type(function) is FunctionType else None
+    return function
+
+
+def call_variant(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+) -> tuple[CallVariant | NotStatic, Any]:
+    """The static code for a public call and its arguments, or the reason that there is none."""
+    body = python_function(function)
+    if body is None or not settings.static:
+        return NotStatic("it is not a Python function"), ()
+    code: CodeType = body.__code__
+    table = _calls.get(code) or _table_for(code)
+    variants = table.get(request) or table.setdefault(request, Guarded())
+    found = variants.find(function, args, kwargs)
+    if found is not None:
+        statistics.hits += 1
+        return found
+    name = code.co_name if code.co_name.isidentifier() else "anonymous"
+    tangents = 0 if request.mode == "reverse" else len(request.positions)
+    return variants.add(
+        (function, args, kwargs),
+        lambda: lower_call(name, function, args, kwargs, request.positions, tangents),
+        lambda program: CallVariant(program, request),
+        lambda variant: variant.params,
+    )
+
+
+class LoweredRegion:
+    """A region for one pattern of types, with a variant for each pattern of active inputs."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.written = program, analyse(program.function)
+        self.params = program.function.params
+        self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
+        self.variants: dict[tuple[Any, ...], Any] = {}
+        self.sameness = Sameness(program)
+        compared = self.sameness.compared()
+        self.compared = [at for at, var in enumerate(self.params) if var in compared]
+        self.gives_rounded = self.sameness.gives_rounded()
+
+    def _made(self, kind: type[V], inputs: list[Var], native: str) -> V:
+        self.sameness.require_no_cache(self.written, set(inputs), is_whole=False)
+        self.sameness.require_no_special_case(inputs)
+        return kind(self.program, self.written, inputs, native)
+
+    def variant(self, kind: type[V], active: Sequence[int], native: str) -> V | NotStatic:
+        key = (kind, native, *active)
+        if key not in self.variants:
+            if len(self.variants) >= MOST_VARIANTS:
+                return NotStatic("it has too many patterns of active inputs")
+            inputs = [self.params[at] for at in active]
+            with building:
+                if key not in self.variants:
+                    self.variants[key] = or_refusal(lambda: self._made(kind, inputs, native))
+        return self.variants[key]  # type: ignore[no-any-return]
+
+
+class Site(Guarded[LoweredRegion]):
+    """A region, as one piece of dynamic code offers it."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__()
+        self.region = region
+        self.waits = 0 if region.urgent else settings.repeats
+
+    def lowered(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
+        return self.find(scope, namespace) or self.add(
+            (scope, namespace),
+            lambda: lower_region(self.region, scope, namespace),
+            LoweredRegion,
+            lambda found: found.params,
+        )
+
+
+def forget_variants() -> None:
+    """Static code has the rules of its day built in."""
+    with building:
+        epoch.number += 1
+        for table in list(_tables):
+            table.entries = []
+
+
+registry.listeners.append(forget_variants)

@@ -1,0 +1,344 @@
+"""Calls a kernel in place of a generated function: converts the arguments, finds memory, and makes `back`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pullback import ir
+from pullback.ad.conventions import Convention
+from pullback.ad.strong_zero import with_strong_zero
+from pullback.backend.llvm import loading
+from pullback.backend.llvm.interface import Assumption, Status
+from pullback.backend.python.modules import Module
+from pullback.ir import Operand, Var, number_of
+from pullback.jit.workspaces import Lease, Pool, larger
+from pullback.loops.checks import EXACT_FLOATS
+from pullback.loops.kernels import KernelIR, needs_memory
+from pullback.loops.scalar_ops import TAGS, is_complex
+from pullback.loops.scalarise.functions import Scalarised, Signature
+from pullback.loops.sizes import allocator
+from pullback.loops.tags import has_tag
+from pullback.ops import keep, structures
+from pullback.rules.strong_zero import Maskable
+from pullback.settings import statistics
+
+Array = np.ndarray[Any, Any]
+# Any kernel may write the two lengths that it lacks.
+_NO_MEMORY = (np.empty(2),) * 2
+# From what the forward function gives, and the arrays that it has filled, to one result.
+Reader = Callable[[tuple[Any, ...], Sequence[Array]], Any]
+
+
+@dataclass
+class Plan:
+    """A function, and the kernel that does its work for one signature. Sets hold positions of parameters."""
+
+    function: ir.Function
+    calling: Convention
+    signature: Signature
+    scalarised: Scalarised
+    code: KernelIR
+    written: set[int]
+    # Arrays that the reverse kernel reads, and that the caller may change first.
+    copied: set[int]
+    is_whole: bool
+
+
+class Driver:
+    """`run(*args)` gives what the function would, or None to leave the call to Python or to another kernel."""
+
+    # What it holds is not kept for any one reverse pass.
+    kept_bytes = 0
+
+    def __init__(self, plan: Plan, make_larger: Callable[[], Driver | None]) -> None:
+        # Gives the driver for arrays that have outgrown this kernel.
+        self.larger = functools.cache(make_larger)
+        self.plan, self.pool, self.spare, self.room = plan, Pool(), Pool(), 64
+        function, code, scalarised = plan.function, plan.code, plan.scalarised
+        self.assumptions = {
+            var: Assumption(
+                (*form.lengths, 2) if is_complex(outer) else form.lengths, form.is_contiguous, at in plan.written
+            )
+            for at, (var, outer, form) in enumerate(
+                zip(scalarised.function.params, function.params, plan.signature, strict=False)
+            )
+            if form
+        }
+        self.forward, is_stored = loading.load(code.forward, self.assumptions, True, code.uses_libm)
+        self.reverse = self._loaded(code.reverse) if code.reverse else None
+        self.has_memory, self.has_scratch = (
+            needs_memory(code.forward),
+            bool(code.reverse and needs_memory(code.reverse)),
+        )
+        self.converters = [(at, convert) for at, var in enumerate(function.params) if (convert := _converter(var))]
+        self.tagged = [at for at, var in enumerate(scalarised.function.params) if has_tag(var)]
+        self.outputs = list(scalarised.outputs)
+        self.allocate = Module([allocator(scalarised, self.outputs)]).load()[0] if self.outputs else None
+        self.readers = list(map(self._reader, function.results))
+        # Reading a result fails, once the kernel has run, on an integer that has outgrown a float.
+        is_classed = any(has_tag(each) and number_of(each).has_dtype("i") for each in function.results)
+        self.undone = sorted(plan.written) if code.fails_late or is_classed else []
+        self.cotangents, self.reread = _Cotangents(plan), _picker(code.rereads)
+        self.copied = [code.rereads.index(at) for at in plan.copied if at in code.rereads]
+        statistics.kernels += 1
+        statistics.disk_hits += is_stored
+
+    def _loaded(self, reverse: ir.Function, is_extra: bool = False) -> Callable[..., Any]:
+        return loading.load(reverse, self.assumptions, False, self.plan.code.uses_libm, is_extra)[0]
+
+    @functools.cached_property
+    def masked_reverse(self) -> Callable[..., Any]:
+        assert self.plan.code.reverse is not None
+        return self._loaded(ir.verified(with_strong_zero(self.plan.code.reverse), "the strong zero"), is_extra=True)
+
+    def _reader(self, result: Operand) -> Reader:
+        classes = {kind.cls for kind in number_of(result).kinds}
+        if isinstance(result, Var) and result in self.outputs:
+            at = self.outputs.index(result)
+            if not is_complex(result):
+                return lambda _, outputs: outputs[at]
+            finish = (
+                (lambda z: z)
+                if np.ndarray in classes
+                else operator.itemgetter(())
+                if np.complex128 in classes
+                else complex
+            )
+            return lambda _, outputs: finish(outputs[at].view(complex)[..., 0])
+        scalars = [each for each in self.plan.function.results if each not in self.outputs]
+        inner = self.plan.scalarised.function.results
+        place, by_tag = scalars.index(result), {TAGS.get(cls, TAGS[np.int64]): cls for cls in classes}
+        if not has_tag(inner[place]):
+            (kind,) = number_of(inner[place]).kinds
+            cls = by_tag.get(TAGS.get(kind.cls, -1)) or by_tag[max(by_tag)]
+            return lambda found, _: cls(found[2 + place])
+        tag = 2 + len(inner) + sum(map(has_tag, inner[:place]))
+        return lambda found, _: _classed(found[2 + place], found[tag], by_tag)
+
+    def run(self, *given: Any) -> tuple[Any, Back | None] | None:
+        args, originals = list(given), []
+        try:
+            for at, convert in self.converters:
+                args[at] = convert(args[at])
+            for at in self.undone:
+                originals.append((args[at], args[at].copy()))
+            outputs = self.allocate(*args) if self.allocate else ()
+            tags = [TAGS.get(type(args[at]), TAGS[np.int64]) for at in self.tagged] if self.tagged else ()
+            while True:
+                lease = Lease(self.pool) if self.has_memory else None
+                room = (self.room,) if self.plan.scalarised.room else ()
+                tape, work = lease.memory if lease else _NO_MEMORY
+                found = self.forward(tape, work, *args, *room, *outputs, *tags)
+                if type(found) is tuple:
+                    break
+                _restore(originals)
+                if not self.recover(found, work):
+                    return other.run(*given) if found == Status.OUTGROWN and (other := self.larger()) else None
+            readers = self.readers
+            result = readers[0](found, outputs) if len(readers) == 1 else tuple([f(found, outputs) for f in readers])
+        except (ValueError, ArithmeticError, MemoryError):
+            _restore(originals)
+            return None
+        back = self.reverse and Back(self, self.reverse, lease, found, [*args, *room, *outputs, *tags])
+        return result, back
+
+    def recover(self, status: int, work: Array) -> bool:
+        """Whether the call only lacked memory, of which there is more now."""
+        if status == Status.NEEDS_MEMORY:
+            self.pool.grow(larger(self.pool.tape_size, int(work[0])), larger(self.pool.work_size, int(work[1])))
+        elif status == Status.LIST_FULL:
+            self.room *= 4
+        return status in (Status.NEEDS_MEMORY, Status.LIST_FULL)
+
+    def run_reverse(self, reverse: Callable[..., Any], tape: Array, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Gives the work used, and then the results."""
+        spare = self.spare.take() if self.has_scratch else _NO_MEMORY
+        found = reverse(tape, spare[1], *args)
+        if type(found) is not tuple:
+            raise (
+                MemoryError("there is no memory for the reverse pass of a kernel")
+                if found == Status.NEEDS_MEMORY
+                else ValueError("a rule failed in a kernel")
+            )
+        if found[0] > self.spare.work_size:
+            self.spare.grow(0, found[0])
+        elif self.has_scratch:
+            self.spare.give_back(spare)
+        return found
+
+    def whole(self, args: Sequence[Any], buffers: Sequence[Array]) -> tuple[Any, Sequence[float]] | None:
+        """Both passes of a loss, which write its gradient to `buffers`: the result, and the cotangents of the values.
+
+        It is None if anything is out of the ordinary, such as a NaN.
+        """
+        tape, work = memory = self.pool.take() if self.has_memory else _NO_MEMORY
+        found = self.forward(tape, work, *args)
+        if type(found) is not tuple:
+            other = self if self.recover(found, work) else self.larger() if found == Status.OUTGROWN else None
+            self.pool.give_back(memory)
+            return other.whole(args, buffers) if other else None
+        assert self.reverse is not None
+        pulled = self.run_reverse(self.reverse, tape, (found[1], *self.reread(args), 1.0, *buffers, True))
+        if self.has_memory:
+            self.pool.give_back(memory)
+        values = pulled[1:-1]
+        has_nan = pulled[-1] or (values and any(map(operator.ne, values, values)))
+        return None if has_nan else (self.readers[0](found, ()), values)
+
+    @property
+    def has_whole(self) -> bool:
+        extras = self.converters or self.tagged or self.plan.scalarised.room or self.plan.code.widened
+        return self.plan.is_whole and self.reverse is not None and not extras
+
+
+class Back(Maskable):
+    """The `back` of one call of a kernel."""
+
+    __slots__ = ("driver", "kept", "lease", "lengths", "reverse")
+
+    def __init__(
+        self, driver: Driver, reverse: Callable[..., Any], lease: Lease | None, found: tuple[Any, ...], args: list[Any]
+    ) -> None:
+        self.driver, self.reverse, self.lease = driver, reverse, lease
+        self.kept = kept = [found[1], *driver.reread(args)]
+        for at in driver.copied:
+            kept[1 + at] = keep(kept[1 + at])
+        lists = driver.cotangents.lists
+        self.lengths = {at: len(args[at]) for at in lists} if lists else {}
+        if lease:
+            lease.used, lease.top = found[:2]
+
+    def __call__(self, *given: Any) -> Any:
+        return self.driver.cotangents.pull(self._run, given, self.lengths)
+
+    def _run(self, *args: Any) -> tuple[Any, ...]:
+        tape = (self.lease.memory if self.lease else _NO_MEMORY)[0]
+        return self.driver.run_reverse(self.reverse, tape, (*self.kept, *args))[1:]
+
+    def with_strong_zero(self) -> Back:
+        made = copy.copy(self)
+        made.reverse = self.driver.masked_reverse
+        return made
+
+
+class _Cotangents:
+    """Hands the cotangents of reverse code to a kernel, and takes them back.
+
+    Reverse code holds dL/dRe - 1j dL/dIm, and a kernel the two derivatives themselves.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        function, calling, self.plan = plan.function, plan.calling, plan
+        inner, outputs = plan.scalarised.function.params, plan.scalarised.outputs
+        seeded = list(enumerate(function.results[at] for at in calling.seeds))
+        self.scalar_seeds = _picker([at for at, result in seeded if result not in outputs])
+        # For each of the others: its place, whether it is complex, its dtype, and whether it must be copied.
+        self.array_seeds = [
+            (at, is_complex(result), self._dtype(position), position in plan.code.changed or None)
+            for at, result in seeded
+            if isinstance(result, Var) and result in outputs
+            for position in [inner.index(outputs[result][0])]
+        ]
+        self.dtypes = [complex if is_complex(function.params[at]) else self._dtype(at) for at in calling.buffers]
+        self.lists = [at for at in calling.buffers if ir.is_list(function.params[at])]
+        self.is_direct = not self.lists and complex not in self.dtypes
+        self.are_paired = [is_complex(function.params[at]) for at in calling.values]
+        self.flags = [False] * plan.is_whole
+
+    def _dtype(self, at: int) -> np.dtype[Any]:
+        return (
+            np.dtype(float)
+            if at in self.plan.code.widened
+            else number_of(self.plan.scalarised.function.params[at]).cotangent_dtype
+        )
+
+    def pull(self, reverse: Callable[..., tuple[Any, ...]], given: Sequence[Any], lengths: dict[int, int]) -> Any:
+        buffers = given[len(self.plan.calling.seeds) :]
+        seeds, outputs = map(float, self.scalar_seeds(given)), []
+        for at, is_paired, dtype, is_copied in self.array_seeds:
+            seed = _pairs(np.conj(given[at])) if is_paired else given[at]
+            outputs.append(np.array(seed, dtype, order="C", copy=is_copied))
+        pairs = list(np.zeros((self.are_paired.count(True), 2))) if True in self.are_paired else ()
+        if self._fit(buffers):
+            found = reverse(*seeds, *buffers, *pairs, *outputs, *self.flags)
+        else:
+            stand_ins = self._stand_ins(buffers, lengths)
+            held = (_pairs(np.conj(x, out=x)) if np.iscomplexobj(x) else x for x in stand_ins)
+            found = reverse(*seeds, *held, *pairs, *outputs, *self.flags)
+            self._take_back(buffers, stand_ins)
+        if pairs:
+            reals, complexes = iter(found), (each.view(complex)[0].conj() for each in pairs)
+            found = tuple(next(complexes if is_paired else reals) for is_paired in self.are_paired)
+        return found[0] if len(self.are_paired) == 1 else found[: len(self.are_paired)]
+
+    def _fit(self, buffers: Sequence[Any]) -> bool:
+        """Not if they overlap, or have another layout or type."""
+        roots = set()
+        for x, dtype in zip(buffers, self.dtypes) if self.is_direct else ():  # noqa: B905  It is twice as quick.
+            if x.dtype is dtype and x.flags.c_contiguous:
+                roots.add(id(x if x.base is None else x.base))
+        return len(roots) == len(buffers)
+
+    def _stand_ins(self, buffers: Sequence[Any], lengths: dict[int, int]) -> list[Array]:
+        return [
+            np.array(buffer, dtype, order="C")
+            if at in self.plan.written
+            else np.zeros(lengths.get(at, np.shape(buffer)), dtype)
+            for at, buffer, dtype in zip(self.plan.calling.buffers, buffers, self.dtypes, strict=True)
+        ]
+
+    def _take_back(self, buffers: Sequence[Any], stand_ins: list[Array]) -> None:
+        for at, buffer, stand_in in zip(self.plan.calling.buffers, buffers, stand_ins, strict=True):
+            if isinstance(buffer, dict):
+                structures.add_items(buffer, stand_in.tolist())
+            elif at in self.plan.written:
+                buffer[...] = stand_in.conj()
+            else:
+                buffer += stand_in.conj()
+
+
+def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _restore(originals: list[tuple[Array, Array]]) -> None:
+    for array, original in originals:
+        if array.flags.writeable:
+            array[...] = original
+
+
+def _converter(var: Var) -> Callable[[Any], Any] | None:
+    if is_complex(var):
+        return _pairs
+    if ir.is_list(var):
+        return functools.partial(np.array, dtype=float)
+    classes = {kind.cls for kind in number_of(var).kinds}
+    if has_tag(var) and number_of(var).has_dtype("i") and number_of(var).has_dtype("f"):
+        return _as_exact
+    return int if np.bool_ in classes and number_of(var).has_dtype("i") else None
+
+
+def _pairs(z: Any) -> Array:
+    """A view of complex numbers as real ones, along a new last axis."""
+    return np.asarray(z, complex)[..., None].view(float)
+
+
+def _as_exact(number: Any) -> Any:
+    if not isinstance(number, float) and not abs(number) < EXACT_FLOATS:
+        raise OverflowError("an integer is too large for the float that would hold it")
+    return number
+
+
+def _classed(value: Any, tag: int, classes: dict[int, type]) -> Any:
+    return (classes.get(tag) or classes[max(classes)])(
+        value if tag & 1 or type(value) is int else _as_exact(int(value))
+    )

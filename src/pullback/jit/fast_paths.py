@@ -1,0 +1,213 @@
+"""The shortest way from a call to its derivative, for a pure variant that has settled into its final form.
+
+A shortcut gives None whenever anything is out of the ordinary. Nothing has changed then, and the general way runs.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from itertools import compress
+from math import isfinite
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pullback import ir, numpy_errors
+from pullback.ad.pullbacks import NO_LINE
+from pullback.backend.python.modules import Module
+from pullback.context import detecting, enclosing
+from pullback.ir import Operand, Var, number_of
+from pullback.ir.types import UNKNOWN
+from pullback.jit.overflows import is_finite
+from pullback.jit.variants import CallVariant
+from pullback.locks import not_collecting
+from pullback.ops.buffers import has_nan
+from pullback.passes.dce import dce
+from pullback.settings import epoch, native_mode, statistics
+
+if TYPE_CHECKING:
+    from pullback.jit.drivers import Driver
+
+# From the function, its arguments and its keywords, and `out` or None: the value and the gradients.
+Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...]] | None]
+
+
+def _has_settled(variant: CallVariant) -> bool:
+    return variant.twin is variant and variant.is_pure and not variant.meets_nan
+
+
+def pushing_shortcut_for(
+    variant: CallVariant, code: CodeType, count: int, positions: tuple[int, ...]
+) -> Callable[..., Any] | None:
+    """It stands in for `pushforward` of a plain function with `count` arguments and tangents at `positions`."""
+    if not _has_settled(variant) or positions != tuple(sorted(positions)):
+        return None
+    if variant.shortcut is None:
+        guard, run, born = variant.guard.function(variant.params), variant.run, epoch.number
+        moving = [at in positions for at in range(count)]
+
+        def shortcut(function: Any, args: Any, tangents: Any) -> Any:
+            is_usual = type(function) is FunctionType and function.__code__ is code
+            if not (is_usual and type(args) is type(tangents) is tuple and moving == [x is not None for x in tangents]):
+                return None
+            values = guard(function, (*args, *compress(tangents, moving)), {})
+            if values is None or epoch.number != born or enclosing.get() or native_mode(None) != variant.native:
+                return None
+            if variant.meets_nan or numpy_errors.are_raised():
+                return None
+            try:
+                found = run(*values)
+            except Exception:
+                return None
+            if has_nan(found[1]):
+                variant.meets_nan = True
+                return None
+            if not is_finite(found[0]):
+                return None
+            statistics.hits += 1
+            return found
+
+        variant.shortcut = shortcut
+    return variant.shortcut
+
+
+def shortcut_for(variant: CallVariant) -> Shortcut | None:
+    if not _has_settled(variant):
+        return None
+    result = variant.program.result
+    is_loss = variant.seeds == [((), result)] and number_of(result).is_scalar and not number_of(result).has_dtype("c")
+    if is_loss and variant.shortcut is None:
+        driver = next(iter(variant.kernels[0].drivers.values()), None) if len(variant.kernels) == 1 else None
+        variant.shortcut = (driver and driver.has_whole and _in_one_kernel(variant, driver)) or _in_two_passes(variant)
+    found: Shortcut | None = variant.shortcut
+    return found
+
+
+def _in_two_passes(variant: CallVariant) -> Shortcut:
+    guard, run, born = variant.guard.function(variant.params), variant.run, epoch.number
+    has_kernels = bool(variant.kernels)
+
+    def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        values = guard(function, args, kwargs)
+        if values is None or out is not None or epoch.number != born or enclosing.get() or detecting.get():
+            return None
+        if has_kernels and numpy_errors.are_raised():
+            return None
+        try:
+            y, back = run(*values)
+            gradients = numpy_errors.IGNORING.copy().run(back, 1.0)
+        except Exception:
+            return None
+        statistics.hits += 1
+        if has_nan(gradients):
+            variant.meets_nan = True
+            return None
+        return (y, gradients) if isfinite(y) else None
+
+    callees = ir.functions_from(variant.entry)[1:]
+    may_recurse = any(isinstance(op, ir.Call) for callee in callees for op in ir.walk(callee.body))
+    return _uncollected(shortcut) if may_recurse else shortcut
+
+
+def _uncollected(shortcut: Shortcut) -> Shortcut:
+    """Each step of a recursion leaves a closure that dies with the call. If they age, the whole heap is searched.
+
+    Static code makes no cycles, so nothing waits for the collector, unless another thread is running.
+    """
+
+    def paused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        if threading.active_count() > 1:
+            return shortcut(function, args, kwargs, out)
+        with not_collecting():
+            return shortcut(function, args, kwargs, out)
+
+    return paused
+
+
+def _in_one_kernel(variant: CallVariant, driver: Driver) -> Shortcut | None:
+    """The kernel's two passes back to back, writing straight into the gradient's arrays."""
+    part, calling, mirror = driver.plan.function, driver.plan.calling, ir.Tuple(tuple(variant.program.gradients or ()))
+    buffers, values = ([part.params[at] for at in each] for each in (calling.buffers, calling.values))
+    if {*buffers, *values} != {var for var in ir.variables([mirror]) if number_of(var).has_dtype("f")}:
+        return None
+    glue = [_allocation(part.params, buffers), _assembly(mirror, buffers, values), _disassembly(mirror, buffers)]
+    allocate, assemble, take_apart = Module(glue).load()
+    guard, whole, otherwise, born = (
+        variant.guard.function(part.params),
+        driver.whole,
+        _in_two_passes(variant),
+        epoch.number,
+    )
+    arrays = [at for at, var in enumerate(part.params) if number_of(var).is_array]
+
+    def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        given = guard(function, args, kwargs)
+        if given is None or epoch.number != born or enclosing.get() or detecting.get() or numpy_errors.are_raised():
+            return None
+        if out is None:
+            cotangents = allocate(*given)
+        else:
+            try:
+                cotangents = take_apart(out)
+            except (LookupError, TypeError):
+                return None
+            if not _may_hold(cotangents, [given[at] for at in calling.buffers], [given[at] for at in arrays]):
+                return None
+        found = whole(given, cotangents)
+        if found is None:
+            return otherwise(function, args, kwargs, out)
+        if not isfinite(found[0]):
+            return None
+        statistics.hits += 1
+        return found[0], (not values and out) or assemble(*cotangents, *found[1])
+
+    return shortcut
+
+
+def _may_hold(cotangents: Sequence[Any], models: list[Any], others: list[Any]) -> bool:
+    """Whether they are like their models, and share memory with nothing."""
+    for made, model in zip(cotangents, models, strict=True):
+        if not (
+            type(made) is np.ndarray and made.shape == model.shape and made.dtype is model.dtype and made.flags.carray
+        ):
+            return False
+        for other in others:
+            if not (made.base is other.base is None and made is not other) and np.may_share_memory(made, other):
+                return False
+        others.append(made)
+    return True
+
+
+def _allocation(params: list[Var], buffers: list[Var]) -> ir.Function:
+    code = ir.Builder(NO_LINE)
+    made = [code.apply(np.empty, x.type, ir.ShapeOf((x,)), number_of(x).cotangent_dtype.type) for x in buffers]
+    return ir.Function("allocate", params, code.block, [ir.Tuple(tuple(made))], code.line)
+
+
+def _assembly(mirror: Operand, buffers: list[Var], values: list[Var]) -> ir.Function:
+    """From the cotangents of the inputs to the gradients."""
+    code = ir.Builder(NO_LINE)
+    leaves: dict[Var, Operand] = {
+        var: code.apply(next(iter(number_of(var).kinds)).cls, var.type, var) for var in values
+    }
+    made = ir.substituted(mirror, lambda var: var if var in buffers else leaves.get(var, ir.Const(None)))
+    return ir.Function("assemble", [*buffers, *values], code.block, [made], code.line)
+
+
+def _disassembly(mirror: Operand, buffers: list[Var]) -> ir.Function:
+    """From gradients to their arrays. A record of attributes is indexed by position."""
+    code, gradients, found = ir.Builder(NO_LINE), Var(UNKNOWN, "out"), dict[Operand, Operand]()
+
+    def visit(operand: Operand, value: Var) -> None:
+        found[operand] = value
+        is_record = isinstance(operand, ir.Struct) and operand.construction is ir.Construction.RECORD
+        for at, (key, item) in enumerate(operand.children().items() if isinstance(operand, ir.Container) else ()):
+            visit(item, code.apply(operator.getitem, UNKNOWN, value, ir.Const(at if is_record else key)))
+
+    visit(mirror, gradients)
+    return dce(
+        ir.Function("take_apart", [gradients], code.block, [ir.Tuple(tuple(found[var] for var in buffers))], code.line)
+    )

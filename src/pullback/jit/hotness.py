@@ -1,0 +1,44 @@
+"""When to compile. A one-off call never waits for it; code that is hot, or plainly long, gets its kernels."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pullback.backend.llvm import disk
+
+# About what the first compilation in a process takes.
+_COMPILE_SECONDS = 0.5
+# Only the forward pass is timed.
+_BOTH_PASSES = 4
+
+
+class Heat:
+    """What one generated module has cost so far."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.calls, self.seconds = text, 0, 0.0
+
+    def timed(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def timed_run(*values: Any) -> Any:
+            start = time.perf_counter()
+            try:
+                return run(*values)
+            finally:
+                self.seconds += _BOTH_PASSES * (time.perf_counter() - start)
+
+        return timed_run
+
+    def is_due(self, predict: Callable[[], float]) -> bool:
+        """`predict` gives the seconds of the coming call. It is asked ever less often."""
+        self.calls += 1
+        if self.calls == 1 and disk.read(disk.key_of(self.text), ".hot") is not None:
+            return True
+        coming = 0.0 if self.calls & (self.calls - 1) else predict()
+        return self.seconds + coming > _COMPILE_SECONDS
+
+    def remember(self) -> None:
+        """The next process then looks for the kernels at once."""
+        if disk.read(key := disk.key_of(self.text), ".hot") is None:
+            disk.write(key, ".hot", b"")

@@ -1,0 +1,64 @@
+"""The machine code of other libraries that a kernel may call: BLAS, and the inner loops of ufuncs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pullback.locks import imported
+
+# These take 64-bit integers.
+_WIDE_NAMES = ("scipy_cblas_dgemm64_", "cblas_dgemm64_", "cblas_dgemm$NEWLAPACK$ILP64")
+# On these little-endian systems, one that takes 32 bits reads them just as well, from the same places.
+_NARROW_NAMES = ("scipy_cblas_dgemm", "cblas_dgemm") if sys.platform != "darwin" and sys.byteorder == "little" else ()
+_ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+
+
+@functools.cache
+def dgemm() -> int | None:
+    """The address of `cblas_dgemm`. Without one, large products stay outside kernels."""
+    libraries = list(_blas_libraries())
+    functions = (getattr(library, name, None) for name in (*_WIDE_NAMES, *_NARROW_NAMES) for library in libraries)
+    return next((ctypes.cast(function, ctypes.c_void_p).value for function in functions if function), None)
+
+
+def _blas_libraries() -> Iterator[ctypes.CDLL]:
+    """Those that the process has loaded."""
+    loaded = imported("threadpoolctl").ThreadpoolController().select(user_api="blas")
+    yield from (ctypes.CDLL(each["filepath"]) for each in loaded.info())
+    if sys.platform == "darwin":
+        yield ctypes.CDLL(_ACCELERATE)
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, as NumPy's C API documents it."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
+        *((name, ctypes.POINTER(ctypes.c_void_p)) for name in ("functions", "data")),
+        ("ntypes", ctypes.c_int),
+    )
+
+
+class InnerLoop(NamedTuple):
+    """`function(char **args, npy_intp *dimensions, npy_intp *steps, void *data)`."""
+
+    function: int
+    data: int
+
+
+@functools.cache
+def inner_loop(ufunc: np.ufunc, code: str = "d") -> InnerLoop | None:
+    """The one whose operands and single result all have the type with this code."""
+    raw, signature = _Ufunc.from_address(id(ufunc)), f"{code * ufunc.nin}->{code}"
+    if (raw.nin, raw.nout, raw.ntypes) != (ufunc.nin, ufunc.nout, ufunc.ntypes) or signature not in ufunc.types:
+        return None
+    at = ufunc.types.index(signature)
+    has_loop = raw.functions and raw.functions[at] and ufunc.signature is None
+    return InnerLoop(raw.functions[at], (raw.data[at] or 0) if raw.data else 0) if has_loop else None

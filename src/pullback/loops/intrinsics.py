@@ -1,0 +1,73 @@
+"""The operations that only kernels have. Each function stands in the IR for what its docstring says, and never runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pullback.ir.types import Number
+
+
+@dataclass(frozen=True)
+class Tape(Number):
+    """The type of the array of residuals. Each place is written once, and read only by the reverse pass."""
+
+
+class BailOut(Exception):
+    """The kernel leaves this call to Python."""
+
+
+class ListFull(Exception):
+    """A list needs more room."""
+
+
+class Outgrown(Exception):
+    """The arguments call for the kernel for large arrays."""
+
+
+def bits(x: float) -> Any:
+    """The integer with the bits of a double."""
+
+
+def from_bits(i: int) -> Any:
+    """The double with the bits of an integer."""
+
+
+def address_of(array: Any) -> Any:
+    """It keeps the array's memory from being used again."""
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: Any = float) -> Any:
+    """An array of the forward kernel's, in the reverse one."""
+
+
+def own(index: int) -> Any:
+    """In place of a loop's counter: one place that all steps of a thread use in turn."""
+
+
+def reserve(length: float) -> None:
+    """Ask for a longer tape, if it is shorter than this."""
+
+
+def clear(array: Any) -> None:
+    """Fill it with zeros."""
+
+
+def has_nan(is_asked: bool, array: Any) -> Any:
+    """False, unless it is asked."""
+
+
+def numpy_sum(array: Any) -> Any:
+    """The sum of a whole array, by NumPy's own loop."""
+
+
+def numpy_map(ufunc: Any, array: Any) -> None:
+    """Apply NumPy's own loop to a whole array, in place."""
+
+
+def gemm(c: Any, a: Any, b: Any, a_flips: bool, b_flips: bool, adds: bool) -> None:
+    """How a `Product` is printed."""
+
+
+def prange(*bounds: int) -> Any:
+    """How the range of a parallel loop is printed."""

@@ -1,0 +1,218 @@
+"""Chooses the runs of operations that become kernels. One that cannot be compiled costs only its own loop."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from pullback import ir
+from pullback.errors import NotStatic, describe
+from pullback.ir import Const, Var, number_of
+from pullback.ir.types import ListOf
+from pullback.loops import cost, scalar_ops
+from pullback.loops.adjoint_check import has_scalar_adjoint
+from pullback.loops.layouts import MISLAID, Layouts
+from pullback.loops.probe import Sizes
+from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
+from pullback.loops.scalarise.functions import Form, Scalarised, Signature, scalarise
+from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
+from pullback.loops.scalarise.special import expansion_of
+from pullback.loops.scalarise.splitting import SPLITTABLE
+from pullback.loops.scalarise.variables import Obstacle
+from pullback.loops.sizes import allocator
+from pullback.ops import checks
+from pullback.passes.aliases import Hazards
+from pullback.passes.exactness import mark_exact
+from pullback.passes.outline import outline
+
+_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
+_MOST_ROUNDS = 30
+# Compiling takes a tenth of a second or more for each kernel, so only those that save most are made.
+_MOST_KERNELS = 10
+_LARGE = 256
+
+
+class Planner:
+    def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes, leaving: list[ir.Operand]) -> None:
+        """`leaving` are the values that go on to more differentiated code."""
+        mark_exact(entry, leaving)
+        self.hazards, self.sizes, self.inputs = hazards, sizes, set(entry.params)
+        self.views = ir.Views(ops := ir.all_ops(entry))
+        self.layouts = Layouts(entry, hazards)
+        self._widens = any(map(_widens, ops))
+        self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
+        self._tried: set[tuple[ir.Op, ...]] = set()
+        self._steps: dict[ir.Op, float] = {}
+        self._count_steps(entry.body, 1)
+        self._dropped: set[ir.Op] = set()
+        for _ in range(_MOST_ROUNDS):
+            self.entry, self.parts = outline(entry, self._groups, "part")
+            if all([self._try(part) for part in self.parts]) and not self._drop_least_useful():
+                return
+        self.entry, self.parts = entry, []
+
+    def _count_steps(self, block: ir.Block, steps: float) -> None:
+        for op in block:
+            self._steps[op] = steps
+            for inner in op.blocks():
+                self._count_steps(inner, steps * self.sizes.steps.get(op, 1))
+
+    def _drop_least_useful(self) -> bool:
+        def saving(part: ir.Function) -> float:
+            return self._steps.get(part.body[-1], 1) * cost.seconds_in_python(part.body, self.sizes)
+
+        least = sorted(self.parts, key=saving)[:-_MOST_KERNELS]
+        self._dropped.update(op for part in least for op in ir.walk(part.body))
+        return bool(least)
+
+    def reason(self, op: ir.Op) -> str:
+        """Why an operation is in no kernel."""
+        # A loop that has become partly kernels is a copy of the one that met the obstacle.
+        alike = (text for each, text in self.obstacles.items() if type(each) is type(op) and each.line == op.line)
+        return self.obstacles.get(op) or next(alike, "") or "there is too little work around it that can be compiled"
+
+    def escaping(self, part: ir.Function) -> set[Var]:
+        return {var for var in ir.variables(part.results) if self.hazards.is_returned(var)}
+
+    def signature(self, part: ir.Function) -> Signature:
+        """From the dry run. For an array that it did not reach, no length is assumed."""
+        forms = []
+        for var in part.params:
+            example, is_array = self.sizes.examples.get(var), scalar_ops.is_array(var)
+            is_array |= scalar_ops.is_complex(var) and number_of(var).is_array
+            unknown = Form((None,) * (number_of(var).ndim or 0), True) if is_array else None
+            forms.append(Form.of(example) if isinstance(example, np.ndarray) else unknown)
+        return tuple(forms)
+
+    def _obstacle(self, op: ir.Op) -> str:
+        if isinstance(op, ir.Call):
+            return "it calls a recursive or a checkpointed function"
+        if isinstance(op, ir.Raise | ir.Discard):
+            return ""
+        values: list[ir.Operand] = [
+            *op.defined(),
+            *ir.variables(op.operands()),
+            *(x for x in op.operands() if isinstance(x, Const) and type(x.value) is int),
+        ]
+        if isinstance(op, ir.Apply):
+            if op.effect:
+                return f"{describe(op.function)} has an effect"
+            is_known = expansion_of(op.function) or op.function in _STRUCTURAL or scalar_ops.scalar_function(op)
+            if not (op.function in SPLITTABLE if any(map(scalar_ops.is_complex, values)) else is_known):
+                return f"kernels do not have {describe(op.function)} for these types"
+            is_external = not expansion_of(op.function) and scalar_ops.is_external(scalar_ops.scalar_function(op))
+            if is_external and op.rule and not has_scalar_adjoint(op.function, len(op.args)):
+                return f"kernels do not have the adjoint of {describe(op.function)}"
+            if self._widens and _rounds_freely(op):
+                return "it rounds in float32 as only NumPy does, and a float64 may show that"
+            if EXPANSIONS.get(op.function) in (dot, product) and self._is_for_blas(op):
+                return "it is a matrix product for BLAS, which kernels cannot call for this dtype or on this system"
+        tests = (scalar_ops.is_scalar, scalar_ops.is_array, scalar_ops.is_list, scalar_ops.is_splittable)
+        constants = [x for x in op.operands() if isinstance(x, Const) and scalar_ops.is_complex(x)]
+        if not all(any(test(x) for test in tests) for x in [*values, *constants]):
+            return "a value is of a rare dtype, or not always of one shape"
+        if isinstance(op, ir.Override):
+            return next(filter(None, map(self._obstacle, ir.walk(op.backward))), "")
+        return ""
+
+    def _is_for_blas(self, op: ir.Apply) -> bool:
+        a, b = (np.shape(self.sizes.example(arg)) for arg in op.args[:2])
+        is_large = min(len(a), len(b)) > 1 and np.prod(a) * b[-1] > MOST_WITHOUT_BLAS
+        return bool(is_large) and not can_call_blas(np.finfo(number_of(op.results[0]).cotangent_dtype).dtype)
+
+    def _may_join(self, op: ir.Op) -> bool:
+        if isinstance(op, ir.Copy | ir.Raise) or op in self._dropped:
+            return False
+        return not any(each in self.obstacles for each in ir.walk([op]))
+
+    def _groups(self, block: ir.Block) -> Iterator[ir.Op | ir.Block]:
+        for joins, members in itertools.groupby(block, self._may_join):
+            run = list(members)
+            yield from [run] if joins and self._is_worthwhile(run) else run
+
+    def _is_worthwhile(self, run: ir.Block) -> bool:
+        ops = list(ir.walk(run))
+        stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - {
+            v for op in ops for v in op.defined()
+        }
+        # An array that is written to is copied first, in case the kernel gives up.
+        if cost.COPY_SECONDS * sum(map(self.sizes.size, stored)) > cost.seconds_in_python(run, self.sizes):
+            return False
+        on_arrays = [op for op in ops if cost.is_on_arrays(op)]
+        fewest = 2 if any(self.sizes.elements(op) >= _LARGE for op in on_arrays) else 3
+        return len(on_arrays) >= fewest or len(ops) >= 100 or any(isinstance(op, ir.Loop) for op in ops)
+
+    def _try(self, part: ir.Function) -> bool:
+        """Whether the part can be a kernel. If not, its obstacle is noted."""
+        if tuple(part.body) in self._tried:
+            return True
+        if mislaid := self.layouts.mislaid(part, self.signature(part)):
+            makers = (op for op in ir.walk(part.body) if not mislaid.isdisjoint(op.defined()))
+            self.obstacles |= dict.fromkeys(makers, MISLAID)
+            return False
+        try:
+            for var in (*part.params, *ir.variables(part.results)):
+                self._check_boundary(part, var)
+            found = scalarise(part, self.signature(part), self.escaping(part))
+            for var in found.outputs:
+                self._check_lengths(part, var, found)
+        except NotStatic as reason:
+            loops = [op for op in part.body if isinstance(op, ir.Loop)]
+            culprit = (
+                reason.op if isinstance(reason, Obstacle) else loops[0] if loops else part.body[len(part.body) // 2]
+            )
+            self.obstacles[culprit] = str(reason)
+            if isinstance(culprit, ir.Load) and culprit.is_view:
+                # Any part that uses a view makes it again.
+                users = (op for op in ir.walk(part.body) if culprit.result in ir.variables(op.operands()))
+                self.obstacles |= dict.fromkeys(users, str(reason))
+            return False
+        self._tried.add(tuple(part.body))
+        return True
+
+    def _check_boundary(self, part: ir.Function, var: Var) -> None:
+        found = number_of(var)
+        if isinstance(var.type, ListOf):
+            fits = var in self.inputs and found.is_scalar
+        elif scalar_ops.is_complex(var):
+            if not (fits := found.only_dtypes("c")):
+                raise Obstacle(_first_use(part, var), "a number that may be real or complex is shared with other code")
+        else:
+            fits = scalar_ops.is_scalar(var) or (scalar_ops.is_array(var) and found.is_array)
+        if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
+            raise Obstacle(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
+        if not fits:
+            raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
+
+    def _check_lengths(self, part: ir.Function, var: Var, found: Scalarised) -> None:
+        try:
+            allocator(found, [var])
+        except NotStatic as reason:
+            raise Obstacle(_first_use(part, var), str(reason)) from None
+
+
+def _is_single(operand: ir.Operand) -> bool:
+    return any(kind.dtype == np.float32 for kind in number_of(operand).kinds)
+
+
+def _widens(op: ir.Op) -> bool:
+    results = [op.base] if isinstance(op, ir.Store) else op.defined() if isinstance(op, ir.Apply) else []
+    is_wide = any(number_of(var).only_dtypes("f") and not _is_single(var) for var in results)
+    return is_wide and any(map(_is_single, ir.variables(op.operands(), shapes=False)))
+
+
+def _rounds_freely(op: ir.Apply) -> bool:
+    """Whether a float32 result depends on how it is computed, as with a long sum or `exp`."""
+    is_inexact = cost.in_kernel(op) > cost.DIVISION or op.function in scalar_ops.POWERS
+    return any(map(_is_single, op.results)) and (is_inexact or expansion_of(op.function) in ORDER_DEPENDENT)
+
+
+def _makes_view(op: ir.Op) -> bool:
+    return isinstance(op, ir.Apply) and op.may_view
+
+
+def _first_use(part: ir.Function, var: Var) -> ir.Op:
+    return next(op for op in ir.walk(part.body) if var in op.defined() or var in ir.variables(op.operands()))

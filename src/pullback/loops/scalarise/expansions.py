@@ -1,0 +1,354 @@
+"""NumPy's functions in terms of elements. Each takes the function's arguments, after the dtype of its result."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.ir import Atom, Const, Var, number_of
+from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
+from pullback.loops.scalarise.indexing import Slice, subscripted
+from pullback.loops.scalarise.reshaping import quotient, reshaped
+from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
+
+DType = np.dtype[Any]
+Expansion = Callable[..., Any]
+E = TypeVar("E", bound=Expansion)
+EXPANSIONS: dict[Any, Expansion] = {}
+# Those that do not round as NumPy does, since they take their steps in another order.
+ORDER_DEPENDENT: set[Expansion | None] = set()
+
+
+def named(names: str) -> frozenset[Any]:
+    """NumPy's function and the array method of each name."""
+    return frozenset(filter(callable, (getattr(x, name, None) for name in names.split() for x in (np, np.ndarray))))
+
+
+def expands(*names: Any, is_order_dependent: bool = False) -> Callable[[E], E]:
+    """Each is a function, or a string for `named`."""
+
+    def register(expansion: E) -> E:
+        ORDER_DEPENDENT.update([expansion] * is_order_dependent)
+        for name in names:
+            EXPANSIONS.update(
+                dict.fromkeys(named(name) if isinstance(name, str) else filter(callable, [name]), expansion)
+            )
+        return expansion
+
+    return register
+
+
+def literal(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(literal, value))
+    if isinstance(value, Var | Array):
+        raise NotStatic("an option is known only at run time")
+    return getattr(value, "value", value)
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    found = literal(axis)
+    if not isinstance(found, int) or not -ndim <= found < ndim:
+        raise NotStatic("it works along several axes at once")
+    return found % ndim
+
+
+def as_array(code: Arrays, value: Any) -> Array:
+    if isinstance(value, Array):
+        return value
+    if isinstance(value, tuple | list) and value:
+        items = [as_array(code, item) for item in value]
+        return stack(code, np.result_type(*(item.dtype for item in items)), items)
+    if not isinstance(value, Var | Const) or not number_of(value).kinds:
+        raise NotStatic("an operand is not a number or an array")
+    return Array((), np.result_type(*(kind.dtype for kind in number_of(value).kinds)), lambda _: value)
+
+
+def elementwise(code: Arrays, dtype: DType, formula: Callable[..., Atom], operands: Sequence[Any], cost: int) -> Array:
+    arrays = [as_array(code, operand) for operand in operands]
+    shape = code.broadcast_shape(array.shape for array in arrays)
+    spread = [code.broadcast(array, shape) for array in arrays]
+    return code.derived(shape, dtype, lambda at: formula(*(code.element(x, at) for x in spread)), *spread, cost=cost)
+
+
+def _shape(code: Arrays, given: Any) -> Shape:
+    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(length, Var | Const) for length in shape):
+        raise NotStatic("a shape is given as an array")
+    for length in shape:
+        code.require(code.form(length))
+    return shape
+
+
+# New arrays
+
+
+def _filled(value: float | None) -> tuple[Expansion, Expansion]:
+    def by_shape(code: Arrays, result: DType, shape: Any, dtype: Any = None) -> Array:
+        return code.uniform(Const(value or 0), _shape(code, shape), result)
+
+    def like(code: Arrays, result: DType, a: Any, dtype: Any = None) -> Array:
+        return code.uniform(Const(value or 0), as_array(code, a).shape, result)
+
+    return by_shape, like
+
+
+for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
+    EXPANSIONS[getattr(np, _name)], EXPANSIONS[getattr(np, f"{_name}_like")] = _filled(_value)
+
+
+@expands(np.full)
+def _full(code: Arrays, result: DType, shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    if not isinstance(fill_value, Var | Const):
+        raise NotStatic("it fills an array with another")
+    return code.uniform(fill_value, _shape(code, shape), result)
+
+
+def _on_diagonal(code: Arrays, size: Atom, result: DType, value: Callable[[Atom], Atom], *sources: Array) -> Array:
+    zero = code.cast(ZERO, result)
+
+    def formula(index: Index) -> Atom:
+        if at := fixed(index):
+            return value(index[0]) if at[0] == at[1] else zero
+        return code.choose(code.test(operator.eq, *index), value(index[0]), zero, result)
+
+    return code.derived((size, size), result, formula, *sources)
+
+
+@expands(np.eye, np.identity)
+def _eye(code: Arrays, result: DType, n: Atom, /, *, dtype: Any = None) -> Array:
+    return _on_diagonal(code, _shape(code, n)[0], result, lambda _: code.cast(ONE, result))
+
+
+@expands(np.diag, "diagonal")
+def diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
+    a = as_array(code, a)
+    if a.ndim == 1:
+        return _on_diagonal(code, a.shape[0], result, lambda at: code.element(a, (at,)), a)
+    if a.ndim > 2:
+        raise NotStatic("it takes the diagonals of a stack of matrices")
+    return code.view(a, (code.least(a.shape[0], a.shape[1]),), lambda index: index * 2)
+
+
+@expands(np.arange)
+def _arange(code: Arrays, result: DType, *bounds: Atom) -> Array:
+    if len(bounds) > 2 or not all(number_of(bound).only_dtypes("iu") for bound in bounds):
+        raise NotStatic("it counts in steps other than one")
+    start, stop = (ZERO, *bounds)[-2:]
+    count = code.least(code.add(stop, start, -1), ZERO, -1)
+    return Array((count,), result, lambda index: code.add(start, index[0]))
+
+
+@expands(np.linspace)
+def _spaced(code: Arrays, result: DType, start: Any, stop: Any, num: Any = None, endpoint: Any = True) -> Array:
+    if result != DOUBLE or not all(isinstance(end, Var | Const) for end in (start, stop)):
+        raise NotStatic("it spaces more than doubles between two numbers")
+    count, start, stop = num or Const(50), code.cast(start, result), code.cast(stop, result)
+    gaps = code.add(count, -bool(literal(endpoint)))
+    code.require(code.form(gaps).shifted(-1))
+    step = code.call(operator.truediv, code.call(operator.sub, stop, start), gaps)
+
+    def formula(index: Index) -> Atom:
+        inner = code.call(operator.add, code.call(operator.mul, index[0], step), start)
+        return code.choose(code.test(operator.eq, index[0], gaps), stop, inner)
+
+    return code.derived((count,), result, formula, cost=3)
+
+
+def _triangle(is_kept: Any) -> Expansion:
+    def expansion(code: Arrays, result: DType, m: Array, /, k: Any = ZERO) -> Array:
+        if m.ndim < 2:
+            raise NotStatic("it takes a triangle of a vector")
+
+        def formula(index: Index) -> Atom:
+            pair = (index[-1], code.add(index[-2], k))
+            test = Const(is_kept(*known)) if (known := fixed(pair)) else code.test(is_kept, *pair)
+            return code.choose(test, code.element(m, index), code.cast(ZERO, result), result)
+
+        return code.derived(m.shape, result, formula, m)
+
+    return expansion
+
+
+expands(np.tril)(_triangle(operator.le))
+expands(np.triu)(_triangle(operator.ge))
+
+
+@expands("copy", np.array, np.asarray, "astype", np.float64, np.float32, np.ascontiguousarray)
+def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None) -> Array:
+    a = as_array(code, a)
+    if result.kind in "iu" and not np.can_cast(a.dtype, result):
+        raise NotStatic("it rounds an array to integers, or narrows them")
+    if literal(dtype) in ("F", "A", "K", "f", "a", "k") and result == a.dtype:
+        raise NotStatic("it chooses the layout of an array")
+    return code.derived(a.shape, result, lambda index: code.cast(code.element(a, index), result), a, cost=0)
+
+
+# Rearranging
+
+
+@expands("transpose")
+def transposed(code: Arrays, result: DType, a: Array, /, *given: Any, axes: Any = None) -> Array:
+    axes = literal(given[0] if len(given) == 1 else given or axes)
+    order = [one_axis(axis, a.ndim) for axis in (axes if a.ndim > 1 and axes else range(a.ndim)[::-1])]
+    shape = tuple(a.shape[axis] for axis in order)
+    return code.view(a, shape, lambda index: tuple(index[order.index(axis)] for axis in range(a.ndim)))
+
+
+@expands("swapaxes")
+def _swapped(code: Arrays, result: DType, a: Array, axis1: Any, axis2: Any) -> Array:
+    order, first, second = list(range(a.ndim)), literal(axis1), literal(axis2)
+    order[first], order[second] = order[second], order[first]
+    return transposed(code, result, a, order)
+
+
+@expands(np.expand_dims)
+def _expanded(code: Arrays, result: DType, a: Any, axis: Any) -> Array:
+    a = as_array(code, a)
+    return subscripted(code, a, along(one_axis(axis, a.ndim + 1), None))
+
+
+@expands("squeeze")
+def _squeezed(code: Arrays, result: DType, a: Array, /, axis: Any) -> Array:
+    axis = one_axis(axis, a.ndim)
+    code.require_equal(a.shape[axis], ONE)
+    return subscripted(code, a, along(axis, ZERO))
+
+
+@expands(np.flip)
+def _flipped(code: Arrays, result: DType, m: Array, /, axis: Any = None) -> Array:
+    backwards = Slice(None, None, Const(-1))
+    return subscripted(code, m, [backwards] * m.ndim if axis is None else along(one_axis(axis, m.ndim), backwards))
+
+
+@expands("reshape")
+def _reshaped(code: Arrays, result: DType, a: Array, /, *shape: Any) -> Array:
+    given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+    if not all(number_of(length).has_dtype("iu") for length in given):
+        raise NotStatic("it reshapes in another order, or to a shape given as an array")
+    return reshaped(code, a, tuple(given))
+
+
+@expands("ravel", "flatten")
+def _flattened(code: Arrays, result: DType, a: Array, /, order: Any = "C") -> Array:
+    if literal(order) != "C":
+        raise NotStatic("it flattens in another order")
+    return reshaped(code, a, (Const(-1),))
+
+
+def along(axis: int, part: Any) -> list[Any]:
+    return [*[Slice(None, None, None)] * axis, part]
+
+
+def _items(code: Arrays, arrays: Any) -> list[Array]:
+    if isinstance(arrays, Array) or not arrays:
+        raise NotStatic("it joins the rows of an array")
+    return [as_array(code, item) for item in arrays]
+
+
+@expands(np.concatenate)
+def concatenate(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
+    items = _items(code, arrays)
+    axis = one_axis(axis, items[0].ndim)
+    ends = list(itertools.accumulate([ZERO, *(item.shape[axis] for item in items)], code.add))
+    shape = list(items[0].shape)
+    for item, at in itertools.product(items, range(len(shape))):
+        shape[at] = ends[-1] if at == axis else code.require_equal(shape[at], item.shape[at])
+    if code.is_tiny(tuple(shape)):
+        tables = [np.array([*code.elements(item), None])[:-1].reshape(fixed(item.shape) or ()) for item in items]
+        return code.table(tuple(shape), result, [code.cast(each, result) for each in np.concatenate(tables, axis).flat])
+    target = code.allocate(tuple(shape), result)
+    for item, start in zip(items, ends, strict=False):
+        code.fill(code.view(target, item.shape, _shifting(code, axis, start)), item)
+    return target
+
+
+def _shifting(code: Arrays, axis: int, by: Atom) -> Callable[[Index], Index]:
+    return lambda index: (*index[:axis], code.add(index[axis], by), *index[axis + 1 :])
+
+
+@expands(np.stack)
+def stack(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
+    if isinstance(arrays, Array) and literal(axis) == 0:
+        return converted(code, result, arrays)
+    items = _items(code, arrays)
+    return concatenate(code, result, [_expanded(code, result, item, axis) for item in items], axis)
+
+
+@expands(np.hstack)
+def _side_by_side(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    items = [item if item.ndim else subscripted(code, item, [None]) for item in _items(code, arrays)]
+    return concatenate(code, result, items, int(items[0].ndim > 1))
+
+
+@expands(np.vstack)
+def _as_rows(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    if isinstance(arrays, Array) and arrays.ndim == 2:
+        return stack(code, result, arrays)
+    return concatenate(code, result, [subscripted(code, x, [None] * (2 - x.ndim)) for x in _items(code, arrays)])
+
+
+@expands(np.column_stack)
+def _as_columns(code: Arrays, result: DType, arrays: Any, /) -> Array:
+    items = [subscripted(code, item, [..., *[None] * (2 - item.ndim)]) for item in _items(code, arrays)]
+    return concatenate(code, result, items, 1)
+
+
+@expands(np.split)
+def _split(code: Arrays, result: DType, a: Array, sections: Any, /, axis: Any = ZERO) -> list[Array]:
+    count, axis = literal(sections), literal(axis) % a.ndim
+    if not isinstance(count, int):
+        raise NotStatic("it splits an array at given positions")
+    length = a.shape[axis]
+    width = quotient(code, length, Const(count))
+    code.require_equal(code.times(Const(count), width), length)
+    shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
+    return [code.view(a, shape, _shifting(code, axis, code.times(Const(at), width))) for at in range(count)]
+
+
+@expands(np.roll)
+def _rolled(code: Arrays, result: DType, a: Array, shift: Any, axis: Any = None) -> Array:
+    by, axis = literal(shift), literal(axis)
+    if not isinstance(by, int) or not (isinstance(axis, int) or (axis is None and a.ndim == 1)):
+        raise NotStatic("it rolls along several axes")
+    axis = (axis or 0) % a.ndim
+    code.require(code.form(a.shape[axis]).shifted(-abs(by)))
+    halves = [Slice(Const(-by), None, None), Slice(None, Const(-by), None)]
+    return concatenate(code, result, [subscripted(code, a, along(axis, half)) for half in halves], Const(axis))
+
+
+@expands(np.diff)
+def _differences(code: Arrays, result: DType, a: Any, /, *, axis: Any = -1) -> Array:
+    a = as_array(code, a)
+    if result.kind != "f":
+        raise NotStatic("it takes differences of integers")
+    ends = (Slice(ONE, None, None), Slice(None, Const(-1), None))
+    pair = [subscripted(code, a, along(literal(axis) % a.ndim, end)) for end in ends]
+    return elementwise(code, result, lambda x, y: code.cast(code.call(operator.sub, x, y), result), pair, 1)
+
+
+@expands("clip")
+def _clipped(code: Arrays, result: DType, a: Any, low: Any, high: Any, /) -> Array:
+    given = [(bound, test) for bound, test in ((low, operator.lt), (high, operator.gt)) if bound is not None]
+
+    def formula(x: Atom, *bounds: Atom) -> Atom:
+        bounds = tuple(code.cast(bound, result) for bound in bounds)
+        # Bounds that meet, cross or are NaN have conventions of their own.
+        is_ordinary = operator.lt if len(bounds) == 2 else operator.eq
+        if known := fixed(bounds):
+            code.give_up_if(Const(not is_ordinary(known[0], known[-1])))
+        elif bounds:
+            code.give_up_if(code.test(operator.not_, code.test(is_ordinary, bounds[0], bounds[-1])))
+        x = code.cast(x, result)
+        for bound, (_, beyond) in zip(bounds, given, strict=True):
+            x = code.choose(code.test(beyond, x, bound), bound, x, result)
+        return x
+
+    if result.kind != "f" and result != np.int64:
+        raise NotStatic("it clips narrow integers")
+    return elementwise(code, result, formula, [a, *(bound for bound, _ in given)], 2)

@@ -1,0 +1,196 @@
+"""Sums and products of arrays, in terms of elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.ir import Atom, Const
+from pullback.ir.types import BOOL, INT
+from pullback.loops.cost import LIGHT
+from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
+from pullback.loops.scalarise.expansions import (
+    DType,
+    as_array,
+    diagonal,
+    elementwise,
+    expands,
+    literal,
+    one_axis,
+)
+from pullback.loops.scalarise.indexing import Slice, subscripted
+from pullback.loops.scalarise.numpy_loops import summed_by_numpy
+from pullback.loops.scalarise.scalars import DOUBLE, FLOAT, ZERO
+
+# NumPy adds fewer terms than this from left to right.
+_SHORTEST_PAIRWISE = 8
+Reducer = Callable[[Shape, Callable[[Index], Atom]], Atom]
+
+
+def tabulated(code: Arrays, shape: Shape, dtype: DType, formula: Callable[[Index], Atom]) -> Array:
+    """Elements that take loops of their own are computed at once, and once."""
+    return code.evaluated(Array(shape, dtype, lambda index: code.cast(formula(index), dtype)))
+
+
+def axes_of(a: Array, axis: Any) -> list[int]:
+    axis = literal(axis)
+    return list(range(a.ndim)) if axis is None else sorted(each % a.ndim for each in np.atleast_1d(axis).tolist())
+
+
+def reduced(code: Arrays, result: DType, a: Array, axes: list[int], keepdims: Any, reducer: Reducer) -> Array:
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+
+    def formula(outer: Index) -> Atom:
+        def element(inner: Index) -> Atom:
+            found = dict(zip([*kept, *axes], (*outer, *inner), strict=True))
+            return code.element(a, tuple(found[axis] for axis in range(a.ndim)))
+
+        return reducer(tuple(a.shape[axis] for axis in axes), element)
+
+    return _kept(code, tabulated(code, tuple(a.shape[axis] for axis in kept), result, formula), a, axes, keepdims)
+
+
+def _kept(code: Arrays, found: Array, a: Array, axes: list[int], keepdims: Any) -> Array:
+    index = [None if axis in axes else Slice(None, None, None) for axis in range(a.ndim)]
+    return subscripted(code, found, index) if literal(keepdims) else found
+
+
+def combined(code: Arrays, function: Any, start: Any, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+    first, type = Const(start), {float: FLOAT, int: INT, bool: BOOL}[start.__class__]
+
+    def step(index: Index, totals: list[Atom]) -> list[Atom]:
+        value = element(index)
+        is_first = totals[0] is first and ir.number_of(value).has_dtype("f")
+        return [value if is_first else code.call(function, totals[0], value, type=type)]
+
+    return code.fold(shape, [first], step, function is not operator.mul)[0]
+
+
+def summed(code: Arrays, shape: Shape, element: Callable[[Index], Atom], result: DType) -> Atom:
+    return combined(code, operator.add, 0.0 if result.kind == "f" else 0, shape, element)
+
+
+def _as_numpy_sums(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+    lengths = fixed(shape)
+    if lengths is not None and math.prod(lengths) < _SHORTEST_PAIRWISE and code.is_tiny(shape):
+        return summed(code, shape, element, DOUBLE)
+    terms = code.stored(Array(shape, DOUBLE, element))
+    return summed_by_numpy(code, terms, summed(code, shape, lambda index: code.element(terms, index), DOUBLE))
+
+
+@expands("sum", is_order_dependent=True)
+def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = as_array(code, a)
+    axes = axes_of(a, axis)
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+    if code.rounding is ir.Rounding.EXACT and result == DOUBLE and kept == list(range(len(kept))):
+        return reduced(code, result, a, axes, keepdims, lambda shape, element: _as_numpy_sums(code, shape, element))
+    if not kept or kept[-1] < a.ndim - 1 or result != DOUBLE or code.is_tiny(tuple(a.shape[axis] for axis in kept)):
+        return reduced(code, result, a, axes, keepdims, lambda shape, element: summed(code, shape, element, result))
+    # Adding whole rows reads the memory in order.
+    shape = tuple(a.shape[axis] for axis in kept)
+    sums = code.stored(code.uniform(ZERO, shape, result))
+    code.each(a.shape, lambda at: code.store(sums, tuple(at[axis] for axis in kept), code.element(a, at), 1))
+    return _kept(code, sums, a, axes, keepdims)
+
+
+def mapped(code: Arrays, result: DType, function: Any, *operands: Any, cost: int = 1) -> Array:
+    return elementwise(code, result, lambda *xs: code.cast(code.call(function, *xs), result), operands, cost)
+
+
+@expands("mean", is_order_dependent=True)
+def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = as_array(code, a)
+    count = code.size(tuple(a.shape[each] for each in axes_of(a, axis)))
+    code.require(code.form(count).shifted(-1))
+    return mapped(
+        code, result, operator.truediv, total(code, result, a, axis, keepdims=keepdims), count, cost=LIGHT + 1
+    )
+
+
+@expands("var", is_order_dependent=True)
+def variance(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    a = code.settle(as_array(code, a))
+    centred = mapped(code, result, operator.sub, a, mean(code, result, a, axis, keepdims=True))
+    return mean(code, result, mapped(code, result, np.square, centred), axis, keepdims=keepdims)
+
+
+@expands("std", is_order_dependent=True)
+def _deviation(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return mapped(code, result, np.sqrt, variance(code, result, a, axis, keepdims=keepdims), cost=LIGHT + 1)
+
+
+@expands(np.linalg.norm, is_order_dependent=True)
+def _norm(code: Arrays, result: DType, x: Any, /, *, axis: Any = None, keepdims: Any = False) -> Array:
+    squares = total(code, result, mapped(code, result, np.square, x), axis, keepdims=keepdims)
+    return mapped(code, result, np.sqrt, squares, cost=LIGHT + 1)
+
+
+@expands("trace", is_order_dependent=True)
+def _trace(code: Arrays, result: DType, a: Array, /, *where: Any) -> Array:
+    if a.ndim != 2 or literal(where) not in ((), (0, -2, -1)):
+        raise NotStatic("it takes the traces of a stack of matrices, or off the diagonal")
+    return total(code, result, diagonal(code, a.dtype, a))
+
+
+def _folding(function: Any, start: Any) -> Callable[..., Array]:
+    def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+        if result.kind == "i":
+            raise NotStatic("it multiplies integers")
+
+        def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
+            return combined(code, function, start, shape, lambda index: code.cast(element(index), result))
+
+        return reduced(code, result, a := as_array(code, a), axes_of(a, axis), keepdims, reducer)
+
+    return expansion
+
+
+expands("prod", is_order_dependent=True)(_folding(operator.mul, 1.0))
+expands("any")(_folding(operator.or_, False))
+expands("all")(_folding(operator.and_, True))
+
+
+@expands("cumsum", is_order_dependent=True)
+def _running_sum(code: Arrays, result: DType, a: Any, /, axis: Any = None) -> Array:
+    a = as_array(code, a)
+    if (a.ndim != 1 and literal(axis) is None) or result != DOUBLE:
+        raise NotStatic("it accumulates a flattened array, or other than doubles")
+    axis, sums = one_axis(literal(axis) or 0, a.ndim), code.allocate(a.shape, result)
+
+    def accumulate(others: Index) -> None:
+        def step(at: Index, totals: list[Atom]) -> list[Atom]:
+            index = (*others[:axis], *at, *others[axis:])
+            running = code.call(operator.add, totals[0], code.element(a, index))
+            code.store(sums, index, running, is_first=True)
+            return [running]
+
+        code.fold((a.shape[axis],), [Const(0.0)], step, is_map=False)
+
+    code.each((*a.shape[:axis], *a.shape[axis + 1 :]), accumulate)
+    return sums
+
+
+@expands(np.outer, is_order_dependent=True)
+def _outer(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
+    if a.ndim != 1 or b.ndim != 1 or result.kind != "f":
+        raise NotStatic("it takes the outer product of more than vectors of floats")
+    return mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
+
+
+@expands(np.linalg.cross, is_order_dependent=True)
+def _cross(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
+    a, b = as_array(code, a), as_array(code, b)
+    if fixed(a.shape) != (3,) or fixed(b.shape) != (3,) or result.kind != "f":
+        raise NotStatic("it crosses more than two vectors of three floats")
+    u, v = code.elements(a), code.elements(b)
+    pairs = [
+        (code.call(operator.mul, u[i - 2], v[i - 1]), code.call(operator.mul, u[i - 1], v[i - 2])) for i in range(3)
+    ]
+    return code.table(a.shape, result, [code.cast(code.call(operator.sub, *pair), result) for pair in pairs])

@@ -1,0 +1,165 @@
+"""What each variable of the original function has become, and when a formula is evaluated."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.ir import Atom, Const, Operand, Var, number_of
+from pullback.ir.types import INT
+from pullback.loops import scalar_ops
+from pullback.loops.cost import LIGHT
+from pullback.loops.scalarise.arrays import Array, Arrays, Shape
+from pullback.loops.scalarise.expansions import as_array
+from pullback.loops.scalarise.indexing import Slice
+from pullback.loops.scalarise.scalars import ZERO, TooLarge
+from pullback.loops.scalarise.uses import Uses
+
+
+class Obstacle(NotStatic):
+    """An operation that cannot be part of a kernel."""
+
+    def __init__(self, op: ir.Op, reason: str) -> None:
+        super().__init__(reason)
+        self.op = op
+
+
+@dataclass
+class Growing:
+    """A list: its items are the rows of an array with room to spare."""
+
+    rows: Array
+    length: Array
+
+
+def dtype_of(var: Operand) -> np.dtype[Any]:
+    return np.result_type(*(kind.dtype for kind in number_of(var).kinds))
+
+
+class Variables(Arrays):
+    """`values` has what each variable of the original has become. `outputs` are given memory by the caller."""
+
+    def __init__(self, function: ir.Function, tiny: int, item_shapes: dict[Var, Shape]) -> None:
+        super().__init__(function.line, tiny)
+        ops = list(ir.walk(function.body))
+        self.views, self.uses, self.item_shapes = ir.Views(ops), Uses(), item_shapes
+        self.uses.scan(function.body)
+        self.uses.find_sinks(ops)
+        self.targets = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+        self.values: dict[Var, Any] = {}
+        self.wanted = {var for var in ir.variables(function.results) if not scalar_ops.is_scalar(var)}
+        self.outputs: dict[Var, tuple[Var, Shape]] = {}
+        self.escaping: set[Var] = set()
+        # How many items a list has room for. The caller raises it until the lists fit.
+        self.room = Var(INT, "room")
+        self.nonnegative.add(self.room)
+        self._formulas: dict[Var, Array] = {}
+
+    def get(self, operand: Operand) -> Any:
+        if isinstance(operand, Var):
+            found = self.values[operand]
+            return self._items(found) if isinstance(found, Growing) else found
+        if isinstance(operand, Const):
+            return operand.value if operand.value is None or operand.value is ... else operand
+        if isinstance(operand, ir.ShapeOf):
+            return as_array(self, self.get(operand.items[0])).shape
+        if not isinstance(operand, ir.Slice | ir.Tuple | ir.List):
+            raise NotStatic(f"it makes a {type(operand).__name__.lower()}")
+        items = [self.get(item) for item in operand.items]
+        return Slice(*items) if isinstance(operand, ir.Slice) else tuple(items)
+
+    def run(self, block: ir.Block) -> None:
+        for op in block:
+            self.line, self.rounding = op.line, op.rounding if isinstance(op, ir.Apply) else ir.Rounding.CLOSE
+            try:
+                getattr(self, f"_{type(op).__name__.lower()}")(op)
+            except (Obstacle, TooLarge):
+                raise
+            except NotStatic as reason:
+                raise Obstacle(op, str(reason)) from None
+
+    def own_memory(self, var: Var, shape: Shape) -> Array:
+        if var not in self.wanted:
+            return self.allocate(shape, dtype_of(var), var.hint)
+        buffer = Var(var.type, var.hint or "result")
+        self.outputs[var], self.shapes[buffer] = (buffer, shape), shape
+        return self.memory(buffer, shape, dtype_of(var))
+
+    def define(self, var: Var, value: Any, is_blank: bool = False) -> None:
+        if isinstance(value, Array) and number_of(var).is_scalar:
+            value = self.element(value, ())
+        if not isinstance(value, Array):
+            self.values[var] = self._classed(value, var)
+            return
+        value.hint = value.hint or var.hint
+        if var in self.views.loads and value.place is not None:
+            pass
+        elif self.views.root(var) in self.targets or var in self.wanted:
+            memory = self.own_memory(var, value.shape)
+            value = memory if is_blank else self.fill(memory, value)
+        elif self.is_tiny(value.shape) and (value.weight or var not in self.views.loads):
+            value = self.evaluated(value)
+        elif value.place is not None:
+            # A copy that has not been made yet.
+            value = self.derived(value.shape, value.dtype, functools.partial(self.element, value), value, cost=0)
+        self.values[var] = value
+        if value.place is None:
+            self._formulas[var], self.scopes[-1].known["made", value] = value, True
+            if value.weight > LIGHT and (var in self.uses.repeated or len(self.uses.sinks[var]) > 1):
+                self.settle(value)
+
+    def _classed(self, atom: Atom, var: Var) -> Atom:
+        """An element as a scalar of the variable's own class."""
+        wanted = number_of(var)
+        if number_of(atom) != wanted and len(wanted.kinds) == 1:
+            (kind,) = wanted.kinds
+            if kind.dtype.kind == "f":
+                atom = self.call(kind.cls, atom, type=wanted)
+            elif isinstance(atom, Const) or kind.cls is not int:
+                form, atom = self.form(atom), atom if kind.cls is int else self.call(int, atom, type=wanted)
+                self.forms.update({atom: form} if isinstance(atom, Var) else {})
+        if isinstance(atom, Var) and not atom.named and var.hint:
+            atom.hint, atom.named = var.hint, var.named
+        return atom
+
+    def before_writing(self, buffers: Iterable[Var], position: int) -> None:
+        """A formula that is still needed must be evaluated while what it reads is unchanged."""
+        changed = set(buffers)
+        self._formulas = {
+            var: each
+            for var, each in self._formulas.items()
+            if self.uses.last.get(var, 0) > position and any(("made", each) in scope.known for scope in self.scopes)
+        }
+        for formula in list(self._formulas.values()):
+            if not changed.isdisjoint(formula.reads):
+                self.settle(formula)
+        self.touch(changed)
+
+    def before_block(self, op: ir.Op) -> set[Var]:
+        """Gives the buffers that the block writes to."""
+        stores = [each for each in ir.walk([op]) if isinstance(each, ir.Store | ir.Append)]
+        found = [self.values.get(self.views.root(each.base)) for each in stores]
+        arrays = [
+            x for each in found for x in ((each.rows, each.length) if isinstance(each, Growing) else (each,)) if x
+        ]
+        written = {buffer for array in arrays for buffer in array.reads}
+        self.before_writing(written, self.uses.positions[op])
+        return written
+
+    def _items(self, items: Growing) -> Array:
+        length = self.element(items.length, (ZERO,))
+        self.nonnegative.update([length] if isinstance(length, Var) else [])
+        return self.view(items.rows, (length, *items.rows.shape[1:]), lambda index: index)
+
+    def as_scalar(self, value: Any) -> Atom:
+        if isinstance(value, Array) and not value.ndim:
+            return self.element(value, ())
+        if not isinstance(value, Var | Const):
+            raise NotStatic("it uses an array as a number")
+        return value

@@ -1,0 +1,1 @@
+"""Passes over the IR that have nothing to do with derivatives."""

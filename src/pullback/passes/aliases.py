@@ -1,0 +1,216 @@
+"""Which arrays may share memory.
+
+Static code keeps one cotangent per root variable. That is right if, once a root is written, no other root that
+may share its memory is read again. The caller can read every input, so an input counts as read at the end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.ir import Operand, Var, number_of
+from pullback.ir.types import ListOf
+from pullback.passes.summaries import aliases, summarise
+
+_SHARED = "an array is written while it may also be reached by another name"
+
+
+def _holds_memory(var: Var) -> bool:
+    return number_of(var).may_be_array
+
+
+def _data_operands(op: ir.Op) -> list[Operand]:
+    if isinstance(op, ir.Apply) and op.function in (len, np.size):
+        return []
+    return list(op.bounds) if isinstance(op, ir.Loop) else op.operands()
+
+
+def _may_alias(op: ir.Op) -> bool:
+    """Whether the results of `op` may be, or view, its operands."""
+    if isinstance(op, ir.Apply):
+        return op.may_view
+    return isinstance(op, ir.Copy | ir.Call) or (isinstance(op, ir.Load) and isinstance(op.base.type, ListOf))
+
+
+@dataclass
+class _State:
+    partners: dict[Var, frozenset[Var]] = field(default_factory=dict)
+    # Roots whose memory has been written through another root.
+    stale: frozenset[Var] = frozenset()
+
+    def copy(self) -> _State:
+        return _State(dict(self.partners), self.stale)
+
+    def join(self, other: _State) -> _State:
+        keys = self.partners.keys() | other.partners.keys()
+        return _State({var: self.of(var) | other.of(var) for var in keys}, self.stale | other.stale)
+
+    def of(self, var: Var) -> frozenset[Var]:
+        return self.partners.get(var, frozenset())
+
+    def with_partners(self, roots: Iterable[Var]) -> set[Var]:
+        return {each for root in roots for each in (root, *self.of(root))}
+
+    def link(self, var: Var, others: set[Var]) -> None:
+        for other in others - {var}:
+            self.partners[var] = self.of(var) | {other}
+            self.partners[other] = self.of(other) | {var}
+
+    def assign(self, sources: dict[Var, list[Var]]) -> None:
+        """Define several variables at once, each from the roots that it may share memory with."""
+        shared = {var: self.with_partners(roots) for var, roots in sources.items()}
+        for var in sources:
+            for other in self.partners.pop(var, ()):
+                self.partners[other] = self.of(other) - {var}
+        self.stale -= sources.keys()
+        for var, others in shared.items():
+            siblings = {other for other, roots in sources.items() if not others.isdisjoint(roots)}
+            self.link(var, (others - sources.keys()) | siblings)
+
+
+class _Checker:
+    def __init__(self, function: ir.Function) -> None:
+        self.summaries = summarise(function)
+        self.views, self.inputs = ir.Views(ir.walk(function.body)), set(function.params)
+
+    def read(self, state: _State, operands: Iterable[Operand]) -> list[Var]:
+        roots = [self.views.root(var) for var in ir.variables(operands, shapes=False) if _holds_memory(var)]
+        if not state.stale.isdisjoint(roots):
+            raise NotStatic(_SHARED)
+        return roots
+
+    def run(self, block: ir.Block, state: _State) -> _State:
+        for op in block:
+            roots = self.read(state, _data_operands(op))
+            if isinstance(op, ir.If):
+                state = self.run(op.then, state.copy()).join(self.run(op.orelse, state))
+            elif isinstance(op, ir.Loop):
+                state = self.loop(op, state)
+            elif isinstance(op, ir.Store | ir.Append) and isinstance(op.base.type, ListOf):
+                state.link(op.base, state.with_partners(roots))
+            elif isinstance(op, ir.Store):
+                self.overwrite(state, state.of(self.views.root(op.base)))
+            elif isinstance(op, ir.Discard):
+                self.overwrite(state, frozenset(state.with_partners([self.views.root(op.value)])))
+            else:
+                made = [var for var in op.defined() if _holds_memory(var) and var not in self.views.loads]
+                shared = self.read(state, [source for source, _ in aliases(op, self.summaries)])
+                state.assign(dict.fromkeys(made, shared))
+                if len(made) > 1 and _may_alias(op):
+                    for var in made:
+                        state.link(var, set(made))
+        return state
+
+    def overwrite(self, state: _State, roots: frozenset[Var]) -> None:
+        if not self.inputs.isdisjoint(roots):
+            raise NotStatic(_SHARED)
+        state.stale |= roots
+
+    def loop(self, op: ir.Loop, state: _State) -> _State:
+        carried = [carry for carry in op.carried if _holds_memory(carry.inside)]
+        state.assign({carry.inside: self.read(state, [carry.initial]) for carry in carried})
+        while True:
+            end = self.run(op.body, state.copy())
+            end.assign({carry.inside: self.read(end, [carry.following]) for carry in carried})
+            wider = state.join(end)
+            if wider == state:
+                break
+            state = wider
+        state.assign({carry.after: [carry.inside] for carry in carried})
+        return state
+
+
+def written_inputs(entry: ir.Function) -> list[Var]:
+    """The inputs that are written to. Raises `NotStatic` if a write may be seen through another root."""
+    checker, ops = _Checker(entry), list(ir.walk(entry.body))
+    if any(isinstance(op, ir.Store | ir.Discard) for op in ops):
+        checker.read(checker.run(entry.body, _State()), entry.results)
+    written = {checker.views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    return [param for param in entry.params if param in written]
+
+
+class Hazards:
+    """Whether an array that the reverse pass reads may have changed by then.
+
+    With `detached`, the caller may write to inputs and results between the two passes.
+    """
+
+    def __init__(self, entry: ir.Function, detached: bool) -> None:
+        ops = ir.all_ops(entry)
+        self._views = ir.Views(ops)
+        self._leaders: dict[Var, Var] = {}
+        self._sizes: dict[Var, int] = defaultdict(lambda: 1)
+        for op in ops:
+            for members in _sharing_groups(op):
+                self._unite([var for var in ir.variables(members, shapes=False) if _holds_memory(var)])
+        self._positions: dict[ir.Op, int] = {}
+        self._loops_around: dict[Var, tuple[ir.Loop, ...]] = {}
+        self._ends: dict[ir.Loop, int] = {}
+        self._stores: list[tuple[ir.Store, tuple[ir.Loop, ...]]] = []
+        self._number(entry.body, (), {entry})
+        self._last_write: dict[Var, int] = {}
+        for store, loops in self._stores:
+            root = self._views.root(store.base)
+            group = self._group(root)
+            # An array that is made anew in each step of a loop is out of reach of that loop's later steps.
+            repeating = loops[len(self._loops_around.get(root, ())) :] if self._sizes[group] == 1 else loops
+            end = self._ends[repeating[0]] if repeating else self._positions[store]
+            self._last_write[group] = max(end, self._last_write.get(group, -1))
+        self._returned = {self._group(var) for var in ir.variables(entry.results)}
+        self._visible = {self._group(var) for var in ir.variables([*entry.params, *entry.results]) if detached}
+
+    def _group(self, var: Var) -> Var:
+        var = self._views.root(var)
+        while var in self._leaders:
+            var = self._leaders[var]
+        return var
+
+    def _unite(self, members: list[Var]) -> None:
+        groups = sorted({self._group(var) for var in members}, key=lambda group: self._sizes[group])
+        for group in groups[:-1]:
+            self._leaders[group] = groups[-1]
+            self._sizes[groups[-1]] += self._sizes[group]
+
+    def _number(self, block: ir.Block, loops: tuple[ir.Loop, ...], seen: set[ir.Function]) -> None:
+        for op in block:
+            self._positions[op] = len(self._positions)
+            self._loops_around.update(dict.fromkeys(op.defined(), loops))
+            if isinstance(op, ir.Store) and not isinstance(op.base.type, ListOf):
+                self._stores.append((op, loops))
+            if isinstance(op, ir.Call) and op.function not in seen:
+                self._number(op.function.body, loops, seen | {op.function})
+            for inner in op.blocks():
+                self._number(inner, (*loops, op) if isinstance(op, ir.Loop) else loops, seen)
+            if isinstance(op, ir.Loop):
+                self._ends[op] = len(self._positions)
+
+    def is_overwritten(self, var: Var, op: ir.Op) -> bool:
+        """Whether the code itself may write to `var` once `op` has read it."""
+        return self._last_write.get(self._group(var), -1) >= self._positions[op]
+
+    def is_written(self, var: Var) -> bool:
+        return self._group(var) in self._last_write
+
+    def is_returned(self, var: Var) -> bool:
+        return self._group(var) in self._returned
+
+    def is_visible(self, var: Var) -> bool:
+        return self._group(var) in self._visible
+
+
+def _sharing_groups(op: ir.Op) -> Iterator[Iterable[Operand]]:
+    if isinstance(op, ir.Call):
+        yield from zip(op.args, op.function.params, strict=True)
+        yield from zip(op.results, op.function.results, strict=True)
+    elif isinstance(op, ir.Loop):
+        yield from ([carry.inside, carry.initial, carry.following, carry.after] for carry in op.carried)
+    elif isinstance(op, ir.Store | ir.Append) and isinstance(op.base.type, ListOf):
+        yield [op.base, op.value]
+    elif _may_alias(op):
+        yield [*op.defined(), *op.operands()]

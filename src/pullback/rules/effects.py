@@ -1,0 +1,13 @@
+"""The ways in which running an operation can be observed."""
+
+import enum
+
+
+class Effect(enum.Flag):
+    NONE = 0
+    # It advances a random generator.
+    DRAW = enum.auto()
+    # It prints, logs, warns or reads a clock.
+    OUTPUT = enum.auto()
+    # It changes an object that it is given.
+    WRITE = enum.auto()
