@@ -19,11 +19,11 @@ from pullback.ad.widening import has_narrow_integers, is_promoted
 from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import Kind, ListOf, Number, Type
-from pullback.lowering.builder import Diverges, Facts, Restart
-from pullback.lowering.inputs import Inputs
-from pullback.lowering.merging import is_number
-from pullback.lowering.statements import Statements
-from pullback.lowering.values import UNBOUND, Frame, Items, Value
+from pullback.lowering.builder import Builder, Diverges, Restart
+from pullback.lowering.iteration import all_items
+from pullback.lowering.numerics import as_atom
+from pullback.lowering.statements import INTERPRETER, formula_builder
+from pullback.lowering.values import Items, Value, is_number
 from pullback.passes.aliases import Hazards
 from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.rules.registry import Rule
@@ -55,13 +55,12 @@ def _only_reads(op: ir.Op) -> bool:
     return isinstance(op, ir.Load) or (isinstance(op, ir.Apply) and not op.effect)
 
 
-class _Formulas(Statements):
+class _Formulas:
     """Lowers the text of rules, without the steps that a person would leave out."""
 
     def __init__(self, line: ir.Line) -> None:
-        super().__init__(Inputs({}), Facts(), line)
-        self.frame = Frame(set(), None, None, lambda _: UNBOUND)  # type: ignore[arg-type]
-        self.makers: dict[Var, ir.Apply] = {}
+        self.code = formula_builder(line, INTERPRETER._replace(apply=self._apply))
+        self.makers: dict[Value, ir.Apply] = {}
         # For an elementwise result, the shapes that were broadcast to make it.
         self.covers: dict[Var, frozenset[Var]] = {}
 
@@ -70,19 +69,19 @@ class _Formulas(Statements):
             return frozenset()
         return self.covers.get(operand) or frozenset([operand.like])
 
-    def apply(self, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
+    def _apply(self, code: Builder, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
         if function is operator.pow and isinstance(args[1], Const) and args[1].value == 1:
             return args[0]
         if function is operator.add and (negation := self.makers.get(args[1])) and negation.function is operator.neg:
             function, args = operator.sub, [args[0], negation.args[0]]
         if function is np.where and all(is_number(arg) and number_of(arg).is_scalar for arg in args):
-            return self.choose(args[0], lambda: args[1], lambda: args[2])
-        result = super().apply(function, args, kwargs)
-        op = self.block[-1] if self.block else None
+            return code.choose(as_atom(code, args[0]), lambda: args[1], lambda: args[2])
+        result = INTERPRETER.apply(code, function, args, kwargs)
+        op = code.block[-1] if code.block else None
         if isinstance(op, ir.Apply) and op.results == [result] and result not in self.makers:
             self.makers[result], op.safe = op, True
             if op.rule and op.rule.elementwise:
-                self.covers[result] = frozenset().union(*map(self.covered, op.operands()))
+                self.covers[op.results[0]] = frozenset().union(*map(self.covered, op.operands()))
         return result
 
 
@@ -97,7 +96,8 @@ class Pusher:
             raise NotStatic("forward mode is static only in float64")
         views = ir.Views(ops)
         self.targets = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
-        self.code = _Formulas(entry.line)
+        self.formulas = _Formulas(entry.line)
+        self.code = self.formulas.code
         self.tangents: dict[Var, Atom] = {}
         self._merged: dict[Var, Var] = {}
         self._functions: dict[ir.Function, ir.Function] = {}
@@ -173,18 +173,18 @@ class Pusher:
         if number_of(tangent).is_scalar or isinstance(getattr(tangent, "type", None), ListOf):
             return tangent
         if tangent in self._handed_out or not self._is_fresh(tangent):
-            tangent = self.code.apply(np.copy, [tangent], {})
+            tangent = self.code.compute(np.copy, tangent)
         self._handed_out.add(tangent)
         return tangent
 
     def _is_fresh(self, tangent: Atom) -> bool:
-        maker = self.code.makers.get(tangent)  # type: ignore[arg-type]
+        maker = self.formulas.makers.get(tangent)
         return maker is not None and not maker.may_view
 
     def _define(self, var: Var, tangent: Atom) -> None:
-        if isinstance(tangent, Var) and not tangent.named and tangent in self.code.makers:
+        if isinstance(tangent, Var) and not tangent.named and tangent in self.formulas.makers:
             tangent.hint, tangent.named, tangent.like = tangent_hint(var), var.named, var.like
-            self.code.covers.pop(tangent, None)
+            self.formulas.covers.pop(tangent, None)
         self.tangents[var] = tangent
 
     def _varies(self, operand: Operand) -> bool:
@@ -207,10 +207,10 @@ class Pusher:
             shares = [self._again(op, [self.definite(each) if name in varying else each for name, each in given])]
         else:
             shares = [self._share(op, way, at) for at in moving]
-        parts = [self.code.all_items(share) if op.unpacks else [share] for share in shares]
+        parts = [all_items(self.code, share) if op.unpacks else [share] for share in shares]
         for result, (total, *others) in zip(op.results, zip(*parts, strict=True), strict=True):
             for share in others:
-                total = self.code.apply(operator.add, [total, share], {})
+                total = self.code.compute(operator.add, total, share)
             if result in self.active:
                 self._define(result, self._fitted(op, result, total))
         # NumPy raises here only for shapes, as the tangent then does too. So a value that only `hvp` ignores can go.
@@ -240,34 +240,37 @@ class Pusher:
         ]
         result = Items(tuple, tuple(op.results)) if op.unpacks else op.results[0]
         nameless = [var for var in ir.variables([*operands, tangent, *op.results]) if not var.hint]
-        share = self._again(op, operands, tangent, result, function=formula.function).items[0]
+        share = all_items(self.code, self._again(op, operands, tangent, result, function=formula.function))[0]
         # The names of a rule's parameters and results say nothing about the user's values.
-        for var in [*nameless, *([share] if share in self.code.makers and share is not tangent else [])]:
+        for var in [
+            *nameless,
+            *([share] if isinstance(share, Var) and share in self.formulas.makers and share is not tangent else []),
+        ]:
             var.hint, var.named = "", False
         return share
 
     def _widened(self, op: ir.Apply, rule: Rule, operand: Operand, is_data: bool) -> Any:
         if is_data and is_promoted(operand, op.results):
-            return self.code.apply(operator.mul, [operand, Const(np.float64(1))], {})
+            return self.code.compute(operator.mul, operand, Const(np.float64(1)))
         if rule.narrow or not has_narrow_integers(operand, is_data):
             return operand
         if not is_data or not is_number(operand):
             raise NotStatic("the tangent of a step reads narrow integers that are not plain data")
-        return self.code.apply(operator.add, [operand, _ZERO], {})
+        return self.code.compute(operator.add, operand, _ZERO)
 
     def _fitted(self, op: ir.Apply, result: Var, tangent: Atom) -> Atom:
         """A tangent with the shape of its result, and with memory of its own if either is written to."""
         assert op.rule is not None
         if not is_number(tangent) or number_of(tangent).has_dtype("c"):
             raise NotStatic("the tangent of a step has no fixed type")
-        covered = self.code.covered(tangent)
-        is_full = result.like in covered or all(self.code.covered(each) <= covered for each in op.operands())
+        covered = self.formulas.covered(tangent)
+        is_full = result.like in covered or all(self.formulas.covered(each) <= covered for each in op.operands())
         if op.rule.elementwise and not is_full:
-            tangent = self.code.apply(operator.add, [tangent, self.code.apply(np.zeros_like, [result], {})], {})
+            tangent = self.code.compute(operator.add, tangent, self.code.compute(np.zeros_like, result))
         is_written = any(map(self.hazards.is_written, ir.variables([result, *op.operands()], shapes=False)))
         is_new = self._is_fresh(tangent) and tangent not in self.tangents.values() if is_written else True
         if not is_new and number_of(result).may_be_array and not op.may_view:
-            tangent = self.code.apply(np.copy, [tangent], {})
+            tangent = self.code.compute(np.copy, tangent)
         return tangent
 
     def _load(self, op: ir.Load) -> None:

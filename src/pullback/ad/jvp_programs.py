@@ -13,6 +13,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import ListOf
+from pullback.lowering.values import variable
 from pullback.ops import checks
 
 
@@ -65,9 +66,9 @@ def push_call(program: Program, primals: list[Operand], tangents: list[Operand])
             shape = ir.ShapeOf((primal,))
             code.block.append(ir.Apply(code.line, [], checks.require_shape, (tangent, shape, Const("a tangent"))))
         if pusher.hazards.is_written(primal):
-            tangent = code.apply(np.copy, [tangent], {})
+            tangent = variable(code.compute(np.copy, tangent))
         elif number_of(tangent).has_dtype("i"):
-            tangent = code.apply(float, [tangent], {})
+            tangent = variable(code.compute(float, tangent))
         tangent.like = primal.like
         pusher.tangents[primal] = tangent
     pusher.prepare(entry.params)
@@ -93,7 +94,7 @@ def _mirrored(result: Operand, pusher: Pusher) -> Operand:
     if found.is_array:
         return pusher.owned(result)
     is_python = all(kind.cls is not np.float64 for kind in found.kinds)
-    return pusher.code.apply(float if is_python else np.float64, [pusher.definite(result)], {})  # type: ignore[no-any-return]
+    return pusher.code.compute(float if is_python else np.float64, pusher.definite(result))
 
 
 def push_region(program: Program, inputs: list[Var], written: list[Var]) -> tuple[ir.Function, list[int], list[int]]:

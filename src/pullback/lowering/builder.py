@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Number, Type
+from pullback.lowering.environment import Environment
 from pullback.lowering.inputs import Inputs
-from pullback.lowering.merging import Key, Merger, is_number
+from pullback.lowering.merging import Key, Merger
 from pullback.lowering.values import (
     FALSE,
     NONE,
@@ -23,10 +24,14 @@ from pullback.lowering.values import (
     Owner,
     Source,
     Value,
+    atom,
     clock,
+    is_number,
     same,
+    variable,
 )
 from pullback.syntax.build import Node
+from pullback.syntax.source import SourceFile
 
 MOST_STEPS = 400_000
 # Python does not compile more levels of indentation.
@@ -34,6 +39,7 @@ MOST_LEVELS = 100
 # A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
 # but to start afresh takes two rounds, and so doubles the work with each level.
 _FRESH_LOOPS = 4
+_NO_FILE = SourceFile("<pullback>", "")
 
 
 class Restart(Exception):
@@ -49,6 +55,14 @@ class Recursion:
     varying: dict[str, Type] = field(default_factory=dict)
     results: list[Number] | None = None
     returns_tuple: bool = False
+
+
+class Outlined(NamedTuple):
+    """A recursive function whose body is being lowered, and its arguments that are the same in every call."""
+
+    identity: Value
+    function: ir.Function
+    fixed: dict[str, Value]
 
 
 @dataclass
@@ -67,18 +81,23 @@ class Facts:
     steps: int = 0
 
 
+class Interpreter(NamedTuple):
+    """The three places where lowering recurses into the modules above it."""
+
+    apply: Callable[[Builder, Callable[..., Any], list[Value], dict[str, Value]], Value]
+    call: Callable[[Builder, Value, list[Value], dict[str, Value]], Value]
+    run_function: Callable[[Builder, list[Node]], Value]
+
+
 class Builder:
-    """The state is a stack of layers: a branch or a loop body writes to its own, which shows what it changed."""
+    """The state of one attempt at lowering, which every handler is given."""
 
-    frame: Frame
-
-    def __init__(self, inputs: Inputs, facts: Facts, line: ir.Line) -> None:
-        self.inputs, self.facts = inputs, facts
+    def __init__(self, interpreter: Interpreter, inputs: Inputs, facts: Facts, line: ir.Line) -> None:
+        self.interpreter, self.inputs, self.facts, self.env = interpreter, inputs, facts, Environment(inputs)
         self.line = self.last_line = line
+        self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
         self.has_guessed = False
         self.block: ir.Block = []
-        self.layers: list[dict[Key, Value]] = [{}]
-        self.layer_born = -1
         # The inlined calls that lead here; with a node, they identify one place in the program.
         self.call_path: tuple[Node, ...] = ()
         self.writes = 0
@@ -86,42 +105,55 @@ class Builder:
         self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
         self.in_rule = self.has_custom_rules = False
+        # The place where each local run-time list was made, those whose item type has been relied on, and when each
+        # was last appended to.
+        self.list_sites: dict[Var, Any] = {}
+        self.read_lists: set[Var] = set()
+        self.grown: dict[Var, int] = {}
+        # Where each enclosing loop is that could be unrolled.
+        self.counters: list[Any] = []
+        # The functions that are being inlined or outlined, and the lines that have called a helper.
+        self.inlining: list[Node] = []
+        self.outlining: dict[Node, Outlined] = {}
+        self.inlined: set[ir.Line] = set()
+        # The free variables that inlined closures of the caller's read once, at entry.
+        self.cells_read: set[str] = set()
+        self.argument_names: dict[Source, str] = {}
+        # When a region is lowered: its frame, and the caller's variables.
+        self.region: tuple[Frame, Source] | None = None
 
-    # Filled in by the classes that build on this one.
+    def apply(self, function: Callable[..., Any], args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        """A call of a primitive."""
+        return self.interpreter.apply(self, function, list(args), dict(kwargs))
 
-    def initial(self, key: Key) -> Value:
-        """The value of a variable or field that this code has not assigned."""
-        raise NotImplementedError
+    def compute(self, function: Callable[..., Any], *args: Value) -> Atom:
+        """A call of a primitive that gives one number or array."""
+        return atom(self.apply(function, args, {}))
 
-    def opened_contents(self, value: Value) -> dict[Any, Value] | None:
-        raise NotImplementedError
+    def call(self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        return self.interpreter.call(self, function, list(args), dict(kwargs))
 
-    def call(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        raise NotImplementedError
+    def simple(self, function: Callable[..., Any], type: Type, *args: Operand, safe: bool = True) -> Var:
+        """A call with a known type that carries no derivative."""
+        result = Var(type)
+        self.emit(ir.Apply(self.line, [result], function, args, safe=safe))
+        return result
 
-    def evaluate(self, node: Node) -> Value:
-        raise NotImplementedError
+    def here(self, purpose: str) -> Any:
+        """Stands for the node of a list or a loop that the source does not spell out."""
+        return (self.line, purpose)
 
-    def run_function(self, statements: list[Node]) -> Value:
-        raise NotImplementedError
+    def local_frame(self, names: set[str]) -> Frame:
+        return Frame(names, self.frame.file, self.frame)
 
-    def assign(self, target: Node, value: Value) -> None:
-        raise NotImplementedError
-
-    # State
-
-    def get(self, key: Key) -> Value:
-        for layer in reversed(self.layers):
-            if key in layer:
-                return layer[key]
-        return self.initial(key)
-
-    def opened(self, value: Value, hint: str = "") -> Value:
-        """The caller's variables are looked at, and so guarded, only once they are used."""
-        return self.inputs.open(value, hint) if isinstance(value, Source) else value
-
-    def put(self, key: Key, value: Value) -> None:
-        self.layers[-1][key] = value
+    @contextlib.contextmanager
+    def within(self, frame: Frame) -> Iterator[None]:
+        outer = self.frame, self.line
+        self.frame = frame
+        try:
+            yield
+        finally:
+            self.frame, self.line = outer
 
     def emit(self, op: ir.Op) -> None:
         self.count_step()
@@ -136,7 +168,7 @@ class Builder:
         self.emit(ir.Raise(self.line, exception, args))
         raise Diverges
 
-    def require(self, flag: Atom, exception: type[BaseException], message: str) -> None:
+    def require(self, flag: Value, exception: type[BaseException], message: str) -> None:
         self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message)))
 
     def present(self, value: Value) -> Value:
@@ -148,25 +180,21 @@ class Builder:
 
     @contextlib.contextmanager
     def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
-        if len(self.layers) > MOST_LEVELS:
+        if len(self.env.layers) > MOST_LEVELS:
             raise NotStatic(f"branches and loops are nested over {MOST_LEVELS} deep")
-        outer = self.block, self.layer_born, self.line, self.frame, self.call_path, self.open_loops
-        self.block, self.layer_born = [], next(clock)
-        self.layers.append(dict(start or {}))
+        outer = self.block, self.line, self.frame, self.call_path, self.open_loops
+        self.block = []
         try:
-            yield self.block, self.layers[-1]
+            with self.env.layer(dict(start or {})) as layer:
+                yield self.block, layer
         finally:
-            self.layers.pop()
-            self.block, self.layer_born, self.line, self.frame, self.call_path, self.open_loops = outer
+            self.block, self.line, self.frame, self.call_path, self.open_loops = outer
 
-    def merger(self, join: Callable[[Value, Value, Any], Value], left: Any, right: Any, born: int) -> Merger:
+    def merger(self, join: Callable[[Atom, Atom, Any], Value], left: Any, right: Any, born: int) -> Merger:
         def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
             def read(value: Value) -> dict[Any, Value] | None:
-                self.layers.append(layer)
-                try:
-                    return self.opened_contents(value)
-                finally:
-                    self.layers.pop()
+                with self.env.layer(layer):
+                    return self.env.opened_contents(value)
 
             return read
 
@@ -178,10 +206,11 @@ class Builder:
 
     # Control flow
 
-    def choose(self, test: Atom, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+    def choose(self, test: Value, then: Callable[[], Value | None], orelse: Callable[[], Value | None]) -> Value:
         """Lower both arms of a branch, and merge their values and the variables that they assign."""
         if isinstance(test, Const):
-            return then() if test.value else orelse()
+            return (then() if test.value else orelse()) or NONE
+        flag = variable(test)
         born, result = next(clock), (Owner(), "")
         blocks, layers = [], []
         for arm in (then, orelse):
@@ -189,16 +218,16 @@ class Builder:
                 blocks.append(block)
                 layer[result] = arm() or NONE
                 layers.append(layer)
-        self.emit(ir.If(self.line, test, *blocks))
+        self.emit(ir.If(self.line, flag, *blocks))
         if not layers:
             raise Diverges
         if len(layers) == 1:
             self._continue_with_one_arm(*blocks)
-            self.layers[-1].update(layers[0])
-            return self.layers[-1].pop(result)
+            self.env.layers[-1].update(layers[0])
+            return self.env.layers[-1].pop(result)
 
         def join(a: Atom, b: Atom, place: Any) -> Value:
-            if same(a, TRUE) and same(b, FALSE) and test.type == BOOL:
+            if same(a, TRUE) and same(b, FALSE) and flag.type == BOOL:
                 return test
             var = Var(ir.number_of(a) | ir.number_of(b), _hint(place))
             for block, source in zip(blocks, (a, b), strict=True):
@@ -208,16 +237,16 @@ class Builder:
         merger = self.merger(join, layers[0], layers[1], born)
         keys = [key for key in dict.fromkeys([*layers[0], *layers[1]]) if key[0].born < born or key is result]
         merged = {key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys}
-        self.layers[-1].update(merger.records | merged)
-        return self.layers[-1].pop(result)
+        self.env.layers[-1].update(merger.records | merged)
+        return self.env.layers[-1].pop(result)
 
     def _seen(self, layer: dict[Key, Value], key: Key) -> Value:
-        return self.opened(layer[key] if key in layer else self.get(key), _hint(key))
+        return self.env.opened(layer[key] if key in layer else self.env.get(key), _hint(key))
 
     def _continue_with_one_arm(self, *blocks: ir.Block) -> None:
         """When one arm raises, the other follows the `if`, so that its variables are defined on every path."""
         for block in blocks:
-            if not _ends_in_raise(block):
+            if not ir.diverges(block):
                 self.block.extend(block)
                 block.clear()
 
@@ -248,7 +277,7 @@ class Builder:
             return a
 
         if flag is not None:
-            start[flag] = join(self.get(flag), self.get(flag), flag)
+            start[flag] = join(first := atom(self.env.get(flag)), first, flag)
         if self.open_loops >= _FRESH_LOOPS:
             merger = self.merger(join, {}, {}, born)
             for name, last in self.last_carried.get((site, self.call_path), {}).items():
@@ -281,14 +310,14 @@ class Builder:
                 line,
                 index if bounds else None,
                 bounds or (),
-                flag and start[flag],
+                flag and variable(start[flag]),
                 [*carried.values()],
                 block,
             )
         )
         index.hint = index.hint or "i"
         afters = {carry.inside: carry.after for carry in carried.values()}
-        self.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
+        self.env.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
 
     def is_bound(self, value: Value) -> Atom:
         if isinstance(value, Maybe) and value.absent is UNBOUND:
@@ -299,11 +328,6 @@ class Builder:
 def _is_bound_to_number(value: Value) -> bool:
     """Wherever it is bound at all."""
     return is_number(value.value if isinstance(value, Maybe) and value.absent is UNBOUND else value)
-
-
-def _ends_in_raise(block: ir.Block) -> bool:
-    last = block[-1] if block else None
-    return isinstance(last, ir.Raise) or (isinstance(last, ir.If) and all(map(_ends_in_raise, last.blocks())))
 
 
 def _place_name(place: Any) -> Any:

@@ -10,64 +10,77 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir import Const, Var, number_of
-from pullback.lowering.containers import is_sequence, wrapped
-from pullback.lowering.handlers import Handler, handles, tuple_of
-from pullback.lowering.merging import is_number
-from pullback.lowering.numerics import is_list
-from pullback.lowering.objects import Objects, has_class
+from pullback.ir import Const, Var
+from pullback.lowering.arrays import shape_of
+from pullback.lowering.builder import Builder
+from pullback.lowering.classes import class_member
+from pullback.lowering.handlers import Handler, handles
+from pullback.lowering.numerics import as_atom, constant_of, folded, negated
+from pullback.lowering.objects import get_attribute, set_attribute
+from pullback.lowering.operators import operate, size_of, subscripted, truth_of
 from pullback.lowering.values import (
     NONE,
     UNBOUND,
     Closure,
+    Instance,
     Items,
     Maybe,
     Partial,
     Super,
     Value,
+    has_class,
+    is_list,
+    is_number,
+    is_sequence,
+    number_of,
+    tuple_of,
+    variable,
+    wrapped,
 )
 from pullback.rules.registry import built_in
 from pullback.syntax import build
 
-handles(len)(Objects.size)
-handles(bool)(lambda code, value: code.negated(code.negated(code.truth(value))))
+handles(len)(size_of)
+handles(bool)(lambda code, value: negated(code, negated(code, truth_of(code, value))))
 handles(object.__init__)(lambda code, instance: NONE)
-handles(object.__setattr__)(lambda code, owner, name, value: code.setattr(owner, code.constant(name), value, True))
-handles(super)(lambda code, start, instance: Super(code.constant(start), _instance(instance)))
+handles(object.__setattr__)(
+    lambda code, owner, name, value: set_attribute(code, owner, constant_of(code, name), value, True)
+)
+handles(super)(lambda code, start, instance: Super(constant_of(code, start), _instance(instance)))
 handles(functools.partial)(lambda code, function, /, *args, **kwargs: Partial(function, args, kwargs))
-handles(np.shape)(lambda code, a: code.shape(_variable(code, a)))
-handles(np.size)(lambda code, a: code.getattr(code.apply(np.asarray, [a], {}), "size"))
-handles(np.ndim)(lambda code, a: Const(len(code.shape(_variable(code, a)).items)))
-handles(pow)(lambda code, base, exp: code.operate(operator.pow, base, exp))
-handles(operator.getitem)(Objects.subscripted)
+handles(np.shape)(lambda code, a: shape_of(code, _variable(code, a)))
+handles(np.size)(lambda code, a: get_attribute(code, code.apply(np.asarray, [a], {}), "size"))
+handles(np.ndim)(lambda code, a: Const(len(shape_of(code, _variable(code, a)).items)))
+handles(pow)(lambda code, base, exp: operate(code, operator.pow, base, exp))
+handles(operator.getitem)(subscripted)
 for _function in (*build.BINARY_OPERATORS.values(), operator.neg, abs):
-    handles(_function)(lambda code, *operands, function=_function: code.operate(function, *operands))
+    handles(_function)(lambda code, *operands, function=_function: operate(code, function, *operands))
 
 
-def _instance(value: Value) -> Value:
+def _instance(value: Value) -> Instance:
     if not has_class(value):
         raise NotStatic("`super` is used on a class")
     return value
 
 
-def _variable(code: Objects, value: Value) -> Var:
-    atom = code.atom(value)
-    return atom if isinstance(atom, Var) else code.apply(np.asarray, [atom], {})
+def _variable(code: Builder, value: Value) -> Var:
+    found = as_atom(code, value)
+    return found if isinstance(found, Var) else variable(code.compute(np.asarray, found))
 
 
 @handles(getattr)
-def _getattr(code: Objects, owner: Value, name: Value, default: Value = UNBOUND) -> Value:
+def _getattr(code: Builder, owner: Value, name: Value, default: Value = UNBOUND) -> Value:
     if default is not UNBOUND and not _hasattr(code, owner, name).value:
         return default
-    return code.getattr(owner, code.constant(name))
+    return get_attribute(code, owner, constant_of(code, name))
 
 
 @handles(slice)
-def _slice(code: Objects, *parts: Value) -> Value:
+def _slice(code: Builder, *parts: Value) -> Value:
     return Items(slice, (NONE, *parts, NONE) if len(parts) == 1 else (*parts, NONE)[:3])
 
 
-def classes_of(code: Objects, value: Value) -> set[type]:
+def classes_of(code: Builder, value: Value) -> set[type]:
     if isinstance(value, Maybe):
         return classes_of(code, value.value) | {type(None)}
     if is_list(value):
@@ -88,46 +101,44 @@ def agreed(answers: set[Any]) -> Const:
 
 
 handles(type)(lambda code, value: agreed(classes_of(code, value)))
-handles(np.iscomplexobj)(lambda code, x: agreed({k.dtype.kind == "c" for k in number_of(code.atom(x)).kinds}))
-
-
+handles(np.iscomplexobj)(lambda code, x: agreed({k.dtype.kind == "c" for k in number_of(as_atom(code, x)).kinds}))
 handles(np.isscalar)(
     lambda code, x: agreed({issubclass(cls, (np.generic, *np.ScalarType)) for cls in _numeric(code, x)})
 )
 
 
-def _numeric(code: Objects, value: Value) -> set[type]:
+def _numeric(code: Builder, value: Value) -> set[type]:
     if not (is_number(value) or is_list(value) or is_sequence(value)):
         raise NotStatic("the class of something other than a number, an array or a list is tested")
     return classes_of(code, value)
 
 
 @handles(callable)
-def _callable(code: Objects, value: Value) -> Value:
+def _callable(code: Builder, value: Value) -> Value:
     if isinstance(value, Closure | Partial):
         return Const(True)
     if has_class(value) or isinstance(value, Const):
-        return Const(code.member(classes_of(code, value).pop(), "__call__") is not None)
+        return Const(class_member(code, classes_of(code, value).pop(), "__call__") is not None)
     return Const(not _numeric(code, value))
 
 
 @handles(hasattr)
-def _hasattr(code: Objects, owner: Value, name: Value) -> Value:
+def _hasattr(code: Builder, owner: Value, name: Value) -> Const:
     if not (is_number(owner) or is_list(owner)):
         raise NotStatic("static code does not ask an object what attributes it has")
     examples = [[]] if is_list(owner) else [kind.example() for kind in number_of(owner).kinds]
-    return code.folded(lambda known: agreed({hasattr(each, known) for each in examples}).value, name)
+    return folded(code, lambda known: agreed({hasattr(each, known) for each in examples}).value, name)
 
 
 @handles(divmod)
-def _divmod(code: Objects, a: Value, b: Value) -> Value:
+def _divmod(code: Builder, a: Value, b: Value) -> Value:
     if not (is_number(a) and is_number(b)):
         raise NotStatic("`divmod` is applied to something other than numbers")
-    return tuple_of(code.operate(operator.floordiv, a, b), code.operate(operator.mod, a, b))
+    return tuple_of(operate(code, operator.floordiv, a, b), operate(code, operator.mod, a, b))
 
 
 @handles(np.cross)
-def _cross(code: Objects, *args: Value, **kwargs: Value) -> Value:
+def _cross(code: Builder, *args: Value, **kwargs: Value) -> Value:
     """Plane vectors give one axis fewer, which leaves the result without one type, and so out of any kernel.
 
     Unless an input suggests them, they are taken not to occur. If they do, `np.linalg.cross` raises.
@@ -140,12 +151,12 @@ def _cross(code: Objects, *args: Value, **kwargs: Value) -> Value:
 
 
 @handles(np.where)
-def _where(code: Objects, condition: Value, /, *choices: Value) -> Value:
+def _where(code: Builder, condition: Value, /, *choices: Value) -> Value:
     return code.apply(np.where if choices else np.nonzero, [condition, *choices], {})
 
 
 def _folding(function: Callable[..., Any]) -> Handler:
-    return lambda code, *values: wrapped(code.folded(function, *values).value)
+    return lambda code, *values: wrapped(folded(code, function, *values).value)
 
 
 _pure: Any

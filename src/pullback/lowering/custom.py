@@ -6,33 +6,49 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from pullback import controls, ir
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Const, Var, number_of
-from pullback.lowering.builder import Diverges
+from pullback.ir import Atom, Const, Var
+from pullback.lowering.arrays import load
+from pullback.lowering.builder import Builder, Diverges
 from pullback.lowering.builtins import classes_of
-from pullback.lowering.containers import CHECKPOINTED, is_mapping, is_sequence
 from pullback.lowering.handlers import handles
-from pullback.lowering.merging import is_number
-from pullback.lowering.objects import Objects, has_class
-from pullback.lowering.values import NONE, Closure, Counted, External, Items, Stream, Value, clock, same
+from pullback.lowering.iteration import CHECKPOINTED, all_items, as_counted, consumed
+from pullback.lowering.values import (
+    NONE,
+    Closure,
+    Counted,
+    External,
+    Instance,
+    Items,
+    Stream,
+    Value,
+    atom,
+    clock,
+    has_class,
+    is_mapping,
+    is_number,
+    is_sequence,
+    number_of,
+    same,
+    variable,
+)
 from pullback.ops import checks
 from pullback.rules.custom import Custom, Thunk, rule_name
 
 Plain = Callable[[list[Value], dict[str, Value]], Value]
 _MOST_COMBINATIONS = 64
-
 handles(Thunk)(lambda code, compute: Items(Thunk, (compute,)))
 handles(controls.stop_gradient)(lambda code, x: _cut(code, x)[0])
 
 
 @handles(controls.checkpointed)
-def _checkpointed(code: Objects, iterable: Value) -> Value:
-    counted = code.counted(code.consumed(iterable))
+def _checkpointed(code: Builder, iterable: Value) -> Value:
+    counted = as_counted(code, consumed(code, iterable))
     if counted is None:
         raise NotStatic("a checkpointed loop runs over something other than a range or an array")
     return Stream(Counted(counted.bounds, counted.item, (*counted.reads, CHECKPOINTED)))
@@ -42,7 +58,7 @@ def _is_float(value: Value) -> bool:
     return isinstance(value, Var) and number_of(value).has_dtype("fc")
 
 
-def _is_container(value: Value) -> bool:
+def _is_container(value: Value) -> TypeGuard[Instance]:
     return has_class(value) and value.cls not in (FunctionType, slice)
 
 
@@ -50,28 +66,30 @@ def _is_immutable(value: Value) -> bool:
     return isinstance(value, Const) or (isinstance(value, Var) and is_number(value) and number_of(value).is_scalar)
 
 
-def _has_floats(code: Objects, value: Value) -> bool:
-    items = code.contents(value).values() if _is_container(value) else ()
+def _has_floats(code: Builder, value: Value) -> bool:
+    items = code.env.contents(value).values() if _is_container(value) else ()
     return _is_float(value) or any(_has_floats(code, item) for item in items)
 
 
-def _mapped(code: Objects, value: Value, leaf: Callable[[Var], Value], is_result: bool) -> Value:
+def _mapped(code: Builder, value: Value, leaf: Callable[[Var], Value], is_result: bool) -> Value:
     """A copy of a tree with `leaf` applied to its floats."""
     if _is_float(value) and is_number(value):
-        return leaf(value)
+        return leaf(variable(value))
     if _is_container(value):
         if is_result and not (is_sequence(value) or is_mapping(value) or _has_floats(code, value)):
             raise NotStatic("an object without floats is passed on, not copied")
-        items = {key: _mapped(code, item, leaf, is_result) for key, item in code.contents(value).items()}
+        items = {key: _mapped(code, item, leaf, is_result) for key, item in code.env.contents(value).items()}
         return (
-            Items(value.cls, tuple(items.values())) if issubclass(value.cls, tuple) else code.record(value.cls, items)
+            Items(value.cls, tuple(items.values()))
+            if issubclass(value.cls, tuple)
+            else code.env.record(value.cls, items)
         )
     if _is_float(value) or (is_result and not _is_immutable(value)):
         raise NotStatic("a function with a rule takes or gives a value whose structure is not fixed")
     return value
 
 
-def _cut(code: Objects, value: Value) -> tuple[Value, ir.Override]:
+def _cut(code: Builder, value: Value) -> tuple[Value, ir.Override]:
     """A copy of a value, and the operation that says what its derivative is. So far that is zero."""
     op = ir.Override(code.line, [], [])
 
@@ -88,7 +106,7 @@ def _cut(code: Objects, value: Value) -> tuple[Value, ir.Override]:
     return copy, op
 
 
-def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]:
+def _sealed(code: Builder, lower: Callable[[], Value]) -> tuple[Value, ir.Block]:
     """The value and operations of code that must change nothing but what it makes."""
     born, outer = next(clock), code.in_rule
     with code.nested() as (block, layer):
@@ -105,11 +123,11 @@ def _sealed(code: Objects, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
     writes = any(isinstance(op, ir.Store | ir.Append) and views.root(op.base) not in fresh for op in ops)
     if writes or any(owner.born < born for owner, _ in layer):
         raise NotStatic("a rule changes an array, a container or a variable")
-    code.layers[-1].update(layer)
+    code.env.layers[-1].update(layer)
     return value, block
 
 
-def call_custom(code: Objects, custom: Custom, args: list[Value], kwargs: dict[str, Value], plain: Plain) -> Value:
+def call_custom(code: Builder, custom: Custom, args: list[Value], kwargs: dict[str, Value], plain: Plain) -> Value:
     code.has_custom_rules = code.has_custom_rules or not custom.is_constant
     function = custom.function
     if custom.has_bound_rules or (isinstance(function, np.ufunc) and (kwargs or len(args) > function.nin)):
@@ -133,9 +151,8 @@ def call_custom(code: Objects, custom: Custom, args: list[Value], kwargs: dict[s
         if len(set(map(id, rules))) > 1 or len(classes) == _MOST_COMBINATIONS or rules[0] is None:
             raise NotStatic("which rule applies is not fixed, or the function opts out of its rules")
         given = [*positional, *map(default, custom.defaults_for(rules[0], len(positional)))]
-        result = _inline(code, custom, rules[0], given, keywords)
-        if result is not None:
-            return result
+        if (inlined := _inline(code, custom, rules[0], given, keywords)) is not None:
+            return inlined
     return plain(args, kwargs)
 
 
@@ -150,7 +167,7 @@ def _asked(custom: Custom, at: int) -> list[type]:
     return [types[at] for types in custom.reverse if at < len(types) and types[at] is not object]
 
 
-def _classes(code: Objects, value: Value, asked: list[type]) -> set[type]:
+def _classes(code: Builder, value: Value, asked: list[type]) -> set[type]:
     if isinstance(value, Closure) or not (asked or isinstance(value, Var)):
         return {FunctionType}
     found = classes_of(code, value)
@@ -160,14 +177,14 @@ def _classes(code: Objects, value: Value, asked: list[type]) -> set[type]:
     return found
 
 
-def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+def _inline(code: Builder, custom: Custom, rule: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
     """None if the rule declines."""
     own: dict[Var, Var] = {}
 
     def renamed(var: Var) -> Var:
         """So that an argument can be told from the same value when it is captured."""
         if number_of(var).is_array:
-            made = code.load(var, Const(...), safe=True)
+            made = load(code, var, Const(...), safe=True)
         else:
             made = Var(var.type, var.hint)
             code.emit(ir.Override(code.line, [made], [var], is_copy=False))
@@ -188,7 +205,7 @@ def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs:
 
     def reverse() -> Value:
         gradients = code.call(found.items[1], [_mapped(code, result, lambda _: next(seeds), is_result=True)], {})
-        if not is_sequence(gradients) or len(items := code.all_items(gradients)) != len(args):
+        if not is_sequence(gradients) or len(items := all_items(code, gradients)) != len(args):
             raise NotStatic("a rule's `back` does not return one gradient for each argument")
         name = rule_name(rule, custom.function)
         op.gradients = [pair for each in zip(given, items, strict=True) for pair in _matched(code, *each, name)]
@@ -206,9 +223,9 @@ def _inline(code: Objects, custom: Custom, rule: Any, args: list[Value], kwargs:
     return result
 
 
-def _matched(code: Objects, arg: Value, gradient: Value, name: str) -> Iterator[tuple[Var, Atom]]:
+def _matched(code: Builder, arg: Value, gradient: Value, name: str) -> Iterator[tuple[Var, Atom]]:
     arg = code.present(arg)
-    if not _is_float(arg) and not _is_container(arg):
+    if not (isinstance(arg, Var) and _is_float(arg)) and not _is_container(arg):
         return
     if isinstance(gradient, Items) and gradient.cls is Thunk:
         gradient = code.call(gradient.items[0], [], {})
@@ -223,18 +240,18 @@ def _matched(code: Objects, arg: Value, gradient: Value, name: str) -> Iterator[
             gradient = code.simple(
                 checks.require_shape,
                 arg.type,
-                gradient,
+                atom(gradient),
                 ir.ShapeOf((arg,)),
                 what,
                 Const(number_of(arg).cotangent_dtype),
             )
-        yield arg, gradient
+        yield arg, atom(gradient)
         return
-    parts = code.contents(arg)
+    parts = code.env.contents(arg)
     mirrors = (
         is_sequence(gradient) if is_sequence(arg) else is_mapping(gradient) or getattr(gradient, "cls", 0) is arg.cls
     )
-    given = code.contents(gradient) if mirrors and not isinstance(gradient, External) else None
+    given = code.env.contents(gradient) if mirrors and not isinstance(gradient, External) else None
     if given is None or not given.keys() <= parts.keys() or (is_sequence(arg) and len(given) != len(parts)):
         raise NotStatic("a rule's gradient may not mirror its argument")
     for key, item in given.items():

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from pullback.lowering.objects import Objects
-from pullback.lowering.values import (
-    Items,
-    Value,
-)
+from pullback.lowering.builder import Builder
+from pullback.lowering.values import Value
 
-Handler = Callable[..., Value]
+Handler = Callable[..., Value | None]
 HANDLERS: dict[Any, Handler] = {}
 
 
-def handles(*functions: Any) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
+H = TypeVar("H", bound=Handler)
+
+
+def handles(*functions: Any) -> Callable[[H], H]:
+    def register(handler: H) -> H:
         HANDLERS.update(dict.fromkeys(functions, handler))
         return handler
 
     return register
 
 
-def tuple_of(*items: Value) -> Items:
-    return Items(tuple, items)
-
-
-def call_site(code: Objects) -> Any:
+def call_site(code: Builder) -> Any:
     """The call being lowered."""
     return code.call_path[-1] if code.call_path else None

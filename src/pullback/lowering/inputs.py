@@ -6,7 +6,6 @@ import enum
 import functools
 import keyword
 import sys
-from collections import OrderedDict
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,7 +16,7 @@ from pullback import tree
 from pullback.errors import NotStatic, describe
 from pullback.ir import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, is_opaque, kind_of, number
-from pullback.lowering.values import External, Items, Partial, Source, Value
+from pullback.lowering.values import MAPPINGS, External, Items, Partial, Source, Value
 from pullback.memos import unseen_filler
 from pullback.ops import checks
 from pullback.rules import stranded
@@ -27,7 +26,6 @@ from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.wrappers import Wrapper
 
 MOST_ITEMS = 256
-MAPPINGS = (dict, OrderedDict)
 _PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
 FIELD = type(vars(Line)["text"])

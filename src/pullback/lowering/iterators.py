@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -10,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Const, number_of
-from pullback.lowering.containers import wrapped
-from pullback.lowering.handlers import Handler, call_site, handles, tuple_of
-from pullback.lowering.numerics import is_list
-from pullback.lowering.objects import Objects
+from pullback.ir import Atom, Const
+from pullback.lowering.builder import Builder
+from pullback.lowering.containers import as_runtime_list, new_list
+from pullback.lowering.handlers import Handler, call_site, handles
+from pullback.lowering.iteration import all_items, as_counted, consumed, extend, fixed_items, for_each, from_zero
+from pullback.lowering.numerics import as_atom, constant_of, folded, negated
+from pullback.lowering.objects import special_method
+from pullback.lowering.operators import operate, truth_of
 from pullback.lowering.values import (
     NONE,
     UNBOUND,
@@ -25,89 +29,94 @@ from pullback.lowering.values import (
     Record,
     Stream,
     Value,
+    atom,
+    is_list,
+    number_of,
+    tuple_of,
+    wrapped,
 )
 
 
 @handles(range)
-def _range(code: Objects, *bounds: Value) -> Value:
-    atoms = tuple(map(code.atom, bounds))
+def _range(code: Builder, *bounds: Value) -> Value:
+    atoms = tuple(map(functools.partial(as_atom, code), bounds))
     if not 0 < len(atoms) < 4 or not all(number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms):
         raise NotStatic("the bounds of a range may not be integers")
     return Counted(atoms, lambda at: at)
 
 
 @handles(zip)
-def _zip(code: Objects, *sources: Value, strict: Value = Const(False)) -> Value:  # noqa: B008
-    sources = tuple(map(code.consumed, sources))
-    counted = [code.counted(source) for source in sources]
+def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:  # noqa: B008
+    sources = tuple(map(functools.partial(consumed, code), sources))
+    counted = [as_counted(code, source) for source in sources]
     if any(each and _varies(code, source, each) for source, each in zip(sources, counted, strict=True)):
         counted = [each or _indexable(code, source) for each, source in zip(counted, sources, strict=True)]
     if all(counted) and counted:
-        parts = [code.from_zero(each) for each in counted if each]
+        parts = [from_zero(code, each) for each in counted if each]
         length = code.call(Const(min), [tuple_of(*(part.bounds[0] for part in parts))], {})
 
         def require_equal_lengths() -> None:
             for part in parts:
-                fits = code.operate(operator.eq, part.bounds[0], length)
+                fits = operate(code, operator.eq, part.bounds[0], length)
                 code.require(fits, ValueError, "zip() arguments differ in length")
 
         reads = tuple(read for part in parts for read in part.reads)
-        reads += (AtEnd(require_equal_lengths),) if code.constant(strict) else ()
-        return Stream(Counted((length,), lambda at: tuple_of(*(part.item(at) for part in parts)), reads))
+        reads += (AtEnd(require_equal_lengths),) if constant_of(code, strict) else ()
+        return Stream(Counted((atom(length),), lambda at: tuple_of(*(part.item(at) for part in parts)), reads))
     columns = [_listed(code, source) for source in sources]
-    if len(set(map(len, columns))) > 1 and code.constant(strict):
+    if len(set(map(len, columns))) > 1 and constant_of(code, strict):
         raise NotStatic("sequences of different lengths are zipped")
     return Stream(tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
 
 
-def _varies(code: Objects, source: Value, steps: Counted) -> bool:
+def _varies(code: Builder, source: Value, steps: Counted) -> bool:
     """Whether the guard cannot fix the length."""
     if is_list(source):
         return source not in code.inputs.sources
     return not all(isinstance(bound, Const) or bound in code.inputs.sources for bound in steps.bounds)
 
 
-def _indexable(code: Objects, source: Value) -> Counted | None:
+def _indexable(code: Builder, source: Value) -> Counted | None:
     """A fixed sequence of numbers, to be read beside one of varying length."""
-    table = code.as_runtime_list(source, "zipped")
+    table = as_runtime_list(code, source, "zipped")
     if table is not None and isinstance(source, Record):
         source.entangled = True
-    return code.counted(table)
+    return None if table is None else as_counted(code, table)
 
 
 @handles(enumerate)
-def _enumerate(code: Objects, iterable: Value, start: Value = None) -> Value:
+def _enumerate(code: Builder, iterable: Value, start: Value | None = None) -> Value:
     def numbered(at: Atom, item: Value) -> Value:
-        return tuple_of(at if start is None else code.operate(operator.add, at, start), item)
+        return tuple_of(at if start is None else operate(code, operator.add, at, start), item)
 
-    source = code.consumed(iterable)
+    source = consumed(code, iterable)
     if isinstance(source, Stream):
         return _numbered_stream(code, source, numbered)
-    if counted := code.counted(source):
-        steps = code.from_zero(counted)
+    if counted := as_counted(code, source):
+        steps = from_zero(code, counted)
         return Stream(Counted(steps.bounds, lambda at: numbered(at, steps.item(at)), steps.reads))
     return Stream(tuple_of(*(numbered(Const(at), item) for at, item in enumerate(_listed(code, source)))))
 
 
-def _numbered_stream(code: Objects, source: Stream, numbered: Callable[[Atom, Value], Value]) -> Stream:
+def _numbered_stream(code: Builder, source: Stream, numbered: Callable[[Atom, Value], Value]) -> Stream:
     def feed(body: Callable[[Value], None], stop: Any) -> None:
         count = (code.local_frame(set()), "<count>")
-        code.put(count, Const(0))
+        code.env.put(count, Const(0))
 
         def step(item: Value) -> None:
-            at = code.get(count)
-            code.put(count, code.operate(operator.add, at, Const(1)))
-            body(numbered(at, item))
+            at = code.env.get(count)
+            code.env.put(count, operate(code, operator.add, at, Const(1)))
+            body(numbered(atom(at), item))
 
         source.feed(step, stop)  # type: ignore[misc]
 
     return Stream(feed=feed)
 
 
-def _listed(code: Objects, source: Value) -> list[Value]:
+def _listed(code: Builder, source: Value) -> list[Value]:
     """The items now, for an iterator that would read them later: so the source must not change from here on."""
     is_lazy = isinstance(source, Counted) and not all(isinstance(read, AtEnd) for read in source.reads)
-    items = None if is_lazy else code.fixed_items(source)
+    items = None if is_lazy else fixed_items(code, source)
     if items is None:
         raise NotStatic("sequences of fixed and of varying length are combined")
     if isinstance(source, Record):
@@ -116,42 +125,42 @@ def _listed(code: Objects, source: Value) -> list[Value]:
 
 
 @handles(reversed)
-def _reversed(code: Objects, sequence: Value) -> Value:
-    counted = code.counted(sequence)
+def _reversed(code: Builder, sequence: Value) -> Value:
+    counted = as_counted(code, sequence)
     if counted is None:
-        if any(code.method(sequence, name) for name in ("__reversed__", "__len__", "__getitem__")):
+        if any(special_method(code, sequence, name) for name in ("__reversed__", "__len__", "__getitem__")):
             raise NotStatic("an object defines its own reversal")
         return Stream(tuple_of(*reversed(_listed(code, sequence))))
-    steps = code.from_zero(counted)
-    last = code.operate(operator.sub, steps.bounds[0], Const(1))
-    return Stream(Counted((last, Const(-1), Const(-1)), steps.item, steps.reads))
+    steps = from_zero(code, counted)
+    last = operate(code, operator.sub, steps.bounds[0], Const(1))
+    return Stream(Counted((atom(last), Const(-1), Const(-1)), steps.item, steps.reads))
 
 
 @handles(map)
-def _map(code: Objects, function: Value, *sources: Value) -> Value:
+def _map(code: Builder, function: Value, *sources: Value) -> Value:
     node, rows = call_site(code), sources[0] if len(sources) == 1 else _zip(code, *sources)
 
     def feed(body: Callable[[Value], None], stop: Any) -> None:
         def step(row: Value) -> None:
-            body(code.call(function, [row] if len(sources) == 1 else list(row.items), {}))
+            body(code.call(function, [row] if len(sources) == 1 else all_items(code, row), {}))
 
-        code.for_each(rows, step, node, stop)
+        for_each(code, rows, step, node, stop)
 
     return Stream(feed=feed)
 
 
-def _copied(code: Objects, source: Value, purpose: Any) -> Value:
+def _copied(code: Builder, source: Value, purpose: Any) -> Value:
     """The items of an iterable as they are now, in a form that can be looped over many times."""
-    source = code.consumed(source)
+    source = consumed(code, source)
     if isinstance(source, Counted) and not source.reads:
         return source
-    made = code.new_list([], (call_site(code), purpose))
-    code.extend(made, source, (call_site(code), purpose))
+    made = new_list(code, [], (call_site(code), purpose))
+    extend(code, made, source, (call_site(code), purpose))
     return made
 
 
 def _nested(
-    code: Objects, depth: int, level: Callable[[tuple[Value, ...]], Value], row: Callable[..., Value]
+    code: Builder, depth: int, level: Callable[[tuple[Value, ...]], Value], row: Callable[..., Value]
 ) -> Stream:
     """Nested loops. `level` gives what the next loop runs over, from the items of those around it."""
     node = call_site(code)
@@ -160,84 +169,84 @@ def _nested(
         if len(chosen) == depth:
             body(row(*chosen))
         else:
-            code.for_each(level(chosen), lambda item: feed(body, stop, (*chosen, item)), (node, len(chosen)), stop)
+            for_each(code, level(chosen), lambda item: feed(body, stop, (*chosen, item)), (node, len(chosen)), stop)
 
     return Stream(feed=feed)
 
 
 @handles(itertools.product)
-def _product(code: Objects, *sources: Value, repeat: Value = Const(1)) -> Value:  # noqa: B008
+def _product(code: Builder, *sources: Value, repeat: Value = Const(1)) -> Value:  # noqa: B008
     pools = [_copied(code, source, at) for at, source in enumerate(sources)] * _count(code, repeat)
     return _nested(code, len(pools), lambda chosen: pools[len(chosen)], tuple_of)
 
 
-def _count(code: Objects, value: Value) -> int:
-    count = code.constant(value)
+def _count(code: Builder, value: Value) -> int:
+    count = constant_of(code, value)
     if type(count) is not int or count < 0:
         raise NotStatic("a count is not a natural number")
     return count
 
 
 @handles(np.ndindex)
-def _ndindex(code: Objects, *shape: Value) -> Value:
-    lengths = code.all_items(shape[0]) if len(shape) == 1 and isinstance(shape[0], Items) else shape
+def _ndindex(code: Builder, *shape: Value) -> Value:
+    lengths = all_items(code, shape[0]) if len(shape) == 1 and isinstance(shape[0], Items) else shape
     ranges = [_range(code, length) for length in lengths]
     for length in lengths:
-        code.require(code.operate(operator.ge, length, Const(0)), ValueError, "negative dimensions are not allowed")
+        code.require(operate(code, operator.ge, length, Const(0)), ValueError, "negative dimensions are not allowed")
     return _product(code, *ranges)
 
 
 @handles(itertools.combinations)
-def _combinations(code: Objects, iterable: Value, r: Value) -> Value:
+def _combinations(code: Builder, iterable: Value, r: Value) -> Value:
     pool, size = _copied(code, iterable, "pool"), _count(code, r)
-    counted = code.counted(pool)
+    counted = as_counted(code, pool)
     if counted is None:
-        return Stream(tuple_of(*(tuple_of(*row) for row in itertools.combinations(code.all_items(pool), size))))
-    steps = code.from_zero(counted)
+        return Stream(tuple_of(*(tuple_of(*row) for row in itertools.combinations(all_items(code, pool), size))))
+    steps = from_zero(code, counted)
 
     def later(chosen: tuple[Value, ...]) -> Value:
-        return _range(code, code.operate(operator.add, chosen[-1], Const(1)) if chosen else Const(0), steps.bounds[0])
+        return _range(code, operate(code, operator.add, chosen[-1], Const(1)) if chosen else Const(0), steps.bounds[0])
 
     return _nested(code, size, later, lambda *chosen: tuple_of(*map(steps.item, chosen)))
 
 
 @handles(itertools.pairwise)
-def _pairwise(code: Objects, iterable: Value) -> Value:
+def _pairwise(code: Builder, iterable: Value) -> Value:
     node = call_site(code)
 
     def feed(body: Callable[[Value], None], stop: Any) -> None:
         frame = code.local_frame(set())
-        code.put((frame, "<previous>"), UNBOUND)
+        code.env.put((frame, "<previous>"), UNBOUND)
 
         def step(item: Value) -> None:
-            previous = code.get((frame, "<previous>"))
-            code.put((frame, "<previous>"), item)
+            previous = code.env.get((frame, "<previous>"))
+            code.env.put((frame, "<previous>"), item)
             known = previous.value if isinstance(previous, Maybe) and previous.absent is UNBOUND else previous
             code.choose(code.is_bound(previous), lambda: body(tuple_of(known, item)), lambda: NONE)
 
-        code.for_each(iterable, step, node, stop)
+        for_each(code, iterable, step, node, stop)
 
     return Stream(feed=feed)
 
 
 @handles(sorted)
-def _sorted(code: Objects, iterable: Value, /, *, reverse: Value = Const(False)) -> Value:  # noqa: B008
-    items = tuple_of(*code.all_items(iterable))
-    ordered = code.folded(lambda known, backwards: sorted(known, reverse=backwards), items, reverse)
-    return code.new_list(list(map(wrapped, ordered.value)), call_site(code))
+def _sorted(code: Builder, iterable: Value, /, *, reverse: Value = Const(False)) -> Value:  # noqa: B008
+    items = tuple_of(*all_items(code, iterable))
+    ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), items, reverse)
+    return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
 
 
 def _searching(wanted: bool) -> Handler:
-    def search(code: Objects, source: Value) -> Value:
+    def search(code: Builder, source: Value) -> Value:
         found = (code.local_frame(set()), "<found>")
-        code.put(found, Const(False))
+        code.env.put(found, Const(False))
 
         def step(item: Value) -> None:
-            test = code.negated(code.truth(item))
-            code.put(found, code.negated(test) if wanted else test)
+            test = negated(code, truth_of(code, item))
+            code.env.put(found, negated(code, test) if wanted else test)
 
-        code.for_each(source, step, call_site(code), found)
-        return code.get(found) if wanted else code.negated(code.get(found))
+        for_each(code, source, step, call_site(code), found)
+        return code.env.get(found) if wanted else negated(code, atom(code.env.get(found)))
 
     return search
 

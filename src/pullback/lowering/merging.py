@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pullback.ir import Const, Var, number_of
-from pullback.ir.types import Number
+from pullback.ir import Atom, Const, Var
 from pullback.lowering.values import (
     CONTENTS,
     FALSE,
@@ -23,18 +22,16 @@ from pullback.lowering.values import (
     Owner,
     Record,
     Value,
+    atom,
+    has_class,
+    is_number,
+    number_of,
     same,
 )
 
 Key = tuple[Owner, Any]
 Contents = dict[Any, Value]
 _DIFFERENT = "a variable holds different kinds of value on different paths"
-
-
-def is_number(value: Value) -> bool:
-    if isinstance(value, Var):
-        return isinstance(value.type, Number)
-    return isinstance(value, Const) and bool(number_of(value).kinds)
 
 
 def placeholder(other: Value) -> Const:
@@ -48,7 +45,7 @@ class Merger:
 
     def __init__(
         self,
-        join: Callable[[Value, Value, Any], Value],
+        join: Callable[[Atom, Atom, Any], Value],
         left: Callable[[Value], Contents | None],
         right: Callable[[Value], Contents | None],
         born: int,
@@ -83,9 +80,9 @@ class Merger:
                 if absent is NONE and a_value is HOLE and b_value is HOLE:
                     return NONE
                 flag = self.merge(a_flag, b_flag, (*place, "is_set"))
-                return Maybe(flag, self.merge(a_value, b_value, place), absent)
+                return Maybe(atom(flag), self.merge(a_value, b_value, place), absent)
         if all(v is HOLE or is_number(v) for v in (a, b)):
-            return self.join(placeholder(b) if a is HOLE else a, placeholder(a) if b is HOLE else b, place)
+            return self.join(placeholder(b) if a is HOLE else atom(a), placeholder(a) if b is HOLE else atom(b), place)
         if a is HOLE and self._is_old(b):
             return b
         return self._containers(a, b, place)
@@ -97,8 +94,8 @@ class Merger:
         )
 
     def _containers(self, a: Value, b: Value, place: tuple[Any, ...]) -> Value:
-        known = [value for value in (a, b) if value is not HOLE]
-        if not all(isinstance(value, Items | Record | External) and value.cls is known[0].cls for value in known):
+        known = [value for value in (a, b) if has_class(value)]
+        if len(known) + (a is HOLE) + (b is HOLE) < 2 or known[0].cls is not known[-1].cls:
             return Conflict(_DIFFERENT)
         cls = known[0].cls
         left, right = None if a is HOLE else self.left(a), None if b is HOLE else self.right(b)
@@ -109,11 +106,11 @@ class Merger:
         contents = {key: self.merge(left[key], right[key], (*place, key)) for key in left}
         if issubclass(cls, tuple | slice):
             return Items(cls, tuple(contents.values()))
-        record = a if a in self.own_records else Record(cls, None)
+        record = a if isinstance(a, Record) and a in self.own_records else Record(cls, None)
         self.reshaped |= record is not a
         self.own_records.add(record)
-        for value in (record, *known):
-            record.origins |= getattr(value, "origins", {value})
+        for value in (record, *(each for each in known if isinstance(each, Record | External))):
+            record.origins |= value.origins if isinstance(value, Record) else {value}
             value.entangled = True
         self.records[record, CONTENTS] = contents
         return record
@@ -137,7 +134,7 @@ class Merger:
         if isinstance(value, Items) and value.whole is None:
             return Items(value.cls, tuple(Merger.renamed(item, new) for item in value.items))
         if isinstance(value, Maybe):
-            return Maybe(Merger.renamed(value.flag, new), Merger.renamed(value.value, new), value.absent)
+            return Maybe(atom(Merger.renamed(value.flag, new)), Merger.renamed(value.value, new), value.absent)
         return value
 
 

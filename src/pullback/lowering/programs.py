@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 from pullback import ir, tree
 from pullback.errors import DifferentiationError, NotStatic
-from pullback.ir import Const, Operand, Var, number_of
+from pullback.ir import Const, Operand, Var
 from pullback.ir.program import Access, Program, WriteBack
-from pullback.lowering.builder import Diverges, Facts, Restart
-from pullback.lowering.containers import is_mapping, is_sequence
+from pullback.lowering.builder import Builder, Diverges, Facts, Restart
+from pullback.lowering.calls import global_value
+from pullback.lowering.expressions import region_variable
 from pullback.lowering.inputs import MOST_ITEMS, Inputs, is_namedtuple
 from pullback.lowering.merging import Key
-from pullback.lowering.numerics import is_list
-from pullback.lowering.statements import Statements
+from pullback.lowering.statements import INTERPRETER, run_region
 from pullback.lowering.values import (
     CONTENTS,
     UNBOUND,
@@ -29,6 +30,11 @@ from pullback.lowering.values import (
     Record,
     Source,
     Value,
+    atom,
+    is_list,
+    is_mapping,
+    is_sequence,
+    number_of,
 )
 from pullback.ops import checks
 from pullback.ops.checkpoints import store_early
@@ -42,116 +48,112 @@ _MOST_ATTEMPTS = 200
 _NOWHERE = ir.Line("", 0, "")
 
 
-class _Lowering(Statements):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.is_public = False
-        self._exported: set[Owner] = set()
+def export(code: Builder, value: Value, exported: set[Owner]) -> Operand:
+    """An operand that builds `value` for the caller. `exported` has the objects that have been built so far."""
+    if isinstance(value, Var | Const):
+        return value
+    if value is UNBOUND:
+        return Const(Unassigned)
+    if isinstance(value, Maybe):
+        return ir.Conditional((value.flag, export(code, value.value, exported), export(code, value.absent, exported)))
+    if isinstance(value, Source | External) and code.region:
+        return code.inputs.passed(value.source if isinstance(value, External) else value)
+    if isinstance(value, Record):
+        if any(isinstance(origin, External) or origin in exported for origin in value.origins):
+            raise NotStatic("an object that leaves the static code may be reached by two paths")
+        exported |= value.origins
+    elif not isinstance(value, Items):
+        raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
+    return _container(
+        value.cls,
+        {key: export(code, item, exported) for key, item in code.env.contents(value).items()},
+        ir.Construction.INSTANCE,
+    )
 
-    def export(self, value: Value) -> Operand:
-        """An operand that builds `value` for the caller."""
-        if isinstance(value, Var | Const):
-            return value
-        if value is UNBOUND:
-            return Const(Unassigned)
-        if isinstance(value, Maybe):
-            return ir.Conditional((value.flag, self.export(value.value), self.export(value.absent)))
-        if isinstance(value, Source | External) and not self.is_public:
-            return self.inputs.passed(value.source if isinstance(value, External) else value)
-        if isinstance(value, Record):
-            if any(isinstance(origin, External) or origin in self._exported for origin in value.origins):
-                raise NotStatic("an object that leaves the static code may be reached by two paths")
-            self._exported |= value.origins
-        elif not isinstance(value, Items):
-            raise NotStatic(value.reason if isinstance(value, Conflict) else "static code cannot return this value")
-        return _container(
-            value.cls, {key: self.export(item) for key, item in self.contents(value).items()}, ir.Construction.INSTANCE
-        )
 
-    def put(self, key: Key, value: Value) -> None:
-        is_new = self.facts.stores_early and value is not self._last_read(key)
-        super().put(key, value)
-        if is_new and isinstance(key[0], External):
-            self._store_early(key[0], key[1])
-        elif self.facts.stores_early and key[1] is CONTENTS:
-            for owner, name in dict.fromkeys(each for layer in self.layers for each in layer):
-                if isinstance(owner, External) and self._holds(self.get((owner, name)), key[0], set()):
-                    self._store_early(owner, name)
+def store_if_changed(code: Builder, key: Key, before: Value | None) -> None:
+    """`x.a *= 2` sets a field to what it held."""
+    if isinstance(key[0], External) and code.env.get(key) is not before:
+        _store_early(code, key[0], key[1])
+    elif key[1] is CONTENTS:
+        for owner, name in dict.fromkeys(each for layer in code.env.layers for each in layer):
+            if isinstance(owner, External) and _holds(code, code.env.get((owner, name)), key[0], set()):
+                _store_early(code, owner, name)
 
-    def _last_read(self, key: Key) -> Value:
-        """What a field is known to hold, without a further guard. `x.a *= 2` sets it to that again."""
-        children = key[0].source.children.values() if isinstance(key[0], External) else ()
-        opened = next((child.opened for child in children if child.step and child.step[1] == key[1]), None)
-        return next((layer[key] for layer in reversed(self.layers) if key in layer), opened)
 
-    def _holds(self, value: Value, record: Owner, seen: set[Value]) -> bool:
-        value = value.value if isinstance(value, Maybe) else value
-        if value is record or not isinstance(value, Items | Record) or value in seen:
-            return value is record
-        seen.add(value)
-        return any(self._holds(item, record, seen) for item in self.contents(value).values())
+def _holds(code: Builder, value: Value, record: Owner, seen: set[Value]) -> bool:
+    value = value.value if isinstance(value, Maybe) else value
+    if value is record or not isinstance(value, Items | Record) or value in seen:
+        return value is record
+    seen.add(value)
+    return any(_holds(code, item, record, seen) for item in code.env.contents(value).values())
 
-    def _store_early(self, owner: External, key: Any) -> None:
-        operands = (self.inputs.passed(owner.source), Const(not is_mapping(owner)), Const(key))
-        value = self.export(self.field(owner, key))
-        self._exported.clear()
-        self.emit(ir.Apply(self.line, [], store_early, (*operands, value), effect=Effect.WRITE))
 
-    def write_backs(self) -> list[WriteBack]:
-        found = []
-        for (owner, key), value in list(self.layers[0].items()):
-            if isinstance(owner, External):
-                if isinstance(value, Maybe) and value.absent is UNBOUND:
-                    raise NotStatic("an entry or attribute is set on some paths only")
-                found.append(
-                    WriteBack(self.inputs.passed(owner.source), not is_mapping(owner), key, self.export(value))
-                )
-        for owner in self.inputs.externals:
-            if owner.written:
-                self.inputs.require_unshared(owner)
-        return found
+def _store_early(code: Builder, owner: External, key: Any) -> None:
+    operands = (code.inputs.passed(owner.source), Const(not is_mapping(owner)), Const(key))
+    value = export(code, code.env.field(owner, key), set())
+    code.emit(ir.Apply(code.line, [], store_early, (*operands, value), effect=Effect.WRITE))
 
-    def mirror(self, source: Source, depth: int = 0, is_tangent: bool = False) -> Operand:
-        """The gradient of an argument, with each input in place of its cotangent."""
-        if is_tangent and source.value is None:
-            return self.inputs.open(source)  # type: ignore[no-any-return]
-        if not is_tangent and not depth and checks.is_refused(source.value):
-            # Otherwise each of its parts would be walked up to the same limit.
-            self.inputs.require("{}({})", checks.is_refused, source)
-            raise NotStatic("an argument cannot have a gradient")
-        if not is_tangent and not tree.is_float(source.value) and checks.has_no_floats(source.value):
-            self.inputs.require("{}({})", checks.has_no_floats, source)
-            return Const(None)
-        value = self.inputs.open(source, self.argument_names.get(source, ""))
-        if isinstance(value, Var):
-            return value
-        if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(self.inputs.sources) > 4 * MOST_ITEMS:
-            raise NotStatic("an argument is too large or too deep for a fixed gradient")
-        if is_sequence(value) or is_mapping(value):
-            parts = {key: self.inputs.item(source, key) for key in self.inputs.keys(source)}
-        else:
-            parts = {key: self.inputs.attribute(source, key) for key in self.external_keys(value)}
-        return _container(
-            value.cls,
-            {key: self.mirror(part, depth + 1, is_tangent) for key, part in parts.items()},
-            ir.Construction.RECORD,
-        )
 
-    def program(self, name: str, result: Operand, gradients: list[Operand] | None = None) -> Program:
-        write_backs = self.write_backs()
-        leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
-        results: list[Operand] = [var for var in leaving if self.is_public or var not in self.inputs.sources]
-        function = ir.Function(name, list(self.inputs.sources), self.block, results, self.line)
-        _pass_captured_variables(function)
-        if self.has_guessed and (write_backs or _has_effects(function)):
-            self.facts.may_guess = False
-            raise Restart
-        if write_backs and not self.facts.stores_early and not _can_start_again(function):
-            self.facts.stores_early = True
-            raise Restart
-        return Program(
-            function, result, write_backs, _paths(result), {}, [], gradients, self.has_custom_rules, self.inlined
-        )
+def _write_backs(code: Builder, exported: set[Owner]) -> list[WriteBack]:
+    found = []
+    for (owner, key), value in list(code.env.layers[0].items()):
+        if isinstance(owner, External):
+            if isinstance(value, Maybe) and value.absent is UNBOUND:
+                raise NotStatic("an entry or attribute is set on some paths only")
+            found.append(
+                WriteBack(code.inputs.passed(owner.source), not is_mapping(owner), key, export(code, value, exported))
+            )
+    for owner in code.inputs.externals:
+        if owner.written:
+            code.inputs.require_unshared(owner)
+    return found
+
+
+def mirror(code: Builder, source: Source, depth: int = 0, is_tangent: bool = False) -> Operand:
+    """The gradient of an argument, with each input in place of its cotangent."""
+    if is_tangent and source.value is None:
+        return atom(code.inputs.open(source))
+    if not is_tangent and not depth and checks.is_refused(source.value):
+        # Otherwise each of its parts would be walked up to the same limit.
+        code.inputs.require("{}({})", checks.is_refused, source)
+        raise NotStatic("an argument cannot have a gradient")
+    if not is_tangent and not tree.is_float(source.value) and checks.has_no_floats(source.value):
+        code.inputs.require("{}({})", checks.has_no_floats, source)
+        return Const(None)
+    value = code.inputs.open(source, code.argument_names.get(source, ""))
+    if isinstance(value, Var):
+        return value
+    if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(code.inputs.sources) > 4 * MOST_ITEMS:
+        raise NotStatic("an argument is too large or too deep for a fixed gradient")
+    if is_sequence(value) or is_mapping(value):
+        parts = {key: code.inputs.item(source, key) for key in code.inputs.keys(source)}
+    else:
+        parts = {key: code.inputs.attribute(source, key) for key in code.env.external_keys(value)}
+    return _container(
+        value.cls,
+        {key: mirror(code, part, depth + 1, is_tangent) for key, part in parts.items()},
+        ir.Construction.RECORD,
+    )
+
+
+def finished(
+    code: Builder, name: str, result: Operand, exported: set[Owner], gradients: list[Operand] | None
+) -> Program:
+    write_backs = _write_backs(code, exported)
+    leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
+    results: list[Operand] = [var for var in leaving if not code.region or var not in code.inputs.sources]
+    function = ir.Function(name, list(code.inputs.sources), code.block, results, code.line)
+    _pass_captured_variables(function)
+    if code.has_guessed and (write_backs or _has_effects(function)):
+        code.facts.may_guess = False
+        raise Restart
+    if write_backs and not code.facts.stores_early and not _can_start_again(function):
+        code.facts.stores_early = True
+        raise Restart
+    return Program(
+        function, result, write_backs, _paths(result), {}, [], gradients, code.has_custom_rules, code.inlined
+    )
 
 
 def _has_effects(function: ir.Function) -> bool:
@@ -202,11 +204,12 @@ def _pass_captured_variables(entry: ir.Function) -> None:
                 call.args += captured if call.function is function else []
 
 
-def _attempt(roots: dict[str, Any], lower: Callable[[_Lowering], Program]) -> tuple[Inputs, Program | NotStatic]:
+def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tuple[Inputs, Program | NotStatic]:
     """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
     facts = Facts()
     for _ in range(_MOST_ATTEMPTS):
-        code = _Lowering(Inputs(roots), facts, _NOWHERE)
+        code = Builder(INTERPRETER, Inputs(roots), facts, _NOWHERE)
+        code.env.on_write = functools.partial(store_if_changed, code) if facts.stores_early else None
         try:
             return code.inputs, lower(code)
         except Restart:
@@ -230,20 +233,16 @@ def lower_call(
 ) -> tuple[Inputs, Program | NotStatic]:
     """The last `tangents` arguments are not passed on, but only mirrored, like those at `positions`."""
 
-    def lower(code: _Lowering) -> Program:
-        inputs, code.is_public = code.inputs, True
-        code.frame = Frame(set(), None, None, lambda _: UNBOUND)  # type: ignore[arg-type]
+    def lower(code: Builder) -> Program:
+        inputs, exported = code.inputs, set[Owner]()
         given = [inputs.item(inputs.roots["args"], at) for at in inputs.keys(inputs.roots["args"])]
         named = {key: inputs.item(inputs.roots["kwargs"], key) for key in inputs.keys(inputs.roots["kwargs"])}
-        result = code.export(
-            code.opened(
-                code.call(inputs.open(inputs.roots["function"], "self"), given[: len(given) - tangents], dict(named))
-            )
-        )
-        program = code.program(name, result, [code.mirror(given[at]) for at in positions])
+        found = code.call(inputs.open(inputs.roots["function"], "self"), [*given[: len(given) - tangents]], dict(named))
+        result = export(code, code.env.opened(found), exported)
+        program = finished(code, name, result, exported, [mirror(code, given[at]) for at in positions])
         for at, source in zip(positions, given[len(given) - tangents :], strict=False):
             code.argument_names[source] = "d" + code.argument_names.get(given[at], "argument")
-            program.tangents.append(code.mirror(source, is_tangent=True))
+            program.tangents.append(mirror(code, source, is_tangent=True))
         sources = {source: var for var, source in inputs.sources.items() if var is source.opened}
         for source in (*given, *named.values()):
             hint = code.argument_names.get(source, "argument")
@@ -265,36 +264,39 @@ def lower_call(
 def lower_region(
     region: Region, scope: dict[str, Any], namespace: dict[str, Any]
 ) -> tuple[Inputs, Program | NotStatic]:
-    def lower(code: _Lowering) -> Program:
+    def lower(code: Builder) -> Program:
         inputs = code.inputs
-        code.region_scope = inputs.roots["scope"]
         inputs.namespaces[id(namespace)] = inputs.roots["namespace"]
 
         def outside(name: str) -> Value:
             if name in region.free_names:
-                found = code.region_variable(name)
+                found = region_variable(code, name)
                 if found is UNBOUND:
                     raise NotStatic(f"the free variable `{name}` is not set")
-                return inputs.open(found)
-            return code.global_value(inputs.roots["namespace"], name)
+                return code.env.opened(found)
+            return global_value(code, inputs.roots["namespace"], name)
 
-        code.frame = code.region_frame = Frame(set(region.local_names), region.definition.file, None, outside)
+        code.frame = Frame(set(region.local_names), region.definition.file, None, outside)
+        code.region = code.frame, inputs.roots["scope"]
         for name in code.facts.region_inputs:
-            code.put((code.frame, name), code.region_variable(name))
-        returned, result = code.run_region(region.statements)
+            code.env.put((code.frame, name), region_variable(code, name))
+        returned, result = run_region(code, region.statements)
         if code.cells_read & region.captured & scopes.bound_names(region.statements):
             raise NotStatic("a closure reads a variable that the static code assigns")
-        values = {name: code.get((code.frame, name)) for name in region.outputs}
+        values = {name: code.env.get((code.frame, name)) for name in region.outputs}
         if RETURNED in values:
             values[RETURNED] = code.choose(returned, lambda: result, lambda: UNBOUND)
             if isinstance(returned, Const) and returned.value:
                 values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
-        exported = {name: code.export(value) for name, value in values.items() if value is not UNBOUND}
+        exported: set[Owner] = set()
+        outputs = {name: export(code, value, exported) for name, value in values.items() if value is not UNBOUND}
         for external in inputs.externals:
             # The runtime must see each container that is read, since it may be the stale original of an argument.
             if not issubclass(external.cls, tuple | FunctionType):
                 inputs.passed(external.source)
-        program = code.program(region.definition.node.name, _container(dict, exported, ir.Construction.INSTANCE))
+        program = finished(
+            code, region.definition.node.name, ir.Dict(tuple(outputs.values()), tuple(outputs)), exported, None
+        )
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
         if not loops and any(is_list(var) for var in inputs.sources):
             # Checking a long list on every call of a small helper would be quadratic.

@@ -12,12 +12,31 @@ import gast
 
 from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir import Const, Line, Var, number_of
-from pullback.lowering.containers import is_sequence
-from pullback.lowering.expressions import Expressions, name_variable
-from pullback.lowering.merging import is_number
-from pullback.lowering.numerics import is_list
-from pullback.lowering.values import FALSE, NONE, TRUE, UNBOUND, Maybe, Value, same
+from pullback.ir import Const, Line, Var
+from pullback.lowering.arrays import update, update_item
+from pullback.lowering.builder import Builder, Facts, Interpreter
+from pullback.lowering.calls import call
+from pullback.lowering.classes import require_inherited
+from pullback.lowering.expressions import assign, condition, evaluate, message, new_closure, read
+from pullback.lowering.inputs import Inputs
+from pullback.lowering.iteration import extend, for_each
+from pullback.lowering.numerics import apply, as_operand
+from pullback.lowering.objects import get_attribute, set_attribute, special_method
+from pullback.lowering.operators import assign_item, is_implemented, operate, subscripted
+from pullback.lowering.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Maybe,
+    Value,
+    is_list,
+    is_number,
+    is_sequence,
+    number_of,
+    same,
+    variable,
+)
 from pullback.syntax import build, exits, source
 from pullback.syntax.build import Node
 
@@ -27,196 +46,177 @@ def _single_exit(*statements: Node) -> list[Any]:
     return exits.single_exit(list(statements))
 
 
-class Statements(Expressions):
-    def run_function(self, statements: list[Node]) -> Value:
-        returned, result = self.run_region(statements)
-        return self.choose(returned, lambda: result, lambda: NONE)
+def run_function(code: Builder, statements: list[Node]) -> Value:
+    returned, result = run_region(code, statements)
+    return code.choose(returned, lambda: result, lambda: NONE)
 
-    def run_region(self, statements: list[Node]) -> tuple[Any, Value]:
-        """Whether the statements returned, and what."""
-        self.run(_single_exit(*statements))
-        result = self.get((self.frame, exits.RETURNED))
-        if isinstance(result, Maybe) and result.absent is UNBOUND:
-            result = result.value
-        return self.get((self.frame, exits.HAS_RETURNED)), result
 
-    def read(self, name: str) -> Value:
-        return self.get((self.frame, name)) if name.startswith("<") else super().read(name)
+def run_region(code: Builder, statements: list[Node]) -> tuple[Any, Value]:
+    """Whether the statements returned, and what."""
+    run(code, _single_exit(*statements))
+    result = code.env.get((code.frame, exits.RETURNED))
+    if isinstance(result, Maybe) and result.absent is UNBOUND:
+        result = result.value
+    return code.env.get((code.frame, exits.HAS_RETURNED)), result
 
-    def run(self, statements: list[Any]) -> Value:
-        for statement in statements:
-            self._move_to(getattr(statement, "original", statement))
-            self._statement(statement)
-        return NONE
 
-    def _move_to(self, node: Node) -> None:
-        """Operations of the library's own functions are quoted as the user's line that called them."""
-        file = self.frame.file
-        if not file.filename.startswith((source.PACKAGE_ROOT, "<pullback")):
-            self.line = self.last_line = Line(file.filename, node.lineno, file.lines[node.lineno - 1].strip())
+def run(code: Builder, statements: list[Any]) -> Value:
+    for statement in statements:
+        _move_to(code, getattr(statement, "original", statement))
+        _statement(code, statement)
+    return NONE
 
-    def _statement(self, node: Any) -> None:
-        match node:
-            case gast.Assign() | gast.AnnAssign() if node.value is not None:
-                value = self.evaluate(node.value)
-                for target in getattr(node, "targets", None) or [node.target]:
-                    self.assign(target, value)
-            case gast.AugAssign():
-                self._augment(node)
-            case gast.Expr():
-                self.evaluate(node.value)
-            case exits.Branch():
-                self._branch(node)
-            case exits.Loop(original=gast.For()):
-                self._for(node)
-            case exits.Loop():
-                self._while(node)
-            case gast.FunctionDef() if not node.decorator_list:
-                self.assign(build.target(node.name), self.closure(node))
-            case gast.Raise(cause=None) if node.exc is not None:
-                is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
-                self._raise(self.evaluate(node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
-            case gast.Assert():
-                if __debug__:
-                    failed = functools.partial(self._raise, Const(AssertionError), [node.msg] if node.msg else [])
-                    self.choose(self.test(node.test), lambda: NONE, failed)
-            case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
-                for target in node.targets:
-                    self.read(target.id)
-                    self.assign(target, UNBOUND)
-            case gast.Import():
-                for alias in node.names:
-                    module, package = self._imported(alias.name), alias.name.partition(".")[0]
-                    self.assign(
-                        build.target(alias.asname or package), module if alias.asname else self._imported(package)
-                    )
-            case gast.ImportFrom(level=0):
-                for alias in node.names:
-                    value = self.getattr(self._imported(node.module), alias.name)
-                    self.assign(build.target(alias.asname or alias.name), value)
-            case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
-                pass
-            case _:
-                raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
 
-    def _imported(self, name: str) -> Value:
-        """Importing a module again only looks it up."""
-        modules = self.inputs.fixed(sys.modules)
-        module = self.inputs.open(self.inputs.item(modules, name)) if self.inputs.contains(modules, name) else NONE
-        if same(module, NONE):
-            raise NotStatic(f"`{name}` has not been imported yet")
-        return module
+def _move_to(code: Builder, node: Node) -> None:
+    """Operations of the library's own functions are quoted as the user's line that called them."""
+    file = code.frame.file
+    if not file.filename.startswith((source.PACKAGE_ROOT, "<pullback")):
+        code.line = code.last_line = Line(file.filename, node.lineno, file.lines[node.lineno - 1].strip())
 
-    def _raise(self, cls: Value, nodes: list[Node]) -> Value:
-        """An exception must carry no active value, since a handler could read it."""
-        is_exception = isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)
-        if not is_exception:
-            raise NotStatic("what is raised is not a class of exception")
-        self.require_inherited(cls.value, "__init__")
-        args = [self.operand(self.message(node)) for node in nodes]
-        if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
-            raise NotStatic("an exception carries a value")
-        self.throw(cls.value, *args)
 
-    def _branch(self, node: exits.Branch) -> None:
-        test, flag = self.test(node.test), getattr(node.test, "id", "")
+def _statement(code: Builder, node: Any) -> None:
+    match node:
+        case gast.Assign() | gast.AnnAssign() if node.value is not None:
+            value = evaluate(code, node.value)
+            for target in getattr(node, "targets", None) or [node.target]:
+                assign(code, target, value)
+        case gast.AugAssign():
+            _augment(code, node)
+        case gast.Expr():
+            evaluate(code, node.value)
+        case exits.Branch():
+            _run_branch(code, node)
+        case exits.Loop(original=gast.For()):
+            _run_for(code, node)
+        case exits.Loop():
+            _run_while(code, node)
+        case gast.FunctionDef() if not node.decorator_list:
+            assign(code, build.target(node.name), new_closure(code, node))
+        case gast.Raise(cause=None) if node.exc is not None:
+            is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
+            _raise(code, evaluate(code, node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
+        case gast.Assert():
+            if __debug__:
+                failed = functools.partial(_raise, code, Const(AssertionError), [node.msg] if node.msg else [])
+                code.choose(condition(code, node.test), lambda: NONE, failed)
+        case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
+            for target in node.targets:
+                read(code, target.id)
+                assign(code, target, UNBOUND)
+        case gast.Import():
+            for alias in node.names:
+                module, package = _imported(code, alias.name), alias.name.partition(".")[0]
+                assign(
+                    code, build.target(alias.asname or package), module if alias.asname else _imported(code, package)
+                )
+        case gast.ImportFrom(level=0):
+            for alias in node.names:
+                value = get_attribute(code, _imported(code, node.module), alias.name)
+                assign(code, build.target(alias.asname or alias.name), value)
+        case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
+            pass
+        case _:
+            raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
 
-        def arm(statements: list[Any], known: Const) -> Value:
-            if flag.startswith("<"):
-                self.put((self.frame, flag), known)
-            return self.run(statements)
 
-        self.choose(test, lambda: arm(node.body, TRUE), lambda: arm(node.orelse, FALSE))
+def _imported(code: Builder, name: str) -> Value:
+    """Importing a module again only looks it up."""
+    modules = code.inputs.fixed(sys.modules)
+    module = code.inputs.open(code.inputs.item(modules, name)) if code.inputs.contains(modules, name) else NONE
+    if same(module, NONE):
+        raise NotStatic(f"`{name}` has not been imported yet")
+    return module
 
-    def _for(self, node: exits.Loop) -> None:
-        def step(item: Value) -> None:
-            self.assign(node.original.target, item)
-            self.run(node.body)
 
-        stop = (self.frame, node.stop_flag) if node.stop_flag else None
-        self.for_each(self.evaluate(node.original.iter), step, node.original, stop)
+def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
+    """An exception must carry no active value, since a handler could read it."""
+    if not (isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)):
+        raise NotStatic("what is raised is not a class of exception")
+    require_inherited(code, cls.value, "__init__")
+    args = [as_operand(code, message(code, node)) for node in nodes]
+    if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
+        raise NotStatic("an exception carries a value")
+    code.throw(cls.value, *args)
 
-    def _while(self, node: exits.Loop) -> None:
-        running = (self.local_frame(set()), "<running>")
 
-        def condition() -> Value:
-            self._move_to(node.original)
-            test = self.test(node.original.test)
-            return (
-                test if number_of(test).only_dtypes("b") and number_of(test).is_scalar else self.apply(bool, [test], {})
-            )
+def _run_branch(code: Builder, node: exits.Branch) -> None:
+    test, flag = condition(code, node.test), getattr(node.test, "id", "")
 
-        def step(_: Var) -> None:
-            self.run(node.body)
-            stopped = self.read(node.stop_flag) if node.stop_flag else FALSE
-            self.put(running, self.choose(stopped, lambda: FALSE, condition))
+    def arm(statements: list[Any], known: Const) -> Value:
+        if flag.startswith("<"):
+            code.env.put((code.frame, flag), known)
+        return run(code, statements)
 
-        self.put(running, condition())
-        if not same(self.get(running), FALSE):
-            self.loop(node.original, None, step, running)
+    code.choose(test, lambda: arm(node.body, TRUE), lambda: arm(node.orelse, FALSE))
 
-    def assign(self, target: Node, value: Value) -> None:
-        match target:
-            case gast.Name():
-                frame = self.frame if target.id.startswith("<") else self.frame.owner_of(target.id)
-                if frame is None:
-                    raise NotStatic(f"`{target.id}` belongs to a scope outside the static code")
-                name_variable(value, target.id, firmly=not frame.file.filename.startswith(source.PACKAGE_ROOT))
-                self.put((frame, target.id), value)
-            case gast.Attribute():
-                self.setattr(self.evaluate(target.value), target.attr, value)
-            case gast.Subscript():
-                self._set_item(self.present(self.evaluate(target.value)), self.evaluate(target.slice), value)
-            case _:
-                self._unpack(target.elts, value)
 
-    def _set_item(self, owner: Value, index: Value, value: Value) -> None:
-        if method := self.method(owner, "__setitem__"):
-            self.call(method, [index, value], {})
-        else:
-            self.setitem(owner, index, value)
+def _run_for(code: Builder, node: exits.Loop) -> None:
+    def step(item: Value) -> None:
+        assign(code, node.original.target, item)
+        run(code, node.body)
 
-    def _unpack(self, targets: list[Node], value: Value) -> None:
-        stars = [at for at, target in enumerate(targets) if isinstance(target, gast.Starred)]
-        items = self.all_items(value) if stars else self.unpacked(value, len(targets))
-        if stars and len(items) >= len(targets) - 1:
-            end = len(items) - (len(targets) - stars[0] - 1)
-            items[stars[0] : end] = [self.new_list(items[stars[0] : end], None)]
-        elif len(items) != len(targets):
-            self.throw(ValueError, Const(f"wrong number of values to unpack (expected {len(targets)})"))
-        for target, item in zip(targets, items, strict=True):
-            self.assign(target.value if isinstance(target, gast.Starred) else target, item)
+    stop = (code.frame, node.stop_flag) if node.stop_flag else None
+    for_each(code, evaluate(code, node.original.iter), step, node.original, stop)
 
-    def _augment(self, node: Node) -> None:
-        function, target = build.BINARY_OPERATORS[type(node.op)], node.target
-        evaluate = functools.partial(self.evaluate, node.value)
-        if isinstance(target, gast.Name):
-            self.assign(target, self._updated(function, self.read(target.id), evaluate(), node))
-            return
-        owner = self.present(self.evaluate(target.value))
-        if isinstance(target, gast.Attribute):
-            self.setattr(
-                owner,
-                target.attr,
-                self._updated(function, self.getattr(owner, target.attr), evaluate(), node),
-            )
-        elif isinstance(owner, Var) and is_number(owner):
-            self.update_item(function, owner, self.evaluate(target.slice), evaluate)
-        else:
-            index = self.evaluate(target.slice)
-            self._set_item(owner, index, self._updated(function, self.subscripted(owner, index), evaluate(), node))
 
-    def _updated(self, function: Callable[..., Any], old: Value, value: Value, node: Node) -> Value:
-        old = self.present(old)
-        if isinstance(old, Var) and is_number(old) and number_of(old).may_be_array:
-            return self.update(function, old, value)
-        if method := self.method(old, f"__i{function.__name__.rstrip('_')}__"):
-            result = self.call(method, [value], {})
-            if self.is_implemented(result):
-                return result
-        if is_list(old) or (is_sequence(old) and old.cls is list):
-            if function is not operator.add or is_number(value):
-                raise NotStatic("a list is updated in place by something other than another sequence")
-            self.extend(old, value, node)
-            return old
-        return self.operate(function, old, value)
+def _run_while(code: Builder, node: exits.Loop) -> None:
+    running = (code.local_frame(set()), "<running>")
+
+    def goes_on() -> Value:
+        _move_to(code, node.original)
+        test = condition(code, node.original.test)
+        return test if number_of(test).only_dtypes("b") and number_of(test).is_scalar else code.apply(bool, [test], {})
+
+    def step(_: Var) -> None:
+        run(code, node.body)
+        stopped = read(code, node.stop_flag) if node.stop_flag else FALSE
+        code.env.put(running, code.choose(stopped, lambda: FALSE, goes_on))
+
+    code.env.put(running, goes_on())
+    if not same(code.env.get(running), FALSE):
+        code.loop(node.original, None, step, running)
+
+
+def _augment(code: Builder, node: Node) -> None:
+    function, target = build.BINARY_OPERATORS[type(node.op)], node.target
+    operand = functools.partial(evaluate, code, node.value)
+    if isinstance(target, gast.Name):
+        assign(code, target, _updated(code, function, read(code, target.id), operand(), node))
+        return
+    owner = code.present(evaluate(code, target.value))
+    if isinstance(target, gast.Attribute):
+        set_attribute(
+            code,
+            owner,
+            target.attr,
+            _updated(code, function, get_attribute(code, owner, target.attr), operand(), node),
+        )
+    elif isinstance(owner, Var) and is_number(owner):
+        update_item(code, function, variable(owner), evaluate(code, target.slice), operand)
+    else:
+        index = evaluate(code, target.slice)
+        assign_item(code, owner, index, _updated(code, function, subscripted(code, owner, index), operand(), node))
+
+
+def _updated(code: Builder, function: Callable[..., Any], old: Value, value: Value, node: Node) -> Value:
+    old = code.present(old)
+    if isinstance(old, Var) and is_number(old) and number_of(old).may_be_array:
+        return update(code, function, variable(old), value)
+    if method := special_method(code, old, f"__i{function.__name__.rstrip('_')}__"):
+        result = code.call(method, [value], {})
+        if is_implemented(code, result):
+            return result
+    if is_list(old) or (is_sequence(old) and old.cls is list):
+        if function is not operator.add or is_number(value):
+            raise NotStatic("a list is updated in place by something other than another sequence")
+        extend(code, old, value, node)
+        return old
+    return operate(code, function, old, value)
+
+
+INTERPRETER = Interpreter(apply, call, run_function)
+
+
+def formula_builder(line: ir.Line, interpreter: Interpreter = INTERPRETER) -> Builder:
+    """For a pass that lowers the library's own functions, which read nothing that needs a guard."""
+    return Builder(interpreter, Inputs({}), Facts(), line)

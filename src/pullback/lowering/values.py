@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any, TypeAlias
+from typing import Any, TypeGuard
 
-from pullback.ir import Atom, Const, Operand
+from pullback import ir
+from pullback.ir import Aggregate, Atom, Const, Operand, Var
+from pullback.ir.types import NOTHING, ListOf, Number
 from pullback.structs import struct
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 
-Value: TypeAlias = Any
-
+MAPPINGS = (dict, OrderedDict)
 clock = itertools.count()
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
@@ -80,7 +82,7 @@ class Source:
     value: Any
     parent: Source | None = None
     step: tuple[bool, Any] | None = None
-    opened: Value = None
+    opened: Value | None = None
     children: dict[Any, Source] = field(default_factory=dict)
 
 
@@ -135,7 +137,7 @@ class Partial:
 @struct
 class Super:
     start: type
-    instance: Value
+    instance: Instance
 
 
 @struct
@@ -159,10 +161,81 @@ class Stream(Owner):
     """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
 
     def __init__(
-        self, source: Value = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None
+        self, source: Value | None = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None
     ) -> None:
         super().__init__()
         self.source, self.feed, self.used = source, feed, False
+
+
+# A `dict` is the contents of a `Record`, and an `Aggregate` an operand that has been put together already.
+Value = (
+    Var
+    | Const
+    | Aggregate
+    | Marker
+    | Conflict
+    | Maybe
+    | Items
+    | Record
+    | Source
+    | External
+    | Closure
+    | Partial
+    | Super
+    | Counted
+    | AtEnd
+    | Stream
+    | dict[Any, "Value"]
+)
+# The values whose class is known.
+Instance = Items | Record | External
+
+
+def wrapped(constant: Any) -> Value:
+    return Items(tuple, tuple(map(wrapped, constant))) if type(constant) is tuple else Const(constant)
+
+
+def tuple_of(*items: Value) -> Items:
+    return Items(tuple, items)
+
+
+def number_of(value: Value) -> Number:
+    """Its numeric type, or that of its items if it is a run-time list. It is empty if there is none."""
+    return ir.number_of(value) if isinstance(value, Var | Const) else NOTHING
+
+
+def atom(value: Value) -> Atom:
+    """A value that the step which made it always gives as a number."""
+    assert isinstance(value, Var | Const), value
+    return value
+
+
+def variable(value: Value) -> Var:
+    assert isinstance(value, Var), value
+    return value
+
+
+def is_number(value: Value) -> TypeGuard[Atom]:
+    if isinstance(value, Var):
+        return isinstance(value.type, Number)
+    return isinstance(value, Const) and bool(number_of(value).kinds)
+
+
+def is_list(value: Value) -> TypeGuard[Var]:
+    """Whether it is a list whose length is known only at run time."""
+    return isinstance(value, Var) and isinstance(value.type, ListOf)
+
+
+def has_class(value: Value) -> TypeGuard[Instance]:
+    return isinstance(value, Instance)
+
+
+def is_mapping(value: Value) -> TypeGuard[Record | External]:
+    return isinstance(value, Record | External) and value.cls in MAPPINGS
+
+
+def is_sequence(value: Value) -> TypeGuard[Instance]:
+    return has_class(value) and issubclass(value.cls, list | tuple)
 
 
 def same(a: Value, b: Value) -> bool:

@@ -18,13 +18,13 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.affine import combined, is_integer
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalar_ops import may_be_python
-from pullback.loops.scalarise.arrays import Array, Shape
+from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.expansions import as_array, elementwise, literal
-from pullback.loops.scalarise.items import Items
+from pullback.loops.scalarise.items import new_list
 from pullback.loops.scalarise.numpy_loops import mapped_by_numpy
 from pullback.loops.scalarise.scalars import FLOAT, application
 from pullback.loops.scalarise.special import expansion_of
-from pullback.loops.scalarise.variables import dtype_of
+from pullback.loops.scalarise.variables import Variables, dtype_of
 from pullback.ops import checks
 
 _FLOAT32 = np.dtype(np.float32)
@@ -54,126 +54,100 @@ def _array_power(args: list[Atom]) -> tuple[Any, list[Atom]]:
     return simple.get(exponent.value, (np.power, args)) if isinstance(exponent, Const) else (np.power, args)
 
 
-class Calls(Items):
-    def _apply(self, op: ir.Apply) -> None:
-        if op.function is list:
-            self._new_list(op.results[0])
-            return
-        args = [self.get(arg) for arg in op.args]
-        if op.function is checks.require_shape:
-            for pair in zip(args[0].shape, args[1], strict=True):
-                self.require_equal(*pair)
-        elif op.function in (len, np.size, operator.getitem):
-            self.define(op.results[0], self._length(op, args))
-        elif _is_expanded(op) and not (op.function in scalar_ops.CASTS and number_of(op.results[0]).is_scalar):
-            self._expand(op, args)
-        elif number_of(op.results[0]).is_scalar:
-            self.values[op.results[0]] = self._scalar(op, [self.as_scalar(arg) for arg in args], op.results[0].type)
-        else:
-            self._elementwise(op, args)
+def apply(code: Arrays, env: Variables, op: ir.Apply) -> None:
+    if op.function is list:
+        new_list(code, env, op.results[0])
+        return
+    args = [env.get(arg) for arg in op.args]
+    if op.function is checks.require_shape:
+        for pair in zip(args[0].shape, args[1], strict=True):
+            code.require_equal(*pair)
+    elif op.function in (len, np.size, operator.getitem):
+        env.define(op.results[0], _length(code, env, op, args))
+    elif _is_expanded(op) and not (op.function in scalar_ops.CASTS and number_of(op.results[0]).is_scalar):
+        _expand(code, env, op, args)
+    elif number_of(op.results[0]).is_scalar:
+        env.values[op.results[0]] = _scalar(code, op, [env.as_scalar(arg) for arg in args], op.results[0].type)
+    else:
+        _elementwise(code, env, op, args)
 
-    def _length(self, op: ir.Apply, args: list[Any]) -> Atom:
-        shape: Shape = args[0] if op.function is operator.getitem else as_array(self, args[0]).shape
-        axis = literal([0] if op.function is len else [*args[1:], *map(self.get, op.kwargs.values()), None])[0]
-        if axis is None:
-            return self.size(shape)
-        if not isinstance(shape, tuple) or not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
-            raise NotStatic("it asks for the length of something other than an axis")
-        return shape[axis]
 
-    def _expand(self, op: ir.Apply, args: list[Any]) -> None:
-        expansion, kwargs = expansion_of(op.function), {name: self.get(each) for name, each in op.kwargs.items()}
-        assert expansion is not None
-        try:
-            bound = inspect.signature(expansion).bind(self, dtype_of(op.results[0]), *args, **kwargs)
-        except TypeError:
-            raise NotStatic(f"kernels do not have this form of {describe(op.function)}") from None
-        if op.may_view and not self.escaping.isdisjoint(op.results):
-            raise NotStatic("it gives the caller a view")
-        for name, value in bound.arguments.items():
-            if bound.signature.parameters[name].annotation == Array.__name__:
-                bound.arguments[name] = as_array(self, value)
-        found = expansion(*bound.args, **bound.kwargs)
-        for result, value in zip(op.results, found if op.unpacks else [found], strict=True):
-            if isinstance(value, Array) and value.ndim != number_of(result).ndim:
-                raise NotStatic("the number of axes of a result is not fixed")
-            self.define(result, value, is_blank=op.function in _ALLOCATING)
+def _length(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> Atom:
+    shape: Shape = args[0] if op.function is operator.getitem else as_array(code, args[0]).shape
+    axis = literal([0] if op.function is len else [*args[1:], *map(env.get, op.kwargs.values()), None])[0]
+    if axis is None:
+        return code.size(shape)
+    if not isinstance(shape, tuple) or not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+        raise NotStatic("it asks for the length of something other than an axis")
+    return shape[axis]
 
-    def _elementwise(self, op: ir.Apply, args: list[Any]) -> None:
-        dtype, line = dtype_of(op.results[0]), op.line
 
-        def formula(*elements: Atom) -> Atom:
-            outer, self.line = self.line, line
-            found = self._scalar(op, list(elements), number(dtype.type(0)))
-            self.line = outer
-            return found
+def _expand(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> None:
+    expansion, kwargs = expansion_of(op.function), {name: env.get(each) for name, each in op.kwargs.items()}
+    assert expansion is not None
+    try:
+        bound = inspect.signature(expansion).bind(code, dtype_of(op.results[0]), *args, **kwargs)
+    except TypeError:
+        raise NotStatic(f"kernels do not have this form of {describe(op.function)}") from None
+    if op.may_view and not env.escaping.isdisjoint(op.results):
+        raise NotStatic("it gives the caller a view")
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].annotation == Array.__name__:
+            bound.arguments[name] = as_array(code, value)
+    found = expansion(*bound.args, **bound.kwargs)
+    for result, value in zip(op.results, found if op.unpacks else [found], strict=True):
+        if isinstance(value, Array) and value.ndim != number_of(result).ndim:
+            raise NotStatic("the number of axes of a result is not fixed")
+        env.define(result, value, is_blank=op.function in _ALLOCATING)
 
-        is_costly = cost.in_kernel(op) > 1 and scalar_ops.scalar_function(op) is not operator.truediv
-        found = elementwise(self, dtype, formula, args, 2 * LIGHT if is_costly else 1)
-        is_by_numpy = op.rounding is ir.Rounding.EXACT and cost.in_kernel(op) == cost.CALL and dtype == np.float64
-        if is_by_numpy and isinstance(op.function, np.ufunc) and len(args) == 1 and not self.is_tiny(found.shape):
-            found = mapped_by_numpy(self, op.function, as_array(self, args[0]), found)
-        self.define(op.results[0], found)
 
-    def _scalar(self, op: ir.Apply, args: list[Atom], type: Any) -> Atom:
-        function, is_element = scalar_ops.scalar_function(op), type is not op.results[0].type
-        if _is_in_single_precision(op, function):
-            # Beside a float32, Python's numbers are rounded first.
-            args = [
-                self.cast(arg, _FLOAT32) if may_be_python(given) and not number_of(given).only_dtypes("b") else arg
-                for given, arg in zip(op.args, args, strict=True)
-            ]
-        if function is operator.pow and is_element and op.rounding is ir.Rounding.EXACT and type.has_dtype("f"):
-            function, args = _array_power(args)
-            op = ir.replaced(
-                application(op.line, Var(type), function, tuple(args)), results=op.results, rounding=op.rounding
-            )
-        is_narrow = number_of(Var(type)).kinds == number(np.float32(0)).kinds and function is not np.float32
-        is_affine = type.only_dtypes("i") and function is not int and all(map(is_integer, args))
-        form = combined(function, list(map(self.form, args))) if is_affine else None
-        if form is not None and not form.terms and type == INT and abs(form.constant) < 2**31:
-            return Const(form.constant)
-        if function in scalar_ops.DIVISIONS and not is_element and may_be_python(*op.args) and not may_be_python(*args):
-            # A list holds Python's floats and NumPy's alike, and only the former raise.
-            self.give_up_if(self.test(operator.eq, args[1], 0))
-        result = Var(FLOAT if is_narrow else type, "" if is_element else op.results[0].hint)
-        result.named = op.results[0].named and not is_element
-        self.emit(
-            dataclasses.replace(op, results=[result], function=function, args=tuple(args), safe=op.safe or is_element)
+def _elementwise(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> None:
+    dtype, line = dtype_of(op.results[0]), op.line
+
+    def formula(*elements: Atom) -> Atom:
+        outer, code.line = code.line, line
+        found = _scalar(code, op, list(elements), number(dtype.type(0)))
+        code.line = outer
+        return found
+
+    is_costly = cost.in_kernel(op) > 1 and scalar_ops.scalar_function(op) is not operator.truediv
+    found = elementwise(code, dtype, formula, args, 2 * LIGHT if is_costly else 1)
+    is_by_numpy = op.rounding is ir.Rounding.EXACT and cost.in_kernel(op) == cost.CALL and dtype == np.float64
+    if is_by_numpy and isinstance(op.function, np.ufunc) and len(args) == 1 and not code.is_tiny(found.shape):
+        found = mapped_by_numpy(code, op.function, as_array(code, args[0]), found)
+    env.define(op.results[0], found)
+
+
+def _scalar(code: Arrays, op: ir.Apply, args: list[Atom], type: Any) -> Atom:
+    function, is_element = scalar_ops.scalar_function(op), type is not op.results[0].type
+    if _is_in_single_precision(op, function):
+        # Beside a float32, Python's numbers are rounded first.
+        args = [
+            code.cast(arg, _FLOAT32) if may_be_python(given) and not number_of(given).only_dtypes("b") else arg
+            for given, arg in zip(op.args, args, strict=True)
+        ]
+    if function is operator.pow and is_element and op.rounding is ir.Rounding.EXACT and type.has_dtype("f"):
+        function, args = _array_power(args)
+        op = ir.replaced(
+            application(op.line, Var(type), function, tuple(args)), results=op.results, rounding=op.rounding
         )
-        if form is not None:
-            self.forms[result] = form
-            self.small.update([result] if self.is_small(form) else [])
-        elif type.only_dtypes("i") and function in (operator.mod, operator.mul, operator.floordiv):
-            signed = args[1:] if function is operator.mod else args
-            self.nonnegative.update([result] if all(self.proves(self.form(arg)) for arg in signed) else [])
-        return self.cast(result, _FLOAT32) if is_narrow else result
-
-    def _override(self, op: ir.Override) -> None:
-        if not op.gradients:
-            for result, value in zip(op.results, op.values, strict=True):
-                array = as_array(self, self.get(value))
-                found = elementwise(self, array.dtype, self.detached, [array], 0)
-                if number_of(result).is_scalar:
-                    self.values[result] = self.element(found, ())
-                else:
-                    self.define(result, found)
-            return
-        self._custom(op)
-
-    def _custom(self, op: ir.Override) -> None:
-        made = ir.Override(op.line, [], [], False, source=op.source)
-        for result, value in zip(op.results, op.values, strict=True):
-            found = self.as_scalar(self.get(value))
-            made.values.append(found if isinstance(found, Var) else self.call(float, found))
-            made.results.append(Var(result.type, result.hint))
-            self.values[result] = made.results[-1]
-        made.seeds = [Var(seed.type, seed.hint) for seed in op.seeds]
-        self.values.update(zip(op.seeds, made.seeds, strict=True))
-        if not all(map(scalar_ops.is_scalar, [*op.residuals(), *(var for var, _ in op.gradients)])):
-            raise NotStatic("it has a rule of the user's that works on arrays")
-        with self.inside() as made.backward:
-            self.run(op.backward)
-        pairs = [(self.get(var), self.get(gradient)) for var, gradient in op.gradients]
-        made.gradients = [(var, gradient) for var, gradient in pairs if isinstance(var, Var)]
-        self.emit(made)
+    is_narrow = number_of(Var(type)).kinds == number(np.float32(0)).kinds and function is not np.float32
+    is_affine = type.only_dtypes("i") and function is not int and all(map(is_integer, args))
+    form = combined(function, list(map(code.form, args))) if is_affine else None
+    if form is not None and not form.terms and type == INT and abs(form.constant) < 2**31:
+        return Const(form.constant)
+    if function in scalar_ops.DIVISIONS and not is_element and may_be_python(*op.args) and not may_be_python(*args):
+        # A list holds Python's floats and NumPy's alike, and only the former raise.
+        code.give_up_if(code.test(operator.eq, args[1], 0))
+    result = Var(FLOAT if is_narrow else type, "" if is_element else op.results[0].hint)
+    result.named = op.results[0].named and not is_element
+    code.emit(
+        dataclasses.replace(op, results=[result], function=function, args=tuple(args), safe=op.safe or is_element)
+    )
+    if form is not None:
+        code.forms[result] = form
+        code.small.update([result] if code.is_small(form) else [])
+    elif type.only_dtypes("i") and function in (operator.mod, operator.mul, operator.floordiv):
+        signed = args[1:] if function is operator.mod else args
+        code.nonnegative.update([result] if all(code.proves(code.form(arg)) for arg in signed) else [])
+    return code.cast(result, _FLOAT32) if is_narrow else result

@@ -13,12 +13,12 @@ from pullback import ir
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import ListOf, number
 from pullback.loops.scalar_ops import is_complex
-from pullback.loops.scalarise.arrays import Shape
+from pullback.loops.scalarise.arrays import Arrays, Shape
 from pullback.loops.scalarise.items import Again
-from pullback.loops.scalarise.operations import Operations
+from pullback.loops.scalarise.operations import run
 from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.splitting import Split
-from pullback.loops.scalarise.variables import Obstacle
+from pullback.loops.scalarise.variables import Obstacle, Variables
 from pullback.passes.dce import remove_dead
 
 # An axis this short is taken to keep its length from call to call.
@@ -80,7 +80,8 @@ def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var]) -
     sizes = list(_TINY_SIZES)
     while True:
         try:
-            return _attempt(Operations(function, sizes[0], item_shapes), function, signature, escaping)
+            code = Arrays(function.line, sizes[0])
+            return _attempt(code, Variables(code, function, item_shapes, escaping), function, signature)
         except Again:
             continue
         except TooLarge:
@@ -89,30 +90,29 @@ def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var]) -
                 raise
 
 
-def _attempt(code: Operations, function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
-    code.escaping = escaping
-    params = [_parameter(code, var, form) for var, form in zip(function.params, signature, strict=True)]
-    code.run(function.body)
-    body, results = code.scopes[0].block, [code.get(each) for each in function.results if each not in code.outputs]
-    room = code.room if code.room in ir.free_variables(body) else None
-    buffers = [buffer for buffer, _ in code.outputs.values()]
+def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Signature) -> Scalarised:
+    params = [_parameter(code, env, var, form) for var, form in zip(function.params, signature, strict=True)]
+    run(code, env, function.body)
+    body, results = code.scopes[0].block, [env.get(each) for each in function.results if each not in env.outputs]
+    room = env.room if env.room in ir.free_variables(body) else None
+    buffers = [buffer for buffer, _ in env.outputs.values()]
     made = ir.Function(function.name, [*params, *([room] if room else []), *buffers], body, results, function.line)
-    lengths: list[Atom] = [length for _, shape in code.outputs.values() for length in shape]
+    lengths: list[Atom] = [length for _, shape in env.outputs.values() for length in shape]
     remove_dead(body, [*results, *lengths])
-    return Scalarised(ir.verified(made, "scalarising"), room, code.outputs, code.shapes, code.small, code.kept)
+    return Scalarised(ir.verified(made, "scalarising"), room, env.outputs, code.shapes, code.small, code.kept)
 
 
-def _parameter(code: Operations, var: Var, form: Form | None) -> Var:
+def _parameter(code: Arrays, env: Variables, var: Var, form: Form | None) -> Var:
     if isinstance(var.type, ListOf):
         made, form = Var(number(np.zeros(1)), var.hint), Form((None,), True)
     else:
-        made = code.values[var] = Var(var.type, var.hint or "x")
+        made = env.values[var] = Var(var.type, var.hint or "x")
     if form is not None:
         shape = [
             Const(length) if length else code.integer(operator.getitem, ir.ShapeOf((made,)), axis, nonnegative=True)
             for axis, length in enumerate(form.lengths)
         ]
-        code.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).kinds)).dtype)
-        if form.is_contiguous and var not in code.targets:
+        env.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).kinds)).dtype)
+        if form.is_contiguous and var not in env.targets:
             code.constants[made] = tuple(shape)
     return made

@@ -18,7 +18,7 @@ from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.expansions import as_array
 from pullback.loops.scalarise.indexing import Slice
-from pullback.loops.scalarise.scalars import ZERO, TooLarge
+from pullback.loops.scalarise.scalars import ZERO
 from pullback.loops.scalarise.uses import Uses
 
 
@@ -42,12 +42,11 @@ def dtype_of(var: Operand) -> np.dtype[Any]:
     return np.result_type(*(kind.dtype for kind in number_of(var).kinds))
 
 
-class Variables(Arrays):
+class Variables:
     """`values` has what each variable of the original has become. `outputs` are given memory by the caller."""
 
-    def __init__(self, function: ir.Function, tiny: int, item_shapes: dict[Var, Shape]) -> None:
-        super().__init__(function.line, tiny)
-        ops = list(ir.walk(function.body))
+    def __init__(self, code: Arrays, function: ir.Function, item_shapes: dict[Var, Shape], escaping: set[Var]) -> None:
+        self.code, ops = code, list(ir.walk(function.body))
         self.views, self.uses, self.item_shapes = ir.Views(ops), Uses(), item_shapes
         self.uses.scan(function.body)
         self.uses.find_sinks(ops)
@@ -55,10 +54,10 @@ class Variables(Arrays):
         self.values: dict[Var, Any] = {}
         self.wanted = {var for var in ir.variables(function.results) if not scalar_ops.is_scalar(var)}
         self.outputs: dict[Var, tuple[Var, Shape]] = {}
-        self.escaping: set[Var] = set()
+        self.escaping = escaping
         # How many items a list has room for. The caller raises it until the lists fit.
         self.room = Var(INT, "room")
-        self.nonnegative.add(self.room)
+        self.code.nonnegative.add(self.room)
         self._formulas: dict[Var, Array] = {}
 
     def get(self, operand: Operand) -> Any:
@@ -68,32 +67,22 @@ class Variables(Arrays):
         if isinstance(operand, Const):
             return operand.value if operand.value is None or operand.value is ... else operand
         if isinstance(operand, ir.ShapeOf):
-            return as_array(self, self.get(operand.items[0])).shape
+            return as_array(self.code, self.get(operand.items[0])).shape
         if not isinstance(operand, ir.Slice | ir.Tuple | ir.List):
             raise NotStatic(f"it makes a {type(operand).__name__.lower()}")
         items = [self.get(item) for item in operand.items]
         return Slice(*items) if isinstance(operand, ir.Slice) else tuple(items)
 
-    def run(self, block: ir.Block) -> None:
-        for op in block:
-            self.line, self.rounding = op.line, op.rounding if isinstance(op, ir.Apply) else ir.Rounding.CLOSE
-            try:
-                getattr(self, f"_{type(op).__name__.lower()}")(op)
-            except (Obstacle, TooLarge):
-                raise
-            except NotStatic as reason:
-                raise Obstacle(op, str(reason)) from None
-
     def own_memory(self, var: Var, shape: Shape) -> Array:
         if var not in self.wanted:
-            return self.allocate(shape, dtype_of(var), var.hint)
+            return self.code.allocate(shape, dtype_of(var), var.hint)
         buffer = Var(var.type, var.hint or "result")
-        self.outputs[var], self.shapes[buffer] = (buffer, shape), shape
-        return self.memory(buffer, shape, dtype_of(var))
+        self.outputs[var], self.code.shapes[buffer] = (buffer, shape), shape
+        return self.code.memory(buffer, shape, dtype_of(var))
 
     def define(self, var: Var, value: Any, is_blank: bool = False) -> None:
         if isinstance(value, Array) and number_of(var).is_scalar:
-            value = self.element(value, ())
+            value = self.code.element(value, ())
         if not isinstance(value, Array):
             self.values[var] = self._classed(value, var)
             return
@@ -102,17 +91,19 @@ class Variables(Arrays):
             pass
         elif self.views.root(var) in self.targets or var in self.wanted:
             memory = self.own_memory(var, value.shape)
-            value = memory if is_blank else self.fill(memory, value)
-        elif self.is_tiny(value.shape) and (value.weight or var not in self.views.loads):
-            value = self.evaluated(value)
+            value = memory if is_blank else self.code.fill(memory, value)
+        elif self.code.is_tiny(value.shape) and (value.weight or var not in self.views.loads):
+            value = self.code.evaluated(value)
         elif value.place is not None:
             # A copy that has not been made yet.
-            value = self.derived(value.shape, value.dtype, functools.partial(self.element, value), value, cost=0)
+            value = self.code.derived(
+                value.shape, value.dtype, functools.partial(self.code.element, value), value, cost=0
+            )
         self.values[var] = value
         if value.place is None:
-            self._formulas[var], self.scopes[-1].known["made", value] = value, True
+            self._formulas[var], self.code.scopes[-1].known["made", value] = value, True
             if value.weight > LIGHT and (var in self.uses.repeated or len(self.uses.sinks[var]) > 1):
-                self.settle(value)
+                self.code.settle(value)
 
     def _classed(self, atom: Atom, var: Var) -> Atom:
         """An element as a scalar of the variable's own class."""
@@ -120,10 +111,10 @@ class Variables(Arrays):
         if number_of(atom) != wanted and len(wanted.kinds) == 1:
             (kind,) = wanted.kinds
             if kind.dtype.kind == "f":
-                atom = self.call(kind.cls, atom, type=wanted)
+                atom = self.code.call(kind.cls, atom, type=wanted)
             elif isinstance(atom, Const) or kind.cls is not int:
-                form, atom = self.form(atom), atom if kind.cls is int else self.call(int, atom, type=wanted)
-                self.forms.update({atom: form} if isinstance(atom, Var) else {})
+                form, atom = self.code.form(atom), atom if kind.cls is int else self.code.call(int, atom, type=wanted)
+                self.code.forms.update({atom: form} if isinstance(atom, Var) else {})
         if isinstance(atom, Var) and not atom.named and var.hint:
             atom.hint, atom.named = var.hint, var.named
         return atom
@@ -134,12 +125,13 @@ class Variables(Arrays):
         self._formulas = {
             var: each
             for var, each in self._formulas.items()
-            if self.uses.last.get(var, 0) > position and any(("made", each) in scope.known for scope in self.scopes)
+            if self.uses.last.get(var, 0) > position
+            and any(("made", each) in scope.known for scope in self.code.scopes)
         }
         for formula in list(self._formulas.values()):
             if not changed.isdisjoint(formula.reads):
-                self.settle(formula)
-        self.touch(changed)
+                self.code.settle(formula)
+        self.code.touch(changed)
 
     def before_block(self, op: ir.Op) -> set[Var]:
         """Gives the buffers that the block writes to."""
@@ -153,13 +145,13 @@ class Variables(Arrays):
         return written
 
     def _items(self, items: Growing) -> Array:
-        length = self.element(items.length, (ZERO,))
-        self.nonnegative.update([length] if isinstance(length, Var) else [])
-        return self.view(items.rows, (length, *items.rows.shape[1:]), lambda index: index)
+        length = self.code.element(items.length, (ZERO,))
+        self.code.nonnegative.update([length] if isinstance(length, Var) else [])
+        return self.code.view(items.rows, (length, *items.rows.shape[1:]), lambda index: index)
 
     def as_scalar(self, value: Any) -> Atom:
         if isinstance(value, Array) and not value.ndim:
-            return self.element(value, ())
+            return self.code.element(value, ())
         if not isinstance(value, Var | Const):
             raise NotStatic("it uses an array as a number")
         return value
