@@ -4,15 +4,21 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q --no-compile -e
 unexport PYTHONDONTWRITEBYTECODE
 
+# The single passes, the public interface, and random programs in every form.
+QUICK := tests/ir tests/passes tests/ad tests/frontend tests/tree tests/fuzz tests/api/test_api.py \
+	tests/api/test_forward.py tests/backend/test_generated_code.py tests/loops/test_kernels.py
 VERSIONS ?= 3.11,3.12,3.13,3.14,oldest
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo check test test-all lint bench
 
 demo: .venv/.has-core
 	$(BIN)/python examples/nile.py
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal -q
+
+check: lint .venv/.has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal -q $(QUICK)
 
 test-all: .venv/.has-tox
 	$(BIN)/tox run --skip-missing-interpreters true -e $(VERSIONS) $(if $(ARGS),-- $(ARGS))

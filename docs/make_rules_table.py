@@ -7,7 +7,9 @@ from collections import defaultdict
 from pathlib import Path
 from types import ModuleType
 
-from pullback.rules import registry, topics
+from pullback.loops import scalar_ops
+from pullback.loops.scalarise.special import expansion_of
+from pullback.primitives import registry, topics
 
 PAGE = Path(__file__).with_name("rules.md")
 
@@ -22,6 +24,16 @@ The library functions that `pullback` knows. `docs/make_rules_table.py` writes t
 | constant | Its result carries no derivative: an index, a truth value, a rounded number or text. |
 | passes through | It only makes views or moves references, so values keep their derivatives. |
 | refused | It raises `DifferentiationError` if an active value reaches it, and runs as usual on constants. |
+
+Every function works in [dynamic form](generated-code.md). The column of forms says what else it reaches, in the usual
+forms of call. `explain` tells for your own.
+
+| Form | Meaning |
+| --- | --- |
+| static | Static code holds it, and its adjoint. |
+| forward | So does static code in forward mode. |
+| kernel | It is compiled, with the loop around it. |
+| inlined | It is Python over other rules, and reaches the forms that all of those do. |
 
 Operators, indexing and attributes are differentiated too. Any other function that an active value reaches is
 transformed from its Python source, or refused if it has none. The functions of `numpy.random` are the
@@ -49,9 +61,9 @@ Every rule also serves forward mode and second derivatives, apart from the ties 
 STATUS = {
     registry.Rule: "differentiated",
     registry.Composite: "differentiated",
-    registry.Flat: "constant",
-    registry.Moving: "passes through",
-    registry.Unsupported: "refused",
+    registry.NonDifferentiable: "constant",
+    registry.PassThrough: "passes through",
+    registry.Refused: "refused",
 }
 
 # Only some supported versions of Python or NumPy have these. Listed apart, they keep the page the same.
@@ -96,15 +108,15 @@ def _own_name(function, public):
 
 
 def listing():
-    """`(owner, name, entry)` for each entry, except those for pullback's own functions."""
+    """`(owner, name, entry, function)` for each entry, except those for pullback's own functions."""
     public = _public_names()
     for function, entry in registry.entries().items():
         if not str(getattr(function, "__module__", "")).startswith("pullback"):
             owner, names = public.get(id(function)) or _own_name(function, public)
-            whole = owner.rpartition(".")[2] in _WHOLE and isinstance(entry, registry.Moving)
+            whole = owner.rpartition(".")[2] in _WHOLE and isinstance(entry, registry.PassThrough)
             for name in ["*"] if whole else names:
                 if f"{owner}.{name}" not in IN_SOME_VERSIONS:
-                    yield owner, name, entry
+                    yield owner, name, entry, function
 
 
 def _code(names):
@@ -116,21 +128,35 @@ def _rank(owner):
     return not owner.startswith("numpy"), not owner.startswith("scipy"), owner.lower()
 
 
+def forms(function, entry):
+    if isinstance(entry, registry.Composite):
+        return "inlined"
+    if not entry.typed:
+        return "-"
+    cores = (scalar_ops.FUNCTIONS, scalar_ops.OPERATORS, scalar_ops.ON_BOOLEANS, scalar_ops.POWERS)
+    is_core = any(function in each for each in cores) or expansion_of(function) or scalar_ops.is_external(function)
+    has_tangent = not isinstance(entry, registry.Rule) or entry.tangent_rule or entry.decomposition
+    reached = {"static": True, "forward": has_tangent, "kernel": is_core or entry.decomposition}
+    return ", ".join(form for form, holds in reached.items() if holds)
+
+
 def render():
     cells, reasons = defaultdict(set), defaultdict(set)
-    for owner, name, entry in listing():
-        cells[owner, STATUS[type(entry)]].add(name)
-        if isinstance(entry, registry.Unsupported):
+    for owner, name, entry, function in listing():
+        cells[owner, STATUS[type(entry)], forms(function, entry)].add(name)
+        if isinstance(entry, registry.Refused):
             reasons[entry.reason, entry.remedy].add(f"{owner}.{name}")
     lines = [
         HEAD,
         "## Functions and methods\n",
-        "| Module or class | Status | Names |",
-        "| --- | --- | --- |",
+        "| Module or class | Status | Forms | Names |",
+        "| --- | --- | --- | --- |",
     ]
     order = list(STATUS.values())
-    for owner, status in sorted(cells, key=lambda key: (_rank(key[0]), key[0], order.index(key[1]))):
-        lines.append(f"| `{owner}` | {status} | {_code(cells[owner, status])} |")
+    for owner, status, reached in sorted(
+        cells, key=lambda key: (_rank(key[0]), order.index(key[1]), -len(key[2]), key)
+    ):
+        lines.append(f"| `{owner}` | {status} | {reached} | {_code(cells[owner, status, reached])} |")
     note = f"`*` stands for all members. In some versions there are also {_code(IN_SOME_VERSIONS)}."
     lines += ["", textwrap.fill(note, 115), "", "## Why some are refused\n"]
     lines += ["| Names | Reason | What to do |", "| --- | --- | --- |"]

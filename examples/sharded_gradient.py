@@ -1,6 +1,6 @@
 """Fits a small network by summing its gradient over shards of data on a Dask cluster.
 
-pip install "pullback[dask]"
+pip install ".[dask]"
 python examples/sharded_gradient.py                   # two worker processes on this machine
 python examples/sharded_gradient.py tcp://HOST:8786   # your scheduler; its workers need pullback, but not this file
 """

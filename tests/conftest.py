@@ -36,9 +36,9 @@ def use_form(monkeypatch):
 
 @pytest.fixture
 def three_eager_threads(monkeypatch):
-    from pullback.backend.llvm import team
+    from pullback.backend.llvm import fork_join
 
     if os.name == "posix":
-        monkeypatch.setattr(team, "THREADS", 3)
-        monkeypatch.setattr(team, "_WORTH_A_THREAD", 20.0)
-        monkeypatch.setattr(team, "_LEAST_CHUNK", 10.0)
+        monkeypatch.setattr(fork_join, "THREADS", 3)
+        monkeypatch.setattr(fork_join, "_WORTH_A_THREAD", 20.0)
+        monkeypatch.setattr(fork_join, "_LEAST_CHUNK", 10.0)

@@ -23,7 +23,7 @@ def python(*arguments, cwd=None):
 def test_importing_does_not_load_the_transform():
     program = """
 import sys, pullback
-print([name for name in sys.modules if name.startswith(("pullback.lowering", "pullback.ad", "astor", "llvmlite"))])
+print([name for name in sys.modules if name.startswith(("pullback.frontend", "pullback.ad", "astor", "llvmlite"))])
 print(set(pullback.__all__) <= set(dir(pullback)))
 """
     assert python("-W", "error", "-c", program) == ["[]", "True"]
@@ -92,7 +92,7 @@ def test_a_static_call_loads_neither_the_runtime_nor_the_kernel_pipeline():
     program = """
 import sys
 from pullback import grad
-print(grad(lambda x: x * x)(3.0), {"pullback.runtime", "pullback.loops.partition"} & sys.modules.keys())
+print(grad(lambda x: x * x)(3.0), {"pullback.dynamic.level", "pullback.loops.partition"} & sys.modules.keys())
 """
     assert python("-c", program) == ["6.0 set()"]
 
@@ -102,8 +102,8 @@ def test_rules_load_only_as_far_as_needed_and_none_is_missed():
 import sys
 import numpy as np
 from pullback import grad
-from pullback.rules import registry
-print(grad(lambda x: x * x)(3.0), "pullback.rules.linalg" in sys.modules)
+from pullback.primitives import registry
+print(grad(lambda x: x * x)(3.0), "pullback.primitives.numpy.linalg" in sys.modules)
 print(round(grad(lambda x: np.linalg.det(x * np.eye(2)))(4.0), 9))
 import scipy.fft, scipy.integrate, scipy.interpolate, scipy.ndimage, scipy.signal, scipy.stats, statistics
 print([each for each in registry.entries() if not callable(each) or registry._is_users(each)])

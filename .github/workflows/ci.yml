@@ -32,6 +32,21 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make test
 
+  platforms:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest, ubuntu-24.04-arm]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install -e ".[test]"
+      - run: python -m pytest -n auto --dist worksteal -q
+
   oldest:
     runs-on: ubuntu-latest
     timeout-minutes: 45

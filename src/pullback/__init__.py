@@ -3,12 +3,12 @@
 import typing as _typing
 
 from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
-from pullback.checkpointing import checkpoint
-from pullback.controls import checkpointed, hook, stop_gradient
+from pullback.dynamic.checkpoint import checkpoint
 from pullback.errors import DerivativeWarning, DifferentiationError
-from pullback.locks import imported as _imported
-from pullback.rules.custom import Thunk
+from pullback.markers import checkpointed, hook, stop_gradient
+from pullback.primitives.custom import Thunk
 from pullback.settings import VERSION as __version__  # noqa: F401
+from pullback.util.locks import imported as _imported
 
 if _typing.TYPE_CHECKING:
     from pullback.api.checking import check_gradient, detect_nan

@@ -6,7 +6,7 @@ import os
 import warnings
 
 from pullback.errors import ArgumentValueError
-from pullback.structs import struct
+from pullback.util.structs import struct
 
 VERSION = "0.1.0"
 MOST_THREADS = 8

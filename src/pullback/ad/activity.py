@@ -8,7 +8,7 @@ from typing import assert_never
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
-from pullback.rules.adjoints import adjoint_of
+from pullback.primitives.adjoints import adjoint_of
 
 
 def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
@@ -26,14 +26,14 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             yield from ((op.left, op.result), (op.right, op.result))
         case ir.Copy():
             yield op.source, op.result
-        case ir.Override():
+        case ir.CustomVJP():
             yield from ((var, result) for var, _ in op.gradients for result in op.results)
         case ir.Loop():
             for carry in op.carried:
                 yield from (
-                    (carry.initial, carry.inside),
-                    (carry.following, carry.inside),
-                    (carry.inside, carry.after),
+                    (carry.initial, carry.param),
+                    (carry.next, carry.param),
+                    (carry.param, carry.result),
                 )
         case ir.Call():
             yield from zip(op.args, op.function.params, strict=True)
@@ -58,7 +58,7 @@ def active_variables(entry: ir.Function, inputs: Iterable[Var], outputs: Iterabl
                 edges.append((views.root(source), views.root(result)))
     varied = ir.reachable(inputs, edges)
     for op in ops:
-        if isinstance(op, ir.Override) and any(views.root(var) in varied for var in op.constants):
+        if isinstance(op, ir.CustomVJP) and any(views.root(var) in varied for var in op.constants):
             raise NotStatic("a rule captures an active value")
         if isinstance(op, ir.Apply) and op.rule is not None:
             adjoint = adjoint_of(op.rule)

@@ -22,14 +22,14 @@ from pullback.ad.residuals import Residuals
 from pullback.ad.widening import has_narrow_integers
 from pullback.errors import NotStatic
 from pullback.ir import Const, Operand, Var, inference, number_of
-from pullback.ir.types import UNKNOWN, Number, Type, number
-from pullback.ops.integers import widened
-from pullback.ops.shapes import shapes_of
-from pullback.ops.structures import metadata
-from pullback.rules.adjoints import Need, adjoint_of, metadata_read, pruned
-from pullback.structs import struct
+from pullback.ir.types import UNKNOWN, Type, TypeUnion, number
+from pullback.primitives.adjoints import Need, adjoint_of, metadata_read, pruned
+from pullback.support.integers import widened
+from pullback.support.shapes import shapes_of
+from pullback.support.structures import metadata
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.util.structs import struct
 
 ARITHMETIC = frozenset({*build.BINARY_OPERATORS.values(), *build.UNARY_OPERATORS.values()})
 _OPERATORS = ARITHMETIC | set(build.COMPARISONS.values())
@@ -121,12 +121,12 @@ class _Evaluator:
         self.is_scalar = op.rule.elementwise and all(each.is_scalar and not each.has_dtype("c") for each in numbers)
 
     def called(self, active: tuple[str, ...]) -> dict[str, Operand]:
-        variant, op = pruned(self.rule, active), self.op
+        formula, op = pruned(self.rule, active), self.op
 
         def argument(name: str, operand: Operand) -> Operand:
-            if variant.needs[name] is Need.NOTHING:
+            if formula.needs[name] is Need.NOTHING:
                 return Const(None)
-            if variant.needs[name] is Need.VALUE or isinstance(operand, Const):
+            if formula.needs[name] is Need.VALUE or isinstance(operand, Const):
                 return self.value(name, operand)
             return self.residuals.call(op, "form", metadata, UNKNOWN, operand)
 
@@ -134,7 +134,7 @@ class _Evaluator:
         args = (self.dy, argument(self.adjoint.result, self.result), *values[:count])
         results = [Var(UNKNOWN) for _ in active]
         keywords = dict(zip(op.kwargs, values[count:], strict=True))
-        self.code.emit(ir.Apply(self.code.line, results, variant.function, args, keywords, unpacks=True, safe=True))
+        self.code.emit(ir.Apply(self.code.line, results, formula.function, args, keywords, unpacks=True, safe=True))
         return dict(zip(active, results, strict=True))
 
     # Statements
@@ -143,8 +143,8 @@ class _Evaluator:
         """Evaluate statements up to their `return`, and give what it returns."""
         for at, node in enumerate(statements):
             match node:
-                case gast.Return():
-                    return [self.expression(part) for part in node.value.elts]
+                case gast.Return(value=gast.Tuple(elts=parts)):
+                    return [self.expression(part) for part in parts]
                 case gast.If() if test := _literal(self.expression(node.test)):
                     return self.block([*(node.body if test[0] else node.orelse), *statements[at + 1 :]])
                 case gast.Assign(targets=[target]):
@@ -221,7 +221,7 @@ class _Evaluator:
         if function is operator.mul and _is_one(args[0]):
             return args[1]
         asks_for_none = function in (operator.is_, operator.is_not) and ir.is_literal(args[1], None)
-        if asks_for_none and (isinstance(args[0], ir.Container) or number_of(args[0]).kinds):
+        if asks_for_none and (isinstance(args[0], ir.Container) or number_of(args[0]).members):
             return Const(function is operator.is_not)
         found = self.apply(function, *args)
         if isinstance(found, Var) and function in ARITHMETIC and function is not operator.pos:
@@ -248,7 +248,7 @@ class _Evaluator:
                 self.code.assign(result, value)
             arms.append(block)
             types.append(ir.type_of(value))
-        if isinstance(types[0], Number) and isinstance(types[1], Number):
+        if isinstance(types[0], TypeUnion) and isinstance(types[1], TypeUnion):
             result.type = types[0] | types[1]
         assert isinstance(test, Var)
         self.code.emit(ir.If(self.code.line, test, arms[0], arms[1]))
@@ -303,7 +303,7 @@ class _Evaluator:
         value = self.residuals.promoted(value, operand, self.op.results) if is_data else value
         if self.rule.narrow or name == self.adjoint.result or not has_narrow_integers(operand, is_data):
             return value
-        if is_data and isinstance(ir.type_of(operand), Number):
+        if is_data and isinstance(ir.type_of(operand), TypeUnion):
             # Kernels can compile this form.
             return self.apply(operator.add, value, Const(0.0))
         return self.apply(widened, value, Const(is_data))
@@ -312,7 +312,7 @@ class _Evaluator:
         if what == "shapes" and isinstance(operand, ir.Aggregate):
             return ir.List(tuple(map(self.residuals.shape, operand.items)))
         found = number_of(operand)
-        if found.kinds and not ir.is_list(operand):
+        if found.members and not ir.is_list(operand):
             if what == "shape":
                 return self.residuals.shape(operand)
             if what == "ndim" and found.ndim is not None:
@@ -328,10 +328,10 @@ def _constant(name: str, value: object) -> Const:
 
 
 def _result_type(function: Callable[..., object], args: list[Operand]) -> Type:
-    if not _is_elementwise(function) or not all(isinstance(ir.type_of(arg), Number) for arg in args):
+    if not _is_elementwise(function) or not all(isinstance(ir.type_of(arg), TypeUnion) for arg in args):
         return UNKNOWN
     try:
         found = inference.outcomes(function, args, {})
     except NotStatic:
         return UNKNOWN
-    return number(*found) if all(number(each).kinds for each in found) else UNKNOWN
+    return number(*found) if all(number(each).members for each in found) else UNKNOWN

@@ -12,9 +12,9 @@ from pullback.ad.pullbacks import NO_LINE, Context, pullback, without_back
 from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import UNKNOWN
-from pullback.ops import structures
-from pullback.ops.shapes import shapes_of
 from pullback.passes.dce import dce
+from pullback.support import structures
+from pullback.support.shapes import shapes_of
 
 
 def public_pullback(
@@ -25,7 +25,7 @@ def public_pullback(
     It takes `params` if there are any, and otherwise the arguments and the other inputs that it reads.
     """
     floats = [var for op in ir.walk(function.body) for var in op.defined()]
-    dtypes = {kind.dtype for var in (*function.params, *floats) for kind in number_of(var).kinds}
+    dtypes = {kind.dtype for var in (*function.params, *floats) for kind in number_of(var).members}
     has_only_doubles = all(dtype == np.float64 for dtype in dtypes if dtype.kind in "fc")
 
     def finish(cotangents: Cotangents) -> list[Operand]:
@@ -71,7 +71,7 @@ def write_backs(program: Program) -> ir.Block:
 
 def _gradient(var: Var, cotangents: Cotangents, has_only_doubles: bool) -> Operand:
     """An input's cotangent as the caller gets it: of the input's type, unconjugated, and sharing no memory."""
-    code, (kind,) = cotangents.code, number_of(var).kinds
+    code, (kind,) = cotangents.code, number_of(var).members
     if kind.dtype.kind not in "fc":
         return Const(None)
     value, dtype = cotangents.ensure(var, OWNED), kind.dtype.type

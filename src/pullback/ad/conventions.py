@@ -5,7 +5,7 @@ from __future__ import annotations
 from pullback import ir
 from pullback.ad.cotangents import is_buffer
 from pullback.ir import Var
-from pullback.structs import struct
+from pullback.util.structs import struct
 
 
 @struct

@@ -7,7 +7,7 @@ import operator
 from pullback import ir
 from pullback.ad.adjoints import ARITHMETIC
 from pullback.ir import Var
-from pullback.ops import unbroadcast
+from pullback.support import unbroadcast
 
 
 def elide_copies(back: ir.Function) -> ir.Function:

@@ -14,8 +14,8 @@ import numpy as np
 from pullback import ir
 from pullback.ad.residuals import Residuals
 from pullback.ir import Atom, Const, Operand, Role, Var, number_of
-from pullback.ir.types import UNKNOWN, Kind, ListOf, Number, Type
-from pullback.ops import spread, structures, unbroadcast
+from pullback.ir.types import UNKNOWN, ArrayType, ListOf, Type, TypeUnion
+from pullback.support import spread, structures, unbroadcast
 
 
 class Ownership(enum.IntEnum):
@@ -40,9 +40,11 @@ def is_buffer(var: Var) -> bool:
 def cotangent_type(type: Type) -> Type:
     if isinstance(type, ListOf):
         return type
-    assert isinstance(type, Number)
+    assert isinstance(type, TypeUnion)
     dtype = type.cotangent_dtype
-    return Number(frozenset(Kind(x.cls if x.ndim else dtype.type, dtype, x.ndim, x.namespace) for x in type.kinds))
+    return TypeUnion(
+        frozenset(ArrayType(x.cls if x.ndim else dtype.type, dtype, x.ndim, x.namespace) for x in type.members)
+    )
 
 
 def new_cotangent(var: Var) -> Var:
@@ -120,7 +122,7 @@ class Cotangents:
 
     def store(self, base: Var, index: Operand, value: Atom, type: Type, sign: int = 0) -> None:
         target = cotangent_type(type)
-        assert isinstance(target, Number)
+        assert isinstance(target, TypeUnion)
         self.code.emit(ir.Store(self.code.line, base, index, value, target, sign=sign, rounding=ir.Rounding.FREE))
 
     def add(

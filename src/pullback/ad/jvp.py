@@ -17,17 +17,17 @@ from pullback import ir
 from pullback.ad.activity import active_variables
 from pullback.ad.widening import has_narrow_integers, is_promoted
 from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.frontend.builder import Builder, Diverges, Restart
+from pullback.frontend.iteration import all_items
+from pullback.frontend.numerics import as_atom
+from pullback.frontend.statements import UPCALLS, formula_builder
+from pullback.frontend.values import Items, Value, is_number
 from pullback.ir import Atom, Const, Operand, Var, number_of
-from pullback.ir.types import Kind, ListOf, Number, Type
-from pullback.lowering.builder import Builder, Diverges, Restart
-from pullback.lowering.iteration import all_items
-from pullback.lowering.numerics import as_atom
-from pullback.lowering.statements import INTERPRETER, formula_builder
-from pullback.lowering.values import Items, Value, is_number
+from pullback.ir.types import ArrayType, ListOf, Type, TypeUnion
 from pullback.passes.aliases import Hazards
-from pullback.rules.adjoints import Need, adjoint_of, parameter_names, pruned
-from pullback.rules.registry import Rule
-from pullback.rules.tangents import Linearity, shortcut
+from pullback.passes.decompose import in_parts
+from pullback.primitives.adjoints import Need, adjoint_of, parameter_names, pruned
+from pullback.primitives.registry import Linearity, Rule
 
 _FLOAT = np.dtype(float)
 _ZERO = Const(0.0)
@@ -36,8 +36,10 @@ _ZERO = Const(0.0)
 def tangent_type(type: Type) -> Type:
     if isinstance(type, ListOf):
         return ListOf(tangent_type(type.item))  # type: ignore[arg-type]
-    assert isinstance(type, Number)
-    return Number(frozenset(Kind(np.ndarray if kind.ndim else np.float64, _FLOAT, kind.ndim) for kind in type.kinds))
+    assert isinstance(type, TypeUnion)
+    return TypeUnion(
+        frozenset(ArrayType(np.ndarray if kind.ndim else np.float64, _FLOAT, kind.ndim) for kind in type.members)
+    )
 
 
 def tangent_hint(var: Var) -> str:
@@ -59,7 +61,7 @@ class _Formulas:
     """Lowers the text of rules, without the steps that a person would leave out."""
 
     def __init__(self, line: ir.Line) -> None:
-        self.code = formula_builder(line, INTERPRETER._replace(apply=self._apply))
+        self.code = formula_builder(line, UPCALLS._replace(apply=self._apply))
         self.makers: dict[Value, ir.Apply] = {}
         # For an elementwise result, the shapes that were broadcast to make it.
         self.covers: dict[Var, frozenset[Var]] = {}
@@ -76,7 +78,7 @@ class _Formulas:
             function, args = operator.sub, [args[0], negation.args[0]]
         if function is np.where and all(is_number(arg) and number_of(arg).is_scalar for arg in args):
             return code.choose(as_atom(code, args[0]), lambda: args[1], lambda: args[2])
-        result = INTERPRETER.apply(code, function, args, kwargs)
+        result = UPCALLS.apply(code, function, args, kwargs)
         op = code.block[-1] if code.block else None
         if isinstance(op, ir.Apply) and op.results == [result] and result not in self.makers:
             self.makers[result], op.safe = op, True
@@ -85,14 +87,17 @@ class _Formulas:
         return result
 
 
-class Pusher:
-    """`inputs` are the parameters that have a tangent. Only what leads to `outputs` gets one."""
+class JVPTransform:
+    """`inputs` are the parameters that have a tangent. Only what leads to `outputs` gets one.
 
-    def __init__(self, entry: ir.Function, inputs: list[Var], outputs: list[Var]) -> None:
-        ops = ir.all_ops(entry)
+    If the result `is_final`, no reverse pass will be made of it, and it may hold calls that have no rule.
+    """
+
+    def __init__(self, entry: ir.Function, inputs: list[Var], outputs: list[Var], is_final: bool = True) -> None:
+        ops, self.is_final = ir.all_ops(entry), is_final
         self.active, self.hazards = active_variables(entry, inputs, outputs), Hazards(entry, False)
         defined = [*entry.params, *(var for op in ops for var in op.defined())]
-        if any(kind.dtype.kind in "fc" and kind.dtype != _FLOAT for var in defined for kind in number_of(var).kinds):
+        if any(kind.dtype.kind in "fc" and kind.dtype != _FLOAT for var in defined for kind in number_of(var).members):
             raise NotStatic("forward mode is static only in float64")
         views = ir.Views(ops)
         self.targets = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
@@ -129,7 +134,7 @@ class Pusher:
                 self._append(op)
             case ir.Copy():
                 self._copy(op)
-            case ir.Override():
+            case ir.CustomVJP():
                 self._override(op)
             case ir.If():
                 self._if(op)
@@ -199,10 +204,11 @@ class Pusher:
         moving = [at for at, name in enumerate(op.parameters) if name in varying and self._varies(operands[at])]
         if not moving:
             return
-        way = shortcut(op.function, op.rule)
+        way = op.rule.tangent_rule
         if way is None:
-            raise NotStatic(f"the tangent of {describe(op.function)} comes from transposing its adjoint")
-        if way is Linearity.JOINT:
+            self._by_parts(op)
+            return
+        if way is Linearity.LINEAR:
             given = zip(op.parameters, operands, strict=True)
             shares = [self._again(op, [self.definite(each) if name in varying else each for name, each in given])]
         else:
@@ -214,8 +220,19 @@ class Pusher:
             if result in self.active:
                 self._define(result, self._fitted(op, result, total))
         # NumPy raises here only for shapes, as the tangent then does too. So a value that only `hvp` ignores can go.
-        if not op.unpacks and all(issubclass(kind.cls, np.ndarray | np.generic) for kind in number_of(result).kinds):
+        if not op.unpacks and all(issubclass(kind.cls, np.ndarray | np.generic) for kind in number_of(result).members):
             op.safe = op.safe or op.rule.elementwise or isinstance(way, Linearity)
+
+    def _by_parts(self, op: ir.Apply) -> None:
+        """The value is still the function's own. Its decomposition gives only the tangent."""
+        block = in_parts(op, again := Var(op.results[0].type))
+        if block is None or any(isinstance(each, ir.Store | ir.Append) for each in ir.walk(block)):
+            raise NotStatic(f"the tangent of {describe(op.function)} comes from transposing its adjoint")
+        params = ir.free_variables(block)
+        inputs = [var for var in params if var in self.tangents]
+        self.active |= active_variables(ir.Function("", params, block, [again], op.line), inputs, [again])
+        self.run(block)
+        self._define(op.results[0], self._fitted(op, op.results[0], self.definite(again)))
 
     def _again(self, op: ir.Apply, operands: list[Operand], *leading: Value, function: Any = None) -> Value:
         count = len(op.args)
@@ -240,7 +257,17 @@ class Pusher:
         ]
         result = Items(tuple, tuple(op.results)) if op.unpacks else op.results[0]
         nameless = [var for var in ir.variables([*operands, tangent, *op.results]) if not var.hint]
-        share = all_items(self.code, self._again(op, operands, tangent, result, function=formula.function))[0]
+        try:
+            with self.code.nested() as (block, _):
+                share = all_items(self.code, self._again(op, operands, tangent, result, function=formula.function))[0]
+                share = Items(tuple, tuple(all_items(self.code, share))) if op.unpacks else share
+        except NotStatic:
+            if not (self.is_final and way.elementwise) or op.kwargs:
+                raise
+            share = Var(tangent_type(op.results[0].type))
+            args = (tangent, op.results[0], *operands)
+            block = [ir.Apply(op.line, [share], formula.function, args, unpacks=True, safe=True)]
+        self.code.block += block
         # The names of a rule's parameters and results say nothing about the user's values.
         for var in [
             *nameless,
@@ -297,7 +324,7 @@ class Pusher:
             self.tangents[op.result] = self._merged.setdefault(op.result, tangent_variable(op.result))
             self.code.block.append(ir.Copy(op.line, self._merged[op.result], self.definite(op.source)))
 
-    def _override(self, op: ir.Override) -> None:
+    def _override(self, op: ir.CustomVJP) -> None:
         if op.gradients and not self.active.isdisjoint(op.results):
             raise NotStatic("a rule of the user's is transposed for forward mode")
         self.code.block.append(op)
@@ -311,13 +338,13 @@ class Pusher:
         self.code.block.append(ir.If(op.line, op.test, self._apart(op.then)[0], self._apart(op.orelse)[0]))
 
     def _loop(self, op: ir.Loop) -> None:
-        carried = [carry for carry in op.carried if carry.inside in self.active]
+        carried = [carry for carry in op.carried if carry.param in self.active]
         initials = [self.definite(carry.initial) for carry in carried]
         for carry in carried:
-            self.tangents |= {var: tangent_variable(var) for var in (carry.inside, carry.after)}
-        body, followings = self._apart(op.body, lambda: [self.definite(carry.following) for carry in carried])
+            self.tangents |= {var: tangent_variable(var) for var in (carry.param, carry.result)}
+        body, followings = self._apart(op.body, lambda: [self.definite(carry.next) for carry in carried])
         tangents = [
-            ir.Carry(self.definite(carry.inside), initial, following, self.definite(carry.after))
+            ir.Carry(self.definite(carry.param), initial, following, self.definite(carry.result))
             for carry, initial, following in zip(carried, initials, followings, strict=True)
         ]
         self.code.block.append(dataclasses.replace(op, carried=[*op.carried, *tangents], body=body))

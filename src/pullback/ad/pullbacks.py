@@ -15,7 +15,7 @@ from pullback.ir import Atom, Operand, Var, number_of
 from pullback.passes.aliases import Hazards
 from pullback.passes.dce import dce
 from pullback.passes.ssa import to_ssa
-from pullback.structs import struct
+from pullback.util.structs import struct
 
 
 @struct

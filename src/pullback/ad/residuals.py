@@ -12,8 +12,8 @@ from pullback import ir
 from pullback.ad.widening import is_promoted
 from pullback.ir import Atom, Const, Operand, Role, Var, number_of
 from pullback.ir.types import INT, UNKNOWN, Type
-from pullback.ops import keep
 from pullback.passes.aliases import Hazards
+from pullback.support import keep
 
 Place = Var | ir.Op
 
@@ -47,7 +47,7 @@ class Residuals:
             self.makers.update(dict.fromkeys(op.defined(), op))
             self.scopes.update(dict.fromkeys(op.merged() if isinstance(op, ir.If) else op.defined(), scope))
             if isinstance(op, ir.Loop):
-                self.scopes.update(dict.fromkeys((carry.inside for carry in op.carried), (*scope, id(op.body))))
+                self.scopes.update(dict.fromkeys((carry.param for carry in op.carried), (*scope, id(op.body))))
 
     def promoted(self, value: Operand, like: Operand, others: list[Var]) -> Operand:
         """`value` in double precision, if `like` is shorter than the others. A kernel holds every float as a double."""

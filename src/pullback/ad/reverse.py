@@ -16,8 +16,8 @@ from pullback.ad.cotangents import LAZY, OWNED, SHARED, Cotangents, Ownership, i
 from pullback.ad.residuals import Residuals
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import INT, UNKNOWN
-from pullback.ops import scatter_add, spread, structures, take_overwritten
-from pullback.rules.adjoints import adjoint_of
+from pullback.primitives.adjoints import adjoint_of
+from pullback.support import scatter_add, spread, structures, take_overwritten
 
 
 def _is_complex(*operands: Operand) -> bool:
@@ -46,7 +46,7 @@ class Reverser:
                     self._list_write(op) if isinstance(op, ir.Append) or ir.is_list(op.base) else self._store(op)
                 case ir.Product():
                     self._product(op)
-                case ir.Override():
+                case ir.CustomVJP():
                     self._override(op)
                 case ir.Copy():
                     if taken := self.cotangents.take(op.result):
@@ -190,7 +190,7 @@ class Reverser:
                 target, places = self.cotangents.place(var), (at, first[1], second[1])
                 self.code.emit(ir.Product(op.line, target, first[0], second[0], flips, places, Const(True)))
 
-    def _override(self, op: ir.Override) -> None:
+    def _override(self, op: ir.CustomVJP) -> None:
         if not any(result in self.cotangents.held for result in op.results):
             return
         values: dict[Var, Operand] = {var: self.residuals.variable(var, op) for var in op.residuals()}
@@ -233,7 +233,7 @@ class Reverser:
         _, *ops = ir.walk([op])
         inner = {var for each in (op, *ops) for var in each.defined()}
         operands = [operand for each in ops for operand, result in flows(each) if result in self.active]
-        operands += [carry.following for carry in carried]
+        operands += [carry.next for carry in carried]
         operands += [each.base for each in ops if isinstance(each, ir.Store | ir.Append)]
         operands += [arg for each in ops if isinstance(each, ir.Call) for arg in each.args]
         roots = dict.fromkeys(map(self.cotangents.views.root, ir.variables(operands, shapes=False)))
@@ -241,29 +241,29 @@ class Reverser:
 
     def _loop(self, op: ir.Loop) -> None:
         cotangents, code = self.cotangents, self.code
-        carried = [carry for carry in op.carried if carry.inside in self.active]
+        carried = [carry for carry in op.carried if carry.param in self.active]
         outside = self._touched_outside(op, carried)
         if not carried and not outside:
             return
-        firmness = {x: OWNED if x.inside in self.indexed and is_buffer(x.inside) else SHARED for x in carried}
+        firmness = {x: OWNED if x.param in self.indexed and is_buffer(x.param) else SHARED for x in carried}
         for var in outside:
             cotangents.ensure(var, OWNED)
         for carry in carried:
-            cotangents.set(carry.inside, *cotangents.take_or_zeros(carry.after))
-            cotangents.ensure(carry.inside, firmness[carry])
+            cotangents.set(carry.param, *cotangents.take_or_zeros(carry.result))
+            cotangents.ensure(carry.param, firmness[carry])
         with code.nested() as body:
-            moved = [cotangents.variable_like(carry.inside) for carry in carried]
+            moved = [cotangents.variable_like(carry.param) for carry in carried]
             for carry, variable in zip(carried, moved, strict=True):
-                code.assign(variable, cotangents.take_or_zeros(carry.inside)[0])
+                code.assign(variable, cotangents.take_or_zeros(carry.param)[0])
             for carry, variable in zip(carried, moved, strict=True):
-                self._move(carry.following, carry.inside, variable, firmness[carry])
+                self._move(carry.next, carry.param, variable, firmness[carry])
             self.block(op.body)
             code.line = op.line
             for carry in carried:
-                cotangents.ensure(carry.inside, firmness[carry])
+                cotangents.ensure(carry.param, firmness[carry])
         code.emit(ir.Loop(op.line, None, (), None, [], body, is_map=op.is_map, safe=True, origin=op))
         for carry in carried:
-            self._move(carry.initial, carry.inside, cotangents.take_or_zeros(carry.inside)[0], firmness[carry])
+            self._move(carry.initial, carry.param, cotangents.take_or_zeros(carry.param)[0], firmness[carry])
 
     def _call(self, op: ir.Call) -> None:
         cotangents, callee = self.cotangents, convention(op.function, self.active)

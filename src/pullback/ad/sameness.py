@@ -85,7 +85,7 @@ class Sameness:
         """Whether a float that was rounded or made constant leaves the code, to be a key perhaps."""
         leaving = _closure(ir.variables(self.program.function.results), self.copied)
         rounded = (op for op in self.calls if _is_among(op.function, _ROUNDINGS) and _floats(op))
-        detached = (op for op in self.ops if isinstance(op, ir.Override) and not op.gradients)
+        detached = (op for op in self.ops if isinstance(op, ir.CustomVJP) and not op.gradients)
         return any(not leaving.isdisjoint(op.defined()) for op in (*rounded, *detached))
 
     def require_no_cache(self, written: list[Var], differentiated: set[Var], is_whole: bool) -> None:

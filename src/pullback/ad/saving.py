@@ -50,7 +50,7 @@ def _own_variables(block: ir.Block) -> dict[Var, ir.Op | None]:
         if isinstance(op, ir.If):
             found |= dict.fromkeys(op.merged())
         elif isinstance(op, ir.Loop):
-            found |= dict.fromkeys(carry.after for carry in op.carried)
+            found |= dict.fromkeys(carry.result for carry in op.carried)
         elif not isinstance(op, ir.Copy):
             found |= dict.fromkeys(op.defined(), op)
     return found
@@ -87,7 +87,7 @@ class _Saver:
                 branch = self.branch(op, loop)
                 made += [branch, *self.extras(op.line, *branch.merged())]
             elif isinstance(op, ir.Loop):
-                made += [*self.loop(op), *self.extras(op.line, *(carry.after for carry in op.carried))]
+                made += [*self.loop(op), *self.extras(op.line, *(carry.result for carry in op.carried))]
             elif isinstance(op, ir.Store):
                 made += [*self.extras(op.line, op), op]
             elif isinstance(op, ir.Copy):
@@ -97,8 +97,8 @@ class _Saver:
         return made
 
     def primal(self, op: ir.Op) -> ir.Op:
-        if isinstance(op, ir.Override):
-            return ir.Override(op.line, op.results, op.values, op.is_copy)
+        if isinstance(op, ir.CustomVJP):
+            return ir.CustomVJP(op.line, op.results, op.values, op.is_copy)
         return ir.replaced(op, back=self.backs.get(op)) if isinstance(op, ir.Call) else op
 
     def branch(self, op: ir.If, loop: ir.Loop | None) -> ir.If:
@@ -117,7 +117,7 @@ class _Saver:
         return made
 
     def loop(self, op: ir.Loop) -> ir.Block:
-        given = [*ir.variables([op.index]), *(carry.inside for carry in op.carried)]
+        given = [*ir.variables([op.index]), *(carry.param for carry in op.carried)]
         body = [*self.extras(op.line, *given), *self.block(op.body, op)]
         made, reverse = (
             ir.replaced(op, body=body, carried=list(map(ir.replaced, op.carried)), origin=op),
@@ -146,11 +146,11 @@ class _Saver:
         carry = ir.Carry(Var(INT, "count"), Const(0), following := Var(INT, "count"), Var(INT, "count"))
         loop.body.append(
             ir.Apply(
-                loop.line, [following], operator.add, (carry.inside, Const(1)), safe=True, rounding=ir.Rounding.FREE
+                loop.line, [following], operator.add, (carry.param, Const(1)), safe=True, rounding=ir.Rounding.FREE
             )
         )
         loop.carried.append(carry)
-        return carry.after
+        return carry.result
 
     def push(self, block: ir.Block, reverse: ir.Block, stack: Var, saved: list[Var], line: ir.Line) -> None:
         self.renamed |= {var: _residual(var) for var in saved}

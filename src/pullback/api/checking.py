@@ -14,12 +14,12 @@ from pullback import tree
 from pullback.api import passes
 from pullback.api.forward import push
 from pullback.api.gradients import pullback
-from pullback.context import detecting, directly, setting
-from pullback.copying import remade
 from pullback.errors import describe
-from pullback.mirroring import Mirroring, mirrored
-from pullback.rules.registry import custom
-from pullback.wrappers import unwrapped
+from pullback.markers import unwrapped
+from pullback.primitives.registry import custom
+from pullback.tree.copying import copied, remade
+from pullback.tree.mirroring import Mirroring, mirrored
+from pullback.util.context import detecting, directly, setting
 
 Leaves = dict[tree.Path, Any]
 
@@ -38,7 +38,7 @@ def _fresh(value: Any) -> Any:
     """The function may write to its arguments and draw from their generators."""
     with contextlib.suppress(TypeError, copy.Error):
         value = copy.deepcopy(value)
-    return tree.copied(value, "an argument")
+    return copied(value, "an argument", deep=False)
 
 
 def _noise(like: Any, rng: np.random.Generator) -> Any:

@@ -13,10 +13,11 @@ import numpy as np
 from pullback import tree
 from pullback.api.derivatives import Argnums
 from pullback.api.gradients import GradientFunction
-from pullback.api.passes import routed
+from pullback.api.passes import dispatched
 from pullback.errors import ArgumentValueError
-from pullback.mirroring import Mirroring
-from pullback.ops.buffers import assign
+from pullback.support.buffers import assign
+from pullback.tree.copying import copied, remade
+from pullback.tree.mirroring import Mirroring
 
 _OUT = Mirroring("out", "the gradient", "give arrays that mirror the gradient, such as those of an earlier call")
 
@@ -25,7 +26,7 @@ class CompiledGradient(GradientFunction):
     def __call__(self, /, *given: Any, out: Any = None, **kwargs: Any) -> Any:
         targets = (out,) if self.is_single and out is not None else out
         may_hurry = out is None or self.is_single or (type(out) in (tuple, list) and len(out) == len(self.argnums))
-        if may_hurry and self.shortcut and (found := self.shortcut(self.function, given, kwargs, targets)):
+        if may_hurry and self.fast_path and (found := self.fast_path(self.function, given, kwargs, targets)):
             return found[1][0] if self.is_single else found[1]
         gradient = super().__call__(*given, **kwargs)
         return gradient if out is None else _written(gradient, out)
@@ -43,12 +44,10 @@ def _written(gradient: Any, out: Any) -> Any:
     if any(np.shares_memory(*pair) for pair in itertools.combinations((targets[path] for path in arrays), 2)):
         raise ArgumentValueError("two arrays of out share memory", _OUT.remedy)
     for path, leaf in arrays.items():
-        routed(assign)(targets[path], ..., leaf)
+        dispatched(assign)(targets[path], ..., leaf)
     if len(arrays) == len(leaves):
         return out
-    return tree.rebuilt(
-        gradient, structure, (targets[path] if path in arrays else leaves[path] for path in leaves).__next__
-    )
+    return remade(gradient, structure, (targets[path] if path in arrays else leaves[path] for path in leaves).__next__)
 
 
 def compile_gradient(f: Callable[..., Any], /, *args: Any, argnums: Argnums = 0) -> Callable[..., Any]:
@@ -61,5 +60,5 @@ def compile_gradient(f: Callable[..., Any], /, *args: Any, argnums: Argnums = 0)
     made = CompiledGradient(f, argnums, False, "always", with_value=False)
     with contextlib.suppress(TypeError, copy.Error):
         args = copy.deepcopy(args)
-    made(*tree.copied(args, "an argument"))
+    made(*copied(args, "an argument", deep=False))
     return made

@@ -9,18 +9,18 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from pullback.api import gradients, inspection
 from pullback.api.derivatives import Native
+from pullback.api.explain.report import Report
 from pullback.errors import ArgumentTypeError
-from pullback.explaining.report import Report
+from pullback.markers import ClassMethod, Wrapper
+from pullback.pickling import Pickled
 from pullback.settings import native_mode
-from pullback.shipping import Shipped
-from pullback.wrappers import ClassMethod, Wrapper
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
-class Differentiable(Wrapper, Shipped, Generic[P, R]):
+class Differentiable(Wrapper, Pickled, Generic[P, R]):
     """A function that also has `.pullback`, `.gradient`, `.source` and `.explain`."""
 
     __wrapped__: Callable[P, R]

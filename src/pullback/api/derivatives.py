@@ -11,19 +11,19 @@ from typing import Any, Literal
 import numpy as np
 
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
-from pullback.jit.fast_paths import Shortcut
+from pullback.jit.fast_paths import FastPath
+from pullback.pickling import Pickled
 from pullback.settings import native_mode
-from pullback.shipping import Shipped
 from pullback.syntax.places import user_calls
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
 
 
-class Derivative(Shipped):
+class Derivative(Pickled):
     """A derivative of `function` in the arguments `argnums`."""
 
-    shortcut: Shortcut | None = None
+    fast_path: FastPath | None = None
 
     def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None) -> None:
         require_callable(f, "pass the function itself")
@@ -42,7 +42,7 @@ class Derivative(Shipped):
         return self if instance is None else functools.partial(self, instance)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "shortcut"}
+        return {name: value for name, value in vars(self).items() if name != "fast_path"}
 
     def select(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
         """The arguments with bare integers made floats, and the positions to differentiate."""

@@ -12,23 +12,24 @@ from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Derivative, refusing_writes, require_real_scalar
 from pullback.api.inquiries import Undetermined, inquiring, require_determined
-from pullback.context import detecting, enclosing, setting
 from pullback.errors import ArgumentTypeError, ArgumentValueError, NotStatic, require_callable
-from pullback.jit.cache import call_variant
-from pullback.jit.fast_paths import pushing_shortcut_for, shortcut_for
+from pullback.jit.cache import specialised_call
+from pullback.jit.executor import Snapshot, attempt
+from pullback.jit.fast_paths import fast_path_for, forward_fast_path_for
 from pullback.jit.overflows import is_finite
-from pullback.jit.variants import CallVariant, Request
-from pullback.mirroring import Mirroring, mirrored
-from pullback.ops import buffers
+from pullback.jit.specialisations import CallSpecialisation, Request
+from pullback.support import buffers
+from pullback.tree.mirroring import Mirroring, mirrored
+from pullback.util.context import detecting, enclosing, setting
 
 if TYPE_CHECKING:
-    from pullback.runtime.level import Level
+    from pullback.dynamic.level import Level
 
 R = TypeVar("R")
 
 _TANGENT = Mirroring("tangents", "the argument", "give a tangent that mirrors its argument, or None for zero")
-# `pushforward` has no object to keep a shortcut in, so it keeps that of the latest call.
-_shortcut: Callable[..., Any] | None = None
+# `pushforward` has no object to keep a fast path in, so it keeps that of the latest call.
+_fast_path: Callable[..., Any] | None = None
 
 
 def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any]) -> tuple[R, Any]:
@@ -36,7 +37,7 @@ def pushforward(f: Callable[..., R], args: Sequence[Any], tangents: Sequence[Any
 
     `tangents` mirrors the tuple `args`, with None for zero.
     """
-    if (shortcut := _shortcut) and (found := shortcut(f, args, tangents)):
+    if (fast_path := _fast_path) and (found := fast_path(f, args, tangents)):
         return found  # type: ignore[no-any-return]
     if not isinstance(args, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentTypeError("`args` and `tangents` must be tuples", "write pushforward(f, (x,), (dx,))")
@@ -80,8 +81,8 @@ def push(
     except Undetermined:
         # A kernel's reverse pass cannot be transposed.
         backward = request._replace(mode="reverse", native="never" if outer is None else request.native)
-        variant, _ = call_variant(f, args, kwargs, backward)
-        if isinstance(variant, NotStatic) or not variant.is_pure or variant.program.has_custom_rules:
+        specialised, _ = specialised_call(f, args, kwargs, backward)
+        if isinstance(specialised, NotStatic) or not specialised.is_pure or specialised.program.has_custom_rules:
             raise
     else:
         return found
@@ -94,9 +95,9 @@ def _push_by_reverse(
     """A reverse pass sees how a basis is used, which forward mode cannot. `f` runs again, so it must be pure."""
     y, reverse = passes.forward(f, args, kwargs, request)
     structures = {at: tree.flatten(args[at], f"argument {at}", strict=True)[0] for at in request.positions}
-    with passes.routing() as route:
+    with passes.dispatching() as dispatch:
         along = [
-            mirrored(structure, map(seeds.get, tree.leaves_of(structure, (at,))), route)
+            mirrored(structure, map(seeds.get, tree.leaves_of(structure, (at,))), dispatch)
             for at, structure in structures.items()
         ]
     return y, passes.transposed(reverse, tree.flatten(y, "the result")[0], request)(tuple(along))
@@ -110,12 +111,14 @@ def _push(
     tangents: tuple[Any, ...],
     request: Request,
 ) -> tuple[Any, Any]:
-    global _shortcut
-    variant, values = call_variant(f, args + tangents, kwargs, request)
-    if not isinstance(variant, NotStatic) and (found := _attempt(variant, values, outer, _finite_tangent)):
-        passes.check_range(variant, values, found[0])
+    global _fast_path
+    specialised, values = specialised_call(f, args + tangents, kwargs, request)
+    if not isinstance(specialised, NotStatic) and (found := _attempt(specialised, values, outer, _finite_tangent)):
+        passes.check_range(specialised, values, found[0])
         if outer is None and type(f) is FunctionType and not kwargs:
-            _shortcut = pushing_shortcut_for(variant.twin or variant, f.__code__, len(args), request.positions)
+            _fast_path = forward_fast_path_for(
+                specialised.compiled or specialised, f.__code__, len(args), request.positions
+            )
         return found  # type: ignore[no-any-return]
     trace = passes.run_dynamic(outer, f, args, kwargs, request, _seeds(args, tangents, request))
     return trace.result, trace.tangent
@@ -135,26 +138,18 @@ def _finite_tangent(found: tuple[Any, Any]) -> Any:
     return None if buffers.has_nan(found[1]) else found
 
 
-def _attempt(variant: CallVariant, values: Sequence[Any], outer: Level | None, finish: Callable[[Any], Any]) -> Any:
-    """Static code has no careful forward mode. So on a NaN or an exception, its writes are undone and it gives None."""
-    variant = variant.chosen(values)
-    if not variant.written:
-        found = passes.run_static(variant, values, outer)
+def _attempt(
+    specialised: CallSpecialisation, values: Sequence[Any], outer: Level | None, finish: Callable[[Any], Any]
+) -> Any:
+    """Static code has no strong zero in forward mode. On a NaN or an error, it is undone and gives None."""
+    specialised = specialised.chosen(values)
+    if not specialised.written:
+        found = passes.run_static(specialised, values, outer)
         return found and finish(found)
-    if (
-        outer is not None
-        or not variant.accepts(values)
-        or not all(array.flags.writeable for array in variant.written_arrays(values))
-    ):
+    if outer is not None or not specialised.accepts(values):
         return None
-    originals = [(array, array.copy()) for array in variant.written_arrays(values)]
-    try:
-        found = finish(variant.run(*values))
-    except Exception:
-        found = None
-    for array, original in originals if found is None else ():
-        buffers.assign(array, ..., original)
-    return found
+    saved = Snapshot(specialised.written_arrays(values))
+    return attempt(specialised, lambda: finish(specialised.run(*values)), saved)
 
 
 class HessianProduct(Derivative):
@@ -164,19 +159,21 @@ class HessianProduct(Derivative):
         if len(given) < 2:
             raise ArgumentTypeError("a Hessian-vector product needs a point and a vector", "call it as hvp(f)(x, v)")
         args, positions = self.select((given[0], *given[2:]))
-        return (*args, given[1]), passes.request_for(self.function, positions, False, mode="slope")
+        return (*args, given[1]), passes.request_for(self.function, positions, False, mode="reverse_over_forward")
 
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
-        if self.shortcut and (
-            quick := self.shortcut(self.function, (*given[:1], *given[2:], *given[1:2]), kwargs, None)
+        if self.fast_path and (
+            quick := self.fast_path(self.function, (*given[:1], *given[2:], *given[1:2]), kwargs, None)
         ):
             return quick[1][0]
         args, request = self.prepare(given)
         with refusing_writes(args[0] is not given[0]):
-            found = static_slope(self.function, args, kwargs, request)
+            found = static_reverse_over_forward(self.function, args, kwargs, request)
             if found and args[0] is given[0]:
-                variant, _ = call_variant(self.function, args, kwargs, request)
-                self.shortcut = None if isinstance(variant, NotStatic) else shortcut_for(variant.twin or variant)
+                specialised, _ = specialised_call(self.function, args, kwargs, request)
+                self.fast_path = (
+                    None if isinstance(specialised, NotStatic) else fast_path_for(specialised.compiled or specialised)
+                )
             return (found or self._dynamically(args[:-1], kwargs, args[-1], request))[0]
 
     def slope(self, vector: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
@@ -195,20 +192,22 @@ class HessianProduct(Derivative):
         return passes.gradients(reverse, {} if tangent is None else {(): 1.0})
 
 
-def static_slope(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[Any, ...] | None:
+def static_reverse_over_forward(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+) -> tuple[Any, ...] | None:
     """The gradient of the result's tangent, by static code. None if there is none, and then nothing has changed."""
     if enclosing.get() is not None or detecting.get():
         return None
-    variant, values = call_variant(f, args, kwargs, request)
-    if isinstance(variant, NotStatic) or not variant.has_floats:
+    specialised, values = specialised_call(f, args, kwargs, request)
+    if isinstance(specialised, NotStatic) or not specialised.has_floats:
         return None
 
     def finish(found: tuple[Any, Any]) -> Any:
         if not is_finite(found[0]):
             return None
-        return passes.gradients(passes.StaticReverse(variant, *found, f), {(): 1.0})
+        return passes.gradients(passes.StaticReverse(specialised, *found, f), {(): 1.0})
 
-    return _attempt(variant, values, None, finish)  # type: ignore[no-any-return]
+    return _attempt(specialised, values, None, finish)  # type: ignore[no-any-return]
 
 
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:

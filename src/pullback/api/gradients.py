@@ -10,10 +10,10 @@ from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, Native, refusing_writes, require_real_scalar
 from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
-from pullback.jit.fast_paths import shortcut_for
-from pullback.jit.variants import Request
-from pullback.mirroring import Mirroring
+from pullback.jit.fast_paths import fast_path_for
+from pullback.jit.specialisations import Request
 from pullback.settings import NESTED
+from pullback.tree.mirroring import Mirroring
 
 R = TypeVar("R")
 
@@ -34,7 +34,7 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
     def back(dy: Any = _ONE) -> tuple[Any, ...]:
         if dy is _ONE:
             require_real_scalar(y, "`back()`", "give `back` a cotangent that mirrors the result")
-        given, cast = _COTANGENT.leaves(structure, 1.0 if dy is _ONE else dy), passes.routed(tree.cast)
+        given, cast = _COTANGENT.leaves(structure, 1.0 if dy is _ONE else dy), passes.dispatched(tree.cast)
         seeds = {at: cast(seed, leaves[at].cls, leaves[at].shape, leaves[at].dtype) for at, seed in given.items()}
         return passes.gradients(reverse, seeds)
 
@@ -62,7 +62,7 @@ class GradientFunction(Derivative):
         return args, request_for(self.function, positions, False, self.has_aux, self.native)
 
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
-        if self.shortcut and (found := self.shortcut(self.function, given, kwargs, None)):
+        if self.fast_path and (found := self.fast_path(self.function, given, kwargs, None)):
             gradients = found[1][0] if self.is_single else found[1]
             return (found[0], gradients) if self.with_value else gradients
         args, request = self.prepare(given)
@@ -75,7 +75,7 @@ class GradientFunction(Derivative):
             and not self.has_aux
             and request.native != NESTED
         ):
-            self.shortcut = shortcut_for(reverse.variant)
+            self.fast_path = fast_path_for(reverse.specialised)
         return answer
 
     def finish(self, result: Any, reverse: passes.Reverse) -> Any:

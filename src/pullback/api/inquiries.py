@@ -1,4 +1,4 @@
-"""Turns the doubts of adjoints into refusals, and answers their questions. See `ops/doubts.py`."""
+"""Turns the doubts of adjoints into refusals, and answers their questions. See `support/doubts.py`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from types import CodeType
 from typing import Any
 
 from pullback.errors import DifferentiationError, Location
-from pullback.ops import buffers
-from pullback.ops.doubts import Frame, Inquiry, inquiry
+from pullback.support import buffers
+from pullback.support.doubts import Frame, Inquiry, inquiry
 from pullback.syntax.places import is_users, location_at
 from pullback.syntax.source import is_library
 

@@ -7,24 +7,24 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from pullback.api.derivatives import Derivative
+from pullback.api.explain.observing import Explainer, WatchedInterpreter
+from pullback.api.explain.report import Report
 from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
 from pullback.backend.llvm import disk
+from pullback.dynamic import calls
+from pullback.dynamic.rewrite import RUNTIME, dynamic_form
+from pullback.dynamic.trace import Trace
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
-from pullback.explaining.observing import Explainer, WatchedRouter
-from pullback.explaining.report import Report
 from pullback.jit import cache, workspaces
-from pullback.jit.variants import Request
-from pullback.runtime import calls
-from pullback.runtime.trace import Trace
+from pullback.jit.specialisations import Request
+from pullback.markers import unwrapped
 from pullback.settings import Statistics, statistics
 from pullback.syntax import build, printing
 from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.signatures import signature
-from pullback.transform.dynamic import RUNTIME, dynamic_form
-from pullback.wrappers import unwrapped
 
 
 class Source(str):
@@ -59,11 +59,11 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
             "pass the function itself, or its grad or hvp",
         )
     f, args, request = _prepared(f, args)
-    variant, values = cache.call_variant(f, args, kwargs, request)
-    if not isinstance(variant, NotStatic):
+    specialised, values = cache.specialised_call(f, args, kwargs, request)
+    if not isinstance(specialised, NotStatic):
         if request.native == "always":
-            variant.heat_up(values)
-        return Source((variant.twin or variant).source)
+            specialised.tier_up(values)
+        return Source((specialised.compiled or specialised).source)
     function = cache.python_function(f)
     if function is None:
         raise DifferentiationError(f"{describe(f)} is not written in Python", "call it from a function of your own")
@@ -73,7 +73,8 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         except TypeError as error:
             raise ArgumentTypeError(f"{describe(f)}: {error}", "give sample arguments: source(f, *args)") from None
     notes = [
-        f"{function.__name__} runs in dynamic form: {variant}" + (f" ({variant.where})" if variant.where else ""),
+        f"{function.__name__} runs in dynamic form: {specialised}"
+        + (f" ({specialised.where})" if specialised.where else ""),
         f"Each operation goes through the runtime, {RUNTIME}. Its `static` runs a region as static code if it can.",
         "Those regions, and the callees that are known only at run time, are left out.",
     ]
@@ -87,14 +88,16 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     `f` may also be what `grad`, `value_and_grad` or `hvp` returned.
     """
     function, args, request = _prepared(f, args)
-    variant, values = cache.call_variant(function, args, kwargs, request)
-    explainer = Explainer((function, args, kwargs), variant if isinstance(variant, NotStatic) else None)
-    if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, None)):
-        explainer.ran_statically(variant, found[1])
+    specialised, values = cache.specialised_call(function, args, kwargs, request)
+    explainer = Explainer((function, args, kwargs), specialised if isinstance(specialised, NotStatic) else None)
+    if not isinstance(specialised, NotStatic) and (
+        found := run_static(specialised := specialised.chosen(values), values, None)
+    ):
+        explainer.ran_statically(specialised, found[1])
         return explainer.report
     if isinstance(f, HessianProduct):
         function, args, kwargs = f.slope(args[-1], kwargs), args[:-1], {}
-    level = WatchedRouter(request.native)
+    level = WatchedInterpreter(request.native)
     level.observer = explainer
     Trace(level, function, args, kwargs, request.positions)
     return explainer.report
@@ -140,7 +143,7 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
-    cache.forget_variants()
+    cache.forget_specialisations()
     calls.dynamic_codes.clear()
     workspaces.release()
     disk.clear()

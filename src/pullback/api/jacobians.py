@@ -12,14 +12,14 @@ import numpy as np
 from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, refusing_writes
-from pullback.api.forward import push, static_slope
+from pullback.api.forward import push, static_reverse_over_forward
 from pullback.api.inquiries import Undetermined
-from pullback.api.passes import Reverse, routed
-from pullback.context import directly
+from pullback.api.passes import Reverse, dispatched
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
-from pullback.jit.cache import call_variant
-from pullback.mirroring import mirrored
+from pullback.jit.cache import specialised_call
 from pullback.tree import Leaf, Node, Path, Structure
+from pullback.tree.mirroring import mirrored
+from pullback.util.context import directly
 
 # The derivative of each leaf of the result in each leaf of the arguments.
 Blocks = dict[tuple[Path, Path], Any]
@@ -72,11 +72,11 @@ def _stacked(parts: list[Any], axis: int, output: Leaf, input: Leaf) -> Any:
     """One block, zero if it has no parts. However it was computed, it has the type of a gradient."""
     shape = output.shape + input.shape
     if not shape:
-        return routed(tree.cast)(parts[0] if parts else None, input.cls, shape, input.dtype)
+        return dispatched(tree.cast)(parts[0] if parts else None, input.cls, shape, input.dtype)
     if not parts:
         return np.zeros(shape, input.dtype)
-    block = routed(np.reshape)(routed(np.stack)(parts, axis), shape)
-    return block if block.dtype == input.dtype else routed(np.ndarray.astype)(block, input.dtype)
+    block = dispatched(np.reshape)(dispatched(np.stack)(parts, axis), shape)
+    return block if block.dtype == input.dtype else dispatched(np.ndarray.astype)(block, input.dtype)
 
 
 def _by_rows(reverse: Reverse, outputs: Structure, inputs: Structure) -> Blocks:
@@ -95,13 +95,13 @@ def _by_rows(reverse: Reverse, outputs: Structure, inputs: Structure) -> Blocks:
 def _joined(of_real: Any, of_imaginary: Any) -> Any:
     """The derivative of a complex result, from the gradients of its two parts."""
     if not np.iscomplexobj(of_real):
-        return routed(np.add)(of_real, routed(np.multiply)(1j, of_imaginary))
+        return dispatched(np.add)(of_real, dispatched(np.multiply)(1j, of_imaginary))
     if np.max(np.abs(1j * of_real - of_imaginary), initial=0) > 1e-5 * np.max(np.abs(of_real), initial=0):
         raise DifferentiationError(
             "a complex result is not holomorphic in a complex argument, so it has no complex Jacobian",
             "split the result or the argument into real and imaginary parts",
         )
-    return routed(np.conjugate)(of_real)
+    return dispatched(np.conjugate)(of_real)
 
 
 def _by_columns(column: Callable[[tuple[Any, ...]], Any], outputs: Structure, inputs: Structure) -> Blocks:
@@ -150,7 +150,7 @@ class Jacobian(Derivative):
             )
 
     def _is_repeatable(self, reverse: passes.StaticReverse) -> bool:
-        return reverse.variant.is_pure and not reverse.variant.program.has_custom_rules
+        return reverse.specialised.is_pure and not reverse.specialised.program.has_custom_rules
 
     def nested(self, blocks: Blocks, outputs: Structure, inputs: Structure) -> Any:
         """As in JAX: the structure of the result, and at each leaf that of the arguments."""
@@ -180,12 +180,14 @@ class Hessian(Jacobian):
         inputs, leaves = tree.flatten(tuple([args[at] for at in positions]), "an argument", strict=True)
         if inputs is None:
             return None
-        variant, _ = call_variant(self.function, args + mirrored(inputs, leaves.values(), directly), kwargs, request)
-        if isinstance(variant, NotStatic) or not variant.is_pure:
+        specialised, _ = specialised_call(
+            self.function, args + mirrored(inputs, leaves.values(), directly), kwargs, request
+        )
+        if isinstance(specialised, NotStatic) or not specialised.is_pure:
             return None
 
         def column(along: tuple[Any, ...]) -> Any:
-            found = static_slope(self.function, args + along, kwargs, request)
+            found = static_reverse_over_forward(self.function, args + along, kwargs, request)
             if found is None:
                 raise NotStatic
             return found

@@ -11,29 +11,29 @@ import numpy as np
 
 from pullback import tree
 from pullback.api.inquiries import inquiring, require_determined
-from pullback.context import Route, detecting, directly, enclosing, setting
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotFinite, NotStatic, require_callable
 from pullback.ir import Var, number_of
 from pullback.ir.types import ListOf
 from pullback.jit import overflows
-from pullback.jit.cache import call_variant
-from pullback.jit.variants import CallVariant, Request
-from pullback.locks import building
-from pullback.mirroring import mirrored
-from pullback.ops import buffers
-from pullback.ops.doubts import Inquiry, Note, inquiry
-from pullback.ops.orders import varies
-from pullback.ops.snapshots import restorer
-from pullback.rules.strong_zero import careful
+from pullback.jit.cache import specialised_call
+from pullback.jit.executor import Snapshot, attempt, with_retry
+from pullback.jit.specialisations import CallSpecialisation, Request
+from pullback.markers import Wrapper
+from pullback.primitives.strong_zero import with_strong_zero
 from pullback.settings import NESTED, native_mode
+from pullback.support import buffers
+from pullback.support.doubts import Inquiry, Note, inquiry
+from pullback.support.higher_order import varies
 from pullback.syntax.places import definition_site
-from pullback.wrappers import Wrapper
+from pullback.tree.mirroring import mirrored
+from pullback.util.context import Dispatch, detecting, directly, enclosing, setting
+from pullback.util.locks import building
 
 if TYPE_CHECKING:
-    from pullback.runtime.level import Level
-    from pullback.runtime.nans import Locator
-    from pullback.runtime.router import Router
-    from pullback.runtime.trace import Trace
+    from pullback.dynamic.interpreter import Interpreter
+    from pullback.dynamic.level import Level
+    from pullback.dynamic.nans import Locator
+    from pullback.dynamic.trace import Trace
 
 Seeds = dict[tree.Path, Any]
 
@@ -45,18 +45,20 @@ class Reverse(Protocol):
     @property
     def runs_once(self) -> bool: ...
 
-    def gradients(self, seeds: Seeds, careful: bool, route: Route, inspect: Any = None, /) -> tuple[Any, ...]: ...
+    def gradients(
+        self, seeds: Seeds, uses_strong_zero: bool, dispatch: Dispatch, inspect: Any = None, /
+    ) -> tuple[Any, ...]: ...
 
 
 @contextlib.contextmanager
-def routing() -> Iterator[Route]:
+def dispatching() -> Iterator[Dispatch]:
     """The way to the level that has called a public function, for work that may run the user's code."""
     outer: Level | None = enclosing.get()
     with setting(enclosing, None):
         yield directly if outer is None else outer.callee
 
 
-def routed(function: Any) -> Any:
+def dispatched(function: Any) -> Any:
     """What to call in place of one of the library's own numerical functions."""
     outer: Level | None = enclosing.get()
     return function if outer is None else outer.callee(function)
@@ -89,12 +91,14 @@ def forward(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reques
 def _forward(
     outer: Level | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
 ) -> tuple[Any, Reverse]:
-    variant, values = (NotStatic(), ()) if detecting.get() else call_variant(function, args, kwargs, request)
-    if not request.detached and (isinstance(variant, NotStatic) or not variant.has_floats):
+    specialised, values = (NotStatic(), ()) if detecting.get() else specialised_call(function, args, kwargs, request)
+    if not request.detached and (isinstance(specialised, NotStatic) or not specialised.has_floats):
         require_floats(args, request.positions)
-    if not isinstance(variant, NotStatic) and (found := run_static(variant := variant.chosen(values), values, outer)):
-        check_range(variant, values, found[0], request.has_aux)
-        return found[0], StaticReverse(variant, found[0], found[1], function)
+    if not isinstance(specialised, NotStatic) and (
+        found := run_static(specialised := specialised.chosen(values), values, outer)
+    ):
+        check_range(specialised, values, found[0], request.has_aux)
+        return found[0], StaticReverse(specialised, found[0], found[1], function)
     with inquiring() as current:
         trace = run_dynamic(outer, function, args, kwargs, request)
     trace.noted = current.noted
@@ -110,8 +114,8 @@ def run_dynamic(
     tangents: Seeds | None = None,
 ) -> Trace:
     """In forward mode if there are `tangents`."""
-    router, locator, trace = _runtime()
-    level = router(request.native, outer, pushes=tangents is not None)
+    interpreter, locator, trace = _runtime()
+    level = interpreter(request.native, outer, pushes=tangents is not None)
     level.observer = locator() if tangents is None and detecting.get() else None
     made = trace(level, function, args, kwargs, request.positions, tangents)
     made.report(request.has_aux)
@@ -119,38 +123,30 @@ def run_dynamic(
 
 
 @functools.cache
-def _runtime() -> tuple[type[Router], type[Locator], type[Trace]]:
+def _runtime() -> tuple[type[Interpreter], type[Locator], type[Trace]]:
     """A program that stays static never waits for these to load."""
     with building:
-        from pullback.runtime.nans import Locator
-        from pullback.runtime.router import Router
-        from pullback.runtime.trace import Trace
-    return Router, Locator, Trace
+        from pullback.dynamic.interpreter import Interpreter
+        from pullback.dynamic.nans import Locator
+        from pullback.dynamic.trace import Trace
+    return Interpreter, Locator, Trace
 
 
-def run_static(variant: CallVariant, values: Sequence[Any], outer: Level | None) -> Any:
+def run_static(specialised: CallSpecialisation, values: Sequence[Any], outer: Level | None) -> Any:
     """None if the call must run in dynamic form, in which case nothing has changed."""
-    if variant.written and not variant.accepts(values):
+    if specialised.written and not specialised.accepts(values):
         return None
     # Attributes are set only at the end, so after an exception the call must start again.
-    undoes = variant.written and variant.program.write_backs and not variant.has_effects
-    restore = restorer(variant.written_arrays(values), directly if outer is None else outer.callee) if undoes else None
-    try:
-        return variant.run(*values) if outer is None else outer.callee(variant.run)(*values)
-    except Exception as error:
-        if restore:
-            restore()
-        elif variant.has_effects or variant.written:
-            variant.annotate(error)
-            raise
-        # The dynamic form raises with the user's own lines in the traceback.
-        return None
+    undoes = specialised.written and specialised.program.write_backs and not specialised.has_effects
+    dispatch = directly if outer is None else outer.callee
+    saved = Snapshot(specialised.written_arrays(values), dispatch) if undoes else None
+    return attempt(specialised, lambda: dispatch(specialised.run)(*values), saved)
 
 
-def check_range(variant: CallVariant, values: Sequence[Any], result: Any, has_aux: bool = False) -> None:
+def check_range(specialised: CallSpecialisation, values: Sequence[Any], result: Any, has_aux: bool = False) -> None:
     """Warn if static code has overflowed on its way to this result."""
     result = result[0] if has_aux and isinstance(result, tuple | list) and result else result
-    if not overflows.is_finite(result) and (calls := overflows.static_overflow(variant, values, result)):
+    if not overflows.is_finite(result) and (calls := overflows.static_overflow(specialised, values, result)):
         overflows.warn_of_overflow(calls)
 
 
@@ -167,40 +163,42 @@ class StaticReverse:
     runs_once = False
     noted: Sequence[Note] = ()
 
-    def __init__(self, variant: CallVariant, result: Any, back: Any, function: Any) -> None:
-        self.variant, self.back, self.function = variant, back, function
-        is_one = len(variant.seeds) == 1 and number_of(variant.seeds[0][1]).is_scalar
+    def __init__(self, specialised: CallSpecialisation, result: Any, back: Any, function: Any) -> None:
+        self.specialised, self.back, self.function = specialised, back, function
+        is_one = len(specialised.seeds) == 1 and number_of(specialised.seeds[0][1]).is_scalar
         self._leaves = {} if is_one else tree.leaves_of(tree.flatten(result, "the result")[0])
 
-    def gradients(self, seeds: Seeds, is_careful: bool, route: Route, inspect: Any = None) -> tuple[Any, ...]:
-        given = [self._seed(seeds, path, var, route) for path, var in self.variant.seeds]
-        found: tuple[Any, ...] = route(careful(self.back) if is_careful else self.back)(*given)
+    def gradients(
+        self, seeds: Seeds, uses_strong_zero: bool, dispatch: Dispatch, inspect: Any = None
+    ) -> tuple[Any, ...]:
+        given = [self._seed(seeds, path, var, dispatch) for path, var in self.specialised.seeds]
+        found: tuple[Any, ...] = dispatch(with_strong_zero(self.back) if uses_strong_zero else self.back)(*given)
         if inspect and not all(np.isfinite(leaf).all() for leaf in tree.flatten(found, "the gradient")[1].values()):
             error = NotFinite(remedy="to learn the line, call `pullback` inside the `detect_nan` block too")
             error.calls = definition_site(self.function)
             raise error
         return found
 
-    def _seed(self, seeds: Seeds, path: tree.Path, var: Var, route: Route) -> Any:
+    def _seed(self, seeds: Seeds, path: tree.Path, var: Var, dispatch: Dispatch) -> Any:
         if isinstance(var.type, ListOf):
-            return {at[-1]: _conjugated(seed, route) for at, seed in seeds.items() if at[:-1] == path}
+            return {at[-1]: _conjugated(seed, dispatch) for at, seed in seeds.items() if at[:-1] == path}
         if path in seeds:
-            return _conjugated(seeds[path], route)
+            return _conjugated(seeds[path], dispatch)
         if leaf := self._leaves.get(path):
             return tree.cast(None, leaf.cls, leaf.shape, leaf.dtype)
         # The result has no float here, as when it is None on this path.
         return np.zeros((0,) * ndim) if (ndim := number_of(var).ndim) else 0.0
 
 
-def _conjugated(seed: Any, route: Route) -> Any:
-    return route(np.conjugate)(seed) if buffers.is_complex(seed) else seed
+def _conjugated(seed: Any, dispatch: Dispatch) -> Any:
+    return dispatch(np.conjugate)(seed) if buffers.is_complex(seed) else seed
 
 
 def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
-    with routing() as route, np.errstate(all="ignore"), inquiring() as current:
-        found = _reverse_pass(reverse, seeds, route)
-        if current.asked and _finds_more_uses(reverse, seeds, route, current):
-            found = _reverse_pass(reverse, seeds, route)
+    with dispatching() as dispatch, np.errstate(all="ignore"), inquiring() as current:
+        found = _reverse_pass(reverse, seeds, dispatch)
+        if current.asked and _finds_more_uses(reverse, seeds, dispatch, current):
+            found = _reverse_pass(reverse, seeds, dispatch)
         current.noted += reverse.noted
     require_determined(current, found)
     return found
@@ -221,27 +219,22 @@ def transposed(reverse: Reverse, outputs: tree.Structure, request: Request) -> C
     return lambda tangents: gradients(again, tree.flatten(tangents, "a derivative")[1])[0]
 
 
-def _reverse_pass(reverse: Reverse, seeds: Seeds, route: Route) -> tuple[Any, ...]:
-    """Run it, and again in its careful form if a zero may have met a NaN or an infinity."""
+def _reverse_pass(reverse: Reverse, seeds: Seeds, dispatch: Dispatch) -> tuple[Any, ...]:
+    """Run it, and again in its strong-zero form if a zero may have met a NaN or an infinity."""
     if detecting.get():
-        return reverse.gradients(seeds, False, route, buffers.require_finite)
-    if not reverse.runs_once:
-        try:
-            found = reverse.gradients(seeds, False, route)
-            if not buffers.has_nan(found):
-                return found
-        except (ArithmeticError, ValueError):
-            pass
-    return reverse.gradients(seeds, True, route)
+        return reverse.gradients(seeds, False, dispatch, buffers.require_finite)
+    if reverse.runs_once:
+        return reverse.gradients(seeds, True, dispatch)
+    return with_retry(lambda uses_strong_zero: reverse.gradients(seeds, uses_strong_zero, dispatch))
 
 
-def _finds_more_uses(reverse: Reverse, seeds: Seeds, route: Route, current: Inquiry) -> bool:
+def _finds_more_uses(reverse: Reverse, seeds: Seeds, dispatch: Dispatch, current: Inquiry) -> bool:
     """Answers the adjoints' questions by a probe. If that fails, every value counts as used."""
     probe = Inquiry(is_probe=True)
-    marked = {at: np.where((x != 0) | route(varies)(x), x * np.nan, x)[()] for at, x in seeds.items()}
+    marked = {at: np.where((x != 0) | dispatch(varies)(x), x * np.nan, x)[()] for at, x in seeds.items()}
     try:
         with setting(inquiry, probe):
-            reverse.gradients(marked, True, route)
+            reverse.gradients(marked, True, dispatch)
     except (ArithmeticError, ValueError, DifferentiationError):
         probe.used = {key: np.ones_like(known) for key, known in current.asked.items()}
     current.used = probe.used

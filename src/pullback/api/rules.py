@@ -8,9 +8,9 @@ from types import MethodType
 from typing import Any, TypeVar
 
 from pullback.errors import ArgumentTypeError, require_callable
-from pullback.rules import registry
-from pullback.rules.custom import Custom, Types
-from pullback.wrappers import unwrapped
+from pullback.markers import unwrapped
+from pullback.primitives import registry
+from pullback.primitives.custom import Custom, Types
 
 F = TypeVar("F", bound=Callable[..., Any])
 

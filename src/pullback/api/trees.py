@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback import tree as trees
-from pullback.api.passes import routed, routing
-from pullback.copying import remade
+from pullback.api.passes import dispatched, dispatching
 from pullback.errors import ArgumentValueError, require_callable
-from pullback.mirroring import Mirroring
+from pullback.tree.copying import remade
+from pullback.tree.mirroring import Mirroring
 
 T = TypeVar("T")
 
@@ -24,8 +24,8 @@ def destructure(tree: T) -> tuple[np.ndarray[Any, Any], Callable[[Any], T]]:
     A tree and its gradient flatten in the same order.
     """
     structure, values = trees.flatten(tree, "the tree", strict=True)
-    parts = [routed(np.ravel)(value) for value in values.values()]
-    return routed(np.concatenate)(parts) if parts else np.zeros(0), Rebuild(tree, structure)
+    parts = [dispatched(np.ravel)(value) for value in values.values()]
+    return dispatched(np.concatenate)(parts) if parts else np.zeros(0), Rebuild(tree, structure)
 
 
 def _picklable(structure: trees.Structure) -> trees.Structure:
@@ -43,14 +43,14 @@ class Rebuild:
 
     def __call__(self, flat: Any) -> Any:
         ends = list(itertools.accumulate((math.prod(leaf.shape) for leaf in self.leaves), initial=0))
-        flat = routed(np.asarray)(flat)
+        flat = dispatched(np.asarray)(flat)
         if flat.shape != (ends[-1],):
             raise ArgumentValueError(
                 f"the vector has shape {flat.shape}, but the tree has {ends[-1]} floats",
                 "pass a vector like the one that `destructure` gave",
             )
         made = (
-            routed(trees.cast)(flat[start:end].reshape(leaf.shape), leaf.cls, leaf.shape, leaf.dtype)
+            dispatched(trees.cast)(flat[start:end].reshape(leaf.shape), leaf.cls, leaf.shape, leaf.dtype)
             for leaf, (start, end) in zip(self.leaves, itertools.pairwise(ends), strict=True)
         )
         return remade(self.template, self.structure, made.__next__)
@@ -65,6 +65,6 @@ def tree_map(fn: Callable[..., Any], tree: T, /, *others: Any) -> T:
     structure, leaves = trees.flatten(tree, "the tree", strict=True)
     checks = (Mirroring(f"tree {at + 2}", "the first", "give trees of one structure") for at in range(len(others)))
     given = [check.items(structure, other) for check, other in zip(checks, others, strict=True)]
-    with routing() as route:
-        made = [route(fn)(leaf, *(each.get(path) for each in given)) for path, leaf in leaves.items()]
+    with dispatching() as dispatch:
+        made = [dispatch(fn)(leaf, *(each.get(path) for each in given)) for path, leaf in leaves.items()]
     return remade(tree, structure, iter(made).__next__)  # type: ignore[no-any-return]

@@ -9,10 +9,10 @@ from scipy.optimize import elementwise
 
 from pullback.api.forward import pushforward
 from pullback.implicit.untracked import withheld
-from pullback.ops.orders import order
-from pullback.rules.registry import composite, sample
-from pullback.rules.scipy.agreement import with_value
-from pullback.rules.scipy.common import constant, untracked
+from pullback.primitives.registry import composite, sample
+from pullback.primitives.scipy.agreement import with_value
+from pullback.primitives.scipy.common import constant, untracked
+from pullback.support.higher_order import order
 
 
 def _slopes(residual: Any, result: Any) -> Any:

@@ -11,12 +11,11 @@ import numpy as np
 from pullback import tree
 from pullback.api.gradients import pullback
 from pullback.api.trees import destructure, tree_map
-from pullback.controls import stop_gradient
 from pullback.errors import ArgumentTypeError, DifferentiationError, describe, require_callable
-from pullback.ops.orders import order
-from pullback.rules.registry import flat, rule, sample
-from pullback.rules.samples import real
-from pullback.wrappers import Inert
+from pullback.markers import Inert, stop_gradient
+from pullback.primitives.registry import non_differentiable, rule, sample
+from pullback.primitives.samples import real
+from pullback.support.higher_order import order
 
 T = TypeVar("T")
 
@@ -129,7 +128,7 @@ def apply(v: Any, inverse: Inverse, is_transposed: bool) -> Any:
     return inverse.solve(v, is_transposed) if v.any() else v.copy()
 
 
-flat(_iterated, _inverse)
+non_differentiable(_iterated, _inverse)
 
 
 def _samples() -> list[Any]:

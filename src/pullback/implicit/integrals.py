@@ -9,9 +9,9 @@ import numpy as np
 from scipy import integrate
 
 from pullback.implicit.untracked import branching, probe, require_fixed_jumps, withhold_diagnostics
-from pullback.ops.orders import varies
-from pullback.rules.registry import composite, flat, sample
-from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.primitives.registry import composite, non_differentiable, sample
+from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.support.higher_order import varies
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 _RULE = [(float(1 + node) / 2, float(weight) / 2) for node, weight in zip(_NODES, _WEIGHTS, strict=True)]
@@ -35,7 +35,7 @@ def _mesh(integrand: Any, probed: Any, branches: Any, low: float, high: float, p
     return intervals
 
 
-flat(_mesh)
+non_differentiable(_mesh)
 
 
 def _gauss(integrand: Any, low: Any, high: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import integrate
 
 from pullback.implicit.untracked import branching, probe, require_fixed_jumps, withhold_diagnostics
-from pullback.rules.registry import composite, flat, sample
-from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.primitives.registry import composite, non_differentiable, sample
+from pullback.primitives.scipy.common import constant, refuse, untracked
 
 _METHOD = integrate.RK45
 _STAGES = [(float(node), row[:at].tolist()) for at, (node, row) in enumerate(zip(_METHOD.C, _METHOD.A, strict=True))]
@@ -60,7 +60,7 @@ def _step_times(slope: Any, probed: Any, branches: Any, start: Any, times: Any, 
     return np.array([t for t, _ in path[1:]])
 
 
-flat(_step_times)
+non_differentiable(_step_times)
 
 
 def _step(slope: Any, t: Any, state: Any, h: Any) -> Any:

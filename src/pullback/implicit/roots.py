@@ -12,9 +12,9 @@ from pullback.api.forward import pushforward
 from pullback.api.jacobians import jacobian
 from pullback.errors import DifferentiationError
 from pullback.implicit.untracked import withhold_diagnostics
-from pullback.ops.orders import order
-from pullback.rules.registry import composite, flat, sample
-from pullback.rules.scipy.common import constant, refuse, untracked
+from pullback.primitives.registry import composite, non_differentiable, sample
+from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.support.higher_order import order
 
 # The Newton step from a root is rounding and the solver's tolerance. From a point that is none, it is large.
 _FARTHEST = 1e-3
@@ -48,7 +48,7 @@ def _slope(residual: Any, root: Any, reach: float) -> Any:
     return slope
 
 
-flat(_slope)
+non_differentiable(_slope)
 
 
 def _following(root: Any, residual: Any, reach: float = 0.0) -> Any:
@@ -102,7 +102,7 @@ def _separate_slopes(residual: Any, root: Any) -> Any:
     return slope if is_separate and np.all(np.abs(closer - slope) < 0.25 * np.abs(slope)) else None
 
 
-flat(_separate_slopes)
+non_differentiable(_separate_slopes)
 
 
 def _iterated(root: Any, residual: Any, start: Any) -> Any:

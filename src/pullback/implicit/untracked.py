@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dynamic.cotangents import Cotangents
+from pullback.dynamic.level import Function, Level
+from pullback.dynamic.nans import Locator, user_frame
+from pullback.dynamic.protocols import HANDLERS
+from pullback.dynamic.reach import is_active, reachable, reaches_own
 from pullback.errors import DifferentiationError
-from pullback.ops.memory import Ref
-from pullback.rules.registry import flat
-from pullback.rules.scipy.common import untracked
-from pullback.runtime.cotangents import Cotangents
-from pullback.runtime.level import Function, Level
-from pullback.runtime.nans import Locator, user_frame
-from pullback.runtime.protocols import HANDLERS
-from pullback.runtime.reach import is_active, reachable, reaches_own
+from pullback.primitives.registry import non_differentiable
+from pullback.primitives.scipy.common import untracked
+from pullback.support.memory import Ref
 from pullback.syntax.places import location_at
 from pullback.tree import is_float
 
@@ -30,7 +30,7 @@ _STEPPING = frozenset(
 
 def _sees_level(handler: Function) -> Callable[[Function], Function]:
     def register(plain: Function) -> Function:
-        flat(plain)
+        non_differentiable(plain)
         HANDLERS[plain] = handler
         return plain
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pullback.ir import operations as ir
 from pullback.ir.operands import Aggregate, Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, Type
-from pullback.rules.effects import Effect
+from pullback.primitives.effects import Effect
 
 
 def as_operand(value: object) -> Operand:

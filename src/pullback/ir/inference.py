@@ -23,8 +23,8 @@ from pullback.ir.operands import (
     number_of,
     variables,
 )
-from pullback.ir.types import Kind, ListOf, Number, Opaque, Type, is_opaque, kind_of, number
-from pullback.locks import quietly
+from pullback.ir.types import ArrayType, ListOf, Opaque, Type, TypeUnion, array_type_of, is_opaque, number
+from pullback.util.locks import quietly
 
 _MOST_COMBINATIONS = 256
 _MOST_REMEMBERED = 10_000
@@ -33,7 +33,7 @@ _known: dict[Any, list[Any]] = {}
 _FILLS = (1, 0.5)
 
 
-def _example(operand: Operand, kinds: Iterator[Kind], fill: float) -> Any:
+def _example(operand: Operand, kinds: Iterator[ArrayType], fill: float) -> Any:
     if isinstance(operand, Const):
         return operand.value
     if isinstance(operand, Var):
@@ -67,9 +67,9 @@ def _opaque_example(cls: type) -> Any:
     return cls(np.random.PCG64(0))
 
 
-def _combinations(operands: list[Operand]) -> Iterator[tuple[Kind, ...]]:
+def _combinations(operands: list[Operand]) -> Iterator[tuple[ArrayType, ...]]:
     numeric = [var for var in variables(operands) if not isinstance(var.type, Opaque)]
-    choices = [number_of(var).kinds for var in numeric]
+    choices = [number_of(var).members for var in numeric]
     if math.prod(map(len, choices)) <= _MOST_COMBINATIONS:
         yield from itertools.product(*choices)
         return
@@ -82,9 +82,14 @@ def _combinations(operands: list[Operand]) -> Iterator[tuple[Kind, ...]]:
         )
 
 
+def signature_key(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> tuple[Any, ...]:
+    """Equal for two calls with the same types and constants."""
+    return (function, *map(_key, args), *((name, _key(operand)) for name, operand in kwargs.items()))
+
+
 def outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     """What `function` gives for each combination of the kinds that its operands may have."""
-    key = (function, *map(_key, args), *((name, _key(operand)) for name, operand in kwargs.items()))
+    key = signature_key(function, args, kwargs)
     if key not in _known:
         if len(_known) >= _MOST_REMEMBERED:
             _known.clear()
@@ -119,7 +124,7 @@ def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[st
 
 
 def joined_type(examples: list[Any]) -> Type:
-    if all(kind_of(example) for example in examples):
+    if all(array_type_of(example) for example in examples):
         return number(*examples)
     if all(is_opaque(example) for example in examples):
         return Opaque(type(examples[0]))
@@ -128,8 +133,8 @@ def joined_type(examples: list[Any]) -> Type:
 
 def index_example(index: Operand) -> Const:
     """An index of the same form that is valid for an array with axes of length one."""
-    if isinstance(index, Const | Var) and (found := number_of(index)).kinds:
-        (kind, *others) = found.kinds
+    if isinstance(index, Const | Var) and (found := number_of(index)).members:
+        (kind, *others) = found.members
         valid = (
             found.only_dtypes("iu") if found.is_scalar else found.is_array and found.only_dtypes("iub") and not others
         )
@@ -143,6 +148,6 @@ def index_example(index: Operand) -> Const:
     return Const(slice(None) if isinstance(index, Slice) else tuple(index_example(part).value for part in index.items))
 
 
-def is_python_real(type: Number) -> bool:
+def is_python_real(type: TypeUnion) -> bool:
     """Whether a value may be one of Python's own real numbers."""
-    return any(kind.cls in (float, int, bool) for kind in type.kinds)
+    return any(kind.cls in (float, int, bool) for kind in type.members)

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from pullback.ir.types import NOTHING, UNKNOWN, ListOf, Number, Opaque, Record, Type, number
-from pullback.structs import struct
+from pullback.ir.types import NOTHING, UNKNOWN, ListOf, Opaque, Record, Type, TypeUnion, number
+from pullback.util.structs import struct
 
 _serial = itertools.count()
 
@@ -153,13 +153,13 @@ def type_of(operand: Operand) -> Type:
     if isinstance(operand, Aggregate):
         return Opaque(str) if isinstance(operand, FormatString) else UNKNOWN
     found = number(operand.value)
-    return found if found.kinds else UNKNOWN
+    return found if found.members else UNKNOWN
 
 
-def number_of(operand: Operand) -> Number:
+def number_of(operand: Operand) -> TypeUnion:
     """The numeric type of an operand, or of the items of a list. It is empty if there is none."""
     found = operand.type if isinstance(operand, Var) else number(operand.value) if isinstance(operand, Const) else None
-    return found.item if isinstance(found, ListOf) else found if isinstance(found, Number) else NOTHING
+    return found.item if isinstance(found, ListOf) else found if isinstance(found, TypeUnion) else NOTHING
 
 
 def is_list(operand: Operand) -> bool:

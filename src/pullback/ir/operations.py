@@ -14,10 +14,10 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from pullback.ir.operands import Atom, Const, Operand, Var, number_of, variables
-from pullback.ir.types import Number
-from pullback.rules.effects import Effect
-from pullback.rules.registry import Rule
-from pullback.structs import struct
+from pullback.ir.types import TypeUnion
+from pullback.primitives.effects import Effect
+from pullback.primitives.registry import Rule
+from pullback.util.structs import struct
 
 
 class Line(NamedTuple):
@@ -106,7 +106,7 @@ class Load(_Operation):
 
     @property
     def is_view(self) -> bool:
-        return self.basic and isinstance(self.base.type, Number) and number_of(self.result).may_be_array
+        return self.basic and isinstance(self.base.type, TypeUnion) and number_of(self.result).may_be_array
 
     def operands(self) -> list[Operand]:
         return [self.base] if self.index is None else [self.base, self.index]
@@ -122,7 +122,7 @@ class Store(_Operation):
     base: Var
     index: Operand
     value: Atom
-    target: Number
+    target: TypeUnion
     basic: bool = True
     sign: int = 0
     # The value is known to have the shape of the target.
@@ -182,7 +182,7 @@ class Copy(_Operation):
 
 
 @struct
-class Override(_Operation):
+class CustomVJP(_Operation):
     """`results` are `values`, but with the derivative that a rule gives, or with none.
 
     `backward` runs in the reverse pass. From `seeds`, the cotangents of the results, it computes `gradients`.
@@ -247,12 +247,12 @@ class Reduction(enum.Enum):
 
 @struct
 class Carry:
-    """`inside` starts as `initial`, becomes `following` after each step, and is `after` once the loop ends."""
+    """`param` starts as `initial`, becomes `next` after each step, and is `result` once the loop ends."""
 
-    inside: Var
+    param: Var
     initial: Atom
-    following: Atom
-    after: Var
+    next: Atom
+    result: Var
     reduction: Reduction | None = None
 
 
@@ -260,7 +260,7 @@ class Carry:
 class Loop(_Operation):
     """`for index in range(*bounds)`, ending early once `flag` is true; or with no bounds, `while flag`.
 
-    `flag` is the `inside` variable of one of the carries. A loop that `drains` a stack has neither bounds nor flag,
+    `flag` is the `param` of one of the carries. A loop that `drains` a stack has neither bounds nor flag,
     and starts each step with a `Pop` from it, until it is empty.
     """
 
@@ -288,10 +288,10 @@ class Loop(_Operation):
         return bool(self.bounds) and self.flag is None
 
     def operands(self) -> list[Operand]:
-        return [*self.bounds, *(atom for carry in self.carried for atom in (carry.initial, carry.following))]
+        return [*self.bounds, *(atom for carry in self.carried for atom in (carry.initial, carry.next))]
 
     def defined(self) -> list[Var]:
-        own = [var for carry in self.carried for var in (carry.inside, carry.after)]
+        own = [var for carry in self.carried for var in (carry.param, carry.result)]
         return own if self.index is None else [self.index, *own]
 
     def blocks(self) -> list[Block]:
@@ -364,7 +364,21 @@ class Pop(_Operation):
 
 
 Op = (
-    Apply | Load | Store | Product | Append | Discard | Copy | Override | Raise | If | Loop | Call | Invoke | Push | Pop
+    Apply
+    | Load
+    | Store
+    | Product
+    | Append
+    | Discard
+    | Copy
+    | CustomVJP
+    | Raise
+    | If
+    | Loop
+    | Call
+    | Invoke
+    | Push
+    | Pop
 )
 Block = list[Op]
 

@@ -11,7 +11,7 @@ import numpy as np
 from pullback.ir import operations as ir
 from pullback.ir.operands import UNDEF, Const, Dict, Operand, Role, Tuple, Var
 from pullback.ir.traversal import functions_from
-from pullback.ir.types import Kind, ListOf, Number, Opaque, Record, Stack, Type
+from pullback.ir.types import ArrayType, ListOf, Opaque, Record, Stack, Type, TypeUnion
 
 _SIGNS = {0: "=", 1: "+=", -1: "-="}
 
@@ -23,8 +23,8 @@ def format_function(entry: ir.Function) -> str:
 
 def format_type(type: Type) -> str:
     match type:
-        case Number():
-            return " | ".join(sorted(map(_format_kind, type.kinds))) or "nothing"
+        case TypeUnion():
+            return " | ".join(sorted(map(_format_kind, type.members))) or "nothing"
         case ListOf():
             return f"list[{format_type(type.item)}]"
         case Opaque():
@@ -37,7 +37,7 @@ def format_type(type: Type) -> str:
             assert_never(type)
 
 
-def _format_kind(kind: Kind) -> str:
+def _format_kind(kind: ArrayType) -> str:
     return f"{kind.dtype.name}[{','.join(':' * kind.ndim)}]" if kind.cls is np.ndarray else kind.cls.__name__
 
 
@@ -103,7 +103,7 @@ class _Printer:
                 return [defined + self.operand(op.source)]
             case ir.Discard():
                 return [f"discard {self.name(op.value)}"]
-            case ir.Override():
+            case ir.CustomVJP():
                 heading = f"{defined}custom_vjp {self.listed(op.values)} seeds({self.typed(op.seeds)})"
                 return [heading, *self.block(op.backward), *(f"  adjoint {self.listed(x)}" for x in op.gradients)]
             case ir.Raise():
@@ -129,10 +129,10 @@ class _Printer:
         words += [f"draining {self.name(op.drains)}"] if op.drains else []
         words += [f"{'until' if op.bounds else 'while'} {self.name(op.flag)}"] if op.flag else []
         starts = [
-            f"{each.reduction.name.lower() if each.reduction else 'carry'} {self.typed([each.inside])}"
+            f"{each.reduction.name.lower() if each.reduction else 'carry'} {self.typed([each.param])}"
             f" = {self.operand(each.initial)}"
             for each in op.carried
         ]
         body = self.block(op.body)
-        ends = [f"next {self.operand(each.following)} -> {self.name(each.after)}" for each in op.carried]
+        ends = [f"next {self.operand(each.next)} -> {self.name(each.result)}" for each in op.carried]
         return [" ".join(words) + ":", *_indented(starts), *body, *_indented(ends)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from pullback.ir.operands import Operand, Var
 from pullback.ir.operations import Function, Line
-from pullback.structs import struct
 from pullback.tree import Path
+from pullback.util.structs import struct
 
 
 @struct

@@ -47,7 +47,7 @@ def rewritten(op: ir.Op, replace: Callable[[Var], Operand]) -> ir.Op:
             return ir.Discard(op.line, one(op.value))
         case ir.Copy():
             return ir.Copy(op.line, one(op.result), one(op.source))
-        case ir.Override():
+        case ir.CustomVJP():
             lists = {name: many(getattr(op, name)) for name in ("results", "values", "seeds", "constants")}
             return replaced(op, **lists, backward=block(op.backward), gradients=list(map(many, op.gradients)))
         case ir.Raise():
@@ -57,7 +57,7 @@ def rewritten(op: ir.Op, replace: Callable[[Var], Operand]) -> ir.Op:
         case ir.Loop():
             header = {"index": one(op.index), "bounds": many(op.bounds), "flag": one(op.flag), "drains": one(op.drains)}
             carried = [
-                ir.Carry(one(each.inside), one(each.initial), one(each.following), one(each.after), each.reduction)
+                ir.Carry(one(each.param), one(each.initial), one(each.next), one(each.result), each.reduction)
                 for each in op.carried
             ]
             return replaced(op, **header, carried=carried, body=block(op.body))
@@ -79,8 +79,8 @@ def cloned(block: ir.Block, values: dict[Var, Operand]) -> ir.Block:
     """A copy that defines fresh variables, which are added to `values`."""
     ops = list(ir.walk(block))
     for op in ops:
-        ops += ir.walk(op.backward) if isinstance(op, ir.Override) else ()
-    own = [var for op in ops for var in (*op.defined(), *(op.seeds if isinstance(op, ir.Override) else ()))]
+        ops += ir.walk(op.backward) if isinstance(op, ir.CustomVJP) else ()
+    own = [var for op in ops for var in (*op.defined(), *(op.seeds if isinstance(op, ir.CustomVJP) else ()))]
     fresh = {var: var.fresh() for var in own}
     values.update(fresh)
     for var, made in fresh.items():

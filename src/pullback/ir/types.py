@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Kind(NamedTuple):
+class ArrayType(NamedTuple):
     cls: type
     dtype: np.dtype[Any]
     ndim: int
@@ -22,33 +22,33 @@ class Kind(NamedTuple):
         return self.namespace.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
 
 
-def kind_of(value: Any) -> Kind | None:
-    """The kind of a plain number or numeric array."""
+def array_type_of(value: Any) -> ArrayType | None:
+    """The type of a plain number or numeric array."""
     cls = type(value)
     if cls in (float, int, bool, complex):
-        return Kind(cls, np.dtype(cls), 0)
+        return ArrayType(cls, np.dtype(cls), 0)
     is_numpy = cls is np.ndarray or (isinstance(value, np.generic) and cls is value.dtype.type)
-    return Kind(cls, value.dtype, value.ndim) if is_numpy and value.dtype.kind in "biufc" else None
+    return ArrayType(cls, value.dtype, value.ndim) if is_numpy and value.dtype.kind in "biufc" else None
 
 
 @dataclass(frozen=True)
-class Number:
-    """A number or an array of one of these kinds. `total = 0` followed by `total += x[i]` has two."""
+class TypeUnion:
+    """A number or an array of one of these types. `total = 0` followed by `total += x[i]` has two."""
 
-    kinds: frozenset[Kind]
+    members: frozenset[ArrayType]
 
-    def __or__(self, other: Number) -> Number:
-        return Number(self.kinds | other.kinds)
+    def __or__(self, other: TypeUnion) -> TypeUnion:
+        return TypeUnion(self.members | other.members)
 
     def has_dtype(self, codes: str) -> bool:
-        return any(kind.dtype.kind in codes for kind in self.kinds)
+        return any(kind.dtype.kind in codes for kind in self.members)
 
     def only_dtypes(self, codes: str) -> bool:
-        return all(kind.dtype.kind in codes for kind in self.kinds)
+        return all(kind.dtype.kind in codes for kind in self.members)
 
     @property
     def ndim(self) -> int | None:
-        ndims = {kind.ndim for kind in self.kinds}
+        ndims = {kind.ndim for kind in self.members}
         return ndims.pop() if len(ndims) == 1 else None
 
     @property
@@ -62,22 +62,22 @@ class Number:
 
     @property
     def may_be_array(self) -> bool:
-        return any(kind.cls is np.ndarray for kind in self.kinds)
+        return any(kind.cls is np.ndarray for kind in self.members)
 
     @property
     def namespace(self) -> ModuleType:
-        return next((kind.namespace for kind in self.kinds if kind.ndim), np)
+        return next((kind.namespace for kind in self.members if kind.ndim), np)
 
     @property
     def cotangent_dtype(self) -> np.dtype[Any]:
-        return np.result_type(*[kind.dtype for kind in self.kinds if kind.dtype.kind in "fc"] or [np.dtype(float)])
+        return np.result_type(*[kind.dtype for kind in self.members if kind.dtype.kind in "fc"] or [np.dtype(float)])
 
 
 @dataclass(frozen=True)
 class ListOf:
     """A list whose length is known only at run time."""
 
-    item: Number
+    item: TypeUnion
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,11 @@ class Stack:
     """Residuals. The primal pass pushes them, and each run of the reverse pass pops them from the full stack."""
 
 
-Type = Number | ListOf | Opaque | Record | Stack
+Type = TypeUnion | ListOf | Opaque | Record | Stack
 
 
-def number(*examples: Any) -> Number:
-    return Number(frozenset(filter(None, map(kind_of, examples))))
+def number(*examples: Any) -> TypeUnion:
+    return TypeUnion(frozenset(filter(None, map(array_type_of, examples))))
 
 
 NOTHING = number()

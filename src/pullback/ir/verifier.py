@@ -9,7 +9,7 @@ from pullback.ir import operations as ir
 from pullback.ir.operands import UNDEF, Operand, Var, is_list, number_of, variables
 from pullback.ir.printer import format_function
 from pullback.ir.traversal import diverges, functions_from
-from pullback.ir.types import UNKNOWN, Number, Stack
+from pullback.ir.types import UNKNOWN, Stack, TypeUnion
 from pullback.settings import settings
 
 
@@ -95,7 +95,7 @@ class _Verifier:
             case ir.Product():
                 ranks = [number_of(var).ndim for var in (op.result, op.left, op.right)]
                 _require(ranks == [len(place) + 2 for place in op.places], "a product is not of matrices")
-            case ir.Override():
+            case ir.CustomVJP():
                 _require(len(op.values) == len(op.results), "a custom rule has a result without a value")
                 self.define(op.seeds)
                 self.visible -= {*self.block(op.backward, False), *op.seeds}
@@ -113,7 +113,7 @@ class _Verifier:
 
     def flow(self, source: Operand, target: Var) -> None:
         """An integer may be held as a float, but no float as an integer."""
-        if source is not UNDEF and isinstance(target.type, Number) and number_of(source).has_dtype("fc"):
+        if source is not UNDEF and isinstance(target.type, TypeUnion) and number_of(source).has_dtype("fc"):
             _require(target.type.has_dtype("fc"), "a float flows into the integer {}", target)
 
     def branch(self, op: ir.If) -> list[Var]:
@@ -126,7 +126,7 @@ class _Verifier:
         return merged
 
     def loop(self, op: ir.Loop) -> list[Var]:
-        insides = [carry.inside for carry in op.carried]
+        insides = [carry.param for carry in op.carried]
         _require(op.flag is None or op.flag in insides, "the flag {} is not carried", op.flag)
         _require(bool(op.bounds or op.flag) != bool(op.drains), "a loop has no way to end, or two")
         _require(not op.drains or (op.body and isinstance(op.body[0], ir.Pop)), "a draining loop does not pop first")
@@ -134,8 +134,8 @@ class _Verifier:
         self.define(own := [*variables([op.index]), *insides])
         own += self.block(op.body, False)
         for carry in op.carried:
-            self.use([carry.following])
-            self.flow(carry.initial, carry.inside)
-            self.flow(carry.following, carry.inside)
+            self.use([carry.next])
+            self.flow(carry.initial, carry.param)
+            self.flow(carry.next, carry.param)
         self.visible -= set(own)
-        return [carry.after for carry in op.carried]
+        return [carry.result for carry in op.carried]

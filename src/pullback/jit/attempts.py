@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pullback.errors import NotStatic
-from pullback.locks import building_at_length
 from pullback.settings import settings
 from pullback.syntax.depth import deep_stack
+from pullback.util.locks import building_at_length
 
 T = TypeVar("T")
 _failed: set[str] = set()

@@ -1,4 +1,4 @@
-"""The variants of each function and region, each behind the guard that tells when it applies."""
+"""The specialisations of each function and region, each behind the guard that tells when it applies."""
 
 from __future__ import annotations
 
@@ -10,25 +10,25 @@ from typing import Any, Generic, TypeVar
 
 from pullback.ad.sameness import Sameness
 from pullback.errors import NotStatic
+from pullback.frontend.guards import Guards
+from pullback.frontend.programs import lower_call, lower_region
 from pullback.ir import Var, number_of
 from pullback.ir.program import Program
 from pullback.jit.attempts import or_refusal
-from pullback.jit.variants import CallVariant, PushingRegionVariant, RegionVariant, Request, analyse
-from pullback.locks import building
-from pullback.lowering.inputs import Inputs
-from pullback.lowering.programs import lower_call, lower_region
-from pullback.rules import registry
+from pullback.jit.specialisations import CallSpecialisation, ForwardRegion, Request, ReverseRegion, analyse
+from pullback.markers import unwrapped
+from pullback.primitives import registry
 from pullback.settings import epoch, settings, statistics
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.regions import Region
-from pullback.wrappers import unwrapped
+from pullback.util.locks import building
 
 T = TypeVar("T")
-V = TypeVar("V", RegionVariant, PushingRegionVariant)
+V = TypeVar("V", ReverseRegion, ForwardRegion)
 
-# Past this many variants, code with new types stays dynamic.
-MOST_VARIANTS = 24
-# Past this many functions, the earliest loses its variants.
+# Past this many specialisations, code with new types stays dynamic.
+MOST_SPECIALISATIONS = 24
+# Past this many functions, the earliest loses its specialisations.
 MOST_FUNCTIONS = 1024
 _tables: weakref.WeakSet[Guarded[Any]] = weakref.WeakSet()
 
@@ -49,23 +49,23 @@ class Guarded(Generic[T]):
     def add(
         self,
         roots: tuple[Any, ...],
-        lower: Callable[[], tuple[Inputs, Program | NotStatic]],
+        lower: Callable[[], tuple[Guards, Program | NotStatic]],
         make: Callable[[Program], T],
         params: Callable[[T], list[Var]],
     ) -> tuple[T | NotStatic, Any]:
-        if len(self.entries) >= MOST_VARIANTS:
-            return NotStatic(f"it has been called with more than {MOST_VARIANTS} patterns of types"), ()
+        if len(self.entries) >= MOST_SPECIALISATIONS:
+            return NotStatic(f"it has been called with more than {MOST_SPECIALISATIONS} patterns of types"), ()
         with building:
             # Another thread may have made it while this one waited.
             if made := self.find(*roots):
                 return made
             lowered = or_refusal(lower)
             inputs, program = (
-                (Inputs(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
+                (Guards(dict.fromkeys("abc"[: len(roots)])), lowered) if isinstance(lowered, NotStatic) else lowered
             )
             found = program if isinstance(program, NotStatic) else or_refusal(functools.partial(make, program))
             checks = inputs.guard()
-            if isinstance(found, CallVariant):
+            if isinstance(found, CallSpecialisation):
                 found.guard = checks
             guard = checks.function([] if isinstance(found, NotStatic) else params(found))
             self.entries.append((guard, found))
@@ -73,7 +73,7 @@ class Guarded(Generic[T]):
         return (NotStatic("the arguments changed while they were read"), ()) if values is None else (found, values)
 
 
-Table = dict[Request, Guarded[CallVariant]]
+Table = dict[Request, Guarded[CallSpecialisation]]
 _calls: CodeMap[Table] = CodeMap()
 # Each unpickled copy of a function has a code object of its own, and all of them share one table.
 _by_value: dict[tuple[str, CodeType], Table] = {}
@@ -100,38 +100,38 @@ def python_function(function: Any) -> FunctionType | None:
     return function
 
 
-def call_variant(
+def specialised_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
-) -> tuple[CallVariant | NotStatic, Any]:
+) -> tuple[CallSpecialisation | NotStatic, Any]:
     """The static code for a public call and its arguments, or the reason that there is none."""
     body = python_function(function)
     if body is None or not settings.static:
         return NotStatic("it is not a Python function"), ()
     code: CodeType = body.__code__
     table = _calls.get(code) or _table_for(code)
-    variants = table.get(request) or table.setdefault(request, Guarded())
-    found = variants.find(function, args, kwargs)
+    specialisations = table.get(request) or table.setdefault(request, Guarded())
+    found = specialisations.find(function, args, kwargs)
     if found is not None:
         statistics.hits += 1
         return found
     name = code.co_name if code.co_name.isidentifier() else "anonymous"
     tangents = 0 if request.mode == "reverse" else len(request.positions)
-    return variants.add(
+    return specialisations.add(
         (function, args, kwargs),
         lambda: lower_call(name, function, args, kwargs, request.positions, tangents),
-        lambda program: CallVariant(program, request),
-        lambda variant: variant.params,
+        lambda program: CallSpecialisation(program, request),
+        lambda specialised: specialised.params,
     )
 
 
 class LoweredRegion:
-    """A region for one pattern of types, with a variant for each pattern of active inputs."""
+    """A region for one pattern of types, with a specialisation for each pattern of active inputs."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.written = program, analyse(program.function)
         self.params = program.function.params
         self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
-        self.variants: dict[tuple[Any, ...], Any] = {}
+        self.specialisations: dict[tuple[Any, ...], Any] = {}
         self.sameness = Sameness(program)
         compared = self.sameness.compared()
         self.compared = [at for at, var in enumerate(self.params) if var in compared]
@@ -142,16 +142,16 @@ class LoweredRegion:
         self.sameness.require_no_special_case(inputs)
         return kind(self.program, self.written, inputs, native)
 
-    def variant(self, kind: type[V], active: Sequence[int], native: str) -> V | NotStatic:
+    def specialised(self, kind: type[V], active: Sequence[int], native: str) -> V | NotStatic:
         key = (kind, native, *active)
-        if key not in self.variants:
-            if len(self.variants) >= MOST_VARIANTS:
+        if key not in self.specialisations:
+            if len(self.specialisations) >= MOST_SPECIALISATIONS:
                 return NotStatic("it has too many patterns of active inputs")
             inputs = [self.params[at] for at in active]
             with building:
-                if key not in self.variants:
-                    self.variants[key] = or_refusal(lambda: self._made(kind, inputs, native))
-        return self.variants[key]  # type: ignore[no-any-return]
+                if key not in self.specialisations:
+                    self.specialisations[key] = or_refusal(lambda: self._made(kind, inputs, native))
+        return self.specialisations[key]  # type: ignore[no-any-return]
 
 
 class Site(Guarded[LoweredRegion]):
@@ -171,7 +171,7 @@ class Site(Guarded[LoweredRegion]):
         )
 
 
-def forget_variants() -> None:
+def forget_specialisations() -> None:
     """Static code has the rules of its day built in."""
     with building:
         epoch.number += 1
@@ -179,4 +179,4 @@ def forget_variants() -> None:
             table.entries = []
 
 
-registry.listeners.append(forget_variants)
+registry.listeners.append(forget_specialisations)

@@ -13,11 +13,12 @@ import numpy as np
 
 from pullback import ir
 from pullback.ad.conventions import Convention
-from pullback.ad.strong_zero import with_strong_zero
+from pullback.ad.strong_zero import strong_zero_pass
 from pullback.backend.llvm import loading
 from pullback.backend.llvm.interface import Assumption, Status
 from pullback.backend.python.modules import Module
 from pullback.ir import Operand, Var, number_of
+from pullback.jit.executor import Snapshot
 from pullback.jit.workspaces import Lease, Pool, larger
 from pullback.loops.checks import EXACT_FLOATS
 from pullback.loops.kernels import KernelIR, needs_memory
@@ -25,9 +26,9 @@ from pullback.loops.scalar_ops import TAGS, is_complex
 from pullback.loops.scalarise.functions import Scalarised, Signature
 from pullback.loops.sizes import allocator
 from pullback.loops.tags import has_tag
-from pullback.ops import keep, structures
-from pullback.rules.strong_zero import Maskable
+from pullback.primitives.strong_zero import Maskable
 from pullback.settings import statistics
+from pullback.support import keep, structures
 
 Array = np.ndarray[Any, Any]
 # Any kernel may write the two lengths that it lacks.
@@ -96,10 +97,10 @@ class Driver:
     @functools.cached_property
     def masked_reverse(self) -> Callable[..., Any]:
         assert self.plan.code.reverse is not None
-        return self._loaded(ir.verified(with_strong_zero(self.plan.code.reverse), "the strong zero"), is_extra=True)
+        return self._loaded(ir.verified(strong_zero_pass(self.plan.code.reverse), "the strong zero"), is_extra=True)
 
     def _reader(self, result: Operand) -> Reader:
-        classes = {kind.cls for kind in number_of(result).kinds}
+        classes = {kind.cls for kind in number_of(result).members}
         if isinstance(result, Var) and result in self.outputs:
             at = self.outputs.index(result)
             if not is_complex(result):
@@ -116,19 +117,18 @@ class Driver:
         inner = self.plan.scalarised.function.results
         place, by_tag = scalars.index(result), {TAGS.get(cls, TAGS[np.int64]): cls for cls in classes}
         if not has_tag(inner[place]):
-            (kind,) = number_of(inner[place]).kinds
+            (kind,) = number_of(inner[place]).members
             cls = by_tag.get(TAGS.get(kind.cls, -1)) or by_tag[max(by_tag)]
             return lambda found, _: cls(found[2 + place])
         tag = 2 + len(inner) + sum(map(has_tag, inner[:place]))
         return lambda found, _: _classed(found[2 + place], found[tag], by_tag)
 
     def run(self, *given: Any) -> tuple[Any, Back | None] | None:
-        args, originals = list(given), []
+        args, saved = list(given), None
         try:
             for at, convert in self.converters:
                 args[at] = convert(args[at])
-            for at in self.undone:
-                originals.append((args[at], args[at].copy()))
+            saved = Snapshot([args[at] for at in self.undone]) if self.undone else None
             outputs = self.allocate(*args) if self.allocate else ()
             tags = [TAGS.get(type(args[at]), TAGS[np.int64]) for at in self.tagged] if self.tagged else ()
             while True:
@@ -138,13 +138,15 @@ class Driver:
                 found = self.forward(tape, work, *args, *room, *outputs, *tags)
                 if type(found) is tuple:
                     break
-                _restore(originals)
+                if saved:
+                    saved.undo()
                 if not self.recover(found, work):
                     return other.run(*given) if found == Status.OUTGROWN and (other := self.larger()) else None
             readers = self.readers
             result = readers[0](found, outputs) if len(readers) == 1 else tuple([f(found, outputs) for f in readers])
         except (ValueError, ArithmeticError, MemoryError):
-            _restore(originals)
+            if saved:
+                saved.undo()
             return None
         back = self.reverse and Back(self, self.reverse, lease, found, [*args, *room, *outputs, *tags])
         return result, back
@@ -310,18 +312,12 @@ def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _restore(originals: list[tuple[Array, Array]]) -> None:
-    for array, original in originals:
-        if array.flags.writeable:
-            array[...] = original
-
-
 def _converter(var: Var) -> Callable[[Any], Any] | None:
     if is_complex(var):
         return _pairs
     if ir.is_list(var):
         return functools.partial(np.array, dtype=float)
-    classes = {kind.cls for kind in number_of(var).kinds}
+    classes = {kind.cls for kind in number_of(var).members}
     if has_tag(var) and number_of(var).has_dtype("i") and number_of(var).has_dtype("f"):
         return _as_exact
     return int if np.bool_ in classes and number_of(var).has_dtype("i") else None

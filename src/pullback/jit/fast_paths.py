@@ -1,6 +1,6 @@
-"""The shortest way from a call to its derivative, for a pure variant that has settled into its final form.
+"""The shortest way from a call to its derivative, for a pure specialisation that has settled into its final form.
 
-A shortcut gives None whenever anything is out of the ordinary. Nothing has changed then, and the general way runs.
+A fast path gives None whenever anything is out of the ordinary. Nothing has changed then, and the general way runs.
 """
 
 from __future__ import annotations
@@ -15,82 +15,87 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pullback import ir, numpy_errors
+from pullback import ir
 from pullback.ad.pullbacks import NO_LINE
 from pullback.backend.python.modules import Module
-from pullback.context import detecting, enclosing
 from pullback.ir import Operand, Var, number_of
 from pullback.ir.types import UNKNOWN
 from pullback.jit.overflows import is_finite
-from pullback.jit.variants import CallVariant
-from pullback.locks import not_collecting
-from pullback.ops.buffers import has_nan
+from pullback.jit.specialisations import CallSpecialisation
 from pullback.passes.dce import dce
 from pullback.settings import epoch, native_mode, statistics
+from pullback.support.buffers import has_nan
+from pullback.util import numpy_errors
+from pullback.util.context import detecting, enclosing
+from pullback.util.locks import not_collecting
 
 if TYPE_CHECKING:
     from pullback.jit.drivers import Driver
 
 # From the function, its arguments and its keywords, and `out` or None: the value and the gradients.
-Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...]] | None]
+FastPath = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...]] | None]
 
 
-def _has_settled(variant: CallVariant) -> bool:
-    return variant.twin is variant and variant.is_pure and not variant.meets_nan
+def _has_settled(specialised: CallSpecialisation) -> bool:
+    return specialised.compiled is specialised and specialised.is_pure and not specialised.meets_nan
 
 
-def pushing_shortcut_for(
-    variant: CallVariant, code: CodeType, count: int, positions: tuple[int, ...]
+def forward_fast_path_for(
+    specialised: CallSpecialisation, code: CodeType, count: int, positions: tuple[int, ...]
 ) -> Callable[..., Any] | None:
     """It stands in for `pushforward` of a plain function with `count` arguments and tangents at `positions`."""
-    if not _has_settled(variant) or positions != tuple(sorted(positions)):
+    if not _has_settled(specialised) or positions != tuple(sorted(positions)):
         return None
-    if variant.shortcut is None:
-        guard, run, born = variant.guard.function(variant.params), variant.run, epoch.number
+    if specialised.fast_path is None:
+        guard, run, born = specialised.guard.function(specialised.params), specialised.run, epoch.number
         moving = [at in positions for at in range(count)]
 
-        def shortcut(function: Any, args: Any, tangents: Any) -> Any:
+        def fast_path(function: Any, args: Any, tangents: Any) -> Any:
             is_usual = type(function) is FunctionType and function.__code__ is code
             if not (is_usual and type(args) is type(tangents) is tuple and moving == [x is not None for x in tangents]):
                 return None
             values = guard(function, (*args, *compress(tangents, moving)), {})
-            if values is None or epoch.number != born or enclosing.get() or native_mode(None) != variant.native:
+            if values is None or epoch.number != born or enclosing.get() or native_mode(None) != specialised.native:
                 return None
-            if variant.meets_nan or numpy_errors.are_raised():
+            if specialised.meets_nan or numpy_errors.are_raised():
                 return None
             try:
                 found = run(*values)
             except Exception:
                 return None
             if has_nan(found[1]):
-                variant.meets_nan = True
+                specialised.meets_nan = True
                 return None
             if not is_finite(found[0]):
                 return None
             statistics.hits += 1
             return found
 
-        variant.shortcut = shortcut
-    return variant.shortcut
+        specialised.fast_path = fast_path
+    return specialised.fast_path
 
 
-def shortcut_for(variant: CallVariant) -> Shortcut | None:
-    if not _has_settled(variant):
+def fast_path_for(specialised: CallSpecialisation) -> FastPath | None:
+    if not _has_settled(specialised):
         return None
-    result = variant.program.result
-    is_loss = variant.seeds == [((), result)] and number_of(result).is_scalar and not number_of(result).has_dtype("c")
-    if is_loss and variant.shortcut is None:
-        driver = next(iter(variant.kernels[0].drivers.values()), None) if len(variant.kernels) == 1 else None
-        variant.shortcut = (driver and driver.has_whole and _in_one_kernel(variant, driver)) or _in_two_passes(variant)
-    found: Shortcut | None = variant.shortcut
+    result = specialised.program.result
+    is_loss = (
+        specialised.seeds == [((), result)] and number_of(result).is_scalar and not number_of(result).has_dtype("c")
+    )
+    if is_loss and specialised.fast_path is None:
+        driver = next(iter(specialised.kernels[0].drivers.values()), None) if len(specialised.kernels) == 1 else None
+        specialised.fast_path = (driver and driver.has_whole and _in_one_kernel(specialised, driver)) or _in_two_passes(
+            specialised
+        )
+    found: FastPath | None = specialised.fast_path
     return found
 
 
-def _in_two_passes(variant: CallVariant) -> Shortcut:
-    guard, run, born = variant.guard.function(variant.params), variant.run, epoch.number
-    has_kernels = bool(variant.kernels)
+def _in_two_passes(specialised: CallSpecialisation) -> FastPath:
+    guard, run, born = specialised.guard.function(specialised.params), specialised.run, epoch.number
+    has_kernels = bool(specialised.kernels)
 
-    def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    def fast_path(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         values = guard(function, args, kwargs)
         if values is None or out is not None or epoch.number != born or enclosing.get() or detecting.get():
             return None
@@ -103,16 +108,16 @@ def _in_two_passes(variant: CallVariant) -> Shortcut:
             return None
         statistics.hits += 1
         if has_nan(gradients):
-            variant.meets_nan = True
+            specialised.meets_nan = True
             return None
         return (y, gradients) if isfinite(y) else None
 
-    callees = ir.functions_from(variant.entry)[1:]
+    callees = ir.functions_from(specialised.entry)[1:]
     may_recurse = any(isinstance(op, ir.Call) for callee in callees for op in ir.walk(callee.body))
-    return _uncollected(shortcut) if may_recurse else shortcut
+    return _uncollected(fast_path) if may_recurse else fast_path
 
 
-def _uncollected(shortcut: Shortcut) -> Shortcut:
+def _uncollected(fast_path: FastPath) -> FastPath:
     """Each step of a recursion leaves a closure that dies with the call. If they age, the whole heap is searched.
 
     Static code makes no cycles, so nothing waits for the collector, unless another thread is running.
@@ -120,30 +125,34 @@ def _uncollected(shortcut: Shortcut) -> Shortcut:
 
     def paused(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         if threading.active_count() > 1:
-            return shortcut(function, args, kwargs, out)
+            return fast_path(function, args, kwargs, out)
         with not_collecting():
-            return shortcut(function, args, kwargs, out)
+            return fast_path(function, args, kwargs, out)
 
     return paused
 
 
-def _in_one_kernel(variant: CallVariant, driver: Driver) -> Shortcut | None:
+def _in_one_kernel(specialised: CallSpecialisation, driver: Driver) -> FastPath | None:
     """The kernel's two passes back to back, writing straight into the gradient's arrays."""
-    part, calling, mirror = driver.plan.function, driver.plan.calling, ir.Tuple(tuple(variant.program.gradients or ()))
+    part, calling, mirror = (
+        driver.plan.function,
+        driver.plan.calling,
+        ir.Tuple(tuple(specialised.program.gradients or ())),
+    )
     buffers, values = ([part.params[at] for at in each] for each in (calling.buffers, calling.values))
     if {*buffers, *values} != {var for var in ir.variables([mirror]) if number_of(var).has_dtype("f")}:
         return None
     glue = [_allocation(part.params, buffers), _assembly(mirror, buffers, values), _disassembly(mirror, buffers)]
     allocate, assemble, take_apart = Module(glue).load()
     guard, whole, otherwise, born = (
-        variant.guard.function(part.params),
+        specialised.guard.function(part.params),
         driver.whole,
-        _in_two_passes(variant),
+        _in_two_passes(specialised),
         epoch.number,
     )
     arrays = [at for at, var in enumerate(part.params) if number_of(var).is_array]
 
-    def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    def fast_path(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         given = guard(function, args, kwargs)
         if given is None or epoch.number != born or enclosing.get() or detecting.get() or numpy_errors.are_raised():
             return None
@@ -164,7 +173,7 @@ def _in_one_kernel(variant: CallVariant, driver: Driver) -> Shortcut | None:
         statistics.hits += 1
         return found[0], (not values and out) or assemble(*cotangents, *found[1])
 
-    return shortcut
+    return fast_path
 
 
 def _may_hold(cotangents: Sequence[Any], models: list[Any], others: list[Any]) -> bool:
@@ -191,7 +200,7 @@ def _assembly(mirror: Operand, buffers: list[Var], values: list[Var]) -> ir.Func
     """From the cotangents of the inputs to the gradients."""
     code = ir.Builder(NO_LINE)
     leaves: dict[Var, Operand] = {
-        var: code.apply(next(iter(number_of(var).kinds)).cls, var.type, var) for var in values
+        var: code.apply(next(iter(number_of(var).members)).cls, var.type, var) for var in values
     }
     made = ir.substituted(mirror, lambda var: var if var in buffers else leaves.get(var, ir.Const(None)))
     return ir.Function("assemble", [*buffers, *values], code.block, [made], code.line)

@@ -14,7 +14,7 @@ _COMPILE_SECONDS = 0.5
 _BOTH_PASSES = 4
 
 
-class Heat:
+class Hotness:
     """What one generated module has cost so far."""
 
     def __init__(self, text: str) -> None:

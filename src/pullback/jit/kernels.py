@@ -12,7 +12,6 @@ from pullback.errors import NotStatic
 from pullback.ir import Var, number_of
 from pullback.jit.attempts import warn_of_fault
 from pullback.jit.drivers import Driver, Plan
-from pullback.locks import building, building_at_length
 from pullback.loops import cost
 from pullback.loops.kernels import Options, kernel_ir
 from pullback.loops.layouts import MISLAID
@@ -21,6 +20,7 @@ from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.functions import Signature, scalarise, signature_of
 from pullback.settings import settings
 from pullback.syntax.depth import deep_stack
+from pullback.util.locks import building, building_at_length
 
 # After this many signatures, tiny lengths are no longer assumed; after twice as many, new ones stay in Python.
 _MOST_SPECIALISED = 3
@@ -37,7 +37,7 @@ def _nothing(*_: Any) -> None:
 
 
 class Kernel:
-    """Decorates the Python form of a function, which still runs whenever the kernel gives up."""
+    """Decorates the Python form of a function, which still runs whenever the kernel bails out."""
 
     def __init__(self, function: ir.Function, active: set[Var], planner: Planner, title: str) -> None:
         self.function, self.title, self.calling = function, title, convention(function, active)

@@ -18,7 +18,7 @@ from pullback.errors import Location, warn
 from pullback.ir import Const, Operand
 
 if TYPE_CHECKING:
-    from pullback.jit.variants import Variant
+    from pullback.jit.specialisations import Specialisation
 
 
 def is_finite(value: Any) -> bool:
@@ -76,21 +76,26 @@ def _constants(operands: Iterable[Operand]) -> Iterator[Any]:
             yield from _constants(operand.items)
 
 
-def static_overflow(variant: Variant, values: Sequence[Any], result: Any) -> list[Location] | None:
+def static_overflow(specialised: Specialisation, values: Sequence[Any], result: Any) -> list[Location] | None:
     """Where static code overflowed on its way to a result that is not finite. None if it did not."""
-    variant = variant.uncompiled
-    if variant.is_pure:
+    specialised = specialised.uncompiled
+    if specialised.is_pure:
         # A region in forward mode also takes tangents, for which any will do.
-        error, met_pole = _signals(variant.untimed, [*values, *(values[at] for at in getattr(variant, "takes", ()))])
+        error, met_pole = _signals(
+            specialised.untimed, [*values, *(values[at] for at in getattr(specialised, "takes", ()))]
+        )
         if error is not None or met_pole:
-            return None if error is None else variant.locate(error) or _end(variant)
-    written = {id(array) for array in variant.written_arrays(values)}
-    operands = [*(each for op in ir.all_ops(variant.entry) for each in op.operands()), variant.program.result]
-    given = [*_constants([*operands, *variant.entry.results]), *(each for each in values if id(each) not in written)]
-    return _end(variant) if _has_infinity(result) and is_finite(given) else None
+            return None if error is None else specialised.locate(error) or _end(specialised)
+    written = {id(array) for array in specialised.written_arrays(values)}
+    operands = [*(each for op in ir.all_ops(specialised.entry) for each in op.operands()), specialised.program.result]
+    given = [
+        *_constants([*operands, *specialised.entry.results]),
+        *(each for each in values if id(each) not in written),
+    ]
+    return _end(specialised) if _has_infinity(result) and is_finite(given) else None
 
 
-def _end(variant: Variant) -> list[Location]:
+def _end(specialised: Specialisation) -> list[Location]:
     """The last line, for want of a better one."""
-    lines = [op.line for op in variant.entry.body if op.line.filename]
-    return [Location(line.filename, line.number, variant.entry.name) for line in lines[-1:]]
+    lines = [op.line for op in specialised.entry.body if op.line.filename]
+    return [Location(line.filename, line.number, specialised.entry.name) for line in lines[-1:]]

@@ -13,7 +13,7 @@ from pullback.ir.types import FLOAT
 from pullback.loops import scalar_ops
 from pullback.loops.scalarise.scalars import application
 from pullback.passes.aliases import Hazards
-from pullback.rules.adjoints import adjoint_of
+from pullback.primitives.adjoints import adjoint_of
 
 
 @functools.cache

@@ -72,4 +72,4 @@ class Forms(dict[Var, Affine]):
 
 def is_integer(operand: Operand) -> bool:
     found = number_of(operand)
-    return bool(found.kinds) and found.is_scalar and found.only_dtypes("iu")
+    return bool(found.members) and found.is_scalar and found.only_dtypes("iu")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pullback.locks import imported
+from pullback.util.locks import imported
 
 # These take 64-bit integers.
 _WIDE_NAMES = ("scipy_cblas_dgemm64_", "cblas_dgemm64_", "cblas_dgemm$NEWLAPACK$ILP64")

@@ -15,7 +15,7 @@ from pullback.ir.types import INT
 from pullback.loops import cost, dependence, intrinsics
 from pullback.loops.affine import Forms
 from pullback.loops.dependence import Steps, is_plain
-from pullback.structs import struct
+from pullback.util.structs import struct
 
 
 @struct

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pullback.ir.types import Number
+from pullback.ir.types import TypeUnion
 
 
 @dataclass(frozen=True)
-class Tape(Number):
+class Tape(TypeUnion):
     """The type of the array of residuals. Each place is written once, and read only by the reverse pass."""
 
 

@@ -12,11 +12,11 @@ from pullback.ad.activity import active_variables
 from pullback.ad.conventions import Convention
 from pullback.ad.pullbacks import Context, flat_pullback
 from pullback.ir import Var, number_of
-from pullback.ir.types import Kind, Number
+from pullback.ir.types import ArrayType, TypeUnion
 from pullback.loops import dependence, intrinsics
 from pullback.loops.affine import Forms
+from pullback.loops.anti_dependence import AntiDependence
 from pullback.loops.checks import checked
-from pullback.loops.finality import Finality
 from pullback.loops.fusion import fused
 from pullback.loops.recurrences import is_latency_bound
 from pullback.loops.reductions import with_reductions
@@ -96,7 +96,9 @@ def kernel_ir(scalarised: Scalarised, options: Options) -> KernelIR:
     written = {access.array for access in dependence.accesses(reverse.body) if access.writes}
     widened = {at for at, var in buffers.items() if _sums_many_singles(var, reverse.body)}
     for at in widened:
-        buffers[at].type = Number(frozenset([Kind(np.ndarray, np.dtype(float), number_of(buffers[at]).ndim or 0)]))
+        buffers[at].type = TypeUnion(
+            frozenset([ArrayType(np.ndarray, np.dtype(float), number_of(buffers[at]).ndim or 0)])
+        )
     whole = [lambda each: clearing_and_checking(each, list(buffers.values())), with_reductions] * options.is_whole
     reverse = _run(reverse, without_trivial_phis, dce, with_reductions, with_gathers, with_reductions)
     reverse = _run(reverse, without_zeros, *whole, fused, dce)
@@ -115,11 +117,11 @@ def _pullback(scalarised: Scalarised, options: Options) -> ir.Function:
     lasting |= {op.defined()[0] for op in scalarised.function.body if dependence.is_allocation(op)}
 
     def is_stable(op: ir.Load) -> bool:
-        return op.base in lasting and (not hazards.is_overwritten(op.base, op) or finality.is_final(op))
+        return op.base in lasting and (not hazards.is_overwritten(op.base, op) or anti_dependence.is_final(op))
 
     tape = Rematerialiser(is_stable, scalarised.small, options.measured is None)
     function = _run(scalarised.function, with_tags, dce, tape.with_addresses)
-    hazards, finality = Hazards(function, False), Finality(function.body, Forms.of_block(function.body))
+    hazards, anti_dependence = Hazards(function, False), AntiDependence(function.body, Forms.of_block(function.body))
     inputs = [function.params[at] for at in (*calling.buffers, *calling.values)]
     outputs = [*ir.variables(function.results[at] for at in calling.seeds), *inputs[: len(calling.buffers)]]
     active = active_variables(function, inputs, outputs) | set(inputs)

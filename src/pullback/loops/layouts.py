@@ -20,7 +20,6 @@ from pullback.loops.scalarise.functions import Signature
 from pullback.passes.aliases import Hazards
 
 MISLAID = "NumPy may lay the result out in another order"
-_REORDERING = named("transpose swapaxes einsum")
 _PRODUCTS = named("matmul dot") | {operator.matmul}
 _COPIES = (np.ndarray.copy, np.ascontiguousarray)
 
@@ -42,7 +41,7 @@ class Layouts:
 
 
 def _has_layout(var: Var) -> bool:
-    return any(kind.ndim > 1 for kind in number_of(var).kinds)
+    return any(kind.ndim > 1 for kind in number_of(var).members)
 
 
 def _reached(start: list[Var], links: Iterable[tuple[Var, Var]]) -> set[Var]:
@@ -57,7 +56,7 @@ def _links(ops: list[ir.Op]) -> Iterator[tuple[Var, Var]]:
             continue
         if isinstance(op, ir.Apply | ir.Load):
             pairs = ((operand, result) for operand in op.operands() for result in op.defined())
-        elif isinstance(op, ir.Override):
+        elif isinstance(op, ir.CustomVJP):
             pairs = zip(op.values, op.results, strict=True)
         for operand, result in pairs:
             yield from ((var, result) for var in ir.variables([operand]) if _has_layout(var) and _has_layout(result))
@@ -73,4 +72,4 @@ def _is_in_c_order(op: ir.Op) -> bool:
 def _reorders(op: ir.Op) -> bool:
     if isinstance(op, ir.Load):
         return op.index is None or (not op.basic and isinstance(op.index, ir.Tuple))
-    return isinstance(op, ir.Apply) and op.function in _REORDERING
+    return isinstance(op, ir.Apply) and op.rule is not None and op.rule.reorders

@@ -17,16 +17,17 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
-from pullback.loops.scalarise.functions import Form, Scalarised, Signature, scalarise
+from pullback.loops.scalarise.functions import ArraySignature, Scalarised, Signature, scalarise
 from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
 from pullback.loops.scalarise.special import expansion_of
-from pullback.loops.scalarise.splitting import SPLITTABLE
-from pullback.loops.scalarise.variables import Obstacle
+from pullback.loops.scalarise.splitting import can_split
+from pullback.loops.scalarise.variables import Unsupported
 from pullback.loops.sizes import allocator
-from pullback.ops import checks
 from pullback.passes.aliases import Hazards
+from pullback.passes.decompose import decomposed
 from pullback.passes.exactness import mark_exact
 from pullback.passes.outline import outline
+from pullback.support import checks
 
 _STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
 _MOST_ROUNDS = 30
@@ -70,8 +71,7 @@ class Planner:
 
     def reason(self, op: ir.Op) -> str:
         """Why an operation is in no kernel."""
-        # A loop that has become partly kernels is a copy of the one that met the obstacle.
-        alike = (text for each, text in self.obstacles.items() if type(each) is type(op) and each.line == op.line)
+        alike = (text for each, text in self.obstacles.items() if each.line == op.line)
         return self.obstacles.get(op) or next(alike, "") or "there is too little work around it that can be compiled"
 
     def escaping(self, part: ir.Function) -> set[Var]:
@@ -83,8 +83,8 @@ class Planner:
         for var in part.params:
             example, is_array = self.sizes.examples.get(var), scalar_ops.is_array(var)
             is_array |= scalar_ops.is_complex(var) and number_of(var).is_array
-            unknown = Form((None,) * (number_of(var).ndim or 0), True) if is_array else None
-            forms.append(Form.of(example) if isinstance(example, np.ndarray) else unknown)
+            unknown = ArraySignature((None,) * (number_of(var).ndim or 0), True) if is_array else None
+            forms.append(ArraySignature.of(example) if isinstance(example, np.ndarray) else unknown)
         return tuple(forms)
 
     def _obstacle(self, op: ir.Op) -> str:
@@ -100,8 +100,11 @@ class Planner:
         if isinstance(op, ir.Apply):
             if op.effect:
                 return f"{describe(op.function)} has an effect"
+            if (parts := decomposed(op)) is not None:
+                inner = next(filter(None, map(self._obstacle, ir.walk(parts.body))), "")
+                return inner and f"kernels do not have this form of {describe(op.function)}: {inner}"
             is_known = expansion_of(op.function) or op.function in _STRUCTURAL or scalar_ops.scalar_function(op)
-            if not (op.function in SPLITTABLE if any(map(scalar_ops.is_complex, values)) else is_known):
+            if not (can_split(op) if any(map(scalar_ops.is_complex, values)) else is_known):
                 return f"kernels do not have {describe(op.function)} for these types"
             is_external = not expansion_of(op.function) and scalar_ops.is_external(scalar_ops.scalar_function(op))
             if is_external and op.rule and not has_scalar_adjoint(op.function, len(op.args)):
@@ -114,7 +117,7 @@ class Planner:
         constants = [x for x in op.operands() if isinstance(x, Const) and scalar_ops.is_complex(x)]
         if not all(any(test(x) for test in tests) for x in [*values, *constants]):
             return "a value is of a rare dtype, or not always of one shape"
-        if isinstance(op, ir.Override):
+        if isinstance(op, ir.CustomVJP):
             return next(filter(None, map(self._obstacle, ir.walk(op.backward))), "")
         return ""
 
@@ -138,7 +141,7 @@ class Planner:
         stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - {
             v for op in ops for v in op.defined()
         }
-        # An array that is written to is copied first, in case the kernel gives up.
+        # An array that is written to is copied first, in case the kernel bails out.
         if cost.COPY_SECONDS * sum(map(self.sizes.size, stored)) > cost.seconds_in_python(run, self.sizes):
             return False
         on_arrays = [op for op in ops if cost.is_on_arrays(op)]
@@ -162,7 +165,7 @@ class Planner:
         except NotStatic as reason:
             loops = [op for op in part.body if isinstance(op, ir.Loop)]
             culprit = (
-                reason.op if isinstance(reason, Obstacle) else loops[0] if loops else part.body[len(part.body) // 2]
+                reason.op if isinstance(reason, Unsupported) else loops[0] if loops else part.body[len(part.body) // 2]
             )
             self.obstacles[culprit] = str(reason)
             if isinstance(culprit, ir.Load) and culprit.is_view:
@@ -179,23 +182,25 @@ class Planner:
             fits = var in self.inputs and found.is_scalar
         elif scalar_ops.is_complex(var):
             if not (fits := found.only_dtypes("c")):
-                raise Obstacle(_first_use(part, var), "a number that may be real or complex is shared with other code")
+                raise Unsupported(
+                    _first_use(part, var), "a number that may be real or complex is shared with other code"
+                )
         else:
             fits = scalar_ops.is_scalar(var) or (scalar_ops.is_array(var) and found.is_array)
         if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
-            raise Obstacle(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
+            raise Unsupported(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
         if not fits:
-            raise Obstacle(_first_use(part, var), "a list or an array without axes is shared with other code")
+            raise Unsupported(_first_use(part, var), "a list or an array without axes is shared with other code")
 
     def _check_lengths(self, part: ir.Function, var: Var, found: Scalarised) -> None:
         try:
             allocator(found, [var])
         except NotStatic as reason:
-            raise Obstacle(_first_use(part, var), str(reason)) from None
+            raise Unsupported(_first_use(part, var), str(reason)) from None
 
 
 def _is_single(operand: ir.Operand) -> bool:
-    return any(kind.dtype == np.float32 for kind in number_of(operand).kinds)
+    return any(kind.dtype == np.float32 for kind in number_of(operand).members)
 
 
 def _widens(op: ir.Op) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from pullback import ir
 from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.inference import evaluated
-from pullback.locks import quietly
+from pullback.util.locks import quietly
 
 UNKNOWN_STEPS = 10
 _INITIALISED: dict[Any, Callable[..., Any]] = {np.empty: np.ones, np.empty_like: np.ones_like}
@@ -57,7 +57,7 @@ class Sizes:
                 self.examples[op.result] = base.T if op.index is None else base[self._value(op.index)]
             case ir.Copy():
                 self._bind([op.result], [op.source])
-            case ir.Override():
+            case ir.CustomVJP():
                 self._bind(op.results, op.values)
             case ir.If():
                 self._run(op.then if self._value(op.test) else op.orelse)
@@ -65,7 +65,7 @@ class Sizes:
                 self._loop(op)
 
     def _loop(self, op: ir.Loop) -> None:
-        for variables in ([carry.inside for carry in op.carried], [carry.after for carry in op.carried]):
+        for variables in ([carry.param for carry in op.carried], [carry.result for carry in op.carried]):
             self._bind(variables, [carry.initial for carry in op.carried])
         with contextlib.suppress(Exception):
             steps = range(*map(self._value, op.bounds))

@@ -29,7 +29,7 @@ def is_latency_bound(body: ir.Block) -> bool:
 def _dependences(loop: ir.Loop, forms: Forms) -> list[tuple[Var, Var]]:
     """Each variable, with one that is computed from it in the same step or a later one."""
     pairs = [(operand, result) for op in ir.walk(loop.body) for operand in op.operands() for result in op.defined()]
-    pairs += [(carry.following, carry.inside) for carry in loop.carried]
+    pairs += [(carry.next, carry.param) for carry in loop.carried]
     pairs += _through_memory(loop, forms)
     return [(var, result) for operand, result in pairs for var in ir.variables([operand])]
 

@@ -32,10 +32,10 @@ def _mark(loop: ir.Loop) -> ir.Block:
     for op in ir.walk(loop.body):
         for var in ir.variables(op.operands()):
             readers[var].append(op)
-    followings = [carry.following for carry in loop.carried]
+    followings = [carry.next for carry in loop.carried]
     after: ir.Block = []
     for carry in loop.carried:
-        is_open = carry.reduction is None and carry.inside is not loop.flag and number_of(carry.inside).has_dtype("f")
+        is_open = carry.reduction is None and carry.param is not loop.flag and number_of(carry.param).has_dtype("f")
         chain = _chain(carry, readers, loop) if is_open else None
         if chain is None or sum(each in chain[0] for each in followings) != 1:
             continue
@@ -46,10 +46,10 @@ def _mark(loop: ir.Loop) -> ir.Block:
         for op in chain[1]:
             op.rounding = ir.Rounding.FREE
         if isinstance(carry.initial, Var):
-            total, carry.after, args = carry.after, carry.after.fresh(), carry.initial
+            total, carry.result, args = carry.result, carry.result.fresh(), carry.initial
             combine = COMBINERS[carry.reduction]
             after.append(
-                ir.Apply(loop.line, [total], combine, (args, carry.after), safe=True, rounding=ir.Rounding.FREE)
+                ir.Apply(loop.line, [total], combine, (args, carry.result), safe=True, rounding=ir.Rounding.FREE)
             )
             carry.initial = Const(carry.reduction.value)
     return after
@@ -57,7 +57,7 @@ def _mark(loop: ir.Loop) -> ir.Block:
 
 def _chain(carry: ir.Carry, readers: dict[Var, list[ir.Op]], loop: ir.Loop) -> tuple[set[Var], list[ir.Apply]] | None:
     """The running totals and the operations that extend them, if nothing else reads one."""
-    totals, steps = [carry.inside], list[ir.Op]()
+    totals, steps = [carry.param], list[ir.Op]()
     for var in totals:
         for op in readers.get(var, ()):
             is_step = isinstance(op, ir.Apply) and op.function in _KINDS and op.rounding is not ir.Rounding.EXACT
@@ -73,5 +73,5 @@ def _chain(carry: ir.Carry, readers: dict[Var, list[ir.Op]], loop: ir.Loop) -> t
     ):
         return None
     copies = (op for op in ir.walk(loop.body) if isinstance(op, ir.Copy)) if len(terms) < len(steps) else ()
-    is_closed = carry.following in members and all(op.source in members for op in copies if op.result in members)
+    is_closed = carry.next in members and all(op.source in members for op in copies if op.result in members)
     return (members, terms) if is_closed else None

@@ -58,7 +58,7 @@ class Rematerialiser:
             return op if self.is_stable(op) else None
         if op is None or len(op.defined()) > 1:
             return None
-        if isinstance(op, ir.Override):
+        if isinstance(op, ir.CustomVJP):
             return ir.Apply(op.line, op.results, operator.pos, (op.values[0],), safe=True)
         assert isinstance(op, ir.Apply)
         if is_allocation(op):

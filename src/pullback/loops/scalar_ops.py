@@ -10,9 +10,9 @@ import numpy as np
 
 from pullback import ir
 from pullback.ir import Const, Operand, number_of
-from pullback.ir.types import ListOf, Number
+from pullback.ir.types import ListOf, TypeUnion
 from pullback.loops.external import inner_loop
-from pullback.ops.checks import real_power
+from pullback.support.checks import real_power
 
 # Integers stay below this in a kernel, so that the sum of two cannot overflow.
 INTEGER_LIMIT = 2**62
@@ -64,24 +64,24 @@ def is_whole_power(exponent: Any) -> bool:
 
 
 def may_be_python(*operands: Operand) -> bool:
-    return all(any(kind.cls in (float, int, bool) for kind in number_of(each).kinds) for each in operands)
+    return all(any(kind.cls in (float, int, bool) for kind in number_of(each).members) for each in operands)
 
 
 def is_scalar(operand: Operand) -> bool:
     """Narrow integers count too. They are widened when loaded, so no arithmetic may give one."""
     found = number_of(operand)
-    if not isinstance(ir.type_of(operand), Number) or not found.is_scalar:
+    if not isinstance(ir.type_of(operand), TypeUnion) or not found.is_scalar:
         return False
     if isinstance(operand, Const) and type(operand.value) is int and abs(operand.value) >= INTEGER_LIMIT:
         return False
-    return all(kind.cls in TAGS or (kind.dtype.kind in "iu" and kind.dtype.itemsize < 8) for kind in found.kinds)
+    return all(kind.cls in TAGS or (kind.dtype.kind in "iu" and kind.dtype.itemsize < 8) for kind in found.members)
 
 
 def is_array(operand: Operand) -> bool:
     found = number_of(operand)
-    if not isinstance(ir.type_of(operand), Number) or len(found.kinds) != 1 or not found.may_be_array:
+    if not isinstance(ir.type_of(operand), TypeUnion) or len(found.members) != 1 or not found.may_be_array:
         return False
-    (kind,) = found.kinds
+    (kind,) = found.members
     is_integer = kind.dtype.kind in "biu" and kind.dtype != np.uint64
     return kind.dtype.isnative and (kind.dtype in (float, np.float32) or is_integer)
 
@@ -92,7 +92,7 @@ def is_complex(operand: Operand) -> bool:
 
 def is_splittable(operand: Operand) -> bool:
     """Whether a complex value can be two real ones: an array of doubles, or a scalar that may at times be real."""
-    kinds = getattr(ir.type_of(operand), "kinds", ())
+    kinds = getattr(ir.type_of(operand), "members", ())
     if number_of(operand).is_array:
         return [kind.dtype for kind in kinds] == [complex]
     return is_complex(operand) and bool(kinds) and {kind.cls for kind in kinds} <= _BESIDE_COMPLEX
@@ -101,7 +101,7 @@ def is_splittable(operand: Operand) -> bool:
 def is_list(operand: Operand) -> bool:
     """Whether this is a list of doubles, or of arrays of them."""
     found = number_of(operand)
-    is_uniform = found.ndim is not None and all(kind.dtype == float for kind in found.kinds)
+    is_uniform = found.ndim is not None and all(kind.dtype == float for kind in found.members)
     return isinstance(ir.type_of(operand), ListOf) and is_uniform
 
 
@@ -113,7 +113,7 @@ def is_external(function: object) -> bool:
 def scalar_function(op: ir.Apply) -> Any:
     """What `op` does to each element, if a kernel can do that. Otherwise None."""
     args, result = [number_of(arg) for arg in op.args], number_of(op.results[0]) if len(op.results) == 1 else None
-    if op.kwargs or result is None or not all(kind.dtype.type in TAGS for kind in result.kinds):
+    if op.kwargs or result is None or not all(kind.dtype.type in TAGS for kind in result.members):
         return None
     function = OPERATORS.get(op.function, op.function)
     if all(arg.only_dtypes("b") for arg in (*args, result)):

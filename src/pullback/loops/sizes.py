@@ -37,7 +37,7 @@ def allocator(scalarised: Scalarised, outputs: list[Var]) -> ir.Function:
         if not known.issuperset(ir.variables(shape)):
             raise NotStatic("the size of a result depends on data")
         lengths = ir.substituted(ir.Tuple(shape), lambda var: values.get(var, var))
-        results.append(code.apply(np.empty, buffer.type, lengths, next(iter(number_of(buffer).kinds)).dtype.type))
+        results.append(code.apply(np.empty, buffer.type, lengths, next(iter(number_of(buffer).members)).dtype.type))
     return ir.verified(
         dce(ir.Function("allocate", params, code.block, [ir.Tuple(tuple(results))], function.line)), "sizing"
     )

@@ -85,7 +85,7 @@ def _is_last_use(store: ir.Store, steps: Steps) -> bool:
 def _slice(loop: ir.Loop, stores: Collection[ir.Store], keeps_sums: bool) -> ir.Block:
     """The operations of the body that some of its stores need."""
     body = [op for op in loop.body if not isinstance(op, ir.Store) or op in stores]
-    remove_dead(body, [carry.following for carry in loop.carried if keeps_sums])
+    remove_dead(body, [carry.next for carry in loop.carried if keeps_sums])
     return body
 
 
@@ -97,7 +97,7 @@ def _parts(loop: ir.Loop, groups: dict[ir.Store, int]) -> dict[int, ir.Block]:
 def _copy(loop: ir.Loop, body: ir.Block, keeps_sums: bool) -> ir.Op:
     (made,) = ir.cloned([ir.replaced(loop, body=body, carried=loop.carried if keeps_sums else [])], {})
     for carry, original in zip(made.carried, loop.carried, strict=False) if isinstance(made, ir.Loop) else ():
-        carry.after = original.after
+        carry.result = original.result
     return made
 
 
@@ -127,19 +127,17 @@ def _gathered(loop: ir.Loop, leads: dict[ir.Store, int], forms: Forms) -> ir.Blo
                 step = code.apply(operator.add, INT, counter, inner if is_end else lead)
                 if is_end and lead:
                     step = code.apply(np.where, INT, code.test(operator.lt, counter, lead), counter, step)
-                values: dict[Var, Operand] = {loop.index: step, **{x.inside: x.inside.fresh() for x in loop.carried}}
+                values: dict[Var, Operand] = {loop.index: step, **{x.param: x.param.fresh() for x in loop.carried}}
                 for op, copy in zip(part, ir.cloned(part, values), strict=True):
                     if isinstance(op, ir.Store):
                         scatters.append((rows.index((op.base, *map(forms.of, ir.index_parts(op.index)[:-1]))), copy))
                     else:
                         code.emit(copy)
                 for carry, total in zip(loop.carried if not lead else (), totals, strict=False):
-                    inside, following = ir.variables(
-                        values[var] for var in ir.variables([carry.inside, carry.following])
-                    )
+                    inside, following = ir.variables(values[var] for var in ir.variables([carry.param, carry.next]))
                     carried.append(
                         ir.Carry(
-                            inside, total, following, carry.after if is_end else carry.after.fresh(), carry.reduction
+                            inside, total, following, carry.result if is_end else carry.result.fresh(), carry.reduction
                         )
                     )
         # LLVM needs the loads before the stores.
@@ -149,5 +147,5 @@ def _gathered(loop: ir.Loop, leads: dict[ir.Store, int], forms: Forms) -> ir.Blo
         code.emit(
             ir.replaced(loop, index=counter, bounds=(bound,), carried=carried, body=body, is_parallel=is_parallel)
         )
-        totals = [carry.after for carry in carried]
+        totals = [carry.result for carry in carried]
     return code.block

@@ -20,7 +20,7 @@ _SINGLE, _IS_WIDE = TAGS[np.float32], 8
 
 
 def has_tag(operand: Operand) -> bool:
-    return len(number_of(operand).kinds) > 1
+    return len(number_of(operand).members) > 1
 
 
 def with_tags(function: ir.Function) -> ir.Function:
@@ -33,7 +33,7 @@ def with_tags(function: ir.Function) -> ir.Function:
 
 
 def _may_be_single(operand: Operand) -> bool:
-    return any(kind.cls is np.float32 for kind in number_of(operand).kinds)
+    return any(kind.cls is np.float32 for kind in number_of(operand).members)
 
 
 class _Tagger:
@@ -47,7 +47,7 @@ class _Tagger:
     def of(self, operand: Operand) -> Atom:
         if isinstance(operand, Var) and has_tag(operand):
             return self.variable(operand)
-        (kind,) = number_of(operand).kinds
+        (kind,) = number_of(operand).members
         return Const(TAGS.get(kind.cls, TAGS[np.int64]))
 
     def expand(self, op: ir.Op) -> ir.Block:
@@ -60,15 +60,15 @@ class _Tagger:
             code.emit(op)
             if isinstance(op, ir.Copy) and has_tag(op.result):
                 code.assign(self.variable(op.result), self.of(op.source))
-            elif isinstance(op, ir.Override):
+            elif isinstance(op, ir.CustomVJP):
                 for result, value in zip(op.results, op.values, strict=True):
                     if has_tag(result):
                         self._define(result, int, self.of(value))
             elif isinstance(op, ir.Loop):
                 op.carried += [
-                    ir.Carry(self.variable(x.inside), self.of(x.initial), self.of(x.following), self.variable(x.after))
+                    ir.Carry(self.variable(x.param), self.of(x.initial), self.of(x.next), self.variable(x.result))
                     for x in op.carried
-                    if has_tag(x.inside)
+                    if has_tag(x.param)
                 ]
         return block
 
@@ -82,7 +82,7 @@ class _Tagger:
     def _apply(self, op: ir.Apply) -> None:
         code, (result,), tags = self.code, op.results, [self.of(arg) for arg in op.args]
         if has_tag(result):
-            possible = [TAGS[kind.cls] for kind in number_of(result).kinds]
+            possible = [TAGS[kind.cls] for kind in number_of(result).members]
             tags += [code.test(operator.lt, op.args[1], 0)] if op.function in POWERS else []
             found = self._union(functools.reduce(operator.and_, possible), tags)
             self._define(result, operator.and_, found, Const(functools.reduce(operator.or_, possible)))

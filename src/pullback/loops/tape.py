@@ -16,7 +16,7 @@ from pullback.ir.types import FLOAT, INT, number
 from pullback.loops import intrinsics
 from pullback.passes.ssa import to_ssa
 
-_TAPE = intrinsics.Tape(number(np.zeros(1)).kinds)
+_TAPE = intrinsics.Tape(number(np.zeros(1)).members)
 # A sum of terms, each a product of counts.
 Extent = list[tuple[Atom, ...]]
 

@@ -113,16 +113,16 @@ class _Checker:
         state.stale |= roots
 
     def loop(self, op: ir.Loop, state: _State) -> _State:
-        carried = [carry for carry in op.carried if _holds_memory(carry.inside)]
-        state.assign({carry.inside: self.read(state, [carry.initial]) for carry in carried})
+        carried = [carry for carry in op.carried if _holds_memory(carry.param)]
+        state.assign({carry.param: self.read(state, [carry.initial]) for carry in carried})
         while True:
             end = self.run(op.body, state.copy())
-            end.assign({carry.inside: self.read(end, [carry.following]) for carry in carried})
+            end.assign({carry.param: self.read(end, [carry.next]) for carry in carried})
             wider = state.join(end)
             if wider == state:
                 break
             state = wider
-        state.assign({carry.after: [carry.inside] for carry in carried})
+        state.assign({carry.result: [carry.param] for carry in carried})
         return state
 
 
@@ -209,7 +209,7 @@ def _sharing_groups(op: ir.Op) -> Iterator[Iterable[Operand]]:
         yield from zip(op.args, op.function.params, strict=True)
         yield from zip(op.results, op.function.results, strict=True)
     elif isinstance(op, ir.Loop):
-        yield from ([carry.inside, carry.initial, carry.following, carry.after] for carry in op.carried)
+        yield from ([carry.param, carry.initial, carry.next, carry.result] for carry in op.carried)
     elif isinstance(op, ir.Store | ir.Append) and isinstance(op.base.type, ListOf):
         yield [op.base, op.value]
     elif _may_alias(op):

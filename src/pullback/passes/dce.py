@@ -16,7 +16,7 @@ def _is_optional(op: ir.Op) -> bool:
     match op:
         case ir.Apply() | ir.Load() | ir.Loop():
             return op.safe
-        case ir.Override():
+        case ir.CustomVJP():
             return not op.gradients
         case ir.Copy() | ir.If() | ir.Discard():
             return True
@@ -42,8 +42,8 @@ def remove_dead(body: ir.Block, live: Iterable[Operand]) -> None:
         if isinstance(op, ir.Loop):
             for carry in op.carried:
                 enclosing[carry] = op
-                makers[carry.inside].append(carry)
-                makers[carry.after].append(carry)
+                makers[carry.param].append(carry)
+                makers[carry.result].append(carry)
         else:
             for var in [op.value] if isinstance(op, ir.Discard) else op.defined():
                 makers[var].append(op)
@@ -60,7 +60,7 @@ def remove_dead(body: ir.Block, live: Iterable[Operand]) -> None:
             pending += makers.get(item, ())
             continue
         if isinstance(item, ir.Carry):
-            pending += ir.variables([item.initial, item.following])
+            pending += ir.variables([item.initial, item.next])
         else:
             pending += ir.variables([*item.bounds, item.flag] if isinstance(item, ir.Loop) else item.operands())
         if item in enclosing:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback import ir
 from pullback.ir import Operand, Var, number_of
-from pullback.rules.adjoints import adjoint_of
+from pullback.primitives.adjoints import adjoint_of
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 # Rounding does not decide these, short of an overflow.
@@ -80,12 +80,12 @@ def _key(operand: Operand) -> object:
 def _data_flow(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
     if isinstance(op, ir.Loop):
         for carry in op.carried:
-            yield from ((carry.initial, carry.inside), (carry.following, carry.inside), (carry.inside, carry.after))
+            yield from ((carry.initial, carry.param), (carry.next, carry.param), (carry.param, carry.result))
     elif isinstance(op, ir.Store | ir.Append):
         yield op.value, op.base
     elif isinstance(op, ir.Call):
         yield from zip([*op.args, *op.function.results], [*op.function.params, *op.results], strict=True)
-    elif isinstance(op, ir.Override):
+    elif isinstance(op, ir.CustomVJP):
         yield from zip(op.values, op.results, strict=True)
     else:
         yield from ((operand, result) for operand in op.operands() for result in op.defined())

@@ -75,12 +75,12 @@ class _Renamer:
         }
         bounds, before = tuple(map(self.atom, op.bounds)), self.values
         carried = [ir.replaced(carry, initial=self.atom(carry.initial)) for carry in op.carried]
-        self.values = before | {var: carry.inside for var, carry in added.items()}
+        self.values = before | {var: carry.param for var, carry in added.items()}
         body = self.block(op.body)
         for carry in carried:
-            carry.following = self.atom(carry.following)
+            carry.next = self.atom(carry.next)
         for var, carry in added.items():
-            carry.following, before[var] = self.values[var], carry.after
+            carry.next, before[var] = self.values[var], carry.result
         self.values = before
         return ir.replaced(op, bounds=bounds, carried=[*carried, *added.values()], body=body)
 
@@ -95,9 +95,9 @@ def without_trivial_phis(function: ir.Function) -> ir.Function:
 
     def expand(op: ir.Op) -> ir.Block:
         for carry in list(op.carried) if isinstance(op, ir.Loop) else ():
-            following = read(carry.following) if isinstance(carry.following, Var) else None
-            if isinstance(op, ir.Loop) and following is carry.inside is not op.flag and isinstance(carry.initial, Var):
-                values[carry.inside] = values[carry.after] = carry.initial
+            following = read(carry.next) if isinstance(carry.next, Var) else None
+            if isinstance(op, ir.Loop) and following is carry.param is not op.flag and isinstance(carry.initial, Var):
+                values[carry.param] = values[carry.result] = carry.initial
                 op.carried.remove(carry)
         return [op]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 
 from pullback import ir
 from pullback.ir import Operand, Var, number_of
-from pullback.rules.effects import Effect
+from pullback.primitives.effects import Effect
 
 
 class Summary(NamedTuple):
@@ -30,7 +30,7 @@ def summarise(entry: ir.Function) -> Summaries:
         before = dict(found)
         for function in found:
             found[function] = _summary(function, found)
-        if found == before or len(found) == 1:
+        if found == before or not any(isinstance(op, ir.Call) for op in ir.walk(entry.body)):
             return found
 
 
@@ -47,13 +47,13 @@ def aliases(op: ir.Op, summaries: Summaries) -> Iterator[tuple[Var, Var]]:
         case ir.Copy():
             pairs = [(op.source, op.result)]
         case ir.Loop():
-            pairs = [(x, each.inside) for each in op.carried for x in (each.initial, each.following)]
-            pairs += [(each.inside, each.after) for each in op.carried]
+            pairs = [(x, each.param) for each in op.carried for x in (each.initial, each.next)]
+            pairs += [(each.param, each.result) for each in op.carried]
         case ir.Call():
             pairs = [(op.args[at], var) for at in sorted(summaries[op.function].returns) for var in op.results]
         case ir.Invoke() | ir.Push() | ir.Pop():
             raise TypeError("the aliases of reverse code are not analysed")
-        case ir.Override() | ir.Product() | ir.Discard() | ir.Raise() | ir.If():
+        case ir.CustomVJP() | ir.Product() | ir.Discard() | ir.Raise() | ir.If():
             pass
         case _:
             assert_never(op)

@@ -6,13 +6,16 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, overload
 
 import gast
 
+from pullback.syntax.conversion import Node as Node
 from pullback.syntax.conversion import placed, to_gast
 
-Node: TypeAlias = Any
+Nodes: TypeAlias = Node | Sequence[Node]
+# A node, a list of them, or a field that holds neither.
+_Tree = TypeVar("_Tree")
 
 BINARY_OPERATORS: dict[type, Callable[..., Any]] = {
     gast.Add: operator.add,
@@ -97,7 +100,7 @@ def assign(place: Node | str, value: Node) -> Node:
 
 
 def arguments(names: Iterable[str]) -> Node:
-    listed = [gast.Name(each, gast.Param(), None, None) for each in names]
+    listed: list[Node] = [gast.Name(each, gast.Param(), None, None) for each in names]
     return gast.arguments(listed, [], None, [], [], None, [])
 
 
@@ -105,7 +108,11 @@ def function_def(identifier: str, args: Node, body: list[Node]) -> Node:
     return gast.FunctionDef(identifier, args, body, [], None, None, [])
 
 
-def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
+@overload
+def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node: ...
+@overload
+def rewrite(node: _Tree, replace: Callable[[Node], Node | None]) -> _Tree: ...
+def rewrite(node: Any, replace: Callable[[Node], Node | None]) -> Any:
     """A copy of a tree, in which each subtree for which `replace` gives a node is that node."""
     if type(node) is list:
         return [rewrite(item, replace) for item in node]
@@ -115,7 +122,7 @@ def rewrite(node: Node, replace: Callable[[Node], Node | None]) -> Node:
     return map_children(node, lambda child: rewrite(child, replace)) if replacement is None else replacement
 
 
-def map_children(node: Node, change: Callable[[Node], Node], positions: bool = True) -> Node:
+def map_children(node: Node, change: Callable[[Any], object], positions: bool = True) -> Node:
     """A shallow copy of `node` with `change` applied to each field."""
     if type(node) is gast.Name and node.annotation is None and "lineno" not in vars(node):
         return gast.Name(node.id, node.ctx, None, None)
@@ -127,11 +134,11 @@ def map_children(node: Node, change: Callable[[Node], Node], positions: bool = T
     return placed(made, node) if positions and "lineno" in held else made
 
 
-def copy_tree(node: Node) -> Node:
+def copy_tree(node: _Tree) -> _Tree:
     return rewrite(node, lambda _: None)
 
 
-def substitute(node: Node, values: dict[str, Node]) -> Node:
+def substitute(node: _Tree, values: dict[str, Node]) -> _Tree:
     """A copy of a tree with the given names replaced."""
 
     def replace(part: Node) -> Node | None:
@@ -146,7 +153,7 @@ def substitute(node: Node, values: dict[str, Node]) -> Node:
 @functools.lru_cache(maxsize=512)
 def _template(text: str) -> list[Node]:
     parsed: list[Node] = to_gast(ast.parse(text).body)
-    return rewrite(parsed, _without_position)  # type: ignore[no-any-return]
+    return rewrite(parsed, _without_position)
 
 
 def _without_position(node: Node) -> Node:
@@ -155,11 +162,12 @@ def _without_position(node: Node) -> Node:
 
 def statements(template: str, /, **values: Node) -> list[Node]:
     """Statements from a fixed template. Users' text enters only as nodes, never as part of the template."""
-    return substitute(_template(template), values)  # type: ignore[no-any-return]
+    return substitute(_template(template), values)
 
 
 def expression(template: str, /, **values: Node) -> Node:
-    return statements(template, **values)[0].value
+    value: Node = statements(template, **values)[0].value
+    return value
 
 
 @functools.cache
@@ -168,10 +176,10 @@ def _child_fields(cls: type[Node]) -> tuple[str, ...]:
     return () if cls is gast.Constant else tuple(f for f in reversed(cls._fields) if f not in _LEAF_FIELDS)
 
 
-def walk(nodes: Node, stop: tuple[type, ...] = ()) -> list[Node]:
+def walk(nodes: Nodes, stop: tuple[type, ...] = ()) -> list[Node]:
     """Every node under `nodes`, in source order, without entering nodes of the types in `stop`."""
     found = []
-    pending = nodes[::-1] if type(nodes) is list else [nodes]
+    pending: list[Any] = nodes[::-1] if type(nodes) is list else [nodes]
     while pending:
         node = pending.pop()
         cls = type(node)
@@ -186,6 +194,6 @@ def walk(nodes: Node, stop: tuple[type, ...] = ()) -> list[Node]:
     return found
 
 
-def names_in(nodes: Node) -> list[str]:
+def names_in(nodes: Nodes) -> list[str]:
     """Every mention of a name, in source order."""
     return [node.id for node in walk(nodes) if type(node) is gast.Name]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import gast
 
-Node: TypeAlias = Any
+Node: TypeAlias = gast.AST
+_Made = TypeVar("_Made", bound=ast.AST)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
-def placed(made: Node, original: Node) -> Node:
+def placed(made: _Made, original: ast.AST) -> _Made:
     """`made`, with whatever position `original` has."""
     held = original.__dict__
     if "lineno" in held:
@@ -28,10 +29,10 @@ class _Converter:
 
     @classmethod
     @functools.cache
-    def _method(cls, kind: type) -> Callable[[Any, Node], Node] | None:
+    def _method(cls, kind: type) -> Callable[[Any, Any], Any] | None:
         return getattr(cls, f"visit_{kind.__name__}", cls._alike) if issubclass(kind, ast.AST) else None
 
-    def visit(self, node: Node) -> Node:
+    def visit(self, node: Any) -> Any:
         if type(node) is list:
             return [self.visit(each) for each in node]
         method = self._method(node.__class__)
@@ -39,7 +40,7 @@ class _Converter:
 
     _visit = visit
 
-    def _alike(self, node: Node) -> Node:
+    def _alike(self, node: ast.AST) -> Any:
         held, fields = node.__dict__, {}
         for field in node._fields:
             if field in held:
@@ -50,16 +51,17 @@ class _Converter:
 class _ToGast(_Converter, gast.ast3.Ast3ToGAst):  # type: ignore[misc]
     module = gast
 
-    def visit_Name(self, node: Node) -> Node:
+    def visit_Name(self, node: ast.Name) -> Node:
         return placed(gast.Name(node.id, getattr(gast, type(node.ctx).__name__)(), None, None), node)
 
 
 class ToAst(_Converter, gast.ast3.GAstToAst3):  # type: ignore[misc]
     module = ast
 
-    def visit_Name(self, node: Node) -> Node:
+    def visit_Name(self, node: gast.Name) -> ast.Name:
         return placed(ast.Name(node.id, getattr(ast, type(node.ctx).__name__)()), node)
 
 
-to_gast: Callable[[Node], Node] = _ToGast().visit
-to_ast: Callable[[Node], Node] = ToAst().visit
+# Each takes a node or a list of nodes.
+to_gast: Callable[[Any], Any] = _ToGast().visit
+to_ast: Callable[[Any], Any] = ToAst().visit

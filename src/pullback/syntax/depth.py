@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from pullback.locks import building
+from pullback.util.locks import building
 
 # A pass takes up to five frames for each level of a tree. On Python 3.11 this limit also protects the C stack.
 _LIMIT = 16_000

@@ -9,10 +9,10 @@ from typing import Any
 
 import gast
 
-from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed
+from pullback.util.structs import struct
 
 RETURNED = "<result>"
 HAS_RETURNED = "<returned>"

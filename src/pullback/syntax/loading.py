@@ -13,11 +13,11 @@ from typing import Any
 
 import gast
 
-from pullback.locks import quietly
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed, to_ast
 from pullback.syntax.source import Definition, trust
+from pullback.util.locks import quietly
 
 GENERATED_PREFIX = "<pullback "
 _serial = itertools.count(1)

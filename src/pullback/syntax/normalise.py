@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import gast
 
 from pullback.syntax.build import Node, assign, function_def, name
@@ -72,7 +74,7 @@ def _resolve_class_context(root: Node, owner: str) -> None:
 def _bind_private_definitions(node: Node, owner: str) -> None:
     """A private function or class keeps its own name, and is bound to the mangled one."""
     for field in ("body", "orelse", "finalbody"):
-        block: Node = getattr(node, field, None)
+        block: Any = getattr(node, field, None)
         for at, each in reversed(list(enumerate(block))) if isinstance(block, list) else ():
             if (
                 isinstance(each, gast.FunctionDef | gast.ClassDef)

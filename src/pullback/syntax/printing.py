@@ -10,10 +10,10 @@ from typing import Any
 
 import gast
 
-from pullback.locks import quietly
 from pullback.syntax.build import Node, constant
 from pullback.syntax.conversion import ToAst
 from pullback.syntax.depth import deep_stack
+from pullback.util.locks import quietly
 
 _MARK = "\0comment\0"
 
@@ -55,7 +55,7 @@ def _literal(value: Any) -> ast.expr:
 
 
 class _ToPrintable(ToAst):
-    def visit_Constant(self, node: Node) -> Node:
+    def visit_Constant(self, node: Node) -> ast.expr:
         return _literal(node.value) if isinstance(node.value, int | float | complex) else self.generic_visit(node)
 
 

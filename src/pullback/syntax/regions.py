@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 import gast
 
-from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
 from pullback.syntax.exits import RETURNED, escapes
 from pullback.syntax.source import Definition
+from pullback.util.structs import struct
 
 _NEVER_STATIC = (
     *(gast.Try, gast.TryStar, gast.Match, gast.ClassDef, gast.AsyncFunctionDef, gast.Global, gast.Nonlocal),

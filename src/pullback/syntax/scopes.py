@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import gast
 
-from pullback.syntax.build import Node, walk
+from pullback.syntax.build import Node, Nodes, walk
 
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 DEFINITIONS = (*FUNCTIONS, gast.ClassDef)
 
 
-def bound_names(nodes: Node) -> set[str]:
+def bound_names(nodes: Nodes) -> set[str]:
     """The names that these statements bind or delete in their own scope."""
     found: set[str] = set()
     for node in walk(nodes, stop=(*DEFINITIONS, *COMPREHENSIONS)):
@@ -32,13 +32,13 @@ def bound_names(nodes: Node) -> set[str]:
     return found
 
 
-def declared_names(nodes: Node, kind: type | tuple[type, ...]) -> set[str]:
+def declared_names(nodes: Nodes, kind: type | tuple[type, ...]) -> set[str]:
     """The names in the `global` or `nonlocal` statements of this scope."""
     declarations: list[Node] = [node for node in walk(nodes, stop=DEFINITIONS) if isinstance(node, kind)]
     return {name for node in declarations for name in node.names}
 
 
-def read_names(nodes: Node) -> set[str]:
+def read_names(nodes: Nodes) -> set[str]:
     """The names whose values may be read, by these statements or by functions defined in them."""
     found: set[str] = set()
     for node in walk(nodes):

@@ -48,7 +48,7 @@ def segment_function(loop: Node, name: str, global_names: set[str]) -> Node:
     steps = gast.For(build.copy_tree(loop.target), build.name(_ITEMS), body, [], None)
     assigned = scopes.bound_names([loop.target, *loop.body])
     groups = ((gast.Global, assigned & global_names), (gast.Nonlocal, assigned - global_names))
-    statements = [*(declare(sorted(names)) for declare, names in groups if names), steps]
+    statements: list[Node] = [*(declare(sorted(names)) for declare, names in groups if names), steps]
     for statement in statements:
         placed(statement, loop)
     return placed(build.function_def(name, build.arguments([_ITEMS]), statements), loop)

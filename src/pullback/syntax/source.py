@@ -22,12 +22,12 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from pullback.errors import DifferentiationError, remember_lines
-from pullback.locks import building, quietly
-from pullback.structs import struct
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.conversion import to_gast
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.normalise import normalise
+from pullback.util.locks import building, quietly
+from pullback.util.structs import struct
 
 PACKAGE_ROOT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARY_ROOTS = (
@@ -209,7 +209,9 @@ def is_library_file(filename: str) -> bool:
 
 
 def is_rule(code: CodeType) -> bool:
-    return code.co_filename.startswith((PACKAGE_ROOT + "rules", PACKAGE_ROOT + "ops", PACKAGE_ROOT + "implicit"))
+    return code.co_filename.startswith(
+        (PACKAGE_ROOT + "primitives", PACKAGE_ROOT + "support", PACKAGE_ROOT + "implicit")
+    )
 
 
 def is_public(code: CodeType) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gast
 
-from pullback.structs import struct
 from pullback.syntax import build, scopes
 from pullback.syntax.build import Node
+from pullback.util.structs import struct
 
 # A variable, and the attributes that follow it.
 Dotted = tuple[str, ...]
@@ -74,7 +74,7 @@ def stores_of(function: Node, free_names: tuple[str, ...]) -> Stores:
                 changed += node.args[:1]
             elif getattr(node.func, "id", None) == "setattr" and node.args[1:]:
                 name = getattr(node.args[1], "value", None)
-                changed.append(gast.Attribute(node.args[0], name if isinstance(name, str) else "__dict__", None))
+                changed.append(build.attribute(node.args[0], name if isinstance(name, str) else "__dict__"))
             for target in changed:
                 note(places, target, skippable)
 

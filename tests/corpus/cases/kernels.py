@@ -1,6 +1,6 @@
 """Array code that becomes kernels. A program has a tiny and a large case where the two are written differently.
 
-`tests/test_compiled.py` checks that every line of these programs really runs compiled.
+`tests/loops/test_compiled.py` checks that every line of these programs really runs compiled.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Complex code that becomes kernels. `tests/test_compiled.py` checks that every line really runs compiled."""
+"""Complex code that becomes kernels. `tests/loops/test_compiled.py` checks that every line really runs compiled."""
 
 import cmath
 

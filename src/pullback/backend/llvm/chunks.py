@@ -52,13 +52,13 @@ class Chunks:
                 own.buffers[var] = buffer.with_parts(found[at : at + len(buffer.parts())])
             else:
                 own.values[var] = found[at]
-        ends, initials = (Var(INTEGER), Var(INTEGER)), [carry.inside.fresh() for carry in self.loop.carried]
+        ends, initials = (Var(INTEGER), Var(INTEGER)), [carry.param.fresh() for carry in self.loop.carried]
         own.values |= dict(zip([*ends, *initials], [*bounds, *found], strict=False))
         own.chunk = {self.loop.index or Const(None): bounds[0]}
         carried = [ir.replaced(carry, initial=var) for carry, var in zip(self.loop.carried, initials, strict=True)]
         write_loop(own, ir.replaced(self.loop, bounds=ends, carried=carried))
         for at, carry in enumerate(carried):
-            word(record, at, DOUBLE).set(own.values[carry.after])
+            word(record, at, DOUBLE).set(own.values[carry.result])
         code.give(own.exits.join())
         return code
 

@@ -15,8 +15,8 @@ import time
 import warnings
 from pathlib import Path
 
-from pullback.locks import imported
 from pullback.settings import VERSION
+from pullback.util.locks import imported
 
 MOST_BYTES = 256 << 20
 _PREFIX = "pullback-"

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 
 from pullback.backend.llvm.assembly import DOUBLE, INT, Number, Value
-from pullback.backend.llvm.outliers import with_outliers
+from pullback.backend.llvm.range_fallback import with_outliers
 
 # Adding this rounds a small number to an integer, which then sits in the low bits.
 SHIFTER = 6755399441055744.0

@@ -79,7 +79,7 @@ class Emitter:
                     Product(result, left, right, op.flips).emit(self.value(op.adds), bool(self.chunk), op.strong_zero)
                 case ir.Copy():
                     self._merged[op.result].set(self.value(op.source))
-                case ir.Override():
+                case ir.CustomVJP():
                     self.values.update(zip(op.results, map(self.value, op.values), strict=True))
                 case ir.Raise():
                     self.exits.leave_if(True, _STATUSES.get(op.exception, Status.BAILED_OUT))

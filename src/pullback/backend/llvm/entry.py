@@ -50,7 +50,7 @@ def module_for(
     emitter.buffers[tape], work = (_unpacked(each, np.dtype(float), 1, None) for each in objects[:2])
     for var, given in zip(params, objects[2:], strict=True):
         if number_of(var).may_be_array:
-            (kind,) = number_of(var).kinds
+            (kind,) = number_of(var).members
             emitter.buffers[var] = _unpacked(given, kind.dtype, kind.ndim, assumptions.get(var))
         else:
             emitter.define(var, _unboxed(given, var))
@@ -62,8 +62,8 @@ def module_for(
     for place, result in zip(results, function.results, strict=True):
         place.set(emitter.value(result))
     status = emitter.exits.join()
-    if scheduler.team:
-        scheduler.team.dismiss()
+    if scheduler.fork_join:
+        scheduler.fork_join.dismiss()
     arena.release()
     _python(code, "PyEval_RestoreThread", VOID, state.get())
     with code.when(status, is_rare=True):

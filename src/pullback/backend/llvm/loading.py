@@ -11,7 +11,7 @@ from pullback.backend.llvm import disk
 from pullback.backend.llvm.entry import module_for
 from pullback.backend.llvm.interface import Assumption
 from pullback.errors import NotStatic
-from pullback.locks import building, imported
+from pullback.util.locks import building, imported
 
 # Machine code is kept for the next kernel with the same text, and only refusing bounds it.
 MOST_FUNCTIONS = 10_000

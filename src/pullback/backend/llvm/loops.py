@@ -25,7 +25,7 @@ def write_loop(emitter: Emitter, loop: ir.Loop, pause: Callable[[Number], None] 
     for carry, place in writer.places.items():
         place.set(emitter.value(carry.initial))
     writer.counted(pause) if loop.is_counted else writer.uncounted(pause)
-    emitter.values |= {carry.after: place.get() for carry, place in writer.places.items()}
+    emitter.values |= {carry.result: place.get() for carry, place in writer.places.items()}
 
 
 def trip_count(emitter: Emitter, bounds: tuple[ir.Atom, ...]) -> Value:
@@ -41,7 +41,7 @@ def trip_count(emitter: Emitter, bounds: tuple[ir.Atom, ...]) -> Value:
 class _Writer:
     def __init__(self, emitter: Emitter, loop: ir.Loop) -> None:
         self.emitter, self.code, self.loop = emitter, emitter.code, loop
-        self.places = {carry: self.code.variable(held_as(carry.inside)) for carry in loop.carried}
+        self.places = {carry: self.code.variable(held_as(carry.param)) for carry in loop.carried}
         self.is_innermost = dependence.is_innermost(loop)
         self.count = trip_count(emitter, loop.bounds) if loop.bounds else None
 
@@ -53,13 +53,13 @@ class _Writer:
             emitter.values[loop.index] = (
                 self.code.binary("add nsw", INT, at, emitter.value(loop.bounds[0])) if loop.bounds[1:] else at
             )
-        emitter.values |= {carry.inside: place.get() for carry, place in self.places.items()}
+        emitter.values |= {carry.param: place.get() for carry, place in self.places.items()}
         emitter.block(loop.body)
         for carry, place in self.places.items():
-            place.set(emitter.value(carry.following))
+            place.set(emitter.value(carry.next))
 
     def uncounted(self, pause: Callable[[Number], None] | None) -> None:
-        code, (flag,) = self.code, (place for carry, place in self.places.items() if carry.inside is self.loop.flag)
+        code, (flag,) = self.code, (place for carry, place in self.places.items() if carry.param is self.loop.flag)
         (counter := code.variable(INT)).set(0)
         with code.forever() as end:
             at = counter.get()

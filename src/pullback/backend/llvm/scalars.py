@@ -15,7 +15,7 @@ from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, PURE, SINGLE, Code,
 from pullback.ir import Const, Operand, number_of
 from pullback.loops import intrinsics, scalar_ops
 from pullback.loops.external import inner_loop
-from pullback.ops import strong_zero
+from pullback.support import strong_zero
 
 
 def held_as(operand: Operand) -> str:
@@ -128,7 +128,7 @@ def scalar(code: Code, op: ir.Apply, args: list[Value]) -> Value:
         found = _power(args[0], args[1], op.args[1], is_exact)
         return code.intrinsic("rint", found) if held_as(op.results[0]) == INT else found
     if isinstance(function, np.ufunc) and (is_exact or function not in scalar_ops.FUNCTIONS):
-        kinds = {kind.cls for arg in op.args for kind in number_of(arg).kinds}
+        kinds = {kind.cls for arg in op.args for kind in number_of(arg).members}
         is_single = np.float32 in kinds and kinds <= {np.float32, float, int} and inner_loop(function, "f") is not None
         return ufuncs.on_scalars(code, function, args, is_single)
     name = function.__name__.replace("arc", "a")

@@ -8,9 +8,9 @@ from pullback import ir
 from pullback.backend.llvm.assembly import DOUBLE, Number, Value
 from pullback.backend.llvm.chunks import Chunks, work_of
 from pullback.backend.llvm.emitter import Emitter
+from pullback.backend.llvm.fork_join import ForkJoin, new_team
 from pullback.backend.llvm.interface import Status
 from pullback.backend.llvm.loops import write_loop
-from pullback.backend.llvm.team import Team, new_team
 from pullback.backend.llvm.threads import ParallelFor
 from pullback.backend.llvm.tiling import Queue
 from pullback.loops import dependence
@@ -27,16 +27,16 @@ class Scheduler:
         self.emitter, self.code, self.is_interrupted = emitter, emitter.code, is_interrupted
         emitter.write_loop, emitter.before = self.loop, self.before
         self.budget = self.code.variable(DOUBLE, _BETWEEN_POLLS)
-        self.team: Team | None = None
+        self.fork_join: ForkJoin | None = None
         # That of the innermost loop around the operation being written.
         self.queue: Queue | None = None
         self.depth = 0
         # Whether a loop around that operation has counted its work already.
         self.is_counted = False
 
-    def the_team(self) -> Team:
-        self.team = self.team or new_team(self.code)
-        return self.team
+    def the_fork_join(self) -> ForkJoin:
+        self.fork_join = self.fork_join or new_team(self.code)
+        return self.fork_join
 
     def before(self, op: ir.Op) -> None:
         queue = self.queue
@@ -85,18 +85,18 @@ class Scheduler:
 
     def _parallelism(self, loop: ir.Loop) -> dependence.Parallelism | None:
         """A thread's own arrays are in C order."""
-        if not loop.is_parallel or self.the_team().size == 1:
+        if not loop.is_parallel or self.the_fork_join().size == 1:
             return None
         plan = dependence.parallelism(dependence.Steps(loop, self.emitter.facts.forms))
         return plan if plan and all(self.emitter.buffers[var].strides is None for var in plan.private) else None
 
     def _in_parallel(self, loop: ir.Loop, plan: dependence.Parallelism) -> None:
-        emitter, shared = self.emitter, ParallelFor(Chunks(self.emitter, loop), plan, self.the_team())
+        emitter, shared = self.emitter, ParallelFor(Chunks(self.emitter, loop), plan, self.the_fork_join())
         if not self.depth:
             shared.run()
             return
         # Inside another loop it may be short and run often, which repays a copy that needs no setting up.
-        totals = {carry.after: self.code.variable(DOUBLE) for carry in loop.carried}
+        totals = {carry.result: self.code.variable(DOUBLE) for carry in loop.carried}
         for is_many in self.code.arms(shared.count > 1):
             shared.run() if is_many else self._in_order(loop)
             for var, total in totals.items():
@@ -105,7 +105,7 @@ class Scheduler:
 
     def _in_order(self, loop: ir.Loop) -> None:
         skew, weight = skew_of(loop, self.emitter.facts.forms), float(len(list(ir.walk([loop]))))
-        self.queue = queue = Queue(self.emitter, skew, self.the_team()) if skew else None
+        self.queue = queue = Queue(self.emitter, skew, self.the_fork_join()) if skew else None
         self.depth += 1
         write_loop(self.emitter, loop, None if self.is_counted else lambda steps: self.poll(steps * weight))
         if queue:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, POINTER, VOID, Value, word
 from pullback.backend.llvm.chunks import Chunks
+from pullback.backend.llvm.fork_join import ForkJoin
 from pullback.backend.llvm.interface import Status
-from pullback.backend.llvm.team import Team
 from pullback.ir import Reduction
 from pullback.loops.dependence import Parallelism
 
@@ -20,12 +20,12 @@ _PRIVATE_COST = 8.0
 
 
 class ParallelFor:
-    def __init__(self, chunks: Chunks, plan: Parallelism, team: Team) -> None:
-        self.chunks, self.halo, self.team, self.code = chunks, plan.halo, team, team.code
+    def __init__(self, chunks: Chunks, plan: Parallelism, fork_join: ForkJoin) -> None:
+        self.chunks, self.halo, self.fork_join, self.code = chunks, plan.halo, fork_join, fork_join.code
         self.private = {chunks.fields[var]: chunks.buffers[var] for var in plan.private}
         # Each thread but the first clears its own arrays, and has them added up.
         cost = sum((buffer.size * _PRIVATE_COST for buffer in self.private.values()), 0.0)
-        self.count = team.chunks(chunks.work, chunks.steps // (1 + plan.halo), cost)
+        self.count = fork_join.chunks(chunks.work, chunks.steps // (1 + plan.halo), cost)
 
     def bounds(self, index: Value) -> list[Value]:
         """Where a chunk starts, where its halo does, and where that ends.
@@ -37,7 +37,7 @@ class ParallelFor:
 
     def run(self) -> None:
         code, chunks, function = self.code, self.chunks, self.chunks.function()
-        records, carried = code.stack(INT, self.team.size * len(chunks.values)), chunks.loop.carried
+        records, carried = code.stack(INT, self.fork_join.size * len(chunks.values)), chunks.loop.carried
         totals = [code.variable(DOUBLE) for _ in carried]
         for total, value in zip(totals, chunks.values, strict=False):
             total.set(value)
@@ -51,10 +51,10 @@ class ParallelFor:
             chunks.fill(record)
             for at, carry in enumerate(carried):
                 word(record, at, DOUBLE).set((carry.reduction or Reduction.SUM).value)
-            self.team.assign(index, function, record, *self.bounds(index)[:2])
+            self.fork_join.assign(index, function, record, *self.bounds(index)[:2])
             with code.when(index), code.when(self.give_arrays(record)):
-                self.team.post(index)
-        (failed := code.variable(BIT)).set(self.team.finish(self.count))
+                self.fork_join.post(index)
+        (failed := code.variable(BIT)).set(self.fork_join.finish(self.count))
         with each_chunk() as (index, record):
             if self.halo:
                 failed.set(failed.get() | code.call(function, record, *self.bounds(index)[1:]))
@@ -64,7 +64,7 @@ class ParallelFor:
                 total.set(pair[0] + pair[1] if carry.reduction is Reduction.SUM else code.intrinsic(extreme, *pair))
             self.add_arrays(record)
         chunks.emitter.exits.leave_if(failed.get(), Status.BAILED_OUT)
-        chunks.emitter.values |= {carry.after: total.get() for carry, total in zip(carried, totals, strict=True)}
+        chunks.emitter.values |= {carry.result: total.get() for carry, total in zip(carried, totals, strict=True)}
 
     def give_arrays(self, record: Value) -> Value:
         """Whether there was memory for a chunk's own arrays. If not, the caller runs it in its turn."""

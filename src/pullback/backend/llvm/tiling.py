@@ -19,8 +19,8 @@ from pullback import ir
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, POINTER, Code, Place, Value, word
 from pullback.backend.llvm.chunks import Chunks
 from pullback.backend.llvm.emitter import Emitter
+from pullback.backend.llvm.fork_join import ForkJoin
 from pullback.backend.llvm.interface import Status
-from pullback.backend.llvm.team import Team
 from pullback.loops.skewing import Skew
 
 _MOST_QUEUED = 32
@@ -35,8 +35,8 @@ _FUNCTION, _STEPS, _RECORD = range(3)
 
 
 class Queue:
-    def __init__(self, emitter: Emitter, skew: Skew, team: Team) -> None:
-        self.emitter, self.code, self.skew, self.team = emitter, emitter.code, skew, team
+    def __init__(self, emitter: Emitter, skew: Skew, fork_join: ForkJoin) -> None:
+        self.emitter, self.code, self.skew, self.fork_join = emitter, emitter.code, skew, fork_join
         # Its memory is made last, when the longest record is known.
         self.address, self.width = self.code.variable(POINTER), _RECORD
         self.row_lengths: dict[tuple[ir.Var, int], Place] = {}
@@ -54,7 +54,7 @@ class Queue:
         word(queue, _LENGTH).set(length := word(queue, _LENGTH).get() + 1)
         word(queue, _ROWS).set(rows := code.greatest(word(queue, _ROWS).get(), chunks.steps))
         word(queue, _WORK, DOUBLE).set(word(queue, _WORK, DOUBLE).get() + chunks.work)
-        bands = self.team.size if self.team.size > 1 else 0
+        bands = self.fork_join.size if self.fork_join.size > 1 else 0
         with code.when(
             length.equals(_MOST_QUEUED) | ((length + 1) * (_ROWS_PER_LAG * self.skew.distance * bands) > rows)
         ):
@@ -71,7 +71,9 @@ class Queue:
     def run(self) -> None:
         queue = self.address.get()
         with self.code.when(word(queue, _LENGTH).get()):
-            self.emitter.exits.leave_if(self.code.call(self._run_all, queue, self.team.mailboxes), Status.BAILED_OUT)
+            self.emitter.exits.leave_if(
+                self.code.call(self._run_all, queue, self.fork_join.mailboxes), Status.BAILED_OUT
+            )
 
     def close(self) -> None:
         self.run()
@@ -84,24 +86,24 @@ class Queue:
     @functools.cached_property
     def _run_all(self) -> Code:
         code = self.code.module.function("run_queue", BIT, [POINTER, POINTER], "noinline")
-        queue, team, distance = code.args[0], Team(code.args[1]), self.skew.distance
+        queue, fork_join, distance = code.args[0], ForkJoin(code.args[1]), self.skew.distance
         rows, lag = word(queue, _ROWS).get(), (word(queue, _LENGTH).get() + 1) * distance
         # The two seams of a band must stay out of each other's reach.
-        bands = team.chunks(word(queue, _WORK, DOUBLE).get(), rows // code.greatest(lag * 2, 1), 0.0)
+        bands = fork_join.chunks(word(queue, _WORK, DOUBLE).get(), rows // code.greatest(lag * 2, 1), 0.0)
 
         def border(index: Value) -> Value:
             """The outermost lie so far out that no row is left between them and the ends."""
             return code.select(index, code.select(index.equals(bands), rows + lag, rows * index // bands), -lag)
 
         failed = code.constant(False, BIT)
-        for is_seam in (False, True)[: 1 + bool(distance and team.size > 1)]:
+        for is_seam in (False, True)[: 1 + bool(distance and fork_join.size > 1)]:
             count, sweep = bands - int(is_seam), self._sweep(-distance if is_seam else distance)
             with code.counting(count) as index:
                 high = border(index + 1)
-                team.assign(index, sweep, queue, high if is_seam else border(index), high)
+                fork_join.assign(index, sweep, queue, high if is_seam else border(index), high)
                 with code.when(index):
-                    team.post(index)
-            failed |= team.finish(count)
+                    fork_join.post(index)
+            failed |= fork_join.finish(count)
         _empty(queue)
         code.give(failed)
         return code

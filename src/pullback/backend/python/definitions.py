@@ -14,15 +14,15 @@ from pullback import ir
 from pullback.ad.adjoints import ARITHMETIC
 from pullback.backend.python import readability
 from pullback.backend.python.coalescing import coalesce
-from pullback.backend.python.expressions import Speller
+from pullback.backend.python.expressions import ExpressionEmitter
 from pullback.backend.python.names import Namer
 from pullback.backend.python.scanning import rename, variables_in
 from pullback.backend.python.statements import StatementWriter
 from pullback.ir import Role, Var, number_of
-from pullback.ir.types import Number
-from pullback.structs import struct
+from pullback.ir.types import TypeUnion
 from pullback.syntax import build
 from pullback.syntax.build import Node
+from pullback.util.structs import struct
 
 _RESERVED = frozenset({"np", "math", "back", "_"})
 
@@ -40,49 +40,49 @@ class Definition:
     names: dict[Var, str]
 
 
-def definition(function: ir.Function, speller: Speller, is_kernel: bool = False) -> Definition:
+def definition(function: ir.Function, emitter: ExpressionEmitter, is_kernel: bool = False) -> Definition:
     """Nothing in a kernel raises by itself, so its expressions may move as freely as those of a `back`."""
     captured = ir.captures(function.back) if function.back else []
-    body = StatementWriter(speller, function, captured).block(function.body)
-    returned = [build.one_or_tuple(list(map(speller.operand, function.results)))]
+    body = StatementWriter(emitter, function, captured).block(function.body)
+    returned = [build.one_or_tuple(list(map(emitter.operand, function.results)))]
     returned += [build.name("back") if function.back else build.constant(None)] * function.is_pullback
     body.append(gast.Return(build.one_or_tuple(returned)))
     merged = _simplify(function, body, function.params, captured, Code.KERNEL if is_kernel else Code.PRIMAL)
-    reverse = _reverse_body(function.back, speller) if function.back else None
-    namer = Namer(_taken(speller, [*body, *(reverse[0] if reverse else ())]), {})
+    reverse = _reverse_body(function.back, emitter) if function.back else None
+    namer = Namer(_taken(emitter, [*body, *(reverse[0] if reverse else ())]), {})
     namer.claim_all(function.params, {})
     names = namer.claim_all(variables_in(body), merged)
     rename(body, names)
     if function.back and reverse:
-        body.insert(-1, _named_back(function.back, *reverse, names, speller))
+        body.insert(-1, _named_back(function.back, *reverse, names, emitter))
     arguments = build.arguments(names[var] for var in function.params)
-    return Definition(build.function_def(speller.functions[function], arguments, body), names)
+    return Definition(build.function_def(emitter.functions[function], arguments, body), names)
 
 
-def back_definition(back: ir.Function, names: Mapping[Var, str], speller: Speller) -> Node:
+def back_definition(back: ir.Function, names: Mapping[Var, str], emitter: ExpressionEmitter) -> Node:
     """Another `back` for a function whose variables have these names."""
-    return _named_back(back, *_reverse_body(back, speller), names, speller)
+    return _named_back(back, *_reverse_body(back, emitter), names, emitter)
 
 
-def _reverse_body(back: ir.Function, speller: Speller) -> tuple[list[Node], dict[Var, Var]]:
-    body = StatementWriter(speller, back).block(back.body)
-    body += [gast.Return(build.one_or_tuple(list(map(speller.operand, back.results))))] if back.results else []
+def _reverse_body(back: ir.Function, emitter: ExpressionEmitter) -> tuple[list[Node], dict[Var, Var]]:
+    body = StatementWriter(emitter, back).block(back.body)
+    body += [gast.Return(build.one_or_tuple(list(map(emitter.operand, back.results))))] if back.results else []
     return body, _simplify(back, body, [*back.params, *ir.captures(back)], [], Code.REVERSE)
 
 
 def _named_back(
-    back: ir.Function, body: list[Node], merged: dict[Var, Var], outer: Mapping[Var, str], speller: Speller
+    back: ir.Function, body: list[Node], merged: dict[Var, Var], outer: Mapping[Var, str], emitter: ExpressionEmitter
 ) -> Node:
     shared = {var: outer[var] for var in ir.captures(back)}
-    namer = Namer(_taken(speller, body) | set(shared.values()), outer)
+    namer = Namer(_taken(emitter, body) | set(shared.values()), outer)
     namer.claim_all(back.params, {})
     names = namer.claim_all((var for var in variables_in(body) if var not in shared), merged)
     rename(body, names | shared)
     return build.function_def("back", build.arguments(names[var] for var in back.params), body or [gast.Pass()])
 
 
-def _taken(speller: Speller, statements: list[Node]) -> set[str]:
-    return {*speller.names, *_RESERVED, *(vars(builtins).keys() & build.names_in(statements))}
+def _taken(emitter: ExpressionEmitter, statements: list[Node]) -> set[str]:
+    return {*emitter.names, *_RESERVED, *(vars(builtins).keys() & build.names_in(statements))}
 
 
 def _simplify(
@@ -112,7 +112,7 @@ def _simplify(
     shared = _may_be_arrays(function, ops) if code is Code.REVERSE else set()
 
     def may_update(var: Var) -> bool:
-        return all(isinstance(x.type, Number) and x.type.is_scalar and x not in shared for x in (var, *members[var]))
+        return all(isinstance(x.type, TypeUnion) and x.type.is_scalar and x not in shared for x in (var, *members[var]))
 
     readability.tidy(body, may_update)
     if is_pure:
@@ -132,8 +132,8 @@ def _copies(ops: list[ir.Op]) -> Iterator[tuple[Var, Var]]:
         if isinstance(op, ir.Copy) or (isinstance(op, ir.Load) and op.is_view):
             yield from ((source, op.result) for source in ir.variables(op.operands()[:1]))
         for carry in op.carried if isinstance(op, ir.Loop) else ():
-            yield from ((source, carry.inside) for source in ir.variables([carry.initial, carry.following]))
-            yield carry.inside, carry.after
+            yield from ((source, carry.param) for source in ir.variables([carry.initial, carry.next]))
+            yield carry.param, carry.result
 
 
 def _may_be_arrays(back: ir.Function, ops: list[ir.Op]) -> set[Var]:
@@ -155,4 +155,4 @@ def _mutable(ops: list[ir.Op]) -> set[Var]:
         elif isinstance(op, ir.Invoke) or (isinstance(op, ir.Apply) and op.effect):
             written += op.operands() if isinstance(op, ir.Invoke) else op.args[:1]
     found = ir.reachable(ir.variables(written), (edge for a, b in _copies(ops) for edge in ((a, b), (b, a))))
-    return {var for var in found if not (isinstance(var.type, Number) and var.type.is_scalar)}
+    return {var for var in found if not (isinstance(var.type, TypeUnion) and var.type.is_scalar)}

@@ -21,7 +21,7 @@ from pullback import ir, tree
 from pullback.errors import describe
 from pullback.ir import Const, Line, Operand, Var
 from pullback.ir.types import Opaque
-from pullback.ops import structures
+from pullback.support import structures
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.generated_methods import is_generated
@@ -40,7 +40,7 @@ _UNARY = {function: op for op, function in build.UNARY_OPERATORS.items()}
 _COMPARISONS = {function: op for op, function in build.COMPARISONS.items()}
 
 
-class Speller:
+class ExpressionEmitter:
     """Holds the global names of one generated module, and the user's lines that it quotes."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
@@ -90,7 +90,7 @@ class Speller:
     def preamble(self, used: set[str]) -> list[Node]:
         """Import lines for the global names in use. The loader binds them, so they only inform the reader."""
         modules: dict[str, list[str]] = {}
-        lines, notes = [], []
+        lines, notes = list[Node](), list[Node]()
         for name, value in sorted(self.names.items()):
             home = str(getattr(value, "__module__", ""))
             if name not in used or getattr(builtins, name, None) is value:
@@ -184,7 +184,7 @@ class Speller:
     def application(self, op: ir.Apply) -> Node:
         function = op.function
         args = [self.operand(arg, function is operator.getitem and at == 1) for at, arg in enumerate(op.args)]
-        keywords = [gast.keyword(name, self.operand(value)) for name, value in op.kwargs.items()]
+        keywords: list[Node] = [gast.keyword(name, self.operand(value)) for name, value in op.kwargs.items()]
         if function in _BINARY:
             return gast.BinOp(args[0], _BINARY[function](), args[1])
         if function in _UNARY:

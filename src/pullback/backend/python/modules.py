@@ -11,16 +11,16 @@ from typing import Any
 import gast
 
 from pullback import ir
-from pullback.ad.strong_zero import with_strong_zero
+from pullback.ad.strong_zero import strong_zero_pass
 from pullback.backend.python.definitions import back_definition, definition
-from pullback.backend.python.expressions import Speller
+from pullback.backend.python.expressions import ExpressionEmitter
 from pullback.errors import cell_name
 from pullback.ir import Line
-from pullback.locks import building
-from pullback.rules.strong_zero import MAKER
+from pullback.primitives.strong_zero import MAKER
 from pullback.syntax import build, loading, printing
 from pullback.syntax.build import Node
 from pullback.syntax.depth import deep_stack
+from pullback.util.locks import building
 
 _LONGEST_QUOTE = 100
 _INDENT = " " * 4
@@ -36,14 +36,14 @@ class Module:
         decorators: Mapping[ir.Function, tuple[str, object]] = {},
         is_kernel: bool = False,
     ) -> None:
-        self.speller = speller = Speller()
-        speller.functions = {each: speller.define(each.name + suffix) for each in functions}
-        marks = {each: speller.define(*decorator) for each, decorator in decorators.items()}
-        self.definitions = {each: definition(each, speller, is_kernel) for each in functions}
+        self.emitter = emitter = ExpressionEmitter()
+        emitter.functions = {each: emitter.define(each.name + suffix) for each in functions}
+        marks = {each: emitter.define(*decorator) for each, decorator in decorators.items()}
+        self.definitions = {each: definition(each, emitter, is_kernel) for each in functions}
         rows: list[tuple[str, Line | None]] = []
         for function, made in self.definitions.items():
             rows += [("", None)] * 2 * bool(rows) + [(f"@{marks.get(function)}", None)] * (function in marks)
-            rows += _Layout(speller, is_kernel).statement(made.node, "")
+            rows += _Layout(emitter, is_kernel).statement(made.node, "")
         # What runs, and the user's line for each of its line numbers.
         self.body = "".join(f"{text}\n" for text, _ in rows)
         self.lines = {number: line for number, (_, line) in enumerate(rows, 1) if line and line.filename}
@@ -52,20 +52,20 @@ class Module:
 
     @functools.cached_property
     def preamble(self) -> str:
-        statements = self.speller.preamble(set(build.names_in([each.node for each in self.definitions.values()])))
+        statements = self.emitter.preamble(set(build.names_in([each.node for each in self.definitions.values()])))
         return printing.to_source(statements) if statements else ""
 
     def load(self, **notes: object) -> list[Callable[..., Any]]:
         """Its functions, in order. `notes` are further globals, for those who look at its frames."""
         self._notes = notes
-        names = {**self.speller.names, **notes, MAKER: self._strong_zero_form}
+        names = {**self.emitter.names, **notes, MAKER: self._strong_zero_form}
         namespace = loading.load_module(next(iter(self.definitions)).name, self.body, names)
-        return [namespace[name] for name in self.speller.functions.values()]
+        return [namespace[name] for name in self.emitter.functions.values()]
 
     def function_of(self, code: CodeType) -> ir.Function:
         """The one that defines a `back` with this code."""
         owner = code.co_qualname.partition(".")[0]
-        return next(function for function, name in self.speller.functions.items() if name == owner)
+        return next(function for function, name in self.emitter.functions.items() if name == owner)
 
     def _strong_zero_form(self, back: FunctionType) -> FunctionType:
         """It shares the cells of the closure that it mimics."""
@@ -79,12 +79,12 @@ class Module:
 
     def _masked_back(self, function: ir.Function) -> FunctionType:
         assert function.back is not None
-        names, speller = self.definitions[function].names, Speller(self.definitions[function].names.values())
-        back = back_definition(with_strong_zero(function.back), names, speller)
+        names, emitter = self.definitions[function].names, ExpressionEmitter(self.definitions[function].names.values())
+        back = back_definition(strong_zero_pass(function.back), names, emitter)
         captured = list(dict.fromkeys(names[var] for var in ir.captures(function.back)))
         scope = build.function_def("scope", build.arguments(captured), [back, gast.Return(build.name("back"))])
-        text = "".join(f"{row}\n" for row, _ in _Layout(speller, False).statement(scope, ""))
-        made: FunctionType = loading.load_module(function.name, text, speller.names | self._notes)["scope"](*captured)
+        text = "".join(f"{row}\n" for row, _ in _Layout(emitter, False).statement(scope, ""))
+        made: FunctionType = loading.load_module(function.name, text, emitter.names | self._notes)["scope"](*captured)
         return made
 
 
@@ -94,8 +94,8 @@ class _Layout:
     The primal pass mirrors the source, so as a rule only the reverse pass quotes it.
     """
 
-    def __init__(self, speller: Speller, quotes: bool) -> None:
-        self.lines, self.quotes = speller.lines, quotes
+    def __init__(self, emitter: ExpressionEmitter, quotes: bool) -> None:
+        self.lines, self.quotes = emitter.lines, quotes
         self.current: Line | None = None
 
     def block(self, statements: list[Node], indent: str) -> Iterator[tuple[str, Line | None]]:

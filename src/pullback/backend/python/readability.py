@@ -40,7 +40,7 @@ def _as_conditional(branch: Node) -> Node | None:
         return None
     match branch.body[0].value, branch.orelse[0].value:
         case gast.Constant(value=False), gast.Constant(value=True):
-            value = gast.UnaryOp(gast.Not(), branch.test)
+            value: Node = gast.UnaryOp(gast.Not(), branch.test)
         case first, second if not var.named:
             value = gast.IfExp(branch.test, first, second)
         case _:

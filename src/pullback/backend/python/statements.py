@@ -9,7 +9,7 @@ from typing import assert_never
 import gast
 
 from pullback import ir
-from pullback.backend.python.expressions import Speller, variable
+from pullback.backend.python.expressions import ExpressionEmitter, variable
 from pullback.backend.python.scanning import undefined
 from pullback.ir import UNDEF, Atom, Operand, Var, number_of
 from pullback.loops import intrinsics
@@ -22,23 +22,23 @@ _UPDATES = {0: None, 1: gast.Add, -1: gast.Sub}
 class StatementWriter:
     """A loop that pushes appends a tuple to a list, and the loop that drains it unpacks them."""
 
-    def __init__(self, speller: Speller, function: ir.Function, live: Iterable[Operand] = ()) -> None:
-        self.speller, self.uses = speller, ir.use_counts(function.body, [*function.results, *live])
+    def __init__(self, emitter: ExpressionEmitter, function: ir.Function, live: Iterable[Operand] = ()) -> None:
+        self.emitter, self.uses = emitter, ir.use_counts(function.body, [*function.results, *live])
         ops = list(ir.walk(function.body))
         self.uses.update(var for op in ops if isinstance(op, ir.Loop) for var in ir.variables([op.flag, op.drains]))
         # The variables that have no value on some paths.
         self.partial = {op.result for op in ops if isinstance(op, ir.Copy) and op.source is UNDEF}
 
     def block(self, block: ir.Block) -> list[Node]:
-        return [statement for op in block for statement in self.speller.at(op.line, self.statements(op))]
+        return [statement for op in block for statement in self.emitter.at(op.line, self.statements(op))]
 
     def statements(self, op: ir.Op) -> list[Node]:
-        speller = self.speller
+        emitter = self.emitter
         match op:
             case ir.Apply() if op.function is operator.setitem:
-                return [build.assign(self.item(op.args[0], op.args[1]), speller.operand(op.args[2]))]
+                return [build.assign(self.item(op.args[0], op.args[1]), emitter.operand(op.args[2]))]
             case ir.Apply():
-                return self.define(op.results, speller.application(op), op.unpacks)
+                return self.define(op.results, emitter.application(op), op.unpacks)
             case ir.Load():
                 return self.define([op.result], self.item(op.base, op.index))
             case ir.Store():
@@ -46,33 +46,33 @@ class StatementWriter:
             case ir.Product():
                 arrays = zip((op.result, op.left, op.right), op.places, strict=True)
                 matrices = [self.item(var, ir.as_index(place)) if place else variable(var) for var, place in arrays]
-                options = [*map(build.constant, op.flips), speller.operand(op.adds)]
-                return [gast.Expr(speller.call(intrinsics.gemm, *matrices, *options))]
+                options = [*map(build.constant, op.flips), emitter.operand(op.adds)]
+                return [gast.Expr(emitter.call(intrinsics.gemm, *matrices, *options))]
             case ir.Append():
-                return [self.append(op.base, speller.operand(op.value))]
+                return [self.append(op.base, emitter.operand(op.value))]
             case ir.Push():
-                return [self.append(op.stack, build.one_or_tuple(list(map(speller.operand, op.values))))]
+                return [self.append(op.stack, build.one_or_tuple(list(map(emitter.operand, op.values))))]
             case ir.Copy():
                 return [
-                    build.assign(variable(op.result), undefined() if op.source is UNDEF else speller.operand(op.source))
+                    build.assign(variable(op.result), undefined() if op.source is UNDEF else emitter.operand(op.source))
                 ]
-            case ir.Override():
+            case ir.CustomVJP():
                 return [
                     self.copy_of(result, value, op.is_copy) for result, value in zip(op.results, op.values, strict=True)
                 ]
             case ir.Raise():
-                return [gast.Raise(speller.call(op.exception, *map(speller.operand, op.args)), None)]
+                return [gast.Raise(emitter.call(op.exception, *map(emitter.operand, op.args)), None)]
             case ir.If():
                 return [gast.If(variable(op.test), self.block(op.then), self.block(op.orelse))]
             case ir.Loop():
                 return self.loop(op)
             case ir.Call():
-                call = build.call(build.name(speller.functions[op.function]), *map(speller.operand, op.args))
+                call = build.call(build.name(emitter.functions[op.function]), *map(emitter.operand, op.args))
                 results = self.targets(op.results) if op.results else build.name("_")
                 back = [variable(op.back) if op.back else build.name("_")] if op.function.is_pullback else []
                 return [build.assign(build.one_or_tuple([results, *back]), call)]
             case ir.Invoke():
-                return self.define(op.results, build.call(variable(op.back), *map(speller.operand, op.args)))
+                return self.define(op.results, build.call(variable(op.back), *map(emitter.operand, op.args)))
             case ir.Discard():
                 return []
             case ir.Pop():
@@ -89,13 +89,13 @@ class StatementWriter:
         return [build.assign(self.targets(results, unpacks), value) if is_used else gast.Expr(value)]
 
     def item(self, base: Operand, index: Operand | None) -> Node:
-        owner = self.speller.operand(base)
+        owner = self.emitter.operand(base)
         return (
-            build.subscript(owner, self.speller.operand(index, as_index=True)) if index else build.attribute(owner, "T")
+            build.subscript(owner, self.emitter.operand(index, as_index=True)) if index else build.attribute(owner, "T")
         )
 
     def store(self, op: ir.Store) -> Node:
-        value, update = self.speller.operand(op.value), _UPDATES[op.sign]
+        value, update = self.emitter.operand(op.value), _UPDATES[op.sign]
         if update is None:
             return build.assign(self.item(op.base, op.index), value)
         # A view is written as an expression, and cannot be rebound.
@@ -113,22 +113,22 @@ class StatementWriter:
     def copies(self, pairs: Iterable[tuple[Var, Atom]]) -> list[Node]:
         """All at once."""
         moves = [(var, source) for var, source in pairs if var is not source]
-        targets, sources = [variable(var) for var, _ in moves], [self.speller.operand(source) for _, source in moves]
+        targets, sources = [variable(var) for var, _ in moves], [self.emitter.operand(source) for _, source in moves]
         assigned = {var: at for at, (var, _) in enumerate(moves)}
         if any(isinstance(source, Var) and assigned.get(source, at) < at for at, (_, source) in enumerate(moves)):
             return [build.assign(build.tuple_of(targets), build.tuple_of(sources))]
         return list(map(build.assign, targets, sources))
 
     def loop(self, op: ir.Loop) -> list[Node]:
-        start = self.copies((carry.inside, carry.initial) for carry in op.carried)
+        start = self.copies((carry.param, carry.initial) for carry in op.carried)
         # A step that skips a branch saves that branch's variables all the same. The reverse skips them too.
         pushed = (var for each in op.body if isinstance(each, ir.Push) for var in ir.variables(each.values))
         if unset := [build.as_target(variable(var)) for var in pushed if var in self.partial]:
             start.append(gast.Assign(unset, build.constant(None), None))
         body = self.block(op.body[1:] if op.drains else op.body)
-        body += self.copies((carry.inside, carry.following) for carry in op.carried)
+        body += self.copies((carry.param, carry.next) for carry in op.carried)
         if op.flag and not op.bounds:
-            loop = gast.While(variable(op.flag), body, [])
+            loop: Node = gast.While(variable(op.flag), body, [])
         else:
             body += build.statements("if flag: break", flag=variable(op.flag)) if op.flag else []
             target, steps = self.header(op)
@@ -136,14 +136,14 @@ class StatementWriter:
         return [
             *start,
             loop,
-            *self.copies((carry.after, carry.inside) for carry in op.carried if self.uses[carry.after]),
+            *self.copies((carry.result, carry.param) for carry in op.carried if self.uses[carry.result]),
         ]
 
     def header(self, op: ir.Loop) -> tuple[Node, Node]:
-        speller = self.speller
+        emitter = self.emitter
         if op.drains:
             popped = op.body[0].defined()
-            return self.targets(popped) if popped else build.name("_"), speller.call(reversed, variable(op.drains))
-        steps = speller.call(intrinsics.prange if op.is_parallel else range, *map(speller.operand, op.bounds))
+            return self.targets(popped) if popped else build.name("_"), emitter.call(reversed, variable(op.drains))
+        steps = emitter.call(intrinsics.prange if op.is_parallel else range, *map(emitter.operand, op.bounds))
         target = variable(op.index) if op.index and (self.uses[op.index] or not op.is_reversed) else build.name("_")
-        return target, speller.call(reversed, steps) if op.is_reversed else steps
+        return target, emitter.call(reversed, steps) if op.is_reversed else steps

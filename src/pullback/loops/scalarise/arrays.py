@@ -15,10 +15,10 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var
-from pullback.ir.types import INT, Kind, Number, number
+from pullback.ir.types import INT, ArrayType, TypeUnion, number
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise.scalars import DOUBLE, FLOAT, ONE, ZERO, Scalars, Scope
-from pullback.structs import struct
+from pullback.util.structs import struct
 
 Index = tuple[Atom, ...]
 Shape = tuple[Atom, ...]
@@ -100,7 +100,7 @@ class Arrays(Scalars):
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any], hint: str = "") -> Array:
         held = np.dtype(float if dtype.kind == "f" else int)
-        buffer = Var(Number(frozenset([Kind(np.ndarray, held, len(shape))])), hint or "buffer")
+        buffer = Var(TypeUnion(frozenset([ArrayType(np.ndarray, held, len(shape))])), hint or "buffer")
         args: tuple[ir.Operand, ...] = (ir.Tuple(shape), *([] if dtype.kind == "f" else [Const(np.int64)]))
         self.emit(ir.Apply(self.line, [buffer], np.empty, args, safe=True))
         self.shapes[buffer] = shape
@@ -119,9 +119,9 @@ class Arrays(Scalars):
         def formula(index: Index) -> Atom:
             at = fixed(index)
             if at is not None:
-                # An index that is out of range follows a check that always gives up.
+                # An index that is out of range follows a check that always bails out.
                 return found.get(at) or self.cast(ZERO, dtype)
-            return self.element(self.once(("spilled", made), lambda: self.stored(made)), index)
+            return self.element(self.cse(("spilled", made), lambda: self.stored(made)), index)
 
         made = Array(shape, dtype, formula)
         return made
@@ -143,7 +143,7 @@ class Arrays(Scalars):
             return self._read(array, *array.place(index))
         key = (array, *map(self.form, index), *(self.versions.get(buffer, 0) for buffer in array.reads))
         assert array.formula is not None
-        found = self.once(key, functools.partial(array.formula, index))
+        found = self.cse(key, functools.partial(array.formula, index))
         if isinstance(found, Var) and array.hint and not found.hint:
             found.hint = array.hint
         return found
@@ -154,7 +154,7 @@ class Arrays(Scalars):
             self.emit(ir.Load(self.line, result, buffer, ir.as_index(index), safe=True))
             return result
 
-        return self.once((buffer, self.versions.get(buffer, 0), *map(self.form, index)), load)
+        return self.cse((buffer, self.versions.get(buffer, 0), *map(self.form, index)), load)
 
     def elements(self, array: Array) -> list[Atom]:
         lengths = fixed(array.shape)
@@ -178,7 +178,7 @@ class Arrays(Scalars):
         if array.ndim == len(shape) and not any(spread):
             return array
         if array.weight > LIGHT and not self.is_tiny(shape):
-            self.settle(array)
+            self.materialise(array)
         copies = itertools.compress(shape[::-1], itertools.chain(spread, itertools.repeat(True)))
         array = array if self.is_tiny(tuple(copies)) else self.reread(array)
         return self.view(array, shape, functools.partial(broadcast_index, array.shape))
@@ -258,7 +258,7 @@ class Arrays(Scalars):
         self.constants |= dict.fromkeys(found.reads, array.shape)
         return found
 
-    def settle(self, array: Array) -> Array:
+    def materialise(self, array: Array) -> Array:
         """Evaluate a formula once and for all. One from an outer block is evaluated there, before this block."""
         if array.place is not None or not (array.weight or array.reads):
             return array
@@ -293,7 +293,7 @@ class Arrays(Scalars):
         if value.ndim != target.ndim or any(map(is_one, value.shape)):
             return False
         index = tuple(Var(INT) for _ in target.shape)
-        with self.inside(Scope([], {})) as probe:
+        with self.nested(Scope([], {})) as probe:
             buffer, written = target.place(index)
             self.touch([buffer])
             self.element(value, index)

@@ -25,7 +25,7 @@ from pullback.loops.scalarise.numpy_loops import mapped_by_numpy
 from pullback.loops.scalarise.scalars import FLOAT, application
 from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.variables import Variables, dtype_of
-from pullback.ops import checks
+from pullback.support import checks
 
 _FLOAT32 = np.dtype(np.float32)
 _ALLOCATING = (np.empty, np.empty_like)
@@ -40,9 +40,9 @@ def _is_in_single_precision(op: ir.Apply, function: object) -> bool:
     """Whatever the classes of its operands are. Where it depends on them, `loops.tags` decides."""
     if function not in scalar_ops.COMPARISONS:
         return function not in scalar_ops.CASTS and all(
-            kind.dtype == _FLOAT32 for kind in number_of(op.results[0]).kinds
+            kind.dtype == _FLOAT32 for kind in number_of(op.results[0]).members
         )
-    dtypes = [{kind.dtype for kind in number_of(arg).kinds if kind.cls not in (float, int, bool)} for arg in op.args]
+    dtypes = [{kind.dtype for kind in number_of(arg).members if kind.cls not in (float, int, bool)} for arg in op.args]
     has_single = any(own == {_FLOAT32} and not may_be_python(arg) for arg, own in zip(op.args, dtypes, strict=True))
     return has_single and all(np.result_type(dtype, _FLOAT32) == _FLOAT32 for own in dtypes for dtype in own)
 
@@ -131,14 +131,14 @@ def _scalar(code: Arrays, op: ir.Apply, args: list[Atom], type: Any) -> Atom:
         op = ir.replaced(
             application(op.line, Var(type), function, tuple(args)), results=op.results, rounding=op.rounding
         )
-    is_narrow = number_of(Var(type)).kinds == number(np.float32(0)).kinds and function is not np.float32
+    is_narrow = number_of(Var(type)).members == number(np.float32(0)).members and function is not np.float32
     is_affine = type.only_dtypes("i") and function is not int and all(map(is_integer, args))
     form = combined(function, list(map(code.form, args))) if is_affine else None
     if form is not None and not form.terms and type == INT and abs(form.constant) < 2**31:
         return Const(form.constant)
     if function in scalar_ops.DIVISIONS and not is_element and may_be_python(*op.args) and not may_be_python(*args):
         # A list holds Python's floats and NumPy's alike, and only the former raise.
-        code.give_up_if(code.test(operator.eq, args[1], 0))
+        code.bail_out_if(code.test(operator.eq, args[1], 0))
     result = Var(FLOAT if is_narrow else type, "" if is_element else op.results[0].hint)
     result.named = op.results[0].named and not is_element
     code.emit(

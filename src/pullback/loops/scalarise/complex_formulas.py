@@ -60,14 +60,14 @@ class Complex(NamedTuple):
 
 
 def within(x: Any, witness: Any, low: float, high: float) -> Any:
-    """Stands in the IR for `x`, where `low < witness < high`. Elsewhere the kernel gives up."""
+    """Stands in the IR for `x`, where `low < witness < high`. Elsewhere the kernel bails out."""
 
 
 @expands(within)
 def _within(code: Arrays, result: DType, x: Any, witness: Any, low: Atom, high: Atom) -> Array:
     def formula(x: Atom, witness: Atom) -> Atom:
         holds = code.test(operator.and_, code.test(operator.lt, low, witness), code.test(operator.lt, witness, high))
-        code.give_up_if(code.test(operator.not_, holds))
+        code.bail_out_if(code.test(operator.not_, holds))
         return x
 
     return elementwise(code, result, formula, [x, witness], 2)

@@ -15,7 +15,7 @@ from pullback.loops.scalarise.expansions import DType, as_array, expands, litera
 from pullback.loops.scalarise.products import product
 from pullback.loops.scalarise.reductions import mapped, total
 from pullback.loops.scalarise.scalars import DOUBLE, ONE
-from pullback.ops.einsum import labels_of
+from pullback.support.einsum import labels_of
 
 
 class _Term(NamedTuple):
@@ -73,7 +73,7 @@ class _Contraction:
             raise NotStatic("its partial results may be far larger than its operands")
         kept, a, b, others = min(choices, key=lambda choice: (len(self.long(choice[0])), len(choice[0])))
         joined = self.joined(a, b, kept)
-        return [joined._replace(array=self.code.settle(joined.array)), *others]
+        return [joined._replace(array=self.code.materialise(joined.array)), *others]
 
     def joined(self, a: _Term, b: _Term, kept: str) -> _Term:
         """The product, summed over all but `kept`."""

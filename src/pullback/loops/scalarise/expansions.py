@@ -64,9 +64,9 @@ def as_array(code: Arrays, value: Any) -> Array:
     if isinstance(value, tuple | list) and value:
         items = [as_array(code, item) for item in value]
         return stack(code, np.result_type(*(item.dtype for item in items)), items)
-    if not isinstance(value, Var | Const) or not number_of(value).kinds:
+    if not isinstance(value, Var | Const) or not number_of(value).members:
         raise NotStatic("an operand is not a number or an array")
-    return Array((), np.result_type(*(kind.dtype for kind in number_of(value).kinds)), lambda _: value)
+    return Array((), np.result_type(*(kind.dtype for kind in number_of(value).members)), lambda _: value)
 
 
 def elementwise(code: Arrays, dtype: DType, formula: Callable[..., Atom], operands: Sequence[Any], cost: int) -> Array:
@@ -120,13 +120,13 @@ def _on_diagonal(code: Arrays, size: Atom, result: DType, value: Callable[[Atom]
     return code.derived((size, size), result, formula, *sources)
 
 
-@expands(np.eye, np.identity)
+@expands(np.eye)
 def _eye(code: Arrays, result: DType, n: Atom, /, *, dtype: Any = None) -> Array:
     return _on_diagonal(code, _shape(code, n)[0], result, lambda _: code.cast(ONE, result))
 
 
 @expands(np.diag, "diagonal")
-def diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
+def _diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
     a = as_array(code, a)
     if a.ndim == 1:
         return _on_diagonal(code, a.shape[0], result, lambda at: code.element(a, (at,)), a)
@@ -200,32 +200,6 @@ def transposed(code: Arrays, result: DType, a: Array, /, *given: Any, axes: Any 
     return code.view(a, shape, lambda index: tuple(index[order.index(axis)] for axis in range(a.ndim)))
 
 
-@expands("swapaxes")
-def _swapped(code: Arrays, result: DType, a: Array, axis1: Any, axis2: Any) -> Array:
-    order, first, second = list(range(a.ndim)), literal(axis1), literal(axis2)
-    order[first], order[second] = order[second], order[first]
-    return transposed(code, result, a, order)
-
-
-@expands(np.expand_dims)
-def _expanded(code: Arrays, result: DType, a: Any, axis: Any) -> Array:
-    a = as_array(code, a)
-    return subscripted(code, a, along(one_axis(axis, a.ndim + 1), None))
-
-
-@expands("squeeze")
-def _squeezed(code: Arrays, result: DType, a: Array, /, axis: Any) -> Array:
-    axis = one_axis(axis, a.ndim)
-    code.require_equal(a.shape[axis], ONE)
-    return subscripted(code, a, along(axis, ZERO))
-
-
-@expands(np.flip)
-def _flipped(code: Arrays, result: DType, m: Array, /, axis: Any = None) -> Array:
-    backwards = Slice(None, None, Const(-1))
-    return subscripted(code, m, [backwards] * m.ndim if axis is None else along(one_axis(axis, m.ndim), backwards))
-
-
 @expands("reshape")
 def _reshaped(code: Arrays, result: DType, a: Array, /, *shape: Any) -> Array:
     given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
@@ -239,10 +213,6 @@ def _flattened(code: Arrays, result: DType, a: Array, /, order: Any = "C") -> Ar
     if literal(order) != "C":
         raise NotStatic("it flattens in another order")
     return reshaped(code, a, (Const(-1),))
-
-
-def along(axis: int, part: Any) -> list[Any]:
-    return [*[Slice(None, None, None)] * axis, part]
 
 
 def _items(code: Arrays, arrays: Any) -> list[Array]:
@@ -277,26 +247,8 @@ def stack(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Arra
     if isinstance(arrays, Array) and literal(axis) == 0:
         return converted(code, result, arrays)
     items = _items(code, arrays)
-    return concatenate(code, result, [_expanded(code, result, item, axis) for item in items], axis)
-
-
-@expands(np.hstack)
-def _side_by_side(code: Arrays, result: DType, arrays: Any, /) -> Array:
-    items = [item if item.ndim else subscripted(code, item, [None]) for item in _items(code, arrays)]
-    return concatenate(code, result, items, int(items[0].ndim > 1))
-
-
-@expands(np.vstack)
-def _as_rows(code: Arrays, result: DType, arrays: Any, /) -> Array:
-    if isinstance(arrays, Array) and arrays.ndim == 2:
-        return stack(code, result, arrays)
-    return concatenate(code, result, [subscripted(code, x, [None] * (2 - x.ndim)) for x in _items(code, arrays)])
-
-
-@expands(np.column_stack)
-def _as_columns(code: Arrays, result: DType, arrays: Any, /) -> Array:
-    items = [subscripted(code, item, [..., *[None] * (2 - item.ndim)]) for item in _items(code, arrays)]
-    return concatenate(code, result, items, 1)
+    index = [*[Slice(None, None, None)] * one_axis(axis, items[0].ndim + 1), None]
+    return concatenate(code, result, [subscripted(code, item, index) for item in items], axis)
 
 
 @expands(np.split)
@@ -311,27 +263,6 @@ def _split(code: Arrays, result: DType, a: Array, sections: Any, /, axis: Any = 
     return [code.view(a, shape, _shifting(code, axis, code.times(Const(at), width))) for at in range(count)]
 
 
-@expands(np.roll)
-def _rolled(code: Arrays, result: DType, a: Array, shift: Any, axis: Any = None) -> Array:
-    by, axis = literal(shift), literal(axis)
-    if not isinstance(by, int) or not (isinstance(axis, int) or (axis is None and a.ndim == 1)):
-        raise NotStatic("it rolls along several axes")
-    axis = (axis or 0) % a.ndim
-    code.require(code.form(a.shape[axis]).shifted(-abs(by)))
-    halves = [Slice(Const(-by), None, None), Slice(None, Const(-by), None)]
-    return concatenate(code, result, [subscripted(code, a, along(axis, half)) for half in halves], Const(axis))
-
-
-@expands(np.diff)
-def _differences(code: Arrays, result: DType, a: Any, /, *, axis: Any = -1) -> Array:
-    a = as_array(code, a)
-    if result.kind != "f":
-        raise NotStatic("it takes differences of integers")
-    ends = (Slice(ONE, None, None), Slice(None, Const(-1), None))
-    pair = [subscripted(code, a, along(literal(axis) % a.ndim, end)) for end in ends]
-    return elementwise(code, result, lambda x, y: code.cast(code.call(operator.sub, x, y), result), pair, 1)
-
-
 @expands("clip")
 def _clipped(code: Arrays, result: DType, a: Any, low: Any, high: Any, /) -> Array:
     given = [(bound, test) for bound, test in ((low, operator.lt), (high, operator.gt)) if bound is not None]
@@ -341,9 +272,9 @@ def _clipped(code: Arrays, result: DType, a: Any, low: Any, high: Any, /) -> Arr
         # Bounds that meet, cross or are NaN have conventions of their own.
         is_ordinary = operator.lt if len(bounds) == 2 else operator.eq
         if known := fixed(bounds):
-            code.give_up_if(Const(not is_ordinary(known[0], known[-1])))
+            code.bail_out_if(Const(not is_ordinary(known[0], known[-1])))
         elif bounds:
-            code.give_up_if(code.test(operator.not_, code.test(is_ordinary, bounds[0], bounds[-1])))
+            code.bail_out_if(code.test(operator.not_, code.test(is_ordinary, bounds[0], bounds[-1])))
         x = code.cast(x, result)
         for bound, (_, beyond) in zip(bounds, given, strict=True):
             x = code.choose(code.test(beyond, x, bound), bound, x, result)

@@ -86,14 +86,14 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
         is_one_long_search = len(code.scopes) == 1 and not code.is_tiny(shape)
         search = _search_blocks if is_one_long_search else _search
         best, count, tied = search(code, function, start, shape, element)
-        code.give_up_if(code.test(operator.lt, count, 1.0))
+        code.bail_out_if(code.test(operator.lt, count, 1.0))
         return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
 
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
         a = as_array(code, a)
         if result.kind != "f" or 0 in (fixed(a.shape) or ()):
             raise NotStatic("it finds an extreme of integers")
-        a = code.settle(a) if a.weight > LIGHT else a
+        a = code.materialise(a) if a.weight > LIGHT else a
         return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: reducer(code, *each))
 
     return expansion
@@ -104,11 +104,11 @@ expands("min", np.amin)(_extreme(np.fmin, np.inf))
 
 
 def largest(code: Arrays, a: Array, axis: Any) -> Array:
-    """The greatest elements as constants, with the axes kept. It gives up unless all is finite, or minus infinity."""
+    """The greatest elements as constants, with the axes kept. It bails out unless all is finite, or minus infinity."""
 
     def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
         best = combined(code, np.maximum, -np.inf, shape, lambda index: code.detached(element(index)))
-        code.give_up_if(code.test(operator.not_, code.test(operator.lt, code.call(abs, best), np.inf)))
+        code.bail_out_if(code.test(operator.not_, code.test(operator.lt, code.call(abs, best), np.inf)))
         return best
 
     return reduced(code, a.dtype, a, axes_of(a, axis), True, reducer)

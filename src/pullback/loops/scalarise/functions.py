@@ -18,30 +18,33 @@ from pullback.loops.scalarise.items import Again
 from pullback.loops.scalarise.operations import run
 from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.splitting import Split
-from pullback.loops.scalarise.variables import Obstacle, Variables
+from pullback.loops.scalarise.variables import Unsupported, Variables
 from pullback.passes.dce import remove_dead
+from pullback.passes.decompose import decompose
 
 # An axis this short is taken to keep its length from call to call.
 TINY_LENGTH = 6
 _TINY_SIZES = (TINY_LENGTH**2, 16, 4)
 
 
-class Form(NamedTuple):
+class ArraySignature(NamedTuple):
     """What a kernel assumes of an array: the lengths that are tiny, and whether it is in C order."""
 
     lengths: tuple[int | None, ...]
     is_contiguous: bool
 
     @staticmethod
-    def of(array: Any, most: int = TINY_LENGTH) -> Form:
-        return Form(tuple(length if 0 < length <= most else None for length in array.shape), array.flags.c_contiguous)
+    def of(array: Any, most: int = TINY_LENGTH) -> ArraySignature:
+        return ArraySignature(
+            tuple(length if 0 < length <= most else None for length in array.shape), array.flags.c_contiguous
+        )
 
 
-Signature = tuple[Form | None, ...]
+Signature = tuple[ArraySignature | None, ...]
 
 
 def signature_of(args: Sequence[Any], most: int = TINY_LENGTH) -> Signature:
-    return tuple(Form.of(arg, most) if isinstance(arg, np.ndarray) else None for arg in args)
+    return tuple(ArraySignature.of(arg, most) if isinstance(arg, np.ndarray) else None for arg in args)
 
 
 @dataclass
@@ -58,19 +61,29 @@ class Scalarised:
 
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
-    """`escaping` are the results that the user's own code may get to see. Raises `Obstacle` or `TooLarge`."""
+    """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`."""
+    function, origins = decompose(function)
+    try:
+        return _of_core(function, signature, escaping)
+    except Unsupported as obstacle:
+        raise Unsupported(origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
+
+
+def _of_core(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
     values = [x for op in ir.walk(function.body) for x in (*op.defined(), *op.operands())]
     if not any(map(is_complex, [*function.params, *values])):
         return _of_reals(function, signature, escaping)
     split = Split(function, escaping)
     paired = tuple(
-        Form((*(form.lengths if form else ()), 2), not form or form.is_contiguous) if is_complex(var) else form
+        ArraySignature((*(form.lengths if form else ()), 2), not form or form.is_contiguous)
+        if is_complex(var)
+        else form
         for var, form in zip(function.params, signature, strict=True)
     )
     try:
         found = _of_reals(split.function, paired, split.escaping)
-    except Obstacle as obstacle:
-        raise Obstacle(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
+    except Unsupported as obstacle:
+        raise Unsupported(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
     found.outputs = {split.results.get(var, var): output for var, output in found.outputs.items()}
     return found
 
@@ -102,9 +115,9 @@ def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Sig
     return Scalarised(ir.verified(made, "scalarising"), room, env.outputs, code.shapes, code.small, code.kept)
 
 
-def _parameter(code: Arrays, env: Variables, var: Var, form: Form | None) -> Var:
+def _parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | None) -> Var:
     if isinstance(var.type, ListOf):
-        made, form = Var(number(np.zeros(1)), var.hint), Form((None,), True)
+        made, form = Var(number(np.zeros(1)), var.hint), ArraySignature((None,), True)
     else:
         made = env.values[var] = Var(var.type, var.hint or "x")
     if form is not None:
@@ -112,7 +125,7 @@ def _parameter(code: Arrays, env: Variables, var: Var, form: Form | None) -> Var
             Const(length) if length else code.integer(operator.getitem, ir.ShapeOf((made,)), axis, nonnegative=True)
             for axis, length in enumerate(form.lengths)
         ]
-        env.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).kinds)).dtype)
+        env.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).members)).dtype)
         if form.is_contiguous and var not in env.targets:
             code.constants[made] = tuple(shape)
     return made

@@ -65,7 +65,7 @@ def _steps(code: Arrays, distance: Atom, step: int) -> Atom:
     if step == 1:
         return count
     key, rounded = ("steps", code.form(count), step), code.add(count, step - 1)
-    return code.once(key, lambda: code.integer(operator.floordiv, rounded, step, nonnegative=True))
+    return code.cse(key, lambda: code.integer(operator.floordiv, rounded, step, nonnegative=True))
 
 
 def subscripted(code: Arrays, array: Array, index: list[Any]) -> Array:

@@ -1,4 +1,4 @@
-"""Factorisations of tiny matrices, written out. One that fails gives up, so that NumPy raises its own error."""
+"""Factorisations of tiny matrices, written out. One that fails bails out, so that NumPy raises its own error."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _rows(code: Arrays, a: Array) -> Rows:
 
 def _square(code: Arrays, a: Any) -> Rows:
     rows = _rows(code, as_array(code, a))
-    code.give_up_if(Const(len(rows) != len(rows[0])))
+    code.bail_out_if(Const(len(rows) != len(rows[0])))
     return rows
 
 
@@ -51,7 +51,7 @@ def _require_significant(code: Arrays, pivot: Atom, cancelled: list[Atom]) -> No
     noise: Atom = Const(1e-290)
     for size in cancelled:
         noise = code.call(operator.add, noise, code.call(operator.mul, size, _LEAST_PIVOT))
-    code.give_up_if(code.test(operator.not_, code.test(operator.gt, pivot, noise)))
+    code.bail_out_if(code.test(operator.not_, code.test(operator.gt, pivot, noise)))
 
 
 @dataclass
@@ -82,11 +82,11 @@ def _eliminated(code: Arrays, a: Any) -> _Elimination:
                 row[k + 1 :] = [_minus_product(code, row[j], multiplier, rows[k][j]) for j in range(k + 1, len(rows))]
         return made
 
-    return code.once(("eliminated", *(each for row in rows for each in row)), eliminate)
+    return code.cse(("eliminated", *(each for row in rows for each in row)), eliminate)
 
 
 def _solved(code: Arrays, made: _Elimination, rows: Rows) -> Rows:
-    code.give_up_if(Const(len(rows) != len(made.upper)))
+    code.bail_out_if(Const(len(rows) != len(made.upper)))
     for k in range(len(rows)):
         for i, test in enumerate(made.exchanges[k], k + 1):
             _exchange(code, test, rows, k, i)

@@ -9,7 +9,7 @@ from pullback.ir import Atom, Const, Var
 from pullback.loops import intrinsics
 from pullback.loops.scalarise.arrays import Array, Arrays, Index
 from pullback.loops.scalarise.scalars import DOUBLE, FLOAT
-from pullback.rules.effects import Effect
+from pullback.primitives.effects import Effect
 
 
 def _with_derivative_of(code: Arrays, value: Atom, close: Atom) -> Atom:

@@ -18,10 +18,10 @@ from pullback.loops.scalarise.calls import apply
 from pullback.loops.scalarise.expansions import as_array, elementwise
 from pullback.loops.scalarise.items import append, load, store
 from pullback.loops.scalarise.scalars import ZERO, Scope, TooLarge
-from pullback.loops.scalarise.variables import Obstacle, Variables, dtype_of
+from pullback.loops.scalarise.variables import Unsupported, Variables, dtype_of
 
 
-def _override(code: Arrays, env: Variables, op: ir.Override) -> None:
+def _override(code: Arrays, env: Variables, op: ir.CustomVJP) -> None:
     if not op.gradients:
         for result, value in zip(op.results, op.values, strict=True):
             array = as_array(code, env.get(value))
@@ -34,8 +34,8 @@ def _override(code: Arrays, env: Variables, op: ir.Override) -> None:
     _custom(code, env, op)
 
 
-def _custom(code: Arrays, env: Variables, op: ir.Override) -> None:
-    made = ir.Override(op.line, [], [], False, source=op.source)
+def _custom(code: Arrays, env: Variables, op: ir.CustomVJP) -> None:
+    made = ir.CustomVJP(op.line, [], [], False, source=op.source)
     for result, value in zip(op.results, op.values, strict=True):
         found = env.as_scalar(env.get(value))
         made.values.append(found if isinstance(found, Var) else code.call(float, found))
@@ -45,7 +45,7 @@ def _custom(code: Arrays, env: Variables, op: ir.Override) -> None:
     env.values.update(zip(op.seeds, made.seeds, strict=True))
     if not all(map(scalar_ops.is_scalar, [*op.residuals(), *(var for var, _ in op.gradients)])):
         raise NotStatic("it has a rule of the user's that works on arrays")
-    with code.inside() as made.backward:
+    with code.nested() as made.backward:
         run(code, env, op.backward)
     pairs = [(env.get(var), env.get(gradient)) for var, gradient in op.gradients]
     made.gradients = [(var, gradient) for var, gradient in pairs if isinstance(var, Var)]
@@ -61,10 +61,10 @@ def run(code: Arrays, env: Variables, block: ir.Block) -> None:
         code.line, code.rounding = op.line, op.rounding if isinstance(op, ir.Apply) else ir.Rounding.CLOSE
         try:
             _rewrite(code, env, op)
-        except (Obstacle, TooLarge):
+        except (Unsupported, TooLarge):
             raise
         except NotStatic as reason:
-            raise Obstacle(op, str(reason)) from None
+            raise Unsupported(op, str(reason)) from None
 
 
 def _rewrite(code: Arrays, env: Variables, op: ir.Op) -> None:
@@ -77,7 +77,7 @@ def _rewrite(code: Arrays, env: Variables, op: ir.Op) -> None:
             store(code, env, op)
         case ir.Append():
             append(code, env, op)
-        case ir.Override():
+        case ir.CustomVJP():
             _override(code, env, op)
         case ir.If():
             _branch(code, env, op)
@@ -108,7 +108,7 @@ def _branch(code: Arrays, env: Variables, op: ir.If) -> None:
     scopes = [Scope([], {}), Scope([], {})]
     given: list[dict[Var, tuple[Shape | None, list[Atom]]]] = []
     for scope, arm, sources in zip(scopes, op.blocks(), copies, strict=True):
-        with code.inside(scope):
+        with code.nested(scope):
             run(code, env, arm)
             found = {var: env.get(source) for var, source in sources.items() if not _is_placeholder(source)}
             for var, value in found.items():
@@ -175,7 +175,7 @@ def _replace(code: Arrays, target: Array, value: Array) -> None:
 def _scope_of(code: Arrays, op: ir.Loop, counter: Var | None, bounds: tuple[Atom, ...]) -> Scope:
     step = getattr(bounds[2], "value", 0) if len(bounds) > 2 else 1
     if len(bounds) > 2 and not step:
-        code.give_up_if(code.test(operator.eq, bounds[2], 0))
+        code.bail_out_if(code.test(operator.eq, bounds[2], 0))
     if counter is None or not step:
         code.depths.update({counter: len(code.scopes) + 1} if counter else {})
         return Scope([], {})
@@ -190,41 +190,41 @@ def _loop(code: Arrays, env: Variables, op: ir.Loop) -> None:
     large: dict[ir.Carry, Array] = {}
     small: dict[ir.Carry, tuple[Shape | None, list[Atom]]] = {}
     made_inside = [carry for carry in op.carried if _is_placeholder(carry.initial)]
-    read = ir.free_variables(op.body, [carry.following for carry in op.carried])
-    if any(carry.inside in read or carry.after in env.escaping for carry in made_inside):
+    read = ir.free_variables(op.body, [carry.next for carry in op.carried])
+    if any(carry.param in read or carry.result in env.escaping for carry in made_inside):
         raise NotStatic("an array that a loop makes in only some steps is used after it, or is returned")
     for carry in op.carried:
         if carry in made_inside:
             continue
         initial = env.get(carry.initial)
-        if isinstance(initial, Array) and carry.after in env.escaping:
+        if isinstance(initial, Array) and carry.result in env.escaping:
             _require_new(code, op, carry, bounds)
-        if isinstance(initial, Array) and (not code.is_tiny(initial.shape) or carry.inside in env.targets):
-            large[carry] = code.fill(env.own_memory(carry.after, initial.shape), initial)
+        if isinstance(initial, Array) and (not code.is_tiny(initial.shape) or carry.param in env.targets):
+            large[carry] = code.fill(env.own_memory(carry.result, initial.shape), initial)
         else:
             small[carry] = _taken_apart(code, initial)
     code.touch(buffers := {buffer for array in large.values() for buffer in array.reads})
-    with code.inside(_scope_of(code, op, counter, bounds)) as body:
+    with code.nested(_scope_of(code, op, counter, bounds)) as body:
         code.scopes[-1].changing = written | buffers
-        insides = {carry: _variables(code, carry.inside, shape) for carry, (shape, _) in small.items()}
-        env.values |= {carry.inside: value for carry, (_, value) in insides.items()}
-        env.values |= {carry.inside: array for carry, array in large.items()}
+        insides = {carry: _variables(code, carry.param, shape) for carry, (shape, _) in small.items()}
+        env.values |= {carry.param: value for carry, (_, value) in insides.items()}
+        env.values |= {carry.param: array for carry, array in large.items()}
         env.values |= {op.index: counter} if op.index else {}
         run(code, env, op.body)
         code.line = op.line
-        followings = {carry: _taken_apart(code, env.get(carry.following)) for carry in small}
+        followings = {carry: _taken_apart(code, env.get(carry.next)) for carry in small}
         for carry in made_inside:
-            large[carry] = _allocated_outside(code, env, carry.after, env.get(carry.following).shape, is_own=True)
+            large[carry] = _allocated_outside(code, env, carry.result, env.get(carry.next).shape, is_own=True)
         _carry_over(code, env, large)
     carried: list[ir.Carry] = []
     afters = {}
     for carry, (shape, initials) in small.items():
         if (shape and fixed(shape)) != (followings[carry][0] and fixed(followings[carry][0] or ())):
             raise NotStatic("an array changes its shape from step to step")
-        scalars, afters[carry.after] = _variables(code, carry.after, shape)
+        scalars, afters[carry.result] = _variables(code, carry.result, shape)
         carried += map(ir.Carry, insides[carry][0], initials, followings[carry][1], scalars)
     code.emit(ir.Loop(op.line, counter, bounds, op.flag and env.values[op.flag], carried, body))
-    env.values |= {carry.after: array for carry, array in large.items()}
+    env.values |= {carry.result: array for carry, array in large.items()}
     for var, value in afters.items():
         if isinstance(value, Array):
             env.define(var, value)
@@ -234,7 +234,7 @@ def _loop(code: Arrays, env: Variables, op: ir.Loop) -> None:
 
 def _require_new(code: Arrays, op: ir.Loop, carry: ir.Carry, bounds: tuple[Atom, ...]) -> None:
     """The caller gets a copy, so in Python too it must get an array that nothing else refers to."""
-    makers = [each for each in op.body if isinstance(each, ir.Apply) and carry.following in each.results]
+    makers = [each for each in op.body if isinstance(each, ir.Apply) and carry.next in each.results]
     if not makers or makers[0].may_view or len(bounds) not in (1, 2):
         raise NotStatic("it gives the caller an array that may also have another name")
     first, end = map(code.form, (ZERO, *bounds)[-2:])
@@ -243,7 +243,7 @@ def _require_new(code: Arrays, op: ir.Loop, carry: ir.Carry, bounds: tuple[Atom,
 
 def _carry_over(code: Arrays, env: Variables, large: dict[ir.Carry, Array]) -> None:
     """Each carried array lives in one buffer. All the new values are as they were before any is stored."""
-    waiting = {carry: env.get(carry.following) for carry in large}
+    waiting = {carry: env.get(carry.next) for carry in large}
     for carry, target in large.items():
         value = waiting.pop(carry)
         if value is not target:

@@ -38,7 +38,7 @@ def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if can_call_blas(result) and not fixed((inner, b.shape[-1])):
         return _by_blas(code, a, b, stack)
     left, right = (each if each.ndim == 2 else code.broadcast(each, (*stack, *each.shape[-2:])) for each in (a, b))
-    left, right = (code.settle(each) if each.ndim == 2 else each for each in (left, right))
+    left, right = (code.materialise(each) if each.ndim == 2 else each for each in (left, right))
     found = code.allocate((*stack, a.shape[-2], b.shape[-1]), result)
 
     def multiply(at: Index) -> None:
@@ -79,7 +79,7 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
 
 def _reused(code: Arrays, operand: Array, times: Shape) -> Array:
     if times and operand.weight:
-        code.settle(operand)
+        code.materialise(operand)
     return operand if code.is_tiny(times) else code.reread(operand)
 
 
@@ -99,7 +99,7 @@ def _by_blas(code: Arrays, a: Array, b: Array, stack: Shape) -> Array:
 def _is_transposed(code: Arrays, matrix: Array) -> bool:
     if matrix.place is None:
         return False
-    with code.inside():
+    with code.nested():
         return matrix.place(index := (Var(INT), Var(INT)))[1][-2:] == index[::-1]
 
 
@@ -111,8 +111,8 @@ def _buffer(array: Array) -> Var:
 def _matrices(code: Arrays, array: Array) -> tuple[Var, bool]:
     """A whole buffer that never changes, and whether `array` swaps its last axes. Anything else is copied to one."""
     index = tuple(Var(INT) for _ in array.shape)
-    if array.dtype == np.float64 and (place := code.settle(array).place) is not None:
-        with code.inside():
+    if array.dtype == np.float64 and (place := code.materialise(array).place) is not None:
+        with code.nested():
             buffer, found = place(index)
         lengths = list(map(code.form, code.constants.get(buffer, ())))
         for is_flipped in (False, True):
@@ -120,10 +120,3 @@ def _matrices(code: Arrays, array: Array) -> tuple[Var, bool]:
             if found == order and lengths == list(map(code.form, shape)):
                 return buffer, is_flipped
     return _buffer(code.fill(code.allocate(array.shape, DOUBLE, array.hint), array)), False
-
-
-@expands(np.inner, np.vdot, is_order_dependent=True)
-def _inner(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
-    if a.ndim != 1 or b.ndim != 1:
-        raise NotStatic("it takes the inner product of more than vectors")
-    return dot(code, result, a, b)

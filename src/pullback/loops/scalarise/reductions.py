@@ -18,7 +18,6 @@ from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
 from pullback.loops.scalarise.expansions import (
     DType,
     as_array,
-    diagonal,
     elementwise,
     expands,
     literal,
@@ -114,31 +113,6 @@ def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: 
     )
 
 
-@expands("var", is_order_dependent=True)
-def variance(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
-    a = code.settle(as_array(code, a))
-    centred = mapped(code, result, operator.sub, a, mean(code, result, a, axis, keepdims=True))
-    return mean(code, result, mapped(code, result, np.square, centred), axis, keepdims=keepdims)
-
-
-@expands("std", is_order_dependent=True)
-def _deviation(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return mapped(code, result, np.sqrt, variance(code, result, a, axis, keepdims=keepdims), cost=LIGHT + 1)
-
-
-@expands(np.linalg.norm, is_order_dependent=True)
-def _norm(code: Arrays, result: DType, x: Any, /, *, axis: Any = None, keepdims: Any = False) -> Array:
-    squares = total(code, result, mapped(code, result, np.square, x), axis, keepdims=keepdims)
-    return mapped(code, result, np.sqrt, squares, cost=LIGHT + 1)
-
-
-@expands("trace", is_order_dependent=True)
-def _trace(code: Arrays, result: DType, a: Array, /, *where: Any) -> Array:
-    if a.ndim != 2 or literal(where) not in ((), (0, -2, -1)):
-        raise NotStatic("it takes the traces of a stack of matrices, or off the diagonal")
-    return total(code, result, diagonal(code, a.dtype, a))
-
-
 def _folding(function: Any, start: Any) -> Callable[..., Array]:
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
         if result.kind == "i":
@@ -175,13 +149,6 @@ def _running_sum(code: Arrays, result: DType, a: Any, /, axis: Any = None) -> Ar
 
     code.each((*a.shape[:axis], *a.shape[axis + 1 :]), accumulate)
     return sums
-
-
-@expands(np.outer, is_order_dependent=True)
-def _outer(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
-    if a.ndim != 1 or b.ndim != 1 or result.kind != "f":
-        raise NotStatic("it takes the outer product of more than vectors of floats")
-    return mapped(code, result, operator.mul, subscripted(code, a, [..., None]), b)
 
 
 @expands(np.linalg.cross, is_order_dependent=True)

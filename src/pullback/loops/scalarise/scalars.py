@@ -13,11 +13,11 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
-from pullback.ir.types import BOOL, INT, Number, number
+from pullback.ir.types import BOOL, INT, TypeUnion, number
 from pullback.loops.affine import Affine, Forms
 from pullback.loops.intrinsics import BailOut
-from pullback.rules.adjoints import parameter_names
-from pullback.rules.registry import Rule, built_in
+from pullback.primitives.adjoints import parameter_names
+from pullback.primitives.registry import Rule, built_in
 
 T = TypeVar("T")
 DOUBLE = np.dtype(float)
@@ -72,7 +72,7 @@ class Scalars:
         self.depths.update(dict.fromkeys(op.defined(), len(self.scopes)))
 
     @contextlib.contextmanager
-    def inside(self, scope: Scope | None = None) -> Iterator[ir.Block]:
+    def nested(self, scope: Scope | None = None) -> Iterator[ir.Block]:
         self.scopes.append(scope or Scope([], {}))
         try:
             yield self.scopes[-1].block
@@ -88,8 +88,8 @@ class Scalars:
         finally:
             self.scopes += inner
 
-    def once(self, key: Any, make: Callable[[], T]) -> T:
-        """What `make` gave for this key earlier in this block or in one around it."""
+    def cse(self, key: Any, make: Callable[[], T]) -> T:
+        """Common subexpression elimination: what `make` gave for this key earlier in this block or in one around it."""
         for scope in reversed(self.scopes):
             if key in scope.known:
                 found: T = scope.known[key]
@@ -97,7 +97,7 @@ class Scalars:
         made = self.scopes[-1].known[key] = make()
         return made
 
-    def call(self, function: Any, *args: Any, type: Number = FLOAT) -> Var:
+    def call(self, function: Any, *args: Any, type: TypeUnion = FLOAT) -> Var:
         """Numbers among `args` are constants."""
         atoms = tuple(arg if isinstance(arg, Var | Const | ir.Aggregate) else Const(arg) for arg in args)
         self.emit(op := application(self.line, Var(type), function, atoms))
@@ -111,7 +111,7 @@ class Scalars:
         found = number_of(atom)
         if isinstance(atom, Const):
             return Const(dtype.type(atom.value).item())
-        if all(kind.dtype == dtype for kind in found.kinds) or (dtype.kind == "i" and found.only_dtypes("iu")):
+        if all(kind.dtype == dtype for kind in found.members) or (dtype.kind == "i" and found.only_dtypes("iu")):
             return atom
         return self.call({"f": dtype.type, "b": bool}.get(dtype.kind, int), atom, type=number(dtype.type(0)))
 
@@ -124,10 +124,10 @@ class Scalars:
         """`value`, with the gradients that a function gives for it and its cotangent, or with none."""
         if not isinstance(value, Var):
             return value
-        op = ir.Override(self.line, [Var(value.type)], [value], False)
+        op = ir.CustomVJP(self.line, [Var(value.type)], [value], False)
         if gradients:
             op.seeds = [Var(FLOAT, "dy")]
-            with self.inside() as op.backward:
+            with self.nested() as op.backward:
                 op.gradients = [(var, each) for var, each in gradients(value, op.seeds[0]) if isinstance(var, Var)]
         self.emit(op)
         return op.results[0]
@@ -135,7 +135,7 @@ class Scalars:
     def detached(self, value: Atom) -> Atom:
         return self.with_gradient(value, None) if number_of(value).has_dtype("f") else value
 
-    def give_up_if(self, failure: Atom) -> None:
+    def bail_out_if(self, failure: Atom) -> None:
         """Leaves the whole kernel's work to its Python form."""
         if isinstance(failure, Var):
             self.emit(ir.If(self.line, failure, [ir.Raise(self.line, BailOut)], []))
@@ -173,7 +173,7 @@ class Scalars:
                 self.forms[total] = form
             return total
 
-        return self.once(form, make)
+        return self.cse(form, make)
 
     def add(self, a: Atom, b: Atom | int, times: int = 1) -> Atom:
         return self.value(self.form(a).plus(self.form(Const(b) if isinstance(b, int) else b), times))
@@ -186,7 +186,7 @@ class Scalars:
         is_nonnegative = all(map(self.proves, forms))
         # Lengths that a program chooses may be so large that their product overflows.
         if all(map(self.is_small, forms)):
-            return self.once(("times", *forms), lambda: self.integer(operator.mul, a, b, nonnegative=is_nonnegative))
+            return self.cse(("times", *forms), lambda: self.integer(operator.mul, a, b, nonnegative=is_nonnegative))
         return self.call(operator.mul, a, b, type=INT)
 
     def proves(self, form: Affine) -> bool:
@@ -204,7 +204,7 @@ class Scalars:
         return all(var is counter or self.depths.get(var, 0) < len(self.scopes) for var, _ in form.terms)
 
     def require(self, form: Affine) -> None:
-        """Give up unless an integer is at least zero. Where it can, that is checked once for a whole loop."""
+        """Bail out unless an integer is at least zero. Where it can, that is checked once for a whole loop."""
         if self.proves(form):
             return
         scope = self.scopes[-1]
@@ -212,11 +212,11 @@ class Scalars:
             form = form.at_least(scope.counter, scope.low, scope.high)
             with self.outside(-1):
                 runs = self.test(operator.ge, self.value(scope.high.plus(scope.low, -1)), 0)
-                self.give_up_if(self.test(operator.and_, runs, self.test(operator.lt, self.value(form), 0)))
+                self.bail_out_if(self.test(operator.and_, runs, self.test(operator.lt, self.value(form), 0)))
         elif form.terms or len(self.scopes) > 1:
-            self.give_up_if(self.test(operator.lt, self.value(form), 0))
+            self.bail_out_if(self.test(operator.lt, self.value(form), 0))
         else:
-            self.give_up_if(Const(True))
+            self.bail_out_if(Const(True))
         scope.known["least", form.terms] = min(form.constant, scope.known.get(("least", form.terms), form.constant))
 
     def require_equal(self, a: Atom, b: Atom) -> Atom:
@@ -224,7 +224,7 @@ class Scalars:
         difference = self.form(a).plus(self.form(b), -1)
         if difference != Affine():
             unequal = self.test(operator.ne, a, b) if difference.terms else Const(True)
-            self.once(("equal", difference), lambda: self.give_up_if(unequal))
+            self.cse(("equal", difference), lambda: self.bail_out_if(unequal))
         return b if isinstance(b, Const) else a
 
     def wrapped(self, index: Atom, length: Atom) -> Atom:
@@ -234,7 +234,7 @@ class Scalars:
         if self.proves(self.form(index)):
             return index
         key = ("wrapped", self.form(index), self.form(length))
-        return self.once(
+        return self.cse(
             key, lambda: self.integer(np.where, self.test(operator.lt, index, 0), self.add(index, length), index)
         )
 
@@ -252,7 +252,7 @@ class Scalars:
         is_nonnegative = (all if sign > 0 else any)(self.proves(self.form(each)) for each in (a, b))
         key = (sign, self.form(a), self.form(b))
         function = min if sign > 0 else max
-        return self.once(key, lambda: self.integer(function, a, b, nonnegative=is_nonnegative))
+        return self.cse(key, lambda: self.integer(function, a, b, nonnegative=is_nonnegative))
 
     # Loops
 
@@ -268,7 +268,7 @@ class Scalars:
         counter = Var(INT, "ijkl"[min(3, sum(scope.counter is not None for scope in self.scopes))])
         types = [FLOAT if number_of(atom).has_dtype("f") else number_of(atom) for atom in start]
         insides, afters = ([Var(type, "total") for type in types] for _ in range(2))
-        with self.inside(self.counting(counter, Affine(), self.form(count).shifted(-1), True)) as body:
+        with self.nested(self.counting(counter, Affine(), self.form(count).shifted(-1), True)) as body:
             self.depths.update(dict.fromkeys(insides, len(self.scopes)))
             followings = step(counter, list(insides))
         carried = [ir.Carry(*each) for each in zip(insides, start, followings, afters, strict=True)]

@@ -12,7 +12,11 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.ir import Atom
 from pullback.loops.cost import LIGHT
-from pullback.loops.scalarise import contractions, linalg, products  # noqa: F401
+from pullback.loops.scalarise import (
+    contractions,  # noqa: F401
+    linalg,  # noqa: F401
+    products,  # noqa: F401
+)
 from pullback.loops.scalarise.arrays import Array, Arrays
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT, DType, Expansion, elementwise
 from pullback.loops.scalarise.extremes import largest
@@ -43,7 +47,7 @@ def _erf(code: Arrays, result: DType, x: Any, /) -> Array:
 def _logsumexp(code: Arrays, result: DType, a: Array, /, axis: Any = None, *, keepdims: Any = False) -> Array:
     if a.dtype != DOUBLE or not a.ndim:
         raise NotStatic("it is compiled only for arrays of doubles")
-    shift = largest(code, code.settle(a) if a.weight > LIGHT else a, axis)
+    shift = largest(code, code.materialise(a) if a.weight > LIGHT else a, axis)
     powers = mapped(code, result, np.exp, mapped(code, result, operator.sub, a, shift))
     logs = mapped(code, result, np.log, total(code, result, powers, axis, keepdims=keepdims), cost=2 * LIGHT)
     return mapped(code, result, operator.add, logs, total(code, result, shift, axis, keepdims=keepdims))

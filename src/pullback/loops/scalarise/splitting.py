@@ -14,27 +14,36 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.ir import Atom, Const, Operand, Var, number_of
-from pullback.ir.types import Number, number
+from pullback.ir.types import TypeUnion, number
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.complex_formulas import FORMULAS, Complex, Real
-from pullback.loops.scalarise.expansions import DType, as_array, converted, expands, named
+from pullback.loops.scalarise.expansions import EXPANSIONS, DType, as_array, converted, expands
 from pullback.loops.scalarise.scalars import application
-from pullback.loops.scalarise.variables import Obstacle
-from pullback.ops import checks
+from pullback.loops.scalarise.variables import Unsupported
+from pullback.primitives.registry import LINEAR
+from pullback.support import checks
 
-# Functions that treat both parts alike, by the positions of the arguments that hold numbers.
-_LINEAR: dict[Any, tuple[int, ...]] = {np.where: (1, 2), np.full: (1,), np.zeros: (), np.empty: ()}
-_LINEAR |= dict.fromkeys(
-    named("copy array asarray astype ascontiguousarray transpose swapaxes expand_dims squeeze flip reshape ravel")
-    | named("flatten concatenate stack hstack vstack column_stack split roll diff sum mean trace cumsum diag")
-    | named("diagonal tril triu zeros_like empty_like"),
-    (0,),
-)
-_ONES = named("ones ones_like eye identity")
-_BILINEAR = named("matmul dot outer inner vdot") | {operator.matmul}
-_MEASURING = frozenset({len, np.size, checks.require_shape, operator.getitem})
-SPLITTABLE = frozenset({*FORMULAS, *_LINEAR, *_ONES, *_BILINEAR, *_MEASURING})
+# Besides the linear ones, these treat both parts alike. Each has the positions of the arguments that hold numbers.
+_PARTWISE: dict[Any, tuple[int, ...]] = {np.where: (1, 2), np.full: (1,), np.zeros: (), np.empty: ()}
+_PARTWISE |= dict.fromkeys([np.zeros_like, np.empty_like], (0,))
+_ONES = (np.ones, np.ones_like, np.eye)
+_MEASURING = (len, np.size, checks.require_shape, operator.getitem)
+
+
+def _data_positions(op: ir.Apply) -> tuple[int, ...] | None:
+    is_linear = op.rule and op.rule.linearity is LINEAR and op.function in EXPANSIONS
+    return _PARTWISE.get(op.function, (0,) if is_linear else None)
+
+
+def _is_bilinear(op: ir.Apply) -> bool:
+    is_multilinear = op.rule is not None and op.rule.linearity not in (None, LINEAR)
+    return is_multilinear and op.function in EXPANSIONS and len(op.args) == 2
+
+
+def can_split(op: ir.Apply) -> bool:
+    is_listed = op.function in FORMULAS or op.function in (*_ONES, *_MEASURING)
+    return is_listed or _is_bilinear(op) or _data_positions(op) is not None
 
 
 def spread(x: Any, *shapes: Any) -> Any:
@@ -47,7 +56,7 @@ def _spread(code: Arrays, result: DType, x: Any, *shapes: Shape) -> Array:
     return converted(code, result, code.broadcast(x, code.broadcast_shape([x.shape, *shapes])))
 
 
-def _real_type(ndim: int | None) -> Number:
+def _real_type(ndim: int | None) -> TypeUnion:
     return number(np.zeros((1,) * ndim) if ndim else np.float64(0))
 
 
@@ -109,7 +118,7 @@ class Split:
     def _part(self, operand: Any, at: int, keeps_shape: bool = True) -> Any:
         if isinstance(operand, ir.Aggregate):
             return operand.with_items(self._part(item, at) for item in operand.items)
-        if not isinstance(ir.type_of(operand), Number):
+        if not isinstance(ir.type_of(operand), TypeUnion):
             raise NotStatic("it makes complex numbers from a list")
         if isinstance(operand, Const):
             value = (np.real, np.imag)[at](operand.value)
@@ -126,10 +135,10 @@ class Split:
             self.current = op
             try:
                 self._rewrite(op)
-            except Obstacle:
+            except Unsupported:
                 raise
             except NotStatic as reason:
-                raise Obstacle(op, str(reason)) from None
+                raise Unsupported(op, str(reason)) from None
         made, self.block = self.block, outer
         return made
 
@@ -169,12 +178,12 @@ class Split:
                 self._add(op)
 
     def _loop(self, op: ir.Loop) -> None:
-        pairs = [(carry, at) for carry in op.carried if is_complex(carry.inside) for at in range(2)]
-        initials = [(self._new(carry.inside)[at], self._part(carry.initial, at)) for carry, at in pairs]
+        pairs = [(carry, at) for carry in op.carried if is_complex(carry.param) for at in range(2)]
+        initials = [(self._new(carry.param)[at], self._part(carry.initial, at)) for carry, at in pairs]
         outer, self.block = self.block, self._rewritten(op.body)
-        self.current, carried = op, [carry for carry in op.carried if not is_complex(carry.inside)]
+        self.current, carried = op, [carry for carry in op.carried if not is_complex(carry.param)]
         for (carry, at), start in zip(pairs, initials, strict=True):
-            carried.append(ir.Carry(*start, self._part(carry.following, at), self._new(carry.after)[at]))
+            carried.append(ir.Carry(*start, self._part(carry.next, at), self._new(carry.result)[at]))
         body, self.block = self.block, outer
         self._add(dataclasses.replace(op, carried=carried, body=body))
 
@@ -184,15 +193,15 @@ class Split:
         return dataclasses.replace(op, results=results, args=args, kwargs=kwargs)
 
     def _apply(self, op: ir.Apply) -> None:
-        function, (result, *_) = op.function, op.results
+        function, (result, *_), positions = op.function, op.results, _data_positions(op)
         is_plain = not op.kwargs and not any(isinstance(arg, ir.Aggregate) for arg in op.args)
         if function in FORMULAS and is_plain and len(op.args) == FORMULAS[function].__code__.co_argcount:
             self._elementwise(op)
-        elif function in _BILINEAR and is_plain and len(op.args) == 2:
+        elif is_plain and _is_bilinear(op):
             self._bilinear(op)
-        elif function in _LINEAR and is_complex(result) and max(_LINEAR[function], default=0) < len(op.args):
+        elif positions is not None and is_complex(result) and max(positions, default=0) < len(op.args):
             for at in range(2):
-                numbers = {position: self._part(op.args[position], at) for position in _LINEAR[function]}
+                numbers = {position: self._part(op.args[position], at) for position in positions}
                 self._add(self._again(op, [self._new(each)[at] for each in op.results], numbers))
         elif function in _ONES or function in (np.zeros_like, np.empty_like):
             made = self._new(result) if is_complex(result) else (result,)
@@ -225,8 +234,7 @@ class Split:
             if (first and not is_complex(left)) or (second and not is_complex(right)):
                 return zero
             factors: list[Atom] = [self._part(left, first), self._part(right, second)]
-            found = Real(self._emit(op.function, *factors, ndim=number_of(result).ndim), self._emit)
-            return -found if first and op.function is np.vdot else found
+            return Real(self._emit(op.function, *factors, ndim=number_of(result).ndim), self._emit)
 
         for value, var in zip([term(0, 0) - term(1, 1), term(0, 1) + term(1, 0)], self._new(result), strict=True):
             self._emit(np.float64, value.atom, result=var)

@@ -35,10 +35,10 @@ class Uses:
             self._makers.update(dict.fromkeys(op.defined(), op))
             self._depths.update(dict.fromkeys(op.defined(), depth))
             if isinstance(op, ir.Loop):
-                self._depths.update(dict.fromkeys((carry.inside for carry in op.carried), depth + 1))
+                self._depths.update(dict.fromkeys((carry.param for carry in op.carried), depth + 1))
             for inner in op.blocks():
                 self.scan(inner, depth + isinstance(op, ir.Loop))
-            if isinstance(op, ir.Override):
+            if isinstance(op, ir.CustomVJP):
                 self.positions.update(dict.fromkeys(ir.walk(op.backward), self.positions[op]))
             for each in ir.walk([op]) if op.blocks() else [op]:
                 for var in ir.variables(each.operands(), shapes=False):

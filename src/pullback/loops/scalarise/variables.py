@@ -22,7 +22,7 @@ from pullback.loops.scalarise.scalars import ZERO
 from pullback.loops.scalarise.uses import Uses
 
 
-class Obstacle(NotStatic):
+class Unsupported(NotStatic):
     """An operation that cannot be part of a kernel."""
 
     def __init__(self, op: ir.Op, reason: str) -> None:
@@ -39,7 +39,7 @@ class Growing:
 
 
 def dtype_of(var: Operand) -> np.dtype[Any]:
-    return np.result_type(*(kind.dtype for kind in number_of(var).kinds))
+    return np.result_type(*(kind.dtype for kind in number_of(var).members))
 
 
 class Variables:
@@ -103,13 +103,13 @@ class Variables:
         if value.place is None:
             self._formulas[var], self.code.scopes[-1].known["made", value] = value, True
             if value.weight > LIGHT and (var in self.uses.repeated or len(self.uses.sinks[var]) > 1):
-                self.code.settle(value)
+                self.code.materialise(value)
 
     def _classed(self, atom: Atom, var: Var) -> Atom:
         """An element as a scalar of the variable's own class."""
         wanted = number_of(var)
-        if number_of(atom) != wanted and len(wanted.kinds) == 1:
-            (kind,) = wanted.kinds
+        if number_of(atom) != wanted and len(wanted.members) == 1:
+            (kind,) = wanted.members
             if kind.dtype.kind == "f":
                 atom = self.code.call(kind.cls, atom, type=wanted)
             elif isinstance(atom, Const) or kind.cls is not int:
@@ -130,7 +130,7 @@ class Variables:
         }
         for formula in list(self._formulas.values()):
             if not changed.isdisjoint(formula.reads):
-                self.code.settle(formula)
+                self.code.materialise(formula)
         self.code.touch(changed)
 
     def before_block(self, op: ir.Op) -> set[Var]:

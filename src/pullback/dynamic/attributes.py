@@ -1,0 +1,196 @@
+"""Python's attribute protocol, with each piece of user code in it passed through the runtime."""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType, GetSetDescriptorType, ModuleType
+from typing import Any
+from weakref import ProxyTypes
+
+import numpy as np
+
+from pullback.dynamic.level import Level
+from pullback.dynamic.operands import python_method, special_method
+from pullback.dynamic.pandas import is_labelled
+from pullback.dynamic.reach import INERT, reachable, reaches_active, run_foreign, unproxied
+from pullback.dynamic.subscripts import setitem, write
+from pullback.errors import DifferentiationError, describe
+from pullback.syntax.memos import memo_names, unseen_filler
+from pullback.syntax.source import package_of
+from pullback.tree import children, instance_dict, is_float
+
+_RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+_LABELS = frozenset({"values", "index", "columns", "shape", "ndim", "size", "dtype", "name"})
+_SCALAR_PARTS: dict[str, Any] = {"real": np.real, "imag": np.imag, "T": np.transpose}
+# The built-in properties of these packages only return or store references.
+_MOVING_PACKAGES = ("builtins", "types", "collections", "functools", "itertools")
+
+
+def get(level: Level, owner: Any, name: str) -> Any:
+    cls = type(owner)
+    if cls is ModuleType or cls in INERT:
+        return getattr(owner, name)
+    if cls in ProxyTypes:
+        return get(level, unproxied(owner), name)
+    if cls is np.ndarray or isinstance(owner, float | complex | np.generic):
+        if (found := _numeric_attribute(level, owner, name)) is not None:
+            return found
+        if cls is np.ndarray:
+            return getattr(owner, name)
+    if name in _LABELS and is_labelled(owner):
+        return getattr(owner, name)
+    if level.originals:
+        level.note_read(owner)
+    try:
+        if hook := python_method(owner, "__getattribute__"):
+            return level.callee(hook)(owner, name)
+        return (_get_memo if name in memo_names(cls) else builtin_get)(level, owner, name)
+    except AttributeError:
+        if hook := python_method(owner, "__getattr__"):
+            return level.callee(hook)(owner, name)
+        raise
+
+
+def _get_memo(level: Level, owner: Any, name: str) -> Any:
+    """A constant in a cache is refused unless this level saw it being stored."""
+    is_computed_now = name not in instance_dict(owner) and python_method(special_method(type(owner), name), "__get__")
+    value = builtin_get(level, owner, name)
+    if is_computed_now:
+        level.memos[id(value)] = value
+    if method := unseen_filler(owner, name, value):
+        items = value.values() if isinstance(value, dict) else [value]
+        constants = [item for item in items if id(item) not in level.memos and not reaches_active(level, [item])]
+        if any(map(is_float, reachable(constants))) and reaches_active(level, [owner]):
+            raise DifferentiationError(
+                f"`.{name}` may have been computed inside `{method}`, where its derivative is not followed",
+                f"set `.{name}` in `__init__`, or compute it each time instead of storing it",
+            )
+    return value
+
+
+def _numeric_attribute(level: Level, owner: Any, name: str) -> Any:
+    if name in _RAW_MEMORY and reaches_active(level, [owner]):
+        raise DifferentiationError(
+            f"`.{name}` exposes the raw memory of an active array", "use indexing and NumPy's functions"
+        )
+    if isinstance(owner, np.ndarray) or not level.tracks(owner) or not hasattr(owner, name):
+        return None
+    if name == "flat":
+        return level.callee(np.ravel)(owner).flat
+    return level.callee(_SCALAR_PARTS[name])(owner) if name in _SCALAR_PARTS else None
+
+
+def builtin_get(level: Level, owner: Any, name: str) -> Any:
+    """`object.__getattribute__`, and its counterparts for classes and `super`."""
+    instance, cls = owner, type(owner)
+    if isinstance(owner, super):
+        instance, start = owner.__self__, owner.__self_class__  # type: ignore[attr-defined]
+        after = start.__mro__[start.__mro__.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        found = next((vars(base)[name] for base in after if name in vars(base)), None)
+        if instance is start:
+            return getattr(owner, name)
+        cls = start
+    elif isinstance(owner, type) and special_method(cls, name) is None:
+        instance, cls, found = None, owner, special_method(owner, name)
+    else:
+        found = special_method(cls, name)
+        if not hasattr(type(found), "__set__") and name in instance_dict(owner):
+            found = None
+    if found is None or isinstance(found, FunctionType):
+        pass
+    elif getter := python_method(found, "__get__"):
+        return level.callee(getter)(found, instance, cls)
+    elif isinstance(found, property) and instance is not None and found.fget is not None:
+        return level.callee(found.fget)(instance)
+    elif _is_foreign_property(found) and instance is not None:
+        value = getattr(owner, name)
+        if isinstance(value, float | complex | np.inexact | np.ndarray) and not level.tracks(value):
+            return run_foreign(level, found.__get__, (instance,))
+        return value
+    if not python_method(owner, "__getattribute__") and not python_method(owner, "__getattr__"):
+        return getattr(owner, name)
+    native: Any = next(base for base in type(owner).__mro__ if _has_native_getattribute(base))
+    return native.__getattribute__(owner, name)
+
+
+def _has_native_getattribute(cls: type) -> bool:
+    return not isinstance(vars(cls).get("__getattribute__", _has_native_getattribute), FunctionType)
+
+
+def _is_foreign_property(found: Any) -> bool:
+    if not isinstance(found, GetSetDescriptorType) or found.__name__ == "__dict__":
+        return False
+    return package_of(found.__objclass__) not in _MOVING_PACKAGES
+
+
+def put(level: Level, owner: Any, name: str, value: Any) -> None:
+    owner = unproxied(owner)
+    if name in memo_names(type(owner)):
+        level.memos[id(value)] = value
+    if hook := python_method(owner, "__setattr__"):
+        level.callee(hook)(owner, name, value)
+    elif type(owner) is np.ndarray and name in ("real", "imag"):
+        write(level, getattr(owner, name), ..., value)
+    elif type(owner) is np.ndarray and name == "flat":
+        setitem(level, owner.flat, slice(None), value)
+    elif type(owner) is np.ndarray and name == "shape":
+        owner.shape = value
+    else:
+        builtin_put(level, owner, name, value)
+
+
+def builtin_put(level: Level, owner: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`, and its counterparts for classes and modules."""
+    found = special_method(type(owner), name)
+    if setter := python_method(found, "__set__"):
+        level.callee(setter)(found, owner, value)
+    elif isinstance(found, property) and found.fset is not None:
+        level.callee(found.fset)(owner, value)
+    elif _is_foreign_property(found):
+        run_foreign(level, found.__set__, (owner, value))
+    else:
+        setters = (vars(base).get("__setattr__") for base in type(owner).__mro__)
+        next(each for each in setters if each and not isinstance(each, FunctionType))(owner, name, value)
+
+
+def delete(level: Level, owner: Any, name: str) -> None:
+    found = special_method(type(owner), name)
+    if hook := python_method(owner, "__delattr__"):
+        level.callee(hook)(owner, name)
+    elif isinstance(found, property) and found.fdel is not None:
+        level.callee(found.fdel)(owner)
+    else:
+        delattr(owner, name)
+
+
+def subject(level: Level, value: Any, names: tuple[str, ...]) -> Any:
+    """The subject of a `match`, whose patterns read attributes and items without the runtime seeing it."""
+    pending, seen = [value], set()
+    while pending:
+        item = pending.pop()
+        if type(item) in INERT or id(item) in seen:
+            continue
+        seen.add(id(item))
+        cls = type(item)
+        wanted = [*names, *getattr(cls, "__match_args__", ())]
+        computed = [name for name in wanted if _is_computed(item, name)]
+        is_collection = cls.__flags__ & _MATCHES_AS_COLLECTION and python_method(item, "__getitem__")
+        if (computed or is_collection) and reaches_active(level, [item]):
+            raise DifferentiationError(
+                f"a pattern may compute {computed[0] if computed else 'an item'} of an active {describe(cls)}",
+                "read it before the `match`, or in the body of the case",
+            )
+        pending.extend((children(item) or {}).values())
+    return value
+
+
+_MATCHES_AS_COLLECTION = (1 << 5) | (1 << 6)  # Py_TPFLAGS_SEQUENCE and Py_TPFLAGS_MAPPING
+
+
+def _is_computed(owner: Any, name: str) -> bool:
+    found = special_method(type(owner), name)
+    if isinstance(owner, float | complex | np.generic):
+        return name in _SCALAR_PARTS
+    if found is None:
+        return name not in instance_dict(owner) and python_method(owner, "__getattr__") is not None
+    return isinstance(found, property | functools.cached_property) or python_method(found, "__get__") is not None

@@ -1,0 +1,226 @@
+"""Calls of functions that the registry knows."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from pullback.dynamic import callbacks, iteration, text
+from pullback.dynamic.level import Function, Level
+from pullback.dynamic.operands import converted
+from pullback.dynamic.overwriting import call_overwriting
+from pullback.dynamic.pandas import call_both_ways, is_labelled
+from pullback.dynamic.primitives import apply_rule
+from pullback.dynamic.protocols import unshared
+from pullback.dynamic.reach import reaches_active, run_if_inactive
+from pullback.dynamic.subscripts import write
+from pullback.errors import DifferentiationError, describe
+from pullback.primitives.adjoints import adjoint_of
+from pullback.primitives.arguments import UNKNOWN, argument, fitted, overwrites
+from pullback.primitives.effects import Effect
+from pullback.primitives.plain import plain_array
+from pullback.primitives.registry import Composite, Entry, NonDifferentiable, PassThrough, Refused, Rule
+
+# These change neither the value of a ufunc nor its derivative.
+_LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
+_SHOWING = (print, str, repr, ascii, format, str.format)
+_ignoring_out: dict[Function, bool] = {}
+
+
+def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(entry, PassThrough):
+        return _move(level, entry, function, list(args), kwargs)
+    if isinstance(entry, Refused):
+        return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
+    args, kwargs = fitted(entry, function, args, kwargs, functools.partial(_constant, level))  # type: ignore[assignment]
+    flags = overwrites(function, len(args), tuple(kwargs))
+    if flags and (flags := [each for each in flags if argument(args, kwargs, each.flag)]):
+        dispatched = functools.partial(call_entry, level, entry, function)
+        overwriting = functools.partial(call_overwriting, level, function, dispatched, flags)
+        return run_if_inactive(level, function, args, kwargs, overwriting)
+    if any(map(is_labelled, args if isinstance(function, np.ufunc) else args[:1])) and "out" not in kwargs:
+        if isinstance(entry, NonDifferentiable):
+            return function(*args, **kwargs)
+        if str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy")):
+            return call_both_ways(level, function, functools.partial(call_entry, level, entry, function), args, kwargs)
+    if Effect.DRAW in entry.effect and entry.typed:
+        return _draw(level, function, args, kwargs)
+    at = _position_of_out(entry, function)
+    if ("out" in kwargs and _takes_out(entry, function)) or (at is not None and len(args) > at):
+        out, rest, options = _split_out(function, args, kwargs, at)
+        if any(target is not None for target in (out if isinstance(out, tuple) else (out,))):
+            return _call_into(level, entry, function, args, kwargs, at)
+        args, kwargs = tuple(rest), options
+    if isinstance(function, np.ufunc) and kwargs:
+        # Without `out`, the entries that `where` skips hold anything at all.
+        kwargs.pop("where", None)
+        if isinstance(entry, Rule) and (layout := {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}):
+            return apply_rule(level, entry, functools.partial(function, **layout), args, kwargs)
+    if isinstance(entry, Rule):
+        return apply_rule(level, entry, function, args, kwargs)
+    if isinstance(entry, NonDifferentiable):
+        return _call_flat(level, function, args, kwargs)
+    if entry.always or any(isinstance(arg, GeneratorType) for arg in args):
+        return level.callee(entry.body)(*args, **kwargs)
+    return run_if_inactive(level, function, args, kwargs, functools.partial(_replace, level, entry, function))
+
+
+def _constant(level: Level, value: Any) -> Any:
+    return UNKNOWN if reaches_active(level, [value]) else value
+
+
+def _draw(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Random numbers, which may be drawn into an array."""
+    result = function(*args, **kwargs)
+    if isinstance(result, np.ndarray) and any(result is arg for arg in (*args, *kwargs.values())):
+        write(level, result, ..., result.copy())
+    return result
+
+
+def _refuse(entry: Refused, function: Function, /, *_: Any, **__: Any) -> Any:
+    raise DifferentiationError(f"{describe(function)} is not supported on active values: {entry.reason}", entry.remedy)
+
+
+def _replace(level: Level, entry: Composite, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    signature = _signature(entry.body)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise DifferentiationError(
+            f"the rule for {describe(function)} does not cover this form of call ({error})",
+            f"use only the arguments {', '.join(signature.parameters)}",
+        ) from None
+    return level.callee(entry.body)(*args, **kwargs)
+
+
+def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function in _SHOWING:
+        args = [callbacks.shown(level, arg) for arg in args]
+    result = function(*args, **kwargs)
+    if isinstance(result, str) and reaches_active(level, (*args, *kwargs.values())):
+        text.note_printed(level, result)
+    elif function is print and kwargs.get("file") and reaches_active(level, args):
+        text.note_printed(level, " ".join(map(str, args)))
+    elif isinstance(result, np.ndarray) and result.dtype.kind in "fc" and level.tracks(result):
+        return result.copy("K")
+    return unshared(level, result)
+
+
+def _move(level: Level, entry: PassThrough, function: Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def called(level: Level, value: Any) -> Any:
+        return level.callee(value) if callable(value) else value
+
+    for parameters, dispatch in (
+        (entry.iterates, iteration.iterate),
+        (entry.calls, called),
+        (entry.maps, iteration.pairs),
+    ):
+        for at, value in enumerate(args):
+            if at in parameters:
+                args[at] = dispatch(level, value)
+        for name in kwargs:
+            if name in parameters:
+                kwargs[name] = dispatch(level, kwargs[name])
+    return function(*args, **kwargs)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _takes_out(entry: Entry, function: Function) -> bool:
+    """A function that passes any keyword on to the user's own has no `out` of its own."""
+    if isinstance(function, np.ufunc) or not isinstance(entry, Composite):
+        return True
+    parameters = _signature(entry.body).parameters
+    return "out" in parameters or all(each.kind is not each.VAR_KEYWORD for each in parameters.values())
+
+
+@functools.cache
+def _position_of_out(entry: Entry, function: Function) -> int | None:
+    if isinstance(function, np.ufunc):
+        return function.nin
+    try:
+        if isinstance(entry, Rule):
+            signature = adjoint_of(entry).signature
+        else:
+            signature = _signature(entry.body if isinstance(entry, Composite) else function)
+    except (TypeError, ValueError):
+        return None
+    parameter = signature.parameters.get("out")
+    positional = parameter is not None and parameter.kind is not parameter.KEYWORD_ONLY
+    return list(signature.parameters).index("out") if positional else None
+
+
+def _split_out(
+    function: Function, args: Any, kwargs: dict[str, Any], at: int | None
+) -> tuple[Any, list[Any], dict[str, Any]]:
+    """`out`, and the arguments of the same call without it."""
+    args, kwargs = list(args), dict(kwargs)
+    if "out" in kwargs or at is None:
+        return kwargs.pop("out"), args, kwargs
+    if isinstance(function, np.ufunc):
+        return tuple(args[at:]) + (None,) * (function.nargs - len(args)), args[:at], kwargs
+    out, args[at] = args[at], None
+    return out, args, kwargs
+
+
+def _ignores_out(function: Function, args: list[Any], kwargs: dict[str, Any], out: Any, at: int | None) -> bool:
+    """Some releases of NumPy have functions that take `out` and leave it alone. The first call of each shows that."""
+    if function not in _ignoring_out and type(out) is np.ndarray and out.dtype.kind in "fc" and out.size:
+        probe, (args, kwargs) = np.full_like(out, np.nan), copy.deepcopy((args, kwargs))
+        with np.errstate(all="ignore"):
+            if at is not None and len(args) > at:
+                result = function(*args[:at], probe, *args[at + 1 :], **kwargs)
+            else:
+                result = function(*args, **kwargs, out=probe)
+        if not np.isnan(result).all():
+            _ignoring_out[function] = bool(np.isnan(probe).all())
+    return _ignoring_out.get(function, False)
+
+
+def _call_into(
+    level: Level, entry: Entry, function: Function, plain_args: Any, plain_kwargs: dict[str, Any], at: int | None
+) -> Any:
+    """A call with `out`: the same call without it, and then an assignment."""
+    is_ufunc = isinstance(function, np.ufunc)
+    out, args, kwargs = _split_out(function, plain_args, plain_kwargs, at)
+    targets = out if isinstance(out, tuple) else (out,)
+    if not reaches_active(level, (*plain_args, *plain_kwargs.values())):
+        for target in targets:
+            if isinstance(target, np.ndarray):
+                level.note_write(target)
+        return function(*plain_args, **plain_kwargs)
+    if not all(target is None or isinstance(target, np.ndarray) for target in targets):
+        # NumPy raises its own error, unless this is a place for `...`, which asks for arrays in place of scalars.
+        function(*copy.deepcopy(plain_args), **copy.deepcopy(plain_kwargs))
+    if out is ...:
+        result, as_array = call_entry(level, entry, function, *args, **kwargs), level.callee(np.asarray)
+        return tuple(map(as_array, result)) if isinstance(result, tuple) else as_array(result)
+    if isinstance(entry, Rule) and not is_ufunc and _ignores_out(function, args, kwargs, out, at):
+        return call_entry(level, entry, function, *args, **kwargs)
+    mask = kwargs.pop("where", True) if is_ufunc else True
+    if entry.accumulates and isinstance(out := targets[0], np.ndarray):
+        at_data = int(isinstance(args[0], np.ufunc)) if args else 0
+        if at_data < len(args) and out.dtype.kind in "fc":
+            data = level.callee(plain_array)(converted(level, args[at_data]))
+            args[at_data] = level.callee(np.asarray)(data, np.result_type(data, out))
+    with np.errstate(**({} if mask is True else {"all": "ignore"})):  # type: ignore[arg-type]
+        result = call_entry(level, entry, function, *args, **kwargs)
+    results = list(result) if len(targets) > 1 else [result]
+    for position, (target, value) in enumerate(zip(targets, results, strict=True)):
+        if target is None:
+            continue
+        fits = is_ufunc or np.shape(value) == target.shape
+        if not fits or not np.can_cast(np.asarray(value).dtype, target.dtype, kwargs.get("casting", "same_kind")):
+            # NumPy raises its own error, unless this function casts freely.
+            function(*copy.deepcopy(plain_args), **copy.deepcopy(plain_kwargs))
+        if mask is not True:
+            value = level.callee(np.where)(converted(level, mask), value, target)
+        write(level, target, ..., value)
+        results[position] = target
+    return tuple(results) if len(targets) > 1 else results[0]

@@ -1,0 +1,126 @@
+"""Gives each differentiated leaf its own identity, so that `f(x, x)` and a global `x` get separate partials.
+
+Arrays become aliases over the same memory, floats are reboxed, and the containers around them are copied.
+Changes to the copies reach the caller's containers when the call ends.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.dynamic.level import Level
+from pullback.errors import DifferentiationError, describe
+from pullback.support.memory import Ref, alias, layout_of
+
+
+def _extras(container: Any) -> dict[str, Any]:
+    """The attributes of a container, which are not among its children."""
+    found = tree.instance_dict(container) if isinstance(container, dict | list | deque) else {}
+    return {} if found is container else found
+
+
+class _Copy:
+    def __init__(self, original: Any, copy: Any) -> None:
+        self.original, self.copy = original, copy
+        self.original_items = tree.children(original) or {}
+        self.items = tree.children(copy) or {}
+        self.extras = dict(_extras(copy))
+
+    def changed(self) -> bool:
+        return tree.differ(tree.children(self.copy), self.items) or tree.differ(_extras(self.copy), self.extras)
+
+
+class Isolation:
+    def __init__(self, level: Level) -> None:
+        self.level = level
+        self.refs: list[Ref] = []
+        self._copies: dict[int, list[_Copy]] = {}
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        self._ancestors: dict[int, Any] = {}
+
+    def isolate(self, value: Any, structure: tree.Structure) -> Any:
+        """A stand-in for `value` whose leaves are active. Their refs join `refs` in the order of `flatten`."""
+        if isinstance(structure, tree.Leaf):
+            made = self._leaf(value)
+            self.refs.append(self.level.activate(made))
+        elif structure is None:
+            return self._relinked(value)
+        elif isinstance(value, tuple):
+            pairs = zip(tuple.__iter__(value), structure.children.values(), strict=True)
+            made = tree.tuple_like(value, [self.isolate(*pair) for pair in pairs])
+        else:
+            made = self._ancestors[id(value)] = tree.blank_like(value)
+            items = tree.children(value) or {}
+            tree.refill(made, {key: self.isolate(items[key], part) for key, part in structure.children.items()})
+            del self._ancestors[id(value)]
+            self._track(value, made)
+        self._originals[id(made)] = (made, value)
+        return made
+
+    def _track(self, original: Any, copy: Any) -> None:
+        copies = self._copies.setdefault(id(original), [])
+        copies.append(_Copy(original, copy))
+        self.level.originals[id(original)] = lambda: any(each.changed() for each in copies)
+
+    def _relinked(self, value: Any) -> Any:
+        """A part without floats of its own, in which each reference back to an ancestor leads to its copy."""
+        if id(value) in self._ancestors:
+            return self._ancestors[id(value)]
+        items = tree.children(value) if self._ancestors else None
+        if not items:
+            return value
+        made = self._ancestors[id(value)] = value if isinstance(value, tuple) else tree.blank_like(value)
+        linked = {key: self._relinked(item) for key, item in items.items()}
+        del self._ancestors[id(value)]
+        if not tree.differ(linked, items):
+            return value
+        if isinstance(value, tuple):
+            made = tree.tuple_like(value, linked.values())
+        else:
+            self._track(value, tree.refill(made, linked))
+        self._originals[id(made)] = (made, value)
+        return made
+
+    def _leaf(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return self.level.fresh(value)
+        if layout_of(value).overlaps_itself():
+            made = self.level.fresh(value)
+            made.flags.writeable = False
+            return made
+        made = alias(value, self.level.serial)
+        group = self.level.sharing.setdefault(id(self.level.root(value)), [])
+        group.append(made)
+        self.level.sharing[id(made)] = group
+        return made
+
+    def original_of(self, value: Any) -> Any:
+        return self._originals.get(id(value), (None, value))[1]
+
+    def write_back(self) -> None:
+        for made, original in self._originals.values():
+            if isinstance(made, np.ndarray) and made.shape != original.shape:
+                original.shape = made.shape
+        changed = [(copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()]
+        for copy, count in changed:
+            if count > 1 or tree.differ(tree.children(copy.original), copy.original_items):
+                raise _shared(copy.original)
+        for copy, _ in changed:
+            items = tree.children(copy.copy) or {}
+            tree.refill(copy.original, {key: self.original_of(item) for key, item in items.items()})
+            _extras(copy.original).update(_extras(copy.copy))
+        for copies in self._copies.values():
+            if not copies[0].changed() and tree.differ(tree.children(copies[0].original), copies[0].original_items):
+                raise _shared(copies[0].original)
+
+
+def _shared(container: Any) -> DifferentiationError:
+    return DifferentiationError(
+        f"the function changes a differentiated {describe(type(container))} that it also reaches another way "
+        "(as another argument, a global or a captured variable)",
+        "pass a copy, or reach it by one name only",
+    )

@@ -1,0 +1,149 @@
+"""Iteration and unpacking, so that array elements and users' iterators pass through the runtime."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from types import CellType, CodeType, GeneratorType
+from typing import Any
+
+import numpy as np
+
+from pullback.dynamic.level import Level
+from pullback.dynamic.operands import python_method
+from pullback.dynamic.reach import reaches_active, reaches_own
+from pullback.dynamic.rewrite import Pattern
+from pullback.dynamic.subscripts import getitem
+from pullback.errors import DifferentiationError, describe
+from pullback.syntax.codemap import CodeMap
+from pullback.syntax.source import package_of
+
+_PLAIN = frozenset({list, tuple, dict, range, set, frozenset, str, deque, zip, enumerate})
+_MOVING_PACKAGES = ("builtins", "itertools", "collections", "_collections")
+# What `iter` gives for an array, and for any other object that has only `__getitem__`.
+_INDEXING_ITERATOR = type(iter(np.empty(0)))
+
+_routed: CodeMap[bool] = CodeMap()
+
+
+def declare_routed(code: CodeType) -> None:
+    """Note that `code` is dynamic code, and so are its generator expressions."""
+    _routed[code] = True
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and inner.co_name.startswith("<") and inner.co_name != "<lambda>":
+            declare_routed(inner)
+
+
+def iterate(level: Level, source: Any, pattern: Pattern = None) -> Any:
+    """An iterable with the items of `source`. With a pattern, each item is ready to be unpacked into it."""
+    if pattern is not None:
+        return _unpacking(level, iterate(level, source), pattern)
+    cls = type(source)
+    if cls in _PLAIN:
+        if level.originals:
+            level.note_read(source)
+        return source
+    if cls is np.ndarray and source.ndim:
+        return _indexing(level, source, len(source))
+    if cls is np.flatiter:
+        return _indexing(level, source, len(source))
+    if method := python_method(source, "__iter__"):
+        return stepping(level, level.callee(method)(source))
+    if not hasattr(cls, "__iter__") and python_method(source, "__getitem__"):
+        return _indexing(level, source, None)
+    return stepping(level, source)
+
+
+def stepping(level: Level, iterator: Any) -> Any:
+    """An iterator whose own code passes through the runtime, or cannot reach an active value."""
+    if method := python_method(iterator, "__next__"):
+        return _calling(level, method, iterator)
+    cls = type(iterator)
+    if cls is GeneratorType:
+        is_ours = _routed.get(iterator.gi_code) or iterator.gi_code.co_filename == __file__
+        trusted = is_ours and _sees(level, iterator)
+    else:
+        moves = any(package_of(base) in _MOVING_PACKAGES and "__iter__" in vars(base) for base in cls.__mro__)
+        trusted = (moves and cls not in (_INDEXING_ITERATOR, memoryview)) or not _is_iterable(cls)
+    if not trusted and reaches_active(level, [iterator]):
+        made = "a generator that was made outside the differentiated call"
+        raise DifferentiationError(
+            f"{made if cls is GeneratorType else describe(cls)} iterates over active values unseen",
+            "loop over indices, or make the generator inside the function",
+        )
+    return iterator
+
+
+def _is_iterable(cls: type) -> bool:
+    return hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not issubclass(cls, np.generic))
+
+
+def _sees(level: Level, generator: Any) -> bool:
+    """A generator's code passes through the level that made it, and so through no later one."""
+    held = [getattr(each, "cell_contents", each) if _is_full(each) else None for each in gc.get_referents(generator)]
+    makers = [each for each in held if isinstance(each, Level)]
+    return not makers or level in makers or (makers[0] in level.outers and not reaches_own(level, [generator]))
+
+
+def _is_full(value: Any) -> bool:
+    return isinstance(value, Level) or (type(value) is CellType and value != CellType())
+
+
+def _indexing(level: Level, owner: Any, length: int | None) -> Iterator[Any]:
+    for at in itertools.count() if length is None else range(length):
+        try:
+            item = getitem(level, owner, at)
+        except IndexError:
+            return
+        yield item
+
+
+def _calling(level: Level, method: Any, iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = level.callee(method)(iterator)
+        except StopIteration:
+            return
+        yield item
+
+
+def _unpacking(level: Level, items: Any, pattern: Pattern) -> Iterator[Any]:
+    for item in items:
+        yield unpack(level, item, pattern)
+
+
+def unpack(level: Level, value: Any, pattern: Pattern) -> Any:
+    """`value` as nested tuples and lists. One of the wrong length is left for Python's own unpacking to reject."""
+    if not isinstance(pattern, tuple):
+        return value
+    items = iterate(level, value)
+    if not any(pattern):
+        return items
+    starred = ... in pattern
+    found = list(items if starred else itertools.islice(items, len(pattern) + 1))
+    if len(found) < len(pattern) - starred:
+        return found
+    star = pattern.index(...) if starred else len(pattern)
+    for at, part in enumerate(pattern):
+        if isinstance(part, tuple):
+            position = at if at < star else at - len(pattern)
+            found[position] = unpack(level, found[position], part)
+    return found
+
+
+def mapping(level: Level, source: Any) -> Any:
+    """What `**source` reads."""
+    if level.originals:
+        level.note_read(source)
+    if isinstance(source, dict) and not python_method(source, "__iter__"):
+        return source
+    if not python_method(source, "__getitem__") or not hasattr(source, "keys"):
+        return source
+    return {key: getitem(level, source, key) for key in iterate(level, level.callee(source.keys)())}
+
+
+def pairs(level: Level, source: Any) -> Any:
+    """What `dict(source)` reads."""
+    return mapping(level, source) if hasattr(source, "keys") else iterate(level, source, (None, None))

@@ -1,0 +1,111 @@
+"""What NumPy would treat as an array, with the active values inside it."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pullback.dynamic.level import Level
+from pullback.dynamic.pandas import bare, is_labelled
+from pullback.dynamic.reach import INERT, reaches_active
+from pullback.dynamic.slots import Nested, Refs
+from pullback.errors import DifferentiationError, describe
+from pullback.markers import unwrapped
+from pullback.syntax.source import package_of
+
+_SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
+NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
+PLAIN = NUMERIC | INERT
+_METHOD_MAKERS = (staticmethod, functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
+
+
+def special_method(cls: type, name: str) -> Any:
+    """An attribute as Python finds special methods: on the class, and without binding it."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            found = unwrapped(base.__dict__[name])
+            return _as_function(found) if type(found) in _METHOD_MAKERS and name.startswith("__") else found
+    return None
+
+
+def _as_function(descriptor: Any) -> Any:
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return descriptor.__get__(owner, type(owner))(*args, **kwargs)
+
+    return method
+
+
+def python_method(value: Any, name: str) -> FunctionType | None:
+    found = special_method(type(value), name)
+    return found if isinstance(found, FunctionType) else None
+
+
+def converted(level: Level, value: Any, scalar: bool = False) -> Any:
+    """An operand after the conversions that C code would make by calling the user's methods."""
+    if type(value) in PLAIN:
+        return value
+    if level.originals:
+        level.note_read(value)
+    if isinstance(value, list | tuple | deque):
+        if all(type(item) in PLAIN for item in value):
+            return value
+        items = [converted(level, item, scalar) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return tuple(items) if isinstance(value, tuple) else items
+    if is_labelled(value):
+        return bare(value)
+    if isinstance(value, np.ndarray | type | str | dict) or package_of(type(value)) in (
+        "numpy",
+        "pandas",
+        "scipy",
+    ):
+        return value
+    for name in ("__float__", "__complex__") if scalar else ("__array__",):
+        if (method := python_method(value, name)) and (scalar or not hasattr(value, "__array_ufunc__")):
+            return level.callee(method)(value)
+    if python_method(value, "__len__") and python_method(value, "__getitem__") and not hasattr(value, "keys"):
+        return converted(level, level.callee(list)(value), scalar)
+    return value
+
+
+def refs_in(level: Level, value: Any) -> Refs | None:
+    """The active values in a converted operand."""
+    if type(value) in PLAIN or isinstance(value, np.ndarray | float | complex):
+        return level.ref(value)
+    if isinstance(value, list | tuple | deque):
+        items = [refs_in(level, item) for item in value]
+        return Nested(items, None) if any(item is not None for item in items) else None
+    if reaches_active(level, [value]) and not isinstance(value, slice):
+        raise DifferentiationError(
+            f"a {describe(type(value))} that holds active values is used as a number or an array",
+            "convert it to floats or to a float array first",
+        )
+    return None
+
+
+def as_array(refs: Refs | None, value: Any) -> Refs | None:
+    """The refs of an operand that is used as one array, so that its cotangent comes as one array."""
+    return Nested(refs.items, np.shape(value)) if isinstance(refs, Nested) else refs
+
+
+def require_plain_array(value: Any) -> None:
+    """Refuse a constant whose own arithmetic would replace NumPy's."""
+    if type(value) in PLAIN:
+        return
+    if isinstance(value, list | tuple):
+        for item in value:
+            require_plain_array(item)
+        return
+    overrides = isinstance(value, np.ndarray) or any(
+        special_method(type(value), name) for name in ("__array_ufunc__", "__array_function__")
+    )
+    if overrides and not isinstance(value, np.memmap):
+        raise DifferentiationError(
+            f"an active value is combined with a {describe(type(value))}, whose operations have no rules",
+            "convert it with np.asarray first, and apply any mask with np.where or boolean indexing",
+        )

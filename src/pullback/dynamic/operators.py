@@ -1,0 +1,216 @@
+"""Python's operator protocol: rules for numbers and arrays, the user's methods for objects."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import deque
+from collections.abc import Set
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pullback.ad.sameness import WIDEST_TOLERANCE
+from pullback.dynamic import coincidences, text
+from pullback.dynamic.level import Function, Level
+from pullback.dynamic.operands import NUMERIC, PLAIN, converted, python_method, refs_in, special_method
+from pullback.dynamic.pandas import call_both_ways, is_labelled
+from pullback.dynamic.primitives import apply_rule
+from pullback.dynamic.reach import reaches_active, run_foreign
+from pullback.dynamic.subscripts import write
+from pullback.errors import DifferentiationError, describe
+from pullback.primitives.registry import Rule, built_in
+
+_CONTAINERS = (list, tuple, dict, deque, Set, str, bytes, type)
+_ARRAYS = (np.ndarray, np.generic)
+_NUMBERS = (*_ARRAYS, float, complex, int)
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+BINARY: dict[str, Function] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")},
+    **{name: getattr(operator, name) for name in ("matmul", "lshift", "rshift", "xor")},
+    "and": operator.and_,
+    "or": operator.or_,
+}
+UNARY: dict[str, Function] = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert, "abs": abs}
+COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in _REFLECTED}
+_FUNCTIONS: dict[str, Function] = {**BINARY, **UNARY, **COMPARISONS, "divmod": divmod}
+
+
+def numeric(level: Level, name: str, *operands: Any) -> Any:
+    """An operator as NumPy and Python's numbers define it."""
+    function = _FUNCTIONS[name]
+    entry = built_in(function)
+    if isinstance(entry, Rule):
+        return apply_rule(level, entry, function, operands, {})
+    return function(*operands)
+
+
+def unary(level: Level, name: str, value: Any) -> Any:
+    if type(value) not in NUMERIC and is_labelled(value):
+        return call_both_ways(level, UNARY[name], functools.partial(numeric, level, name), (value,), {})
+    if type(value) not in NUMERIC and (method := python_method(value, f"__{name}__")):
+        return level.callee(method)(value)
+    if isinstance(value, _NUMBERS):
+        return numeric(level, name, value)
+    return run_foreign(level, UNARY[name], (value,))
+
+
+def binary(level: Level, name: str, left: Any, right: Any) -> Any:
+    if type(left) in NUMERIC and type(right) in NUMERIC:
+        if type(left) is int and type(right) is int:
+            return _FUNCTIONS[name](left, right)
+        return numeric(level, name, left, right)
+    if level.originals:
+        level.note_read(left)
+        level.note_read(right)
+    if is_labelled(left) or is_labelled(right):
+        return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
+    forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"
+    if not python_method(left, forward) and not python_method(right, reflected):
+        return builtin_binary(level, name, left, right)
+    attempts = [(forward, left, right), (reflected, right, left)]
+    if type(left) is type(right):
+        attempts = attempts if name in _REFLECTED else attempts[:1]
+    elif isinstance(right, type(left)) and special_method(type(right), reflected) is not special_method(
+        type(left), reflected
+    ):
+        attempts.reverse()
+    for method_name, owner, other in attempts:
+        method = special_method(type(owner), method_name)
+        if isinstance(method, FunctionType):
+            result = level.callee(method)(owner, other)
+        elif method is None or _declines(owner, other):
+            continue
+        else:
+            return builtin_binary(level, name, left, right)
+        if result is not NotImplemented:
+            return result
+    if name in ("eq", "ne"):
+        return (left is right) == (name == "eq")
+    if isinstance(left, _CONTAINERS):
+        return builtin_binary(level, name, left, right)
+    kinds = f"'{type(left).__name__}' and '{type(right).__name__}'"
+    raise TypeError(f"unsupported operand type(s) for {name}: {kinds}")
+
+
+def _declines(owner: Any, other: Any) -> bool:
+    """Whether the built-in operator of `owner` leaves the operation to the user's class of `other`."""
+    if not isinstance(owner, _ARRAYS):
+        return not (isinstance(owner, _NUMBERS) and isinstance(other, _NUMBERS)) and not isinstance(owner, str)
+    if hasattr(type(other), "__array_ufunc__"):
+        return type(other).__array_ufunc__ is None
+    if getattr(other, "__array_priority__", 0) > 0:
+        return True
+    return isinstance(owner, np.generic) and not hasattr(other, "__array__") and not hasattr(other, "__len__")
+
+
+def builtin_binary(level: Level, name: str, left: Any, right: Any) -> Any:
+    function = _FUNCTIONS[name]
+    if isinstance(left, str | bytes):
+        result = function(left, right)
+        if name == "mod" and isinstance(result, str) and reaches_active(level, [right]):
+            text.note_printed(level, result)
+        return result
+    repeats = name == "mul" and (isinstance(left, np.integer) or isinstance(right, np.integer))
+    has_array = isinstance(left, _ARRAYS) or isinstance(right, _ARRAYS)
+    if (isinstance(left, _CONTAINERS) or isinstance(right, _CONTAINERS)) and (repeats or not has_array):
+        return function(left, right)
+    if has_array or name in _REFLECTED or (isinstance(left, _NUMBERS) and isinstance(right, _NUMBERS)):
+        return numeric(level, name, left, right)
+    return run_foreign(level, function, (left, right))
+
+
+def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
+    """`target op= value`."""
+    function = getattr(operator, f"i{name}")
+    if type(target) is np.ndarray and getattr(type(value), "__array_ufunc__", True) is not None:
+        return _update_array(level, name, function, target, converted(level, value))
+    if is_labelled(target) and reaches_active(level, (target, value)):
+        raise DifferentiationError(
+            f"a {describe(type(target))} is updated in place with active values",
+            "write `x = x + y`, or use .to_numpy()",
+        )
+    method = special_method(type(target), f"__i{name}__")
+    if isinstance(method, FunctionType):
+        result = level.callee(method)(target, value)
+        if result is not NotImplemented:
+            return result
+    elif method is not None and isinstance(target, _CONTAINERS):
+        if isinstance(value, _ARRAYS) and isinstance(target, list) and not isinstance(value, np.integer):
+            return binary(level, name, target, value)
+        if name == "or" and isinstance(target, dict) and not isinstance(value, dict):
+            value = level.callee(dict)(value)
+        return function(target, level.callee(list)(value) if name == "add" else value)
+    elif method is not None:
+        return run_foreign(level, function, (target, value))
+    return binary(level, name, target, value)
+
+
+def _update_array(level: Level, name: str, function: Function, target: Any, value: Any) -> Any:
+    if level.ref(target) is None and refs_in(level, value) is None:
+        if level.sharing:
+            level.note_write(target)
+        return level.bind_outer(function)(target, value)
+    result = binary(level, name, target, value)
+    if np.shape(result) != target.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        # NumPy raises its own error for this.
+        function(target.copy(), value)
+    write(level, target, ..., result)
+    return target
+
+
+class Comparable:
+    """Sends a comparison of users' objects through the runtime, inside Python's own chaining."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, level: Level, value: Any) -> None:
+        self.level, self.value = level, value
+
+
+def _comparison(name: str) -> Function:
+    def compare(self: Comparable, other: Any) -> Any:
+        return binary(self.level, name, self.value, other.value if isinstance(other, Comparable) else other)
+
+    return compare
+
+
+for _name in _REFLECTED:
+    setattr(Comparable, f"__{_name}__", _comparison(_name))
+
+
+def comparable(level: Level, value: Any) -> Any:
+    if type(value) in PLAIN or is_labelled(value):
+        return value
+    overloaded = any(python_method(value, f"__{name}__") for name in _REFLECTED)
+    return Comparable(level, value) if overloaded else value
+
+
+def chained(level: Level, value: Any) -> Any:
+    """An operand of a chain of comparisons, which may hold it between two bounds."""
+    if isinstance(value, float):
+        coincidences.note_order(level, value, WIDEST_TOLERANCE)
+    return comparable(level, value)
+
+
+def compare(level: Level, name: str, left: Any, right: Any) -> Any:
+    if type(left) is int and type(right) is int and not level.doubts.digests:
+        return COMPARISONS[name](left, right)
+    result = COMPARISONS[name](comparable(level, left), comparable(level, right))
+    if name == "eq" or name == "ne":
+        coincidences.note_equality(level, left, right, result, name == "eq")
+    else:
+        coincidences.note_order(level, left, right)
+    return result
+
+
+def truth(level: Level, value: Any) -> Any:
+    """A value with the truth of `value`."""
+    if type(value) in PLAIN:
+        if isinstance(value, float) and not value:
+            coincidences.note_zero(level, value)
+        return value
+    method = python_method(value, "__bool__") or (not hasattr(value, "__bool__") and python_method(value, "__len__"))
+    return level.callee(method)(value) if method else value

@@ -1,0 +1,344 @@
+"""Emits operations and tracks variables through branches and loops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.frontend.environment import Environment
+from pullback.frontend.guards import Guards
+from pullback.frontend.merging import Key, Merger
+from pullback.frontend.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Frame,
+    GuardedPath,
+    Maybe,
+    Owner,
+    Value,
+    atom,
+    clock,
+    is_number,
+    same,
+    variable,
+)
+from pullback.ir import Atom, Const, Operand, Var
+from pullback.ir.types import BOOL, INT, NOTHING, Type, TypeUnion
+from pullback.syntax.build import Node
+from pullback.syntax.source import SourceFile
+
+MOST_STEPS = 400_000
+# Python does not compile more levels of indentation.
+MOST_LEVELS = 100
+# A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
+# but to start afresh takes two rounds, and so doubles the work with each level.
+_FRESH_LOOPS = 4
+_NO_FILE = SourceFile("<pullback>", "")
+
+
+class Restart(Exception):
+    """Lowering learnt a fact that changes what it has already done."""
+
+
+class Diverges(Exception):
+    """Control does not get past this point."""
+
+
+@dataclass
+class Recursion:
+    varying: dict[str, Type] = field(default_factory=dict)
+    results: list[TypeUnion] | None = None
+    returns_tuple: bool = False
+
+
+class Outlined(NamedTuple):
+    """A recursive function whose body is being lowered, and its arguments that are the same in every call."""
+
+    identity: Value
+    function: ir.Function
+    fixed: dict[str, Value]
+
+
+@dataclass
+class Facts:
+    """What earlier attempts have learnt. Each fact only ever widens, so the attempts come to an end."""
+
+    runtime_lists: dict[Any, TypeUnion] = field(default_factory=dict)
+    recursive: dict[Node, Recursion] = field(default_factory=dict)
+    region_inputs: set[str] = field(default_factory=set)
+    unrolled: set[Any] = field(default_factory=set)
+    carried_types: dict[Any, TypeUnion] = field(default_factory=dict)
+    # Only code that can start again in dynamic form may rest on a guess.
+    may_guess: bool = True
+    # Whether the caller's objects are also set at once, because the code could not start again after an exception.
+    stores_early: bool = False
+    steps: int = 0
+
+
+class Upcalls(NamedTuple):
+    """The three places where lowering recurses into the modules above it."""
+
+    apply: Callable[[Builder, Callable[..., Any], list[Value], dict[str, Value]], Value]
+    call: Callable[[Builder, Value, list[Value], dict[str, Value]], Value]
+    run_function: Callable[[Builder, list[Node]], Value]
+
+
+class Builder:
+    """The state of one attempt at lowering, which every handler is given."""
+
+    def __init__(self, upcalls: Upcalls, guards: Guards, facts: Facts, line: ir.Line) -> None:
+        self.upcalls, self.guards, self.facts, self.env = upcalls, guards, facts, Environment(guards)
+        self.line = self.last_line = line
+        self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
+        self.has_guessed = False
+        self.block: ir.Block = []
+        # The inlined calls that lead here; with a node, they identify one place in the program.
+        self.call_path: tuple[Node, ...] = ()
+        self.writes = 0
+        self.open_loops = 0
+        self.last_carried: dict[Any, dict[str, Value]] = {}
+        # Whether a rule of the user's is being inlined, and whether any function with one has been called.
+        self.in_rule = self.has_custom_rules = False
+        # The place where each local run-time list was made, those whose item type has been relied on, and when each
+        # was last appended to.
+        self.list_sites: dict[Var, Any] = {}
+        self.read_lists: set[Var] = set()
+        self.grown: dict[Var, int] = {}
+        # Where each enclosing loop is that could be unrolled.
+        self.counters: list[Any] = []
+        # The functions that are being inlined or outlined, and the lines that have called a helper.
+        self.inlining: list[Node] = []
+        self.outlining: dict[Node, Outlined] = {}
+        self.inlined: set[ir.Line] = set()
+        # The free variables that inlined closures of the caller's read once, at entry.
+        self.cells_read: set[str] = set()
+        self.argument_names: dict[GuardedPath, str] = {}
+        # When a region is lowered: its frame, and the caller's variables.
+        self.region: tuple[Frame, GuardedPath] | None = None
+
+    def apply(self, function: Callable[..., Any], args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        """A call of a primitive."""
+        return self.upcalls.apply(self, function, list(args), dict(kwargs))
+
+    def compute(self, function: Callable[..., Any], *args: Value) -> Atom:
+        """A call of a primitive that gives one number or array."""
+        return atom(self.apply(function, args, {}))
+
+    def call(self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        return self.upcalls.call(self, function, list(args), dict(kwargs))
+
+    def simple(self, function: Callable[..., Any], type: Type, *args: Operand, safe: bool = True) -> Var:
+        """A call with a known type that carries no derivative."""
+        result = Var(type)
+        self.emit(ir.Apply(self.line, [result], function, args, safe=safe))
+        return result
+
+    def here(self, purpose: str) -> Any:
+        """Stands for the node of a list or a loop that the source does not spell out."""
+        return (self.line, purpose)
+
+    def local_frame(self, names: set[str]) -> Frame:
+        return Frame(names, self.frame.file, self.frame)
+
+    @contextlib.contextmanager
+    def within(self, frame: Frame) -> Iterator[None]:
+        outer = self.frame, self.line
+        self.frame = frame
+        try:
+            yield
+        finally:
+            self.frame, self.line = outer
+
+    def emit(self, op: ir.Op) -> None:
+        self.count_step()
+        self.block.append(op)
+
+    def count_step(self) -> None:
+        self.facts.steps += 1
+        if self.facts.steps > MOST_STEPS:
+            raise NotStatic("the function is too large once its helpers are inlined")
+
+    def throw(self, exception: type[BaseException], *args: Operand) -> NoReturn:
+        self.emit(ir.Raise(self.line, exception, args))
+        raise Diverges
+
+    def require(self, flag: Value, exception: type[BaseException], message: str) -> None:
+        self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message)))
+
+    def present(self, value: Value) -> Value:
+        """A value that may be None, where it is used as if it were not."""
+        if not isinstance(value, Maybe):
+            return value
+        self.require(value.flag, TypeError, "a value that is None is used as a number or a container")
+        return value.value
+
+    @contextlib.contextmanager
+    def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
+        if len(self.env.layers) > MOST_LEVELS:
+            raise NotStatic(f"branches and loops are nested over {MOST_LEVELS} deep")
+        outer = self.block, self.line, self.frame, self.call_path, self.open_loops
+        self.block = []
+        try:
+            with self.env.layer(dict(start or {})) as layer:
+                yield self.block, layer
+        finally:
+            self.block, self.line, self.frame, self.call_path, self.open_loops = outer
+
+    def merger(self, join: Callable[[Atom, Atom, Any], Value], left: Any, right: Any, born: int) -> Merger:
+        def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
+            def read(value: Value) -> dict[Any, Value] | None:
+                with self.env.layer(layer):
+                    return self.env.opened_contents(value)
+
+            return read
+
+        return Merger(join, reader(left), reader(right), born, self.list_changes_length)
+
+    def list_changes_length(self, site: Any) -> NoReturn:
+        self.facts.runtime_lists.setdefault(site, NOTHING)
+        raise Restart
+
+    # Control flow
+
+    def choose(self, test: Value, then: Callable[[], Value | None], orelse: Callable[[], Value | None]) -> Value:
+        """Lower both arms of a branch, and merge their values and the variables that they assign."""
+        if isinstance(test, Const):
+            return (then() if test.value else orelse()) or NONE
+        flag = variable(test)
+        born, result = next(clock), (Owner(), "")
+        blocks, layers = [], []
+        for arm in (then, orelse):
+            with self.nested() as (block, layer), contextlib.suppress(Diverges):
+                blocks.append(block)
+                layer[result] = arm() or NONE
+                layers.append(layer)
+        self.emit(ir.If(self.line, flag, *blocks))
+        if not layers:
+            raise Diverges
+        if len(layers) == 1:
+            self._continue_with_one_arm(*blocks)
+            self.env.layers[-1].update(layers[0])
+            return self.env.layers[-1].pop(result)
+
+        def join(a: Atom, b: Atom, place: Any) -> Value:
+            if same(a, TRUE) and same(b, FALSE) and flag.type == BOOL:
+                return test
+            var = Var(ir.number_of(a) | ir.number_of(b), _hint(place))
+            for block, source in zip(blocks, (a, b), strict=True):
+                block.append(ir.Copy(self.line, var, source))
+            return var
+
+        merger = self.merger(join, layers[0], layers[1], born)
+        keys = [key for key in dict.fromkeys([*layers[0], *layers[1]]) if key[0].born < born or key is result]
+        merged = {key: merger.merge(self._seen(layers[0], key), self._seen(layers[1], key), key) for key in keys}
+        self.env.layers[-1].update(merger.records | merged)
+        return self.env.layers[-1].pop(result)
+
+    def _seen(self, layer: dict[Key, Value], key: Key) -> Value:
+        return self.env.opened(layer[key] if key in layer else self.env.get(key), _hint(key))
+
+    def _continue_with_one_arm(self, *blocks: ir.Block) -> None:
+        """When one arm raises, the other follows the `if`, so that its variables are defined on every path."""
+        for block in blocks:
+            if not ir.diverges(block):
+                self.block.extend(block)
+                block.clear()
+
+    def loop(
+        self, site: Hashable, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None
+    ) -> None:
+        """A `for` over `range(*bounds)` that ends once `flag` is true, or without bounds a `while flag`.
+
+        The body is lowered again until the variables that it carries, and their types, stop changing.
+        """
+        born, line = next(clock), self.line
+        start: dict[Key, Value] = {}
+        carried: dict[Var, ir.Carry] = {}
+        own_records: set[Owner] = set()
+        changed = True
+
+        def join(a: Atom, b: Atom, place: Any) -> Value:
+            nonlocal changed
+            known = (site, self.call_path, _place_name(place))
+            wanted = ir.number_of(a) | ir.number_of(b)
+            if not isinstance(a, Var) or a not in carried:
+                hinted = self.facts.carried_types.get(known, NOTHING)
+                fits = wanted.members <= hinted.members and wanted.is_scalar and hinted.is_scalar
+                var = Var(hinted if fits else wanted, _hint(place))
+                carried[var], a, changed = ir.Carry(var, a, b, Var(NOTHING)), var, True
+            elif wanted != a.type:
+                a.type, changed = wanted, True
+            carried[a].next = b
+            self.facts.carried_types[known] = ir.number_of(a)
+            return a
+
+        if flag is not None:
+            start[flag] = join(first := atom(self.env.get(flag)), first, flag)
+        if self.open_loops >= _FRESH_LOOPS:
+            merger = self.merger(join, {}, {}, born)
+            for name, last in self.last_carried.get((site, self.call_path), {}).items():
+                key = (self.frame, name)
+                if (now := self._seen(start, key)) is UNBOUND or _is_bound_to_number(now):
+                    start[key] = merger.merge(now, last, key)
+        while changed:
+            changed, index = False, Var(INT)
+            for carry in carried.values():
+                carry.next = carry.param
+            with self.nested(start) as (block, layer):
+                self.open_loops += 1
+                try:
+                    body(index)
+                except Diverges:
+                    raise NotStatic("a loop's body always raises") from None
+            merger = self.merger(join, start, layer, born)
+            merger.own_records = own_records
+            keys = [key for key in layer if key[0].born < born]
+            merged = {key: merger.merge(self._seen(start, key), self._seen(layer, key), key) for key in keys}
+            changed = changed or merger.reshaped
+            start = start | merger.records | merged
+        self.last_carried[site, self.call_path] = {
+            name: value for (owner, name), value in start.items() if owner is self.frame and _is_bound_to_number(value)
+        }
+        for carry in carried.values():
+            carry.result = Var(carry.param.type, carry.param.hint)
+        self.emit(
+            ir.Loop(
+                line,
+                index if bounds else None,
+                bounds or (),
+                flag and variable(start[flag]),
+                [*carried.values()],
+                block,
+            )
+        )
+        index.hint = index.hint or "i"
+        afters = {carry.param: carry.result for carry in carried.values()}
+        self.env.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
+
+    def is_bound(self, value: Value) -> Atom:
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            return value.flag
+        return Const(value is not UNBOUND)
+
+
+def _is_bound_to_number(value: Value) -> bool:
+    """Wherever it is bound at all."""
+    return is_number(value.value if isinstance(value, Maybe) and value.absent is UNBOUND else value)
+
+
+def _place_name(place: Any) -> Any:
+    return tuple(part for part in place if not isinstance(part, Owner))
+
+
+def _hint(place: Any) -> str:
+    """A variable's name from its place: a key of the state, then the keys that lead into its value."""
+    names = [part.strip("<>").split(" ")[0] for part in place if isinstance(part, str) and part]
+    if names[-1:] == ["is_set"]:
+        return "_".join(names[-2:])
+    return names[-1] if names and names[-1].isidentifier() else ""

@@ -1,0 +1,166 @@
+"""Lowers the built-in functions that are operators, or that ask about a value's class or shape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.frontend.arrays import shape_of
+from pullback.frontend.builder import Builder
+from pullback.frontend.classes import class_member
+from pullback.frontend.handlers import Handler, handles
+from pullback.frontend.numerics import as_atom, constant_of, folded, negated
+from pullback.frontend.objects import get_attribute, set_attribute
+from pullback.frontend.operators import operate, size_of, subscripted, truth_of
+from pullback.frontend.values import (
+    NONE,
+    UNBOUND,
+    Closure,
+    Instance,
+    Items,
+    Maybe,
+    Partial,
+    Super,
+    Value,
+    has_class,
+    is_list,
+    is_number,
+    is_sequence,
+    number_of,
+    tuple_of,
+    variable,
+    wrapped,
+)
+from pullback.ir import Const, Var
+from pullback.primitives.registry import built_in
+from pullback.syntax import build
+
+handles(len)(size_of)
+handles(bool)(lambda code, value: negated(code, negated(code, truth_of(code, value))))
+handles(object.__init__)(lambda code, instance: NONE)
+handles(object.__setattr__)(
+    lambda code, owner, name, value: set_attribute(code, owner, constant_of(code, name), value, True)
+)
+handles(super)(lambda code, start, instance: Super(constant_of(code, start), _instance(instance)))
+handles(functools.partial)(lambda code, function, /, *args, **kwargs: Partial(function, args, kwargs))
+handles(np.shape)(lambda code, a: shape_of(code, _variable(code, a)))
+handles(np.size)(lambda code, a: get_attribute(code, code.apply(np.asarray, [a], {}), "size"))
+handles(np.ndim)(lambda code, a: Const(len(shape_of(code, _variable(code, a)).items)))
+handles(pow)(lambda code, base, exp: operate(code, operator.pow, base, exp))
+handles(operator.getitem)(subscripted)
+for _function in (*build.BINARY_OPERATORS.values(), operator.neg, abs):
+    handles(_function)(lambda code, *operands, function=_function: operate(code, function, *operands))
+
+
+def _instance(value: Value) -> Instance:
+    if not has_class(value):
+        raise NotStatic("`super` is used on a class")
+    return value
+
+
+def _variable(code: Builder, value: Value) -> Var:
+    found = as_atom(code, value)
+    return found if isinstance(found, Var) else variable(code.compute(np.asarray, found))
+
+
+@handles(getattr)
+def _getattr(code: Builder, owner: Value, name: Value, default: Value = UNBOUND) -> Value:
+    if default is not UNBOUND and not _hasattr(code, owner, name).value:
+        return default
+    return get_attribute(code, owner, constant_of(code, name))
+
+
+@handles(slice)
+def _slice(code: Builder, *parts: Value) -> Value:
+    return Items(slice, (NONE, *parts, NONE) if len(parts) == 1 else (*parts, NONE)[:3])
+
+
+def classes_of(code: Builder, value: Value) -> set[type]:
+    if isinstance(value, Maybe):
+        return classes_of(code, value.value) | {type(None)}
+    if is_list(value):
+        return {list}
+    if isinstance(value, Const):
+        return {type(value.value)}
+    if is_number(value):
+        return {kind.cls for kind in number_of(value).members}
+    if not has_class(value):
+        raise NotStatic("static code does not know the class of this value")
+    return {value.cls}
+
+
+def agreed(answers: set[Any]) -> Const:
+    if len(answers) != 1:
+        raise NotStatic("the class of a value depends on the path taken")
+    return Const(answers.pop())
+
+
+handles(type)(lambda code, value: agreed(classes_of(code, value)))
+handles(np.iscomplexobj)(lambda code, x: agreed({k.dtype.kind == "c" for k in number_of(as_atom(code, x)).members}))
+handles(np.isscalar)(
+    lambda code, x: agreed({issubclass(cls, (np.generic, *np.ScalarType)) for cls in _numeric(code, x)})
+)
+
+
+def _numeric(code: Builder, value: Value) -> set[type]:
+    if not (is_number(value) or is_list(value) or is_sequence(value)):
+        raise NotStatic("the class of something other than a number, an array or a list is tested")
+    return classes_of(code, value)
+
+
+@handles(callable)
+def _callable(code: Builder, value: Value) -> Value:
+    if isinstance(value, Closure | Partial):
+        return Const(True)
+    if has_class(value) or isinstance(value, Const):
+        return Const(class_member(code, classes_of(code, value).pop(), "__call__") is not None)
+    return Const(not _numeric(code, value))
+
+
+@handles(hasattr)
+def _hasattr(code: Builder, owner: Value, name: Value) -> Const:
+    if not (is_number(owner) or is_list(owner)):
+        raise NotStatic("static code does not ask an object what attributes it has")
+    examples = [[]] if is_list(owner) else [kind.example() for kind in number_of(owner).members]
+    return folded(code, lambda known: agreed({hasattr(each, known) for each in examples}).value, name)
+
+
+@handles(divmod)
+def _divmod(code: Builder, a: Value, b: Value) -> Value:
+    if not (is_number(a) and is_number(b)):
+        raise NotStatic("`divmod` is applied to something other than numbers")
+    return tuple_of(operate(code, operator.floordiv, a, b), operate(code, operator.mod, a, b))
+
+
+@handles(np.cross)
+def _cross(code: Builder, *args: Value, **kwargs: Value) -> Value:
+    """Plane vectors give one axis fewer, which leaves the result without one type, and so out of any kernel.
+
+    Unless an input suggests them, they are taken not to occur. If they do, `np.linalg.cross` raises.
+    """
+    is_plane = any(2 in getattr(source.value, "shape", ())[-1:] for source in code.guards.sources.values())
+    if len(args) != 2 or kwargs or is_plane or not code.facts.may_guess:
+        return code.call(Const(built_in(np.cross).body), list(args), kwargs)  # type: ignore[union-attr]
+    code.has_guessed = True
+    return code.apply(np.linalg.cross, list(args), {})
+
+
+@handles(np.where)
+def _where(code: Builder, condition: Value, /, *choices: Value) -> Value:
+    return code.apply(np.where if choices else np.nonzero, [condition, *choices], {})
+
+
+def _folding(function: Callable[..., Any]) -> Handler:
+    return lambda code, *values: wrapped(folded(code, function, *values).value)
+
+
+_pure: Any
+for _pure in (str, np.dtype, np.finfo, np.iinfo, np.issubdtype):
+    handles(_pure)(_folding(_pure))
+for _name in ("lower", "upper", "casefold", "strip", "startswith", "endswith", "replace", "partition", "format"):
+    handles(getattr(str, _name))(_folding(getattr(str, _name)))

@@ -1,0 +1,326 @@
+"""Lowers calls: helpers are inlined, and recursive ones become functions of their own."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import itertools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import gast
+
+from pullback import ir
+from pullback.errors import NotStatic, describe
+from pullback.frontend import (
+    instances,  # noqa: F401  Importing them fills HANDLERS.
+    iterators,  # noqa: F401  Importing them fills HANDLERS.
+    methods,  # noqa: F401  Importing them fills HANDLERS.
+)
+from pullback.frontend.builder import Builder, Diverges, Outlined, Recursion, Restart
+from pullback.frontend.containers import as_tree
+from pullback.frontend.custom import call_custom
+from pullback.frontend.handlers import HANDLERS
+from pullback.frontend.iteration import all_items
+from pullback.frontend.numerics import as_literal
+from pullback.frontend.objects import construct, special_method
+from pullback.frontend.values import (
+    NONE,
+    Closure,
+    External,
+    Frame,
+    GuardedPath,
+    Items,
+    Partial,
+    Value,
+    atom,
+    clock,
+    is_number,
+    number_of,
+    same,
+    wrapped,
+)
+from pullback.ir import Const, Var
+from pullback.ir.types import TREE, TypeUnion
+from pullback.primitives import arguments
+from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find
+from pullback.syntax import scopes, source
+from pullback.syntax.build import Node, names_in
+from pullback.util.structs import struct
+
+_LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_DEEPEST = 40
+
+
+@struct
+class Callee:
+    """A function with source, ready to be inlined."""
+
+    identity: Value
+    node: Node
+    new_frame: Callable[[set[str]], Frame]
+    default: Callable[[str], Value | None]
+
+
+def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    code.count_step()
+    function = code.present(function)
+    if isinstance(function, Partial):
+        return code.call(function.function, [*function.args, *args], function.kwargs | kwargs)
+    if isinstance(function, Closure):
+        frame = function.frame
+        callee = Callee(function, function.node, lambda names: Frame(names, frame.file, frame), function.defaults.get)
+        return _enter(code, callee, args, kwargs)
+    if isinstance(function, External) and function.cls is types.FunctionType:
+        return _enter(code, _callee(code, function.source.value, function.source, function), args, kwargs)
+    if isinstance(function, Const):
+        return _call_known(code, function.value, [code.env.opened(arg) for arg in args], kwargs)
+    if method := special_method(code, function, "__call__"):
+        return code.call(method, args, kwargs)
+    raise NotStatic("static code cannot call this kind of value")
+
+
+def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    kwargs = {name: code.env.opened(value) for name, value in kwargs.items()}
+    if own := custom(function):
+        return call_custom(code, own, args, kwargs, functools.partial(_call_without_own_rules, code, function))
+    return _call_without_own_rules(code, function, args, kwargs)
+
+
+def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if handler := find(HANDLERS, function):
+        try:
+            inspect.signature(handler).bind(code, *args, **kwargs)
+        except TypeError:
+            raise NotStatic(f"static code does not have this form of {describe(function)}") from None
+        return handler(code, *args, **kwargs) or NONE
+    entry = built_in(function)
+    if entry is not None:
+        args, kwargs = _fitted(code, entry, function, args, kwargs)
+    if isinstance(entry, Composite):
+        function = entry.body
+    elif entry is not None:
+        return code.apply(function, args, kwargs)
+    if isinstance(function, type):
+        return construct(code, function, args, kwargs)
+    if isinstance(function, types.FunctionType) and source.is_rule(function.__code__):
+        return _enter(code, _callee(code, function, None, Const(function)), args, kwargs)
+    if isinstance(function, types.FunctionType) and custom(function):
+        place = code.guards.fixed(function)
+        code.guards.require("{}.__code__ is {}", place, function.__code__)
+        return _enter(code, _callee(code, function, place, Const(function)), args, kwargs)
+    raise NotStatic(f"{describe(function)} has no rule")
+
+
+def _fitted(
+    code: Builder, entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]
+) -> tuple[list[Value], dict[str, Value]]:
+    def known(value: Value) -> Any:
+        literal = as_literal(code, value) if isinstance(value, Var) else value
+        return literal.value if isinstance(literal, Const) else arguments.UNKNOWN
+
+    for each in arguments.overwrites(function, len(args), tuple(kwargs)):
+        if known(arguments.argument(args, kwargs, each.flag)):
+            raise NotStatic(f"with `{each.name}`, {describe(function)} may write to its operand")
+    positional, named = arguments.fitted(entry, function, args, kwargs, known)
+    if not same(_destination(entry, function, list(positional), named), NONE):
+        raise NotStatic("a call writes to `out`")
+    return list(positional), named
+
+
+def _callee(code: Builder, function: types.FunctionType, at: GuardedPath | None, identity: Value) -> Callee:
+    """`at` is None for one of the library's own functions, which do not change."""
+    bytecode = function.__code__
+    if bytecode.co_flags & _LAZY or (at is not None and source.is_stateless_library(function)):
+        raise NotStatic(f"{describe(function)} is a generator, or library bytecode without a rule")
+    try:
+        definition = source.definition(bytecode, function.__globals__)
+    except source.NoSource as error:
+        raise NotStatic(error.reason) from None
+
+    def read(owner: str, *keys: Any) -> Value:
+        if at is None:
+            found = getattr(function, owner)[keys[0]]
+            return wrapped(found.cell_contents if owner == "__closure__" else found)
+        place = code.guards.item(code.guards.attribute(at, owner), keys[0])
+        return code.guards.specialise_type(
+            code.guards.attribute(place, "cell_contents") if owner == "__closure__" else place, keys[1]
+        )
+
+    def outside(name: str) -> Value:
+        if name in bytecode.co_freevars:
+            code.cells_read.update([name] if at else [])
+            try:
+                return read("__closure__", bytecode.co_freevars.index(name), name)
+            except ValueError:
+                raise NotStatic(f"the free variable `{name}` is not set") from None
+        if at is None:
+            return wrapped((vars(builtins) | function.__globals__)[name])
+        return global_value(code, code.guards.globals_of(at), name)
+
+    def default(name: str) -> Value | None:
+        positional = bytecode.co_varnames[: bytecode.co_argcount]
+        if name not in positional:
+            return read("__kwdefaults__", name, name) if name in (function.__kwdefaults__ or ()) else None
+        from_end = positional.index(name) - len(positional)
+        return read("__defaults__", from_end, name) if -from_end <= len(function.__defaults__ or ()) else None
+
+    return Callee(identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default)
+
+
+def global_value(code: Builder, place: GuardedPath, name: str) -> Value:
+    if name not in place.value:
+        code.guards.require("{} not in {}", name, place)
+        place = code.guards.fixed(vars(builtins))
+        if not code.guards.contains(place, name):
+            raise NotStatic(f"the name `{name}` is not defined")
+    return code.guards.specialise_type(code.guards.item(place, name))
+
+
+def _bound_arguments(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
+    spec = callee.node.args
+    positional = names_in([*spec.posonlyargs, *spec.args])
+    by_keyword = names_in([*spec.args, *spec.kwonlyargs])
+    bound = dict(zip(positional, args, strict=False))
+    extra = {name: value for name, value in kwargs.items() if name not in by_keyword}
+    clash = any(name in bound for name in kwargs if name in by_keyword)
+    if clash or (extra and not spec.kwarg) or (len(args) > len(positional) and not spec.vararg):
+        raise NotStatic("a call does not match its function's parameters")
+    bound |= {name: value for name, value in kwargs.items() if name in by_keyword}
+    for name in (*positional, *by_keyword):
+        if (given := bound.get(name) or callee.default(name)) is None:
+            raise NotStatic(f"a call lacks the argument `{name}`")
+        bound[name] = given
+    if spec.vararg:
+        bound[spec.vararg.id] = Items(tuple, tuple(map(code.env.opened, args[len(positional) :])))
+    if spec.kwarg:
+        bound[spec.kwarg.id] = code.env.record(dict, {name: code.env.opened(value) for name, value in extra.items()})
+    return bound
+
+
+def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    bound = _bound_arguments(code, callee, args, kwargs)
+    if callee.node in code.facts.recursive:
+        _name_arguments(code, bound)
+        return _call_outlined(code, callee, {name: code.env.opened(value, name) for name, value in bound.items()})
+    # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
+    if code.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
+        code.facts.recursive[callee.node] = Recursion()
+        raise Restart
+    return _inlined(code, callee, bound)
+
+
+def _name_arguments(code: Builder, bound: dict[str, Value]) -> None:
+    for name, value in bound.items():
+        if isinstance(value, GuardedPath):
+            code.argument_names.setdefault(value, name)
+
+
+def _inlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
+    frame = callee.new_frame(_local_names(callee.node))
+    _name_arguments(code, bound)
+    for name, value in bound.items():
+        if isinstance(value, Var) and not value.hint:
+            value.hint = name
+        code.env.put((frame, name), value)
+    if not code.in_rule and not frame.file.filename.startswith(source.PACKAGE_ROOT):
+        code.inlined.add(code.line)
+    code.inlining.append(callee.node)
+    try:
+        with code.within(frame):
+            return code.upcalls.run_function(code, callee.node.body)
+    finally:
+        code.inlining.pop()
+
+
+def _call_outlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
+    recursion, current = code.facts.recursive[callee.node], code.outlining.get(callee.node)
+    if current is not None:
+        _require_same_function(code, current.identity, callee.identity)
+    changed = [name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])]
+    wanted = {
+        name: _parameter_type(bound[name], recursion.varying.get(name)) for name in (*recursion.varying, *changed)
+    }
+    if wanted != recursion.varying:
+        recursion.varying = wanted
+        raise Restart
+    args = [as_tree(code, bound[name], name) if type == TREE else atom(bound[name]) for name, type in wanted.items()]
+    function = current.function if current else _outline(code, callee, recursion, bound)
+    if recursion.results is None:
+        code.throw(RecursionError)
+    results = [Var(type) for type in recursion.results]
+    code.emit(ir.Call(code.line, results, function, args))
+    return Items(tuple, tuple(results)) if recursion.returns_tuple else results[0]
+
+
+def _require_same_function(code: Builder, a: Value, b: Value) -> None:
+    if isinstance(a, External) and isinstance(b, External):
+        is_same = code.guards.observe("{} is {}", a.source.value is b.source.value, a.source, b.source)
+    else:
+        is_same = same(a, b)
+    if not is_same:
+        raise NotStatic("two closures of one function call each other")
+
+
+def _outline(code: Builder, callee: Callee, recursion: Recursion, bound: dict[str, Value]) -> ir.Function:
+    params = {name: Var(type, name) for name, type in recursion.varying.items()}
+    function = ir.Function(callee.node.name, list(params.values()), [], [], code.line)
+    fixed = {name: value for name, value in bound.items() if name not in params}
+    code.outlining[callee.node], born = Outlined(callee.identity, function, fixed), next(clock)
+    counters, code.counters = code.counters, []
+    with code.nested() as (function.body, layer):
+        try:
+            result = code.present(_inlined(code, callee, {**fixed, **params}))
+        except Diverges:
+            raise NotStatic("a recursive function never returns") from None
+    code.counters = counters
+    del code.outlining[callee.node]
+    writes = any(isinstance(op, ir.Store | ir.Append | ir.Discard) for op in ir.walk(function.body))
+    if writes or any(owner.born < born for owner, _ in layer):
+        raise NotStatic("a recursive function changes an array, a container or a variable")
+    is_tuple = isinstance(result, Items) and result.cls is tuple
+    given = all_items(code, result) if is_tuple else [result]
+    function.results = [each for each in given if is_number(each)]
+    known = recursion.results or [number_of(each) for each in function.results]
+    fits = recursion.results is None or (is_tuple == recursion.returns_tuple and len(known) == len(function.results))
+    if not fits or len(function.results) < len(given):
+        raise NotStatic("a recursive function returns more than numbers")
+    wider = [old | number_of(new) for old, new in zip(known, function.results, strict=True)]
+    if wider != recursion.results:
+        recursion.results, recursion.returns_tuple = wider, is_tuple
+        raise Restart
+    return function
+
+
+def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """The `out` of a call, which neither an adjoint nor the body of a composite writes to."""
+    if "out" in kwargs:
+        return kwargs["out"]
+    if isinstance(entry, Rule | Composite):
+        parameters = arguments.own_parameters(entry)
+    else:
+        real = arguments.real_signature(function)
+        parameters = list(real.parameters.values()) if real else []
+    given = zip(itertools.takewhile(lambda each: each.kind < each.VAR_POSITIONAL, parameters), args, strict=False)
+    return next((value for parameter, value in given if parameter.name == "out"), NONE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _local_names(function: Node) -> set[str]:
+    body = function.body
+    if scopes.declared_names(body, gast.Global) or scopes.is_generator(function):
+        raise NotStatic("a function is a generator or declares a global")
+    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
+
+
+def _is_plain_function(callee: Callee) -> bool:
+    names = names_in(callee.node.args)
+    return not isinstance(callee.identity, Const) and names[:1] != ["self"]
+
+
+def _parameter_type(value: Value, known: Any) -> Any:
+    if known == TREE or not is_number(value):
+        return TREE
+    return number_of(value) | known if isinstance(known, TypeUnion) else number_of(value)

@@ -1,0 +1,152 @@
+"""What each variable, container and object holds at the current point of lowering."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import MemberDescriptorType
+from typing import Any
+
+from pullback import tree
+from pullback.errors import NotStatic
+from pullback.frontend.guards import Guards
+from pullback.frontend.merging import Key
+from pullback.frontend.values import (
+    CONTENTS,
+    MAPPINGS,
+    UNBOUND,
+    External,
+    GuardedPath,
+    Items,
+    Maybe,
+    Record,
+    Top,
+    Value,
+    clock,
+    is_sequence,
+)
+
+
+class Environment:
+    """A stack of layers: a branch or a loop body writes to its own, which shows what it changed."""
+
+    def __init__(self, guards: Guards) -> None:
+        self.guards = guards
+        self.layers: list[dict[Key, Value]] = [{}]
+        self.layer_born = -1
+        # If it is set, it is told of each write, and of the value that was there before.
+        self.on_write: Callable[[Key, Value | None], None] | None = None
+
+    @contextlib.contextmanager
+    def layer(self, contents: dict[Key, Value]) -> Iterator[dict[Key, Value]]:
+        outer, self.layer_born = self.layer_born, next(clock)
+        self.layers.append(contents)
+        try:
+            yield contents
+        finally:
+            self.layers.pop()
+            self.layer_born = outer
+
+    def get(self, key: Key) -> Value:
+        for layer in reversed(self.layers):
+            if key in layer:
+                return layer[key]
+        return self._initial(key)
+
+    def put(self, key: Key, value: Value) -> None:
+        before = self._last_read(key) if self.on_write else None
+        self.layers[-1][key] = value
+        if self.on_write:
+            self.on_write(key, before)
+
+    def _last_read(self, key: Key) -> Value | None:
+        """What a field is known to hold, without a further guard."""
+        children = key[0].source.children.values() if isinstance(key[0], External) else ()
+        opened = next((child.opened for child in children if child.step and child.step[1] == key[1]), None)
+        return next((layer[key] for layer in reversed(self.layers) if key in layer), opened)
+
+    def opened(self, value: Value, hint: str = "") -> Value:
+        """The caller's variables are looked at, and so guarded, only once they are used."""
+        return self.guards.specialise_type(value, hint) if isinstance(value, GuardedPath) else value
+
+    def _initial(self, key: Key) -> Value:
+        """The value of a variable or field that this code has not assigned."""
+        owner, name = key
+        if not isinstance(owner, External):
+            return UNBOUND
+        source = owner.source
+        if owner.cls in MAPPINGS:
+            return (
+                self.guards.specialise_type(self.guards.item(source, name))
+                if self.guards.contains(source, name)
+                else UNBOUND
+            )
+        if name in (tree.attributes(source.value) or ()):
+            if _may_compute(owner.cls, name):
+                self.guards.require("{} in {}({})", name, tree.attributes, source)
+            return self.guards.specialise_type(self.guards.attribute(source, name))
+        if hasattr(source.value, "__dict__"):
+            self.guards.require("{} not in {}.__dict__", name, source)
+        return UNBOUND
+
+    def record(self, cls: type, contents: dict[Any, Value], site: Any = None) -> Record:
+        made = Record(cls, site)
+        self.put((made, CONTENTS), contents)
+        return made
+
+    def opened_contents(self, value: Value) -> dict[Any, Value] | None:
+        if isinstance(value, Items):
+            return dict(enumerate(value.items))
+        if isinstance(value, Record):
+            found = self.get((value, CONTENTS))
+            return found if isinstance(found, dict) else None
+        if not isinstance(value, External) or callable(value.source.value):
+            return None
+        if issubclass(value.cls, list | tuple):
+            return {
+                at: self.guards.specialise_type(self.guards.item(value.source, at))
+                for at in self.guards.keys(value.source)
+            }
+        keys = self.external_keys(value)
+        if any(key[0] is value and key[1] not in keys for layer in self.layers for key in layer):
+            return None
+        return {key: self.get((value, key)) for key in keys}
+
+    def external_keys(self, value: External) -> list[Any]:
+        if value.cls in MAPPINGS:
+            return self.guards.keys(value.source)
+        keys = list(tree.attributes(value.source.value) or ())
+        self.guards.require("list({}({})) == {}", tree.attributes, value.source, keys)
+        return keys
+
+    def contents(self, value: Value) -> dict[Any, Value]:
+        found = self.opened_contents(value)
+        if found is None:
+            raise NotStatic("a container's entries depend on the path taken")
+        return found
+
+    def field(self, owner: Value, key: Any) -> Value:
+        """An entry of a dict or an attribute of an object, or UNBOUND."""
+        found = self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
+        if isinstance(found, Top) or (isinstance(found, Maybe) and found.absent is UNBOUND):
+            raise NotStatic("an entry or attribute is set on some paths only")
+        return found
+
+    def replace_contents(self, owner: Value, contents: dict[Any, Value]) -> None:
+        if not isinstance(owner, Record) or owner.may_alias:
+            raise NotStatic("a container that may be one of several, or the caller's list, is changed")
+        self.put((owner, CONTENTS), contents)
+
+    def set_field(self, owner: Value, key: Any, value: Value) -> None:
+        if isinstance(owner, External) and not owner.may_alias and not is_sequence(owner):
+            owner.written = True
+            self.put((owner, key), value)
+        else:
+            self.replace_contents(owner, {**self.contents(owner), key: value})
+
+
+def _may_compute(cls: type, name: str) -> bool:
+    """Whether reading an attribute that an instance lacks would run the user's code, which a guard must never do."""
+    members = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+    computed = any(hasattr(type(each), "__get__") and not isinstance(each, MemberDescriptorType) for each in members)
+    return computed or hasattr(cls, "__getattr__")

@@ -1,0 +1,429 @@
+"""Lowers expressions and the targets of assignments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import gast
+import numpy as np
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.containers import new_list, unpacked
+from pullback.frontend.handlers import HANDLERS
+from pullback.frontend.iteration import Body, add_to_list, all_items, for_each
+from pullback.frontend.merging import Key
+from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
+from pullback.frontend.objects import get_attribute, set_attribute
+from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
+from pullback.frontend.values import (
+    NONE,
+    UNBOUND,
+    Closure,
+    Items,
+    Maybe,
+    Partial,
+    Stream,
+    Top,
+    Value,
+    is_mapping,
+    is_number,
+    number_of,
+    same,
+    tuple_of,
+)
+from pullback.ir import Const, Var
+from pullback.ir.types import Opaque
+from pullback.primitives.registry import NonDifferentiable, Rule, find, lookup
+from pullback.syntax import build, scopes, source
+from pullback.syntax.build import Node
+from pullback.syntax.normalise import normalise
+
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda value: value,
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
+_TEXT = Opaque(str)
+_normalised = functools.lru_cache(maxsize=1024)(lambda node: normalise(build.copy_tree(node), ""))
+
+
+def read(code: Builder, name: str) -> Value:
+    if name.startswith("<"):
+        return code.env.get((code.frame, name))
+    frame = code.frame.owner_of(name)
+    if frame is None:
+        return code.frame.outside(name)
+    value = code.env.get((frame, name))
+    is_partly_set = isinstance(value, Maybe) and value.absent is UNBOUND
+    is_outer = code.region is not None and frame is code.region[0]
+    if is_outer and (value is UNBOUND or is_partly_set) and name not in code.facts.region_inputs:
+        if is_partly_set:
+            code.facts.region_inputs.add(name)
+            raise Restart
+        value = code.env.layers[0][frame, name] = region_variable(code, name)
+    message = f"cannot access local variable '{name}' where it is not associated with a value"
+    code.require(code.is_bound(value), UnboundLocalError, message)
+    value = value.value if is_partly_set and isinstance(value, Maybe) else value
+    if isinstance(value, Top):
+        raise NotStatic(value.reason)
+    return code.env.opened(value, name)
+
+
+def region_variable(code: Builder, name: str) -> Value:
+    assert code.region is not None
+    scope = code.region[1]
+    return code.guards.item(scope, name) if code.guards.contains(scope, name) else UNBOUND
+
+
+def evaluate(code: Builder, node: Node) -> Value:
+    code.count_step()
+    match node:
+        case gast.Constant():
+            return Const(node.value)
+        case gast.Name():
+            return read(code, node.id)
+        case gast.BinOp():
+            return _binary_chain(code, node)
+        case gast.UnaryOp(op=gast.Not()):
+            return negated(code, condition(code, node.operand))
+        case gast.UnaryOp():
+            return operate(code, build.UNARY_OPERATORS[type(node.op)], evaluate(code, node.operand))
+        case gast.BoolOp():
+            return _short_circuit(code, node.op, node.values, functools.partial(evaluate, code))
+        case gast.Compare():
+            return _compare(code, evaluate(code, node.left), node.ops, node.comparators)
+        case gast.IfExp():
+            return code.choose(
+                condition(code, node.test), lambda: evaluate(code, node.body), lambda: evaluate(code, node.orelse)
+            )
+        case gast.Call():
+            return _call_expression(code, node)
+        case gast.Attribute():
+            return get_attribute(code, evaluate(code, node.value), node.attr)
+        case gast.Subscript():
+            return subscripted(code, evaluate(code, node.value), evaluate(code, node.slice))
+        case gast.Slice():
+            parts = (node.lower, node.upper, node.step)
+            return Items(slice, tuple(NONE if part is None else _definite(evaluate(code, part)) for part in parts))
+        case gast.Tuple() | gast.List():
+            return new_sequence(
+                code, list if isinstance(node, gast.List) else tuple, _evaluated_items(code, node.elts), node
+            )
+        case gast.Dict():
+            return code.env.record(
+                dict, _entries(code, zip(node.keys, node.values, strict=True), functools.partial(_key_of, code))
+            )
+        case gast.ListComp() | gast.GeneratorExp() | gast.DictComp():
+            return _comprehension(code, node)
+        case gast.JoinedStr():
+            return Const("".join(map(functools.partial(_fixed_text, code), node.values)))
+        case gast.Lambda():
+            return new_closure(code, node)
+        case gast.NamedExpr():
+            value = evaluate(code, node.value)
+            assign(code, node.target, value)
+            return value
+    raise NotStatic(f"static code has no {type(node).__name__} expressions")
+
+
+def _fixed_text(code: Builder, part: Node) -> str:
+    """One part of an f-string that is known now, such as the key `f"W{layer}"`."""
+    if not isinstance(part, gast.FormattedValue):
+        return str(part.value)
+    value = evaluate(code, part.value)
+    if part.conversion in map(ord, "ra") and any(issubclass(k.cls, np.generic) for k in number_of(value).members):
+        raise NotStatic("the `repr` of one of NumPy's numbers is taken")
+    spec = constant_of(code, evaluate(code, part.format_spec)) if part.format_spec else ""
+    return folded(code, lambda known: format(_CONVERSIONS[part.conversion](known), spec), value).value  # type: ignore[no-any-return]
+
+
+def condition(code: Builder, node: Node) -> Any:
+    if isinstance(node, gast.BoolOp):
+        return _short_circuit(code, node.op, node.values, functools.partial(condition, code))
+    return truth_of(code, evaluate(code, node))
+
+
+def _binary_chain(code: Builder, node: Node) -> Value:
+    steps = []
+    while isinstance(node, gast.BinOp):
+        steps.append(node)
+        node = node.left
+    value = evaluate(code, node)
+    for step in reversed(steps):
+        value = operate(code, build.BINARY_OPERATORS[type(step.op)], value, evaluate(code, step.right))
+    return value
+
+
+def _short_circuit(code: Builder, op: Node, nodes: list[Node], evaluate: Callable[[Node], Value]) -> Value:
+    first = evaluate(nodes[0])
+    if len(nodes) == 1:
+        return first
+    arms = [lambda: _short_circuit(code, op, nodes[1:], evaluate), lambda: first]
+    return code.choose(truth_of(code, first), *(arms if isinstance(op, gast.And) else reversed(arms)))
+
+
+def _compare(code: Builder, left: Value, ops: list[Node], comparators: list[Node]) -> Value:
+    op, last = ops[0], comparators[0]
+    is_hashable = isinstance(left, Const) or (is_number(left) and number_of(left).is_scalar)
+    if isinstance(op, gast.In | gast.NotIn) and len(ops) == 1 and is_hashable and _is_literal_set(last):
+        last = gast.Tuple(last.elts, gast.Load())
+    right = evaluate(code, last)
+    if isinstance(op, gast.Is | gast.IsNot | gast.In | gast.NotIn):
+        holds = identical(code, left, right) if isinstance(op, gast.Is | gast.IsNot) else contains(code, right, left)
+        result: Value = holds if isinstance(op, gast.Is | gast.In) else negated(code, holds)
+    elif isinstance(left, Maybe) or isinstance(right, Maybe):
+        raise NotStatic("a value that may be None is compared")
+    else:
+        result = operate(code, build.COMPARISONS[type(op)], left, right)
+    if len(ops) == 1:
+        return result
+    return code.choose(truth_of(code, result), lambda: _compare(code, right, ops[1:], comparators[1:]), lambda: result)
+
+
+def _evaluated_items(code: Builder, nodes: list[Node], value_of: Callable[[Node], Value] | None = None) -> list[Value]:
+    items: list[Value] = []
+    for node in nodes:
+        starred = isinstance(node, gast.Starred)
+        items += (
+            all_items(code, evaluate(code, node.value))
+            if starred
+            else [value_of(node) if value_of else evaluate(code, node)]
+        )
+    return items
+
+
+def _key_of(code: Builder, node: Node) -> Any:
+    return constant_of(code, evaluate(code, node))
+
+
+def _entries(code: Builder, pairs: Any, key_of: Callable[[Any], Any]) -> dict[Any, Value]:
+    entries: dict[Any, Value] = {}
+    for key, node in pairs:
+        if key is not None:
+            name = key_of(key)
+            entries[name] = evaluate(code, node)
+        elif is_mapping(mapping := evaluate(code, node)):
+            entries |= code.env.contents(mapping)
+        else:
+            raise NotStatic("`**` is applied to something other than a dict")
+    return entries
+
+
+def _call_expression(code: Builder, node: Node) -> Value:
+    function = evaluate(code, node.func)
+    if _makes_array(function) and len(node.args) == 1 and not node.keywords:
+        args = _evaluated_items(code, node.args, functools.partial(_rows, code))
+    else:
+        args = _evaluated_items(
+            code, node.args, functools.partial(message, code) if only_prints(code, function) else None
+        )
+    groups = [_entries(code, [(keyword.arg, keyword.value)], str) for keyword in node.keywords]
+    kwargs = {name: value for group in groups for name, value in group.items()}
+    if len(kwargs) < sum(map(len, groups)):
+        raise NotStatic("a keyword is given twice")
+    outer = code.call_path
+    code.call_path = (*outer, node)
+    try:
+        return _call_on_each_path(code, function, args, kwargs)
+    finally:
+        code.call_path = outer
+
+
+def _call_on_each_path(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A primitive may accept None, as for a bound or an axis, so what may be None is passed both ways."""
+    known = function.function if isinstance(function, Partial) else function
+    given = [*args, *kwargs.values()]
+    at = next((at for at, value in enumerate(given) if isinstance(value, Maybe)), None)
+    is_data = at == 0 and known is function and bool(args)
+    entry = (
+        lookup(known.value)
+        if at is not None and isinstance(known, Const) and not isinstance(known.value, np.ufunc)
+        else None
+    )
+    if (
+        at is None
+        or is_data
+        or not isinstance(entry, Rule | NonDifferentiable)
+        or not isinstance(maybe := given[at], Maybe)
+    ):
+        return code.call(function, args, kwargs)
+
+    def call_with(value: Value) -> Value:
+        values = [*given[:at], value, *given[at + 1 :]]
+        return _call_on_each_path(
+            code, function, values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+        )
+
+    def call_with_none() -> Value:
+        try:
+            return call_with(NONE)
+        except NotStatic:
+            code.throw(TypeError, Const("a value that is None is used as a number or a container"))
+
+    return code.choose(maybe.flag, lambda: call_with(maybe.value), call_with_none)
+
+
+def _rows(code: Builder, node: Node) -> Value:
+    """The argument of `np.array`. A run-time list cannot hold lists, so each row becomes an array at once."""
+    if not isinstance(node, gast.ListComp) or not isinstance(node.elt, gast.ListComp | gast.List | gast.Tuple):
+        return evaluate(code, node)
+    # A filter may leave no rows, and then the array has fewer axes.
+    if any(clause.ifs for clause in node.generators):
+        return evaluate(code, node)
+    return _comprehension(code, node, lambda row: as_atom(code, _rows(code, row)))
+
+
+def only_prints(code: Builder, function: Value) -> bool:
+    function = function.function if isinstance(function, Partial) else function
+    entry = lookup(function.value) if isinstance(function, Const) and not find(HANDLERS, function.value) else None
+    return isinstance(entry, NonDifferentiable) and bool(entry.effect) and not entry.typed
+
+
+def message(code: Builder, node: Node) -> Value:
+    """An argument that is only shown, and so may be text that is made from active values."""
+    match node:
+        case gast.BinOp(left=gast.Constant(value=str(form)), op=gast.Mod()):
+            return _shown(code, operator.mod, form, [evaluate(code, node.right)])
+        case gast.Call(func=gast.Attribute(value=gast.Constant(value=str(form)), attr="format"), keywords=[]):
+            return _shown(code, str.format, form, _evaluated_items(code, node.args))
+    if not isinstance(node, gast.JoinedStr):
+        return _definite(evaluate(code, node))
+    parts = [
+        ir.FormatField(
+            (
+                as_operand(code, _definite(evaluate(code, part.value))),
+                as_operand(code, message(code, part.format_spec or build.constant(""))),
+            ),
+            part.conversion,
+        )
+        if isinstance(part, gast.FormattedValue)
+        else Const(part.value)
+        for part in node.values
+    ]
+    return ir.FormatString(tuple(parts))
+
+
+def _shown(code: Builder, function: Callable[..., Any], form: str, values: list[Value]) -> ir.FormatString:
+    text = code.simple(
+        function, _TEXT, Const(form), *(as_operand(code, _definite(value)) for value in values), safe=False
+    )
+    return ir.FormatString((ir.FormatField((text, Const("")), -1),))
+
+
+def new_closure(code: Builder, node: Node) -> Closure:
+    spec = node.args
+    positional = [arg.id for arg in (*spec.posonlyargs, *spec.args)]
+    pairs = [*zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True)]
+    pairs += [(arg.id, default) for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if default]
+    return Closure(_normalised(node), code.frame, {name: evaluate(code, default) for name, default in pairs})
+
+
+def _comprehension(code: Builder, node: Node, element: Callable[[Node], Value] | None = None) -> Value:
+    if any(clause.is_async for clause in node.generators):
+        raise NotStatic("a comprehension is asynchronous")
+    first, path = evaluate(code, node.generators[0].iter), code.call_path
+    frame = code.local_frame(scopes.bound_names([clause.target for clause in node.generators]))
+
+    def feed(body: Body, stop: Key | None) -> None:
+        consumer, line, consumer_path = code.frame, code.line, code.call_path
+
+        def deliver() -> Value:
+            pair, value_of = isinstance(node, gast.DictComp), element or functools.partial(evaluate, code)
+            item = tuple_of(Const(_key_of(code, node.key)), value_of(node.value)) if pair else value_of(node.elt)
+            with code.within(consumer):
+                code.line, code.call_path = line, consumer_path
+                body(item)
+                code.call_path = path
+            return NONE
+
+        with code.within(frame):
+            code.call_path = path
+            _clauses(code, node.generators, first, deliver, stop)
+            code.call_path = consumer_path
+
+    if isinstance(node, gast.GeneratorExp):
+        return Stream(feed=feed)
+    if isinstance(node, gast.DictComp):
+        entries = code.env.record(dict, {})
+
+        def add_entry(pair: Value) -> None:
+            key, value = all_items(code, pair)
+            code.env.set_field(entries, key.value if isinstance(key, Const) else key, value)
+
+        feed(add_entry, None)
+        return entries
+    made = new_list(code, [], node)
+    feed(lambda item: add_to_list(code, made, item), None)
+    return made
+
+
+def _clauses(code: Builder, clauses: list[Node], source: Value, deliver: Callable[[], Value], stop: Key | None) -> None:
+    def filtered(tests: list[Node]) -> Value:
+        if tests:
+            return code.choose(condition(code, tests[0]), lambda: filtered(tests[1:]), lambda: NONE)
+        if len(clauses) == 1:
+            return deliver()
+        _clauses(code, clauses[1:], evaluate(code, clauses[1].iter), deliver, stop)
+        return NONE
+
+    def step(item: Value) -> None:
+        assign(code, clauses[0].target, item)
+        filtered(clauses[0].ifs)
+
+    for_each(code, source, step, clauses[0], stop)
+
+
+def _definite(value: Value) -> Value:
+    """A value for a place where None is as valid as a number, so that it must not be assumed away."""
+    if isinstance(value, Maybe):
+        raise NotStatic("a value that may be None is shown, or bounds a slice")
+    for item in value.items if isinstance(value, Items) else ():
+        _definite(item)
+    return value
+
+
+def _is_literal_set(node: Node) -> bool:
+    return isinstance(node, gast.Set) and all(isinstance(item, gast.Constant) for item in node.elts)
+
+
+def _makes_array(function: Value) -> bool:
+    return same(function, Const(np.array)) or same(function, Const(np.asarray))
+
+
+def name_variable(value: Value, name: str, firmly: bool) -> None:
+    if isinstance(value, Var) and not value.named and name.isidentifier() and (firmly or not value.hint):
+        value.hint, value.named = name, firmly
+
+
+def assign(code: Builder, target: Node, value: Value) -> None:
+    match target:
+        case gast.Name():
+            frame = code.frame if target.id.startswith("<") else code.frame.owner_of(target.id)
+            if frame is None:
+                raise NotStatic(f"`{target.id}` belongs to a scope outside the static code")
+            name_variable(value, target.id, firmly=not frame.file.filename.startswith(source.PACKAGE_ROOT))
+            code.env.put((frame, target.id), value)
+        case gast.Attribute():
+            set_attribute(code, evaluate(code, target.value), target.attr, value)
+        case gast.Subscript():
+            assign_item(code, code.present(evaluate(code, target.value)), evaluate(code, target.slice), value)
+        case _:
+            _unpack(code, target.elts, value)
+
+
+def _unpack(code: Builder, targets: list[Node], value: Value) -> None:
+    stars = [at for at, target in enumerate(targets) if isinstance(target, gast.Starred)]
+    items = all_items(code, value) if stars else unpacked(code, value, len(targets))
+    if stars and len(items) >= len(targets) - 1:
+        end = len(items) - (len(targets) - stars[0] - 1)
+        items[stars[0] : end] = [new_list(code, items[stars[0] : end], None)]
+    elif len(items) != len(targets):
+        code.throw(ValueError, Const(f"wrong number of values to unpack (expected {len(targets)})"))
+    for target, item in zip(targets, items, strict=True):
+        assign(code, target.value if isinstance(target, gast.Starred) else target, item)

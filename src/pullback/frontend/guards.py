@@ -1,0 +1,278 @@
+"""Reads the caller's values on demand, and writes the guard that checks another call for the same types."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import keyword
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.errors import NotStatic, describe
+from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Value
+from pullback.ir import Const, Line, Var
+from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, is_opaque, number
+from pullback.markers import Wrapper
+from pullback.primitives import stranded
+from pullback.primitives.registry import custom, has_ruled_twin, lookup
+from pullback.support import checks
+from pullback.syntax.loading import GENERATED_PREFIX
+from pullback.syntax.memos import unseen_filler
+from pullback.util.structs import struct
+
+MOST_ITEMS = 256
+_PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
+_BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
+FIELD = type(vars(Line)["text"])
+_BY_VALUE = (str, bytes, range)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _is_detached(function: FunctionType) -> bool:
+    """Whether its globals are no module's, as after unpickling. A guard then fits every copy, and holds none."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    is_generated = function.__code__.co_filename.startswith(GENERATED_PREFIX)
+    return getattr(module, "__dict__", None) is not function.__globals__ and not is_generated
+
+
+def _is_copy(function: FunctionType, code: CodeType) -> bool:
+    own = function.__code__
+    return (own is code or (own == code and own.co_filename == code.co_filename)) and custom(function) is None
+
+
+class Guards:
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.roots = {name: GuardedPath(name, value) for name, value in roots.items()}
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.sources: dict[Var, GuardedPath] = {}
+        self.externals: list[External] = []
+        self._required: set[str] = set()
+        self._fixed: dict[int, GuardedPath] = {}
+        self.namespaces: dict[int, GuardedPath] = {}
+        self._passed: dict[GuardedPath, Var] = {}
+
+    def fixed(self, value: Any) -> GuardedPath:
+        """An object that the guard itself holds. Users' keys and text reach the guard only in this way."""
+        if id(value) not in self._fixed:
+            source = self._fixed[id(value)] = GuardedPath(f"k{len(self._fixed)}", value)
+            self.constants[source.name] = value
+        return self._fixed[id(value)]
+
+    def require(self, template: str, *values: Any) -> None:
+        test = template.format(*(v.name if isinstance(v, GuardedPath) else self.fixed(v).name for v in values))
+        if test not in self._required:
+            self._required.add(test)
+            self.lines.append(f"if not ({test}): return None")
+
+    def observe(self, template: str, holds: bool, *values: Any) -> bool:
+        """Require that a test comes out as it does now."""
+        self.require(template if holds else f"not ({template})", *values)
+        return holds
+
+    def require_unchanged(self, function: FunctionType) -> None:
+        """For a function whose code and defaults are read without being opened."""
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.require(f"{{}}.{part} is {{}}", function, getattr(function, part))
+
+    def _child(self, parent: GuardedPath, step: tuple[bool, Any], access: str, value: Any) -> GuardedPath:
+        if step not in parent.children:
+            child = parent.children[step] = GuardedPath(f"v{len(self.lines)}", value, parent, step)
+            self.lines.append(f"{child.name} = {access}")
+        return parent.children[step]
+
+    def item(self, parent: GuardedPath, key: Any) -> GuardedPath:
+        cls: Any = type(parent.value)
+        if is_namedtuple(cls) and type(getattr(cls, cls._fields[key])) is FIELD:
+            return self.attribute(parent, cls._fields[key])
+        return self._child(parent, (False, key), f"{parent.name}[{self.fixed(key).name}]", parent.value[key])
+
+    def attribute(self, parent: GuardedPath, name: str) -> GuardedPath:
+        """A stored attribute."""
+        value = getattr(parent.value, name)
+        if method := unseen_filler(parent.value, name, value):
+            raise NotStatic(f"`.{name}` may be filled inside `{method}`")
+        plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+        access = f"{parent.name}.{name}" if plain else f"getattr({parent.name}, {self.fixed(name).name})"
+        return self._child(parent, (True, name), access, value)
+
+    def globals_of(self, function: GuardedPath) -> GuardedPath:
+        namespace = function.value.__globals__
+        if id(namespace) not in self.namespaces:
+            is_read = _is_detached(function.value)
+            self.namespaces[id(namespace)] = (
+                self.attribute(function, "__globals__") if is_read else self.fixed(namespace)
+            )
+        self.require("{}.__globals__ is {}", function, self.namespaces[id(namespace)])
+        return self.namespaces[id(namespace)]
+
+    def contains(self, parent: GuardedPath, key: Any) -> bool:
+        return self.observe("{} in {}", key in parent.value, key, parent)
+
+    def keys(self, source: GuardedPath) -> list[Any]:
+        """The keys of a mapping or the positions of a sequence, which are fixed from here on."""
+        if len(source.value) > MOST_ITEMS:
+            self.require(f"len({{}}) > {MOST_ITEMS}", source)
+            raise NotStatic(f"a container has more than {MOST_ITEMS} items")
+        if not isinstance(source.value, dict) or not source.value:
+            self.require(f"len({{}}) == {len(source.value)}", source)
+            return list(range(len(source.value)))
+        keys = list(source.value)
+        self.require("list({}) == {}", source, keys)
+        if any(type(key) is not str for key in keys):
+            self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
+        if not all(map(checks.is_integer_tree, keys)):
+            raise NotStatic("a dict has keys other than strings, integers and tuples of them")
+        return keys
+
+    def specialise_type(self, source: GuardedPath, hint: str = "") -> Value:
+        if source.opened is None:
+            key = source.step[1] if source.step else ""
+            source.opened = self._classify(source, hint or (key if isinstance(key, str) else ""))
+        return source.opened
+
+    def _classify(self, source: GuardedPath, hint: str) -> Value:
+        value, cls = source.value, type(source.value)
+        if cls is MethodType and lookup(value) is not None:
+            self.require("{} == {}", source, value)
+            return Const(value)
+        if isinstance(value, _BY_IDENTITY) or (cls is not BuiltinFunctionType and lookup(value) is not None):
+            self.require("{} is {}", source, value)
+            return Const(value)
+        if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType) or lookup(value)):
+            self.require("{} == {}", source, value)
+            return Const(value)
+        self.require("type({}) is {}", source, cls)
+        if cls is np.ndarray:
+            self.require(
+                f"{{0}}.ndim == {value.ndim} and ({{0}}.dtype is {{1}} or {{0}}.dtype == {{1}})",
+                source,
+                value.dtype,
+            )
+        if isinstance(value, Wrapper):
+            return self.specialise_type(self.attribute(source, "__wrapped__"))
+        if array_type_of(value):
+            return self._input(source, number(value), hint)
+        if cls in _BY_VALUE or isinstance(value, np.dtype):
+            self.require("{} == {}", source, value)
+            return Const(value)
+        if cls is list:
+            kind = array_type_of(value[0]) if value else None
+            if kind and checks.is_list_of(value, kind.cls, kind.dtype, kind.ndim):
+                self.require("{}({}, *{})", checks.is_list_of, source, (kind.cls, kind.dtype, kind.ndim))
+                return self._input(source, ListOf(number(value[0])), hint)
+        if is_opaque(value):
+            return self._input(source, Opaque(cls), hint)
+        return self._composite(source)
+
+    def _composite(self, source: GuardedPath) -> Value:
+        cls = type(source.value)
+        if cls is MethodType:
+            function, instance = (
+                self.specialise_type(self.attribute(source, part), "self") for part in ("__func__", "__self__")
+            )
+            return Partial(function, (instance,))
+        if stranded.is_expected(cls):
+            raise NotStatic(f"a {describe(cls)} may be a copy of one that has rules in another process")
+        if cls is _PLACEHOLDER:
+            raise NotStatic("static code cannot use functools.Placeholder")
+        if cls is functools.partial:
+            function, args, keywords = (self.attribute(source, part) for part in ("func", "args", "keywords"))
+            named = {key: self.specialise_type(self.item(keywords, key)) for key in self.keys(keywords)}
+            return Partial(
+                self.specialise_type(function),
+                tuple(self.specialise_type(self.item(args, at)) for at in self.keys(args)),
+                named,
+            )
+        if cls is slice:
+            return Items(
+                slice, tuple(self.specialise_type(self.attribute(source, part)) for part in ("start", "stop", "step"))
+            )
+        if has_ruled_twin(source.value):
+            self.require("{}({}) is None", custom, source)
+        if cls is FunctionType and _is_detached(source.value):
+            self.require("{}({}, {})", _is_copy, source, source.value.__code__)
+        elif cls is FunctionType:
+            self.require("{}.__code__ is {}", source, source.value.__code__)
+        elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
+            is_subclass = isinstance(source.value, (dict, *tree.SEQUENCES))
+            if is_subclass or tree.attributes(source.value) is None:
+                raise NotStatic(f"static code cannot look inside a {describe(cls)}")
+        self.externals.append(External(source))
+        return self.externals[-1]
+
+    def _input(self, source: GuardedPath, type: Any, hint: str) -> Var:
+        var = Var(type, hint if hint.isidentifier() else "value")
+        self.sources[var] = source
+        return var
+
+    def passed(self, source: GuardedPath, hint: str = "") -> Var:
+        """The object itself, as an input that static code does not look into."""
+        if source not in self._passed:
+            self._passed[source] = self._input(source, Opaque(object), hint)
+        return self._passed[source]
+
+    def as_tree(self, source: GuardedPath, hint: str) -> Var:
+        if not self.observe("{}({})", checks.is_integer_tree(source.value), checks.is_integer_tree, source):
+            raise NotStatic("a recursive function walks a structure that holds more than integers")
+        made = self._input(source, TREE, hint)
+        self._passed.setdefault(source, made)
+        return made
+
+    def specialise_value(self, var: Var) -> Const | None:
+        """The value of an integer or boolean input, which is fixed from here on."""
+        source = self.sources.get(var)
+        if source is None or not isinstance(source.value, int | np.integer | np.bool_):
+            return None
+        self.require("{} == {}", source, source.value)
+        return Const(source.value if isinstance(source.value, int) else source.value.item())
+
+    def _storage(self, owner: External) -> GuardedPath:
+        """An object's attributes may lie in a dict that is reached as a dict, or that another object shares."""
+        is_object = owner.cls is not FunctionType and not issubclass(owner.cls, dict | tuple)
+        return self.attribute(owner.source, "__dict__") if is_object and owner.cls.__dictoffset__ else owner.source
+
+    def require_unshared(self, written: External) -> None:
+        """Static code holds an object's changes back until it ends, so no other path may lead to that object."""
+        own, others = self._storage(written), [each for each in self.externals if each is not written]
+        if written.cls is dict:
+            rivals = [*map(self._storage, others), *self.namespaces.values()]
+        else:
+            rivals = [self._storage(each) for each in others if each.cls is written.cls or own is not written.source]
+        rivals = [each for each in rivals if type(each.value) is type(own.value)]
+        holds = checks.are_distinct(own.value, *(rival.value for rival in rivals))
+        if not self.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, checks.are_distinct, own, *rivals):
+            raise NotStatic("an object that is changed is reached by two paths")
+
+    def guard(self) -> Guard:
+        names = {var: source.name for var, source in self.sources.items()}
+        return Guard(tuple(self.roots), self.lines, self.constants, names)
+
+
+@struct
+class Guard:
+    """The checks that tell whether a call has the types of the one that was lowered. It holds none of its values."""
+
+    roots: tuple[str, ...]
+    lines: list[str]
+    constants: dict[str, Any]
+    names: dict[Var, str]
+
+    def function(self, wanted: list[Var]) -> Callable[..., Any]:
+        """A function of the roots that gives the values of these inputs, or None if a check fails."""
+        values = "".join(f"{self.names[var]}, " for var in wanted)
+        body = "".join(f"        {line}\n" for line in [*self.lines, f"return ({values})"])
+        caught = "(AttributeError, LookupError, TypeError, ValueError)"
+        namespace = dict(self.constants)
+        exec(
+            f"def guard({', '.join(self.roots)}):\n    try:\n{body}    except {caught}:\n        return None", namespace
+        )
+        return namespace["guard"]  # type: ignore[no-any-return]

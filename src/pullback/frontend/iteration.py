@@ -1,0 +1,191 @@
+"""Lowers loops over ranges, arrays, containers and iterators."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.frontend.arrays import append, load
+from pullback.frontend.builder import Builder
+from pullback.frontend.classes import require_inherited
+from pullback.frontend.merging import Key
+from pullback.frontend.numerics import as_literal, constant_of, length_of
+from pullback.frontend.values import (
+    CONTENTS,
+    FALSE,
+    AtEnd,
+    Counted,
+    Marker,
+    Record,
+    Stream,
+    Value,
+    clock,
+    has_class,
+    is_list,
+    is_mapping,
+    is_sequence,
+    number_of,
+    wrapped,
+)
+from pullback.ir import Append, Atom, Const, Var, walk
+from pullback.ir.types import INT
+from pullback.support.checkpoints import segment_length
+
+MOST_UNROLLED = 64
+# Among what a `Counted` reads, so that `enumerate` and `zip` hand it on.
+CHECKPOINTED = Marker("checkpointed")
+Body = Callable[[Value], None]
+
+
+def extend(code: Builder, owner: Value, source: Value, node: Hashable) -> None:
+    for_each(code, source, lambda item: add_to_list(code, owner, item), node)
+
+
+def add_to_list(code: Builder, owner: Value, item: Value) -> None:
+    if is_list(owner):
+        append(code, owner, item)
+        code.grown[owner] = next(clock)
+    else:
+        contents = code.env.contents(owner)
+        code.env.replace_contents(owner, {**contents, len(contents): item})
+
+
+def consumed(code: Builder, value: Value) -> Value:
+    """An iterator gives its items once, so it must be used where it was made."""
+    value = code.present(value)
+    if isinstance(value, Stream):
+        if value.used or value.born < code.env.layer_born:
+            raise NotStatic("an iterator is used more than once")
+        if any(code.grown.get(read, -1) > value.born for read in getattr(value.source, "reads", ())):
+            raise NotStatic("a list grows while an iterator over it is waiting")
+        value.used = True
+        value = value if value.source is None else value.source
+    if has_class(value):
+        require_inherited(code, value.cls, "__iter__")
+    return value
+
+
+def fixed_items(code: Builder, value: Value) -> list[Value] | None:
+    """The items of a value whose length is known now, or can be fixed by the guard."""
+    if is_sequence(value):
+        return list(code.env.contents(value).values())
+    if is_mapping(value):
+        return [wrapped(key) for key in code.env.contents(value)]
+    if isinstance(value, Const) and isinstance(value.value, str | tuple):
+        return list(map(wrapped, value.value))
+    if is_list(value) and value in code.guards.sources:
+        return [load(code, value, Const(at), safe=True) for at in code.guards.keys(code.guards.sources[value])]
+    if isinstance(value, Counted):
+        bounds = [as_literal(code, bound) for bound in value.bounds]
+        if all(isinstance(bound, Const) for bound in bounds):
+            steps = range(*(bound.value for bound in bounds))  # type: ignore[union-attr]
+            _end(code, value, None)
+            return [value.item(Const(at)) for at in steps] if len(steps) <= MOST_UNROLLED else None
+    return None
+
+
+def all_items(code: Builder, value: Value) -> list[Value]:
+    value = consumed(code, value)
+    items = fixed_items(code, value)
+    if items is None and isinstance(value, Stream):
+        collected = code.env.record(list, {})
+        value.feed(lambda item: add_to_list(code, collected, item), None)  # type: ignore[misc]
+        return list(code.env.contents(collected).values())
+    if items is None:
+        raise NotStatic("the length of a sequence is known only at run time")
+    return items
+
+
+def as_counted(code: Builder, value: Value) -> Counted | None:
+    if isinstance(value, Counted):
+        return value
+    if isinstance(value, Const) and isinstance(value.value, range):
+        return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
+    if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
+        return Counted((length_of(code, value),), lambda at: load(code, value, at, safe=True), (value,))
+    return None
+
+
+def from_zero(code: Builder, source: Counted) -> Counted:
+    """The same items, counted from zero in steps of one."""
+    if len(source.bounds) == 1:
+        return source
+    start, step = source.bounds[0], source.bounds[2] if len(source.bounds) > 2 else Const(1)
+    length: Atom
+    if all(isinstance(bound, Const) for bound in source.bounds):
+        length = Const(len(range(*(bound.value for bound in source.bounds))))  # type: ignore[union-attr]
+    else:
+        length = code.simple(len, INT, ir.Range(source.bounds), safe=False)
+
+    def item(at: Atom) -> Value:
+        return source.item(code.compute(operator.add, start, code.compute(operator.mul, at, step)))
+
+    return Counted((length,), item, source.reads)
+
+
+def for_each(code: Builder, source: Value, body: Body, node: Hashable, stop: Key | None = None) -> None:
+    """Run `body` on each item, until the variable `stop` is true."""
+    source = consumed(code, source)
+    if isinstance(source, Stream):
+        source.feed(body, stop)  # type: ignore[misc]
+        return
+    site, counted = (node, code.call_path), as_counted(code, source)
+    if counted is not None and site not in code.facts.unrolled:
+        _run_counted(code, counted, body, site, stop)
+        return
+    items = fixed_items(code, counted or source)
+    if items is None:
+        raise NotStatic("static code cannot loop over this kind of value")
+    before = code.env.get((source, CONTENTS)) if isinstance(source, Record) else None
+    for item in items:
+        code.choose(FALSE if stop is None else code.env.get(stop), lambda: None, functools.partial(body, item))
+    if isinstance(source, Record) and source.cls is list and code.env.get((source, CONTENTS)) is not before:
+        raise NotStatic("a list is changed while it is iterated over")
+    if is_mapping(source) and list(code.env.contents(source)) != list(map(functools.partial(constant_of, code), items)):
+        raise NotStatic("a dict gains or loses entries while it is iterated over")
+
+
+def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Key | None) -> None:
+    if CHECKPOINTED in source.reads:
+        _count_in_segments(code, from_zero(code, source), body, site[0], stop)
+        return
+    may_unroll = all(isinstance(bound, Const) or bound in code.guards.sources for bound in source.bounds)
+    code.counters.extend([site] if may_unroll else [])
+    try:
+        code.loop(site[0], source.bounds, lambda index: body(source.item(index)), stop)
+    finally:
+        code.counters = [each for each in code.counters if each != site]
+    require_fixed_lengths(code, source.reads)
+    _end(code, source, stop)
+
+
+def _count_in_segments(code: Builder, source: Counted, body: Body, node: Hashable, stop: Key | None) -> None:
+    steps = code.simple(len, INT, ir.Range(source.bounds), safe=False)
+    length = code.simple(segment_length, INT, steps)
+    steps.hint, length.hint = "count", "length"
+
+    def segment(start: Var) -> None:
+        start.hint, end = "start", code.simple(min, INT, code.compute(operator.add, start, length), steps)
+        code.loop(node, (start, end), lambda index: body(source.item(index)), stop)
+        inner = code.block[-1]
+        assert isinstance(inner, ir.Loop)
+        inner.is_segment = True
+
+    code.loop(node, (Const(0), steps, length), segment, stop)
+    require_fixed_lengths(code, source.reads)
+    _end(code, source, stop)
+
+
+def _end(code: Builder, source: Counted, stop: Key | None) -> None:
+    for read in source.reads:
+        if isinstance(read, AtEnd):
+            code.choose(FALSE if stop is None else code.env.get(stop), lambda: None, read.check)
+
+
+def require_fixed_lengths(code: Builder, lists: tuple[Value, ...]) -> None:
+    if any(isinstance(op, Append) and op.base in lists for op in walk(code.block[-1:])):
+        raise NotStatic("a list grows while it is iterated over")

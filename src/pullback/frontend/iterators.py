@@ -1,0 +1,255 @@
+"""Lowers `range`, `zip`, `itertools` and the other functions that make or search iterators."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic
+from pullback.frontend.builder import Builder
+from pullback.frontend.containers import as_runtime_list, new_list
+from pullback.frontend.handlers import Handler, call_site, handles
+from pullback.frontend.iteration import all_items, as_counted, consumed, extend, fixed_items, for_each, from_zero
+from pullback.frontend.numerics import as_atom, constant_of, folded, negated
+from pullback.frontend.objects import special_method
+from pullback.frontend.operators import operate, truth_of
+from pullback.frontend.values import (
+    NONE,
+    UNBOUND,
+    AtEnd,
+    Counted,
+    Items,
+    Maybe,
+    Record,
+    Stream,
+    Value,
+    atom,
+    is_list,
+    number_of,
+    tuple_of,
+    wrapped,
+)
+from pullback.ir import Atom, Const
+
+
+@handles(range)
+def _range(code: Builder, *bounds: Value) -> Value:
+    atoms = tuple(map(functools.partial(as_atom, code), bounds))
+    if not 0 < len(atoms) < 4 or not all(number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms):
+        raise NotStatic("the bounds of a range may not be integers")
+    return Counted(atoms, lambda at: at)
+
+
+@handles(zip)
+def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:  # noqa: B008
+    sources = tuple(map(functools.partial(consumed, code), sources))
+    counted = [as_counted(code, source) for source in sources]
+    if any(each and _varies(code, source, each) for source, each in zip(sources, counted, strict=True)):
+        counted = [each or _indexable(code, source) for each, source in zip(counted, sources, strict=True)]
+    if all(counted) and counted:
+        parts = [from_zero(code, each) for each in counted if each]
+        length = code.call(Const(min), [tuple_of(*(part.bounds[0] for part in parts))], {})
+
+        def require_equal_lengths() -> None:
+            for part in parts:
+                fits = operate(code, operator.eq, part.bounds[0], length)
+                code.require(fits, ValueError, "zip() arguments differ in length")
+
+        reads = tuple(read for part in parts for read in part.reads)
+        reads += (AtEnd(require_equal_lengths),) if constant_of(code, strict) else ()
+        return Stream(Counted((atom(length),), lambda at: tuple_of(*(part.item(at) for part in parts)), reads))
+    columns = [_listed(code, source) for source in sources]
+    if len(set(map(len, columns))) > 1 and constant_of(code, strict):
+        raise NotStatic("sequences of different lengths are zipped")
+    return Stream(tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
+
+
+def _varies(code: Builder, source: Value, steps: Counted) -> bool:
+    """Whether the guard cannot fix the length."""
+    if is_list(source):
+        return source not in code.guards.sources
+    return not all(isinstance(bound, Const) or bound in code.guards.sources for bound in steps.bounds)
+
+
+def _indexable(code: Builder, source: Value) -> Counted | None:
+    """A fixed sequence of numbers, to be read beside one of varying length."""
+    table = as_runtime_list(code, source, "zipped")
+    if table is not None and isinstance(source, Record):
+        source.may_alias = True
+    return None if table is None else as_counted(code, table)
+
+
+@handles(enumerate)
+def _enumerate(code: Builder, iterable: Value, start: Value | None = None) -> Value:
+    def numbered(at: Atom, item: Value) -> Value:
+        return tuple_of(at if start is None else operate(code, operator.add, at, start), item)
+
+    source = consumed(code, iterable)
+    if isinstance(source, Stream):
+        return _numbered_stream(code, source, numbered)
+    if counted := as_counted(code, source):
+        steps = from_zero(code, counted)
+        return Stream(Counted(steps.bounds, lambda at: numbered(at, steps.item(at)), steps.reads))
+    return Stream(tuple_of(*(numbered(Const(at), item) for at, item in enumerate(_listed(code, source)))))
+
+
+def _numbered_stream(code: Builder, source: Stream, numbered: Callable[[Atom, Value], Value]) -> Stream:
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        count = (code.local_frame(set()), "<count>")
+        code.env.put(count, Const(0))
+
+        def step(item: Value) -> None:
+            at = code.env.get(count)
+            code.env.put(count, operate(code, operator.add, at, Const(1)))
+            body(numbered(atom(at), item))
+
+        source.feed(step, stop)  # type: ignore[misc]
+
+    return Stream(feed=feed)
+
+
+def _listed(code: Builder, source: Value) -> list[Value]:
+    """The items now, for an iterator that would read them later: so the source must not change from here on."""
+    is_lazy = isinstance(source, Counted) and not all(isinstance(read, AtEnd) for read in source.reads)
+    items = None if is_lazy else fixed_items(code, source)
+    if items is None:
+        raise NotStatic("sequences of fixed and of varying length are combined")
+    if isinstance(source, Record):
+        source.may_alias = True
+    return items
+
+
+@handles(reversed)
+def _reversed(code: Builder, sequence: Value) -> Value:
+    counted = as_counted(code, sequence)
+    if counted is None:
+        if any(special_method(code, sequence, name) for name in ("__reversed__", "__len__", "__getitem__")):
+            raise NotStatic("an object defines its own reversal")
+        return Stream(tuple_of(*reversed(_listed(code, sequence))))
+    steps = from_zero(code, counted)
+    last = operate(code, operator.sub, steps.bounds[0], Const(1))
+    return Stream(Counted((atom(last), Const(-1), Const(-1)), steps.item, steps.reads))
+
+
+@handles(map)
+def _map(code: Builder, function: Value, *sources: Value) -> Value:
+    node, rows = call_site(code), sources[0] if len(sources) == 1 else _zip(code, *sources)
+
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        def step(row: Value) -> None:
+            body(code.call(function, [row] if len(sources) == 1 else all_items(code, row), {}))
+
+        for_each(code, rows, step, node, stop)
+
+    return Stream(feed=feed)
+
+
+def _copied(code: Builder, source: Value, purpose: Any) -> Value:
+    """The items of an iterable as they are now, in a form that can be looped over many times."""
+    source = consumed(code, source)
+    if isinstance(source, Counted) and not source.reads:
+        return source
+    made = new_list(code, [], (call_site(code), purpose))
+    extend(code, made, source, (call_site(code), purpose))
+    return made
+
+
+def _nested(
+    code: Builder, depth: int, level: Callable[[tuple[Value, ...]], Value], row: Callable[..., Value]
+) -> Stream:
+    """Nested loops. `level` gives what the next loop runs over, from the items of those around it."""
+    node = call_site(code)
+
+    def feed(body: Callable[[Value], None], stop: Any, chosen: tuple[Value, ...] = ()) -> None:
+        if len(chosen) == depth:
+            body(row(*chosen))
+        else:
+            for_each(code, level(chosen), lambda item: feed(body, stop, (*chosen, item)), (node, len(chosen)), stop)
+
+    return Stream(feed=feed)
+
+
+@handles(itertools.product)
+def _product(code: Builder, *sources: Value, repeat: Value = Const(1)) -> Value:  # noqa: B008
+    pools = [_copied(code, source, at) for at, source in enumerate(sources)] * _count(code, repeat)
+    return _nested(code, len(pools), lambda chosen: pools[len(chosen)], tuple_of)
+
+
+def _count(code: Builder, value: Value) -> int:
+    count = constant_of(code, value)
+    if type(count) is not int or count < 0:
+        raise NotStatic("a count is not a natural number")
+    return count
+
+
+@handles(np.ndindex)
+def _ndindex(code: Builder, *shape: Value) -> Value:
+    lengths = all_items(code, shape[0]) if len(shape) == 1 and isinstance(shape[0], Items) else shape
+    ranges = [_range(code, length) for length in lengths]
+    for length in lengths:
+        code.require(operate(code, operator.ge, length, Const(0)), ValueError, "negative dimensions are not allowed")
+    return _product(code, *ranges)
+
+
+@handles(itertools.combinations)
+def _combinations(code: Builder, iterable: Value, r: Value) -> Value:
+    pool, size = _copied(code, iterable, "pool"), _count(code, r)
+    counted = as_counted(code, pool)
+    if counted is None:
+        return Stream(tuple_of(*(tuple_of(*row) for row in itertools.combinations(all_items(code, pool), size))))
+    steps = from_zero(code, counted)
+
+    def later(chosen: tuple[Value, ...]) -> Value:
+        return _range(code, operate(code, operator.add, chosen[-1], Const(1)) if chosen else Const(0), steps.bounds[0])
+
+    return _nested(code, size, later, lambda *chosen: tuple_of(*map(steps.item, chosen)))
+
+
+@handles(itertools.pairwise)
+def _pairwise(code: Builder, iterable: Value) -> Value:
+    node = call_site(code)
+
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        frame = code.local_frame(set())
+        code.env.put((frame, "<previous>"), UNBOUND)
+
+        def step(item: Value) -> None:
+            previous = code.env.get((frame, "<previous>"))
+            code.env.put((frame, "<previous>"), item)
+            known = previous.value if isinstance(previous, Maybe) and previous.absent is UNBOUND else previous
+            code.choose(code.is_bound(previous), lambda: body(tuple_of(known, item)), lambda: NONE)
+
+        for_each(code, iterable, step, node, stop)
+
+    return Stream(feed=feed)
+
+
+@handles(sorted)
+def _sorted(code: Builder, iterable: Value, /, *, reverse: Value = Const(False)) -> Value:  # noqa: B008
+    items = tuple_of(*all_items(code, iterable))
+    ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), items, reverse)
+    return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
+
+
+def _searching(wanted: bool) -> Handler:
+    def search(code: Builder, source: Value) -> Value:
+        found = (code.local_frame(set()), "<found>")
+        code.env.put(found, Const(False))
+
+        def step(item: Value) -> None:
+            test = negated(code, truth_of(code, item))
+            code.env.put(found, negated(code, test) if wanted else test)
+
+        for_each(code, source, step, call_site(code), found)
+        return code.env.get(found) if wanted else negated(code, atom(code.env.get(found)))
+
+    return search
+
+
+handles(any)(_searching(True))
+handles(all)(_searching(False))

@@ -1,0 +1,244 @@
+"""Lowers calls of primitives, and turns values into their operands."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback import ir
+from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.classes import require_inherited
+from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.values import NONE, External, Items, Top, Value, is_list, is_number, is_sequence, number_of
+from pullback.ir import Atom, Const, Operand, Var, inference
+from pullback.ir.types import BOOL, INT, TREE, number
+from pullback.primitives.adjoints import adjoint_of, parameter_names
+from pullback.primitives.registry import NonDifferentiable, Rule, built_in
+from pullback.support import checks
+from pullback.support.checks import is_integer_tree
+
+_NEVER_RAISE = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth}
+_NEVER_RAISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_FOLDED_MODULES = ("_operator", "builtins", "math")
+_CONVERTERS = (np.array, np.asarray, np.asanyarray)
+_MAY_BE_PINNED = frozenset({"axis", "axes", "axis1", "axis2", "source", "destination", "ndmin"})
+
+
+def _require_new_result(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    result = function(*args, **kwargs)
+    if isinstance(result, np.ndarray) and any(result is arg for arg in args[1:]):
+        raise TypeError("a call writes to `out`")
+
+
+def as_operand(code: Builder, value: Value) -> Operand:
+    value = code.present(value)
+    if isinstance(value, Top):
+        raise NotStatic(value.reason)
+    if isinstance(value, Var) and value.type == TREE:
+        return code.simple(checks.as_int, INT, value, safe=False)
+    if isinstance(value, Var | Const | ir.Aggregate):
+        code.read_lists.update(filter(is_list, ir.variables([value])))
+        return value
+    if isinstance(value, Items | External) and is_namedtuple(value.cls):
+        for name in _CONVERSIONS:
+            require_inherited(code, value.cls, name)
+    if isinstance(value, Items) and value.whole is not None:
+        return value.whole
+    if isinstance(value, Items):
+        return (ir.Slice if value.cls is slice else ir.Tuple)(
+            tuple(map(functools.partial(as_operand, code), value.items))
+        )
+    if not is_sequence(value):
+        raise NotStatic("an object is used as a number or an array")
+    return (ir.List if value.cls is list else ir.Tuple)(
+        tuple(map(functools.partial(as_operand, code), code.env.contents(value).values()))
+    )
+
+
+def as_atom(code: Builder, value: Value) -> Atom:
+    """A number, or an array made from a sequence."""
+    operand = as_operand(code, value)
+    if isinstance(operand, ir.Aggregate) or is_list(operand):
+        operand = code.compute(np.array, operand)
+    if not is_number(operand):
+        raise NotStatic("a value that is not numeric is used as a number")
+    return operand
+
+
+def as_literal(code: Builder, operand: Operand) -> Operand:
+    if isinstance(operand, ir.Aggregate) and not isinstance(operand, ir.ShapeOf):
+        return operand.with_items(map(functools.partial(as_literal, code), operand.items))
+    return (code.guards.specialise_value(operand) if isinstance(operand, Var) else None) or operand
+
+
+def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]) -> Value:
+    entry = built_in(function)
+    if not isinstance(entry, Rule | NonDifferentiable) or not (entry.typed or entry.effect):
+        raise NotStatic(f"static code does not know the type that {describe(function)} returns")
+    operands = [as_operand(code, value) for value in (*args, *kwargs.values())]
+    if (folded := _constant_result(code, entry, function, operands, kwargs)) is not None:
+        return folded
+    count = len(args)
+    if isinstance(function, np.ufunc) and (count > function.nin or not kwargs.keys().isdisjoint(("out", "where"))):
+        raise NotStatic("a call writes to `out`")
+    names = _parameters(code, entry, function, count, tuple(kwargs))
+    operands = [_prepared(code, entry, function, name, operands[at], not at) for at, name in enumerate(names)]
+    converts = function in _CONVERTERS and len(operands) == 1 and function is not np.array
+    if converts and isinstance(operands[0], Var) and is_number(operands[0]) and number_of(operands[0]).is_array:
+        return operands[0]
+    op = ir.Apply(code.line, [], function, tuple(operands[:count]), dict(zip(kwargs, operands[count:], strict=True)))
+    if isinstance(entry, Rule):
+        op.rule, op.parameters = entry, names
+    op.effect = entry.effect
+    op.safe = function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
+    result = _typed(code, entry, op)
+    code.emit(op)
+    return result
+
+
+def _constant_result(
+    code: Builder, entry: Rule | NonDifferentiable, function: Any, operands: list[Operand], kwargs: Any
+) -> Const | None:
+    foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not entry.effect
+    if foldable and not kwargs and all(isinstance(operand, Const) for operand in operands):
+        with contextlib.suppress(Exception):
+            value = function(*(operand.value for operand in operands))  # type: ignore[union-attr]
+            if type(value) in (int, float, bool, complex, str):
+                return Const(value)
+    return None
+
+
+def _parameters(
+    code: Builder, entry: Rule | NonDifferentiable, function: Any, count: int, keywords: tuple[str, ...]
+) -> tuple[str, ...]:
+    if isinstance(entry, Rule):
+        try:
+            return parameter_names(entry, function, count, keywords)
+        except DifferentiationError as error:
+            raise NotStatic(error.reason) from None
+    positional: list[str] = []
+    if not isinstance(function, np.ufunc):
+        with contextlib.suppress(TypeError, ValueError):
+            positional = list(inspect.signature(function).parameters)
+    return (*(positional + [""] * count)[:count], *keywords)
+
+
+def _prepared(
+    code: Builder, entry: Rule | NonDifferentiable, function: Any, name: str, operand: Operand, is_first: bool
+) -> Operand:
+    """An operand as the adjoint expects it: array-likes as arrays, and what decides the type as a literal."""
+    is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
+    if is_list(operand):
+        if number_of(operand).members - number(0.0, np.float64(0)).members and not entry.effect:
+            code.require(length_of(code, operand), checks.BrokenAssumption, "an empty list is used as an array")
+        if not (isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))):
+            return as_atom(code, operand) if entry.typed else operand
+    if isinstance(entry, Rule) and is_data and name in entry.sequences:
+        return (
+            ir.List(tuple(map(functools.partial(as_atom, code), operand.items)))
+            if isinstance(operand, ir.Aggregate)
+            else operand
+        )
+    if is_data and isinstance(operand, ir.Aggregate) and function not in _CONVERTERS:
+        return as_atom(code, operand)
+    is_flag = isinstance(operand, Var) and number_of(operand).is_scalar and number_of(operand).has_dtype("b")
+    computes = is_data or is_first or getattr(entry, "elementwise", False) or isinstance(function, np.ufunc)
+    computes = computes or getattr(function, "__module__", None) in _FOLDED_MODULES or not entry.typed
+    needed = name in getattr(entry, "literals", ()) or name == "ndmin" or (is_flag and not computes)
+    if needed or name in _MAY_BE_PINNED:
+        operand = as_literal(code, operand)
+        if needed and next(ir.variables([operand]), None):
+            raise NotStatic(f"the type of a result depends on the value of `{name}`")
+    return operand
+
+
+def _typed(code: Builder, entry: Rule | NonDifferentiable, op: ir.Apply) -> Value:
+    """Fill in the results of `op`, and give the value of the call."""
+    if not entry.typed:
+        return Top(f"static code does not know the type that {describe(op.function)} returns")
+    if op.rule and op.rule.check:
+        inference.outcomes(op.rule.check, list(op.args), op.kwargs)
+    examples = inference.outcomes(op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs)
+    if entry.typed is True and not op.rule and any(number_of(arg).may_be_array for arg in op.args[1:]):
+        # A function written in C may not tell which position is that of `out`, but it returns that array.
+        inference.outcomes(_require_new_result, [Const(op.function), *op.args], op.kwargs)
+    if examples[0] is None:
+        return NONE
+    if isinstance(examples[0], tuple | list):
+        if len(set(map(len, examples))) > 1:
+            raise NotStatic("the number of results depends on a type that is not fixed")
+        op.results, op.unpacks = (
+            [Var(inference.joined_type(list(each))) for each in zip(*examples, strict=True)],
+            True,
+        )
+        cls = type(examples[0])
+        return code.env.record(list, dict(enumerate(op.results))) if cls is list else Items(cls, tuple(op.results))
+    result = Var(inference.joined_type(examples))
+    op.results = [result]
+    if op.function is operator.pow:
+        _type_power(code, op, result)
+    likes = {var.like for var in ir.variables(op.operands()) if not number_of(var).is_scalar}
+    if op.rule and op.rule.elementwise and len(likes) == 1 and all(map(is_number, op.args)):
+        result.like = likes.pop()
+    return result
+
+
+def _type_power(code: Builder, op: ir.Apply, result: Var) -> None:
+    """In Python `2 ** -1` is a float and `(-1.0) ** 0.5` is complex, whatever the examples gave."""
+    base, exponent = op.args
+    if not (inference.is_python_real(number_of(base)) and inference.is_python_real(number_of(exponent))):
+        return
+    known = exponent.value if isinstance(exponent, Const) else None
+    if known is None and number_of(result).has_dtype("i"):
+        result.type = number_of(result) | number(0.0)
+    whole = number_of(exponent).only_dtypes("biu") or (known is not None and float(known).is_integer())
+    if not whole and not (isinstance(base, Const) and base.value >= 0):
+        op.function = checks.real_power
+
+
+def length_of(code: Builder, value: Var) -> Var:
+    return code.simple(len, INT, value)
+
+
+def negated(code: Builder, test: Atom) -> Atom:
+    return (
+        Const(not test.value)
+        if isinstance(test, Const)
+        else code.simple(operator.not_, BOOL, test, safe=number_of(test).is_scalar)
+    )
+
+
+def constant_of(code: Builder, value: Value) -> Any:
+    """The value of a key or position, which must be known now."""
+    if isinstance(value, Items) and value.cls in (tuple, slice):
+        parts = tuple(map(functools.partial(constant_of, code), value.items))
+        return slice(*parts) if value.cls is slice else parts
+    value = (code.guards.specialise_value(value) or value) if isinstance(value, Var) else value
+    if isinstance(value, Var) and code.counters:
+        code.facts.unrolled.add(code.counters[-1])
+        raise Restart
+    if not isinstance(value, Const) or isinstance(value.value, float | complex):
+        raise NotStatic("a container is indexed by a value that is known only at run time")
+    return value.value
+
+
+def folded(code: Builder, function: Callable[..., Any], /, *values: Value) -> Const:
+    """The result of a pure function of values that must be known now, and that run none of the user's code."""
+    known = [constant_of(code, value) for value in values]
+    if not all(is_integer_tree(each) or isinstance(each, bool | np.dtype) or type(each) is type for each in known):
+        raise NotStatic("text is made from an object")
+    try:
+        return Const(function(*known))
+    except (TypeError, ValueError, LookupError) as error:
+        raise NotStatic(str(error)) from None
+
+
+# How NumPy asks a sequence for its numbers.
+_CONVERSIONS = ("__iter__", "__array__", "__array_ufunc__", "__array_function__")

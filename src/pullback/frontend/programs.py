@@ -1,0 +1,342 @@
+"""Lowers a whole call or a region, and describes what goes in and what comes out."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from pullback import ir, tree
+from pullback.errors import DifferentiationError, NotStatic
+from pullback.frontend.arrays import shape_of
+from pullback.frontend.builder import Builder, Diverges, Facts, Restart
+from pullback.frontend.calls import global_value
+from pullback.frontend.containers import new_list
+from pullback.frontend.expressions import region_variable
+from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
+from pullback.frontend.merging import Key
+from pullback.frontend.numerics import as_atom
+from pullback.frontend.statements import UPCALLS, run_region
+from pullback.frontend.values import (
+    CONTENTS,
+    UNBOUND,
+    External,
+    Frame,
+    GuardedPath,
+    Items,
+    Maybe,
+    Owner,
+    Record,
+    Top,
+    Value,
+    atom,
+    is_list,
+    is_mapping,
+    is_sequence,
+    number_of,
+    variable,
+    wrapped,
+)
+from pullback.ir import Const, Operand, Var
+from pullback.ir.program import Access, Program, WriteBack
+from pullback.primitives.effects import Effect
+from pullback.support import checks
+from pullback.support.checkpoints import store_early
+from pullback.support.structures import Unassigned
+from pullback.syntax import scopes
+from pullback.syntax.exits import RETURNED
+from pullback.syntax.regions import Region
+
+_MOST_ATTEMPTS = 200
+_NOWHERE = ir.Line("", 0, "")
+
+
+def export(code: Builder, value: Value, exported: set[Owner]) -> Operand:
+    """An operand that builds `value` for the caller. `exported` has the objects that have been built so far."""
+    if isinstance(value, Var | Const):
+        return value
+    if value is UNBOUND:
+        return Const(Unassigned)
+    if isinstance(value, Maybe):
+        return ir.Conditional((value.flag, export(code, value.value, exported), export(code, value.absent, exported)))
+    if isinstance(value, GuardedPath | External) and code.region:
+        return code.guards.passed(value.source if isinstance(value, External) else value)
+    if isinstance(value, Record):
+        if any(isinstance(origin, External) or origin in exported for origin in value.origins):
+            raise NotStatic("an object that leaves the static code may be reached by two paths")
+        exported |= value.origins
+    elif not isinstance(value, Items):
+        raise NotStatic(value.reason if isinstance(value, Top) else "static code cannot return this value")
+    return _container(
+        value.cls,
+        {key: export(code, item, exported) for key, item in code.env.contents(value).items()},
+        ir.Construction.INSTANCE,
+    )
+
+
+def store_if_changed(code: Builder, key: Key, before: Value | None) -> None:
+    """`x.a *= 2` sets a field to what it held."""
+    if isinstance(key[0], External) and code.env.get(key) is not before:
+        _store_early(code, key[0], key[1])
+    elif key[1] is CONTENTS:
+        for owner, name in dict.fromkeys(each for layer in code.env.layers for each in layer):
+            if isinstance(owner, External) and _holds(code, code.env.get((owner, name)), key[0], set()):
+                _store_early(code, owner, name)
+
+
+def _holds(code: Builder, value: Value, record: Owner, seen: set[Value]) -> bool:
+    value = value.value if isinstance(value, Maybe) else value
+    if value is record or not isinstance(value, Items | Record) or value in seen:
+        return value is record
+    seen.add(value)
+    return any(_holds(code, item, record, seen) for item in code.env.contents(value).values())
+
+
+def _store_early(code: Builder, owner: External, key: Any) -> None:
+    operands = (code.guards.passed(owner.source), Const(not is_mapping(owner)), Const(key))
+    value = export(code, code.env.field(owner, key), set())
+    code.emit(ir.Apply(code.line, [], store_early, (*operands, value), effect=Effect.WRITE))
+
+
+def _write_backs(code: Builder, exported: set[Owner]) -> list[WriteBack]:
+    found = []
+    for (owner, key), value in list(code.env.layers[0].items()):
+        if isinstance(owner, External):
+            if isinstance(value, Maybe) and value.absent is UNBOUND:
+                raise NotStatic("an entry or attribute is set on some paths only")
+            found.append(
+                WriteBack(code.guards.passed(owner.source), not is_mapping(owner), key, export(code, value, exported))
+            )
+    for owner in code.guards.externals:
+        if owner.written:
+            code.guards.require_unshared(owner)
+    return found
+
+
+def mirror(code: Builder, source: GuardedPath, depth: int = 0, is_tangent: bool = False) -> Operand:
+    """The gradient of an argument, with each input in place of its cotangent."""
+    if is_tangent and source.value is None:
+        return atom(code.guards.specialise_type(source))
+    if not is_tangent and not depth and checks.is_refused(source.value):
+        # Otherwise each of its parts would be walked up to the same limit.
+        code.guards.require("{}({})", checks.is_refused, source)
+        raise NotStatic("an argument cannot have a gradient")
+    if not is_tangent and not tree.is_float(source.value) and checks.has_no_floats(source.value):
+        code.guards.require("{}({})", checks.has_no_floats, source)
+        return Const(None)
+    value = code.guards.specialise_type(source, code.argument_names.get(source, ""))
+    if isinstance(value, Var):
+        return value
+    if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(code.guards.sources) > 4 * MOST_ITEMS:
+        raise NotStatic("an argument is too large or too deep for a fixed gradient")
+    if is_sequence(value) or is_mapping(value):
+        parts = {key: code.guards.item(source, key) for key in code.guards.keys(source)}
+    else:
+        parts = {key: code.guards.attribute(source, key) for key in code.env.external_keys(value)}
+    return _container(
+        value.cls,
+        {key: mirror(code, part, depth + 1, is_tangent) for key, part in parts.items()},
+        ir.Construction.RECORD,
+    )
+
+
+def finished(
+    code: Builder, name: str, result: Operand, exported: set[Owner], gradients: list[Operand] | None
+) -> Program:
+    write_backs = _write_backs(code, exported)
+    leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
+    results: list[Operand] = [var for var in leaving if not code.region or var not in code.guards.sources]
+    function = ir.Function(name, list(code.guards.sources), code.block, results, code.line)
+    _pass_captured_variables(function)
+    if code.has_guessed and (write_backs or _has_effects(function)):
+        code.facts.may_guess = False
+        raise Restart
+    if write_backs and not code.facts.stores_early and not _can_start_again(function):
+        code.facts.stores_early = True
+        raise Restart
+    return Program(
+        function, result, write_backs, _paths(result), {}, [], gradients, code.has_custom_rules, code.inlined
+    )
+
+
+def _has_effects(function: ir.Function) -> bool:
+    views = ir.Views(ops := ir.all_ops(function))
+    written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    return any(getattr(op, "effect", False) for op in ops) or not written.isdisjoint(function.params)
+
+
+def _can_start_again(function: ir.Function) -> bool:
+    """After an exception. The caller restores the arrays that were written, whose copies only a loop repays."""
+    ops = ir.all_ops(function)
+    if any(getattr(op, "effect", False) for op in ops):
+        return False
+    return any(isinstance(op, ir.Loop) for op in ops) or not _has_effects(function)
+
+
+def _container(cls: type, items: dict[Any, Operand], construction: ir.Construction) -> ir.Aggregate:
+    values = tuple(items.values())
+    if cls in (tuple, list, slice):
+        return {tuple: ir.Tuple, list: ir.List, slice: ir.Slice}[cls](values)
+    if is_namedtuple(cls):
+        return ir.NamedTuple(values, cls)
+    if issubclass(cls, tuple):
+        raise NotStatic("static code cannot make this kind of tuple")
+    if cls is dict:
+        return ir.Dict(values, tuple(items))
+    return ir.Struct(
+        values, tuple(items), cls, ir.Construction.MAPPING if cls is collections.OrderedDict else construction
+    )
+
+
+def _paths(result: Operand) -> list[tuple[tree.Path, Var]]:
+    return [(path, var) for path, var in ir.leaves(result) if number_of(var).has_dtype("fc")]
+
+
+def _pass_captured_variables(entry: ir.Function) -> None:
+    """What a recursive function reads from around it becomes further parameters."""
+    functions = ir.functions_from(entry)
+    calls = [op for function in functions for op in ir.walk(function.body) if isinstance(op, ir.Call)]
+    changed = True
+    while changed:
+        changed = False
+        for function in functions[1:]:
+            captured = [var for var in ir.free_variables(function.body, function.results) if var not in function.params]
+            changed |= bool(captured)
+            function.params += captured
+            for call in calls:
+                call.args += captured if call.function is function else []
+
+
+def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tuple[Guards, Program | NotStatic]:
+    """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
+    facts = Facts()
+    for _ in range(_MOST_ATTEMPTS):
+        code = Builder(UPCALLS, Guards(roots), facts, _NOWHERE)
+        code.env.on_write = functools.partial(store_if_changed, code) if facts.stores_early else None
+        try:
+            return code.guards, lower(code)
+        except Restart:
+            continue
+        except Diverges:
+            failure = NotStatic("the function always raises")
+        except RecursionError:
+            failure = NotStatic("the function is nested too deeply")
+        except DifferentiationError as error:
+            failure = NotStatic(error.reason)
+        except NotStatic as error:
+            failure = error.with_traceback(None)
+        if code.last_line.filename:
+            failure.where = f"{code.last_line.filename}:{code.last_line.number}"
+        return code.guards, failure
+    return code.guards, NotStatic("the types do not settle")
+
+
+def lower_call(
+    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int], tangents: int
+) -> tuple[Guards, Program | NotStatic]:
+    """The last `tangents` arguments are not passed on, but only mirrored, like those at `positions`."""
+
+    def lower(code: Builder) -> Program:
+        guards, exported = code.guards, set[Owner]()
+        given = [guards.item(guards.roots["args"], at) for at in guards.keys(guards.roots["args"])]
+        named = {key: guards.item(guards.roots["kwargs"], key) for key in guards.keys(guards.roots["kwargs"])}
+        found = code.call(
+            guards.specialise_type(guards.roots["function"], "self"), [*given[: len(given) - tangents]], dict(named)
+        )
+        result = export(code, code.env.opened(found), exported)
+        program = finished(code, name, result, exported, [mirror(code, given[at]) for at in positions])
+        for at, source in zip(positions, given[len(given) - tangents :], strict=False):
+            code.argument_names[source] = "d" + code.argument_names.get(given[at], "argument")
+            program.tangents.append(mirror(code, source, is_tangent=True))
+        sources = {source: var for var, source in guards.sources.items() if var is source.opened}
+        for source in (*given, *named.values()):
+            hint = code.argument_names.get(source, "argument")
+            program.arguments.append(sources.get(source) or guards.passed(source, hint))
+            program.arguments[-1].hint = hint
+        holders = dict(zip((*given, *named.values()), program.arguments, strict=True))
+        for var, source in guards.sources.items():
+            steps: list[Any] = []
+            while source.parent is not None and source not in holders:
+                steps, source = [source.step, *steps], source.parent
+            if var not in program.arguments and source in holders:
+                program.accesses[var] = Access(holders[source], tuple(steps))
+        program.function.params = list(guards.sources)
+        return program
+
+    return _attempt({"function": function, "args": args, "kwargs": kwargs}, lower)
+
+
+def lower_region(
+    region: Region, scope: dict[str, Any], namespace: dict[str, Any]
+) -> tuple[Guards, Program | NotStatic]:
+    def lower(code: Builder) -> Program:
+        guards = code.guards
+        guards.namespaces[id(namespace)] = guards.roots["namespace"]
+
+        def outside(name: str) -> Value:
+            if name in region.free_names:
+                found = region_variable(code, name)
+                if found is UNBOUND:
+                    raise NotStatic(f"the free variable `{name}` is not set")
+                return code.env.opened(found)
+            return global_value(code, guards.roots["namespace"], name)
+
+        code.frame = Frame(set(region.local_names), region.definition.file, None, outside)
+        code.region = code.frame, guards.roots["scope"]
+        for name in code.facts.region_inputs:
+            code.env.put((code.frame, name), region_variable(code, name))
+        returned, result = run_region(code, region.statements)
+        if code.cells_read & region.captured & scopes.bound_names(region.statements):
+            raise NotStatic("a closure reads a variable that the static code assigns")
+        values = {name: code.env.get((code.frame, name)) for name in region.outputs}
+        if RETURNED in values:
+            values[RETURNED] = code.choose(returned, lambda: result, lambda: UNBOUND)
+            if isinstance(returned, Const) and returned.value:
+                values = {name: value for name, value in values.items() if name == RETURNED or name in region.captured}
+        exported: set[Owner] = set()
+        outputs = {name: export(code, value, exported) for name, value in values.items() if value is not UNBOUND}
+        for external in guards.externals:
+            # The runtime must see each container that is read, since it may be the stale original of an argument.
+            if not issubclass(external.cls, tuple | FunctionType):
+                guards.passed(external.source)
+        program = finished(
+            code, region.definition.node.name, ir.Dict(tuple(outputs.values()), tuple(outputs)), exported, None
+        )
+        loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
+        if not loops and any(is_list(var) for var in guards.sources):
+            # Checking a long list on every call of a small helper would be quadratic.
+            raise NotStatic("a list is read outside any loop")
+        return program
+
+    return _attempt({"scope": scope, "namespace": namespace}, lower)
+
+
+def lower_formula(formula: Callable[..., Any], args: Sequence[Operand], kwargs: dict[str, Operand]) -> ir.Function:
+    """One of the library's own functions, as a function of the variables among these operands, in turn."""
+
+    def lower(code: Builder) -> Program:
+        params: list[Var] = []
+
+        def value_of(operand: Operand) -> Value:
+            if isinstance(operand, Var):
+                params.append(Var(operand.type))
+                return params[-1]
+            if isinstance(operand, Const):
+                return wrapped(operand.value)
+            items = tuple(map(value_of, operand.items))
+            if isinstance(operand, ir.ShapeOf):
+                return shape_of(code, variable(items[0]))
+            if isinstance(operand, ir.List):
+                return new_list(code, list(items), None)
+            return Items(slice if isinstance(operand, ir.Slice) else tuple, items)
+
+        found = code.call(Const(formula), list(map(value_of, args)), {name: value_of(x) for name, x in kwargs.items()})
+        function = ir.Function(formula.__name__, params, code.block, [as_atom(code, found)], code.line)
+        return Program(function, function.results[0], [], [], {}, [], None)
+
+    _, found = _attempt({}, lower)
+    if isinstance(found, NotStatic):
+        raise found
+    return found.function

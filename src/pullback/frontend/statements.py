@@ -1,0 +1,224 @@
+"""Lowers statements."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gast
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.frontend.arrays import update, update_item
+from pullback.frontend.builder import Builder, Facts, Upcalls
+from pullback.frontend.calls import call
+from pullback.frontend.classes import require_inherited
+from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
+from pullback.frontend.guards import Guards
+from pullback.frontend.iteration import extend, for_each
+from pullback.frontend.numerics import apply, as_operand
+from pullback.frontend.objects import get_attribute, set_attribute, special_method
+from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted
+from pullback.frontend.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Maybe,
+    Value,
+    is_list,
+    is_number,
+    is_sequence,
+    number_of,
+    same,
+    variable,
+)
+from pullback.ir import Const, Line, Var
+from pullback.syntax import build, exits, source
+from pullback.syntax.build import Node
+
+
+@functools.lru_cache(maxsize=4096)
+def _single_exit(*statements: Node) -> list[Any]:
+    return exits.single_exit(list(statements))
+
+
+def run_function(code: Builder, statements: list[Node]) -> Value:
+    returned, result = run_region(code, statements)
+    return code.choose(returned, lambda: result, lambda: NONE)
+
+
+def run_region(code: Builder, statements: list[Node]) -> tuple[Any, Value]:
+    """Whether the statements returned, and what."""
+    run(code, _single_exit(*statements))
+    result = code.env.get((code.frame, exits.RETURNED))
+    if isinstance(result, Maybe) and result.absent is UNBOUND:
+        result = result.value
+    return code.env.get((code.frame, exits.HAS_RETURNED)), result
+
+
+def run(code: Builder, statements: list[Any]) -> Value:
+    for statement in statements:
+        _move_to(code, getattr(statement, "original", statement))
+        _statement(code, statement)
+    return NONE
+
+
+def _move_to(code: Builder, node: Node) -> None:
+    """Operations of the library's own functions are quoted as the user's line that called them."""
+    file = code.frame.file
+    if not file.filename.startswith((source.PACKAGE_ROOT, "<pullback")):
+        code.line = code.last_line = Line(file.filename, node.lineno, file.lines[node.lineno - 1].strip())
+
+
+def _statement(code: Builder, node: Any) -> None:
+    match node:
+        case gast.Assign() | gast.AnnAssign() if node.value is not None:
+            value = evaluate(code, node.value)
+            for target in getattr(node, "targets", None) or [node.target]:
+                assign(code, target, value)
+        case gast.AugAssign():
+            _augment(code, node)
+        case gast.Expr():
+            evaluate(code, node.value)
+        case exits.Branch():
+            _run_branch(code, node)
+        case exits.Loop(original=gast.For()):
+            _run_for(code, node)
+        case exits.Loop():
+            _run_while(code, node)
+        case gast.FunctionDef() if not node.decorator_list:
+            assign(code, build.target(node.name), new_closure(code, node))
+        case gast.Raise(cause=None) if node.exc is not None:
+            is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
+            _raise(code, evaluate(code, node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
+        case gast.Assert():
+            if __debug__:
+                failed = functools.partial(_raise, code, Const(AssertionError), [node.msg] if node.msg else [])
+                code.choose(condition(code, node.test), lambda: NONE, failed)
+        case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
+            for target in node.targets:
+                read(code, target.id)
+                assign(code, target, UNBOUND)
+        case gast.Import():
+            for alias in node.names:
+                module, package = _imported(code, alias.name), alias.name.partition(".")[0]
+                assign(
+                    code, build.target(alias.asname or package), module if alias.asname else _imported(code, package)
+                )
+        case gast.ImportFrom(level=0, module=str(package)):
+            for alias in node.names:
+                value = get_attribute(code, _imported(code, package), alias.name)
+                assign(code, build.target(alias.asname or alias.name), value)
+        case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
+            pass
+        case _:
+            raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
+
+
+def _imported(code: Builder, name: str) -> Value:
+    """Importing a module again only looks it up."""
+    modules = code.guards.fixed(sys.modules)
+    module = (
+        code.guards.specialise_type(code.guards.item(modules, name)) if code.guards.contains(modules, name) else NONE
+    )
+    if same(module, NONE):
+        raise NotStatic(f"`{name}` has not been imported yet")
+    return module
+
+
+def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
+    """An exception must carry no active value, since a handler could read it."""
+    if not (isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)):
+        raise NotStatic("what is raised is not a class of exception")
+    require_inherited(code, cls.value, "__init__")
+    args = [as_operand(code, message(code, node)) for node in nodes]
+    if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
+        raise NotStatic("an exception carries a value")
+    code.throw(cls.value, *args)
+
+
+def _run_branch(code: Builder, node: exits.Branch) -> None:
+    test, flag = condition(code, node.test), getattr(node.test, "id", "")
+
+    def arm(statements: list[Any], known: Const) -> Value:
+        if flag.startswith("<"):
+            code.env.put((code.frame, flag), known)
+        return run(code, statements)
+
+    code.choose(test, lambda: arm(node.body, TRUE), lambda: arm(node.orelse, FALSE))
+
+
+def _run_for(code: Builder, node: exits.Loop) -> None:
+    def step(item: Value) -> None:
+        assign(code, node.original.target, item)
+        run(code, node.body)
+
+    stop = (code.frame, node.stop_flag) if node.stop_flag else None
+    for_each(code, evaluate(code, node.original.iter), step, node.original, stop)
+
+
+def _run_while(code: Builder, node: exits.Loop) -> None:
+    running = (code.local_frame(set()), "<running>")
+
+    def goes_on() -> Value:
+        _move_to(code, node.original)
+        test = condition(code, node.original.test)
+        return test if number_of(test).only_dtypes("b") and number_of(test).is_scalar else code.apply(bool, [test], {})
+
+    def step(_: Var) -> None:
+        run(code, node.body)
+        stopped = read(code, node.stop_flag) if node.stop_flag else FALSE
+        code.env.put(running, code.choose(stopped, lambda: FALSE, goes_on))
+
+    code.env.put(running, goes_on())
+    if not same(code.env.get(running), FALSE):
+        code.loop(node.original, None, step, running)
+
+
+def _augment(code: Builder, node: Node) -> None:
+    function, target = build.BINARY_OPERATORS[type(node.op)], node.target
+    operand = functools.partial(evaluate, code, node.value)
+    if isinstance(target, gast.Name):
+        assign(code, target, _updated(code, function, read(code, target.id), operand(), node))
+        return
+    owner = code.present(evaluate(code, target.value))
+    if isinstance(target, gast.Attribute):
+        set_attribute(
+            code,
+            owner,
+            target.attr,
+            _updated(code, function, get_attribute(code, owner, target.attr), operand(), node),
+        )
+    elif isinstance(owner, Var) and is_number(owner):
+        update_item(code, function, variable(owner), evaluate(code, target.slice), operand)
+    else:
+        index = evaluate(code, target.slice)
+        assign_item(code, owner, index, _updated(code, function, subscripted(code, owner, index), operand(), node))
+
+
+def _updated(code: Builder, function: Callable[..., Any], old: Value, value: Value, node: Node) -> Value:
+    old = code.present(old)
+    if isinstance(old, Var) and is_number(old) and number_of(old).may_be_array:
+        return update(code, function, variable(old), value)
+    if method := special_method(code, old, f"__i{function.__name__.rstrip('_')}__"):
+        result = code.call(method, [value], {})
+        if is_implemented(code, result):
+            return result
+    if is_list(old) or (is_sequence(old) and old.cls is list):
+        if function is not operator.add or is_number(value):
+            raise NotStatic("a list is updated in place by something other than another sequence")
+        extend(code, old, value, node)
+        return old
+    return operate(code, function, old, value)
+
+
+UPCALLS = Upcalls(apply, call, run_function)
+
+
+def formula_builder(line: ir.Line, upcalls: Upcalls = UPCALLS) -> Builder:
+    """For a pass that lowers the library's own functions, which read nothing that needs a guard."""
+    return Builder(upcalls, Guards({}), Facts(), line)

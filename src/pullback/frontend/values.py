@@ -1,0 +1,245 @@
+"""What a Python variable can hold during lowering, besides the IR's own `Var` and `Const`."""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, TypeGuard
+
+from pullback import ir
+from pullback.ir import Aggregate, Atom, Const, Operand, Var
+from pullback.ir.types import NOTHING, ListOf, TypeUnion
+from pullback.syntax.build import Node
+from pullback.syntax.source import SourceFile
+from pullback.util.structs import struct
+
+MAPPINGS = (dict, OrderedDict)
+clock = itertools.count()
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+
+
+class Owner:
+    """Something with mutable state: the state is kept by the builder, under keys `(owner, name)`."""
+
+    def __init__(self) -> None:
+        self.born = next(clock)
+
+
+@struct
+class Marker:
+    name: str
+
+
+UNBOUND = Marker("unbound")
+# The value of a variable on a path where it will not be read. It takes the form of whatever it is merged with.
+UNDEFINED = Marker("hole")
+CONTENTS = Marker("contents")
+
+
+@struct
+class Top:
+    """Two values with no common form. That matters only if the variable is read."""
+
+    reason: str
+
+
+@struct
+class Maybe:
+    """`value` if `flag` is true; otherwise `absent`, which is UNBOUND or NONE."""
+
+    flag: Atom
+    value: Value
+    absent: Value
+
+
+@struct
+class Items:
+    """A tuple, namedtuple or slice. `whole` is a shorter way to write it."""
+
+    cls: type
+    items: tuple[Value, ...]
+    whole: Operand | None = None
+
+
+class Record(Owner):
+    """A list, dict or object made by the code. Its CONTENTS are a dict, replaced on each change."""
+
+    def __init__(self, cls: type, site: Any) -> None:
+        super().__init__()
+        self.cls, self.site = cls, site
+        # The objects that this one may be, and whether it is one of several that another may be.
+        self.origins: set[Owner] = {self}
+        self.may_alias = False
+
+
+@struct
+class GuardedPath:
+    """Where the guard finds a value. `name` is its variable in the guard."""
+
+    name: str
+    value: Any
+    parent: GuardedPath | None = None
+    step: tuple[bool, Any] | None = None
+    opened: Value | None = None
+    children: dict[Any, GuardedPath] = field(default_factory=dict)
+
+
+class External(Owner):
+    """A container, object or function of the caller's. Its parts become inputs as they are read."""
+
+    def __init__(self, source: GuardedPath) -> None:
+        self.born = -1
+        self.source, self.cls = source, type(source.value)
+        self.may_alias = False
+        self.written = False
+
+
+class Frame(Owner):
+    """The variables of one inlined call. Other names are looked up in `parent`, and at last by `outside`."""
+
+    def __init__(
+        self,
+        names: set[str],
+        file: SourceFile,
+        parent: Frame | None,
+        outside: Callable[[str], Value] | None = None,
+    ) -> None:
+        super().__init__()
+        self.names, self.file, self.parent = names, file, parent
+        self.outside: Callable[[str], Value] = outside or parent.outside  # type: ignore[union-attr]
+        self.nonlocals: set[str] = set()
+
+    def owner_of(self, name: str) -> Frame | None:
+        frame: Frame | None = self
+        while frame is not None and name not in frame.names:
+            frame = frame.parent
+        return frame
+
+
+@struct
+class Closure:
+    node: Node
+    frame: Frame
+    defaults: dict[str, Value]
+
+
+@struct
+class Partial:
+    """A bound method, or a `functools.partial`."""
+
+    function: Value
+    args: tuple[Value, ...]
+    kwargs: dict[str, Value] = field(default_factory=dict)
+
+
+@struct
+class Super:
+    start: type
+    instance: Instance
+
+
+@struct
+class Counted:
+    """An iterable whose length is known at run time: `item(i)` for `i` in `range(*bounds)`."""
+
+    bounds: tuple[Atom, ...]
+    item: Callable[[Atom], Value]
+    # The variables that are read on demand, and so must keep their lengths.
+    reads: tuple[Value, ...] = ()
+
+
+@struct
+class AtEnd:
+    """Among what a `Counted` reads: a check that Python makes only once the items run out."""
+
+    check: Callable[[], None]
+
+
+class Stream(Owner):
+    """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
+
+    def __init__(
+        self, source: Value | None = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None
+    ) -> None:
+        super().__init__()
+        self.source, self.feed, self.used = source, feed, False
+
+
+# A `dict` is the contents of a `Record`, and an `Aggregate` an operand that has been put together already.
+Value = (
+    Var
+    | Const
+    | Aggregate
+    | Marker
+    | Top
+    | Maybe
+    | Items
+    | Record
+    | GuardedPath
+    | External
+    | Closure
+    | Partial
+    | Super
+    | Counted
+    | AtEnd
+    | Stream
+    | dict[Any, "Value"]
+)
+# The values whose class is known.
+Instance = Items | Record | External
+
+
+def wrapped(constant: Any) -> Value:
+    return Items(tuple, tuple(map(wrapped, constant))) if type(constant) is tuple else Const(constant)
+
+
+def tuple_of(*items: Value) -> Items:
+    return Items(tuple, items)
+
+
+def number_of(value: Value) -> TypeUnion:
+    """Its numeric type, or that of its items if it is a run-time list. It is empty if there is none."""
+    return ir.number_of(value) if isinstance(value, Var | Const) else NOTHING
+
+
+def atom(value: Value) -> Atom:
+    """A value that the step which made it always gives as a number."""
+    assert isinstance(value, Var | Const), value
+    return value
+
+
+def variable(value: Value) -> Var:
+    assert isinstance(value, Var), value
+    return value
+
+
+def is_number(value: Value) -> TypeGuard[Atom]:
+    if isinstance(value, Var):
+        return isinstance(value.type, TypeUnion)
+    return isinstance(value, Const) and bool(number_of(value).members)
+
+
+def is_list(value: Value) -> TypeGuard[Var]:
+    """Whether it is a list whose length is known only at run time."""
+    return isinstance(value, Var) and isinstance(value.type, ListOf)
+
+
+def has_class(value: Value) -> TypeGuard[Instance]:
+    return isinstance(value, Instance)
+
+
+def is_mapping(value: Value) -> TypeGuard[Record | External]:
+    return isinstance(value, Record | External) and value.cls in MAPPINGS
+
+
+def is_sequence(value: Value) -> TypeGuard[Instance]:
+    return has_class(value) and issubclass(value.cls, list | tuple)
+
+
+def same(a: Value, b: Value) -> bool:
+    if isinstance(a, Const) and isinstance(b, Const):
+        plain = type(a.value) in (int, bool, str, float, complex)
+        return a.value is b.value or (plain and repr(a.value) == repr(b.value))
+    return a is b

@@ -1,0 +1,70 @@
+"""What happens when a faster form does not work out: its writes are undone, and a slower form runs.
+
+| This | hands over to | when |
+| --- | --- | --- |
+| A kernel | its static code | it bails out |
+| Static code | the dynamic form | it raises, or forward mode meets a NaN |
+| A plain derivative | the same one with the strong zero | it raises, or gives a NaN |
+
+A fast path is none of these. It runs only pure code, so it just gives None and leaves all of them to the general way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from pullback.errors import DifferentiationError
+from pullback.support.buffers import has_nan
+from pullback.util.context import Dispatch, directly
+
+if TYPE_CHECKING:
+    from pullback.jit.specialisations import Specialisation
+
+T = TypeVar("T")
+
+
+class Snapshot:
+    """The present contents of some arrays. Through `dispatch`, an enclosing level sees them saved and restored."""
+
+    __slots__ = ("dispatch", "originals")
+
+    def __init__(self, arrays: Iterable[Any], dispatch: Dispatch = directly) -> None:
+        self.dispatch = dispatch
+        self.originals = [(array, dispatch(np.copy)(array)) for array in arrays if array.flags.writeable]
+
+    def undo(self) -> None:
+        for array, original in self.originals:
+            self.dispatch(np.copyto)(array, original)
+
+
+def attempt(code: Specialisation, run: Callable[[], T | None], saved: Snapshot | None) -> T | None:
+    """What `run` gives. If that is None, or if it raises, nothing has changed and the dynamic form is to run.
+
+    That form raises with the user's own lines in the traceback. Only an exception that comes after effects, or after
+    writes that were not saved, is final.
+    """
+    try:
+        found = run()
+    except Exception as error:
+        if code.has_effects or (code.written and saved is None):
+            code.annotate(error)
+            raise
+        found = None
+    if found is None and saved:
+        saved.undo()
+    return found
+
+
+def with_retry(derive: Callable[[bool], T], keeps_nan: Callable[[], bool] = bool) -> T:
+    """`derive(False)`, or `derive(True)`, with the strong zero, if a zero may have met a NaN or an infinity."""
+    try:
+        found = derive(False)
+        if not has_nan(found) or keeps_nan():
+            return found
+    except (ArithmeticError, ValueError) as error:
+        if isinstance(error, DifferentiationError):
+            raise
+    return derive(True)

@@ -1,7 +1,0 @@
-"""Functions that generated code and rules call."""
-
-from pullback.ops.indexing import is_basic_index, scatter_add, take_overwritten
-from pullback.ops.shapes import spread, unbroadcast, unreduce
-from pullback.ops.snapshots import keep
-
-__all__ = ["is_basic_index", "keep", "scatter_add", "spread", "take_overwritten", "unbroadcast", "unreduce"]

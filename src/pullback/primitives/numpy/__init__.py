@@ -1,0 +1,1 @@
+"""NumPy's functions, and their namesakes in `math` and `operator`."""

@@ -1,0 +1,133 @@
+"""Shifting, repeating and padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import DifferentiationError
+from pullback.primitives.examples import example_array, example_shape
+from pullback.primitives.plain import on_axis
+from pullback.primitives.registry import LINEAR, Sample, decomposition, rule, sample
+from pullback.primitives.samples import real
+from pullback.support.padding import border_cotangent, interior, unpad
+from pullback.support.positions import positions, send_back
+from pullback.support.rearranging import unrepeat, untile
+
+
+@rule(
+    np.roll,
+    samples=lambda: [
+        sample(real(3, 4), 2),
+        sample(real(3, 4), -1, 0),
+        sample(real(3, 4), (1, 5), axis=(0, 1)),
+    ],
+    typed=True,
+    linearity=LINEAR,
+)
+def roll(dy: Any, y: Any, a: Any, shift: Any, axis: Any = None) -> Any:
+    if np.ndim(shift) == 0:
+        return np.roll(dy, -int(shift), axis)
+    return np.roll(dy, -np.asarray(shift, int), axis)
+
+
+@decomposition(np.roll)
+def _roll_in_parts(a: Any, shift: Any, axis: Any = None) -> Any:
+    if np.ndim(shift) or (axis is None and a.ndim > 1):
+        return NotImplemented
+    axis = 0 if axis is None else axis % a.ndim
+    if abs(shift) > a.shape[axis]:
+        raise ValueError
+    return np.concatenate([a[on_axis(axis, slice(-shift, None))], a[on_axis(axis, slice(-shift))]], axis)
+
+
+@rule(
+    np.tile,
+    samples=lambda: [
+        sample(real(2, 3), 2),
+        sample(real(2, 3), (2, 1, 2)),
+        sample(0.7, 3),
+        sample(real(2), [0]),
+    ],
+    typed=lambda A, reps: np.tile(A, example_shape(reps)),
+    linearity=LINEAR,
+)
+def tile(dy: Any, y: Any, A: Any, reps: Any) -> Any:
+    return untile(dy, np.shape(A), reps)
+
+
+@rule(
+    *(np.repeat, np.ndarray.repeat),
+    samples=lambda: [
+        sample(real(2, 3), 2),
+        sample(real(2, 3), 3, axis=0),
+        sample(real(2, 3), [2, 0, 1], -1),
+        sample(real(3), [2]),
+        sample(0.7, 3),
+    ],
+    typed=lambda a, repeats, axis=None: np.repeat(a, 1, axis),
+    linearity=LINEAR,
+)
+def repeat(dy: Any, y: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
+    return unrepeat(dy, np.shape(a), repeats, axis)
+
+
+@rule(
+    np.resize,
+    samples=lambda: [sample(real(2, 3), (2, 4)), sample(real(5), 3), sample(0.7, (2,))],
+    typed=lambda a, new_shape: np.resize(a, example_shape(new_shape)),
+)
+def resize(dy: Any, y: Any, a: Any, new_shape: Any) -> Any:
+    return send_back(dy, np.resize(positions(np.shape(a)), new_shape), np.shape(a))
+
+
+def _paddings() -> list[Sample]:
+    x, widths = real(4, 3), ((1, 2), (7, 0))
+    statistics = ("mean", "median", "maximum", "minimum")
+    return [
+        sample(x, 1),
+        sample(x, widths, constant_values=0.7),
+        sample(x, (1, 2), "constant", constant_values=((0.5, 1), (-1.2, 0.3))),
+        sample(x, widths, "linear_ramp", end_values=(0.5, -1.2)),
+        *(sample(x, widths, mode) for mode in ("edge", "wrap", "reflect", "symmetric", "linear_ramp", *statistics)),
+        *(sample(x, (9, 5), mode, reflect_type="odd") for mode in ("reflect", "symmetric")),
+        *(sample(x, 2, mode=mode, stat_length=(2, 3)) for mode in statistics),
+        sample(real(1, 2), 3, "reflect", reflect_type="odd"),
+    ]
+
+
+def _mode_is_named(array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> None:
+    if callable(mode):
+        raise DifferentiationError(
+            "np.pad is given a function, which writes to the padded array unseen",
+            "pad with zeros, and then assign to the borders",
+        )
+
+
+def _pad_example(array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> Any:
+    if callable(mode):
+        raise TypeError("the function may do anything")
+    return example_array(array)
+
+
+@rule(np.pad, samples=_paddings, typed=_pad_example, check=_mode_is_named)
+def pad(
+    dy: Any,
+    y: Any,
+    array: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+    stat_length: Any = None,
+    reflect_type: str = "even",
+) -> Any:
+    if mode == "constant":
+        darray = interior(dy, np.shape(array), pad_width)
+    else:
+        darray = unpad(dy, array, pad_width, mode, stat_length, reflect_type)
+    dconstants = border_cotangent(dy, pad_width, mode, np.shape(constant_values))
+    dends = border_cotangent(dy, pad_width, mode, np.shape(end_values))
+    return darray, None, None, dconstants, dends

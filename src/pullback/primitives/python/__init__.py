@@ -1,0 +1,1 @@
+"""The built-in functions, and the rest of the standard library."""

@@ -1,0 +1,291 @@
+"""Eigenvalues, singular values, QR, least squares and norms in `scipy.linalg`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from pullback.primitives.numpy.decompositions import least_squares_samples, rectangles, square_samples
+from pullback.primitives.numpy.norms import norm_samples
+from pullback.primitives.registry import Sample, composite, rule, sample
+from pullback.primitives.samples import complex_, positive_definite, real
+from pullback.primitives.scipy.common import limited
+from pullback.support import unbroadcast
+from pullback.support.decompositions import (
+    lstsq_cotangents,
+    pinv_cotangent,
+    svd_cotangent,
+    svdvals_cotangent,
+)
+from pullback.support.eigenvalues import eig_cotangent, eigvals_cotangent
+from pullback.support.norms import norm_cotangent
+from pullback.support.qr import qr_cotangent, triangular_factor_cotangent
+from pullback.support.scipy.eigenvalues import eigh_cotangents, tridiagonal_cotangents
+from pullback.support.scipy.matrix_functions import unitary_factor_cotangent
+from pullback.support.scipy.stacks import for_each, side_axes
+
+
+def _pencils() -> list[Sample]:
+    mass = positive_definite(3) + 0.2 * complex_(3, 3)
+    return [
+        sample(real(3, 3)),
+        sample(complex_(3, 3), lower=False, driver="evd"),
+        sample(real(3, 3, seed=1), mass.real),
+        sample(complex_(3, 3, seed=1), mass),
+        sample(complex_(3, 3, seed=1), mass, lower=False),
+        sample(real(3, 3, seed=1), mass.real, subset_by_index=[1, 2]),
+        sample(real(4, 4), subset_by_value=(0, 100)),
+        sample(real(3, 3), eigvals_only=True),
+    ]
+
+
+@limited(linalg.eigh, only={"type": (1,)}, samples=_pencils, doubts=True)
+def eigh(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: Any = None,
+) -> Any:
+    da, db = eigh_cotangents(dy, y, a, b, lower, eigvals_only, subset_by_index, subset_by_value)
+    return da, db
+
+
+@composite(linalg.eigvalsh, samples=_pencils)
+def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+    return linalg.eigh(a, b, eigvals_only=True, **options)
+
+
+def _tridiagonals() -> list[Sample]:
+    part = sample(real(4), real(3), select="i", select_range=(1, 2))
+    return [sample(real(4), real(3), lapack_driver="stev"), part]
+
+
+@limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals, doubts=True)
+def eigh_tridiagonal(
+    dy: Any,
+    y: Any,
+    d: Any,
+    e: Any,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
+) -> Any:
+    dd, de = tridiagonal_cotangents(dy, y, d, e, not eigvals_only, select_range if select == "i" else None)
+    return dd, de
+
+
+@composite(linalg.eigvalsh_tridiagonal, samples=_tridiagonals)
+def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Any:
+    return linalg.eigh_tridiagonal(d, e, True, *args, **options)
+
+
+@limited(linalg.eig, only={"b": (None,), "left": (False,)}, samples=square_samples, doubts=True)
+def eig(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: None = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if right:
+        return eig_cotangent(dy[0], dy[1], y[0], y[1], a)
+    return eigvals_cotangent(dy, y, a)
+
+
+@limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples, doubts=True)
+def eigvals(dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return eigvals_cotangent(dy, y, a)
+
+
+@limited(
+    linalg.svd,
+    samples=lambda: [*(sample(a, False) for a in rectangles()), sample(real(3, 2), compute_uv=False)],
+    typed=True,
+    literals={"compute_uv"},
+    doubts=True,
+)
+def svd(
+    dy: Any,
+    y: Any,
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    if compute_uv:
+        return svd_cotangent(dy, y, a)
+    return svdvals_cotangent(dy, a)
+
+
+@limited(linalg.svdvals, samples=lambda: [sample(a) for a in rectangles()], typed=True, doubts=True)
+def svdvals(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svdvals_cotangent(dy, a)
+
+
+@limited(
+    linalg.qr,
+    only={"mode": ("full", "economic", "r"), "pivoting": (False,)},
+    samples=lambda: [
+        sample(real(3, 2)),
+        *(sample(a, mode=m) for a in rectangles() for m in ("economic", "r")),
+    ],
+    doubts=True,
+)
+def qr(
+    dy: Any,
+    y: Any,
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    # For a stack of matrices, older versions of SciPy give the factor without its tuple.
+    if mode == "r" and isinstance(y, np.ndarray):
+        return triangular_factor_cotangent(dy, y, a)
+    if mode == "r":
+        return triangular_factor_cotangent(dy[0], y[0], a)
+    return qr_cotangent(dy[0], dy[1], y[0], y[1], a)
+
+
+@rule(linalg.norm, samples=norm_samples, doubts=True)
+def norm(
+    dy: Any,
+    y: Any,
+    a: Any,
+    ord: Any = None,
+    axis: Any = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    return norm_cotangent(dy, y, a, ord, axis)
+
+
+@rule(
+    linalg.pinv,
+    samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)],
+    doubts=True,
+)
+def pinv(
+    dy: Any,
+    y: Any,
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if return_rank:
+        return pinv_cotangent(dy[0], y[0], a), None, None
+    return pinv_cotangent(dy, y, a), None, None
+
+
+@rule(
+    linalg.pinvh,
+    samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)],
+    doubts=True,
+)
+def pinvh(
+    dy: Any,
+    y: Any,
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if return_rank:
+        return pinv_cotangent(dy[0], y[0], a, True, lower), None, None
+    return pinv_cotangent(dy, y, a, True, lower), None, None
+
+
+def _least_squares_samples() -> list[Sample]:
+    """The truncated one is wide, since SciPy may give a tall one a residual of NaN."""
+    return [*least_squares_samples()[:-1], sample(real(3, 4), real(3), 0.6)]
+
+
+@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=_least_squares_samples, doubts=True)
+def lstsq(
+    dy: Any,
+    y: Any,
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: Any = None,
+) -> Any:
+    da, db = _lstsq_cotangents(dy, y, a, b)
+    return da, db, None
+
+
+def _lstsq_cotangents(dy: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    def of_one(dx: Any, dresidual: Any, ds: Any, x: Any, rank: Any, a: Any, b: Any) -> tuple[Any, Any]:
+        return lstsq_cotangents((dx, dresidual, None, ds), (x, None, rank), a, b)
+
+    sides, stack = side_axes(b), np.ndim(y[2])
+    axes = (sides, np.ndim(y[1]) - stack, 1, sides, 0, 2, sides)
+    da, db = for_each(of_one, (dy[0], dy[1], dy[3], y[0], y[2], a, b), axes)
+    return unbroadcast(da, np.shape(a)), unbroadcast(db, np.shape(b))
+
+
+def _unitary_factor(a: Any) -> Any:
+    u, _, vh = linalg.svd(a, full_matrices=False)
+    return u @ vh
+
+
+@rule(_unitary_factor, samples=lambda: [*(sample(a) for a in rectangles()), sample(np.eye(3))], typed=True, doubts=True)
+def unitary_factor(dy: Any, y: Any, a: Any) -> Any:
+    return unitary_factor_cotangent(dy, y, a)
+
+
+@composite(linalg.polar, samples=lambda: [sample(real(3, 3)), sample(np.eye(2)), sample(complex_(2, 3), "left")])
+def polar(a: Any, side: str = "right") -> Any:
+    """The Hermitian factor is a product with `a`, which stays smooth where singular values tie."""
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+
+    def of_one(a: Any) -> tuple[Any, Any]:
+        unitary = _unitary_factor(a)
+        inverse = np.conjugate(unitary).T
+        return unitary, inverse @ a if side == "right" else a @ inverse
+
+    return for_each(of_one, (np.asarray(a),), (2,))
+
+
+@composite(linalg.orthogonal_procrustes, samples=lambda: [sample(real(4, 2), real(4, 2, seed=1))])
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
+    return for_each(_nearest_rotation, (np.asarray(A), np.asarray(B)), (2, 2))
+
+
+def _nearest_rotation(a: Any, b: Any) -> tuple[Any, Any]:
+    if a.ndim != 2 or a.shape != b.shape:
+        raise ValueError(f"A and B must be matrices of one shape, not {a.shape} and {b.shape}")
+    overlap = np.conjugate(a).T @ b
+    rotation = _unitary_factor(overlap)
+    return rotation, np.sum(np.conjugate(rotation) * overlap).real

@@ -1,1 +1,0 @@
-"""Makes derivative code: static adjoints from the IR, and the dynamic form from source."""
