@@ -98,6 +98,14 @@ def with_a_changing_gain(x, c):
     return np.sum(u * c)
 
 
+def through_a_flux(x, c):
+    u = x.copy()
+    for _ in range(37):
+        flux = np.tanh(c * u)
+        u[1:-1, 1:-1] += 0.05 * laplacian(flux)
+    return np.sum(u * u)
+
+
 def until_it_has_spread(x, c):
     u, steps = x.copy(), 0
     u[4, 4] = 50.0
@@ -109,7 +117,7 @@ def until_it_has_spread(x, c):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(
-    "f", [in_place, staggered, swapped, widening, forced_and_probed, switched, with_a_changing_gain]
+    "f", [in_place, staggered, swapped, widening, forced_and_probed, switched, with_a_changing_gain, through_a_flux]
 )
 def test_a_time_loop_is_tiled_in_both_passes(f, threads, deferrals, monkeypatch):
     monkeypatch.setattr(fork_join, "THREADS", min(threads, fork_join.THREADS))

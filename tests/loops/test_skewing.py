@@ -64,6 +64,10 @@ def found_again(array):
     return lambda code: code.emit(ir.Apply(LINE, [array], intrinsics.array_at, (n, ir.Tuple((n, n)))))
 
 
+def made_anew(array):
+    return lambda code: code.emit(ir.Apply(LINE, [array], np.zeros, (ir.Tuple((n, n)),)))
+
+
 STATEMENTS = {
     "reading what they write": (lambda code: load(code, u, 3, 4), True),
     "adding to what they write": (lambda code: store(code, v, 3, 4, sign=1), True),
@@ -72,6 +76,9 @@ STATEMENTS = {
     "a product into what they read": (product_into(gain), True),
     "a loop along the other axis": (lambda code: rows(code, lambda j: store(code, u, 0, j)), True),
     "moving what they write": (found_again(u), True),
+    "new zeros for what they write": (made_anew(u), True),
+    "new zeros for what they read": (made_anew(gain), True),
+    "new zeros elsewhere": (made_anew(other), False),
     "reading what they read": (lambda code: load(code, gain, 0, 2), False),
     "a length": (lambda code: code.apply(operator.getitem, INT, ir.ShapeOf((u,)), Const(0)), False),
     "an address": (lambda code: code.apply(intrinsics.address_of, INT, u), False),

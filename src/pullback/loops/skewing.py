@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from pullback import ir
 from pullback.ir import Var
 from pullback.loops import dependence, intrinsics
@@ -25,6 +27,9 @@ class Skew:
         """Whether an operation reads what the loops write, or writes what they use. A branch itself does neither."""
         if isinstance(op, ir.Apply) and op.function is intrinsics.array_at:
             return op.results[0] in self.written
+        if isinstance(op, ir.Apply) and op.function is np.zeros:
+            # It clears the memory that it had in the step before.
+            return op.results[0] in self.used
         found = () if isinstance(op, ir.If) else dependence.accesses([op])
         return any(access.array in (self.used if access.writes else self.written) for access in found)
 
