@@ -354,3 +354,37 @@ def test_a_rule_for_a_class_takes_a_value_that_may_be_none():
 
     rrule(same, float)(lambda x: (x, lambda dy: (5 * dy,)))
     assert pullback.grad(lambda x: same(x if x > 0 else None))(1.0) == 5
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize(
+    "read",
+    [lambda a, k: a[k], lambda a, k: a[:k], lambda a, k: a[0, k:], lambda a, k: np.roll(a, 1, k)],
+    ids=["index", "slice", "in a tuple", "axis"],
+)
+def test_none_at_run_time_after_a_write(read, count):
+    def f(x, a, count):
+        last = None
+        for i in range(count):
+            last = i
+        a[0] += 1.0
+        return x * np.sum(read(a, last) * np.array([1.0, 3.0]))
+
+    found, expected = A.copy(), A.copy()
+    assert value_and_grad(f)(1.0, found, count) == (f(1.0, expected, count),) * 2
+    assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_an_index_that_is_tested_for_none_stays_static_beside_a_write(count):
+    def f(x, a, count):
+        last = None
+        for i in range(count):
+            last = i
+        if last is not None:
+            a[last] = 2.0
+        if last is None:
+            return x
+        return x * a[last, 0]
+
+    agrees(f, A.copy(), count, static=True)

@@ -12,7 +12,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.numerics import as_atom, as_operand
-from pullback.frontend.values import UNBOUND, Items, Owner, Value, is_list, is_number, number_of, variable
+from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, is_list, is_number, number_of, variable
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import INT, ListOf, TypeUnion, number
 from pullback.support import is_basic_index
@@ -44,10 +44,18 @@ def shape_of(code: Builder, array: Var) -> Items:
     return Items(tuple, tuple(lengths), whole if ndim else None)
 
 
+def _may_hold_none(code: Builder, index: Value) -> bool:
+    if isinstance(index, Items):
+        return any(_may_hold_none(code, item) for item in index.items)
+    return isinstance(index, Maybe) and index.flag not in code.holding
+
+
 def _indexed(code: Builder, array: Var, index: Value) -> tuple[Operand, TypeUnion, bool]:
     """The index as an operand, the type of `array[index]`, and whether the indexing is basic."""
     if not number_of(array).is_array:
         raise NotStatic("a value that may not be an array is indexed")
+    if _may_hold_none(code, index):
+        code.guess("an index may be None, in code that has effects")
     operand = as_operand(code, index)
     if isinstance(operand, ir.Tuple):
         operand = ir.Tuple(tuple(map(functools.partial(_index_part, code), operand.items)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -97,6 +98,8 @@ class Builder:
         self.line = self.last_line = line
         self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
         self.has_guessed = False
+        # The variables that are true in the arm being lowered.
+        self.holding: list[Operand | None] = []
         self.block: ir.Block = []
         # The inlined calls that lead here; with a node, they identify one place in the program.
         self.call_path: tuple[Node, ...] = ()
@@ -171,6 +174,12 @@ class Builder:
     def require(self, flag: Value, exception: type[BaseException], message: str) -> None:
         self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message)))
 
+    def guess(self, reason: str) -> None:
+        """What is emitted next may raise where Python does not, so the call must be able to start again."""
+        if not self.facts.may_guess:
+            raise NotStatic(reason)
+        self.has_guessed = True
+
     def present(self, value: Value) -> Value:
         """A value that may be None, where it is used as if it were not."""
         if not isinstance(value, Maybe):
@@ -182,13 +191,13 @@ class Builder:
     def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
         if len(self.env.layers) > MOST_LEVELS:
             raise NotStatic(f"branches and loops are nested over {MOST_LEVELS} deep")
-        outer = self.block, self.line, self.frame, self.call_path, self.open_loops
+        outer = self.block, self.line, self.frame, self.call_path, self.open_loops, self.holding
         self.block = []
         try:
             with self.env.layer(dict(start or {})) as layer:
                 yield self.block, layer
         finally:
-            self.block, self.line, self.frame, self.call_path, self.open_loops = outer
+            self.block, self.line, self.frame, self.call_path, self.open_loops, self.holding = outer
 
     def merger(self, join: Callable[[Atom, Atom, Any], Value], left: Any, right: Any, born: int) -> Merger:
         def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
@@ -206,6 +215,14 @@ class Builder:
 
     # Control flow
 
+    def _implied(self, test: Operand) -> tuple[Operand | None, Operand | None]:
+        """What is true in each arm of a branch, behind the negations that have just been emitted."""
+        is_negated = False
+        for op in reversed(self.block[-3:]):
+            if isinstance(op, ir.Apply) and op.function is operator.not_ and test in op.results:
+                test, is_negated = op.args[0], not is_negated
+        return (None, test) if is_negated else (test, None)
+
     def choose(self, test: Value, then: Callable[[], Value | None], orelse: Callable[[], Value | None]) -> Value:
         """Lower both arms of a branch, and merge their values and the variables that they assign."""
         if isinstance(test, Const):
@@ -213,8 +230,9 @@ class Builder:
         flag = variable(test)
         born, result = next(clock), (Owner(), "")
         blocks, layers = [], []
-        for arm in (then, orelse):
+        for arm, holding in zip((then, orelse), self._implied(flag), strict=True):
             with self.nested() as (block, layer), contextlib.suppress(Diverges):
+                self.holding = [*self.holding, holding]
                 blocks.append(block)
                 layer[result] = arm() or NONE
                 layers.append(layer)

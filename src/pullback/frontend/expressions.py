@@ -264,6 +264,8 @@ def _call_on_each_path(code: Builder, function: Value, args: list[Value], kwargs
         try:
             return call_with(NONE)
         except NotStatic:
+            if maybe.flag not in code.holding:
+                code.guess("an argument may be None, in code that has effects")
             code.throw(TypeError, Const("a value that is None is used as a number or a container"))
 
     return code.choose(maybe.flag, lambda: call_with(maybe.value), call_with_none)
