@@ -115,6 +115,14 @@ def normal_distribution(x):
 
 
 SMOOTH = {
+    "running_totals_with_the_axis_in_a_tuple": lambda x: (
+        np.cumulative_sum(x, axis=(1,)) * np.cumulative_prod(x, axis=(-2,))
+    ),
+    "accumulate_with_the_axis_in_a_tuple": lambda x: sum(
+        ufunc.accumulate(x, (1,)) for ufunc in (np.add, np.maximum, np.logaddexp, np.subtract)
+    ),
+    "reduceat_with_the_axis_in_a_tuple": lambda x: np.multiply.reduceat(x, [0, 2], (1,)),
+    "reduceat_without_an_axis": lambda x: np.multiply.reduceat(np.ravel(x), [0, 2], axis=None),
     **{f.__name__: f for f in (decorated_closure, scattered_into_a_view, sorted_column, reused_buffer)},
     **{f.__name__: f for f in (written_to_out, cleaned_in_place, normal_distribution)},
     "vectorized_first_result_is_an_int": lambda x: x * np.vectorize(lambda t: 1 if t == x[0, 0] else 9 * t)(x),
@@ -154,6 +162,9 @@ def test_against_finite_differences(case, dtype, form, use_form):
 
 
 RAISING = {
+    "accumulate_along_no_axes": (lambda x: np.subtract.accumulate(x, axis=()), ValueError),
+    "accumulate_along_two_axes": (lambda x: np.add.accumulate(x, (0, 1)), ValueError),
+    "reduceat_along_all_axes": (lambda x: np.add.reduceat(x, [0], None), ValueError),
     "empty_maximum": (lambda x: np.maximum.reduce(x[:0]), ValueError),
     "two_axes_of_a_difference": (lambda x: np.subtract.reduce(x, (0, 1)), ValueError),
     "segment_out_of_range": (lambda x: np.add.reduceat(x, [5]), IndexError),
@@ -175,6 +186,8 @@ def test_raises_what_the_plain_call_does(case, form, use_form):
 
 
 REFUSED = {
+    "spread_about_a_real_mean": lambda x: np.var(x * (1 + 2j), dtype=float),
+    "einsum_of_real_parts": lambda x: np.einsum("i,i", x * (1 + 2j), x * 1j, dtype=float, casting="unsafe"),
     "active_quantile_weights": lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=x),
     "weibull_of_shape_zero": lambda x: np.random.default_rng(0).weibull(x - 1),
     "masked_outer": lambda x: np.add.outer(x, x, out=np.zeros((3, 3)), where=x > 1),
@@ -210,3 +223,22 @@ def test_a_fold_is_refused_just_where_numpy_gets_it_wrong(fold, ufunc, form, use
     else:
         with pytest.raises(pullback.DifferentiationError, match="skips elements"):
             pullback.pullback(lambda x: fold(ufunc, x), x)
+
+
+REAL_DTYPES = {
+    "cumprod": lambda z: np.cumprod(z, dtype=float),
+    "cumulative_prod": lambda z: np.cumulative_prod(z, dtype=float, include_initial=True),
+    "nancumprod": lambda z: np.nancumprod(z, dtype=float),
+    "prod": lambda z: np.prod(z, dtype=float, initial=z[0].imag),
+    "prod_with_a_zero": lambda z: np.prod(z * np.array([1, 1, 1j]), dtype=float),
+    "nanprod": lambda z: np.nanprod(z, dtype=float),
+    "logspace": lambda z: np.logspace(z[0], z[1], 3, base=z[2], dtype=float),
+    "geomspace": lambda z: np.geomspace(z[0], z[1], 4, dtype=float),
+}
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@cases(REAL_DTYPES)
+def test_a_real_dtype_for_complex_operands(case, form, use_form):
+    use_form(form)
+    check(lambda z: np.sum(case(z)), np.array([0.7 + 0.4j, 1.2 - 0.3j, 1.5 + 0j]))

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from pullback import DifferentiationError, grad, hvp, pullback, pushforward
+from pullback import DifferentiationError, grad, hessian, hvp, pullback, pushforward
 from pullback.primitives.samples import positive, real
 
 pytest.importorskip("scipy")
-from scipy import integrate, interpolate, ndimage, signal, sparse, stats
+from scipy import integrate, interpolate, ndimage, signal, sparse, special, stats
 from scipy.spatial import distance
 
 from pullback.primitives.scipy.agreement import agreed
@@ -191,3 +191,32 @@ def test_a_result_that_is_only_rounding_is_not_refused(f, x):
 def test_a_series_as_constant_data(f):
     series = pytest.importorskip("pandas").Series([1.0, 2, 3, 5])
     check(lambda x: f(x, series), np.array([0.5, 2, 3, 4]))
+
+
+@pytest.mark.filterwarnings("ignore:the result is not finite")
+@pytest.mark.parametrize(("a", "b"), [(1e10, 1e-300), (1e-300, 1e100)])
+def test_relative_entropy_where_the_ratio_leaves_the_floats(a, b):
+    point, log_ratio = np.array([a, b]), np.log(a) - np.log(b)
+    for f, slope in ((lambda p: special.rel_entr(*p), log_ratio + 1), (lambda p: special.kl_div(*p), log_ratio)):
+        np.testing.assert_allclose(grad(f)(point)[0], slope)
+        np.testing.assert_allclose(hessian(f)(point).ravel()[:3], [1 / a, -1 / b, -1 / b])
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_weight_that_is_not_finite_spoils_only_its_own_terms(bad, form, use_form):
+    use_form(form)
+    x, weights = real(7), np.array([1, bad, 2])
+    slope = grad(lambda x: ndimage.correlate1d(x, weights)[3])(x)
+    np.testing.assert_array_equal(slope, [0, 0, 1, bad, 2, 0, 0])
+    slope = grad(lambda x: np.sum(np.where(x > 100, ndimage.convolve1d(x, weights), x)))(x)
+    np.testing.assert_array_equal(slope, np.ones(7))
+
+
+def test_discarded_distances_give_nothing_to_a_matrix_with_a_nan():
+    def f(x, VI):
+        return np.sum(np.where(x > 100, distance.cdist(x, 2 * x[:2], "mahalanobis", VI=VI), x))
+
+    dx, dVI = grad(f, (0, 1))(real(3, 2), np.array([[1, 0], [0, np.nan]]))
+    np.testing.assert_array_equal(dx, np.ones((3, 2)))
+    np.testing.assert_array_equal(dVI, np.zeros((2, 2)))

@@ -28,6 +28,14 @@ def plain_array(operand: Any) -> Any:
     return np.asarray(operand)
 
 
+def require_complex_kept(*operands: Any, dtype: Any = None, **_: Any) -> None:
+    """For a function whose adjoint does not know at which step a real `dtype` drops the imaginary parts."""
+    if dtype is not None and np.dtype(dtype).kind != "c" and any(map(np.iscomplexobj, operands)):
+        raise DifferentiationError(
+            "a real `dtype` drops the imaginary part of an operand", "take np.real of it first, or leave out `dtype`"
+        )
+
+
 def on_axis(axis: int, part: Any) -> tuple[Any, ...]:
     """The index that applies `part` to one axis."""
     return (slice(None),) * axis + (part,)

@@ -50,15 +50,16 @@ def with_strong_zero(function: Callable[..., Any]) -> Callable[..., Any]:
     """The strong-zero form of an adjoint, of a generated `back`, or of a function that one of them calls."""
     if isinstance(function, Maskable):
         return function if is_probing() else function.with_strong_zero()
+    entry = built_in(function)
+    if entry is not None and entry.linearity is SUM_OF_PRODUCTS:
+        return _masked_product(function)
     if not isinstance(function, FunctionType):
-        entry = built_in(function)
-        is_product = entry is not None and entry.linearity is SUM_OF_PRODUCTS
-        return _masked_product(function) if is_product else _MASKED.get(id(function), function)
+        return _MASKED.get(id(function), function)
     original = function.__code__
     if original.co_filename.startswith(loading.GENERATED_PREFIX):
         return function.__globals__[MAKER](function) if MAKER in function.__globals__ else function
     # A copy of a registered helper would lose its entry, which a level that differentiates this code needs.
-    if not source.is_rule(original) or _HELPERS in original.co_freevars or built_in(function) is not None:
+    if not source.is_rule(original) or _HELPERS in original.co_freevars or entry is not None:
         return function
     return rewritten_with_strong_zero(function)
 

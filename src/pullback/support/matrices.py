@@ -63,6 +63,9 @@ def cholesky_cotangent(dy: Any, factor: Any, lower: bool) -> Any:
     if not lower:
         return cholesky_cotangent(dy.mT, factor.mT, True).mT
     upper = np.tril(factor).mT
+    if np.isnan(upper).any():
+        # A solver has no strong zero, so it must not see the factor of a matrix that is not used.
+        upper = np.where(per_matrix(np.all(dy == 0, (-2, -1))), np.eye(dy.shape[-1], dtype=upper.dtype), upper)
     inner = half_triangle(upper @ np.tril(dy))
     return onto_triangle(solve_upper(upper, dagger(solve_upper(upper, inner))), True)
 

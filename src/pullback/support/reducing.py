@@ -74,7 +74,7 @@ def is_divisible(products: Any) -> bool:
 def to_factors(dy: Any, y: Any, a: Any, axis: Any, initial: Any = None, where: Any = True) -> Any:
     """The cotangent of the factors of a product: `dy` times the product of the others."""
     shape, axis = np.shape(a), as_axes(axis)
-    factors = selected(a, where, 1.0)
+    factors = selected(a if np.iscomplexobj(y) else np.real(a), where, 1.0)
     if is_divisible(y):
         return selected(unreduce(dy * y, shape, axis) / factors, where)
     rows = to_rows(factors, axis)

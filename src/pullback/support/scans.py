@@ -15,6 +15,11 @@ def along(a: Any, axis: int | None, start: int | None, stop: int | None, step: i
     return a[(*[slice(None)] * ((axis or 0) % a.ndim), slice(start, stop, step))]
 
 
+def only_axis(axis: Any) -> Any:
+    """The methods of ufuncs, and the functions that call them, also take their one axis in a tuple."""
+    return axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
+
+
 def suffix_sums(dy: Any, axis: int | None) -> Any:
     return along(np.cumsum(along(dy, axis, None, None, -1), axis or 0), axis, None, None, -1)
 
@@ -41,7 +46,7 @@ def carried_back(dy: Any, factors: Any, axis: int) -> Any:
 
 def to_running_factors(dy: Any, y: Any, a: Any, axis: int | None) -> Any:
     """The cotangent of `a` from that of its running products `y`."""
-    factors, axis = np.reshape(a, y.shape), axis or 0
+    factors, axis = np.reshape(a if np.iscomplexobj(y) else np.real(a), y.shape), axis or 0
     if is_divisible(y):
         return np.reshape(suffix_sums(dy * y, axis) / factors, np.shape(a))
     before = np.concatenate([np.ones_like(along(y, axis, 0, 1)), along(y, axis, 0, -1)], axis)

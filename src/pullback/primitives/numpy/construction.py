@@ -131,7 +131,10 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    first, last = to_ends(dy * y, endpoint, axis)
+    # A real `dtype` takes the real part of complex powers.
+    is_complex = np.iscomplexobj(start) or np.iscomplexobj(stop) or np.iscomplexobj(base)
+    powers = np.logspace(start, stop, num, endpoint, base, axis=axis) if is_complex else y
+    first, last = to_ends(dy * powers, endpoint, axis)
     rate = np.log(base)
     dbase = unbroadcast((first * start + last * stop) / base, np.shape(base))
     return (
@@ -154,7 +157,9 @@ def geomspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    first, last = to_ends(dy * y, endpoint, axis)
+    is_complex = np.iscomplexobj(start) or np.iscomplexobj(stop)
+    powers = np.geomspace(start, stop, num, endpoint, axis=axis) if is_complex else y
+    first, last = to_ends(dy * powers, endpoint, axis)
     return unbroadcast(first / start, np.shape(start)), unbroadcast(last / stop, np.shape(stop))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.primitives.numpy.reductions import masked, with_nans
+from pullback.primitives.plain import require_complex_kept
 from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample
 from pullback.primitives.samples import complex_, positive, real
 from pullback.support import spread, unbroadcast, unreduce
@@ -61,7 +62,11 @@ def _spread_out() -> list[Sample]:
     ]
 
 
-@rule(np.var, np.ndarray.var, samples=_spread_out, typed=True)
+def _require_true_mean(a: Any, axis: Any = None, dtype: Any = None, *_: Any, **__: Any) -> None:
+    require_complex_kept(a, dtype=dtype)
+
+
+@rule(np.var, np.ndarray.var, samples=_spread_out, typed=True, check=_require_true_mean)
 def variance(
     dy: Any,
     y: Any,
@@ -82,7 +87,7 @@ def variance(
     return da, None, None, None, dddof, None, None, -unbroadcast(da, np.shape(mean)), dddof
 
 
-@rule(np.std, np.ndarray.std, samples=_spread_out, typed=True)
+@rule(np.std, np.ndarray.std, samples=_spread_out, typed=True, check=_require_true_mean)
 def deviation(
     dy: Any,
     y: Any,
@@ -141,7 +146,7 @@ def _std_jvp(dx: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdi
     return along * (y != 0) / (degrees * (y + (y == 0))), None, 0.5 * dx * y / degrees
 
 
-@rule(np.nanvar, samples=lambda: with_nans(ddof=0.5), typed=True)
+@rule(np.nanvar, samples=lambda: with_nans(ddof=0.5), typed=True, check=_require_true_mean)
 def nanvar(
     dy: Any,
     y: Any,
@@ -163,7 +168,7 @@ def nanvar(
     return da, None, None, None, dddof, None, None, -unbroadcast(da, np.shape(mean)), dddof
 
 
-@rule(np.nanstd, samples=lambda: with_nans(ddof=0.5), typed=True)
+@rule(np.nanstd, samples=lambda: with_nans(ddof=0.5), typed=True, check=_require_true_mean)
 def nanstd(
     dy: Any,
     y: Any,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.primitives.plain import run_plain
+from pullback.primitives.plain import require_complex_kept, run_plain
 from pullback.primitives.registry import (
     MULTILINEAR,
     SUM_OF_PRODUCTS,
@@ -135,6 +135,7 @@ def _einsum_example(subscripts: Any, *operands: Any, **options: Any) -> Any:
     views_up_to=2,
     linearity=SUM_OF_PRODUCTS,
     reorders=True,
+    check=require_complex_kept,
 )
 def einsum(
     dy: Any,

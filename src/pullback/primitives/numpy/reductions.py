@@ -144,7 +144,7 @@ def product(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    dinitial = np.sum(dy * np.prod(a, as_axes(axis), keepdims=keepdims, where=where))
+    dinitial = np.sum(dy * np.prod(a, as_axes(axis), dtype, keepdims=keepdims, where=where))
     return to_factors(dy, y, a, axis, initial, where), None, None, None, None, dinitial
 
 
@@ -161,7 +161,7 @@ def nanprod(
     where: Any = True,
 ) -> Any:
     present = ~np.isnan(a) & where
-    dinitial = np.sum(dy * np.prod(a, as_axes(axis), keepdims=keepdims, where=present))
+    dinitial = np.sum(dy * np.prod(a, as_axes(axis), dtype, keepdims=keepdims, where=present))
     return to_factors(dy, y, a, axis, initial, present), None, None, None, None, dinitial
 
 

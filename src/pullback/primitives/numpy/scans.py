@@ -10,7 +10,7 @@ from pullback.primitives.plain import on_axis
 from pullback.primitives.registry import LINEAR, Sample, decomposition, rule, sample
 from pullback.primitives.samples import complex_, real
 from pullback.support import unbroadcast
-from pullback.support.scans import along, length_along, suffix_sums, to_running_factors, undo_differences
+from pullback.support.scans import along, length_along, only_axis, suffix_sums, to_running_factors, undo_differences
 
 
 def _along_an_axis() -> list[Sample]:
@@ -62,6 +62,7 @@ def cumulative_sum(
     out: None = None,
     include_initial: bool = False,
 ) -> Any:
+    axis = only_axis(axis)
     return np.reshape(suffix_sums(along(dy, axis, int(include_initial), None), axis), np.shape(x))
 
 
@@ -76,7 +77,7 @@ def cumulative_prod(
     out: None = None,
     include_initial: bool = False,
 ) -> Any:
-    start = int(include_initial)
+    start, axis = int(include_initial), only_axis(axis)
     return to_running_factors(along(dy, axis, start, None), along(y, axis, start, None), x, axis)
 
 

@@ -12,7 +12,7 @@ from pullback.primitives.registry import NonDifferentiable, Sample, composite, l
 from pullback.primitives.samples import positive, real
 from pullback.support import is_basic_index, unbroadcast, unreduce
 from pullback.support.reducing import share_of_log_sum, to_rows
-from pullback.support.scans import along, carried_back, to_running_extremes
+from pullback.support.scans import along, carried_back, only_axis, to_running_extremes
 from pullback.support.scatter import (
     added_at,
     extreme_at,
@@ -189,8 +189,11 @@ def _scans() -> list[Sample]:
 
 
 @composite(np.ufunc.accumulate, samples=_scans, accumulates=True)
-def accumulate(ufunc: Any, /, array: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
-    a = np.asarray(array, dtype)
+def accumulate(ufunc: Any, /, array: Any, axis: Any = 0, dtype: Any = None, out: None = None) -> Any:
+    a, axis = np.asarray(array, dtype), only_axis(axis)
+    if isinstance(axis, tuple):
+        # NumPy raises its own error.
+        return run_plain(ufunc.accumulate, a, axis, dtype)
     if (ufunc is np.maximum or ufunc is np.minimum) and axis is not None:
         return _running_extreme(a, ufunc, axis)
     if _is_flat(ufunc) or a.size == 0 or a.ndim == 0 or (axis is None and a.ndim > 1):
@@ -218,8 +221,10 @@ def _segments() -> list[Sample]:
 
 
 @composite(np.ufunc.reduceat, samples=_segments, accumulates=True)
-def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Any:
-    if _is_flat(ufunc):
+def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: None = None) -> Any:
+    axis = 0 if axis is None and np.ndim(array) == 1 else only_axis(axis)
+    # NumPy raises its own error for more axes than one.
+    if _is_flat(ufunc) or axis is None or isinstance(axis, tuple):
         return run_plain(ufunc.reduceat, array, indices, axis, dtype)
     a = np.asarray(array, dtype or run_plain(_folded_type, ufunc, array)).swapaxes(0, axis)
     segments, positions = run_plain(segment_tails, indices, len(a))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from pullback.errors import describe
-from pullback.primitives.registry import F, Function, Sample, Samples, composite, rule, sample
+from pullback.primitives.registry import SUM_OF_PRODUCTS, F, Function, Sample, Samples, composite, rule, sample
 from pullback.primitives.samples import complex_, real, uniform
 from pullback.primitives.scipy.agreement import agreed
 from pullback.primitives.scipy.common import constant, refuse, untracked
@@ -30,6 +30,9 @@ _PADDING = {
 def correlated_inside(x: Any, weights: Any) -> Any:
     """The sum of `weights[j] * x[i + j]`, at each `i` for which that stays inside `x`."""
     x, long = np.asarray(x, np.result_type(x, weights)), np.flatnonzero(np.greater(weights.shape, 1))
+    if not np.isfinite(weights).all():
+        # SciPy passes over a NaN weight, or takes it to equal the weight opposite.
+        return weight_cotangent(weights, x)
     # SciPy conjugates complex weights, and takes those below 2e-16 for zero.
     size = np.max(np.abs(weights)) or 1
     scaled = np.conjugate(weights) / size
@@ -46,7 +49,9 @@ def weight_cotangent(dy: Any, x: Any) -> Any:
     return np.einsum(np.lib.stride_tricks.sliding_window_view(x, dy.shape), axes, dy, axes[x.ndim :])
 
 
-@rule(correlated_inside, samples=lambda: [sample(complex_(4, 5), complex_(2, 3))], typed=True)
+@rule(
+    correlated_inside, samples=lambda: [sample(complex_(4, 5), complex_(2, 3))], typed=True, linearity=SUM_OF_PRODUCTS
+)
 def inside(dy: Any, y: Any, x: Any, weights: Any) -> Any:
     padded = np.pad(dy, [(m - 1, m - 1) for m in np.shape(weights)])
     return correlated_inside(padded, np.flip(weights)), weight_cotangent(dy, x)

@@ -137,12 +137,13 @@ def entr(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.rel_entr, samples=points(POSITIVE, POSITIVE))
 def rel_entr(dy: Any, y: Any, a: Any, b: Any) -> Any:
-    return dy * (1 + np.log(np.divide(a, b))), -dy * a / b
+    # The ratio may overflow or underflow where its logarithm does not.
+    return dy * (1 + (np.log(a) - np.log(b))), -dy * a / b
 
 
 @elementwise(special.kl_div, samples=points(POSITIVE, POSITIVE))
 def kl_div(dy: Any, y: Any, a: Any, b: Any) -> Any:
-    return dy * np.log(np.divide(a, b)), dy - dy * a / b
+    return dy * (np.log(a) - np.log(b)), dy - dy * a / b
 
 
 @elementwise(special.huber, samples=points(POSITIVE, ANY))
