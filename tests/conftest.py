@@ -25,11 +25,14 @@ def private_disk_cache(tmp_path_factory):
 
 @pytest.fixture
 def use_form(monkeypatch):
-    """Gives a function that makes what follows run dynamic, static where it can, or compiled where it can."""
+    """Gives a function that makes what follows run dynamic, static where it can, or compiled where it can.
+
+    "recorded" is the dynamic form with its compiled recorder.
+    """
 
     def use(form):
-        monkeypatch.setattr(settings, "static", form != "dynamic")
-        monkeypatch.setenv("PULLBACK_NATIVE", "always" if form == "compiled" else "never")
+        monkeypatch.setattr(settings, "static", form not in ("dynamic", "recorded"))
+        monkeypatch.setenv("PULLBACK_NATIVE", "always" if form in ("compiled", "recorded") else "never")
 
     return use
 

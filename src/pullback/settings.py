@@ -23,7 +23,7 @@ class Settings:
     static: bool = True
     # On, a fault in the static transform or in a kernel is raised. Off, the next slower form runs.
     strict: bool = False
-    # A short run of arithmetic in dynamic code is transformed once it has run this often.
+    # How many times dynamic code first passes over a region that does not repay being static. With 0 it never does.
     repeats: int = 8
 
 

@@ -29,7 +29,7 @@ RUNS = [
     pytest.param(path, case, form, id=f"{path.stem}-{case.name}-{form}")
     for path in sorted(FOLDER.glob("*.py"))
     for case in load(path)
-    for form in ["dynamic", "static", *(["compiled"] if path.stem in COMPILED_TOPICS else [])]
+    for form in ["dynamic", "recorded", "static", *(["compiled"] if path.stem in COMPILED_TOPICS else [])]
 ]
 
 
@@ -45,7 +45,7 @@ RECORDED = forms.recorded()
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize(
-    ("path", "case", "form"), [run for run in RUNS if run.values[2] != "dynamic" and forms.has_gradient(run.values[1])]
+    ("path", "case", "form"), [run for run in RUNS if run.values[2] in ("static", "compiled") and forms.has_gradient(run.values[1])]
 )
 def test_case_keeps_its_form(path, case, form, use_form):
     use_form(form)

@@ -299,3 +299,9 @@ def test_products_of_stacks_and_roots_that_are_integers():
         pullback.pullback(lambda a: np.linalg.multi_dot([a, a, a]), stack)
     roots = np.array([200, 100], np.uint8)
     assert pullback.grad(lambda x: np.polyval(np.poly(roots), x))(1.0) == -298.0
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_a_real_dtype_for_complex_operands_is_refused():
+    with pytest.raises(DifferentiationError, match="imaginary part"):
+        pullback.pullback(lambda z: np.multiply(z, z, dtype=float, casting="unsafe"), np.array([1 + 2j]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from pullback.tree.mirroring import Mirroring
 
 R = TypeVar("R")
 
+_UNCONVERTED = contextlib.nullcontext()
 _ONE: Any = object()
 _COTANGENT = Mirroring("dy", "the result", "give `back` a value that mirrors the result")
 
@@ -66,7 +68,7 @@ class GradientFunction(Derivative):
             gradients = found[1][0] if self.is_single else found[1]
             return (found[0], gradients) if self.with_value else gradients
         args, request = self.prepare(given)
-        with refusing_writes(args is not given):
+        with _UNCONVERTED if args is given else refusing_writes(True):
             result, reverse = passes.forward(self.function, args, kwargs, request)
         answer = self.finish(result, reverse)
         if (

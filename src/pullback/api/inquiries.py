@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -19,17 +17,18 @@ class Undetermined(DifferentiationError):
     """A doubt has reached the result. Another mode of differentiation may avoid it."""
 
 
-@contextlib.contextmanager
-def inquiring() -> Iterator[Inquiry]:
+class inquiring:
     """The work of a nested derivative is also that of the pass around it, which therefore learns of its doubts."""
-    outer, current = inquiry.get(), Inquiry()
-    token = inquiry.set(current)
-    try:
-        yield current
-    finally:
-        inquiry.reset(token)
-        if outer is not None and not outer.noted:
-            outer.noted += current.noted[:1]
+
+    def __enter__(self) -> Inquiry:
+        self.outer, self.current = inquiry.get(), Inquiry()
+        self.token = inquiry.set(self.current)
+        return self.current
+
+    def __exit__(self, *_: object) -> None:
+        inquiry.reset(self.token)
+        if self.outer is not None and not self.outer.noted:
+            self.outer.noted += self.current.noted[:1]
 
 
 def require_determined(current: Inquiry, derivative: Any) -> None:

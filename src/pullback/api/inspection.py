@@ -13,7 +13,7 @@ from pullback.api.forward import HessianProduct
 from pullback.api.gradients import GradientFunction
 from pullback.api.passes import request_for, run_static
 from pullback.backend.llvm import disk
-from pullback.dynamic import calls
+from pullback.dynamic import forms
 from pullback.dynamic.rewrite import RUNTIME, dynamic_form
 from pullback.dynamic.trace import Trace
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic, describe, require_callable
@@ -78,8 +78,8 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         f"Each operation goes through the runtime, {RUNTIME}. Its `static` runs a region as static code if it can.",
         "Those regions, and the callees that are known only at run time, are left out.",
     ]
-    forms = [_dynamic_text(each) for each in _with_helpers(function)]
-    return Source("\n\n".join([printing.to_source(list(map(printing.comment, notes))), *forms]))
+    texts = [_dynamic_text(each) for each in _with_helpers(function)]
+    return Source("\n\n".join([printing.to_source(list(map(printing.comment, notes))), *texts]))
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -97,8 +97,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         return explainer.report
     if isinstance(f, HessianProduct):
         function, args, kwargs = f.slope(args[-1], kwargs), args[:-1], {}
-    level = WatchedInterpreter(request.native)
-    level.observer = explainer
+    level = WatchedInterpreter(request.native, observer=explainer)
     Trace(level, function, args, kwargs, request.positions)
     return explainer.report
 
@@ -144,7 +143,7 @@ def cache_info() -> CacheInfo:
 def clear_cache() -> None:
     """Forget all generated code, in memory and on disk."""
     cache.forget_specialisations()
-    calls.dynamic_codes.clear()
+    forms.dynamic_codes.clear()
     workspaces.release()
     disk.clear()
     vars(statistics).update(vars(Statistics()))

@@ -115,8 +115,8 @@ def run_dynamic(
 ) -> Trace:
     """In forward mode if there are `tangents`."""
     interpreter, locator, trace = _runtime()
-    level = interpreter(request.native, outer, pushes=tangents is not None)
-    level.observer = locator() if tangents is None and detecting.get() else None
+    observer = locator() if tangents is None and detecting.get() else None
+    level = interpreter.make(request.native, outer, tangents is not None, observer)
     made = trace(level, function, args, kwargs, request.positions, tangents)
     made.report(request.has_aux)
     return made
@@ -151,7 +151,7 @@ def check_range(specialised: CallSpecialisation, values: Sequence[Any], result: 
 
 
 def require_floats(args: Sequence[Any], positions: tuple[int, ...]) -> None:
-    if all(tree.flatten(args[at], f"argument {at}", strict=True)[0] is None for at in positions):
+    if not any(tree.has_floats(args[at], f"argument {at}") for at in positions):
         kinds = ", ".join(f"argument {at} is a {type(args[at]).__name__}" for at in positions)
         raise ArgumentTypeError(
             f"there is no float to differentiate with respect to: {kinds or 'there are no arguments'}",
@@ -195,7 +195,9 @@ def _conjugated(seed: Any, dispatch: Dispatch) -> Any:
 
 
 def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
-    with dispatching() as dispatch, np.errstate(all="ignore"), inquiring() as current:
+    outer: Level | None = enclosing.get()
+    dispatch = directly if outer is None else outer.callee
+    with setting(enclosing, None), np.errstate(all="ignore"), inquiring() as current:
         found = _reverse_pass(reverse, seeds, dispatch)
         if current.asked and _finds_more_uses(reverse, seeds, dispatch, current):
             found = _reverse_pass(reverse, seeds, dispatch)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import functools
-from types import FunctionType, GetSetDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import ProxyTypes
 
 import numpy as np
 
-from pullback.dynamic.level import Level
+from pullback.dynamic.classes import per_class
+from pullback.dynamic.level import Level, forget_callees
 from pullback.dynamic.operands import python_method, special_method
-from pullback.dynamic.pandas import is_labelled
+from pullback.dynamic.pandas import is_labelled, is_labelled_class
 from pullback.dynamic.reach import INERT, reachable, reaches_active, run_foreign, unproxied
 from pullback.dynamic.subscripts import setitem, write
 from pullback.errors import DifferentiationError, describe
@@ -19,17 +21,56 @@ from pullback.syntax.memos import memo_names, unseen_filler
 from pullback.syntax.source import package_of
 from pullback.tree import children, instance_dict, is_float
 
-_RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
 _LABELS = frozenset({"values", "index", "columns", "shape", "ndim", "size", "dtype", "name"})
 _SCALAR_PARTS: dict[str, Any] = {"real": np.real, "imag": np.imag, "T": np.transpose}
 # The built-in properties of these packages only return or store references.
 _MOVING_PACKAGES = ("builtins", "types", "collections", "functools", "itertools")
 
 
+_GENERIC = object.__getattribute__
+# Finding one of these in a class runs none of the user's code.
+COMPILED_FUNCTION = type(np.random.Generator.normal)
+_STORED = INERT | {
+    COMPILED_FUNCTION,
+    float,
+    FunctionType,
+    MemberDescriptorType,
+    list,
+    tuple,
+    dict,
+    np.ndarray,
+    type,
+    staticmethod,
+}
+_SPECIAL = (type, super, ModuleType, FunctionType, np.ndarray, np.generic, float, complex, *ProxyTypes)
+# Compiled code reads this too.
+ORDINARY: dict[int, bool] = {}
+
+
+def _is_ordinary(cls: type) -> bool:
+    """Whether only descriptors and hooks can make its attributes more than stored references."""
+    return not issubclass(cls, _SPECIAL) and not is_labelled_class(cls) and not memo_names(cls)
+
+
+is_ordinary = per_class(_is_ordinary, ORDINARY)
+
+
 def get(level: Level, owner: Any, name: str) -> Any:
-    cls = type(owner)
-    if cls is ModuleType or cls in INERT:
+    cls: Any = type(owner)
+    if cls is ModuleType or cls in INERT or (cls is np.ndarray and name not in RAW_MEMORY):
         return getattr(owner, name)
+    if is_ordinary(cls) and cls.__getattribute__ is _GENERIC and id(owner) not in level.originals:
+        found = special_method(cls, name)
+        try:
+            if found is None or type(found) in _STORED:
+                return _GENERIC(owner, name)
+            if type(found) is property and found.fget is not None:
+                return level.callee(found.fget)(owner)
+        except AttributeError:
+            if hook := python_method(owner, "__getattr__"):
+                return level.callee(hook)(owner, name)
+            raise
     if cls in ProxyTypes:
         return get(level, unproxied(owner), name)
     if cls is np.ndarray or isinstance(owner, float | complex | np.generic):
@@ -69,7 +110,7 @@ def _get_memo(level: Level, owner: Any, name: str) -> Any:
 
 
 def _numeric_attribute(level: Level, owner: Any, name: str) -> Any:
-    if name in _RAW_MEMORY and reaches_active(level, [owner]):
+    if name in RAW_MEMORY and reaches_active(level, [owner]):
         raise DifferentiationError(
             f"`.{name}` exposes the raw memory of an active array", "use indexing and NumPy's functions"
         )
@@ -124,7 +165,13 @@ def _is_foreign_property(found: Any) -> bool:
 
 
 def put(level: Level, owner: Any, name: str, value: Any) -> None:
+    cls: Any = type(owner)
+    if is_ordinary(cls) and cls.__setattr__ is object.__setattr__ and special_method(cls, name) is None:
+        setattr(owner, name, value)
+        return
     owner = unproxied(owner)
+    if isinstance(owner, FunctionType | type) and name.startswith("__"):
+        forget_callees()
     if name in memo_names(type(owner)):
         level.memos[id(value)] = value
     if hook := python_method(owner, "__setattr__"):
@@ -165,6 +212,13 @@ def delete(level: Level, owner: Any, name: str) -> None:
 
 def subject(level: Level, value: Any, names: tuple[str, ...]) -> Any:
     """The subject of a `match`, whose patterns read attributes and items without the runtime seeing it."""
+    if (
+        not names
+        and isinstance(value, enum.Enum)
+        and type(value._value_) in INERT
+        and not hasattr(type(value), "__match_args__")
+    ):
+        return value
     pending, seen = [value], set()
     while pending:
         item = pending.pop()

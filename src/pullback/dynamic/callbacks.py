@@ -81,7 +81,7 @@ def shown(level: Level, value: Any, depth: int = _DEEPEST) -> Any:
     return _Shown(level, value) if has_own_text and not is_builtin else value
 
 
-def logging_call(level: Level, function: Function, /, *args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
+def logging_call(function: Function, level: Level, /, *args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
     """The record must name the user's line, which is one frame further up."""
     dispatched = [arg if isinstance(arg, logging.Logger | logging.LoggerAdapter) else shown(level, arg) for arg in args]
     return function(*dispatched, stacklevel=stacklevel + 1, **kwargs)
@@ -118,6 +118,8 @@ def searched(level: Level, container: Any) -> Any:
     """The right operand of `in`."""
     if level.originals:
         level.note_read(container)
+    if type(container) in (dict, str, frozenset, range):
+        return container
     if type(container) in (list, tuple, deque):
         is_routed = bool(container) and compared(level, container[0]) is not container[0]
     elif hasattr(type(container), "__contains__"):

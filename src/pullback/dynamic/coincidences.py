@@ -40,6 +40,8 @@ _SPECIAL_CASE = (
 
 def note_equality(level: Level, left: Any, right: Any, result: Any, holds: bool) -> None:
     """After `==`, for which `holds` is True, or `!=`."""
+    if result is (not holds):
+        return
     if type(result) is np.ndarray:
         if (varies(level, left) or varies(level, right)) and (where := result if holds else ~result).any():
             _note_equal(level, left, right, where)
@@ -77,7 +79,8 @@ def note_zero(level: Level, value: Any) -> None:
 
 def _after_magnitude(level: Level, args: Any, result: Any) -> None:
     """The slope of an absolute value is zero at zero, so a test of it stands for a test of its operand."""
-    if is_float(result) and np.size(result) == 1 and result < _ROUNDING:
+    is_one = isinstance(result, float) or (is_float(result) and np.size(result) == 1)
+    if is_one and result < _ROUNDING:
         level.doubts.magnitude = result, args[0]
 
 

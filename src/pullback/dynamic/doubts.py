@@ -31,6 +31,8 @@ def calls_here() -> tuple[Location, ...]:
 class Doubts:
     """A warning waits for the end of the call, so that no `except` clause can swallow one that is an error."""
 
+    __slots__ = ("digests", "filled", "found", "keys", "magnitude", "overflow", "stale", "subtracted")
+
     def __init__(self) -> None:
         self.found: dict[Doubt, None] = {}
         # Constants that a cache held when an active value hit it, by id. Each counts once it is used.

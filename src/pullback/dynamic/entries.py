@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from pullback.dynamic import callbacks, iteration, text
+from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.operands import converted
+from pullback.dynamic.operands import PLAIN, converted
 from pullback.dynamic.overwriting import call_overwriting
 from pullback.dynamic.pandas import call_both_ways, is_labelled
 from pullback.dynamic.primitives import apply_rule
@@ -23,13 +24,91 @@ from pullback.errors import DifferentiationError, describe
 from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.arguments import UNKNOWN, argument, fitted, overwrites
 from pullback.primitives.effects import Effect
-from pullback.primitives.plain import plain_array
+from pullback.primitives.plain import plain_array, require_complex_kept
 from pullback.primitives.registry import Composite, Entry, NonDifferentiable, PassThrough, Refused, Rule
 
 # These change neither the value of a ufunc nor its derivative.
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
+_MOST_FORMS = 64
+_MOVED = iteration.PLAIN_ITERABLES | {int}
+_UNLABELLED = PLAIN | iteration.PLAIN_ITERABLES | {GeneratorType}
+_GENERATORS = (np.random.Generator, np.random.RandomState)
 _ignoring_out: dict[Function, bool] = {}
+
+
+def caller(entry: Entry, function: Function) -> Function:
+    """`call_entry` as a function of the level and the call's arguments. It settles each form of call once."""
+    forms: dict[Any, Any] = {}
+    is_draw = Effect.DRAW in entry.effect
+
+    def call_rule(level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        form = (len(args), *kwargs) if kwargs else len(args)
+        direct = forms.get(form)
+        if (
+            form == 1
+            and direct
+            and direct.slope
+            and (y := level.elementwise(function, direct.slope, *args)) is not None
+        ):
+            return y
+        if direct is None:
+            assert isinstance(entry, Rule)
+            direct = _is_as_written(entry, function, args, kwargs) and DirectCall(entry, function, tuple(kwargs))
+            if len(forms) < _MOST_FORMS:
+                forms[form] = direct
+        values = (*args, *kwargs.values()) if kwargs else args
+        if direct and (seen := level.survey(values)):
+            return direct.run(level, values, *seen)
+        return call_entry(level, entry, function, *args, **kwargs)
+
+    def call_flat(level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        if is_draw and _is_constant(level, args, kwargs):
+            return function(*args, **kwargs)
+        if kwargs or not PLAIN.issuperset(map(type, args)):
+            return call_entry(level, entry, function, *args, **kwargs)
+        if (is_simple := forms.get(len(args))) is None:
+            is_simple = forms[len(args)] = _is_as_written(entry, function, args, kwargs)
+        return _call_flat(level, function, args, kwargs) if is_simple else call_entry(level, entry, function, *args)
+
+    def call_moving(level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        assert isinstance(entry, PassThrough)
+        if not entry.calls and not entry.maps and not kwargs and level.originals.keys().isdisjoint(map(id, args)):  # noqa: SIM102
+            if _MOVED.issuperset(map(type, args)):
+                return function(*args)
+        return _move(level, entry, function, list(args), kwargs)
+
+    def call_composite(level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        assert isinstance(entry, Composite)
+        if entry.always and args and not kwargs and (type(args[0]) in _UNLABELLED or not is_labelled(args[0])):
+            if (is_simple := forms.get(len(args))) is None:
+                is_simple = forms[len(args)] = _is_as_written(entry, function, args, kwargs)
+            if is_simple:
+                return level.callee(entry.body)(*args)
+        elif not entry.always and _is_constant(level, args, kwargs):
+            return function(*args, **kwargs)
+        return call_entry(level, entry, function, *args, **kwargs)
+
+    callers = {Rule: call_rule, NonDifferentiable: call_flat, PassThrough: call_moving, Composite: call_composite}
+    return callers.get(type(entry)) or (
+        lambda level, /, *args, **kwargs: call_entry(level, entry, function, *args, **kwargs)
+    )
+
+
+def _is_constant(level: Level, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a call has only constant numbers, perhaps after a random generator."""
+    values = (*args[bool(args) and type(args[0]) in _GENERATORS :], *kwargs.values())
+    seen = level.survey(values) if level.is_calm() else None
+    return bool(seen and seen[1].count(None) == len(values) and np.ndarray not in map(type, values))
+
+
+def _is_as_written(entry: Entry, function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether `call_entry` passes a call of this form on unchanged, whatever its plain arguments are."""
+    at = _position_of_out(entry, function)
+    if "out" in kwargs or (at is not None and len(args) > at) or (kwargs and isinstance(function, np.ufunc)):
+        return False
+    fits = fitted(entry, function, args, kwargs, lambda _: UNKNOWN)[1] is kwargs
+    return fits and not entry.effect and not overwrites(function, len(args), tuple(kwargs))
 
 
 def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,6 +138,8 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
     if isinstance(function, np.ufunc) and kwargs:
         # Without `out`, the entries that `where` skips hold anything at all.
         kwargs.pop("where", None)
+        if isinstance(entry, Rule) and "dtype" in kwargs and reaches_active(level, args):
+            require_complex_kept(*args, dtype=kwargs["dtype"])
         if isinstance(entry, Rule) and (layout := {name: kwargs.pop(name) for name in _LAYOUT_OPTIONS & kwargs.keys()}):
             return apply_rule(level, entry, functools.partial(function, **layout), args, kwargs)
     if isinstance(entry, Rule):
@@ -102,7 +183,7 @@ def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, An
     if function in _SHOWING:
         args = [callbacks.shown(level, arg) for arg in args]
     result = function(*args, **kwargs)
-    if isinstance(result, str) and reaches_active(level, (*args, *kwargs.values())):
+    if isinstance(result, str) and text.has_number(result) and reaches_active(level, (*args, *kwargs.values())):
         text.note_printed(level, result)
     elif function is print and kwargs.get("file") and reaches_active(level, args):
         text.note_printed(level, " ".join(map(str, args)))

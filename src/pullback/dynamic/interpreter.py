@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from pullback.dynamic import attributes, callbacks, calls, iteration, operators, replay, static_calls, subscripts, text
-from pullback.dynamic.level import Function, Level
+from pullback.dynamic import attributes, callbacks, calls, forms, iteration, operators, replay, subscripts, text
+from pullback.dynamic.direct import Heat
+from pullback.dynamic.level import Function, Level, Observer
 from pullback.dynamic.operands import special_method
 from pullback.dynamic.reach import reaches_active
 from pullback.errors import DifferentiationError
+from pullback.util.locks import imported
 
 _CONVERSIONS: dict[int, Function] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+# About as many operations as Python records in the time that loading the compiled recorder takes.
+_HOT = 30_000
 _NEVER_SWALLOW = (np.errstate, warnings.catch_warnings)
 
 
@@ -51,25 +54,11 @@ class _Context(_Catching):
         return self._call("__exit__", kind, error, trace)
 
 
-class _Operand:
-    """The old value in `a[i] += x`. Its in-place operators give the new one."""
-
-    def __init__(self, level: Level, value: Any) -> None:
-        self.level, self.value = level, value
-
-
 class _Items:
-    """Stands for the owner of an item that is assigned, updated or deleted."""
+    """Stands for the owner of an item that is deleted, or that is one of several targets."""
 
     def __init__(self, level: Level, owner: Any) -> None:
         self.level, self.owner = level, owner
-
-    def __getitem__(self, index: Any) -> _Operand:
-        if type(self.owner) in (dict, defaultdict) and index in self.owner:
-            # An entry that is added to is a tally, and no cache.
-            self.level.note_read(self.owner)
-            return _Operand(self.level, self.owner[index])
-        return _Operand(self.level, subscripts.getitem(self.level, self.owner, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         subscripts.setitem(self.level, self.owner, index, value)
@@ -79,14 +68,10 @@ class _Items:
 
 
 class _Attributes:
-    """Stands for the owner of an attribute that is assigned, updated or deleted."""
+    """Stands for the owner of an attribute that is deleted, or that is one of several targets."""
 
     def __init__(self, level: Level, owner: Any) -> None:
         object.__setattr__(self, "pair", (level, owner))
-
-    def __getattribute__(self, name: str) -> _Operand:
-        level, owner = object.__getattribute__(self, "pair")
-        return _Operand(level, attributes.get(level, owner, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         level, owner = object.__getattribute__(self, "pair")
@@ -106,12 +91,32 @@ class Interpreter(Level):
     subject = attributes.subject
     iterate = iteration.iterate
     unpack = iteration.unpack
+    unpack_each = iteration.iterate
     mapping = iteration.mapping
     comparable = operators.chained
     compare = operators.compare
     truth = operators.truth
     segments = replay.run_segments
     searched = callbacks.searched
+
+    updated = subscripts.updated
+
+    @classmethod
+    def make(
+        cls, native: str, outer: Level | None = None, pushes: bool = False, observer: Observer | None = None
+    ) -> Level:
+        if cls in (Interpreter, _compiled) and outer is None and observer is None and _is_compiled(native):
+            return _compiled(native, None, pushes)  # type: ignore[misc]
+        return (Interpreter if cls is _compiled else cls)(native, outer, pushes, observer)
+
+    def method(self, owner: Any, name: str) -> Function:
+        return self.callee(self.getattr(owner, name))
+
+    def set_item(self, value: Any, owner: Any, index: Any) -> None:
+        subscripts.setitem(self, owner, index, value)
+
+    def set_attribute(self, value: Any, owner: Any, name: str) -> None:
+        attributes.put(self, owner, name, value)
 
     def items(self, owner: Any) -> _Items:
         return _Items(self, owner)
@@ -129,7 +134,7 @@ class Interpreter(Level):
     def format(self, value: Any, conversion: int, spec: str) -> str:
         dispatched = callbacks.shown(self, value)
         shown = format(_CONVERSIONS[conversion](dispatched) if conversion in _CONVERSIONS else dispatched, spec)
-        if reaches_active(self, [value]):
+        if text.has_number(shown) and reaches_active(self, [value]):
             text.note_printed(self, shown)
         return shown
 
@@ -141,15 +146,29 @@ class Interpreter(Level):
     def static(self, number: int) -> dict[str, Any] | None:
         """Run a region of the calling code as static code. Gives the variables that it set, or None."""
         frame = sys._getframe(1)
-        sites = calls.sites_of.get(frame.f_code)
-        return static_calls.attempt(self, sites[number], frame) if sites else None
+        offers = forms.offers_of.get(frame.f_code)
+        return offers.attempt(self, number, frame) if offers else None
+
+
+_compiled: type[Interpreter] | None = None
+_has_tried = False
+
+
+def _is_compiled(native: str) -> bool:
+    """Whether levels are to use the compiled recorder, which is loaded once that is likely to repay itself."""
+    global _compiled, _has_tried
+    if native == "never":
+        return False
+    if not _has_tried and (native == "always" or Heat.count > _HOT):
+        _has_tried = True
+        _compiled = imported("pullback.dynamic.recorder").compiled_class(Interpreter)
+    return _compiled is not None
 
 
 def _add_operators(name: str) -> None:
     if name not in vars(Interpreter):
-        setattr(Interpreter, name, lambda level, left, right: operators.binary(level, name, left, right))
+        setattr(Interpreter, name, operators.method_for(name))
     setattr(Interpreter, f"i{name}", lambda level, left, right: operators.in_place(level, name, left, right))
-    setattr(_Operand, f"__i{name}__", lambda old, right: operators.in_place(old.level, name, old.value, right))
 
 
 for _name in operators.BINARY:

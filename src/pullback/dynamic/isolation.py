@@ -6,6 +6,7 @@ Changes to the copies reach the caller's containers when the call ends.
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from typing import Any
 
@@ -13,25 +14,35 @@ import numpy as np
 
 from pullback import tree
 from pullback.dynamic.level import Level
+from pullback.dynamic.reach import INERT
 from pullback.errors import DifferentiationError, describe
 from pullback.support.memory import Ref, alias, layout_of
+
+_BARE = (dict, list)
+
+
+def _differs(container: Any, items: dict[Any, Any]) -> bool:
+    if type(container) is list:
+        return len(container) != len(items) or any(map(operator.is_not, container, items.values()))
+    return tree.differ(container if type(container) is dict else tree.children(container), items)
 
 
 def _extras(container: Any) -> dict[str, Any]:
     """The attributes of a container, which are not among its children."""
-    found = tree.instance_dict(container) if isinstance(container, dict | list | deque) else {}
+    has_any = type(container) not in _BARE and isinstance(container, (dict, list, deque))
+    found = tree.instance_dict(container) if has_any else {}
     return {} if found is container else found
 
 
 class _Copy:
-    def __init__(self, original: Any, copy: Any) -> None:
-        self.original, self.copy = original, copy
-        self.original_items = tree.children(original) or {}
-        self.items = tree.children(copy) or {}
+    def __init__(self, original: Any, original_items: dict[Any, Any], copy: Any, items: dict[Any, Any]) -> None:
+        self.original, self.original_items, self.copy, self.items = original, original_items, copy, items
         self.extras = dict(_extras(copy))
 
     def changed(self) -> bool:
-        return tree.differ(tree.children(self.copy), self.items) or tree.differ(_extras(self.copy), self.extras)
+        return _differs(self.copy, self.items) or (
+            type(self.copy) not in _BARE and tree.differ(_extras(self.copy), self.extras)
+        )
 
 
 class Isolation:
@@ -44,34 +55,34 @@ class Isolation:
 
     def isolate(self, value: Any, structure: tree.Structure) -> Any:
         """A stand-in for `value` whose leaves are active. Their refs join `refs` in the order of `flatten`."""
-        if isinstance(structure, tree.Leaf):
-            made = self._leaf(value)
+        if type(structure) is tree.Leaf:
+            made = value * 1.0 if type(value) is float and self.level.outer is None else self._leaf(value)
             self.refs.append(self.level.activate(made))
-        elif structure is None:
-            return self._relinked(value)
+        elif not isinstance(structure, tree.Node):
+            return value if type(value) in INERT else self._relinked(value)
         elif isinstance(value, tuple):
             pairs = zip(tuple.__iter__(value), structure.children.values(), strict=True)
             made = tree.tuple_like(value, [self.isolate(*pair) for pair in pairs])
         else:
             made = self._ancestors[id(value)] = tree.blank_like(value)
             items = tree.children(value) or {}
-            tree.refill(made, {key: self.isolate(items[key], part) for key, part in structure.children.items()})
+            copied = {key: self.isolate(items[key], part) for key, part in structure.children.items()}
             del self._ancestors[id(value)]
-            self._track(value, made)
+            self._track(_Copy(value, items, tree.refill(made, copied), copied))
         self._originals[id(made)] = (made, value)
         return made
 
-    def _track(self, original: Any, copy: Any) -> None:
-        copies = self._copies.setdefault(id(original), [])
-        copies.append(_Copy(original, copy))
-        self.level.originals[id(original)] = lambda: any(each.changed() for each in copies)
+    def _track(self, copy: _Copy) -> None:
+        copies = self._copies.setdefault(id(copy.original), [])
+        copies.append(copy)
+        self.level.originals[id(copy.original)] = lambda: any(each.changed() for each in copies)
 
     def _relinked(self, value: Any) -> Any:
         """A part without floats of its own, in which each reference back to an ancestor leads to its copy."""
         if id(value) in self._ancestors:
             return self._ancestors[id(value)]
         items = tree.children(value) if self._ancestors else None
-        if not items:
+        if not items or INERT.issuperset(map(type, items.values())):
             return value
         made = self._ancestors[id(value)] = value if isinstance(value, tuple) else tree.blank_like(value)
         linked = {key: self._relinked(item) for key, item in items.items()}
@@ -81,7 +92,7 @@ class Isolation:
         if isinstance(value, tuple):
             made = tree.tuple_like(value, linked.values())
         else:
-            self._track(value, tree.refill(made, linked))
+            self._track(_Copy(value, items, tree.refill(made, linked), linked))
         self._originals[id(made)] = (made, value)
         return made
 
@@ -103,7 +114,7 @@ class Isolation:
 
     def write_back(self) -> None:
         for made, original in self._originals.values():
-            if isinstance(made, np.ndarray) and made.shape != original.shape:
+            if type(made) is np.ndarray and made.shape != original.shape:
                 original.shape = made.shape
         changed = [(copy, len(copies)) for copies in self._copies.values() for copy in copies if copy.changed()]
         for copy, count in changed:
@@ -113,9 +124,10 @@ class Isolation:
             items = tree.children(copy.copy) or {}
             tree.refill(copy.original, {key: self.original_of(item) for key, item in items.items()})
             _extras(copy.original).update(_extras(copy.copy))
-        for copies in self._copies.values():
-            if not copies[0].changed() and tree.differ(tree.children(copies[0].original), copies[0].original_items):
-                raise _shared(copies[0].original)
+        refilled = {id(copy.original) for copy, _ in changed}
+        for key, (first, *_) in self._copies.items():
+            if key not in refilled and _differs(first.original, first.original_items):
+                raise _shared(first.original)
 
 
 def _shared(container: Any) -> DifferentiationError:

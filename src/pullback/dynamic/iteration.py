@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 from collections import deque
@@ -20,7 +21,10 @@ from pullback.errors import DifferentiationError, describe
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.source import package_of
 
-_PLAIN = frozenset({list, tuple, dict, range, set, frozenset, str, deque, zip, enumerate})
+PLAIN_ITERABLES: frozenset[type] = frozenset(
+    {list, tuple, dict, range, set, frozenset, str, deque, zip, enumerate, map, reversed, filter}
+)
+PLAIN_ITERABLES |= {*map(type, ({}.keys(), {}.values(), {}.items(), iter([]), iter(()), iter(range(0))))}
 _MOVING_PACKAGES = ("builtins", "itertools", "collections", "_collections")
 # What `iter` gives for an array, and for any other object that has only `__getitem__`.
 _INDEXING_ITERATOR = type(iter(np.empty(0)))
@@ -39,28 +43,30 @@ def declare_routed(code: CodeType) -> None:
 def iterate(level: Level, source: Any, pattern: Pattern = None) -> Any:
     """An iterable with the items of `source`. With a pattern, each item is ready to be unpacked into it."""
     if pattern is not None:
-        return _unpacking(level, iterate(level, source), pattern)
+        return map(level.unpack, iterate(level, source), itertools.repeat(pattern))  # type: ignore[attr-defined]
     cls = type(source)
-    if cls in _PLAIN:
+    if cls in PLAIN_ITERABLES:
         if level.originals:
             level.note_read(source)
         return source
-    if cls is np.ndarray and source.ndim:
-        return _indexing(level, source, len(source))
-    if cls is np.flatiter:
-        return _indexing(level, source, len(source))
+    if cls is GeneratorType:
+        return stepping(level, source)
+    if (cls is np.ndarray and source.ndim) or cls is np.flatiter:
+        return map(functools.partial(level.getitem, source), range(len(source)))  # type: ignore[attr-defined]
     if method := python_method(source, "__iter__"):
         return stepping(level, level.callee(method)(source))
     if not hasattr(cls, "__iter__") and python_method(source, "__getitem__"):
-        return _indexing(level, source, None)
+        return _indexing(level, source)
     return stepping(level, source)
 
 
 def stepping(level: Level, iterator: Any) -> Any:
     """An iterator whose own code passes through the runtime, or cannot reach an active value."""
-    if method := python_method(iterator, "__next__"):
-        return _calling(level, method, iterator)
     cls = type(iterator)
+    if cls in PLAIN_ITERABLES:
+        return iterator
+    if cls is not GeneratorType and (method := python_method(iterator, "__next__")):
+        return _calling(level, method, iterator)
     if cls is GeneratorType:
         is_ours = _routed.get(iterator.gi_code) or iterator.gi_code.co_filename == __file__
         trusted = is_ours and _sees(level, iterator)
@@ -82,6 +88,8 @@ def _is_iterable(cls: type) -> bool:
 
 def _sees(level: Level, generator: Any) -> bool:
     """A generator's code passes through the level that made it, and so through no later one."""
+    if id(level.cell) in map(id, gc.get_referents(generator)):
+        return True
     held = [getattr(each, "cell_contents", each) if _is_full(each) else None for each in gc.get_referents(generator)]
     makers = [each for each in held if isinstance(each, Level)]
     return not makers or level in makers or (makers[0] in level.outers and not reaches_own(level, [generator]))
@@ -91,8 +99,18 @@ def _is_full(value: Any) -> bool:
     return isinstance(value, Level) or (type(value) is CellType and value != CellType())
 
 
-def _indexing(level: Level, owner: Any, length: int | None) -> Iterator[Any]:
-    for at in itertools.count() if length is None else range(length):
+def array_behind(iterator: Any) -> Any:
+    """The array whose items `iterate` is giving, if it made this iterator."""
+    function = iterator.__reduce__()[1][0] if type(iterator) is map else None
+    if not isinstance(function, functools.partial) or not isinstance(
+        level := getattr(function.func, "__self__", None), Level
+    ):
+        return None
+    return function.args[0] if function.func == level.getitem and function.args else None  # type: ignore[attr-defined]
+
+
+def _indexing(level: Level, owner: Any) -> Iterator[Any]:
+    for at in itertools.count():
         try:
             item = getitem(level, owner, at)
         except IndexError:
@@ -107,11 +125,6 @@ def _calling(level: Level, method: Any, iterator: Any) -> Iterator[Any]:
         except StopIteration:
             return
         yield item
-
-
-def _unpacking(level: Level, items: Any, pattern: Pattern) -> Iterator[Any]:
-    for item in items:
-        yield unpack(level, item, pattern)
 
 
 def unpack(level: Level, value: Any, pattern: Pattern) -> Any:

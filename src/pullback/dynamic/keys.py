@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 import re
@@ -28,6 +29,7 @@ _MOST_ELEMENTS = 16
 _NUMBER = re.compile(r"(?:\d+\.\d*|(?<![\w.])\d+)(?:[eE][-+]?\d+)?")
 _READ_ALL = ("vars", "getattr", "astuple", "asdict", "repr", "str")
 _INERT = frozenset({bool, type(None), np.bool_, type})
+_NAMES = _INERT | {int, str}
 
 _CACHED = (
     "an active value is the key of a cache, and what was stored under it does not carry its derivative",
@@ -48,7 +50,7 @@ def sources(level: Level, key: Any, depth: int = 4) -> list[Any]:
     if cls is str:
         printed = level.printed_numbers and not level.printed_numbers.isdisjoint(map(float, _NUMBER.findall(key)))
         return [None] if printed or key in digests else []
-    if cls in _INERT:
+    if cls in _INERT or (isinstance(key, enum.Enum) and not digests and type(key._value_) in _NAMES):
         return []
     if cls is dict or isinstance(key, tuple | list | frozenset):
         items = itertools.islice(
@@ -117,6 +119,8 @@ def note_store(level: Level, table: Any, key: Any) -> None:
 
 def note_read(level: Level, table: Any, key: Any, value: Any) -> None:
     """`value` was found under `key`."""
+    if type(key) in _NAMES and not (level.doubts.digests or level.doubts.keys or level.printed_numbers):
+        return
     found = sources(level, key)
     if not found and not level.doubts.keys:
         return

@@ -13,6 +13,7 @@ from pullback.dynamic.level import Level
 from pullback.dynamic.pandas import bare, is_labelled
 from pullback.dynamic.reach import INERT, reaches_active
 from pullback.dynamic.slots import Nested, Refs
+from pullback.dynamic.tape import DOUBLES
 from pullback.errors import DifferentiationError, describe
 from pullback.markers import unwrapped
 from pullback.syntax.source import package_of
@@ -20,6 +21,7 @@ from pullback.syntax.source import package_of
 _SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
 NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
 PLAIN = NUMERIC | INERT
+_SEQUENCES = (list, tuple, deque)
 _METHOD_MAKERS = (staticmethod, functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
 
 
@@ -27,7 +29,10 @@ def special_method(cls: type, name: str) -> Any:
     """An attribute as Python finds special methods: on the class, and without binding it."""
     for base in cls.__mro__:
         if name in base.__dict__:
-            found = unwrapped(base.__dict__[name])
+            found = base.__dict__[name]
+            if type(found) is FunctionType:
+                return found
+            found = unwrapped(found)
             return _as_function(found) if type(found) in _METHOD_MAKERS and name.startswith("__") else found
     return None
 
@@ -50,8 +55,8 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
         return value
     if level.originals:
         level.note_read(value)
-    if isinstance(value, list | tuple | deque):
-        if all(type(item) in PLAIN for item in value):
+    if isinstance(value, _SEQUENCES):
+        if PLAIN.issuperset(map(type, value)):
             return value
         items = [converted(level, item, scalar) for item in value]
         if all(new is old for new, old in zip(items, value, strict=True)):
@@ -75,12 +80,19 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
 
 def refs_in(level: Level, value: Any) -> Refs | None:
     """The active values in a converted operand."""
-    if type(value) in PLAIN or isinstance(value, np.ndarray | float | complex):
+    if (
+        type(value) in INERT
+        or (type(value) is type and package_of(value) in ("builtins", "numpy"))
+        or type(value) is slice
+    ):
+        return None
+    if isinstance(value, (np.ndarray, float, complex, np.generic)):
         return level.ref(value)
-    if isinstance(value, list | tuple | deque):
-        items = [refs_in(level, item) for item in value]
-        return Nested(items, None) if any(item is not None for item in items) else None
-    if reaches_active(level, [value]) and not isinstance(value, slice):
+    if isinstance(value, _SEQUENCES):
+        is_flat = DOUBLES.issuperset(map(type, value))
+        items: list[Any] = list(map(level.ref, value)) if is_flat else [refs_in(level, item) for item in value]
+        return Nested(items, None) if items.count(None) < len(items) else None
+    if not isinstance(value, np.dtype) and reaches_active(level, [value]):
         raise DifferentiationError(
             f"a {describe(type(value))} that holds active values is used as a number or an array",
             "convert it to floats or to a float array first",
@@ -98,7 +110,7 @@ def require_plain_array(value: Any) -> None:
     if type(value) in PLAIN:
         return
     if isinstance(value, list | tuple):
-        for item in value:
+        for item in () if PLAIN.issuperset(map(type, value)) else value:
             require_plain_array(item)
         return
     overrides = isinstance(value, np.ndarray) or any(

@@ -13,6 +13,7 @@ import numpy as np
 
 from pullback.ad.sameness import WIDEST_TOLERANCE
 from pullback.dynamic import coincidences, text
+from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import NUMERIC, PLAIN, converted, python_method, refs_in, special_method
 from pullback.dynamic.pandas import call_both_ways, is_labelled
@@ -36,21 +37,47 @@ BINARY: dict[str, Function] = {
 UNARY: dict[str, Function] = {"neg": operator.neg, "pos": operator.pos, "invert": operator.invert, "abs": abs}
 COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in _REFLECTED}
 _FUNCTIONS: dict[str, Function] = {**BINARY, **UNARY, **COMPARISONS, "divmod": divmod}
+_WITH_RULES = {name: DirectCall(rule, f) for name, f in _FUNCTIONS.items() if isinstance(rule := built_in(f), Rule)}
+_METHODS = {name: (f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__") for name in _FUNCTIONS}
+_IN_PLACE = {name: (getattr(operator, f"i{name}"), f"__i{name}__") for name in BINARY}
+_IMMUTABLE = (NUMERIC - {np.ndarray}) | {str, tuple}
+_BUILT_IN = PLAIN | {list, tuple, dict, set, frozenset, type}
+_SEQUENCES = frozenset({list, tuple, int})
 
 
 def numeric(level: Level, name: str, *operands: Any) -> Any:
     """An operator as NumPy and Python's numbers define it."""
-    function = _FUNCTIONS[name]
-    entry = built_in(function)
-    if isinstance(entry, Rule):
-        return apply_rule(level, entry, function, operands, {})
-    return function(*operands)
+    call = _WITH_RULES.get(name)
+    if call is None:
+        return _FUNCTIONS[name](*operands)
+    if seen := level.survey(operands):
+        return call.run(level, operands, *seen)
+    return apply_rule(level, call.rule, call.function, operands, {})
+
+
+def method_for(name: str) -> Function:
+    """`binary`, with the name filled in."""
+    call = _WITH_RULES.get(name)
+    if call is None:
+        return lambda level, left, right: binary(level, name, left, right)
+    run = call.run
+
+    def method(level: Level, left: Any, right: Any) -> Any:
+        if type(left) in NUMERIC and (seen := level.survey(operands := (left, right))):
+            return run(level, operands, *seen)
+        return binary(level, name, left, right)
+
+    return method
 
 
 def unary(level: Level, name: str, value: Any) -> Any:
-    if type(value) not in NUMERIC and is_labelled(value):
+    if type(value) in NUMERIC:
+        call = _WITH_RULES.get(name)
+        found = level.elementwise(call.function, call.slope, value) if call and call.slope else None
+        return numeric(level, name, value) if found is None else found
+    if is_labelled(value):
         return call_both_ways(level, UNARY[name], functools.partial(numeric, level, name), (value,), {})
-    if type(value) not in NUMERIC and (method := python_method(value, f"__{name}__")):
+    if method := python_method(value, f"__{name}__"):
         return level.callee(method)(value)
     if isinstance(value, _NUMBERS):
         return numeric(level, name, value)
@@ -65,9 +92,11 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
     if level.originals:
         level.note_read(left)
         level.note_read(right)
+    if type(left) in _SEQUENCES and type(right) in _SEQUENCES:
+        return _FUNCTIONS[name](left, right)
     if is_labelled(left) or is_labelled(right):
         return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
-    forward, reflected = f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__"
+    forward, reflected = _METHODS[name]
     if not python_method(left, forward) and not python_method(right, reflected):
         return builtin_binary(level, name, left, right)
     attempts = [(forward, left, right), (reflected, right, left)]
@@ -124,7 +153,9 @@ def builtin_binary(level: Level, name: str, left: Any, right: Any) -> Any:
 
 def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
     """`target op= value`."""
-    function = getattr(operator, f"i{name}")
+    if type(target) in _IMMUTABLE:
+        return binary(level, name, target, value)
+    function, method_name = _IN_PLACE[name]
     if type(target) is np.ndarray and getattr(type(value), "__array_ufunc__", True) is not None:
         return _update_array(level, name, function, target, converted(level, value))
     if is_labelled(target) and reaches_active(level, (target, value)):
@@ -132,7 +163,7 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
             f"a {describe(type(target))} is updated in place with active values",
             "write `x = x + y`, or use .to_numpy()",
         )
-    method = special_method(type(target), f"__i{name}__")
+    method = special_method(type(target), method_name)
     if isinstance(method, FunctionType):
         result = level.callee(method)(target, value)
         if result is not NotImplemented:
@@ -182,7 +213,7 @@ for _name in _REFLECTED:
 
 
 def comparable(level: Level, value: Any) -> Any:
-    if type(value) in PLAIN or is_labelled(value):
+    if type(value) in _BUILT_IN or is_labelled(value):
         return value
     overloaded = any(python_method(value, f"__{name}__") for name in _REFLECTED)
     return Comparable(level, value) if overloaded else value
@@ -208,7 +239,7 @@ def compare(level: Level, name: str, left: Any, right: Any) -> Any:
 
 def truth(level: Level, value: Any) -> Any:
     """A value with the truth of `value`."""
-    if type(value) in PLAIN:
+    if type(value) in _BUILT_IN:
         if isinstance(value, float) and not value:
             coincidences.note_zero(level, value)
         return value

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dynamic.classes import per_class
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.reach import reaches_active
 from pullback.errors import DifferentiationError, describe
 
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min", "median", "cumsum", "cumprod", "std", "var")
-_METHODS: dict[str, Function] = {
+METHODS: dict[str, Function] = {
     **{name: getattr(np, name) for name in (*_REDUCTIONS, "dot", "abs", "clip")},
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power},
     "to_numpy": np.asarray,
@@ -29,8 +30,13 @@ _DISPATCHER: Any = type(np.sum)
 
 
 def is_labelled(value: Any) -> bool:
+    return is_labelled_class(type(value))
+
+
+@per_class
+def is_labelled_class(cls: type) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, (pandas.Series, pandas.DataFrame, pandas.Index))
+    return pandas is not None and issubclass(cls, (pandas.Series, pandas.DataFrame, pandas.Index))
 
 
 def bare(value: Any) -> Any:
@@ -88,13 +94,13 @@ def call_both_ways(level: Level, original: Function, dispatched: Function, args:
 def method(level: Level, bound: Any) -> Function | None:
     """The routed form of a pandas method that NumPy has too."""
     name = getattr(bound, "__name__", "")
-    if name not in _METHODS:
+    if name not in METHODS:
         return None
 
     def dispatched(owner: Any, *args: Any, **kwargs: Any) -> Any:
         defaults = {"ddof": 1} if name in ("std", "var") else {}
         defaults |= {"axis": 0} if name in _REDUCTIONS and not args else {}
-        return level.callee(_METHODS[name])(owner, *args, **defaults | kwargs)
+        return level.callee(METHODS[name])(owner, *args, **defaults | kwargs)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return call_both_ways(level, bound.__func__, dispatched, args, kwargs)

@@ -37,17 +37,31 @@ def apply_rule(level: Level, rule: Rule, function: Function, args: Any, kwargs: 
         return result
     for value in values:
         require_plain_array(value)
-    result = level.bind_outer(function)(*args, **kwargs)
+    return record_call(level, rule, function, values, refs, tuple(kwargs), level.bind_outer(function)(*args, **kwargs))
+
+
+def record_call(
+    level: Level,
+    rule: Rule,
+    function: Function,
+    values: list[Any],
+    refs: list[Refs | None],
+    keywords: tuple[str, ...],
+    result: Any,
+) -> Any:
+    """For a call that has run. `values` holds the positional arguments, then those for `keywords`."""
     result, outputs = _activate(level, function, result, values, len(level.layouts))
     if outputs is not None:
+        count = len(values) - len(keywords)
+        args, kwargs = values[:count], dict(zip(keywords, values[count:], strict=True)) if keywords else {}
         steps.note_step(level, function, args, kwargs, result)
-        plan = plan_for(rule, function, len(args), tuple(kwargs), tuple([ref is not None for ref in refs]))
+        plan = plan_for(rule, function, count, keywords, tuple([ref is not None for ref in refs]))
         if rule.check:
             rule.check(*args, **kwargs)
         if level.tangents:
-            _push(level, rule, function, plan, values, refs, tuple(kwargs), result, outputs)
+            _push(level, rule, function, plan, values, refs, keywords, result, outputs)
         else:
-            level.record(_step(level, rule, plan, values, refs, tuple(kwargs), result, outputs), function)
+            level.record(_step(level, rule, plan, values, refs, keywords, result, outputs), function)
     return result
 
 

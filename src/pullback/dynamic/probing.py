@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dynamic.cotangents import Cotangents, unwind
+from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.doubts import Doubt
 from pullback.dynamic.level import Level
+from pullback.dynamic.tape import COUNT
 from pullback.support.memory import Ref
 from pullback.util.context import directly
 
@@ -23,7 +24,7 @@ class _Probe(Cotangents):
     """A reverse pass from the differences that raised one doubt."""
 
     def __init__(self, level: Level, doubt: Doubt) -> None:
-        super().__init__(level.layouts, directly, uses_strong_zero=True)
+        super().__init__(level.tape, directly, uses_strong_zero=True)
         self.doubt, self.rng = doubt, np.random.default_rng(0)
 
 
@@ -43,10 +44,7 @@ def doubt_unless_tied(level: Level, doubt: Doubt, left: Any, right: Any, where: 
 
 
 def _record(level: Level, doubt: Doubt, refs: tuple[Ref | None, Ref | None], where: Any) -> None:
-    shape = np.broadcast_shapes(
-        where.shape,
-        *(level.layouts[ref].shape if isinstance(ref, int) else ref.layout.shape for ref in refs if ref is not None),
-    )
+    shape = np.broadcast_shapes(where.shape, *(level.layout(ref).shape for ref in refs if ref is not None))
 
     def step(cotangents: Cotangents) -> None:
         if isinstance(cotangents, _Probe) and cotangents.doubt == doubt:
@@ -54,7 +52,8 @@ def _record(level: Level, doubt: Doubt, refs: tuple[Ref | None, Ref | None], whe
             cotangents.add(refs[0], weights)
             cotangents.add(refs[1], -weights)
 
-    level.tape.append(step)
+    level.tape.steps.append(step)
+    level.tape.marks.append(level.tape.words[COUNT])
     level.unsettled[doubt] = None
 
 
@@ -68,5 +67,5 @@ def settle(level: Level) -> None:
 def _moves(level: Level, doubt: Doubt) -> bool:
     probe = _Probe(level, doubt)
     with np.errstate(all="ignore"):
-        unwind(level.tape, probe)
-        return any(np.any(np.abs(left) > _NEGLIGIBLE) for left in probe.values.values())
+        probe.unwind()
+        return any(np.any(np.abs(left) > _NEGLIGIBLE) for left in probe.leftovers())

@@ -15,16 +15,18 @@ from typing import Any, cast
 import numpy as np
 
 from pullback.dynamic import attributes, callbacks, iteration, keys, operators, subscripts, text
+from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import converted, python_method
 from pullback.dynamic.primitives import apply_rule
-from pullback.dynamic.reach import reaches_active, run_foreign
+from pullback.dynamic.reach import INERT, reaches_active, run_foreign
 from pullback.dynamic.rewrite import HIDDEN_NAMES
 from pullback.errors import DifferentiationError
 from pullback.primitives.python.containers import Ranked
 from pullback.primitives.registry import Rule, built_in
 
 _GENERATOR_METHODS = ("send", "throw", "close", "__next__")
+_SIZED = frozenset({list, tuple, dict, str, np.ndarray, set, deque, range})
 _LOOKUPS: list[Function] = [dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDict.setdefault]
 
 
@@ -71,9 +73,16 @@ def _pow(level: Level, base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _conversion(function: Function) -> Function:
+    rule = built_in(function)
+    assert isinstance(rule, Rule)
+    direct = DirectCall(rule, function)
+
     def convert(level: Level, *args: Any, **kwargs: Any) -> Any:
-        rule = built_in(function)
-        assert isinstance(rule, Rule)
+        if len(args) == 1 and not kwargs:
+            if function is float and type(args[0]) is float and not level.doubts.stale:
+                return args[0]
+            if seen := level.survey(args):
+                return direct.run(level, args, *seen)
         result = apply_rule(level, rule, function, [converted(level, arg, scalar=True) for arg in args], kwargs)
         if level.printed_numbers and any(isinstance(arg, Decimal) for arg in args):
             text.require_not_parsed(level, [result])
@@ -87,6 +96,8 @@ def _delegating(function: Function, name: str) -> Function:
         if not given:
             return unshared(level, function(**kwargs))
         value, *args = given
+        if type(value) in _SIZED and function is len and not args and id(value) not in level.originals:
+            return len(value)
         if level.originals:
             level.note_read(value)
         if method := python_method(value, name):
@@ -98,7 +109,11 @@ def _delegating(function: Function, name: str) -> Function:
 
 def unshared(level: Level, result: Any) -> Any:
     """A constant result as a new object, if it happens to be an active one."""
-    return result * 1 if not isinstance(result, np.ndarray) and level.tracks(result) else result
+    return (
+        result * 1
+        if type(result) not in INERT and not isinstance(result, np.ndarray) and level.tracks(result)
+        else result
+    )
 
 
 def _visible_locals(depth: int) -> dict[str, Any]:

@@ -3,58 +3,105 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
+import operator
 import weakref
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    ModuleType,
+    TracebackType,
+)
 from typing import Any
 
 import numpy as np
 
 from pullback.dynamic import text
 from pullback.dynamic.addresses import ADDRESSES
+from pullback.dynamic.classes import per_class
 from pullback.dynamic.level import Function, Level
 from pullback.errors import DifferentiationError, describe
 from pullback.markers import Inert
 from pullback.support.memory import Array
-from pullback.syntax.codemap import nested_codes
+from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 from pullback.tree import referents
 
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
+_MANY = 32
+# Python code that can reach more objects than this is transformed, which costs less than looking further.
+_NEAR = 150
 _NOT_DATA = (Level, Inert, CodeType, FrameType, TracebackType, np.dtype)
+_names: CodeMap[list[str]] = CodeMap()
 
 
-def reachable(values: Iterable[Any], holders: list[Any] | None = None) -> Iterator[Any]:
-    """Every number and array that code holding `values` could get at. `holders` collects all else on the way."""
-    pending, seen = list(values), {}
-    while pending:
-        value = pending.pop()
-        if type(value) in weakref.ProxyTypes:
-            with contextlib.suppress(ReferenceError):
-                pending.append(unproxied(value))
-            continue
-        if type(value) in INERT or id(value) in seen or isinstance(value, _NOT_DATA):
-            continue
-        if isinstance(value, float | complex | np.number):
-            yield value
-            continue
-        seen[id(value)] = value
-        if isinstance(value, np.ndarray):
-            yield value
-            if value.dtype.kind == "O":
-                pending.extend(value.flat)
-        if type(value) is not np.ndarray:
+class TooFar(Exception):
+    """A walk has reached its limit."""
+
+
+def reachable(
+    values: Iterable[Any], holders: list[Any] | None = None, limit: float = math.inf, is_data_only: bool = False
+) -> Iterator[Any]:
+    """Every number and array that code holding `values` could get at, nearest first.
+
+    `holders` collects all else on the way. With `is_data_only`, functions and classes are not entered.
+    """
+    near, seen = list(values), dict[int, Any]()
+    while near:
+        if len(near) > _MANY and limit == math.inf:
+            near = list(itertools.compress(near, map(operator.not_, map(INERT.__contains__, map(type, near)))))
+        far: list[Any] = []
+        for value in near:
+            cls = type(value)
+            if cls in INERT or id(value) in seen:
+                continue
+            if cls is float or cls is np.float64:
+                yield value
+                continue
+            seen[id(value)] = value
+            if cls is np.ndarray:
+                yield value
+                far += value.flat if value.dtype.kind == "O" else ()
+                continue
+            if cls is list or cls is tuple or cls is dict:
+                if len(value) > limit:
+                    raise TooFar
+                far += value
+                far += value.values() if cls is dict else ()
+            elif cls in weakref.ProxyTypes:
+                with contextlib.suppress(ReferenceError):
+                    far.append(unproxied(value))
+                continue
+            elif isinstance(value, (float, complex, np.number)):
+                yield value
+                continue
+            elif isinstance(value, _NOT_DATA) or (is_data_only and isinstance(value, (type, FunctionType))):
+                continue
+            else:
+                if isinstance(value, np.ndarray):
+                    yield value
+                    far += value.flat if value.dtype.kind == "O" else ()
+                far += _referents(value)
+                # Finding what a function names takes as long as looking at a dozen other objects.
+                limit -= 12 * (cls is FunctionType)
             if holders is not None:
                 holders.append(value)
-            pending.extend(_referents(value))
+            if len(far) > limit:
+                raise TooFar
+        near, limit = far, limit - len(far)
 
 
 def _referents(value: Any) -> Iterable[Any]:
-    if isinstance(value, FunctionType):
-        held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-        return held if is_stateless_library(value) else held + _named_globals(value)
+    if type(value) is FunctionType:
+        held = [] if is_stateless_library(value) else [namespace[name] for namespace, name in global_places(value)]
+        return [*held, *filter(None, (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__))]
     if isinstance(value, type):
-        return () if package_of(value) in STATELESS_PACKAGES else (*vars(value).values(), *value.__bases__)
+        return () if _is_stateless_class(value) else (*vars(value).values(), *value.__bases__)
     if isinstance(value, ModuleType):
         return ()
     if isinstance(value, np.flatiter | np.void):
@@ -73,24 +120,29 @@ def unproxied(value: Any) -> Any:
     return value.__reduce_ex__.__self__ if type(value) in weakref.ProxyTypes else value
 
 
-def _named_globals(function: FunctionType) -> list[Any]:
-    return [namespace[name] for namespace, name in global_places(function)]
+@per_class
+def _is_stateless_class(cls: type) -> bool:
+    return package_of(cls) in STATELESS_PACKAGES
 
 
 def global_places(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
     """The variables of modules that a function may use: those of its own, and of the modules that it names."""
-    names = {name for code in nested_codes(function.__code__) for name in code.co_names}
-    found = [function.__globals__[name] for name in names & function.__globals__.keys()]
-    modules = [m for m in found if isinstance(m, ModuleType) and m.__name__.partition(".")[0] not in STATELESS_PACKAGES]
-    namespaces = [function.__globals__, *map(vars, modules)]
-    return [(namespace, name) for namespace in namespaces for name in sorted(names & namespace.keys())]
+    names, own = _names.get(function.__code__), function.__globals__
+    if names is None:
+        found = {name for code in nested_codes(function.__code__) for name in code.co_names}
+        names = _names[function.__code__] = sorted(found)
+    places = [(own, name) for name in names if name in own]
+    for _, name in places[:]:
+        if isinstance(module := own[name], ModuleType) and module.__name__.partition(".")[0] not in STATELESS_PACKAGES:
+            places += [(vars(module), each) for each in names if each in vars(module)]
+    return places
 
 
 def is_active(level: Level, value: Any) -> bool:
     """Whether any part of a number or an array is active at this very level."""
     if isinstance(value, np.ndarray):
         return level.slot_of(level.root(value)) is not None
-    return id(value) in level.floats
+    return level.find(value) is not None
 
 
 def varies(level: Level, value: Any) -> bool:
@@ -102,10 +154,12 @@ def reaches_own(level: Level, values: Iterable[Any]) -> bool:
     return any(is_active(level, value) for value in reachable(values))
 
 
-def reaches_active(level: Level, values: Iterable[Any], exposed: list[tuple[Level, Array]] | None = None) -> bool:
+def reaches_active(
+    level: Level, values: Iterable[Any], exposed: list[tuple[Level, Array]] | None = None, limit: float = math.inf
+) -> bool:
     """At this level or one around it. `exposed` collects the constant arrays that share memory with an argument."""
     levels, holders = (level, *level.outers), list[Any]()
-    for value in reachable(values, holders):
+    for value in reachable(values, holders, limit):
         for each in levels:
             if is_active(each, value):
                 return True
@@ -116,11 +170,20 @@ def reaches_active(level: Level, values: Iterable[Any], exposed: list[tuple[Leve
     return False
 
 
-def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function) -> Any:
-    """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place."""
+def run_if_inactive(
+    level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function, is_safe: bool = False
+) -> Any:
+    """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place.
+
+    If that `is_safe` for constants too, it also takes a call whose reach is large.
+    """
     exposed: list[tuple[Level, Array]] = []
     given = (*args, *kwargs.values())
-    if reaches_active(level, (function, *given), exposed):
+    try:
+        is_reached = reaches_active(level, (*given, function), exposed, _NEAR if is_safe else math.inf)
+    except TooFar:
+        is_reached = True
+    if is_reached:
         return otherwise(*args, **kwargs)
     for value in reachable((function, *given)) if level.doubts.stale else ():
         level.doubts.note_use(level.root(value) if isinstance(value, np.ndarray) else value)
@@ -136,8 +199,16 @@ def run_if_inactive(level: Level, function: Function, args: Any, kwargs: dict[st
     return result
 
 
+def _holds_nothing(function: Function) -> bool:
+    if type(function) is BuiltinFunctionType:
+        return function.__self__ is None or type(function.__self__) is ModuleType
+    return type(function) is MethodDescriptorType and function.__objclass__ in INERT
+
+
 def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, Any] | None = None) -> Any:
     """Run code that has no rule and no source."""
+    if not kwargs and _holds_nothing(function) and INERT.issuperset(map(type, args)) and level.is_calm():
+        return function(*args)
 
     def refuse(*_: Any, **__: Any) -> Any:
         raise DifferentiationError(
@@ -147,3 +218,7 @@ def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, A
         )
 
     return run_if_inactive(level, function, args, kwargs or {}, refuse)
+
+
+def unless_inactive(level: Level, function: Function, otherwise: Function) -> Function:
+    return lambda *args, **kwargs: run_if_inactive(level, function, args, kwargs, otherwise)

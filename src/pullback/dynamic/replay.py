@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import itertools
 from collections.abc import Iterator
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from pullback.dynamic import probing
-from pullback.dynamic.cotangents import Cotangents, unwind
-from pullback.dynamic.iteration import iterate
+from pullback.dynamic.cotangents import Cotangents
+from pullback.dynamic.iteration import array_behind, iterate
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.reach import is_active, reachable
 from pullback.dynamic.states import State
@@ -62,7 +60,7 @@ def call_checkpointed(level: Level, function: Function, /, *args: Any, **kwargs:
 
     def run(inner: Level) -> tuple[Any, Exception | None, list[Any], list[Any], Any]:
         """The result or the exception, the refs of what entered, all that may have left, and a summary of it."""
-        inner.observer, inner.open_handlers = observer, open_handlers
+        inner.open_handlers = open_handlers
         refs = [inner.activate(whole) for whole in entering.values()]
         result = raised = None
         try:
@@ -75,7 +73,7 @@ def call_checkpointed(level: Level, function: Function, /, *args: Any, **kwargs:
         leaving = [*(_whole(inner, leaf) for leaf in leaves), *entering.values()]
         return result, raised, refs, leaving, _summary(inner, leaves)
 
-    first = level.sibling(None)
+    first = level.sibling(None, observer=observer)
     first.sharing, first.written_leaves, first.originals = level.sharing, level.written_leaves, level.originals
     first.printed_numbers = level.printed_numbers
     try:
@@ -104,18 +102,17 @@ def call_checkpointed(level: Level, function: Function, /, *args: Any, **kwargs:
         seeds = [cotangents.take(ref) for ref in outputs]
         if all(seed is None for seed in seeds):
             return
-        inner = spare.sibling(None)
+        inner = spare.sibling(None, observer=observer)
         try:
             with _replaying:
                 refs, targets = state.visit(lambda: replay(inner))
         finally:
             tape = inner.close()
         # Hooks and rules run in the present, so that their effects last.
-        found = Cotangents(inner.layouts, cotangents.dispatch, cotangents.uses_strong_zero)
-        found.inspect = cotangents.inspect
+        found = Cotangents(tape, cotangents.dispatch, cotangents.uses_strong_zero, cotangents.inspect)
         for target, seed in zip(targets, seeds, strict=True):
             found.add(target, seed)
-        unwind(tape, found)
+        found.unwind()
         for entered, ref in zip(inputs, refs, strict=True):
             cotangents.add(entered, found.take(ref))
 
@@ -140,8 +137,7 @@ def _is_passive(iterator: Any, touched: set[int]) -> bool:
     if type(iterator) in _SEQUENCE_ITERATORS:
         owners = gc.get_referents(iterator)
         return all(type(each) is tuple or (type(each) is list and id(each) not in touched) for each in owners)
-    is_ours = type(iterator) is GeneratorType and iterator.gi_code.co_filename == iterate.__code__.co_filename
-    array = inspect.getgeneratorlocals(iterator).get("owner") if is_ours else None
+    array = array_behind(iterator)
     # The rows of a matrix are views, which show later writes.
     return type(array) is np.ndarray and (array.ndim > 1 or id(root_of(array, -1)) not in touched)
 

@@ -20,10 +20,15 @@ from pullback.syntax.source import Definition
 from pullback.util.structs import struct
 
 RUNTIME = "_rt_"
+# For each region, a function that says whether to offer it this time.
+OFFERS = "_offers_"
 _OUTCOME = "_static_"
 _SHARED = "_value_"
 _SO_FAR = "_so_far_"
-HIDDEN_NAMES = (RUNTIME, _OUTCOME, _SHARED, _SO_FAR)
+_OWNER, _INDEX = "_owner_", "_index_"
+# A target with more parts than there are names is stored through proxies.
+_PARTS = [f"_part_{at}_" for at in range(16)]
+HIDDEN_NAMES = frozenset({RUNTIME, OFFERS, _OUTCOME, _SHARED, _SO_FAR, _OWNER, _INDEX, *_PARTS})
 # Python compiles a tree only to a depth that no setting raises, so a longer chain of operators is cut into pieces.
 _LONGEST_CHAIN = 200
 # Each tail of an `elif` chain is a region, which takes quadratic time to find, so a longer chain offers none.
@@ -57,6 +62,10 @@ def dynamic_form(definition: Definition, free_names: tuple[str, ...], outline: b
 def _runtime(method: str, *args: Node, at: Node | None = None) -> Node:
     made = build.call(build.attribute(build.name(RUNTIME), method), *args)
     return placed(made, at) if at else made
+
+
+def _deleted(*names: str) -> Node:
+    return gast.Delete([gast.Name(name, gast.Del(), None, None) for name in names])
 
 
 def _pattern(target: Node | None) -> Pattern:
@@ -103,7 +112,9 @@ class _Rewriter:
         for name in region.outputs:
             template = "if key in outcome: " + ("return outcome[key]" if name == RETURNED else "x = outcome.pop(key)")
             results += build.statements(template, key=build.constant(name), outcome=outcome, x=build.name(name))
-        test = build.expression("(outcome := attempt) is None", outcome=outcome, attempt=_runtime("static", number))
+        offer = build.subscript(build.name(OFFERS), number)
+        template = "not offer() or (outcome := attempt) is None"
+        test = build.expression(template, offer=offer, outcome=outcome, attempt=_runtime("static", number))
         choice = gast.If(test, fallback, results)
         first = region.statements[0]
         choice.lineno = choice.end_lineno = first.lineno
@@ -118,10 +129,11 @@ class _Rewriter:
         made: Node
         match node:
             case gast.Assign(targets=[target]):
-                return gast.Assign([self.visit(target)], self.unpacked(target, self.visit(node.value)), None)
+                return self.stored(target, self.visit(node.value))
+            case gast.AnnAssign(target=gast.Attribute(), value=gast.AST() as value) if not self.in_class:
+                return self.stored(node.target, self.visit(value))
             case gast.Assign():
-                shared = build.name(_SHARED)
-                stores = [gast.Assign([self.visit(t)], self.unpacked(t, shared), None) for t in node.targets]
+                stores = [each for target in node.targets for each in self.stored(target, build.name(_SHARED))]
                 return [build.assign(_SHARED, self.visit(node.value)), *stores]
             case gast.AnnAssign():
                 simple = node.simple and isinstance(node.target, gast.Name)
@@ -131,7 +143,7 @@ class _Rewriter:
                 update = _runtime("i" + _operator_name(node.op), build.name(name), self.visit(node.value))
                 return build.assign(name, update)
             case gast.AugAssign():
-                return gast.AugAssign(self.place(node.target), node.op, self.visit(node.value))
+                return self.updated(node.target, "i" + _operator_name(node.op), self.visit(node.value))
             case gast.For() if segments.is_checkpointed(node) and not self.in_class:
                 return self.in_segments(node)
             case gast.For():
@@ -162,6 +174,42 @@ class _Rewriter:
             case gast.Global() | gast.Nonlocal() if not self.in_class:
                 return gast.Pass()
         return self.visit(node)
+
+    def stored(self, target: Node, value: Node) -> list[Node]:
+        """The runtime takes the value first, since Python evaluates it first."""
+        if isinstance(target, gast.Attribute):
+            return [
+                gast.Expr(
+                    _runtime("set_attribute", value, self.visit(target.value), build.constant(target.attr), at=target)
+                )
+            ]
+        if isinstance(target, gast.Subscript):
+            return [
+                gast.Expr(_runtime("set_item", value, self.visit(target.value), self.index(target.slice), at=target))
+            ]
+        parts = target.elts if isinstance(target, gast.Tuple | gast.List) else []
+        is_flat = all(isinstance(part, gast.Name | gast.Attribute | gast.Subscript) for part in parts)
+        if self.in_class or not is_flat or len(parts) > len(_PARTS) or all(isinstance(x, gast.Name) for x in parts):
+            return [gast.Assign([self.visit(target)], self.unpacked(target, value), None)]
+        names = _PARTS[: len(parts)]
+        stores = [each for part, name in zip(parts, names, strict=True) for each in self.stored(part, build.name(name))]
+        return [
+            build.assign(build.tuple_of(map(build.name, names)), self.unpacked(target, value)),
+            *stores,
+            _deleted(*names),
+        ]
+
+    def updated(self, target: Node, operator: str, value: Node) -> list[Node]:
+        owner = gast.NamedExpr(build.target(_OWNER), self.visit(target.value))
+        if isinstance(target, gast.Attribute):
+            old = _runtime("getattr", owner, build.constant(target.attr), at=target)
+            new = _runtime(
+                "set_attribute", _runtime(operator, old, value), build.name(_OWNER), build.constant(target.attr)
+            )
+            return [gast.Expr(new), _deleted(_OWNER)]
+        old = _runtime("updated", owner, gast.NamedExpr(build.target(_INDEX), self.index(target.slice)), at=target)
+        new = _runtime("set_item", _runtime(operator, old, value), build.name(_OWNER), build.name(_INDEX))
+        return [gast.Expr(new), _deleted(_OWNER, _INDEX)]
 
     def branches(self, node: Node) -> Node:
         tails = [node]
@@ -257,6 +305,9 @@ class _Rewriter:
                 return gast.Compare(self.visit(node.left), node.ops, [_runtime("searched", self.visit(container))])
             case gast.IfExp():
                 return gast.IfExp(self.tested(node.test), self.visit(node.body), self.visit(node.orelse))
+            case gast.Call(func=gast.Attribute(value=owner, attr=name)):
+                callee = _runtime("method", self.visit(owner), build.constant(name), at=node.func)
+                return gast.Call(callee, self.visit(node.args), self.visit(node.keywords))
             case gast.Call():
                 callee = _runtime("callee", self.visit(node.func), at=node)
                 return gast.Call(callee, self.visit(node.args), self.visit(node.keywords))
@@ -332,9 +383,11 @@ class _Rewriter:
 
     def iterated(self, source: Node, target: Node | None = None) -> Node:
         pattern = _pattern(target)
-        extra = [] if pattern is None else [_literal(pattern)]
-        return _runtime("iterate", self.visit(source), *extra, at=source)
+        if pattern is None:
+            return _runtime("iterate", self.visit(source), at=source)
+        return _runtime("unpack_each", self.visit(source), _literal(pattern), at=source)
 
     def unpacked(self, target: Node, value: Node) -> Node:
         pattern = _pattern(target)
-        return value if pattern is None else _runtime("unpack", value, _literal(pattern))
+        is_display = isinstance(value, gast.Tuple) and isinstance(pattern, tuple) and not any(pattern)
+        return value if pattern is None or is_display else _runtime("unpack", value, _literal(pattern))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.dynamic.tape import Tape
 from pullback.support import buffers
 from pullback.support.memory import Array, Layout, Ref, View, slot_in
 from pullback.util.context import Dispatch
 
 Function = Callable[..., Any]
+REAL = Layout((), (), np.dtype(float))
 
 
 class Nested(NamedTuple):
@@ -24,21 +27,32 @@ class Nested(NamedTuple):
 Refs = Ref | Nested
 
 
+@functools.lru_cache(maxsize=256)
+def _span(layout: Layout) -> tuple[int, int]:
+    """The lowest offset in bytes, and how many elements fit between that and the highest."""
+    low, high = (0, 0) if 0 in layout.shape else layout.extent()
+    return low, -((low - high) // layout.dtype.itemsize)
+
+
 class Slots:
-    def __init__(self, layouts: list[Layout], dispatch: Dispatch) -> None:
-        self.layouts, self.dispatch = layouts, dispatch
+    def __init__(self, tape: Tape, dispatch: Dispatch) -> None:
+        self.tape, self.layouts, self.dispatch = tape, tape.layouts, dispatch
         # A value may be shared with other slots and is never written to, unless the slot has its own memory.
         self.values: dict[int, Any] = {}
         self.memory: dict[int, tuple[Array, int]] = {}
+        # For each of those slots, an array that starts where the root does.
+        self.buffers: dict[int, Array] = {}
 
     def layout(self, ref: Ref) -> Layout:
-        return self.layouts[ref] if isinstance(ref, int) else ref.layout
+        return ref.layout if isinstance(ref, View) else self.layouts[ref] if ref >= 0 else REAL
 
     def reached(self, ref: Ref) -> bool:
+        """For an array."""
         return slot_in(ref) in self.values
 
     def forget(self, slot: int) -> Any:
-        self.memory.pop(slot, None)
+        if slot in self.memory:
+            del self.memory[slot], self.buffers[slot]
         return self.values.pop(slot, None)
 
     def buffer(self, ref: Ref) -> Array:
@@ -56,12 +70,12 @@ class Slots:
     def _allocate(self, slot: int) -> None:
         """Give a slot memory laid out like its root, so that every view of the root is a view of it too."""
         layout = self.layouts[slot]
-        low, high = (0, 0) if 0 in layout.shape else layout.extent()
-        flat = np.zeros(-((low - high) // layout.dtype.itemsize), layout.dtype)
+        low, size = _span(layout)
+        flat = np.zeros(size, layout.dtype)
         whole: Array = np.ndarray(layout.shape, layout.dtype, flat, -low, layout.strides)
         if slot in self.values:
             self.dispatch(buffers.assign)(whole, ..., self.values[slot])
-        self.values[slot], self.memory[slot] = whole, (flat, -low)
+        self.values[slot], self.memory[slot], self.buffers[slot] = whole, (flat, -low), whole
 
     def elements(self, view: View) -> tuple[Array, Array]:
         """The slot's memory as a flat array, and the position in it of each element of the view."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -13,30 +15,39 @@ from pullback.dynamic import coincidences, steps
 from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Level
 from pullback.dynamic.operands import refs_in
+from pullback.dynamic.remembered import variables
 from pullback.dynamic.slots import Nested, Refs
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.jit import executor
-from pullback.jit.cache import Site
+from pullback.jit.cache import LoweredRegion, Site
 from pullback.jit.executor import Snapshot
 from pullback.jit.specialisations import ForwardRegion, ReverseRegion, Specialisation
-from pullback.settings import settings
 from pullback.support import buffers
 from pullback.support.memory import Ref, View
 from pullback.support.structures import Unassigned
 from pullback.tree import is_float
 
+# The variables that a region set, the seconds that it ran, and those that it saved. Without variables it must run
+# dynamically, and nothing has changed.
+Outcome = tuple[dict[str, Any] | None, float, float]
+DECLINED: Outcome = (None, 0.0, 0.0)
+# The seconds that recording a region takes, whatever it holds.
+_BOOKKEEPING = 8e-6
 
-def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None:
-    """The variables that the region set. None if it must run dynamically, in which case nothing has changed."""
-    observer = level.observer
-    if not (observer.allows_static if observer else not site.waits) or not settings.static:
-        site.waits = max(0, site.waits - 1)
-        return None
-    scope = frame.f_locals
-    lowered, values = site.lowered(scope, frame.f_globals)
+
+def attempt(level: Level, site: Site, frame: FrameType, may_lower: Callable[[], bool]) -> Outcome:
+    scope, namespace = frame.f_locals, frame.f_globals
+    found = site.find(scope, namespace)
     if type(scope) is dict and frame.f_trace is None:
         # Before Python 3.13 this is a snapshot, which would keep dead arrays alive.
         scope.clear()
+    if found is None and may_lower():
+        found = site.lower(variables(frame), namespace)
+    return DECLINED if found is None else _run(level, site, *found)
+
+
+def _run(level: Level, site: Site, lowered: LoweredRegion | NotStatic, values: Sequence[Any]) -> Outcome:
+    observer = level.observer
     specialised: Any = lowered
     if not isinstance(lowered, NotStatic):
         refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
@@ -45,19 +56,35 @@ def attempt(level: Level, site: Site, frame: FrameType) -> dict[str, Any] | None
     if isinstance(specialised, NotStatic):
         if observer:
             observer.stayed_dynamic(site.region, specialised)
-        return None
+        return DECLINED
     if refs and coincidences.may_hide_a_test(lowered, values):
-        return None
+        return DECLINED
     if level.originals and any(map(level.is_stale, values)):
-        return None
+        return DECLINED
     if not specialised.accepts(values) or (level.outer and specialised.written and level.open_handlers):
-        return None
-    results = (_push if level.tangents else _pull)(level, specialised := specialised.chosen(values), values, refs)
+        return DECLINED
+    specialised = specialised.chosen(values)
+    if not specialised.has_run:
+        # Its first run may compile a kernel.
+        specialised.has_run, start = True, -math.inf
+    else:
+        start = perf_counter()
+    results = (_push if level.tangents else _pull)(level, specialised, values, refs)
+    spent = min(perf_counter() - start, 1.0)
     if results is None:
-        return None
+        return DECLINED
     if refs:
         steps.note_region(level, specialised, values, results)
-    return {name: value for name, value in specialised.finish(*results, *values).items() if value is not Unassigned}
+    made = {name: value for name, value in specialised.finish(*results, *values).items() if value is not Unassigned}
+    return made, spent, _saved(level, specialised, spent)
+
+
+def _saved(level: Level, specialised: Specialisation, spent: float) -> float:
+    """About how much longer the dynamic form would have taken."""
+    if not level.is_direct:
+        return 20 * spent
+    ratio = 30 if specialised.kernels else 3 if specialised.has_arrays or level.tape.sweep is None else 1.5
+    return ratio * (spent - _BOOKKEEPING)
 
 
 def _pull(level: Level, specialised: ReverseRegion, values: Sequence[Any], refs: dict[int, Refs]) -> list[Any] | None:

@@ -15,7 +15,7 @@ from pullback.jit.overflows import is_finite, static_overflow, step_overflowed
 from pullback.jit.specialisations import Specialisation
 
 # These are too cheap to repay a pass over a large result, and overflow only from the very edge of the range.
-_TAME = frozenset(
+TAME = frozenset(
     (
         *(operator.add, operator.sub, operator.neg, np.add, np.subtract, np.negative, abs, np.abs, np.sqrt, np.log),
         *(np.sin, np.cos, np.tanh, np.maximum, np.minimum, np.where, np.array, np.ndarray.copy, np.concatenate),
@@ -24,7 +24,7 @@ _TAME = frozenset(
 
 
 def note_step(level: Level, function: Function, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-    if type(result) is np.ndarray and function in _TAME:
+    if type(result) is np.ndarray and function in TAME:
         if function is operator.sub:
             level.doubts.subtracted = id(args[0]), id(args[1])
         return

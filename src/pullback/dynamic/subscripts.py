@@ -29,12 +29,20 @@ def getitem(level: Level, owner: Any, index: Any) -> Any:
         level.note_read(owner)
     if cls is list or cls is tuple:
         return owner[index]
-    if cls is dict:
+    if cls is dict or (cls is defaultdict and index in owner):
         keys.note_read(level, owner, index, value := owner[index])
         return value
     if method := python_method(owner, "__getitem__"):
         return level.callee(method)(owner, index)
     return builtin_getitem(level, owner, index)
+
+
+def updated(level: Level, owner: Any, index: Any) -> Any:
+    """The old value in `owner[index] += ...`. An entry that is added to is a tally, and no cache."""
+    if type(owner) in (dict, defaultdict) and index in owner:
+        level.note_read(owner)
+        return owner[index]
+    return getitem(level, owner, index)
 
 
 def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
@@ -94,6 +102,8 @@ def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
     cls = type(owner)
     if cls is np.ndarray:
         write(level, owner, index, value)
+    elif cls is list and type(index) is int:
+        owner[index] = value
     elif cls is not dict and (method := python_method(owner, "__setitem__")):
         level.callee(method)(owner, index, value)
     elif isinstance(owner, list) and isinstance(index, slice):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -15,6 +16,9 @@ from pullback.support.memory import Ref, View
 class Tangents(Slots):
     def read(self, ref: Ref | None) -> Any:
         """A tangent that later writes will not change. None is zero."""
+        if isinstance(ref, int) and ref < 0:
+            tangent = self.tape.partials[-ref]
+            return np.float64(tangent) if tangent or math.copysign(1, tangent) > 0 else None
         if ref is None or not self.reached(ref):
             return None
         if isinstance(ref, int) and ref not in self.memory:
@@ -45,7 +49,9 @@ class Tangents(Slots):
         shape, _, dtype = self.layout(refs)
         if dtype.kind != "c" and buffers.is_complex(tangent):
             tangent = self.dispatch(np.real)(tangent)
-        if isinstance(refs, View) or refs in self.memory or getattr(tangent, "shape", ()) != shape:
+        if isinstance(refs, int) and refs < 0:
+            self.tape.partials[-refs] = float(tangent if isinstance(tangent, float) else np.ravel(tangent)[0]) + 0.0
+        elif isinstance(refs, View) or refs in self.memory or getattr(tangent, "shape", ()) != shape:
             self.dispatch(buffers.assign)(self.buffer(refs), ..., tangent)
         else:
             self.values[refs] = tangent

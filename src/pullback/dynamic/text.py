@@ -21,6 +21,10 @@ def note_printed(level: Level, text: str) -> None:
     level.printed_numbers.update(map(float, _NUMBER.findall(text)))
 
 
+def has_number(text: str) -> bool:
+    return _NUMBER.search(text) is not None
+
+
 def may_parse(args: Iterable[Any]) -> bool:
     for arg in args:
         first = arg[0] if isinstance(arg, list | tuple) and arg else arg

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.dynamic import probing
-from pullback.dynamic.cotangents import Cotangents, unwind
+from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.isolation import Isolation
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.reach import reaches_own
@@ -73,7 +73,7 @@ class Trace:
         finally:
             self.tape = level.close()
         self.result = isolation.original_of(result)
-        self._inputs, self._layouts, self._has_hooks = isolation.refs, level.layouts, level.has_hooks
+        self._inputs, self._has_hooks = isolation.refs, level.has_hooks
 
     def report(self, has_aux: bool) -> None:
         """Give the warnings that the call has earned."""
@@ -97,18 +97,19 @@ class Trace:
         dispatch: Dispatch,
         inspect: Callable[[Any], None] | None = None,
     ) -> tuple[Any, ...]:
-        cotangents = Cotangents(self._layouts, dispatch, uses_strong_zero)
+        cotangents = Cotangents(self.tape, dispatch, uses_strong_zero, inspect)
 
         def conjugated(value: Any) -> Any:
             return dispatch(np.conjugate)(value) if buffers.is_complex(value) else value
 
+        cotangents.inspect = None
         for path, seed in seeds.items():
             cotangents.add(self._outputs[path], conjugated(seed))
         cotangents.inspect = inspect
         try:
-            unwind(self.tape, cotangents)
+            cotangents.unwind()
         except DifferentiationError as error:
             self._locate(error)
             raise
-        leaves = (conjugated(cotangents.take(ref)) for ref in self._inputs)
+        leaves = (each if type(each) is np.float64 else conjugated(each) for each in map(cotangents.take, self._inputs))
         return tuple(mirrored(structure, leaves, dispatch) for structure in self.arguments.values())

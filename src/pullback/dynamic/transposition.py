@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dynamic.cotangents import Cotangents, unwind
+from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Level
 from pullback.dynamic.operands import as_array, refs_in
 from pullback.dynamic.slots import Refs
@@ -30,10 +30,10 @@ def transposed(level: Level, results: list[Any], linear: Linear, uses_strong_zer
             raise inner.failure
     finally:
         tape = inner.close()
-    state = Cotangents(inner.layouts, level.bind_outer, uses_strong_zero)
+    state = Cotangents(tape, level.bind_outer, uses_strong_zero)
     for ref, tangent in seeds:
         state.add(ref, tangent)
-    unwind(tape, state)
+    state.unwind()
     return [state.take(ref) for ref in refs]
 
 

@@ -104,6 +104,8 @@ def _operate_on_sequences(code: Builder, function: Callable[..., Any], left: Val
         a, b = all_items(code, left), all_items(code, right)
         if function is operator.add:
             return new_sequence(code, left.cls, a + b)
+        if function in (operator.lt, operator.le, operator.gt, operator.ge):
+            return _in_order(code, function, a, b)
         if function in (operator.eq, operator.ne):
             equal = _all_equal(code, a, b)
             return equal if function is operator.eq else negated(code, equal)
@@ -149,6 +151,15 @@ def _all_equal(code: Builder, a: list[Value], b: list[Value]) -> Atom:
         return Const(len(a) == len(b))
     equal = _is_or_equals(code, a[0], b[0])
     return atom(code.choose(equal, lambda: _all_equal(code, a[1:], b[1:]), lambda: Const(False)))
+
+
+def _in_order(code: Builder, function: Callable[..., Any], a: list[Value], b: list[Value]) -> Value:
+    if not a or not b:
+        return Const(function(len(a), len(b)))
+    equal = _is_or_equals(code, a[0], b[0])
+    return code.choose(
+        equal, lambda: _in_order(code, function, a[1:], b[1:]), lambda: operate(code, function, a[0], b[0])
+    )
 
 
 def new_sequence(code: Builder, cls: type, items: list[Value], node: Any = None) -> Value:

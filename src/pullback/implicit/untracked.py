@@ -77,8 +77,8 @@ def _branching(level: Level, function: Function) -> Function:
     held, spare = _held(level, function), level.sibling(None)
 
     def branches(*args: Any) -> bool:
-        inner: Any = spare.sibling(None)
-        inner.observer, callee, found = Locator(), inner.callee, []
+        inner: Any = spare.sibling(None, observer=Locator())
+        callee, found = inner.callee, []
 
         def watched(method: Function) -> Function:
             def call(*operands: Any, **options: Any) -> Any:

@@ -160,10 +160,9 @@ class Site(Guarded[LoweredRegion]):
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.region = region
-        self.waits = 0 if region.urgent else settings.repeats
 
-    def lowered(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
-        return self.find(scope, namespace) or self.add(
+    def lower(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
+        return self.add(
             (scope, namespace),
             lambda: lower_region(self.region, scope, namespace),
             LoweredRegion,

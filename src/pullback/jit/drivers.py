@@ -15,6 +15,7 @@ from pullback import ir
 from pullback.ad.conventions import Convention
 from pullback.ad.strong_zero import strong_zero_pass
 from pullback.backend.llvm import loading
+from pullback.backend.llvm.entry import module_for
 from pullback.backend.llvm.interface import Assumption, Status
 from pullback.backend.python.modules import Module
 from pullback.ir import Operand, Var, number_of
@@ -72,7 +73,7 @@ class Driver:
             )
             if form
         }
-        self.forward, is_stored = loading.load(code.forward, self.assumptions, True, code.uses_libm)
+        self.forward, is_stored = loading.load(module_for(code.forward, self.assumptions, True, code.uses_libm))
         self.reverse = self._loaded(code.reverse) if code.reverse else None
         self.has_memory, self.has_scratch = (
             needs_memory(code.forward),
@@ -92,7 +93,7 @@ class Driver:
         statistics.disk_hits += is_stored
 
     def _loaded(self, reverse: ir.Function, is_extra: bool = False) -> Callable[..., Any]:
-        return loading.load(reverse, self.assumptions, False, self.plan.code.uses_libm, is_extra)[0]
+        return loading.load(module_for(reverse, self.assumptions, False, self.plan.code.uses_libm), is_extra)[0]
 
     @functools.cached_property
     def masked_reverse(self) -> Callable[..., Any]:

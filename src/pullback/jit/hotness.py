@@ -12,6 +12,8 @@ from pullback.backend.llvm import disk
 _COMPILE_SECONDS = 0.5
 # Only the forward pass is timed.
 _BOTH_PASSES = 4
+# What a call costs besides, until it has settled and has a fast path.
+_GENERAL_WAY = 3e-5
 
 
 class Hotness:
@@ -33,6 +35,7 @@ class Hotness:
     def is_due(self, predict: Callable[[], float]) -> bool:
         """`predict` gives the seconds of the coming call. It is asked ever less often."""
         self.calls += 1
+        self.seconds += _GENERAL_WAY
         if self.calls == 1 and disk.read(disk.key_of(self.text), ".hot") is not None:
             return True
         coming = 0.0 if self.calls & (self.calls - 1) else predict()

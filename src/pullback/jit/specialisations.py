@@ -75,6 +75,7 @@ class Specialisation:
     params: list[Var]
     run: Callable[..., Any]
     suffix = "pullback"
+    has_run = False
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, ir.all_ops(program.function)
@@ -83,6 +84,9 @@ class Specialisation:
             raise NotStatic("a rule or stop_gradient is inside a nested derivative")
         self.program, self.native, self.active = program, native, active
         self.has_effects = bool(summarise(entry)[entry].effects)
+        self.has_arrays = any(
+            isinstance(op, ir.Apply) and number_of(x).may_be_array for op in ops for x in op.defined()
+        )
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
         if active and native != NESTED and any(isinstance(op, ir.Loop) and op.is_segment for op in ops):
             entry, segments = outline(entry, _segments, "segment")
@@ -153,6 +157,7 @@ class Specialisation:
             if self.compiled is not None:
                 return
             compiled = copy.copy(self)
+            compiled.has_run = False
             found = or_refusal(lambda: compiled._plan(values))
             self.planner, self.run = compiled.planner, self.untimed
             compiled.compiled = self.compiled = compiled if found is True else self

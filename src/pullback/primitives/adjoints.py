@@ -106,6 +106,32 @@ def pruned(rule: Rule, active: tuple[str, ...]) -> Pruned:
     return cast(Pruned, rule.cache[active])
 
 
+def for_reals(rule: Rule, active: tuple[str, ...], ndims: dict[str, int]) -> Function:
+    """The pruned adjoint, for real arrays and numbers with so many axes. It asks NumPy nothing about those."""
+    adjoint = adjoint_of(rule)
+    original, body = adjoint.definition.node, adjoint.body(active)
+    fixed = ndims.keys() - {
+        node.id for node in build.walk(body) if isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Load)
+    }
+    found = []
+
+    def fold(node: Node) -> Node | None:
+        name, what = metadata_read(node) or ("", "")
+        if name not in fixed or what not in _METADATA_FUNCTIONS:
+            return None
+        found.append(node)
+        if what == "shape":
+            return placed(build.attribute(build.name(name), what) if ndims[name] else build.tuple_of([]), node)
+        return placed(build.constant(ndims[name] if what == "ndim" else False), node)
+
+    node = placed(build.function_def(original.name, original.args, build.rewrite(body, fold)), original)
+    if not found:
+        return pruned(rule, active).function
+    code = loading.recompile(adjoint.function.__code__, adjoint.definition, node)
+    source.declare(code, source.Definition(node, adjoint.definition.file))
+    return loading.rebuild(adjoint.function, code)
+
+
 def metadata_read(node: Node) -> tuple[str, str] | None:
     """The variable and the property, if `node` is like `x.shape` or `np.shape(x)`."""
     match node:

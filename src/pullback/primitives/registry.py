@@ -248,6 +248,11 @@ def customs() -> list[Custom]:
     return list(_customs.values())
 
 
+def has_rules_for_objects() -> bool:
+    """Whether any bound method has rules of its own."""
+    return any(type(key) is tuple for key in _customs)
+
+
 def has_ruled_twin(value: object) -> bool:
     """Whether a function of the same code, or an object of the same class, has rules of its own."""
     if type(value) is FunctionType:

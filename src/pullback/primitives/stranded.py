@@ -70,6 +70,10 @@ def _clear(value: Any) -> None:
         _cleared[id(value)] = value
 
 
+def is_any_expected() -> bool:
+    return bool(_stranded)
+
+
 def is_expected(cls: type) -> bool:
     return bool(_stranded) and cls in _stranded
 

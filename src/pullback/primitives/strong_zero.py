@@ -73,7 +73,7 @@ def rewritten_with_strong_zero(function: FunctionType) -> Callable[..., Any]:
         node = build.rewrite(definition.node, _replace)
         code = _codes[original] = loading.recompile(original, definition, node, [_HELPERS])
         source.declare(code, source.Definition(node, definition.file))
-    return loading.rebuild(function, code, _helpers)
+    return loading.rebuild(function, code, {_HELPERS: _helpers})
 
 
 _helpers = CellType(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pullback import tree
 from pullback.errors import NotFinite
+
+_DOUBLES = frozenset({float, np.float64})
 
 
 def assign(buffer: Any, index: Any, value: Any) -> None:
@@ -53,7 +56,9 @@ def has_nan(value: Any) -> bool:
         total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else flat.min(initial=0)
         return bool(total != total)
     if cls is tuple or cls is list or cls is dict:
-        return any(map(has_nan, value.values() if cls is dict else value))
+        items = value.values() if cls is dict else value
+        is_flat = len(items) > 4 and _DOUBLES.issuperset(map(type, items))
+        return any(map(math.isnan if is_flat else has_nan, items))
     if value is None or tree.is_float(value):
         return bool(value != value)
     return any(map(has_nan, (tree.children(value) or {}).values()))

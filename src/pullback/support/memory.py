@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Layout(NamedTuple):
         reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.itemsize
 
+    @functools.lru_cache(maxsize=256)  # noqa: B019
     def overlaps_itself(self) -> bool:
         """Whether two indices may name one element."""
         covered = self.dtype.itemsize
@@ -39,7 +41,7 @@ class View(NamedTuple):
     layout: Layout
 
 
-# An active value: the slot of a float or of a whole root, or a view.
+# An active value: a view, the slot of a number or of a whole root, or minus the number of an entry on the tape.
 Ref = int | View
 
 
@@ -64,7 +66,7 @@ def alias(array: Array, maker: int) -> Array:
 
 
 def layout_of(array: Array) -> Layout:
-    return Layout(array.shape, array.strides, array.dtype)
+    return tuple.__new__(Layout, (array.shape, array.strides, array.dtype))
 
 
 def address(array: Array) -> int:

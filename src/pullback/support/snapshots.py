@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 _WORTH_SHARING = 512
-_recent: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
+_MOST_REMEMBERED = 4096
+_recent: dict[tuple[Any, ...], weakref.ref[np.ndarray[Any, Any]]] = {}
 
 
 def keep(value: Any) -> Any:
@@ -19,7 +20,7 @@ def keep(value: Any) -> Any:
     as it is unchanged. Comparing the contents, and not tracking writes, makes that hold whoever writes to it.
     """
     if isinstance(value, np.ndarray):
-        return value.copy("K") if value.size < _WORTH_SHARING else _shared_copy(value)
+        return value.copy("K") if value.size < _WORTH_SHARING or type(value) is not np.ndarray else _shared_copy(value)
     if type(value) is tuple:
         return tuple([keep(item) for item in value])
     if isinstance(value, list | deque):
@@ -30,9 +31,12 @@ def keep(value: Any) -> Any:
 
 
 def _shared_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
-    earlier = _recent.get(key)
-    if earlier is not None and earlier.item(-1) == array.item(-1) and np.array_equal(earlier, array):
+    key = (id(array if array.base is None else array.base), array.shape, array.strides, array.dtype)
+    key += (array.item(0), array.item(-1)) if array.dtype.kind in "biufc" else ()  # type: ignore[assignment]
+    held = _recent.get(key)
+    if held is not None and (earlier := held()) is not None and (earlier == array).all():
         return earlier
-    copy = _recent[key] = array.copy("K")
+    if len(_recent) >= _MOST_REMEMBERED:
+        _recent.clear()
+    _recent[key] = weakref.ref(copy := array.copy("K"))
     return copy

@@ -20,9 +20,9 @@ class Metadata(NamedTuple):
 
 
 def metadata(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [metadata(item) for item in value]
-    return Metadata(value.shape, value.ndim, value.size, value.dtype) if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return Metadata(value.shape, value.ndim, value.size, value.dtype)
+    return [metadata(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def add_item(cotangents: dict[int, Any], position: int, cotangent: Any) -> None:

@@ -7,7 +7,7 @@ import ast
 import itertools
 import linecache
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -69,13 +69,11 @@ def _requalified(code: CodeType, old: str, new: str) -> CodeType:
     return code.replace(co_qualname=code.co_qualname.replace(old, new, 1), co_consts=constants)
 
 
-def rebuild(function: FunctionType, code: CodeType, hidden: CellType | None = None) -> FunctionType:
-    """`function` with other code: the same globals, defaults and cells, and `hidden` for a new free variable."""
-    if function.__closure__ is None:
-        closure: Any = (hidden,) * len(code.co_freevars)
-    else:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-        closure = tuple([cells.get(name, hidden) for name in code.co_freevars])
+def rebuild(function: FunctionType, code: CodeType, hidden: Mapping[str, CellType] = {}) -> FunctionType:
+    """`function` with other code: the same globals, defaults and cells, and `hidden` ones for new free variables."""
+    if function.__closure__ is not None:
+        hidden = {**hidden, **dict(zip(function.__code__.co_freevars, function.__closure__))}  # noqa: B905
+    closure = tuple(map(hidden.__getitem__, code.co_freevars))
     made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     made.__kwdefaults__ = function.__kwdefaults__
     return made

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from types import TracebackType
 from typing import Any
 
@@ -16,7 +17,7 @@ def is_users(filename: str) -> bool:
 
 
 def location_at(code: Any, offset: int, line: int) -> Location:
-    first, last, start, end = list(code.co_positions())[offset // 2]
+    first, last, start, end = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
     columns = None if start is None else (start, end if first == last else None)
     return Location(code.co_filename, first or line, code.co_name, columns)
 

@@ -36,7 +36,7 @@ class Region:
     free_names: frozenset[str]
     # The variables that it assigns and later code may read; last, RETURNED if it may return.
     outputs: tuple[str, ...]
-    # A loop or a whole function repays transforming at once; a short run only if it is repeated.
+    # It has a loop, and so may repay transforming at once.
     urgent: bool
 
 
@@ -77,7 +77,9 @@ class RegionFinder:
         body = self.definition.node.body
         if not self._may_be_static(body):
             return None
-        return Region(self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), urgent=True)
+        return Region(
+            self.definition, body, self.local_names, frozenset(), self.free_names, (RETURNED,), _has_loop(body)
+        )
 
     def split(self, statements: list[Node]) -> list[tuple[Region | None, list[Node]]]:
         """A block in groups, each with its region if it has one."""
@@ -89,7 +91,7 @@ class RegionFinder:
                 worthwhile = operations >= _FEWEST_OPERATIONS and len(run) < len(self.definition.node.body) + (
                     statements is not self.definition.node.body
                 )
-                groups.append((self._region(run, urgent=False) if worthwhile else None, run))
+                groups.append((self._region(run, _has_loop(run)) if worthwhile else None, run))
                 continue
             for statement in run:
                 is_loop = isinstance(statement, gast.For | gast.While) and self._may_be_static([statement])
@@ -140,6 +142,10 @@ class RegionFinder:
             return False
         earlier = bisect.bisect_right(reads, start) > bisect.bisect_right(reads, resumes)
         return earlier or _may_read_before_binding(name, statements)
+
+
+def _has_loop(statements: list[Node]) -> bool:
+    return any(isinstance(node, gast.For | gast.While | gast.comprehension) for node in build.walk(statements))
 
 
 def _may_read_before_binding(name: str, statements: list[Node]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import gc
+import operator
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -23,6 +24,9 @@ MAX_REPEATED_CONTAINERS = 100_000
 
 SEQUENCES = (list, tuple, deque)
 _ATOMS = frozenset({int, bool, str, bytes, type(None), float, complex, np.ndarray})
+_FLOATLESS = frozenset({int, bool, str, bytes, type(None)})
+_FIRST_CHILDREN = 4
+_PROTOCOLS = ("__array_ufunc__", "__array_function__", "__cuda_array_interface__", "__dlpack__")
 _OPAQUE_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
 _PLAIN_NAMESPACES = frozenset({"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"})
 
@@ -58,13 +62,15 @@ def record(name: str, fields: dict[str, Any]) -> Record:
 
 def is_float(value: object) -> bool:
     """Whether `value` is a real or complex number, or an array of them."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind in "fc"
-    return isinstance(value, float | complex)
+    return isinstance(value, (float, complex))
 
 
 def reboxed(value: Any) -> Any:
     """An equal number that is a new object."""
+    if type(value) is float:
+        return value * 1.0
     if isinstance(value, np.generic):
         return np.array(value)[()]
     if isinstance(value, complex):
@@ -110,7 +116,7 @@ def attributes(value: object) -> dict[str, Any] | None:
             found[name] = object.__getattribute__(value, name)
         except AttributeError:
             continue
-    return {name: item for name, item in found.items() if not name.startswith("__")}
+    return {name: item for name, item in found.items() if name[:2] != "__"}
 
 
 def instance_dict(value: object) -> dict[str, Any]:
@@ -132,6 +138,10 @@ def children(value: Any) -> dict[Any, Any] | None:
     """The items of a container, or the attributes of an object, by key. None for a leaf."""
     if type(value) in _ATOMS:
         return None
+    if type(value) is dict:
+        return value.copy()
+    if type(value) is list or type(value) is tuple:
+        return dict(enumerate(value))
     if isinstance(value, dict):
         return dict(_builtin_base(value).items(value))
     if isinstance(value, SEQUENCES):
@@ -144,7 +154,7 @@ def children(value: Any) -> dict[Any, Any] | None:
 def differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:
     """Whether two sets of children are not the very same objects."""
     now = now or {}
-    return list(now) != list(before) or any(a is not b for a, b in zip(now.values(), before.values(), strict=True))
+    return list(now) != list(before) or any(map(operator.is_not, now.values(), before.values()))
 
 
 def _builtin_base(container: object) -> Any:
@@ -154,7 +164,9 @@ def _builtin_base(container: object) -> Any:
 def blank_like(value: Any) -> Any:
     """A mutable container or object of the same class, with no children, made without running user code."""
     cls = type(value)
-    if not isinstance(value, dict | list | deque):
+    if cls is dict or cls is list:
+        return cls()
+    if not isinstance(value, (dict, list, deque)):
         native: Any = next(base for base in cls.__mro__ if isinstance(base.__new__, types.BuiltinFunctionType))
         blank = native.__new__(cls)
     else:
@@ -175,7 +187,10 @@ def blank_like(value: Any) -> Any:
 
 def refill(target: Any, items: dict[Any, Any]) -> Any:
     """Make `items` the children of a mutable container or object."""
-    if isinstance(target, dict):
+    if type(target) is dict:
+        target.clear()
+        target.update(items)
+    elif isinstance(target, dict):
         base = _builtin_base(target)
         base.clear(target)
         for key, item in items.items():
@@ -223,8 +238,13 @@ class Leaf:
         return Leaf(cls, (), np.dtype(cls))
 
 
+_NUMBERS: dict[type, Leaf] = {cls: Leaf.of(cls(0)) for cls in (float, np.float64)}
+
+
 def cast(value: Any, cls: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """`value` in the type of a leaf. An array is a new one, and None is zero."""
+    if cls is float and isinstance(value, float):
+        return float(value)
     if value is None:
         value = np.zeros(shape, dtype)
     elif dtype.kind != "c":
@@ -247,6 +267,8 @@ Structure = Leaf | Node | None
 def _mirror_for(value: Any) -> Callable[[dict[Any, Any]], Any]:
     """A function that builds the gradient of `value` from those of its children."""
     cls = type(value)
+    if cls is dict:
+        return dict
     if isinstance(value, tuple):
         return lambda items: tuple.__new__(cls, items.values())
     if isinstance(value, dict | list | deque):
@@ -266,8 +288,7 @@ def is_foreign_array(value: Any) -> bool:
         return type(value) not in (np.ndarray, np.memmap) and is_float(value)
     if is_sparse(value):
         return value.format in ("lil", "dok") and value.dtype.kind in "fc"
-    protocols = ("__array_ufunc__", "__array_function__", "__cuda_array_interface__", "__dlpack__")
-    if isinstance(value, np.generic | type) or not any(getattr(type(value), name, None) for name in protocols):
+    if isinstance(value, np.generic | type) or not any(getattr(type(value), name, None) for name in _PROTOCOLS):
         return False
     dtypes = [getattr(value, "dtype", None)] if hasattr(value, "dtype") else getattr(value, "dtypes", ())
     return any(word in str(dtype).lower() for dtype in dtypes for word in ("float", "complex"))
@@ -278,48 +299,70 @@ def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dic
 
     With `strict`, an array of any class but NumPy's own is refused.
     """
-    leaves: dict[Path, Any] = {}
-    ancestors: set[int] = set()
-    seen: set[int] = set()
-    repeats = 0
+    if leaf := _NUMBERS.get(type(value)):
+        return leaf, {(): value}
+    walk = _Walk(name, strict)
+    return walk.structure(value, ()), walk.leaves
 
-    def walk(item: Any, path: Path) -> Structure:
-        nonlocal repeats
-        if strict and type(item) not in _ATOMS and is_foreign_array(item):
+
+def has_floats(value: Any, name: str) -> bool:
+    """It follows first children before it looks at all of them."""
+    first = value
+    for _ in range(_FIRST_CHILDREN):
+        if is_float(first) and type(first) in _ATOMS:
+            return True
+        items = (
+            first
+            if type(first) in (list, tuple)
+            else (first if type(first) is dict else children(first) or {}).values()
+        )
+        first = next(iter(items), None)
+    return flatten(value, name, strict=True)[0] is not None
+
+
+class _Walk:
+    def __init__(self, name: str, strict: bool) -> None:
+        self.name, self.strict, self.repeats = name, strict, 0
+        self.leaves: dict[Path, Any] = {}
+        self.ancestors: set[int] = set()
+        self.seen: set[int] = set()
+
+    def structure(self, item: Any, path: Path) -> Structure:
+        if self.strict and type(item) not in _ATOMS and is_foreign_array(item):
             raise DifferentiationError(
-                f"{name} is or holds a {describe(type(item))}, which cannot be differentiated",
+                f"{self.name} is or holds a {describe(type(item))}, which cannot be differentiated",
                 "convert it to a plain array; if it is only data, pass it by keyword or leave it out of argnums",
             )
         if is_float(item):
-            leaves[path] = item
+            self.leaves[path] = item
             return Leaf.of(item)
-        items = None if id(item) in ancestors else children(item)
-        if not items:
+        items = None if id(item) in self.ancestors else children(item)
+        if not items or _FLOATLESS.issuperset(map(type, items.values())):
             return None
-        repeats += len(items) if id(item) in seen else 0
-        if len(path) >= MAX_DEPTH or repeats > MAX_REPEATED_CONTAINERS:
+        self.repeats += len(items) if id(item) in self.seen else 0
+        if len(path) >= MAX_DEPTH or self.repeats > MAX_REPEATED_CONTAINERS:
             problem = f"is nested over {MAX_DEPTH} deep" if len(path) >= MAX_DEPTH else "has too many cycles"
             raise DifferentiationError(
-                f"{name} {problem} for a gradient to mirror it (at a {describe(type(item))})",
+                f"{self.name} {problem} for a gradient to mirror it (at a {describe(type(item))})",
                 "keep the floats in a flat container or an array, and build the structure inside the function",
             )
-        seen.add(id(item))
-        ancestors.add(id(item))
-        found = {key: walk(child, (*path, key)) for key, child in items.items()}
-        ancestors.remove(id(item))
+        self.seen.add(id(item))
+        self.ancestors.add(id(item))
+        found: dict[Any, Structure] = {}
+        for key, child in items.items():
+            if leaf := _NUMBERS.get(type(child)):
+                self.leaves[*path, key], found[key] = child, leaf
+            else:
+                found[key] = None if type(child) in _FLOATLESS else self.structure(child, (*path, key))
+        self.ancestors.remove(id(item))
         return Node(type(item), found, _mirror_for(item)) if any(found.values()) else None
-
-    try:
-        return walk(value, ()), leaves
-    finally:
-        # `walk` refers to itself, and that cycle would keep the leaves alive until the next collection.
-        walk = None  # type: ignore[assignment]
 
 
 def assemble(structure: Structure, leaf: Callable[[Leaf], Any]) -> Any:
     """Containers and records with this structure. `leaf` is called for each leaf, in the order of `flatten`."""
     if isinstance(structure, Node):
-        return structure.mirror({key: assemble(child, leaf) for key, child in structure.children.items()})
+        parts = structure.children.items()
+        return structure.mirror({key: leaf(x) if type(x) is Leaf else x and assemble(x, leaf) for key, x in parts})
     return structure and leaf(structure)
 
 

@@ -85,5 +85,5 @@ class Mirroring(NamedTuple):
 
 def mirrored(structure: Structure, leaves: Iterable[Any], dispatch: Dispatch) -> Any:
     """A gradient or tangent with this structure and these leaves, of which None is zero."""
-    supply = iter(leaves)
-    return assemble(structure, lambda leaf: dispatch(cast)(next(supply), leaf.cls, leaf.shape, leaf.dtype))
+    supply, converted = iter(leaves), dispatch(cast)
+    return assemble(structure, lambda leaf: converted(next(supply), leaf.cls, leaf.shape, leaf.dtype))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,13 +15,19 @@ enclosing: ContextVar[Any] = ContextVar("enclosing", default=None)
 detecting: ContextVar[bool] = ContextVar("detecting", default=False)
 
 
-@contextlib.contextmanager
-def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class setting:
+    """A class, since a generator's context manager takes three times as long."""
+
+    __slots__ = ("token", "value", "variable")
+
+    def __init__(self, variable: ContextVar[Any], value: Any) -> None:
+        self.variable, self.value = variable, value
+
+    def __enter__(self) -> None:
+        self.token = self.variable.set(self.value)
+
+    def __exit__(self, *_: object) -> None:
+        self.variable.reset(self.token)
 
 
 def directly(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -102,7 +102,9 @@ class WatchedInterpreter(Interpreter):
     observer: Explainer
 
     def callee(self, function: Any) -> Any:
-        if self.observer and sys._getframe(1) is user_frame():
+        caller = sys._getframe(1)
+        caller = caller.f_back.f_back if caller.f_code is Interpreter.method.__code__ else caller  # type: ignore[union-attr, assignment]
+        if self.observer and caller is user_frame():
             body = python_function(function)
             is_own = body is not None and not is_library(body.__code__) and not custom(function)
             self.observer.ran_dynamically("transformed" if is_own else "constant")
@@ -118,5 +120,16 @@ def _watching(method: Callable[..., Any]) -> Callable[..., Any]:
     return watched
 
 
-for _name in (*operators.BINARY, *(f"i{name}" for name in operators.BINARY), "getitem", "getattr", "items", "iterate"):
+for _name in (
+    *operators.BINARY,
+    *(f"i{name}" for name in operators.BINARY),
+    "getitem",
+    "getattr",
+    "items",
+    "iterate",
+    "unpack_each",
+    "method",
+    "updated",
+    "set_item",
+):
     setattr(WatchedInterpreter, _name, _watching(getattr(Interpreter, _name)))

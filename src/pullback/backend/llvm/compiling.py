@@ -28,6 +28,18 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
+_new_descriptor = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
+    ("PyDescr_NewMethod", ctypes.pythonapi)
+)
+_method_definitions: list[_MethodDefinition] = []
+
+
+def method(cls: type, name: str, address: int) -> Any:
+    """A method of `cls` from a function that is linked, and stays so."""
+    _method_definitions.append(_MethodDefinition(name.encode(), address, _FASTCALL, None))
+    return _new_descriptor(cls, ctypes.addressof(_method_definitions[-1]))
+
+
 @functools.cache
 def _host() -> tuple[str, str, str]:
     binding.initialize_native_target()

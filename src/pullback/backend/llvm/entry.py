@@ -6,7 +6,6 @@ to be of their types, and bails out if they have another layout, or other length
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from pullback import ir
 from pullback.backend.llvm.assembly import (
     BIT,
-    BYTE,
     C_INT,
     DOUBLE,
     INT,
@@ -22,11 +20,11 @@ from pullback.backend.llvm.assembly import (
     VOID,
     Code,
     Module,
-    Number,
     Place,
     Value,
     word,
 )
+from pullback.backend.llvm.cpython import C_CONTIGUOUS, DATA, DIMENSIONS, FLAGS, STRIDES, WRITEABLE, array_field, python
 from pullback.backend.llvm.emitter import Emitter, Facts
 from pullback.backend.llvm.interface import NAME, Assumption, Status
 from pullback.backend.llvm.loops import write_loop
@@ -34,10 +32,6 @@ from pullback.backend.llvm.memory import Arena, Buffer, new_family
 from pullback.backend.llvm.scalars import held_as
 from pullback.backend.llvm.scheduling import Scheduler
 from pullback.ir import Var, number_of
-
-# The words of `PyArrayObject` after the object's head, and two of its flags, as NumPy's C API documents them.
-_DATA, _DIMENSIONS, _STRIDES, _FLAGS = 0, 2, 3, 6
-_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
 
 
 def module_for(
@@ -55,7 +49,7 @@ def module_for(
         else:
             emitter.define(var, _unboxed(given, var))
     emitter.arena = arena = Arena(emitter.buffers[tape], work, emitter.exits, may_start_again=is_forward)
-    (state := code.variable(POINTER)).set(_python(code, "PyEval_SaveThread", POINTER))
+    (state := code.variable(POINTER)).set(python(code, "PyEval_SaveThread", POINTER))
     scheduler = Scheduler(emitter, lambda: _is_interrupted(state))
     emitter.block(function.body)
     results = [code.variable(DOUBLE if held_as(result) == DOUBLE else INT) for result in function.results]
@@ -65,7 +59,7 @@ def module_for(
     if scheduler.fork_join:
         scheduler.fork_join.dismiss()
     arena.release()
-    _python(code, "PyEval_RestoreThread", VOID, state.get())
+    python(code, "PyEval_RestoreThread", VOID, state.get())
     with code.when(status, is_rare=True):
         with code.when(status.equals(int(Status.RAISED))):
             code.give(0)
@@ -74,72 +68,65 @@ def module_for(
     return module
 
 
-def _python(code: Code, name: str, result: str, *args: Number) -> Value:
-    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    assert address is not None
-    return code.call(code.symbol(name, address), *args, result=result)
-
-
 def _is_interrupted(state: Place) -> Value:
     code = state.code
-    _python(code, "PyEval_RestoreThread", VOID, state.get())
-    found = _python(code, "PyErr_CheckSignals", C_INT)
-    state.set(_python(code, "PyEval_SaveThread", POINTER))
+    python(code, "PyEval_RestoreThread", VOID, state.get())
+    found = python(code, "PyErr_CheckSignals", C_INT)
+    state.set(python(code, "PyEval_SaveThread", POINTER))
     return found.differs(0)
 
 
 def _bail_out_if(test: Value) -> None:
     """While the GIL is still held."""
     with test.code.when(test, is_rare=True):
-        _python(test.code, "PyErr_Clear", VOID)
+        python(test.code, "PyErr_Clear", VOID)
         test.code.give(_boxed(test.code.constant(Status.BAILED_OUT, INT)))
 
 
 def _unpacked(array: Value, dtype: np.dtype[np.generic], ndim: int, assumed: Assumption | None) -> Buffer:
     code = array.code
-    fields = code.offset(array, BYTE, object.__basicsize__)
 
     def listed(field: int) -> list[Value]:
-        first = word(fields, field, POINTER).get()
+        first = array_field(array, field)
         return [word(first, axis).get() for axis in range(ndim)]
 
-    shape = listed(_DIMENSIONS)
+    shape = listed(DIMENSIONS)
     if assumed:
-        wanted = _C_CONTIGUOUS * assumed.is_contiguous | _WRITEABLE * assumed.is_written
-        misfits = (code.convert(word(fields, _FLAGS, C_INT).get(), INT) & wanted).differs(wanted)
+        wanted = C_CONTIGUOUS * assumed.is_contiguous | WRITEABLE * assumed.is_written
+        misfits = (array_field(array, FLAGS) & wanted).differs(wanted)
         for axis, length in enumerate(assumed.lengths):
             if length:
                 misfits, shape[axis] = misfits | shape[axis].differs(length), code.constant(length, INT)
         _bail_out_if(misfits)
-    strides = listed(_STRIDES) if assumed and not assumed.is_contiguous else None
-    return Buffer(word(fields, _DATA, POINTER).get(), shape, strides, dtype, new_family(code))
+    strides = listed(STRIDES) if assumed and not assumed.is_contiguous else None
+    return Buffer(array_field(array, DATA), shape, strides, dtype, new_family(code))
 
 
 def _unboxed(number: Value, var: Var) -> Value:
     code = number.code
     if held_as(var) == BIT:
-        found = code.convert(_python(code, "PyObject_IsTrue", C_INT, number), INT)
+        found = code.convert(python(code, "PyObject_IsTrue", C_INT, number), INT)
     else:
-        found = _python(
+        found = python(
             code, "PyFloat_AsDouble" if held_as(var) == DOUBLE else "PyLong_AsLongLong", held_as(var), number
         )
     with code.when(found.equals(-1), is_rare=True):
-        _bail_out_if(_python(code, "PyErr_Occurred", POINTER).differs(0))
+        _bail_out_if(python(code, "PyErr_Occurred", POINTER).differs(0))
     return found
 
 
 def _boxed(value: Value) -> Value:
-    return _python(value.code, "PyFloat_FromDouble" if value.type == DOUBLE else "PyLong_FromLongLong", POINTER, value)
+    return python(value.code, "PyFloat_FromDouble" if value.type == DOUBLE else "PyLong_FromLongLong", POINTER, value)
 
 
 def _tuple(code: Code, values: list[Value]) -> Value:
-    made = _python(code, "PyTuple_New", POINTER, len(values))
+    made = python(code, "PyTuple_New", POINTER, len(values))
     with code.when(made.equals(0), is_rare=True):
         code.give(0)
     for at, value in enumerate(values):
         item = _boxed(value)
         with code.when(item.equals(0), is_rare=True):
-            _python(code, "Py_DecRef", VOID, made)
+            python(code, "Py_DecRef", VOID, made)
             code.give(0)
-        _python(code, "PyTuple_SetItem", C_INT, made, at, item)
+        python(code, "PyTuple_SetItem", C_INT, made, at, item)
     return made

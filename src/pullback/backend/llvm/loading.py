@@ -1,15 +1,13 @@
-"""Gets the machine code for a function of a kernel: from memory, from the disk, or from LLVM."""
+"""Gets the machine code for a module: from memory, from the disk, or from LLVM."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from pullback import ir
 from pullback.backend.llvm import disk
-from pullback.backend.llvm.entry import module_for
-from pullback.backend.llvm.interface import Assumption
+from pullback.backend.llvm.assembly import Module
 from pullback.errors import NotStatic
 from pullback.util.locks import building, imported
 
@@ -18,18 +16,9 @@ MOST_FUNCTIONS = 10_000
 _loaded: dict[str, tuple[Callable[..., Any], bytes]] = {}
 
 
-def load(
-    function: ir.Function,
-    assumptions: Mapping[ir.Var, Assumption],
-    is_forward: bool,
-    uses_libm: bool,
-    is_extra: bool = False,
-) -> tuple[Callable[..., Any], bool]:
-    """The function, and whether it came from the disk. One that `is_extra` completes a kernel that is in use."""
-    compiler, module = (
-        imported("pullback.backend.llvm.compiling"),
-        module_for(function, assumptions, is_forward, uses_libm),
-    )
+def load(module: Module, is_extra: bool = False) -> tuple[Callable[..., Any], bool]:
+    """Its entry, and whether that came from the disk. One that `is_extra` is loaded even past the limit."""
+    compiler = imported("pullback.backend.llvm.compiling")
     text = str(module)
     with building:
         key = disk.key_of(compiler.target(), text)

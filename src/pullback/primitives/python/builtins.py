@@ -43,7 +43,9 @@ non_differentiable(str, repr, ascii, format, str.format, str.format_map, float._
 non_differentiable(print, warnings.warn, time.time, time.perf_counter, time.monotonic, effect=Effect.OUTPUT)
 
 pass_through(isinstance, issubclass, type, id, hash, callable, dir, range, slice, super, globals, breakpoint)
-pass_through(property, staticmethod, classmethod, functools.partial, functools.update_wrapper, functools.wraps)
+pass_through(
+    type.mro, property, staticmethod, classmethod, functools.partial, functools.update_wrapper, functools.wraps
+)
 pass_through(functools.cache, functools.lru_cache, builtins.__import__)
 pass_through(types.FunctionType.__get__, classmethod.__get__, staticmethod.__get__, sys.getsizeof)
 pass_through(types.MemberDescriptorType.__get__, types.MemberDescriptorType.__set__)
@@ -91,18 +93,18 @@ def _hypot(*coordinates: Any) -> Any:
     return length
 
 
-def _extreme(precedes: Any) -> Any:
+def _extreme(is_least: bool) -> Any:
     def extreme(*args: Any, key: Any = None, default: Any = _MISSING) -> Any:
         best: Any
         best_rank: Any
         empty = True
         for item in args[0] if len(args) == 1 else args:
             if key is None:
-                if empty or precedes(item, best):  # noqa: F821
+                if empty or (item < best if is_least else item > best):  # noqa: F821
                     best = item
             else:
                 rank = key(item)
-                if empty or precedes(rank, best_rank):  # noqa: F821
+                if empty or (rank < best_rank if is_least else rank > best_rank):  # noqa: F821
                     best, best_rank = item, rank
             empty = False
         if empty:
@@ -114,8 +116,10 @@ def _extreme(precedes: Any) -> Any:
     return extreme
 
 
-for _function, _precedes in ((min, operator.lt), (max, operator.gt)):
-    composite(_function, samples=lambda: [*_numbers(), sample(0.5, -1.2, key=abs)], always=True)(_extreme(_precedes))
+for _function in (min, max):
+    composite(_function, samples=lambda: [*_numbers(), sample(0.5, -1.2, key=abs)], always=True)(
+        _extreme(_function is min)
+    )
 
 
 @composite(functools.reduce, samples=lambda: [sample(operator.mul, [0.5, -1.2, 2.0])], always=True)
