@@ -12,20 +12,18 @@ from typing import Any
 
 import gast
 
-from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend import (
     instances,  # noqa: F401  Importing them fills HANDLERS.
     iterators,  # noqa: F401  Importing them fills HANDLERS.
     methods,  # noqa: F401  Importing them fills HANDLERS.
 )
-from pullback.frontend.builder import Builder, Diverges, Outlined, Recursion, Restart
-from pullback.frontend.containers import as_tree
+from pullback.frontend.builder import Builder, Recursion, Restart
 from pullback.frontend.custom import call_custom
 from pullback.frontend.handlers import HANDLERS
-from pullback.frontend.iteration import all_items
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
+from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.values import (
     NONE,
     Closure,
@@ -35,15 +33,10 @@ from pullback.frontend.values import (
     Items,
     Partial,
     Value,
-    atom,
-    clock,
-    is_number,
-    number_of,
     same,
     wrapped,
 )
 from pullback.ir import Const, Var
-from pullback.ir.types import TREE, TypeUnion
 from pullback.primitives import arguments
 from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find
 from pullback.syntax import scopes, source
@@ -204,7 +197,10 @@ def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, V
     bound = _bound_arguments(code, callee, args, kwargs)
     if callee.node in code.facts.recursive:
         _name_arguments(code, bound)
-        return _call_outlined(code, callee, {name: code.env.opened(value, name) for name, value in bound.items()})
+        opened = {name: code.env.opened(value, name) for name, value in bound.items()}
+        return call_outlined(
+            code, Recursive(callee.identity, callee.node, functools.partial(_inlined, code, callee)), opened
+        )
     # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
     if code.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
         code.facts.recursive[callee.node] = Recursion()
@@ -235,65 +231,6 @@ def _inlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
         code.inlining.pop()
 
 
-def _call_outlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
-    recursion, current = code.facts.recursive[callee.node], code.outlining.get(callee.node)
-    if current is not None:
-        _require_same_function(code, current.identity, callee.identity)
-    changed = [name for name, value in (current.fixed.items() if current else ()) if not same(value, bound[name])]
-    wanted = {
-        name: _parameter_type(bound[name], recursion.varying.get(name)) for name in (*recursion.varying, *changed)
-    }
-    if wanted != recursion.varying:
-        recursion.varying = wanted
-        raise Restart
-    args = [as_tree(code, bound[name], name) if type == TREE else atom(bound[name]) for name, type in wanted.items()]
-    function = current.function if current else _outline(code, callee, recursion, bound)
-    if recursion.results is None:
-        code.throw(RecursionError)
-    results = [Var(type) for type in recursion.results]
-    code.emit(ir.Call(code.line, results, function, args))
-    return Items(tuple, tuple(results)) if recursion.returns_tuple else results[0]
-
-
-def _require_same_function(code: Builder, a: Value, b: Value) -> None:
-    if isinstance(a, External) and isinstance(b, External):
-        is_same = code.guards.observe("{} is {}", a.source.value is b.source.value, a.source, b.source)
-    else:
-        is_same = same(a, b)
-    if not is_same:
-        raise NotStatic("two closures of one function call each other")
-
-
-def _outline(code: Builder, callee: Callee, recursion: Recursion, bound: dict[str, Value]) -> ir.Function:
-    params = {name: Var(type, name) for name, type in recursion.varying.items()}
-    function = ir.Function(callee.node.name, list(params.values()), [], [], code.line)
-    fixed = {name: value for name, value in bound.items() if name not in params}
-    code.outlining[callee.node], born = Outlined(callee.identity, function, fixed), next(clock)
-    counters, code.counters = code.counters, []
-    with code.nested() as (function.body, layer):
-        try:
-            result = code.present(_inlined(code, callee, {**fixed, **params}))
-        except Diverges:
-            raise NotStatic("a recursive function never returns") from None
-    code.counters = counters
-    del code.outlining[callee.node]
-    writes = any(isinstance(op, ir.Store | ir.Append | ir.Discard) for op in ir.walk(function.body))
-    if writes or any(owner.born < born for owner, _ in layer):
-        raise NotStatic("a recursive function changes an array, a container or a variable")
-    is_tuple = isinstance(result, Items) and result.cls is tuple
-    given = all_items(code, result) if is_tuple else [result]
-    function.results = [each for each in given if is_number(each)]
-    known = recursion.results or [number_of(each) for each in function.results]
-    fits = recursion.results is None or (is_tuple == recursion.returns_tuple and len(known) == len(function.results))
-    if not fits or len(function.results) < len(given):
-        raise NotStatic("a recursive function returns more than numbers")
-    wider = [old | number_of(new) for old, new in zip(known, function.results, strict=True)]
-    if wider != recursion.results:
-        recursion.results, recursion.returns_tuple = wider, is_tuple
-        raise Restart
-    return function
-
-
 def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """The `out` of a call, which neither an adjoint nor the body of a composite writes to."""
     if "out" in kwargs:
@@ -318,9 +255,3 @@ def _local_names(function: Node) -> set[str]:
 def _is_plain_function(callee: Callee) -> bool:
     names = names_in(callee.node.args)
     return not isinstance(callee.identity, Const) and names[:1] != ["self"]
-
-
-def _parameter_type(value: Value, known: Any) -> Any:
-    if known == TREE or not is_number(value):
-        return TREE
-    return number_of(value) | known if isinstance(known, TypeUnion) else number_of(value)
