@@ -109,3 +109,11 @@ import scipy.fft, scipy.integrate, scipy.interpolate, scipy.ndimage, scipy.signa
 print([each for each in registry.entries() if not callable(each) or registry._is_users(each)])
 """
     assert python("-c", program) == ["6.0 False", "8.0", "[]"]
+
+
+def test_interop_imports_no_host():
+    program = """
+import sys, pullback
+print(pullback.interop.__all__, {"torch", "jax", "dask", "cupy"} & sys.modules.keys())
+"""
+    assert python("-c", program) == ["['to_jax', 'to_torch'] set()"]

@@ -32,6 +32,15 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make test
 
+  interop:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: make test-interop
+
   platforms:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60

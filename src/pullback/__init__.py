@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from pullback import interop as interop
 from pullback.api.rules import frule, nondifferentiable, opt_out, rrule
 from pullback.dynamic.checkpoint import checkpoint
 from pullback.errors import DerivativeWarning, DifferentiationError

@@ -216,7 +216,7 @@ def is_rule(code: CodeType) -> bool:
 
 def is_public(code: CodeType) -> bool:
     """Whether code belongs to a public function, which routes its own work through the level that calls it."""
-    return code.co_filename.startswith(PACKAGE_ROOT + "api")
+    return code.co_filename.startswith((PACKAGE_ROOT + "api", PACKAGE_ROOT + "interop"))
 
 
 def package_of(thing: Any) -> str:
