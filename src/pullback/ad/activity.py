@@ -51,7 +51,7 @@ def active_variables(entry: ir.Function, inputs: Iterable[Var], outputs: Iterabl
         raise TypeError("reverse code has no rules, so it cannot be differentiated as IR")
     ops = ir.all_ops(entry)
     views = ir.Views(ops)
-    edges = []
+    edges = [(views.root(param), views.root(arg)) for param, arg in ir.written_arguments(entry)]
     for op in ops:
         for operand, result in flows(op):
             for source in ir.variables([operand], shapes=False) if number_of(result).has_dtype("fc") else ():

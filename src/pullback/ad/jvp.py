@@ -99,8 +99,7 @@ class JVPTransform:
         defined = [*entry.params, *(var for op in ops for var in op.defined())]
         if any(kind.dtype.kind in "fc" and kind.dtype != _FLOAT for var in defined for kind in number_of(var).members):
             raise NotStatic("forward mode is static only in float64")
-        views = ir.Views(ops)
-        self.targets = {views.root(op.base) for op in ops if isinstance(op, ir.Store | ir.Append)}
+        self.targets = ir.written_roots(entry.body)
         self.formulas = _Formulas(entry.line)
         self.code = self.formulas.code
         self.tangents: dict[Var, Atom] = {}

@@ -277,6 +277,9 @@ class Reverser:
         back = self.backs[op] = Var(UNKNOWN, f"{op.function.name}_back")
         params = [op.function.params[at] for at in callee.values]
         results = [Var(new_cotangent(param).type) for param in params]
+        for result in results if buffers else ():
+            # Folded into `dx[i] += back(dx)`, the call would come after the read of what it adds to.
+            result.named = True
         self.code.emit(ir.Invoke(op.line, results, back, [*seeds, *buffers]))
         for at, param, result in zip(callee.values, params, results, strict=True):
             self._move(op.args[at], param, result, SHARED)

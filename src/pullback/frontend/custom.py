@@ -106,6 +106,14 @@ def _cut(code: Builder, value: Value) -> tuple[Value, ir.CustomVJP]:
     return copy, op
 
 
+def writes_outside(block: ir.Block) -> bool:
+    """Whether it may change an array or a list that it has not made."""
+    ops = ir.walk_with_callees(block)
+    own = {var for op in ops if isinstance(op, ir.Apply) and not op.may_view for var in op.results}
+    own.update(param for op in ops if isinstance(op, ir.Call) for param in op.function.params)
+    return not own >= ir.written_roots(block)
+
+
 def _sealed(code: Builder, lower: Callable[[], Value]) -> tuple[Value, ir.Block]:
     """The value and operations of code that must change nothing but what it makes."""
     born, outer = next(clock), code.in_rule
@@ -117,11 +125,7 @@ def _sealed(code: Builder, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
             raise NotStatic("a rule always raises") from None
         finally:
             code.in_rule = outer
-    ops = list(ir.walk(block))
-    views = ir.Views(ops)
-    fresh = {var for op in ops if isinstance(op, ir.Apply) and not op.may_view for var in op.results}
-    writes = any(isinstance(op, ir.Store | ir.Append) and views.root(op.base) not in fresh for op in ops)
-    if writes or any(owner.born < born for owner, _ in layer):
+    if writes_outside(block) or any(owner.born < born for owner, _ in layer):
         raise NotStatic("a rule changes an array, a container or a variable")
     code.env.layers[-1].update(layer)
     return value, block

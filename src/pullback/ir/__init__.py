@@ -68,9 +68,13 @@ from pullback.ir.traversal import (
     captures,
     diverges,
     functions_from,
+    is_recursive,
     makers,
     reachable,
     use_counts,
+    walk_with_callees,
+    written_arguments,
+    written_roots,
 )
 from pullback.ir.verifier import verified
 
@@ -133,6 +137,7 @@ __all__ = [
     "index_parts",
     "is_list",
     "is_literal",
+    "is_recursive",
     "leaves",
     "makers",
     "method",
@@ -147,5 +152,8 @@ __all__ = [
     "variables",
     "verified",
     "walk",
+    "walk_with_callees",
     "with_blocks",
+    "written_arguments",
+    "written_roots",
 ]

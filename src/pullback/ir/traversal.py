@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from pullback.ir.operands import Operand, Var, variables
-from pullback.ir.operations import Block, Call, Function, If, Load, Op, Raise, free_variables, walk
+from pullback.ir.operations import Append, Block, Call, Function, If, Load, Op, Raise, Store, free_variables, walk
 
 
 def functions_from(entry: Function) -> list[Function]:
@@ -21,6 +21,20 @@ def functions_from(entry: Function) -> list[Function]:
 
 def all_ops(entry: Function) -> list[Op]:
     return [op for function in functions_from(entry) for op in walk(function.body)]
+
+
+def walk_with_callees(block: Block) -> list[Op]:
+    """The operations of a block, and of every function that it calls."""
+    ops, seen = list(walk(block)), set()
+    for op in ops:
+        if isinstance(op, Call) and op.function not in seen:
+            seen.add(op.function)
+            ops += walk(op.function.body)
+    return ops
+
+
+def is_recursive(function: Function) -> bool:
+    return any(isinstance(op, Call) and op.function is function for op in all_ops(function))
 
 
 def blocks(block: Block) -> Iterator[Block]:
@@ -73,3 +87,20 @@ class Views:
         while var in self.loads:
             var = self.loads[var].base
         return var
+
+
+def written_roots(block: Block) -> set[Var]:
+    """The arrays and lists that a block or its callees write to, with the arguments that are passed for them."""
+    views = Views(ops := walk_with_callees(block))
+    passed = (pair for op in ops if isinstance(op, Call) for pair in zip(op.function.params, op.args, strict=False))
+    edges = ((views.root(param), views.root(arg)) for param, arg in passed if isinstance(arg, Var))
+    return reachable((views.root(op.base) for op in ops if isinstance(op, Store | Append)), edges)
+
+
+def written_arguments(entry: Function) -> Iterator[tuple[Var, Var]]:
+    """Each parameter of a callee that is written to, with an argument that is passed for it."""
+    calls = [op for op in all_ops(entry) if isinstance(op, Call)]
+    stored = written_roots(entry.body) if calls else set()
+    for op in calls:
+        pairs = zip(op.function.params, op.args, strict=True)
+        yield from ((param, arg) for param, arg in pairs if param in stored and isinstance(arg, Var))

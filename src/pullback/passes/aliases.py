@@ -16,7 +16,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
 from pullback.ir.types import ListOf
-from pullback.passes.summaries import aliases, summarise
+from pullback.passes.summaries import Summaries, aliases, summarise
 
 _SHARED = "an array is written while it may also be reached by another name"
 
@@ -75,8 +75,10 @@ class _State:
 
 
 class _Checker:
-    def __init__(self, function: ir.Function) -> None:
-        self.summaries = summarise(function)
+    """For one function, whose parameters it takes not to overlap any that is written. Each call must see to that."""
+
+    def __init__(self, function: ir.Function, summaries: Summaries, stored: dict[ir.Function, set[Var]]) -> None:
+        self.summaries, self.stored = summaries, stored
         self.views, self.inputs = ir.Views(ir.walk(function.body)), set(function.params)
 
     def read(self, state: _State, operands: Iterable[Operand]) -> list[Var]:
@@ -99,13 +101,29 @@ class _Checker:
             elif isinstance(op, ir.Discard):
                 self.overwrite(state, frozenset(state.with_partners([self.views.root(op.value)])))
             else:
-                made = [var for var in op.defined() if _holds_memory(var) and var not in self.views.loads]
-                shared = self.read(state, [source for source, _ in aliases(op, self.summaries)])
-                state.assign(dict.fromkeys(made, shared))
-                if len(made) > 1 and _may_alias(op):
-                    for var in made:
-                        state.link(var, set(made))
+                self.define(op, state)
         return state
+
+    def define(self, op: ir.Op, state: _State) -> None:
+        made = [var for var in op.defined() if _holds_memory(var) and var not in self.views.loads]
+        pairs = list(aliases(op, self.summaries))
+        shared = self.read(state, [source for source, var in pairs if var in op.defined()])
+        if isinstance(op, ir.Call):
+            self.write_arguments(op, state)
+        state.assign(dict.fromkeys(made, shared))
+        for var in made if len(made) > 1 and _may_alias(op) else ():
+            state.link(var, set(made))
+        for source, held in pairs:
+            if held not in op.defined():
+                state.link(held, state.with_partners([self.views.root(source)]))
+
+    def write_arguments(self, op: ir.Call, state: _State) -> None:
+        roots, pairs = self.read(state, op.args), zip(op.function.params, op.args, strict=True)
+        written = [arg for param, arg in pairs if param in self.stored[op.function] and not ir.is_list(arg)]
+        for root in self.read(state, written):
+            if roots.count(root) > 1 or not state.of(root).isdisjoint(roots):
+                raise NotStatic(_SHARED)
+            self.overwrite(state, state.of(root))
 
     def overwrite(self, state: _State, roots: frozenset[Var]) -> None:
         if not self.inputs.isdisjoint(roots):
@@ -128,11 +146,14 @@ class _Checker:
 
 def written_inputs(entry: ir.Function) -> list[Var]:
     """The inputs that are written to. Raises `NotStatic` if a write may be seen through another root."""
-    checker, ops = _Checker(entry), list(ir.walk(entry.body))
-    if any(isinstance(op, ir.Store | ir.Discard) for op in ops):
-        checker.read(checker.run(entry.body, _State()), entry.results)
-    written = {checker.views.root(op.base) for op in ops if isinstance(op, ir.Store)}
-    return [param for param in entry.params if param in written]
+    if not any(isinstance(op, ir.Store | ir.Discard) for op in ir.all_ops(entry)):
+        return []
+    summaries = summarise(entry)
+    stored = {function: ir.written_roots(function.body) for function in summaries}
+    for function in summaries:
+        checker = _Checker(function, summaries, stored)
+        checker.read(checker.run(function.body, _State()), function.results)
+    return [param for param in entry.params if param in stored[entry]]
 
 
 class Hazards:
@@ -150,9 +171,10 @@ class Hazards:
             for members in _sharing_groups(op):
                 self._unite([var for var in ir.variables(members, shapes=False) if _holds_memory(var)])
         self._positions: dict[ir.Op, int] = {}
-        self._loops_around: dict[Var, tuple[ir.Loop, ...]] = {}
-        self._ends: dict[ir.Loop, int] = {}
-        self._stores: list[tuple[ir.Store, tuple[ir.Loop, ...]]] = []
+        # A call of a recursive function counts as a loop, whose steps are the calls that it leads to.
+        self._loops_around: dict[Var, tuple[ir.Op, ...]] = {}
+        self._ends: dict[ir.Op, int] = {}
+        self._stores: list[tuple[ir.Store, tuple[ir.Op, ...]]] = []
         self._number(entry.body, (), {entry})
         self._last_write: dict[Var, int] = {}
         for store, loops in self._stores:
@@ -177,17 +199,18 @@ class Hazards:
             self._leaders[group] = groups[-1]
             self._sizes[groups[-1]] += self._sizes[group]
 
-    def _number(self, block: ir.Block, loops: tuple[ir.Loop, ...], seen: set[ir.Function]) -> None:
+    def _number(self, block: ir.Block, loops: tuple[ir.Op, ...], seen: set[ir.Function]) -> None:
         for op in block:
             self._positions[op] = len(self._positions)
             self._loops_around.update(dict.fromkeys(op.defined(), loops))
             if isinstance(op, ir.Store) and not isinstance(op.base.type, ListOf):
                 self._stores.append((op, loops))
             if isinstance(op, ir.Call) and op.function not in seen:
-                self._number(op.function.body, loops, seen | {op.function})
+                around = (*loops, op) if ir.is_recursive(op.function) else loops
+                self._number(op.function.body, around, seen | {op.function})
             for inner in op.blocks():
                 self._number(inner, (*loops, op) if isinstance(op, ir.Loop) else loops, seen)
-            if isinstance(op, ir.Loop):
+            if isinstance(op, ir.Loop | ir.Call):
                 self._ends[op] = len(self._positions)
 
     def is_overwritten(self, var: Var, op: ir.Op) -> bool:

@@ -5,6 +5,7 @@ A last bit that differs there can change the path that a program takes, so kerne
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Iterator
 
@@ -33,8 +34,7 @@ def mark_exact(entry: ir.Function, leaving: Iterable[Operand]) -> None:
             decisive.append(op.test)
     edges = (
         (views.root(result), views.root(source))
-        for op in ops
-        for operand, result in _data_flow(op)
+        for operand, result in itertools.chain(ir.written_arguments(entry), *map(_data_flow, ops))
         if number_of(result).has_dtype("fc")
         for source in ir.variables([operand], shapes=False)
     )

@@ -18,6 +18,8 @@ class Summary(NamedTuple):
     writes: frozenset[int] = frozenset()
     # Those that a result may be, view or hold.
     returns: frozenset[int] = frozenset()
+    # The lists that it puts arrays in, and the parameters that those arrays may be or view.
+    links: frozenset[int] = frozenset()
 
 
 Summaries = dict[ir.Function, Summary]
@@ -51,6 +53,8 @@ def aliases(op: ir.Op, summaries: Summaries) -> Iterator[tuple[Var, Var]]:
             pairs += [(each.param, each.result) for each in op.carried]
         case ir.Call():
             pairs = [(op.args[at], var) for at in sorted(summaries[op.function].returns) for var in op.results]
+            linked = [*ir.variables(op.args[at] for at in sorted(summaries[op.function].links))]
+            pairs += [(each, held) for held in filter(ir.is_list, linked) for each in (*linked, *op.results)]
         case ir.Invoke() | ir.Push() | ir.Pop():
             raise TypeError("the aliases of reverse code are not analysed")
         case ir.CustomVJP() | ir.Product() | ir.Discard() | ir.Raise() | ir.If():
@@ -63,19 +67,21 @@ def aliases(op: ir.Op, summaries: Summaries) -> Iterator[tuple[Var, Var]]:
 
 
 def _summary(function: ir.Function, summaries: Summaries) -> Summary:
-    effects, written, sources = Effect.NONE, list[Operand](), []
+    effects, written, filled, sources = Effect.NONE, list[Operand](), list[Operand](), []
     for op in ir.walk(function.body):
         sources += [(var, source) for source, var in aliases(op, summaries)]
         if isinstance(op, ir.Apply) and op.effect:
             effects |= op.effect
         elif isinstance(op, ir.Store | ir.Append):
             written.append(op.base)
+            filled += filter(ir.is_list, [op.base])
         elif isinstance(op, ir.Call):
             effects |= summaries[op.function].effects
             written += (op.args[at] for at in summaries[op.function].writes)
+            filled += (op.args[at] for at in summaries[op.function].links)
 
     def parameters_behind(operands: list[Operand]) -> frozenset[int]:
         found = ir.reachable(ir.variables(operands, shapes=False), sources)
         return frozenset(at for at, var in enumerate(function.params) if var in found and number_of(var).may_be_array)
 
-    return Summary(effects, parameters_behind(written), parameters_behind(function.results))
+    return Summary(effects, *map(parameters_behind, (written, function.results, filled)))
