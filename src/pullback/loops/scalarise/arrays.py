@@ -77,6 +77,8 @@ class Arrays(Scalars):
         self.constants: dict[Var, Shape] = {}
         # Those of them that a loop makes in each step, and that the reverse pass may keep whole.
         self.kept: set[Var] = set()
+        # For some arrays of positions, a length that all of them are known to lie within.
+        self.limits: dict[Array, Atom] = {}
 
     def is_tiny(self, shape: Shape) -> bool:
         lengths = fixed(shape)

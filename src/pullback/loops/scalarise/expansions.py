@@ -12,7 +12,7 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
-from pullback.loops.scalarise.indexing import Slice, subscripted
+from pullback.loops.scalarise.indexing import Slice, steps_in, subscripted
 from pullback.loops.scalarise.reshaping import quotient, reshaped
 from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
 
@@ -137,11 +137,12 @@ def _diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
 
 @expands(np.arange)
 def _arange(code: Arrays, result: DType, *bounds: Atom) -> Array:
-    if len(bounds) > 2 or not all(number_of(bound).only_dtypes("iu") for bound in bounds):
-        raise NotStatic("it counts in steps other than one")
-    start, stop = (ZERO, *bounds)[-2:]
-    count = code.least(code.add(stop, start, -1), ZERO, -1)
-    return Array((count,), result, lambda index: code.add(start, index[0]))
+    step = literal(bounds[2]) if bounds[2:] else 1
+    if not step or not all(number_of(bound).only_dtypes("iu") for bound in bounds):
+        raise NotStatic("it counts in other than integers")
+    start, stop = (ZERO, *bounds[:2])[-2:]
+    count = steps_in(code, code.add(stop, start, -1) if step > 0 else code.add(start, stop, -1), abs(step))
+    return Array((count,), result, lambda index: code.add(start, index[0], step))
 
 
 @expands(np.linspace)
@@ -198,6 +199,13 @@ def transposed(code: Arrays, result: DType, a: Array, /, *given: Any, axes: Any 
     order = [one_axis(axis, a.ndim) for axis in (axes if a.ndim > 1 and axes else range(a.ndim)[::-1])]
     shape = tuple(a.shape[axis] for axis in order)
     return code.view(a, shape, lambda index: tuple(index[order.index(axis)] for axis in range(a.ndim)))
+
+
+@expands(np.broadcast_to)
+def _broadcast_to(code: Arrays, result: DType, array: Array, shape: Any) -> Array:
+    target = code.uniform(ZERO, _shape(code, shape), result)
+    code.require_fit(target, array)
+    return code.broadcast(array, target.shape)
 
 
 @expands("reshape")

@@ -89,10 +89,16 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
         code.bail_out_if(code.test(operator.lt, count, 1.0))
         return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
 
+    def of_integers(code: Arrays, shape: Shape, element: Element) -> Atom:
+        code.require(code.form(code.size(shape)).shifted(-1))
+        return combined(code, max if start < 0 else min, int(np.sign(start)) * (INTEGER_LIMIT - 1), shape, element)
+
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
         a = as_array(code, a)
-        if result.kind != "f" or 0 in (fixed(a.shape) or ()):
-            raise NotStatic("it finds an extreme of integers")
+        if (result.kind != "f" and result != np.int64) or 0 in (fixed(a.shape) or ()):
+            raise NotStatic("it finds an extreme of booleans or narrow integers")
+        if result.kind == "i":
+            return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: of_integers(code, *each))
         a = code.materialise(a) if a.weight > LIGHT else a
         return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: reducer(code, *each))
 

@@ -11,6 +11,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.loops.affine import Affine
 from pullback.loops.scalarise.arrays import Array, Arrays, Index
+from pullback.loops.scalarise.masks import nonzero
 from pullback.loops.scalarise.scalars import ONE, ZERO
 
 
@@ -24,7 +25,7 @@ class Slice:
 def _bound(code: Arrays, given: Atom, length: Atom) -> Atom:
     """A slice's bound, between zero and `length`. A literal one is taken to lie there already, and checked."""
     at = code.wrapped(given, length)
-    if isinstance(given, Const) and isinstance(at, Var) | isinstance(length, Var):
+    if isinstance(given, Const) and isinstance(at, Var) | isinstance(length, Var) and not code.varies(length):
         code.require(code.form(at))
         code.require(code.form(length).plus(code.form(at), -1))
         return at
@@ -44,7 +45,7 @@ def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int, Atom]:
             default if given is None else code.least(code.least(code.wrapped(given, length), before, -1), last)
             for given, default in ((part.start, last), (part.stop, before))
         )
-        return start, step, _steps(code, code.add(start, stop, -1), -step)
+        return start, step, steps_in(code, code.add(start, stop, -1), -step)
     if isinstance(part.start, Var) and isinstance(part.stop, Var):
         width = code.form(part.stop).plus(code.form(part.start), -1)
         if not width.terms and code.is_tiny((Const(width.constant),)) and width.constant > 0:
@@ -53,12 +54,16 @@ def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int, Atom]:
             return part.start, step, Const(-(-width.constant // step))
     start = ZERO if part.start is None else _bound(code, part.start, length)
     count = code.add(length if part.stop is None else _bound(code, part.stop, length), start, -1)
-    if isinstance(count, Var) and not isinstance(part.start, Var) and not isinstance(part.stop, Var):
+    is_literal = not isinstance(part.start, Var) and not isinstance(part.stop, Var)
+    if isinstance(count, Var) and is_literal and not code.varies(length):
         code.require(code.form(count))
-    return start, step, _steps(code, count, step)
+    count = steps_in(code, count, step)
+    if isinstance(count, Var) and code.varies(length):
+        code.vary(count)
+    return start, step, count
 
 
-def _steps(code: Arrays, distance: Atom, step: int) -> Atom:
+def steps_in(code: Arrays, distance: Atom, step: int) -> Atom:
     count = code.least(distance, ZERO, -1)
     if isinstance(count, Const):
         return Const(-(-count.value // step))
@@ -68,24 +73,43 @@ def _steps(code: Arrays, distance: Atom, step: int) -> Atom:
     return code.cse(key, lambda: code.integer(operator.floordiv, rounded, step, nonnegative=True))
 
 
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Array) and part.dtype.kind == "b"
+
+
+def _axis_by_axis(code: Arrays, array: Array, index: list[Any]) -> list[Any]:
+    """Without an ellipsis, and with the positions that each mask selects in its place."""
+    used = sum(part.ndim if _is_mask(part) else part is not None and part is not ... for part in index)
+    parts: list[Any] = []
+    for part in index if any(part is ... for part in index) else [*index, ...]:
+        if part is ...:
+            parts += [Slice(None, None, None)] * (array.ndim - used)
+        elif _is_mask(part):
+            lengths = array.shape[sum(each is not None for each in parts) :]
+            for pair in zip(part.shape, lengths, strict=False):
+                code.require_equal(*pair)
+            parts += nonzero(code, part)
+        elif number_of(part).has_dtype("b"):
+            raise NotStatic("it indexes with a single boolean")
+        else:
+            parts.append(part)
+    return parts
+
+
 def subscripted(code: Arrays, array: Array, index: list[Any]) -> Array:
-    """`index` holds atoms, slices, arrays of integers, None and an ellipsis."""
-    used = sum(part is not None and part is not ... for part in index)
-    lists = [part for part in index if isinstance(part, Array)]
+    """`index` holds atoms, slices, arrays of integers or booleans, None and an ellipsis."""
     picks = [at for at, part in enumerate(index) if isinstance(part, Array | Var | Const)]
-    has_mask = any(each.dtype.kind == "b" for each in lists) or any(number_of(part).has_dtype("b") for part in index)
-    if has_mask or (lists and picks[-1] - picks[0] >= len(picks)):
-        raise NotStatic("it indexes with a mask, or with arrays that have a slice between them")
-    index = [*index] if any(part is ... for part in index) else [*index, ...]
-    at = next(at for at, part in enumerate(index) if part is ...)
-    index[at : at + 1] = [Slice(None, None, None)] * (array.ndim - used)
+    index = _axis_by_axis(code, array, index)
+    lists = [part for part in index if isinstance(part, Array)]
+    # NumPy puts the axes of index arrays first if anything stands between them.
+    is_apart = bool(lists) and picks[-1] - picks[0] >= len(picks)
     advanced = [at for at, part in enumerate(index) if isinstance(part, Array | Var | Const)] if lists else []
     common = code.broadcast_shape(each.shape for each in lists)
-    shape: list[Atom] = []
+    shape: list[Atom] = [*common] if is_apart else []
     axes: list[Callable[[Index], Atom]] = []
     first = 0
     for at, part in enumerate(index):
-        if advanced and at == advanced[0]:
+        if advanced and at == advanced[0] and not is_apart:
             first, shape = len(shape), [*shape, *common]
         if part is None:
             shape.append(ONE)
@@ -96,7 +120,8 @@ def subscripted(code: Arrays, array: Array, index: list[Any]) -> Array:
             axes.append(_stepping(code, start, step, len(shape)))
             shape.append(count)
         elif isinstance(part, Array):
-            axes.append(_gathering(code, code.broadcast(part, common), length, first))
+            limit = None if part in code.limits and code.form(code.limits[part]) == code.form(length) else length
+            axes.append(_gathering(code, code.broadcast(part, common), limit, first))
         else:
             axes.append(_stepping(code, code.position(part, length), 0, 0))
     found = code.view(array, tuple(shape), lambda at: tuple(axis(at) for axis in axes))
@@ -110,5 +135,11 @@ def _stepping(code: Arrays, start: Atom, step: int, axis: int) -> Callable[[Inde
     return lambda index: code.value(Affine().plus(code.form(start)).plus(code.form(index[axis]), step))
 
 
-def _gathering(code: Arrays, positions: Array, length: Atom, first: int) -> Callable[[Index], Atom]:
-    return lambda index: code.position(code.element(positions, index[first : first + positions.ndim]), length)
+def _gathering(code: Arrays, positions: Array, length: Atom | None, first: int) -> Callable[[Index], Atom]:
+    """Without a length, the positions need no check."""
+
+    def position(index: Index) -> Atom:
+        found = code.element(positions, index[first : first + positions.ndim])
+        return found if length is None else code.position(found, length)
+
+    return position

@@ -45,7 +45,7 @@ def store(code: Arrays, env: Variables, op: ir.Store) -> None:
     written = env.get(op.base).reads
     env.before_writing(written, env.uses.positions[op])
     value, first = as_array(code, env.get(op.value)), env.get(op.index)
-    if isinstance(first, Array) and first.dtype.kind == "b":
+    if isinstance(first, Array) and first.dtype.kind == "b" and first.ndim and not value.ndim:
         _store_where(code, env.get(op.base), first, value)
         return
     target = _selected(code, env, op)
@@ -61,8 +61,8 @@ def store(code: Arrays, env: Variables, op: ir.Store) -> None:
 
 
 def _store_where(code: Arrays, target: Array, mask: Array, value: Array) -> None:
-    if value.ndim or not mask.ndim or (target.dtype.kind != "f" and value.dtype != target.dtype):
-        raise NotStatic("it stores more than one number through a mask, or casts it to an integer")
+    if target.dtype.kind != "f" and value.dtype != target.dtype:
+        raise NotStatic("it casts a value to an integer")
     for pair in zip(mask.shape, target.shape, strict=False):
         code.require_equal(*pair)
     new = code.cast(code.element(value, ()), target.dtype)

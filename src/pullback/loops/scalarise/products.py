@@ -16,7 +16,7 @@ from pullback.loops.affine import Affine
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, broadcast_index, fixed
 from pullback.loops.scalarise.expansions import DType, as_array, expands
 from pullback.loops.scalarise.indexing import subscripted
-from pullback.loops.scalarise.reductions import summed, tabulated
+from pullback.loops.scalarise.reductions import mapped, summed, tabulated, total
 from pullback.loops.scalarise.scalars import DOUBLE, ZERO
 
 # Where BLAS cannot be called, loops do at most this many multiplications of two matrices.
@@ -32,7 +32,7 @@ def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if max(a.ndim, b.ndim) <= 2:
         return dot(code, result, a, b)
     if min(a.ndim, b.ndim) < 2:
-        raise NotStatic("it multiplies a stack of matrices by a vector")
+        return _with_vector(code, result, a, b)
     stack = code.broadcast_shape([a.shape[:-2], b.shape[:-2]])
     inner = code.require_equal(a.shape[-1], b.shape[-2])
     if can_call_blas(result) and not fixed((inner, b.shape[-1])):
@@ -49,11 +49,22 @@ def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     return found
 
 
+def _with_vector(code: Arrays, result: DType, a: Array, b: Array) -> Array:
+    """One operand is a stack of matrices."""
+    code.require_equal(a.shape[-1], b.shape[-min(2, b.ndim)])
+    a = a if b.ndim == 1 else subscripted(code, a, [..., None])
+    return total(code, result, mapped(code, result, operator.mul, a, b), -min(2, b.ndim))
+
+
 @expands("dot", is_order_dependent=True)
 def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     a, b = as_array(code, a), as_array(code, b)
-    if not (1 <= a.ndim <= 2 and 1 <= b.ndim <= 2) or result.kind != "f":
-        raise NotStatic("it multiplies stacks of matrices, or integers")
+    if result.kind != "f" or (max(a.ndim, b.ndim) > 2 and min(a.ndim, b.ndim) > 1 and b.ndim > 2):
+        raise NotStatic("it multiplies integers, or each matrix of a stack by each of another")
+    if not (a.ndim and b.ndim):
+        return mapped(code, result, operator.mul, a, b)
+    if max(a.ndim, b.ndim) > 2:
+        return product(code, result, a, b)
     inner, shape = code.require_equal(a.shape[-1], b.shape[0]), (*a.shape[:-1], *b.shape[1:])
     if len(shape) == 2 and not fixed((inner, shape[1])):
         if can_call_blas(result):
@@ -72,8 +83,13 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     if b.ndim == 1 or code.is_tiny(shape[-1:]) or result != np.float64:
         return tabulated(code, shape, result, lambda index: summed(code, (inner,), lambda at: term(index, *at), result))
     found = code.stored(code.uniform(ZERO, shape, result))
-    order = (*shape[:-1], inner, shape[-1])
-    code.each(order, lambda at: code.store(found, (*at[:-2], at[-1]), term((*at[:-2], at[-1]), at[-2]), 1))
+
+    def add_row(at: Index) -> None:
+        # Read here, its cotangent is a sum in a register. In the inner loop it would keep that from being vectorised.
+        code.element(a, at)
+        code.each(shape[-1:], lambda last: code.store(found, (*at[:-1], *last), term((*at[:-1], *last), at[-1]), 1))
+
+    code.each((*shape[:-1], inner), add_row)
     return found
 
 

@@ -25,10 +25,12 @@ from pullback.loops.scalarise.expansions import (
 )
 from pullback.loops.scalarise.indexing import Slice, subscripted
 from pullback.loops.scalarise.numpy_loops import summed_by_numpy
+from pullback.loops.scalarise.reshaping import reshaped
 from pullback.loops.scalarise.scalars import DOUBLE, FLOAT, ZERO
 
 # NumPy adds fewer terms than this from left to right.
 _SHORTEST_PAIRWISE = 8
+_SPACE = Const(3)
 Reducer = Callable[[Shape, Callable[[Index], Atom]], Atom]
 
 
@@ -115,11 +117,12 @@ def mean(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: 
 
 def _folding(function: Any, start: Any) -> Callable[..., Array]:
     def expansion(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
-        if result.kind == "i":
-            raise NotStatic("it multiplies integers")
+        if result.kind in "iu" and result != np.int64:
+            raise NotStatic("it multiplies unsigned integers")
+        first = int(start) if result.kind == "i" else start
 
         def reducer(shape: Shape, element: Callable[[Index], Atom]) -> Atom:
-            return combined(code, function, start, shape, lambda index: code.cast(element(index), result))
+            return combined(code, function, first, shape, lambda index: code.cast(element(index), result))
 
         return reduced(code, result, a := as_array(code, a), axes_of(a, axis), keepdims, reducer)
 
@@ -131,33 +134,57 @@ expands("any")(_folding(operator.or_, False))
 expands("all")(_folding(operator.and_, True))
 
 
-@expands("cumsum", is_order_dependent=True)
-def _running_sum(code: Arrays, result: DType, a: Any, /, axis: Any = None) -> Array:
-    a = as_array(code, a)
-    if (a.ndim != 1 and literal(axis) is None) or result != DOUBLE:
-        raise NotStatic("it accumulates a flattened array, or other than doubles")
-    axis, sums = one_axis(literal(axis) or 0, a.ndim), code.allocate(a.shape, result)
+def _scan(function: Any, start: int) -> Callable[..., Array]:
+    def expansion(code: Arrays, result: DType, a: Array, /, axis: Any = None) -> Array:
+        if result not in (DOUBLE, np.int64) or not a.ndim:
+            raise NotStatic("it accumulates other than an array of doubles or integers")
+        a = reshaped(code, a, (Const(-1),)) if a.ndim > 1 and literal(axis) is None else a
+        along, found = one_axis(literal(axis) or 0, a.ndim), code.allocate(a.shape, result)
 
-    def accumulate(others: Index) -> None:
-        def step(at: Index, totals: list[Atom]) -> list[Atom]:
-            index = (*others[:axis], *at, *others[axis:])
-            running = code.call(operator.add, totals[0], code.element(a, index))
-            code.store(sums, index, running, is_first=True)
-            return [running]
+        def accumulate(others: Index) -> None:
+            def step(at: Index, totals: list[Atom]) -> list[Atom]:
+                index = (*others[:along], *at, *others[along:])
+                running = code.call(
+                    function, totals[0], code.element(a, index), type=FLOAT if result == DOUBLE else INT
+                )
+                code.store(found, index, running, is_first=True)
+                return [running]
 
-        code.fold((a.shape[axis],), [Const(0.0)], step, is_map=False)
+            code.fold((a.shape[along],), [code.cast(Const(start), result)], step, is_map=False)
 
-    code.each((*a.shape[:axis], *a.shape[axis + 1 :]), accumulate)
-    return sums
+        code.each((*a.shape[:along], *a.shape[along + 1 :]), accumulate)
+        return found
+
+    return expansion
+
+
+expands("cumsum", is_order_dependent=True)(_scan(operator.add, 0))
+expands("cumprod", is_order_dependent=True)(_scan(operator.mul, 1))
 
 
 @expands(np.linalg.cross, is_order_dependent=True)
-def _cross(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
-    a, b = as_array(code, a), as_array(code, b)
-    if fixed(a.shape) != (3,) or fixed(b.shape) != (3,) or result.kind != "f":
-        raise NotStatic("it crosses more than two vectors of three floats")
-    u, v = code.elements(a), code.elements(b)
-    pairs = [
-        (code.call(operator.mul, u[i - 2], v[i - 1]), code.call(operator.mul, u[i - 1], v[i - 2])) for i in range(3)
-    ]
-    return code.table(a.shape, result, [code.cast(code.call(operator.sub, *pair), result) for pair in pairs])
+def _cross(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
+    if result.kind != "f":
+        raise NotStatic("it crosses vectors of integers")
+    for each in (a, b):
+        code.require_equal(each.shape[-1], _SPACE)
+    shape = (*code.broadcast_shape([a.shape[:-1], b.shape[:-1]]), _SPACE)
+    u, v = (code.broadcast(code.materialise(each) if each.weight > LIGHT else each, shape) for each in (a, b))
+
+    def component(stack: Index, at: int) -> Atom:
+        def term(i: int, j: int) -> Atom:
+            factors = code.element(u, (*stack, Const(i % 3))), code.element(v, (*stack, Const(j % 3)))
+            return code.cast(code.call(operator.mul, *factors), result)
+
+        return code.cast(code.call(operator.sub, term(at + 1, at + 2), term(at + 2, at + 1)), result)
+
+    def formula(index: Index) -> Atom:
+        stack, at = index[:-1], index[-1]
+        if isinstance(at, Const):
+            return component(stack, at.value)
+        x, y, z = (component(stack, each) for each in range(3))
+        return code.choose(
+            code.test(operator.eq, at, 0), x, code.choose(code.test(operator.eq, at, 1), y, z, result), result
+        )
+
+    return code.derived(shape, result, formula, u, v, cost=3)

@@ -61,6 +61,8 @@ class Scalars:
         self.nonnegative: set[Var] = set()
         # Integers that are about as small as an array's length, and so need no check for overflow.
         self.small: set[Var] = set()
+        # Lengths that come from data, or change from step to step. Nothing is taken for granted about them.
+        self.varying: set[Var] = set()
         # That of the operation being rewritten.
         self.rounding = ir.Rounding.CLOSE
 
@@ -156,6 +158,13 @@ class Scalars:
         self.small.add(made)
         self.nonnegative.update([made] if nonnegative else [])
         return made
+
+    def vary(self, length: Var) -> None:
+        for known in (self.varying, self.small, self.nonnegative):
+            known.add(length)
+
+    def varies(self, length: Atom) -> bool:
+        return any(var in self.varying for var, _ in self.form(length).terms)
 
     def value(self, form: Affine) -> Atom:
         if not form.terms:

@@ -15,6 +15,7 @@ from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise import (
     contractions,  # noqa: F401
     linalg,  # noqa: F401
+    positions,  # noqa: F401
     products,  # noqa: F401
 )
 from pullback.loops.scalarise.arrays import Array, Arrays

@@ -103,15 +103,26 @@ def _identity_in_parts(n: Any) -> Any:
 
 @decomposition(np.flatnonzero)
 def _flatnonzero_in_parts(a: Any) -> Any:
-    is_set, count = np.ravel(a).astype(bool), 0
-    for each in is_set:
-        count += 1 if each else 0
-    found, at = np.empty(count, np.intp), 0
-    for position in range(len(is_set)):
-        if is_set[position]:
-            found[at] = position
-            at += 1
-    return found
+    return np.nonzero(np.ravel(a))[0]
+
+
+@decomposition(np.count_nonzero)
+def _count_nonzero_in_parts(a: Any, axis: Any = None) -> Any:
+    return np.sum(np.asarray(a) != 0, axis)
+
+
+@decomposition(np.isclose)
+def _isclose_in_parts(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    # NumPy warns of these.
+    if not (np.all(np.isfinite(atol)) and np.all(np.isfinite(rtol))):
+        raise ValueError
+    y = b * 1.0 if isinstance(b, (int, float)) else np.asarray(b) * 1.0
+    return np.less_equal(np.abs(np.subtract(a, y)), atol + rtol * abs(y)) & np.isfinite(y) | np.equal(a, y)
+
+
+@decomposition(np.allclose)
+def _allclose_in_parts(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return bool(np.all(np.isclose(a, b, rtol, atol)))
 
 
 def _bisected(a: Any, value: Any, side: str) -> Any:
@@ -140,3 +151,42 @@ def _searchsorted_in_parts(a: Any, v: Any, side: str = "left") -> Any:
     for at in np.ndindex(v.shape):
         found[at] = _bisected(a, v[at], side)
     return found
+
+
+def _merge_sort(keys: Any, needs_distinct: bool) -> Any:
+    """The stable order of a vector without NaN. Each pass merges the runs of one row into the other row."""
+    count = len(keys)
+    order, side, width = np.empty((2, count), np.intp), 0, 1
+    order[0] = np.arange(count)
+    while width < count:
+        for low in range(0, count, 2 * width):
+            middle, high = min(low + width, count), min(low + 2 * width, count)
+            left, right = low, middle
+            for at in range(low, high):
+                first, second = order[side, min(left, middle - 1)], order[side, min(right, high - 1)]
+                takes_right = (left >= middle) | ((right < high) & (keys[second] < keys[first]))
+                order[1 - side, at] = second if takes_right else first
+                right += 1 if takes_right else 0
+                left += 0 if takes_right else 1
+        side, width = 1 - side, 2 * width
+    found = order[side].copy()
+    if needs_distinct and np.any(keys[found[1:]] == keys[found[:-1]]):
+        raise ValueError
+    return found
+
+
+@decomposition(np.argsort, np.ndarray.argsort)
+def _argsort_in_parts(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    """Only a stable sort has one answer at ties."""
+    a = np.ravel(a) if axis is None else np.asarray(a)
+    if np.iscomplexobj(a) or a.dtype.kind == "b":
+        return NotImplemented
+    if np.any(a != a):
+        raise ValueError
+    if a.ndim == 1:
+        return _merge_sort(a, kind != "stable")
+    rows = np.swapaxes(a, axis, -1)
+    found = np.empty(rows.shape, np.intp)
+    for at in np.ndindex(rows.shape[:-1]):
+        found[at] = _merge_sort(rows[at], kind != "stable")
+    return np.swapaxes(found, axis, -1)

@@ -134,6 +134,13 @@ def append(dy: Any, y: Any, arr: Any, values: Any, axis: Any = None) -> Any:
     return darr, dvalues
 
 
+@decomposition(np.append)
+def _append_in_parts(arr: Any, values: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return np.concatenate([np.ravel(arr), np.ravel(values)])
+    return np.concatenate([arr, values], axis)
+
+
 def _edited_example(arr: Any, axis: Any) -> Any:
     return np.ravel(arr) if axis is None else example_array(arr)
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.primitives.registry import Sample, composite, rule, sample
+from pullback.primitives.plain import on_axis
+from pullback.primitives.registry import Sample, composite, decomposition, rule, sample
 from pullback.primitives.samples import complex_, real
 from pullback.support.ordering import sorted_like, to_levels, to_picked, to_ranked, unsort
 
@@ -30,6 +31,12 @@ def _pivoted() -> list[Sample]:
 @rule(np.sort, samples=_unsorted, typed=True)
 def sort(dy: Any, y: Any, a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
     return unsort(dy, a, axis)
+
+
+@decomposition(np.sort)
+def _sort_in_parts(a: Any, axis: Any = -1, kind: Any = None) -> Any:
+    a, axis = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
+    return np.take_along_axis(a, np.argsort(a, axis, "stable"), axis)
 
 
 @rule(np.sort_complex, samples=lambda: [sample(real(5)), sample(complex_(2, 3))], typed=True)
@@ -75,6 +82,22 @@ def median(
     keepdims: bool = False,
 ) -> Any:
     return to_ranked(dy, a, 0.5, axis)
+
+
+def _ranked(a: Any, axis: Any, rank: Any) -> Any:
+    return a[rank] if axis is None else a[on_axis(axis % a.ndim, rank)]
+
+
+@decomposition(np.median)
+def _median_in_parts(a: Any, axis: Any = None) -> Any:
+    ordered = np.sort(a, axis)
+    count = np.size(ordered, axis)
+    if ordered.dtype != np.float64:
+        return NotImplemented
+    found = (_ranked(ordered, axis, (count - 1) // 2) + _ranked(ordered, axis, count // 2)) / 2
+    if not np.all(np.isfinite(found)):
+        raise ValueError
+    return found
 
 
 @rule(np.nanmedian, samples=lambda: _medians(_gapped()), typed=True)
@@ -126,6 +149,21 @@ def quantile(
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
 
 
+@decomposition(np.quantile)
+def _quantile_in_parts(a: Any, q: Any, axis: Any = None) -> Any:
+    ordered = np.sort(a, axis)
+    last = np.size(ordered, axis) - 1
+    if ordered.dtype != np.float64 or not isinstance(q, float):
+        return NotImplemented
+    if not 0 <= q <= 1 or last < 1:
+        raise ValueError
+    rank = min(int(last * q), last - 1)
+    below, above, weight = _ranked(ordered, axis, rank), _ranked(ordered, axis, rank + 1), last * q - rank
+    if not np.all(np.isfinite(above - below)):
+        raise ValueError
+    return below + (above - below) * weight if weight < 0.5 else above - (above - below) * (1 - weight)
+
+
 def _levels_lead(a: Any, q: Any, axis: Any = None, *_: Any, **__: Any) -> None:
     if np.ndim(q) > 1 and 1 < np.size(axis) < np.ndim(a):
         raise DifferentiationError(
@@ -170,6 +208,11 @@ def percentile(
     if weights is None:
         return to_ranked(dy, a, q / 100, axis, method), to_levels(dy, a, q / 100, axis, method) / 100
     return to_picked(dy, y, a, axis, weights), np.zeros(np.shape(q))
+
+
+@decomposition(np.percentile)
+def _percentile_in_parts(a: Any, q: Any, axis: Any = None) -> Any:
+    return np.quantile(a, q / 100, axis)
 
 
 @rule(np.nanpercentile, samples=lambda: _quantiles(_gapped(), 100), typed=True, check=_levels_lead)

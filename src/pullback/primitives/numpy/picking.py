@@ -53,6 +53,15 @@ def take_along_axis(dy: Any, y: Any, arr: Any, indices: Any, axis: Any = -1) -> 
     return send_back(dy, np.take_along_axis(positions(np.shape(arr)), indices, axis), np.shape(arr))
 
 
+@decomposition(np.take_along_axis)
+def _take_along_axis_in_parts(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    if axis is None or indices.dtype.kind == "b":
+        return NotImplemented
+    grids = [np.arange(length)[(..., *(None,) * (arr.ndim - 1 - at))] for at, length in enumerate(arr.shape)]
+    grids[axis] = indices
+    return arr[tuple(grids)]
+
+
 @rule(
     np.choose,
     samples=lambda: [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.primitives.registry import Sample, composite, rule, sample
+from pullback.primitives.registry import Sample, composite, decomposition, rule, sample
 from pullback.primitives.samples import complex_, positive, real
 from pullback.support import spread, unbroadcast
 from pullback.support.polynomials import coefficient_cotangents, polynomial_slope, root_cotangents
@@ -28,6 +28,17 @@ from pullback.support.polynomials import coefficient_cotangents, polynomial_slop
 def polyval(dy: Any, y: Any, p: Any, x: Any) -> Any:
     dx = spread(dy * polynomial_slope(p, x), np.shape(y))
     return coefficient_cotangents(dy, x, np.shape(p)), unbroadcast(dx, np.shape(x))
+
+
+@decomposition(np.polyval)
+def _polyval_in_parts(p: Any, x: Any) -> Any:
+    p, x = np.asarray(p), x if np.ndim(x) == 0 else np.asarray(x)
+    if p.ndim != 1:
+        return NotImplemented
+    y = 0 * x + p[0]
+    for at in range(1, len(p)):
+        y = y * x + p[at]
+    return y
 
 
 def refuse_trimming() -> None:

@@ -57,6 +57,17 @@ def tile(dy: Any, y: Any, A: Any, reps: Any) -> Any:
     return untile(dy, np.shape(A), reps)
 
 
+@decomposition(np.tile)
+def _tile_in_parts(A: Any, reps: Any) -> Any:
+    a, counts = np.asarray(A), reps if isinstance(reps, (tuple, list)) else (reps,)
+    a = a[(None,) * (len(counts) - a.ndim)] if len(counts) > a.ndim else a
+    for axis, count in enumerate(counts, a.ndim - len(counts)):
+        if count < 0:
+            raise ValueError
+        a = np.take(a, np.arange(count * a.shape[axis]) % a.shape[axis], axis)
+    return a
+
+
 @rule(
     *(np.repeat, np.ndarray.repeat),
     samples=lambda: [
@@ -71,6 +82,15 @@ def tile(dy: Any, y: Any, A: Any, reps: Any) -> Any:
 )
 def repeat(dy: Any, y: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
     return unrepeat(dy, np.shape(a), repeats, axis)
+
+
+@decomposition(np.repeat, np.ndarray.repeat)
+def _repeat_in_parts(a: Any, repeats: Any, axis: Any = None) -> Any:
+    if np.ndim(repeats):
+        return NotImplemented
+    if repeats < 0:
+        raise ValueError
+    return np.take(a, np.arange(repeats * np.size(a, axis)) // repeats, axis)
 
 
 @rule(
@@ -131,3 +151,41 @@ def pad(
     dconstants = border_cotangent(dy, pad_width, mode, np.shape(constant_values))
     dends = border_cotangent(dy, pad_width, mode, np.shape(end_values))
     return darray, None, None, dconstants, dends
+
+
+def _pair(given: Any, axis: int) -> tuple[Any, Any]:
+    """What an option of `np.pad` says for the two ends of an axis."""
+    if not isinstance(given, (tuple, list)):
+        return given, given
+    return (
+        _pair(given[axis if len(given) > 1 else 0], 0) if isinstance(given[0], (tuple, list)) else (given[0], given[-1])
+    )
+
+
+def _border(a: Any, axis: int, start: Any, stop: Any, mode: str, value: Any) -> Any:
+    """What lies at some positions beyond the ends of an axis."""
+    at, length = np.arange(start, stop), a.shape[axis]
+    if mode == "constant":
+        return np.full((*a.shape[:axis], stop - start, *a.shape[axis + 1 :]), value, a.dtype)
+    if mode == "edge":
+        return np.take(a, np.minimum(np.maximum(at, 0), length - 1), axis)
+    if mode == "wrap":
+        return np.take(a, at % length, axis)
+    period = 2 * length - (2 if mode == "reflect" else 0)
+    return np.take(a, np.minimum(at % period, period - at % period - (0 if mode == "reflect" else 1)), axis)
+
+
+@decomposition(np.pad)
+def _pad_in_parts(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    a = np.asarray(array)
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        return NotImplemented
+    for axis, length in enumerate(a.shape):
+        (before, after), (first, last) = _pair(pad_width, axis), _pair(constant_values, axis)
+        if np.ndim(before) or np.ndim(first):
+            return NotImplemented
+        if before < 0 or after < 0:
+            raise ValueError
+        borders = _border(a, axis, -before, 0, mode, first), _border(a, axis, length, length + after, mode, last)
+        a = np.concatenate([borders[0], a, borders[1]], axis)
+    return a
