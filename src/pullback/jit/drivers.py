@@ -19,6 +19,7 @@ from pullback.backend.llvm.entry import module_for
 from pullback.backend.llvm.interface import Assumption, Status
 from pullback.backend.python.modules import Module
 from pullback.ir import Operand, Var, number_of
+from pullback.jit import lists
 from pullback.jit.executor import Snapshot
 from pullback.jit.workspaces import Lease, Pool, larger
 from pullback.loops.checks import EXACT_FLOATS
@@ -29,11 +30,13 @@ from pullback.loops.sizes import allocator
 from pullback.loops.tags import has_tag
 from pullback.primitives.strong_zero import Maskable
 from pullback.settings import statistics
-from pullback.support import keep, structures
+from pullback.support import keep
 
 Array = np.ndarray[Any, Any]
+Shapes = dict[int, tuple[int, ...]]
 # Any kernel may write the two lengths that it lacks.
 _NO_MEMORY = (np.empty(2),) * 2
+_LEAST_ROOM = 8
 # From what the forward function gives, and the arrays that it has filled, to one result.
 Reader = Callable[[tuple[Any, ...], Sequence[Array]], Any]
 
@@ -62,7 +65,8 @@ class Driver:
     def __init__(self, plan: Plan, make_larger: Callable[[], Driver | None]) -> None:
         # Gives the driver for arrays that have outgrown this kernel.
         self.larger = functools.cache(make_larger)
-        self.plan, self.pool, self.spare, self.room = plan, Pool(), Pool(), 64
+        self.plan, self.pool, self.spare = plan, Pool(), Pool()
+        self.rooms = [_LEAST_ROOM] * len(plan.scalarised.rooms)
         function, code, scalarised = plan.function, plan.code, plan.scalarised
         self.assumptions = {
             var: Assumption(
@@ -79,13 +83,16 @@ class Driver:
             needs_memory(code.forward),
             bool(code.reverse and needs_memory(code.reverse)),
         )
-        self.converters = [(at, convert) for at, var in enumerate(function.params) if (convert := _converter(var))]
+        converters = (lists.packer(scalarised.lists[x]) if ir.is_list(x) else _converter(x) for x in function.params)
+        self.converters = [(at, convert) for at, convert in enumerate(converters) if convert]
         self.tagged = [at for at, var in enumerate(scalarised.function.params) if has_tag(var)]
         self.outputs = list(scalarised.outputs)
         self.allocate = Module([allocator(scalarised, self.outputs)]).load()[0] if self.outputs else None
         self.readers = list(map(self._reader, function.results))
+        self.changed = [(at, self._reader(var)) for at, var in enumerate(function.params) if var in self.outputs]
         # Reading a result fails, once the kernel has run, on an integer that has outgrown a float.
         is_classed = any(has_tag(each) and number_of(each).has_dtype("i") for each in function.results)
+        is_classed |= any(layout.is_tagged for layout in scalarised.lists.values())
         self.undone = sorted(plan.written) if code.fails_late or is_classed else []
         self.cotangents, self.reread = _Cotangents(plan), _picker(code.rereads)
         self.copied = [code.rereads.index(at) for at in plan.copied if at in code.rereads]
@@ -104,6 +111,10 @@ class Driver:
         classes = {kind.cls for kind in number_of(result).members}
         if isinstance(result, Var) and result in self.outputs:
             at = self.outputs.index(result)
+            if layout := self.plan.scalarised.lists.get(result):
+                later = sum(map(ir.is_list, self.outputs[at:]))
+                end = 2 + len(self.plan.scalarised.function.results) - later
+                return lambda found, outputs: lists.unpacked(layout, outputs[at][: found[end]])
             if not is_complex(result):
                 return lambda _, outputs: outputs[at]
             finish = (
@@ -130,11 +141,11 @@ class Driver:
             for at, convert in self.converters:
                 args[at] = convert(args[at])
             saved = Snapshot([args[at] for at in self.undone]) if self.undone else None
-            outputs = self.allocate(*args) if self.allocate else ()
             tags = [TAGS.get(type(args[at]), TAGS[np.int64]) for at in self.tagged] if self.tagged else ()
             while True:
                 lease = Lease(self.pool) if self.has_memory else None
-                room = (self.room,) if self.plan.scalarised.room else ()
+                room = tuple(self.rooms)
+                outputs = self.allocate(*args, *room) if self.allocate else ()
                 tape, work = lease.memory if lease else _NO_MEMORY
                 found = self.forward(tape, work, *args, *room, *outputs, *tags)
                 if type(found) is tuple:
@@ -145,6 +156,8 @@ class Driver:
                     return other.run(*given) if found == Status.OUTGROWN and (other := self.larger()) else None
             readers = self.readers
             result = readers[0](found, outputs) if len(readers) == 1 else tuple([f(found, outputs) for f in readers])
+            for at, items in [(at, read(found, outputs)) for at, read in self.changed] if self.changed else ():
+                given[at][:] = items
         except (ValueError, ArithmeticError, MemoryError):
             if saved:
                 saved.undo()
@@ -156,9 +169,9 @@ class Driver:
         """Whether the call only lacked memory, of which there is more now."""
         if status == Status.NEEDS_MEMORY:
             self.pool.grow(larger(self.pool.tape_size, int(work[0])), larger(self.pool.work_size, int(work[1])))
-        elif status == Status.LIST_FULL:
-            self.room *= 4
-        return status in (Status.NEEDS_MEMORY, Status.LIST_FULL)
+        elif status >= Status.LIST_FULL:
+            self.rooms[status - Status.LIST_FULL] *= 2
+        return status == Status.NEEDS_MEMORY or status >= Status.LIST_FULL
 
     def run_reverse(self, reverse: Callable[..., Any], tape: Array, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Gives the work used, and then the results."""
@@ -182,13 +195,15 @@ class Driver:
         It is None if anything is out of the ordinary, such as a NaN.
         """
         tape, work = memory = self.pool.take() if self.has_memory else _NO_MEMORY
-        found = self.forward(tape, work, *args)
+        given = (*args, *self.rooms) if self.rooms else args
+        found = self.forward(tape, work, *given)
         if type(found) is not tuple:
             other = self if self.recover(found, work) else self.larger() if found == Status.OUTGROWN else None
             self.pool.give_back(memory)
-            return other.whole(args, buffers) if other else None
+            # The general way repeats a call in a loop, as often as the lists need.
+            return other.whole(args, buffers) if other and found < Status.LIST_FULL else None
         assert self.reverse is not None
-        pulled = self.run_reverse(self.reverse, tape, (found[1], *self.reread(args), 1.0, *buffers, True))
+        pulled = self.run_reverse(self.reverse, tape, (found[1], *self.reread(given), 1.0, *buffers, True))
         if self.has_memory:
             self.pool.give_back(memory)
         values = pulled[1:-1]
@@ -197,14 +212,14 @@ class Driver:
 
     @property
     def has_whole(self) -> bool:
-        extras = self.converters or self.tagged or self.plan.scalarised.room or self.plan.code.widened
+        extras = self.converters or self.tagged or self.plan.code.widened
         return self.plan.is_whole and self.reverse is not None and not extras
 
 
 class Back(Maskable):
     """The `back` of one call of a kernel."""
 
-    __slots__ = ("driver", "kept", "lease", "lengths", "reverse")
+    __slots__ = ("driver", "kept", "lease", "reverse", "shapes")
 
     def __init__(
         self, driver: Driver, reverse: Callable[..., Any], lease: Lease | None, found: tuple[Any, ...], args: list[Any]
@@ -213,13 +228,13 @@ class Back(Maskable):
         self.kept = kept = [found[1], *driver.reread(args)]
         for at in driver.copied:
             kept[1 + at] = keep(kept[1 + at])
-        lists = driver.cotangents.lists
-        self.lengths = {at: len(args[at]) for at in lists} if lists else {}
+        listed = driver.cotangents.listed
+        self.shapes = {at: args[at].shape for at in listed} if listed else {}
         if lease:
             lease.used, lease.top = found[:2]
 
     def __call__(self, *given: Any) -> Any:
-        return self.driver.cotangents.pull(self._run, given, self.lengths)
+        return self.driver.cotangents.pull(self._run, given, self.shapes)
 
     def _run(self, *args: Any) -> tuple[Any, ...]:
         tape = (self.lease.memory if self.lease else _NO_MEMORY)[0]
@@ -242,15 +257,21 @@ class _Cotangents:
         inner, outputs = plan.scalarised.function.params, plan.scalarised.outputs
         seeded = list(enumerate(function.results[at] for at in calling.seeds))
         self.scalar_seeds = _picker([at for at, result in seeded if result not in outputs])
-        # For each of the others: its place, whether it is complex, its dtype, and whether it must be copied.
+        # A list that the kernel changes is also one of its outputs.
+        first = len(calling.seeds)
+        changed = [(at, var) for at, x in enumerate(calling.buffers, first) if (var := function.params[x]) in outputs]
+        self.changed, layouts = [at for at, _ in changed], plan.scalarised.lists
+        # For each of the others: its place, whether it is complex, its dtype, whether it must be copied, and for a list
+        # its layout and its place among the kernel's parameters.
         self.array_seeds = [
-            (at, is_complex(result), self._dtype(position), position in plan.code.changed or None)
-            for at, result in seeded
-            if isinstance(result, Var) and result in outputs
-            for position in [inner.index(outputs[result][0])]
+            (at, is_complex(var), self._dtype(place), place in plan.code.changed or None, layouts.get(var), place)
+            for at, var in [*seeded, *changed]
+            if isinstance(var, Var) and var in outputs
+            for place in [inner.index(outputs[var][0])]
         ]
         self.dtypes = [complex if is_complex(function.params[at]) else self._dtype(at) for at in calling.buffers]
         self.lists = [at for at in calling.buffers if ir.is_list(function.params[at])]
+        self.listed = [*self.lists, *(place for *_, layout, place in self.array_seeds if layout)]
         self.is_direct = not self.lists and complex not in self.dtypes
         self.are_paired = [is_complex(function.params[at]) for at in calling.values]
         self.flags = [False] * plan.is_whole
@@ -262,17 +283,22 @@ class _Cotangents:
             else number_of(self.plan.scalarised.function.params[at]).cotangent_dtype
         )
 
-    def pull(self, reverse: Callable[..., tuple[Any, ...]], given: Sequence[Any], lengths: dict[int, int]) -> Any:
+    def pull(self, reverse: Callable[..., tuple[Any, ...]], given: Sequence[Any], shapes: Shapes) -> Any:
         buffers = given[len(self.plan.calling.seeds) :]
         seeds, outputs = map(float, self.scalar_seeds(given)), []
-        for at, is_paired, dtype, is_copied in self.array_seeds:
-            seed = _pairs(np.conj(given[at])) if is_paired else given[at]
-            outputs.append(np.array(seed, dtype, order="C", copy=is_copied))
+        for at, is_paired, dtype, is_copied, layout, place in self.array_seeds:
+            if layout:
+                outputs.append(lists.cotangent_rows(layout, given[at], shapes[place], dtype))
+                if at in self.changed:
+                    given[at].clear()
+            else:
+                seed = _pairs(np.conj(given[at])) if is_paired else given[at]
+                outputs.append(np.array(seed, dtype, order="C", copy=is_copied))
         pairs = list(np.zeros((self.are_paired.count(True), 2))) if True in self.are_paired else ()
         if self._fit(buffers):
             found = reverse(*seeds, *buffers, *pairs, *outputs, *self.flags)
         else:
-            stand_ins = self._stand_ins(buffers, lengths)
+            stand_ins = self._stand_ins(buffers, shapes)
             held = (_pairs(np.conj(x, out=x)) if np.iscomplexobj(x) else x for x in stand_ins)
             found = reverse(*seeds, *held, *pairs, *outputs, *self.flags)
             self._take_back(buffers, stand_ins)
@@ -289,18 +315,18 @@ class _Cotangents:
                 roots.add(id(x if x.base is None else x.base))
         return len(roots) == len(buffers)
 
-    def _stand_ins(self, buffers: Sequence[Any], lengths: dict[int, int]) -> list[Array]:
+    def _stand_ins(self, buffers: Sequence[Any], shapes: Shapes) -> list[Array]:
         return [
             np.array(buffer, dtype, order="C")
             if at in self.plan.written
-            else np.zeros(lengths.get(at, np.shape(buffer)), dtype)
+            else np.zeros(shapes.get(at) or np.shape(buffer), dtype)
             for at, buffer, dtype in zip(self.plan.calling.buffers, buffers, self.dtypes, strict=True)
         ]
 
     def _take_back(self, buffers: Sequence[Any], stand_ins: list[Array]) -> None:
         for at, buffer, stand_in in zip(self.plan.calling.buffers, buffers, stand_ins, strict=True):
             if isinstance(buffer, dict):
-                structures.add_items(buffer, stand_in.tolist())
+                lists.add_rows(self.plan.scalarised.lists[self.plan.function.params[at]], buffer, stand_in)
             elif at in self.plan.written:
                 buffer[...] = stand_in.conj()
             else:
@@ -316,8 +342,6 @@ def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 def _converter(var: Var) -> Callable[[Any], Any] | None:
     if is_complex(var):
         return _pairs
-    if ir.is_list(var):
-        return functools.partial(np.array, dtype=float)
     classes = {kind.cls for kind in number_of(var).members}
     if has_tag(var) and number_of(var).has_dtype("i") and number_of(var).has_dtype("f"):
         return _as_exact

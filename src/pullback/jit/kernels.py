@@ -52,7 +52,7 @@ class Kernel:
         views = ir.Views(ops := list(ir.walk(function.body)))
         self.is_large = any(planner.sizes.elements(op) >= cost.LARGE for op in ops)
         stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
-        self.written = {at for at, var in enumerate(function.params) if var in stored}
+        self.written = {at for at, var in enumerate(function.params) if var in stored and not ir.is_list(var)}
         self.plans: dict[tuple[Signature, bool], Plan | NotStatic] = {}
         self.drivers: dict[Signature, Driver | None] = {}
         self.current: Callable[..., Any] = _nothing
@@ -78,6 +78,7 @@ class Kernel:
         originals |= {buffer: var for var, (buffer, _) in found.outputs.items()}
         scalars = [result for result in function.results if result not in found.outputs]
         seeded = [function.results[at] for at in self.calling.seeds]
+        seeded += [var for at in self.calling.buffers if (var := function.params[at]) in found.outputs]
         buffers = [inner.params.index(found.outputs[var][0]) for var in seeded if var in found.outputs]
         seeds = [scalars.index(result) for result in seeded if result not in found.outputs]
         # A complex number is an array of two in the kernel.

@@ -22,8 +22,8 @@ SAVING = 8
 LARGE = 1 << 17
 # What Python takes for an operation, both passes counted: on scalars, on arrays, and for each element.
 _SCALAR_SECONDS, _ARRAY_SECONDS, _ELEMENT_SECONDS = 1.5e-7, 2e-6, 3e-9
-# To copy an element.
-COPY_SECONDS = 1e-9
+# To copy an element, and to convert an item of a list for a kernel.
+COPY_SECONDS, ITEM_SECONDS = 1e-9, 1e-7
 
 
 def in_kernel(op: ir.Op) -> int:

@@ -18,7 +18,7 @@ class BailOut(Exception):
 
 
 class ListFull(Exception):
-    """A list needs more room."""
+    """A list needs more room. The argument is the number of that room."""
 
 
 class Outgrown(Exception):
@@ -31,6 +31,14 @@ def bits(x: float) -> Any:
 
 def from_bits(i: int) -> Any:
     """The double with the bits of an integer."""
+
+
+def class_of(x: Any) -> Any:
+    """The tag of a number's class."""
+
+
+def classed(x: float, tag: int) -> Any:
+    """A number as the class that has this tag."""
 
 
 def address_of(array: Any) -> Any:

@@ -117,7 +117,9 @@ def _pullback(scalarised: Scalarised, options: Options) -> ir.Function:
     lasting |= {op.defined()[0] for op in scalarised.function.body if dependence.is_allocation(op)}
 
     def is_stable(op: ir.Load) -> bool:
-        return op.base in lasting and (not hazards.is_overwritten(op.base, op) or anti_dependence.is_final(op))
+        return op.base in lasting and (
+            op.base in scalarised.final or not hazards.is_overwritten(op.base, op) or anti_dependence.is_final(op)
+        )
 
     tape = Rematerialiser(is_stable, scalarised.small, options.measured is None)
     function = _run(scalarised.function, with_tags, dce, tape.with_addresses)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,7 +18,7 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
-from pullback.loops.scalarise.functions import ArraySignature, Scalarised, Signature, scalarise
+from pullback.loops.scalarise.functions import ArraySignature, Scalarised, Signature, has_signature, scalarise
 from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
 from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.splitting import can_split
@@ -40,13 +41,14 @@ class Planner:
     def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes, leaving: list[ir.Operand]) -> None:
         """`leaving` are the values that go on to more differentiated code."""
         mark_exact(entry, leaving)
-        self.hazards, self.sizes, self.inputs = hazards, sizes, set(entry.params)
+        self.hazards, self.sizes = hazards, sizes
         self.views = ir.Views(ops := ir.all_ops(entry))
         self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
         self._tried: set[tuple[ir.Op, ...]] = set()
         self._steps: dict[ir.Op, float] = {}
+        self._appends: dict[Var, float] = defaultdict(float)
         self._count_steps(entry.body, 1)
         self._dropped: set[ir.Op] = set()
         for _ in range(_MOST_ROUNDS):
@@ -58,6 +60,8 @@ class Planner:
     def _count_steps(self, block: ir.Block, steps: float) -> None:
         for op in block:
             self._steps[op] = steps
+            if isinstance(op, ir.Append):
+                self._appends[op.base] += steps
             for inner in op.blocks():
                 self._count_steps(inner, steps * self.sizes.steps.get(op, 1))
 
@@ -84,7 +88,7 @@ class Planner:
             example, is_array = self.sizes.examples.get(var), scalar_ops.is_array(var)
             is_array |= scalar_ops.is_complex(var) and number_of(var).is_array
             unknown = ArraySignature((None,) * (number_of(var).ndim or 0), True) if is_array else None
-            forms.append(ArraySignature.of(example) if isinstance(example, np.ndarray) else unknown)
+            forms.append(ArraySignature.of(example) if has_signature(example) else unknown)
         return tuple(forms)
 
     def _obstacle(self, op: ir.Op) -> str:
@@ -138,15 +142,20 @@ class Planner:
 
     def _is_worthwhile(self, run: ir.Block) -> bool:
         ops = list(ir.walk(run))
-        stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - {
-            v for op in ops for v in op.defined()
-        }
-        # An array that is written to is copied first, in case the kernel bails out.
-        if cost.COPY_SECONDS * sum(map(self.sizes.size, stored)) > cost.seconds_in_python(run, self.sizes):
+        defined = {var for op in ops for var in op.defined()}
+        stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - defined
+        # An array that is written to is copied first, in case the kernel bails out. A list is always converted.
+        overhead = cost.COPY_SECONDS * sum(map(self.sizes.size, stored))
+        overhead += cost.ITEM_SECONDS * sum(map(self._length, filter(ir.is_list, ir.free_variables(run))))
+        if overhead > cost.seconds_in_python(run, self.sizes):
             return False
         on_arrays = [op for op in ops if cost.is_on_arrays(op)]
         fewest = 2 if any(self.sizes.elements(op) >= _LARGE for op in on_arrays) else 3
         return len(on_arrays) >= fewest or len(ops) >= 100 or any(isinstance(op, ir.Loop) for op in ops)
+
+    def _length(self, items: Var) -> float:
+        """Of a list, at most."""
+        return len(self.sizes.example(items) or ()) + self._appends[items]
 
     def _try(self, part: ir.Function) -> bool:
         """Whether the part can be a kernel. If not, its obstacle is noted."""
@@ -179,7 +188,7 @@ class Planner:
     def _check_boundary(self, part: ir.Function, var: Var) -> None:
         found = number_of(var)
         if isinstance(var.type, ListOf):
-            fits = var in self.inputs and found.is_scalar
+            fits = scalar_ops.is_list(var)
         elif scalar_ops.is_complex(var):
             if not (fits := found.only_dtypes("c")):
                 raise Unsupported(
@@ -190,7 +199,7 @@ class Planner:
         if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
             raise Unsupported(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
         if not fits:
-            raise Unsupported(_first_use(part, var), "a list or an array without axes is shared with other code")
+            raise Unsupported(_first_use(part, var), "an array without axes is shared with other code")
 
     def _check_lengths(self, part: ir.Function, var: Var, found: Scalarised) -> None:
         try:

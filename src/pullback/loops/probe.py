@@ -21,7 +21,7 @@ class Sizes:
     """`examples` has a value for each variable that could be given one. If `is_quick`, no array is computed."""
 
     def __init__(self, function: ir.Function, inputs: dict[Var, Any], is_quick: bool) -> None:
-        self.examples, self.is_quick = dict(inputs), is_quick
+        self.examples, self.inputs, self.is_quick = dict(inputs), set(inputs), is_quick
         self.steps: dict[ir.Op, int] = {}
         with np.errstate(all="ignore"), quietly():
             self._run(function.body)
@@ -55,6 +55,8 @@ class Sizes:
             case ir.Load():
                 base = self.examples[op.base]
                 self.examples[op.result] = base.T if op.index is None else base[self._value(op.index)]
+            case ir.Append() if not self.examples[op.base] and op.base not in self.inputs:
+                self.examples[op.base].append(self._value(op.value))
             case ir.Copy():
                 self._bind([op.result], [op.source])
             case ir.CustomVJP():

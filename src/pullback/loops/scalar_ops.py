@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import ir
-from pullback.ir import Const, Operand, number_of
+from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.types import ListOf, TypeUnion
 from pullback.loops.external import inner_loop
 from pullback.support.checks import real_power
@@ -99,10 +99,11 @@ def is_splittable(operand: Operand) -> bool:
 
 
 def is_list(operand: Operand) -> bool:
-    """Whether this is a list of doubles, or of arrays of them."""
+    """Whether this is a list of numbers, or of arrays of one type."""
     found = number_of(operand)
-    is_uniform = found.ndim is not None and all(kind.dtype == float for kind in found.members)
-    return isinstance(ir.type_of(operand), ListOf) and is_uniform
+    if not isinstance(ir.type_of(operand), ListOf):
+        return False
+    return found.is_array and is_array(Var(found)) if found.may_be_array else all(x.cls in TAGS for x in found.members)
 
 
 def is_external(function: object) -> bool:

@@ -22,7 +22,7 @@ from pullback.passes.dce import dce
 def allocator(scalarised: Scalarised, outputs: list[Var]) -> ir.Function:
     """A function of the kernel's arguments, which makes the arrays for some of the original's results."""
     function, code = scalarised.function, ir.Builder(scalarised.function.line)
-    params = function.params[: len(function.params) - len(scalarised.outputs) - bool(scalarised.room)]
+    params = function.params[: len(function.params) - len(scalarised.outputs)]
     # A narrow integer would wrap in arithmetic, and leave the kernel a buffer that is too small.
     values: dict[Var, Operand] = {var: code.apply(int, INT, var) for var in params if is_integer(var)}
     known = set(params)

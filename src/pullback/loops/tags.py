@@ -13,6 +13,7 @@ import numpy as np
 from pullback import ir
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import FLOAT, INT, number
+from pullback.loops import intrinsics
 from pullback.loops.scalar_ops import CASTS, COMPARISONS, POWERS, TAGS
 from pullback.loops.scalarise.scalars import application
 
@@ -54,6 +55,13 @@ class _Tagger:
         code = self.code
         with code.nested() as block:
             code.line = op.line
+            if isinstance(op, ir.Apply) and op.function is intrinsics.class_of:
+                code.emit(application(op.line, op.results[0], operator.pos, (self.of(op.args[0]),)))
+                return block
+            if isinstance(op, ir.Apply) and op.function is intrinsics.classed:
+                code.emit(application(op.line, op.results[0], operator.pos, op.args[:1]))
+                self._define(op.results[0], operator.pos, *ir.variables(op.args[1:]))
+                return block
             if isinstance(op, ir.Apply) and any(map(has_tag, (*op.results, *op.args))):
                 self._apply(op)
                 return block

@@ -22,11 +22,12 @@ from pullback.loops import dependence, intrinsics
 from pullback.loops.affine import Forms
 
 _MOST_ON_STACK = 256
-_STATUSES: dict[type[BaseException], Status] = {
-    intrinsics.BailOut: Status.BAILED_OUT,
-    intrinsics.ListFull: Status.LIST_FULL,
-    intrinsics.Outgrown: Status.OUTGROWN,
-}
+
+
+def _status(op: ir.Raise) -> int:
+    if op.exception is intrinsics.ListFull and isinstance(room := op.args[0], Const):
+        return Status.LIST_FULL + int(room.value)
+    return Status.OUTGROWN if op.exception is intrinsics.Outgrown else Status.BAILED_OUT
 
 
 class Facts:
@@ -82,7 +83,7 @@ class Emitter:
                 case ir.CustomVJP():
                     self.values.update(zip(op.results, map(self.value, op.values), strict=True))
                 case ir.Raise():
-                    self.exits.leave_if(True, _STATUSES.get(op.exception, Status.BAILED_OUT))
+                    self.exits.leave_if(True, _status(op))
                 case ir.If():
                     self._branch(op)
                 case ir.Loop():
@@ -94,7 +95,7 @@ class Emitter:
 
     def _branch(self, op: ir.If) -> None:
         if not op.orelse and len(op.then) == 1 and isinstance(op.then[0], ir.Raise):
-            self.exits.leave_if(self.value(op.test), _STATUSES.get(op.then[0].exception, Status.BAILED_OUT))
+            self.exits.leave_if(self.value(op.test), _status(op.then[0]))
             return
         merged = {var: self.code.variable(held_as(var)) for var in op.merged()}
         self._merged |= merged

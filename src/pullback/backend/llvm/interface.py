@@ -25,7 +25,8 @@ class Status(enum.IntEnum):
     BAILED_OUT = 1
     # The first two places of the work array hold the lengths of tape and work array to ask for.
     NEEDS_MEMORY = 2
-    LIST_FULL = 3
-    OUTGROWN = 4
+    OUTGROWN = 3
     # A Python exception has been set.
-    RAISED = 5
+    RAISED = 4
+    # The number of the room that is too small is added to this.
+    LIST_FULL = 5

@@ -35,9 +35,9 @@ class Exits:
     """All paths through a function end in one place, with a status."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self.labels = code, dict[Status, str]()
+        self.code, self.labels = code, dict[int, str]()
 
-    def leave_if(self, test: Number, status: Status) -> None:
+    def leave_if(self, test: Number, status: int) -> None:
         code = self.code
         code.branch(test, self.labels.setdefault(status, code.label()), onward := code.label(), onward, is_rare=True)
 

@@ -22,6 +22,8 @@ from pullback.util.structs import struct
 
 Index = tuple[Atom, ...]
 Shape = tuple[Atom, ...]
+# An axis this short is taken to keep its length from call to call.
+TINY_LENGTH = 6
 
 
 @struct
@@ -77,6 +79,8 @@ class Arrays(Scalars):
         self.constants: dict[Var, Shape] = {}
         # Those of them that a loop makes in each step, and that the reverse pass may keep whole.
         self.kept: set[Var] = set()
+        # The buffers in which no element is written again once it has been filled.
+        self.final: set[Var] = set()
         # For some arrays of positions, a length that all of them are known to lie within.
         self.limits: dict[Array, Atom] = {}
 

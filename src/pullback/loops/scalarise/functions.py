@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback import ir
+from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
-from pullback.ir.types import ListOf, number
+from pullback.ir.types import number
 from pullback.loops.scalar_ops import is_complex
-from pullback.loops.scalarise.arrays import Arrays, Shape
-from pullback.loops.scalarise.items import Again
+from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Shape
+from pullback.loops.scalarise.items import new_list
+from pullback.loops.scalarise.lists import Again, Extent, Layout, Rows
 from pullback.loops.scalarise.operations import run
 from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.splitting import Split
@@ -22,8 +24,6 @@ from pullback.loops.scalarise.variables import Unsupported, Variables
 from pullback.passes.dce import remove_dead
 from pullback.passes.decompose import decompose
 
-# An axis this short is taken to keep its length from call to call.
-TINY_LENGTH = 6
 _TINY_SIZES = (TINY_LENGTH**2, 16, 4)
 
 
@@ -35,6 +35,8 @@ class ArraySignature(NamedTuple):
 
     @staticmethod
     def of(array: Any, most: int = TINY_LENGTH) -> ArraySignature:
+        if isinstance(array, list):
+            return ArraySignature((None, *ArraySignature.of(array[0], most).lengths), True)
         return ArraySignature(
             tuple(length if 0 < length <= most else None for length in array.shape), array.flags.c_contiguous
         )
@@ -44,20 +46,28 @@ Signature = tuple[ArraySignature | None, ...]
 
 
 def signature_of(args: Sequence[Any], most: int = TINY_LENGTH) -> Signature:
-    return tuple(ArraySignature.of(arg, most) if isinstance(arg, np.ndarray) else None for arg in args)
+    return tuple(ArraySignature.of(arg, most) if has_signature(arg) else None for arg in args)
+
+
+def has_signature(value: Any) -> bool:
+    """Whether it is an array, or a list of them."""
+    return isinstance(value[0] if isinstance(value, list) and value else value, np.ndarray)
 
 
 @dataclass
 class Scalarised:
-    """Its parameters are the original's, then `room` if it has lists, then the buffers of `outputs`."""
+    """Its parameters are the original's, then `rooms`, then the buffers of `outputs`."""
 
     function: ir.Function
-    room: Var | None
+    rooms: list[Var]
     # For each array among the original's results: its buffer and shape. The others are this function's results.
     outputs: dict[Var, tuple[Var, Shape]]
     shapes: dict[Var, Shape]
     small: set[Var]
     kept: set[Var]
+    final: set[Var]
+    # The original's lists that come in or go out. The lengths of those that go out are the last results, in turn.
+    lists: dict[Var, Layout]
 
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
@@ -89,12 +99,12 @@ def _of_core(function: ir.Function, signature: Signature, escaping: set[Var]) ->
 
 
 def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
-    item_shapes: dict[Var, Shape] = {}
+    extents: dict[Var, Extent] = {}
     sizes = list(_TINY_SIZES)
     while True:
         try:
             code = Arrays(function.line, sizes[0])
-            return _attempt(code, Variables(code, function, item_shapes, escaping), function, signature)
+            return _attempt(code, Variables(code, function, extents, escaping), function, signature)
         except Again:
             continue
         except TooLarge:
@@ -107,25 +117,45 @@ def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Sig
     params = [_parameter(code, env, var, form) for var, form in zip(function.params, signature, strict=True)]
     run(code, env, function.body)
     body, results = code.scopes[0].block, [env.get(each) for each in function.results if each not in env.outputs]
-    room = env.room if env.room in ir.free_variables(body) else None
-    buffers = [buffer for buffer, _ in env.outputs.values()]
-    made = ir.Function(function.name, [*params, *([room] if room else []), *buffers], body, results, function.line)
+    lists = {var: x.layout for var in (*function.params, *env.outputs) if isinstance(x := env.values[var], Rows)}
+    if any(ir.is_list(var) and var not in lists for var in env.wanted):
+        raise NotStatic("one of two lists leaves the code that can be compiled")
+    results += [env.values[var].length() for var in env.outputs if var in lists]
+    rooms, buffers = [room.size for room in env.rooms.values()], [buffer for buffer, _ in env.outputs.values()]
+    made = ir.Function(function.name, [*params, *rooms, *buffers], body, results, function.line)
     lengths: list[Atom] = [length for _, shape in env.outputs.values() for length in shape]
     remove_dead(body, [*results, *lengths])
-    return Scalarised(ir.verified(made, "scalarising"), room, env.outputs, code.shapes, code.small, code.kept)
+    ir.verified(made, "scalarising")
+    return Scalarised(made, rooms, env.outputs, code.shapes, code.small, code.kept, code.final, lists)
 
 
 def _parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | None) -> Var:
-    if isinstance(var.type, ListOf):
-        made, form = Var(number(np.zeros(1)), var.hint), ArraySignature((None,), True)
-    else:
-        made = env.values[var] = Var(var.type, var.hint or "x")
+    if ir.is_list(var):
+        return _list_parameter(code, env, var, form)
+    made = env.values[var] = Var(var.type, var.hint or "x")
     if form is not None:
-        shape = [
-            Const(length) if length else code.integer(operator.getitem, ir.ShapeOf((made,)), axis, nonnegative=True)
-            for axis, length in enumerate(form.lengths)
-        ]
-        env.values[var] = code.memory(made, tuple(shape), next(iter(number_of(made).members)).dtype)
+        env.values[var] = array = _given(code, made, form)
         if form.is_contiguous and var not in env.targets:
-            code.constants[made] = tuple(shape)
+            code.constants[made] = array.shape
+    return made
+
+
+def _given(code: Arrays, buffer: Var, form: ArraySignature) -> Array:
+    shape = [
+        Const(length) if length else code.integer(operator.getitem, ir.ShapeOf((buffer,)), axis, nonnegative=True)
+        for axis, length in enumerate(form.lengths)
+    ]
+    return code.memory(buffer, tuple(shape), next(iter(number_of(buffer).members)).dtype)
+
+
+def _list_parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | None) -> Var:
+    """One that the function changes is copied to an output."""
+    layout = Layout.of(var, var in env.wanted)
+    lengths = form.lengths if form else (None, *((2,) if layout.is_tagged else (None,) * (layout.item.ndim or 0)))
+    made = Var(number(np.zeros((1,) * len(lengths), layout.dtype)), var.hint)
+    rows = _given(code, made, ArraySignature(lengths, True))
+    if var in env.wanted and not layout.item.may_be_array:
+        new_list(code, env, var).start_as(rows)
+    else:
+        env.values[var], code.constants[made] = Rows(code, layout, rows, None), rows.shape
     return made

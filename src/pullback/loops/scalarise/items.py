@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import operator
-
-import numpy as np
+import functools
+from typing import Any
 
 from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Var, number_of
-from pullback.ir.types import ListOf
-from pullback.loops.intrinsics import ListFull
-from pullback.loops.scalarise.arrays import Array, Arrays, Index, fixed
+from pullback.ir import Atom, Const, Var
+from pullback.loops.scalarise.arrays import Array, Arrays, Index
 from pullback.loops.scalarise.expansions import as_array, transposed
 from pullback.loops.scalarise.indexing import subscripted
-from pullback.loops.scalarise.scalars import ONE, ZERO
-from pullback.loops.scalarise.variables import Growing, Variables
-
-
-class Again(Exception):
-    """The shape of a list's items has just become known."""
+from pullback.loops.scalarise.lists import Layout, Ragged, Rows, require_own, settle
+from pullback.loops.scalarise.variables import Variables
 
 
 def _selected(code: Arrays, env: Variables, op: ir.Load | ir.Store) -> Array:
@@ -31,6 +24,9 @@ def _selected(code: Arrays, env: Variables, op: ir.Load | ir.Store) -> Array:
 
 
 def load(code: Arrays, env: Variables, op: ir.Load) -> None:
+    if isinstance(items := env.values[op.base], Rows) and op.index:
+        env.define(op.result, items.get(code.position(env.get(op.index), items.length())))
+        return
     found = _selected(code, env, op)
     if not op.basic and not code.is_tiny(found.shape) and not env.uses.is_swept(op.result):
         # Every index must be checked, however few of the elements are used.
@@ -39,9 +35,12 @@ def load(code: Arrays, env: Variables, op: ir.Load) -> None:
 
 
 def store(code: Arrays, env: Variables, op: ir.Store) -> None:
-    is_own = isinstance(env.values[op.base], Growing) and number_of(op.base).is_scalar
-    if isinstance(op.base.type, ListOf) and not is_own:
-        raise NotStatic("it replaces an array in a list, or an item of a list from outside")
+    if ir.is_list(op.base):
+        items = require_own(env.values[op.base])
+        at = code.position(env.get(op.index), items.length())
+        env.before_writing(items.rows.reads, env.uses.positions[op])
+        items.put(at, _item(env, op))
+        return
     written = env.get(op.base).reads
     env.before_writing(written, env.uses.positions[op])
     value, first = as_array(code, env.get(op.value)), env.get(op.index)
@@ -73,25 +72,29 @@ def _store_where(code: Arrays, target: Array, mask: Array, value: Array) -> None
     code.assign(target, code.derived(target.shape, target.dtype, formula, mask, target))
 
 
-def new_list(code: Arrays, env: Variables, var: Var) -> None:
-    if var in env.wanted:
-        raise NotStatic("a list leaves the code that can be compiled")
-    shape = env.item_shapes.get(var, (ONE,) * (number_of(var).ndim or 0))
-    length = code.stored(code.uniform(ZERO, (ONE,), np.dtype(int)))
-    env.values[var] = Growing(code.allocate((env.room, *shape), np.dtype(float), var.hint), length)
+def _item(env: Variables, op: ir.Store | ir.Append) -> Any:
+    value = env.get(op.value)
+    if isinstance(value, Array) and value.ndim:
+        settle(env.extents, op.base, value.shape)
+    return value
 
 
 def append(code: Arrays, env: Variables, op: ir.Append) -> None:
-    items, value = env.values[op.base], as_array(code, env.get(op.value))
-    if not isinstance(items, Growing) or not code.is_tiny(value.shape) or op.value in env.targets:
-        raise NotStatic("it appends to a list from outside, or appends an array that is not tiny")
-    if fixed(value.shape) != fixed(items.rows.shape[1:]):
-        if op.base in env.item_shapes:
-            raise NotStatic("it appends arrays of different shapes")
-        env.item_shapes[op.base] = value.shape
-        raise Again
-    at = code.element(items.length, (ZERO,))
-    full = code.test(operator.ge, at, env.room)
-    code.emit(ir.If(code.line, full, [ir.Raise(code.line, ListFull)], []))
-    code.fill(code.view(items.rows, value.shape, lambda index: (at, *index)), value)
-    code.store(items.length, (ZERO,), code.add(at, 1))
+    require_own(env.values[op.base]).append(_item(env, op))
+
+
+def new_list(code: Arrays, env: Variables, var: Var) -> Rows:
+    layout, room_for = Layout.of(var, var in env.wanted), functools.partial(env.room, var)
+    unknown = (1 if var in env.wanted else None,) * (layout.item.ndim or 0)
+    extent = (2,) if layout.is_tagged else env.extents.get(var, unknown)
+    if var in env.wanted and layout.item.may_be_array and (None in extent or var in env.escaping):
+        raise NotStatic("a list of arrays leaves the code that can be compiled")
+    if None in extent:
+        made: Rows = Ragged(code, var, extent, room_for)
+    else:
+        room = room_for("items")
+        made = Rows(code, layout, env.own_memory(var, (room.size, *map(Const, extent)), layout.dtype), room)
+    code.final |= made.data.reads if isinstance(made, Ragged) else frozenset()
+    code.final |= frozenset() if var in env.targets else made.rows.reads
+    env.values[var] = made
+    return made

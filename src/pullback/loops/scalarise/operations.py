@@ -17,6 +17,7 @@ from pullback.loops.scalarise.arrays import Array, Arrays, Shape, fixed
 from pullback.loops.scalarise.calls import apply
 from pullback.loops.scalarise.expansions import as_array, elementwise
 from pullback.loops.scalarise.items import append, load, store
+from pullback.loops.scalarise.lists import Rows
 from pullback.loops.scalarise.scalars import ZERO, Scope, TooLarge
 from pullback.loops.scalarise.variables import Unsupported, Variables, dtype_of
 
@@ -69,6 +70,9 @@ def run(code: Arrays, env: Variables, block: ir.Block) -> None:
 
 def _rewrite(code: Arrays, env: Variables, op: ir.Op) -> None:
     match op:
+        case ir.Apply(args=(Var() as var,)) if op.function in (len, bool) and isinstance(env.values[var], Rows):
+            length = env.values[var].length()
+            env.values[op.results[0]] = length if op.function is len else code.test(bool, length)
         case ir.Apply():
             apply(code, env, op)
         case ir.Load():

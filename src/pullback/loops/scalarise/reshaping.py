@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Const
+from pullback.ir import Atom, Const, Var
 from pullback.loops.affine import Affine
-from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, is_one
+from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Index, Shape, is_one
 from pullback.loops.scalarise.scalars import ZERO
 
 
@@ -53,7 +53,9 @@ def _joined(code: Arrays, array: Array, axis: int, count: int) -> Array:
 
 
 def _seem_equal(old: Atom, new: Atom) -> bool:
-    """A guess, which is then checked."""
+    """A guess, which is then checked. A length that is tiny would be a literal."""
+    if isinstance(old, Var) and isinstance(new, Const) and new.value <= TINY_LENGTH:
+        return False
     return not _is_free(new) and not (isinstance(old, Const) and isinstance(new, Const) and old.value != new.value)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Operand, Var, number_of
-from pullback.ir.types import INT
+from pullback.ir.types import INT, number
 from pullback.loops import scalar_ops
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.expansions import as_array
 from pullback.loops.scalarise.indexing import Slice
-from pullback.loops.scalarise.scalars import ZERO
+from pullback.loops.scalarise.lists import Extent, Room, Rows
 from pullback.loops.scalarise.uses import Uses
 
 
@@ -30,14 +30,6 @@ class Unsupported(NotStatic):
         self.op = op
 
 
-@dataclass
-class Growing:
-    """A list: its items are the rows of an array with room to spare."""
-
-    rows: Array
-    length: Array
-
-
 def dtype_of(var: Operand) -> np.dtype[Any]:
     return np.result_type(*(kind.dtype for kind in number_of(var).members))
 
@@ -45,25 +37,40 @@ def dtype_of(var: Operand) -> np.dtype[Any]:
 class Variables:
     """`values` has what each variable of the original has become. `outputs` are given memory by the caller."""
 
-    def __init__(self, code: Arrays, function: ir.Function, item_shapes: dict[Var, Shape], escaping: set[Var]) -> None:
+    def __init__(self, code: Arrays, function: ir.Function, extents: dict[Var, Extent], escaping: set[Var]) -> None:
         self.code, ops = code, list(ir.walk(function.body))
-        self.views, self.uses, self.item_shapes = ir.Views(ops), Uses(), item_shapes
+        self.views, self.uses, self.extents = ir.Views(ops), Uses(), extents
         self.uses.scan(function.body)
         self.uses.find_sinks(ops)
         self.targets = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)}
         self.values: dict[Var, Any] = {}
         self.wanted = {var for var in ir.variables(function.results) if not scalar_ops.is_scalar(var)}
+        # The blocks that add to each list.
+        self._fillers: dict[Var, list[int]] = defaultdict(list)
+        for at, block in enumerate(ir.blocks(function.body)):
+            for op in block:
+                if isinstance(op, ir.Store | ir.Append) and ir.is_list(op.base):
+                    self._fillers[op.base] += [at] * isinstance(op, ir.Append)
+        self.wanted.update(var for var in function.params if var in self._fillers)
+        self.rooms: dict[object, Room] = {}
         self.outputs: dict[Var, tuple[Var, Shape]] = {}
         self.escaping = escaping
-        # How many items a list has room for. The caller raises it until the lists fit.
-        self.room = Var(INT, "room")
-        self.code.nonnegative.add(self.room)
         self._formulas: dict[Var, Array] = {}
+
+    def room(self, var: Var, purpose: str) -> Room:
+        """Lists that are made together and appended to together, such as the fields of records, share a room."""
+        fillers = self._fillers[var]
+        key = (id(self.code.scopes[-1]), *fillers) if fillers and purpose == "items" else (var, purpose)
+        if key not in self.rooms:
+            self.rooms[key] = Room(size := Var(INT, "room"), len(self.rooms))
+            self.code.nonnegative.add(size)
+            self.code.small.add(size)
+        return self.rooms[key]
 
     def get(self, operand: Operand) -> Any:
         if isinstance(operand, Var):
             found = self.values[operand]
-            return self._items(found) if isinstance(found, Growing) else found
+            return found.whole() if isinstance(found, Rows) else found
         if isinstance(operand, Const):
             return operand.value if operand.value is None or operand.value is ... else operand
         if isinstance(operand, ir.ShapeOf):
@@ -73,12 +80,13 @@ class Variables:
         items = [self.get(item) for item in operand.items]
         return Slice(*items) if isinstance(operand, ir.Slice) else tuple(items)
 
-    def own_memory(self, var: Var, shape: Shape) -> Array:
+    def own_memory(self, var: Var, shape: Shape, dtype: np.dtype[Any] | None = None) -> Array:
+        dtype = dtype_of(var) if dtype is None else dtype
         if var not in self.wanted:
-            return self.code.allocate(shape, dtype_of(var), var.hint)
-        buffer = Var(var.type, var.hint or "result")
+            return self.code.allocate(shape, dtype, var.hint)
+        buffer = Var(number(np.zeros((1,) * len(shape), dtype)) if ir.is_list(var) else var.type, var.hint or "result")
         self.outputs[var], self.code.shapes[buffer] = (buffer, shape), shape
-        return self.code.memory(buffer, shape, dtype_of(var))
+        return self.code.memory(buffer, shape, dtype)
 
     def define(self, var: Var, value: Any, is_blank: bool = False) -> None:
         if isinstance(value, Array) and number_of(var).is_scalar:
@@ -137,17 +145,9 @@ class Variables:
         """Gives the buffers that the block writes to."""
         stores = [each for each in ir.walk([op]) if isinstance(each, ir.Store | ir.Append)]
         found = [self.values.get(self.views.root(each.base)) for each in stores]
-        arrays = [
-            x for each in found for x in ((each.rows, each.length) if isinstance(each, Growing) else (each,)) if x
-        ]
-        written = {buffer for array in arrays for buffer in array.reads}
+        written = {x for each in found if each for x in (each.buffers if isinstance(each, Rows) else each.reads)}
         self.before_writing(written, self.uses.positions[op])
         return written
-
-    def _items(self, items: Growing) -> Array:
-        length = self.code.element(items.length, (ZERO,))
-        self.code.nonnegative.update([length] if isinstance(length, Var) else [])
-        return self.code.view(items.rows, (length, *items.rows.shape[1:]), lambda index: index)
 
     def as_scalar(self, value: Any) -> Atom:
         if isinstance(value, Array) and not value.ndim:

@@ -91,7 +91,7 @@ def _ranked(a: Any, axis: Any, rank: Any) -> Any:
 @decomposition(np.median)
 def _median_in_parts(a: Any, axis: Any = None) -> Any:
     ordered = np.sort(a, axis)
-    count = np.size(ordered, axis)
+    count = ordered.shape[axis or 0]
     if ordered.dtype != np.float64:
         return NotImplemented
     found = (_ranked(ordered, axis, (count - 1) // 2) + _ranked(ordered, axis, count // 2)) / 2
@@ -152,7 +152,7 @@ def quantile(
 @decomposition(np.quantile)
 def _quantile_in_parts(a: Any, q: Any, axis: Any = None) -> Any:
     ordered = np.sort(a, axis)
-    last = np.size(ordered, axis) - 1
+    last = ordered.shape[axis or 0] - 1
     if ordered.dtype != np.float64 or not isinstance(q, float):
         return NotImplemented
     if not 0 <= q <= 1 or last < 1:

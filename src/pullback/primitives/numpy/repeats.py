@@ -90,7 +90,8 @@ def _repeat_in_parts(a: Any, repeats: Any, axis: Any = None) -> Any:
         return NotImplemented
     if repeats < 0:
         raise ValueError
-    return np.take(a, np.arange(repeats * np.size(a, axis)) // repeats, axis)
+    length = np.size(a) if axis is None else np.shape(a)[axis]
+    return np.take(a, np.arange(repeats * length) // repeats, axis)
 
 
 @rule(
