@@ -37,6 +37,7 @@ _LIBRARY_ROOTS = (
 )
 # These keep no user's floats in their globals, so their functions and classes need no search.
 STATELESS_PACKAGES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "matplotlib", "pullback"}
+_SOLVERS = PACKAGE_ROOT + "implicit"
 _BOOKKEEPING = {"RESUME", "RETURN_VALUE", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "POP_TOP"}
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 # IPython compiles the code of these magics under these names, and keeps no lines for it.
@@ -225,7 +226,9 @@ def package_of(thing: Any) -> str:
 
 
 def is_stateless_library(function: FunctionType) -> bool:
-    return package_of(function) in STATELESS_PACKAGES and is_library(function.__code__)
+    """The solvers' adapters around a user's callback are read as the callback is."""
+    code = function.__code__
+    return package_of(function) in STATELESS_PACKAGES and is_library(code) and not code.co_filename.startswith(_SOLVERS)
 
 
 def definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
