@@ -258,10 +258,3 @@ def test_a_switch_at_a_fixed_time():
         return by_odeint(lambda t, y: [a if t < 0.3 else 0.0], [0.0], [0.0, last])[-1, 0]
 
     assert gradient(end, 2.0, 1.0) == pytest.approx((0.3, 0.0), abs=1e-5)
-
-
-def test_options_that_are_refused():
-    with pytest.raises(DifferentiationError, match="events"):
-        grad(lambda k: integrate.solve_ivp(lambda t, y: k * y, (0, 1), [1.0], events=lambda t, y: t).y[0, -1])(1.0)
-    with pytest.raises(DifferentiationError, match="weight"):
-        grad(lambda k: integrate.quad(lambda t: k * t, 0, 1, weight="cos", wvar=1.0)[0])(1.0)

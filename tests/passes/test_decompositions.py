@@ -51,7 +51,11 @@ CALLS = {
     np.vstack: [lambda v, m: np.vstack([m.T, v]), lambda v, m: np.vstack((v, v * v))],
     np.column_stack: [lambda v, m: np.column_stack([v, m])],
     np.roll: [lambda v, m: np.roll(v, 2) * v, lambda v, m: np.roll(m, -1, 1) * m, lambda v, m: np.roll(v, 0) * v],
-    np.diff: [lambda v, m: np.diff(v), lambda v, m: np.diff(m, 2, axis=0)],
+    np.diff: [
+        lambda v, m: np.diff(v),
+        lambda v, m: np.diff(m, 2, axis=0),
+        lambda v, m: np.diff(v, prepend=1.0, append=m[0]),
+    ],
     np.count_nonzero: [lambda v, m: v * np.count_nonzero(m > 0, 1) + np.count_nonzero(v > 0)],
     np.isclose: [lambda v, m: v * np.isclose(v, m[:, 0], atol=0.5)],
     np.allclose: [lambda v, m: v * np.allclose(v, 0.0, atol=9.0) + np.allclose(v, m[:, 1])],

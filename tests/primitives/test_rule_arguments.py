@@ -98,11 +98,36 @@ PASSED_ON = {
     "find_root": "tolerances maxiter callback",
     "fsolve": "fprime full_output col_deriv xtol maxfev band epsfcn factor diag",
     "root": "tol callback options",
+    "find_minimum": "tolerances maxiter callback",
+    "fmin_slsqp": "eqcons f_eqcons ieqcons f_ieqcons",
+    # A bracket has no derivative.
+    **dict.fromkeys(["bracket", "bracket_root", "bracket_minimum"], "args xa xb xl0 xr0 xmin xmax"),
     **dict.fromkeys(["cg", "bicg", "bicgstab", "cgs"], TOLERANCES),
     "gmres": f"{TOLERANCES} restart callback_type",
     "lgmres": f"{TOLERANCES} inner_m outer_k outer_v store_outer_Av prepend_outer_v",
     "minres": f"{TOLERANCES} shift show check",
 }
+
+
+# These choose how one of SciPy's solvers searches, or what it reports. They do not change the problem.
+SEARCH_OPTIONS = """
+Dfun M Ns T absolute_sigma acc accept accept_test accuracy alpha alphamax atol avextol brack bracket c1 c2 cache_size
+callback catol check_finite col_deriv diag diff_step direc disp eps epsabs epsfcn epsilon epsrel eta f_min f_min_rtol
+f_rtol f_tol factor fhess fhess_p finish fprime fprime_eqcons fprime_ieqcons ftol full_output grow_limit gtol hess
+hess_inv0 hessp init initial_simplex initial_temp inner_M inner_maxiter interval iprint iter iters jac jac_sparsity
+len_tol limit line_search locally_biased lsmr_maxiter lsmr_tol lsq_solver m maxCGit max_iter max_nfev max_rank maxfev
+maxfun maxiter maxls messages method minimizer_kwargs mutation n niter niter_success no_local_search norm offset
+options outer_k p0 pgtol polish popsize quadrature rdiff recombination reduction_method rescale restart_temp_ratio
+retall rhobeg rhoend rng sampling_method scale seed stepmx stepsize stepwise_factor strategy take_step
+target_accept_rate tol tol_norm tolerances tr_options tr_solver updating verbose visit vol_tol w0 workers x0 x_rtol
+x_scale x_tol xrtol xtol
+"""
+
+
+def solver_options(entry):
+    """For a rule that gets its solver's arguments as a dict: those that it looks up, and those that it need not."""
+    follow = isinstance(entry, Composite) and inspect.getclosurevars(entry.body).nonlocals.get("follow")
+    return [*follow.__code__.co_consts, *SEARCH_OPTIONS.split()] if follow else []
 
 
 def formula_of(entry):
@@ -199,7 +224,7 @@ def ignored(function, entry):
     )
     if isinstance(entry, Rule):
         handled |= {*adjoint_of(entry).varying, *IRRELEVANT_TO_ADJOINTS}
-    passed_on = PASSED_ON.get(getattr(function, "__name__", ""), "").split()
+    passed_on = PASSED_ON.get(getattr(function, "__name__", ""), "").split() + solver_options(entry)
     for wanted in parameters:
         # The runtime does what `out` and these flags ask, and a method need not read its object.
         if wanted.name in ("out", "self") or wanted.name.startswith("overwrite_") or wanted.kind is wanted.VAR_KEYWORD:

@@ -1,4 +1,4 @@
-"""`scipy.optimize.elementwise.find_root`."""
+"""The solvers of `scipy.optimize.elementwise`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 from scipy.optimize import elementwise
 
 from pullback.api.forward import pushforward
-from pullback.implicit.untracked import withheld
+from pullback.implicit.minimisers import solver_rule
+from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
 from pullback.primitives.registry import composite, sample
 from pullback.primitives.scipy.agreement import with_value
 from pullback.primitives.scipy.common import constant, untracked
@@ -29,7 +30,7 @@ def find_root(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
     def residual(x: Any) -> Any:
         return f(x, *extra)
 
-    slope, x = untracked(_slopes, residual, result), result.x
+    slope, x = untracked(_slopes, adapting(residual, f), result), result.x
     for _ in range(order()):
         value = residual(x)
         x = with_value(x - value / slope, result.x, 1)
@@ -37,3 +38,39 @@ def find_root(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
     for key in ("bracket", "f_bracket"):
         result[key] = tuple([withheld(end, f"`{key}` of find_root") for end in result[key]])
     return result
+
+
+def _curvatures(slope: Any, result: Any) -> Any:
+    found = _slopes(slope, result)
+    # Towards a degenerate minimum, a Newton step changes the curvature.
+    closer = pushforward(slope, (result.x - slope(result.x) / found,), (np.ones_like(result.x)[()],))[1]
+    return np.where(np.abs(closer - found) < 0.25 * found, found, np.nan)[()]
+
+
+def _parabola(x: Any, c: Any) -> Any:
+    return (x - c) ** 2
+
+
+@composite(elementwise.find_minimum, samples=lambda: [sample(_parabola, (0, 2, 5), args=(np.arange(2, 4),))])
+def find_minimum(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
+    result = untracked(elementwise.find_minimum, f, constant(init), args=constant(args), **options)
+    extra = [np.broadcast_to(each, np.shape(result.x)) for each in (args if np.iterable(args) else (args,))]
+
+    def slope(x: Any) -> Any:
+        return pushforward(adapting(lambda x: f(x, *extra), f), (x,), (np.ones_like(x)[()],))[1]
+
+    curvature, x = untracked(_curvatures, adapting(slope, f), result), result.x
+    for _ in range(order()):
+        x = with_value(x - slope(x) / curvature, result.x, 1)
+    withhold_diagnostics(result, "find_minimum", "x", "f_x")
+    result.x, result.f_x = x, with_value(f(x, *extra), result.f_x, 1)
+    return result
+
+
+def _bracket(result: Any, given: Any) -> Any:
+    withhold_diagnostics(result, "a search for a bracket")
+    return result
+
+
+solver_rule(elementwise.bracket_root, sample(np.sin, 3))(_bracket)
+solver_rule(elementwise.bracket_minimum, sample(np.cos, 3))(_bracket)

@@ -12,9 +12,9 @@ from pullback import tree
 from pullback.api.gradients import pullback
 from pullback.api.trees import destructure, tree_map
 from pullback.errors import ArgumentTypeError, DifferentiationError, describe, require_callable
-from pullback.markers import Inert, stop_gradient
-from pullback.primitives.registry import non_differentiable, rule, sample
-from pullback.primitives.samples import real
+from pullback.implicit.linear import Linear, apply
+from pullback.markers import stop_gradient
+from pullback.primitives.registry import non_differentiable
 from pullback.support.higher_order import order
 
 T = TypeVar("T")
@@ -104,38 +104,20 @@ def _series(linear: Callable[[Any], Any], v: Any, tol: float, max_iter: int) -> 
     )
 
 
-class Inverse(Inert):
-    """`solve(v, is_transposed)` applies minus the inverse of a Jacobian, or of its transpose."""
-
-    def __init__(self, solve: Callable[[Any, bool], Any]) -> None:
-        self.solve = solve
-
-
 def _transposed(function: Any, x: Any) -> Callable[[Any], Any]:
     """The transposed Jacobian, on the conjugated cotangents of rules."""
     _, back = pullback(function, x)
     return lambda u: np.conjugate(back(np.conjugate(u))[0])
 
 
-def _inverse(moved: Callable[[Any], Any], x: Any, tol: float, max_iter: int) -> Inverse:
+def _inverse(moved: Callable[[Any], Any], x: Any, tol: float, max_iter: int) -> Linear:
+    """Minus the inverse of the Jacobian."""
     transposed = _transposed(moved, x)
     # Reverse mode never needs the Jacobian itself.
     direct = functools.cache(lambda: _transposed(transposed, np.ones_like(x)))
-    return Inverse(lambda v, is_transposed: _series(transposed if is_transposed else direct(), v, tol, max_iter))
-
-
-def apply(v: Any, inverse: Inverse, is_transposed: bool) -> Any:
-    return inverse.solve(v, is_transposed) if v.any() else v.copy()
+    return Linear(
+        (x.size, x.size), lambda v: _series(direct(), v, tol, max_iter), lambda v: _series(transposed, v, tol, max_iter)
+    )
 
 
 non_differentiable(_iterated, _inverse)
-
-
-def _samples() -> list[Any]:
-    inverse = _inverse(lambda x: 0.3 * x[::-1] * [1, 2, 0] - x, real(3), 1e-13, 99)
-    return [sample(real(3), inverse, False), sample(real(3), inverse, True)]
-
-
-@rule(apply, samples=_samples)
-def _apply(dy: Any, y: Any, v: Any, inverse: Inverse, is_transposed: bool) -> Any:
-    return apply(dy, inverse, not is_transposed)

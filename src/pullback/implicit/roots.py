@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from types import FunctionType
 from typing import Any
 
@@ -9,12 +11,16 @@ import numpy as np
 from scipy import optimize
 
 from pullback.api.forward import pushforward
-from pullback.api.jacobians import jacobian
+from pullback.api.gradients import pullback
 from pullback.errors import DifferentiationError
-from pullback.implicit.untracked import withhold_diagnostics
+from pullback.implicit.factors import Singular, has_changed, inverse_of
+from pullback.implicit.linear import Linear, apply, largest, of_matrix
+from pullback.implicit.minimisers import Given, as_tuple, solver_rule
+from pullback.implicit.probes import Probe
+from pullback.implicit.untracked import Scope, adapting, scoped, withhold_diagnostics
 from pullback.primitives.registry import composite, non_differentiable, sample
 from pullback.primitives.scipy.common import constant, refuse, untracked
-from pullback.support.higher_order import order
+from pullback.support.higher_order import order, varies
 
 # The Newton step from a root is rounding and the solver's tolerance. From a point that is none, it is large.
 _FARTHEST = 1e-3
@@ -22,54 +28,121 @@ _FARTHEST = 1e-3
 _RESIDUALS = ("fun", "fvec", "qtf")
 
 
-def _is_singular(matrix: Any) -> bool:
-    """Whatever the units of the equations and of the unknowns."""
-    for axis in (1, 0):
-        sizes = np.max(np.abs(matrix), axis, keepdims=True)
-        if not (np.isfinite(sizes).all() and sizes.all()):
-            return True
-        matrix = matrix / sizes
-    return bool(np.linalg.cond(matrix) > 1e15)
+def _no_root() -> DifferentiationError:
+    return DifferentiationError("the solver stopped at a point that is not a root", "start it closer to the root")
 
 
-def _slope(residual: Any, root: Any, reach: float) -> Any:
-    """The residual's Jacobian at the root."""
-    slope = np.atleast_2d(jacobian(residual)(root))
+def _not_simple(what: str) -> DifferentiationError:
     remedy = "solve an equation that has one simple root there, with as many equations as unknowns"
-    if slope.shape[0] != slope.shape[1] or _is_singular(slope):
-        raise DifferentiationError("the equation's Jacobian at the solution is singular or not square", remedy)
-    step = np.linalg.solve(slope, residual(root))
-    if np.max(np.abs(step)) > reach + _FARTHEST * (1 + np.max(np.abs(root))):
-        raise DifferentiationError("the solver stopped at a point that is not a root", "start it closer to the root")
-    # Near a multiple root, a Newton step at least halves the determinant.
-    closer = np.atleast_2d(jacobian(residual)(root - step)) if step.any() else slope
-    if not abs(np.linalg.slogdet(closer)[1] - np.linalg.slogdet(slope)[1]) < 0.5:
-        raise DifferentiationError("the equation's Jacobian vanishes towards the solution", remedy)
-    return slope
+    return DifferentiationError(f"the equation's Jacobian {what}", remedy)
 
 
-non_differentiable(_slope)
+def _linearised_at(residual: Any, x: Any) -> tuple[Any, Linear]:
+    value, back = pullback(residual, x)
+    if value.size != x.size:
+        raise _not_simple("is not square")
+    if value.dtype.kind != "f":
+        raise _not_simple("is zero, or complex")
+    # The user's function may have changed by the time that a product is wanted, but its reverse pass has not.
+    again = functools.cache(lambda: pullback(lambda u: back(u)[0], np.ones(x.size))[1])
+    return value, Linear((x.size, x.size), lambda v: again()(v)[0], lambda u: back(u)[0])
 
 
-def _following(root: Any, residual: Any, reach: float = 0.0) -> Any:
+def _inverse(residual: Any, root: Any) -> Linear:
+    """Of the residual's Jacobian at the root."""
+    value, slope = _linearised_at(residual, root)
+    try:
+        inverse = inverse_of(slope)
+    except Singular:
+        raise _not_simple("at the solution is singular") from None
+    step = apply(value, inverse, False)
+    if not largest(step) <= _FARTHEST * (1 + largest(root)):
+        raise _no_root()
+    if np.any(root - step != root) and has_changed(slope, inverse, _linearised_at(residual, root - step)[1]):
+        raise _not_simple("vanishes towards the solution")
+    return inverse
+
+
+def _require_simple(slope_at: Any, root: float, value: Any, slope: Any, reach: Any) -> None:
+    """The checks of `_inverse`, for one equation."""
+    if not (slope and math.isfinite(slope)):
+        raise _not_simple("at the solution is singular")
+    if not abs(step := value / slope) <= (reach or 0) + _FARTHEST * (1 + abs(root)):
+        raise _no_root()
+    # Near a multiple root, a Newton step at least halves the slope.
+    if root - step != root and not abs(slope_at(float(root - step)) - slope) < 0.4 * abs(slope):
+        raise _not_simple("vanishes towards the solution")
+
+
+def _slope(residual: Any, root: float, reach: Any) -> float:
+    value, slope = pushforward(residual, (root,), (1.0,))
+    _require_simple(lambda x: pushforward(residual, (x,), (1.0,))[1], root, value, slope, reach)
+    return float(slope)
+
+
+non_differentiable(_inverse, _slope)
+
+
+def _following(root: Any, residual: Any, function: Any) -> Any:
     """`root`, with the derivatives that keep `residual` at zero. Each Newton step makes one more order right."""
-    slope, x = _slope(residual, root, reach), root
+    shape = np.shape(root)
+
+    def flat(x: Any) -> Any:
+        return np.ravel(residual(x.reshape(shape).copy()))
+
+    if np.iscomplexobj(root):
+        refuse(
+            "a complex root of coupled equations, or one that is not simple,", "solve for its real and imaginary parts"
+        )
+    x = np.array(root, float).reshape(-1)
+    inverse = _inverse(adapting(flat, function), x)
     for _ in range(order()):
-        value = residual(x)
-        x = x - np.linalg.solve(slope, value - constant(value))
-    return x
+        value = flat(x)
+        x = x - apply(value - constant(value), inverse, False)
+    return x.reshape(shape)
 
 
-def _as_tuple(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
+def _scalar(f: Any, args: Any) -> Any:
+    extra = args if isinstance(args, tuple) else (args,)
+
+    def residual(x: Any) -> Any:
+        value = f(x, *extra)
+        return value.item() if isinstance(value, np.ndarray) else float(value)
+
+    return adapting(residual, f)
 
 
 def _bracketed(root: Any, f: Any, args: Any, xtol: Any) -> Any:
-    def residual(x: Any) -> Any:
-        return np.reshape(f(float(x[0]), *_as_tuple(args)), 1)
+    x, residual = float(root), _scalar(f, args)
+    slope = _slope(residual, x, xtol)
+    for _ in range(order()):
+        value = residual(x)
+        x = x - (value - constant(value)) / slope
+    return np.float64(x) if isinstance(root, np.floating) else x
 
-    x = _following(np.array([root], float), residual, constant(float(xtol or 0)))[0]
-    return x if isinstance(root, np.floating) else float(x)
+
+def _once(residual: Any, x: float) -> Any:
+    return residual(x)
+
+
+def _quickly(scope: Scope, solver: Any, f: Any, a: Any, b: Any, args: Any, more: Any, options: Any) -> tuple[Any, bool]:
+    """SciPy's result, and whether it has its derivative already. Programs call these in loops, so that is quick."""
+    found = solver(f, constant(a), constant(b), args, *more, **options)
+    if more or scope.order > 1 or not isinstance(found, float):
+        return found, False
+    if not ((probe := Probe.at_once(scope, _scalar(f, args), _once, float(found))) and probe.size):
+        return found, False
+    try:
+        with np.errstate(all="ignore"):
+            value, back = probe.pull_at_once(_once, float(found))
+            slope, leaves = back(1.0, False)
+            xtol = options.get("xtol")
+            _require_simple(lambda x: probe.pull_at_once(_once, x)[1](1.0, False)[0], found, value, slope, xtol)
+    except (ArithmeticError, ValueError, TypeError):
+        return found, False
+    if not math.isfinite(leaves @ leaves):
+        return found, False
+    return scope.linearised(probe.leaves, found, of_matrix(leaves[None] / -slope)), True
 
 
 def _bracketing(solver: Any) -> Any:
@@ -77,7 +150,9 @@ def _bracketing(solver: Any) -> Any:
     at = int(solver is optimize.toms748)
 
     def solve(f: Any, a: Any, b: Any, args: Any = (), *more: Any, **options: Any) -> Any:
-        found = untracked(solver, f, constant(a), constant(b), args, *more, **options)
+        found, is_done = scoped(_quickly, solver, f, a, b, args, more, options)
+        if is_done or not varies((f, args)):
+            return found
         xtol = more[at] if len(more) > at else options.get("xtol")
         if not isinstance(found, tuple):
             return _bracketed(found, f, args, xtol)
@@ -105,18 +180,20 @@ def _separate_slopes(residual: Any, root: Any) -> Any:
 non_differentiable(_separate_slopes)
 
 
-def _iterated(root: Any, residual: Any, start: Any) -> Any:
-    """`_following` for a solver that is written in Python. None if its own steps must be differentiated.
+def _is_near(residual: Any, root: Any) -> bool:
+    """Whether each equation alone is nearly solved."""
+    value, slope = pushforward(residual, (root,), (np.ones_like(root)[()],))
+    return bool(np.all(np.abs(value) <= _FARTHEST * (1 + np.abs(root)) * np.abs(slope)))
 
-    The derivative of those steps lags behind their value, and is zero if the start is already a root.
-    """
-    slope, x = _separate_slopes(residual, root), root
+
+non_differentiable(_is_near)
+
+
+def _iterated(root: Any, residual: Any, function: Any) -> Any:
+    """`_following` for the solvers that take a number, or an array of equations that are usually separate."""
+    slope, x = _separate_slopes(adapting(residual, function), root), root
     if slope is None:
-        if not np.allclose(root, start, _FARTHEST, _FARTHEST):
-            return None
-        if np.iscomplexobj(root):
-            refuse("a complex root that is not simple", "solve for its real and imaginary parts")
-        return _following(np.ravel(root), lambda x: np.ravel(residual(x.reshape(np.shape(root))))).reshape(root.shape)
+        return _following(root, lambda x: residual(x[()]), function)[()]
     for _ in range(order()):
         value = residual(x)
         x = x - (value - constant(value)) / slope
@@ -124,11 +201,14 @@ def _iterated(root: Any, residual: Any, start: Any) -> Any:
 
 
 def _stepwise(solver: Any) -> Any:
-    """A twin of the solver that has no rule, so that its source is transformed."""
+    """A twin of the solver that has no rule, so that its source is transformed.
+
+    It is for a call that is meant to stop short of the root, whose result is a function of those few steps.
+    """
     return FunctionType(solver.__code__, solver.__globals__, None, solver.__defaults__, solver.__closure__)
 
 
-_NEWTON, _ROOT_SCALAR, _FIXED_POINT = map(_stepwise, (optimize.newton, optimize.root_scalar, optimize.fixed_point))
+_NEWTON, _ROOT_SCALAR = _stepwise(optimize.newton), _stepwise(optimize.root_scalar)
 
 
 def _cubic(x: Any, c: Any) -> Any:
@@ -140,15 +220,16 @@ def _linear(x: Any, c: Any) -> Any:
 
 
 for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748):
-    composite(_solver, samples=lambda: [sample(_cubic, -3, 3, (0.7,))])(_bracketing(_solver))
+    composite(_solver, samples=lambda: [sample(_cubic, -3, 3, (0.7,))], always=True)(_bracketing(_solver))
 
 
 @composite(optimize.newton, samples=lambda: [sample(_cubic, 1, None, (0.7,)), sample(_linear, [1, 2], args=(0.7,))])
 def newton(func: Any, x0: Any, fprime: Any = None, args: Any = (), *more: Any, **options: Any) -> Any:
     found = untracked(optimize.newton, func, constant(x0), fprime, args, *constant(more), **constant(options))
-    x = _iterated(found[0] if isinstance(found, tuple) else found, lambda x: func(x, *args), constant(x0))
-    if x is None:
+    x, residual = found[0] if isinstance(found, tuple) else found, adapting(lambda x: func(x, *args), func)
+    if (more or "maxiter" in options) and not _is_near(residual, x):
         return _NEWTON(func, x0, fprime, args, *more, **options)
+    x = _iterated(x, residual, func)
     if not isinstance(found, tuple):
         return x
     if len(found) > 2:
@@ -180,31 +261,30 @@ def root_scalar(
     gives_slopes = any(each and not callable(each) for each in (fprime, fprime2))
 
     def residual(x: Any) -> Any:
-        value = f(x, *_as_tuple(args))
+        value = f(x, *as_tuple(args))
         return value[0] if gives_slopes else value
 
     if result.method.lower() not in ("newton", "secant", "halley"):
-        result.root = _bracketed(result.root, residual, (), (options or {}).get("xtol", xtol))
-    elif (x := _iterated(result.root, residual, constant(x0))) is not None:
-        result.root = x
-    else:
+        result.root = _bracketed(result.root, adapting(residual, f), (), (options or {}).get("xtol", xtol))
+    elif (options or {}).get("maxiter", maxiter) and not _is_near(adapting(residual, f), result.root):
         return _ROOT_SCALAR(f, args, *settings)
+    else:
+        result.root = _iterated(result.root, residual, f)
     return result
 
 
 @composite(optimize.fixed_point, samples=lambda: [sample(lambda x, c: c * np.cos(x), 1, (0.7,))])
 def fixed_point(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     found = untracked(optimize.fixed_point, func, constant(x0), args, *more, **options)
-    x = _iterated(np.array(constant(found))[()], lambda x: func(x, *args) - x, constant(x0))
-    if x is None:
-        return _FIXED_POINT(func, x0, args, *more, **options)
+    x = _iterated(np.array(constant(found))[()], lambda x: func(x, *args) - x, func)
     return np.asarray(x) if isinstance(found, np.ndarray) else x
 
 
 @composite(optimize.fsolve, samples=lambda: [sample(_linear, [0, 1], (np.array([0.7, 2.5]),))])
 def fsolve(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     found = untracked(optimize.fsolve, func, constant(x0), args, *more, **options)
-    x = _following(found[0] if isinstance(found, tuple) else found, lambda x: np.ravel(func(x, *_as_tuple(args))))
+    extra = as_tuple(args)
+    x = _following(found[0] if isinstance(found, tuple) else found, lambda x: func(x, *extra), func)
     if not isinstance(found, tuple):
         return x
     withhold_diagnostics(found[1], "fsolve", *_RESIDUALS)
@@ -214,14 +294,17 @@ def fsolve(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) -> An
 @composite(optimize.root, samples=lambda: [sample(_linear, [1], (0.7,), "df-sane")])
 def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, *more: Any, **options: Any) -> Any:
     result = untracked(optimize.root, fun, constant(x0), args, method, jac, *more, **options)
-    shape, gives_both = np.shape(result.x), jac and not callable(jac) and method.lower() in ("hybr", "lm")
-    if np.iscomplexobj(result.x):
-        refuse("a complex root", "solve for its real and imaginary parts")
+    extra, gives_both = as_tuple(args), bool(jac) and not callable(jac) and method.lower() in ("hybr", "lm")
 
-    def residual(x: Any) -> Any:
-        value = fun(x.reshape(shape), *_as_tuple(args))
-        return np.ravel(value[0] if gives_both else value)
-
+    residual = (lambda x: fun(x, *extra)[0]) if gives_both else lambda x: fun(x, *extra)
     withhold_diagnostics(result, "root", "x", *_RESIDUALS)
-    result["x"] = _following(np.ravel(result.x), residual).reshape(shape)
+    result["x"] = _following(result.x, residual, fun)
     return result
+
+
+def _quasi_newton(found: Any, given: Given) -> Any:
+    return _following(found, given["F"], given["F"])
+
+
+for _name in ("broyden1", "broyden2", "anderson", "linearmixing", "diagbroyden", "excitingmixing", "newton_krylov"):
+    solver_rule(getattr(optimize, _name), sample(np.sin, [0]))(_quasi_newton)

@@ -1,8 +1,7 @@
-"""Using active values as constants, and asking about the levels that track them."""
+"""What the solvers ask of the levels that track a call. Nothing else in this package knows of levels."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,26 +9,22 @@ import numpy as np
 
 from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.nans import Locator, user_frame
+from pullback.dynamic.nans import user_frame
 from pullback.dynamic.protocols import HANDLERS
-from pullback.dynamic.reach import is_active, reachable, reaches_own
+from pullback.dynamic.reach import reachable, varies
 from pullback.errors import DifferentiationError
-from pullback.primitives.registry import non_differentiable
-from pullback.primitives.scipy.common import untracked
+from pullback.implicit.linear import Linear, apply, unravelled
+from pullback.jit.cache import owner_of, python_function
+from pullback.markers import Inert
+from pullback.primitives.registry import F, non_differentiable
+from pullback.support.doubts import Doubt, no_derivative
 from pullback.support.memory import Ref
 from pullback.syntax.places import location_at
-from pullback.tree import is_float
-
-# By name, the functions whose results jump as their arguments move.
-_STEPPING = frozenset(
-    {"sign", "signbit", "copysign", "heaviside", "floor", "ceil", "trunc", "fix", "rint", "round", "around", "int"}
-    | {"less", "less_equal", "greater", "greater_equal", "lt", "le", "gt", "ge", "isclose", "argmax", "argmin"}
-    | {"searchsorted", "digitize", "bisect_left", "bisect_right", "mod", "fmod", "remainder", "floor_divide", "divmod"}
-)
+from pullback.tree import instance_dict, is_float
 
 
-def _sees_level(handler: Function) -> Callable[[Function], Function]:
-    def register(plain: Function) -> Function:
+def _sees_level(handler: Function) -> Callable[[F], F]:
+    def register(plain: F) -> F:
         non_differentiable(plain)
         HANDLERS[plain] = handler
         return plain
@@ -37,81 +32,93 @@ def _sees_level(handler: Function) -> Callable[[Function], Function]:
     return register
 
 
-def _held(level: Level, function: Function) -> list[Any]:
-    """The active floats and whole arrays that a function can reach."""
-    levels, spare = (level, *level.outers), level.sibling(None)
-    leaves = (leaf for leaf in reachable([function]) if any(is_active(each, leaf) for each in levels))
-    wholes = (spare.root(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)
-    return list({id(whole): whole for whole in wholes}.values())
+class Scope(Inert):
+    """The levels around a solver's call, for as long as that call lasts."""
 
+    def __init__(self, level: Level) -> None:
+        self._level, self.order = level, 1 + len(level.outers)
 
-def _probe(level: Level, function: Function) -> Function:
-    probing, rng = level.sibling(None, pushes=True), np.random.default_rng(0)
-    moving = [(x, rng.uniform(0.5, 1.5, np.shape(x)) * np.where(x == 0, 1, x)) for x in _held(level, function)]
+    @property
+    def native(self) -> str:
+        return (self._level.outers or (self._level,))[-1].native
 
-    def probed(*args: Any) -> tuple[Any, Any]:
-        inner = probing.sibling(None, pushes=True)
+    def is_active(self, value: Any) -> bool:
+        return varies(self._level, value)
+
+    def whole(self, value: Any) -> Any:
+        """The array that owns the memory of this one, as far as the innermost level is concerned."""
+        return self._level.root(value) if isinstance(value, np.ndarray) else value
+
+    def held(self, holder: Any) -> list[Any]:
+        """The active floats and whole arrays that code with this object can reach."""
+        wholes = (self.whole(leaf) for leaf in reachable([holder]) if self.is_active(leaf))
+        return list({id(whole): whole for whole in wholes}.values())
+
+    def push(self, function: Function, args: Sequence[Any], moving: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Forward mode in dynamic form, with tangents for these objects wherever the function finds them."""
+        inner = self._level.sibling(None, pushes=True)
         assert inner.tangents
-        for whole, tangent in moving:
-            inner.tangents.put(inner.activate(whole), tangent)
         try:
-            value = inner.callee(np.array)(inner.callee(function)(*args))
+            for value, tangent in moving:
+                inner.tangents.put(inner.activate(value) if (ref := inner.ref(value)) is None else ref, tangent)
+            value = inner.callee(function)(*args)
+            if inner.failure is not None:
+                raise inner.failure
             tangent = inner.tangents.read(inner.ref(value))
         finally:
             inner.close()
-        return value, np.zeros_like(value) if tangent is None else np.asarray(tangent)
+        return value, np.zeros_like(value) if tangent is None else tangent
 
-    return probed
+    def linearised(self, inputs: Sequence[Any], value: Any, jacobian: Linear) -> Any:
+        """A copy of the constant `value`, with this Jacobian in the real `inputs` laid end to end. First order only."""
+        level, shapes = self._level, [getattr(each, "shape", ()) for each in inputs]
+        refs, value = [level.ref(each) for each in inputs], level.fresh(value)
+        if not refs:
+            return value
+        result = level.activate(value)
 
+        def step(cotangents: Cotangents) -> None:
+            if (dy := cotangents.take(result)) is not None:
+                for ref, part in zip(refs, cotangents.dispatch(_pulled)(dy, jacobian, shapes), strict=True):
+                    cotangents.add(ref, part)
 
-@_sees_level(_probe)
-def probe(function: Function) -> Function:
-    """`function`, giving also its derivative along one arbitrary direction of all the active values that it holds.
-
-    An adaptive solver that resolves both has resolved the derivatives too.
-    """
-    return lambda *args: (value := np.array(function(*args)), np.zeros_like(value))
-
-
-def _branching(level: Level, function: Function) -> Function:
-    held, spare = _held(level, function), level.sibling(None)
-
-    def branches(*args: Any) -> bool:
-        inner: Any = spare.sibling(None, observer=Locator())
-        callee, found = inner.callee, []
-
-        def watched(method: Function) -> Function:
-            def call(*operands: Any, **options: Any) -> Any:
-                found.append(reaches_own(inner, operands))
-                return method(*operands, **options)
-
-            return call
-
-        for name in ("compare", "comparable", "mod", "floordiv"):
-            setattr(inner, name, watched(getattr(inner, name)))
-        inner.callee = lambda f: watched(callee(f)) if getattr(f, "__name__", "") in _STEPPING else callee(f)
-        for whole in (*held, *(arg for arg in args if isinstance(arg, np.ndarray))):
-            inner.activate(whole)
-        try:
-            callee(function)(*args)
-        finally:
-            inner.close()
-        return any(found)
-
-    return branches
+        if level.tangents:
+            given = zip(map(level.tangents.read, refs), shapes, strict=True)
+            flat = np.concatenate([np.zeros(shape) if x is None else x for x, shape in given], None, dtype=float)
+            level.tangents.put(result, apply(flat, jacobian, False).reshape(np.shape(value))[()])
+        else:
+            level.record(step, scoped)
+        return value
 
 
-@_sees_level(_branching)
-def branching(function: Function) -> Function:
-    """A test of whether a call of `function` compares or rounds an active value, or one of its array arguments."""
-    return lambda *args: False
+def _pulled(dy: Any, jacobian: Linear, shapes: list[tuple[int, ...]]) -> list[Any]:
+    return unravelled(apply(np.ravel(dy), jacobian, True), shapes)
 
 
-def _withheld(level: Level, value: Any, name: str) -> Any:
-    value = level.fresh(value)
-    for each in (level, *level.outers):
-        _withhold(each, each.activate(value), name)
-    return value
+def _scoped(level: Level, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return function(Scope(level), *args, **kwargs)
+
+
+@_sees_level(_scoped)
+def scoped(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` as it is, with a `Scope` as its first argument."""
+    raise TypeError("only the rule of a solver has a scope")
+
+
+def adapting(adapter: F, callback: Any) -> F:
+    """Marks a function that wraps the user's, whose cache of static code it then shares."""
+    if body := python_function(callback):
+        adapter.__adapts__ = owner_of(body)  # type: ignore[attr-defined]
+    return adapter
+
+
+non_differentiable(adapting)
+
+
+def doubted(value: Any, holder: Any, doubt: Doubt) -> Any:
+    """`value`, whose derivative in all that `holder` can reach is refused if it comes to matter."""
+    anchor = sum([np.sum(np.real(leaf)) for leaf in scoped(Scope.held, holder)])
+    return value + no_derivative(np.zeros(np.shape(value)) + anchor, True, doubt)[()]
 
 
 def _withhold(level: Level, ref: Ref, name: str) -> None:
@@ -134,42 +141,31 @@ def _withhold(level: Level, ref: Ref, name: str) -> None:
         level.record(step, withheld)
 
 
-@_sees_level(_withheld)
-def withheld(value: Any, name: str) -> Any:
-    """A copy of a float or an array that has no known derivative. Its cotangent is refused, and its tangent NaN."""
+def _withheld(level: Level, value: Any, name: str) -> Any:
+    if is_float(value):
+        # The solver may have kept a float that the user's function gave it.
+        value = np.array(value) if isinstance(value, np.ndarray) else value * 1
+        for each in (level, *level.outers):
+            _withhold(each, each.activate(value), name)
+    elif type(value) in (list, tuple):
+        return type(value)(_withheld(level, item, name) for item in value)
+    elif isinstance(value, dict) or type(value).__module__.startswith("scipy."):
+        fields = value if isinstance(value, dict) else instance_dict(value)
+        fields.update({key: _withheld(level, item, name) for key, item in fields.items()})
     return value
 
 
+@_sees_level(_withheld)
+def withheld(value: Any, name: str) -> Any:
+    """Part of a solver's report, whose floats have no known derivative. A cotangent is refused, and a tangent NaN."""
+    return value
+
+
+def _withhold_diagnostics(level: Level, fields: dict[str, Any], solver: str, *besides: str) -> None:
+    for key in fields.keys() - besides:
+        fields[key] = _withheld(level, fields[key], f"`{key}` of {solver}")
+
+
+@_sees_level(_withhold_diagnostics)
 def withhold_diagnostics(fields: dict[str, Any], solver: str, *besides: str) -> None:
-    """Make every float in a solver's report `withheld`, but for those named."""
-    for key, value in list(fields.items()):
-        if key not in besides and untracked(is_float, value):
-            fields[key] = withheld(value, f"`{key}` of {solver}")
-
-
-def require_fixed_jumps(function: Function, branches: Function, path: Sequence[tuple[Any, ...]]) -> None:
-    """Along a path of arguments. A jump that moves adds to an integral's derivative, unseen by the integrand's."""
-    values = [np.ravel(function(*map(_own, point))) for point in path]
-    scale = np.max(np.abs(values), axis=0, initial=1e-300)
-    for (start, before), (end, after) in itertools.pairwise(zip(path, values, strict=True)):
-        whole = np.max(np.abs(after - before) / scale)
-        # Halving an interval halves a continuous function's change, and leaves a jump as it is.
-        for _ in range(40):
-            if not np.max(np.abs(after - before) / scale) > max(whole / 4, 1e-9):
-                break
-            middle = tuple(a + 0.49 * (b - a) for a, b in zip(start, end, strict=True))
-            value = np.ravel(function(*map(_own, middle)))
-            if np.max(np.abs(value - before) / scale) > np.max(np.abs(after - value) / scale):
-                end, after = middle, value
-            else:
-                start, before = middle, value
-        else:
-            if branches(*map(_own, start)) or branches(*map(_own, end)):
-                raise DifferentiationError(
-                    "the integrated function has a jump whose place may depend on an active value",
-                    "integrate up to the jump and on from it in two calls, or smooth it",
-                )
-
-
-def _own(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
+    """Make all of a solver's report `withheld`, but for the fields named."""

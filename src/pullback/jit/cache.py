@@ -100,6 +100,11 @@ def python_function(function: Any) -> FunctionType | None:
     return function
 
 
+def owner_of(body: FunctionType) -> CodeType:
+    """The code whose table holds its specialisations. One adapter serves many functions, so it uses their tables."""
+    return getattr(body, "__adapts__", body.__code__)
+
+
 def specialised_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
 ) -> tuple[CallSpecialisation | NotStatic, Any]:
@@ -107,7 +112,7 @@ def specialised_call(
     body = python_function(function)
     if body is None or not settings.static:
         return NotStatic("it is not a Python function"), ()
-    code: CodeType = body.__code__
+    code = owner_of(body)
     table = _calls.get(code) or _table_for(code)
     specialisations = table.get(request) or table.setdefault(request, Guarded())
     found = specialisations.find(function, args, kwargs)

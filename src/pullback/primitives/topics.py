@@ -46,11 +46,11 @@ TOPICS: dict[str, tuple[str, ...]] = {
     # SciPy.
     "scipy.interpolate": ("scipy.piecewise", "scipy.splines"),
     "scipy.integrate": ("scipy.quadrature", ".implicit.odes", ".implicit.integrals"),
-    "scipy.optimize": (".implicit.roots",),
+    "scipy.optimize": (".implicit.minimisers", ".implicit.roots", ".implicit.fits"),
     "scipy.optimize.elementwise": (".implicit.elementwise_roots",),
     "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers",),
-    "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate"),
+    "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate", ".implicit.likelihoods"),
     "scipy.signal": ("scipy.convolutions", "scipy.filters"),
     "scipy.ndimage": ("scipy.images", "scipy.smoothing"),
     "scipy.spatial.distance": ("scipy.distances",),

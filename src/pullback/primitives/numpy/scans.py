@@ -113,9 +113,11 @@ def diff(dy: Any, y: Any, a: Any, n: int = 1, axis: int = -1, prepend: Any = Non
 
 
 @decomposition(np.diff)
-def _diff_in_parts(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+def _diff_in_parts(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a = np.asarray(a)
-    if a.dtype.kind == "b" or n not in (1, 2):
+    if a.dtype.kind == "b" or n not in (1, 2) or (a.ndim > 1 and (prepend is not None or append is not None)):
         return NotImplemented
+    a = a if prepend is None else np.concatenate([np.ravel(prepend), a])
+    a = a if append is None else np.concatenate([a, np.ravel(append)])
     a = a if n == 1 else np.diff(a, 1, axis)
     return a[on_axis(axis % a.ndim, slice(1, None))] - a[on_axis(axis % a.ndim, slice(-1))]

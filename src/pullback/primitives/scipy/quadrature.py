@@ -97,7 +97,18 @@ def cumulative_simpson(y: Any, *, x: Any = None, dx: Any = 1.0, axis: int = -1, 
 
 
 refused(
-    *(integrate.dblquad, integrate.tplquad, integrate.nquad),
-    reason="it chooses its points in compiled code, for the integrand and not for its derivative",
-    remedy="nest calls of scipy.integrate.quad, or use simpson on a grid",
+    *(integrate.tanhsinh, integrate.cubature, integrate.nsum),
+    reason="it chooses its points for the function, and not for its derivative",
+    remedy="use quad, quad_vec or nquad of scipy.integrate, or a sum of fixed length",
+)
+refused(
+    *(integrate.ode, integrate.complex_ode, integrate.OdeSolver, integrate.RK23, integrate.RK45, integrate.DOP853),
+    *(integrate.Radau, integrate.BDF, integrate.LSODA),
+    reason="it chooses its steps for the solution, and not for its derivative",
+    remedy="use scipy.integrate.solve_ivp or odeint",
+)
+refused(
+    integrate.solve_bvp,
+    reason="it chooses its mesh for the solution, and not for its derivative",
+    remedy="shoot with solve_ivp inside scipy.optimize.root, or give `root` the equations on a mesh of your own",
 )
