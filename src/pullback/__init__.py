@@ -12,6 +12,7 @@ from pullback.settings import VERSION as __version__  # noqa: F401
 from pullback.util.locks import imported as _imported
 
 if _typing.TYPE_CHECKING:
+    from pullback.api.batching import vmap
     from pullback.api.checking import check_gradient, detect_nan
     from pullback.api.compiled import compile_gradient
     from pullback.api.decorator import differentiable
@@ -55,10 +56,12 @@ __all__ = [
     "stop_gradient",
     "tree_map",
     "value_and_grad",
+    "vmap",
 ]
 
 # These need the transform, which loads when one of them is first used.
 _DEFERRED = {
+    "api.batching": ("vmap",),
     "api.checking": ("check_gradient", "detect_nan"),
     "api.compiled": ("compile_gradient",),
     "api.decorator": ("differentiable",),

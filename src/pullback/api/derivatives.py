@@ -10,11 +10,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pullback import tree
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, require_callable
 from pullback.jit.fast_paths import FastPath
+from pullback.jit.specialisations import Request
 from pullback.pickling import Pickled
 from pullback.settings import native_mode
 from pullback.syntax.places import user_calls
+from pullback.tree.choosing import Chooser, Only, chooser, chosen_paths, keeping
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
@@ -24,11 +27,13 @@ class Derivative(Pickled):
     """A derivative of `function` in the arguments `argnums`."""
 
     fast_path: FastPath | None = None
+    only: Chooser = None
 
-    def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None) -> None:
+    def __init__(self, f: Callable[..., Any], argnums: Any, native: Native | None = None, only: Only = None) -> None:
         require_callable(f, "pass the function itself")
         functools.update_wrapper(self, f, updated=())
         self.function, self.native = f, native and native_mode(native)
+        self.only = chooser(only)
         self.is_single = not isinstance(argnums, Sequence)
         try:
             self.argnums = tuple(map(operator.index, [argnums] if self.is_single else argnums))
@@ -63,8 +68,25 @@ class Derivative(Pickled):
                 args = (*args[:at], _as_float(value), *args[at + 1 :])
         return args, tuple(positions)
 
+    def narrowed(self, request: Request, args: tuple[Any, ...]) -> Request:
+        """The request for the leaves that `only` chooses."""
+        if self.only is None:
+            return request
+        chosen = chosen_paths(self.only, {at: args[at] for at in request.positions})
+        if not chosen:
+            raise ArgumentValueError("`only` chooses no leaf to differentiate", "choose at least one float leaf")
+        return request._replace(chosen=chosen)
+
     def unpacked(self, found: Sequence[Any]) -> Any:
         return found[0] if self.is_single else tuple(found)
+
+
+def differentiated(args: tuple[Any, ...], request: Request) -> tree.Structure:
+    """The structure of the tuple of the arguments that are differentiated."""
+    found, _ = tree.flatten(tuple([args[at] for at in request.positions]), "an argument", strict=True)
+    if request.chosen is None:
+        return found
+    return keeping(found, {(request.positions.index(path[0]), *path[1:]) for path in request.chosen}, ())
 
 
 def _as_float(value: Any) -> Any:

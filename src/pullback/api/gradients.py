@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 from pullback import tree
 from pullback.api import passes
-from pullback.api.derivatives import Argnums, Derivative, Native, refusing_writes, require_real_scalar
+from pullback.api.derivatives import Argnums, Derivative, Native, differentiated, refusing_writes, require_real_scalar
 from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
 from pullback.jit.fast_paths import fast_path_for
 from pullback.jit.specialisations import Request
 from pullback.settings import NESTED
-from pullback.tree.mirroring import Mirroring
+from pullback.tree.choosing import Only
+from pullback.tree.mirroring import Mirroring, leaves_at
 
 R = TypeVar("R")
 
@@ -54,33 +55,41 @@ class GradientFunction(Derivative):
     """What `grad` and `value_and_grad` return."""
 
     def __init__(
-        self, f: Callable[..., Any], argnums: Any, has_aux: bool, native: Native | None, with_value: bool
+        self,
+        f: Callable[..., Any],
+        argnums: Any,
+        has_aux: bool,
+        native: Native | None,
+        with_value: bool,
+        only: Only = None,
     ) -> None:
-        super().__init__(f, argnums, native)
+        super().__init__(f, argnums, native, only)
         self.has_aux, self.with_value = has_aux, with_value
 
     def prepare(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Request]:
         args, positions = self.select(given)
-        return args, request_for(self.function, positions, False, self.has_aux, self.native)
+        return args, self.narrowed(request_for(self.function, positions, False, self.has_aux, self.native), args)
 
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         if self.fast_path and (found := self.fast_path(self.function, given, kwargs, None)):
             gradients = found[1][0] if self.is_single else found[1]
             return (found[0], gradients) if self.with_value else gradients
         args, request = self.prepare(given)
+        inputs = None if self.only is None else differentiated(args, request)
         with _UNCONVERTED if args is given else refusing_writes(True):
             result, reverse = passes.forward(self.function, args, kwargs, request)
-        answer = self.finish(result, reverse)
+        answer = self.finish(result, reverse, inputs)
         if (
             isinstance(reverse, passes.StaticReverse)
             and args is given
-            and not self.has_aux
+            and not (self.has_aux or inputs)
             and request.native != NESTED
         ):
             self.fast_path = fast_path_for(reverse.specialised)
         return answer
 
-    def finish(self, result: Any, reverse: passes.Reverse) -> Any:
+    def finish(self, result: Any, reverse: passes.Reverse, inputs: tree.Structure = None) -> Any:
+        """`inputs` has the leaves that `only` chose."""
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise ArgumentTypeError(
                 f"with has_aux=True the function must return a pair, not a {type(result).__name__}",
@@ -89,24 +98,39 @@ class GradientFunction(Derivative):
         y = result[0] if self.has_aux else result
         require_real_scalar(y, "`value_and_grad`" if self.with_value else "`grad`")
         seeds: passes.Seeds = {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}
-        gradients = self.unpacked(passes.gradients(reverse, seeds))
+        found = passes.gradients(reverse, seeds)
+        if inputs:
+            leaves = iter(leaves_at(inputs, found).values())
+            found = tree.assemble(inputs, lambda _: next(leaves))
+        gradients = self.unpacked(found)
         if self.with_value:
             return (tuple(result) if self.has_aux else result), gradients
         return (gradients, result[1]) if self.has_aux else gradients
 
 
 def grad(
-    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, native: Native | None = None
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    only: Only = None,
+    native: Native | None = None,
 ) -> Callable[..., Any]:
     """A function that gives the gradient of `f` in the argument `argnums`, or a tuple for several.
 
-    With `has_aux`, `f` returns `(loss, aux)` and the new function `(gradient, aux)`.
+    With `has_aux`, `f` returns `(loss, aux)` and the new function `(gradient, aux)`. `only` chooses leaves by their
+    dotted paths: a pattern, a list of them, or a function `(path, leaf)`. The others are constants, and get None.
     """
-    return GradientFunction(f, argnums, has_aux, native, with_value=False)
+    return GradientFunction(f, argnums, has_aux, native, with_value=False, only=only)
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, native: Native | None = None
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    only: Only = None,
+    native: Native | None = None,
 ) -> Callable[..., tuple[Any, Any]]:
     """Like `grad`, but the new function gives `(f(*args), gradient)`."""
-    return GradientFunction(f, argnums, has_aux, native, with_value=True)
+    return GradientFunction(f, argnums, has_aux, native, with_value=True, only=only)

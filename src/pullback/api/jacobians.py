@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from pullback import tree
 from pullback.api import passes
-from pullback.api.derivatives import Argnums, Derivative, refusing_writes
+from pullback.api.derivatives import Argnums, Derivative, differentiated, refusing_writes
 from pullback.api.forward import push, static_reverse_over_forward
 from pullback.api.inquiries import Undetermined
 from pullback.api.passes import Reverse, dispatched
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
 from pullback.jit.cache import specialised_call
 from pullback.tree import Leaf, Node, Path, Structure
-from pullback.tree.mirroring import mirrored
+from pullback.tree.choosing import Only, holds_sparse_matrix
+from pullback.tree.mirroring import leaves_at, mirrored
 from pullback.util.context import directly
 
 # The derivative of each leaf of the result in each leaf of the arguments.
@@ -36,12 +38,6 @@ def _units(leaf: Leaf, scale: complex = 1) -> Iterator[Any]:
         unit = np.zeros(leaf.shape, leaf.dtype)
         unit[at] = scale
         yield unit if leaf.shape else unit[()]
-
-
-def _leaves(value: Any, structure: Structure = None) -> dict[Path, Any]:
-    """By the paths of `structure`, if given. Those of a derivative differ where it has a record for an object."""
-    found = tree.flatten(value, "a derivative")[1]
-    return dict(zip(tree.leaves_of(structure), found.values(), strict=True)) if structure else found
 
 
 def _counted(result: Any) -> Any:
@@ -65,7 +61,7 @@ def _numbers_in(result: Any, asker: str) -> Structure:
 def _has_sparse(structure: Structure) -> bool:
     if not isinstance(structure, Node):
         return False
-    return structure.cls.__module__.startswith("scipy.sparse") or any(map(_has_sparse, structure.children.values()))
+    return holds_sparse_matrix(structure) or any(map(_has_sparse, structure.children.values()))
 
 
 def _stacked(parts: list[Any], axis: int, output: Leaf, input: Leaf) -> Any:
@@ -81,7 +77,7 @@ def _stacked(parts: list[Any], axis: int, output: Leaf, input: Leaf) -> Any:
 
 def _by_rows(reverse: Reverse, outputs: Structure, inputs: Structure) -> Blocks:
     def rows(path: Path, output: Leaf, scale: complex) -> dict[Path, Any]:
-        found = [_leaves(passes.gradients(reverse, {path: unit}), inputs) for unit in _units(output, scale)]
+        found = [leaves_at(inputs, passes.gradients(reverse, {path: unit})) for unit in _units(output, scale)]
         return {at: _stacked([row[at] for row in found], 0, output, x) for at, x in tree.leaves_of(inputs).items()}
 
     blocks: Blocks = {}
@@ -110,7 +106,7 @@ def _by_columns(column: Callable[[tuple[Any, ...]], Any], outputs: Structure, in
     paths = tree.leaves_of(inputs)
     for at, input in paths.items():
         given = ((unit if each == at else None for each in paths) for unit in _units(input))
-        found = [_leaves(column(mirrored(inputs, leaves, directly)), outputs) for leaves in given]
+        found = [leaves_at(outputs, column(mirrored(inputs, leaves, directly))) for leaves in given]
         for path, output in tree.leaves_of(outputs).items():
             blocks[path, at] = _stacked([each[path] for each in found], -1, output, input)
     return blocks
@@ -119,8 +115,8 @@ def _by_columns(column: Callable[[tuple[Any, ...]], Any], outputs: Structure, in
 class Jacobian(Derivative):
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         args, positions = self.select(given)
-        request = passes.request_for(self.function, positions, False)
-        inputs, _ = tree.flatten(tuple([args[at] for at in positions]), "an argument", strict=True)
+        request = self.narrowed(passes.request_for(self.function, positions, False), args)
+        inputs = differentiated(args, request)
         with refusing_writes(args is not given):
             y, reverse = passes.forward(self.function, args, kwargs, request)
         outputs, _ = tree.flatten(y, "the result")
@@ -171,17 +167,18 @@ class Hessian(Jacobian):
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         argnums = self.unpacked(self.argnums)
         found = self._statically(given, kwargs)
-        return Jacobian(Jacobian(self.function, argnums), argnums)(*given, **kwargs) if found is None else found
+        if found is not None:
+            return found
+        return Jacobian(Jacobian(self.function, argnums, only=self.only), argnums, only=self.only)(*given, **kwargs)
 
     def _statically(self, given: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A Hessian-vector product for each column, if nobody can tell that the function runs many times."""
         args, positions = self.select(given)
-        request = passes.request_for(self.function, positions, False, mode="slope")
-        inputs, leaves = tree.flatten(tuple([args[at] for at in positions]), "an argument", strict=True)
-        if inputs is None:
+        request = self.narrowed(passes.request_for(self.function, positions, False, mode="reverse_over_forward"), args)
+        if (inputs := differentiated(args, request)) is None:
             return None
         specialised, _ = specialised_call(
-            self.function, args + mirrored(inputs, leaves.values(), directly), kwargs, request
+            self.function, args + mirrored(inputs, repeat(None), directly), kwargs, request
         )
         if isinstance(specialised, NotStatic) or not specialised.is_pure:
             return None
@@ -214,17 +211,17 @@ class ElementwiseGradient(Derivative):
         return self.unpacked(passes.gradients(reverse, seeds))
 
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0, *, only: Only = None) -> Callable[..., Any]:
     """A function that gives the Jacobian of one call of `f`, of shape `y.shape + x.shape`.
 
     For containers it has the structure of the result, and at each leaf that of the argument.
     """
-    return Jacobian(f, argnums)
+    return Jacobian(f, argnums, only=only)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def hessian(f: Callable[..., Any], argnums: Argnums = 0, *, only: Only = None) -> Callable[..., Any]:
     """A function that gives the Jacobian of the Jacobian of `f`."""
-    return Hessian(f, argnums)
+    return Hessian(f, argnums, only=only)
 
 
 def elementwise_grad(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:

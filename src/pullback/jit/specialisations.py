@@ -13,6 +13,7 @@ import numpy as np
 from pullback import ir
 from pullback.ad.activity import active_variables
 from pullback.ad.boundary import public_pullback, write_backs
+from pullback.ad.chosen import with_chosen
 from pullback.ad.conventions import Convention, convention, indexed_roots
 from pullback.ad.pullbacks import Context, flat_pullback, linked
 from pullback.ad.sameness import Sameness
@@ -45,7 +46,7 @@ class Request(NamedTuple):
     """What a public function asks for. `detached`: the caller may change arrays before it calls `back`.
 
     Outside reverse mode, a tangent for each of `positions` follows the arguments. "reverse_over_forward" gives the
-    gradient of the result's tangent.
+    gradient of the result's tangent. `chosen` has the leaves to differentiate, by position and path, if not all are.
     """
 
     positions: tuple[int, ...]
@@ -53,6 +54,7 @@ class Request(NamedTuple):
     detached: bool
     native: str
     mode: Literal["reverse", "forward", "reverse_over_forward"] = "reverse"
+    chosen: frozenset[Path] | None = None
 
 
 def analyse(entry: ir.Function) -> list[Var]:
@@ -244,7 +246,7 @@ class CallSpecialisation(Specialisation):
     fast_path: Callable[..., Any] | None = None
 
     def __init__(self, program: Program, request: Request) -> None:
-        written = analyse(program.function)
+        written, program = analyse(program.function), with_chosen(program, request.positions, request.chosen)
         sameness, differentiated = Sameness(program), set(ir.variables(program.gradients or []))
         sameness.require_no_cache(written, differentiated, is_whole=True)
         sameness.require_no_special_case(differentiated)

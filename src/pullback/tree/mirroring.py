@@ -83,6 +83,14 @@ class Mirroring(NamedTuple):
         return items
 
 
+_OWN = Mirroring("a derivative", "its value", "report this as a fault of pullback")
+
+
+def leaves_at(structure: Structure, derivative: Any) -> dict[Path, Any]:
+    """Those of one of the library's own derivatives, which may have more, by the paths of its value."""
+    return _OWN.items(structure, derivative)
+
+
 def mirrored(structure: Structure, leaves: Iterable[Any], dispatch: Dispatch) -> Any:
     """A gradient or tangent with this structure and these leaves, of which None is zero."""
     supply, converted = iter(leaves), dispatch(cast)

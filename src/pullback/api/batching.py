@@ -1,0 +1,168 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.api.passes import dispatching
+from pullback.errors import ArgumentValueError, require_callable
+from pullback.pickling import Pickled
+from pullback.tree.axes import axes_of_children, is_array, over_leaves, require_axes
+from pullback.util.context import Dispatch
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_SAME_RESULTS = "return the same structure and shapes for every item; pad those whose lengths vary"
+
+
+class Batched(Pickled):
+    """What `vmap` returns."""
+
+    def __init__(self, f: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
+        require_callable(f, "pass the function itself: vmap(f)(xs)")
+        require_axes(in_axes, "in_axes")
+        require_axes(out_axes, "out_axes")
+        functools.update_wrapper(self, f, updated=())
+        self.function, self.in_axes, self.out_axes = f, in_axes, out_axes
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        axes = axes_of_children(self.in_axes, tuple, range(len(args)), "in_axes", "the tuple of arguments")
+        count = _length(args, axes, kwargs)
+        with dispatching() as dispatch:
+            return self._looped(args, axes, kwargs, count, dispatch)
+
+    def _looped(
+        self, args: tuple[Any, ...], axes: list[Any], kwargs: dict[str, Any], count: int, dispatch: Dispatch
+    ) -> Any:
+        call, read, stacks = dispatch(self.function), dispatch(operator.getitem), _Stacks(self.out_axes, dispatch)
+        for at in range(count):
+
+            def item(leaf: Any, axis: int, _: str, at: int = at) -> Any:
+                is_mapped = is_array(leaf) and leaf.ndim
+                return read(leaf, (*[slice(None)] * (axis % leaf.ndim), at)) if is_mapped else leaf
+
+            given = [over_leaves(*pair, "in_axes", "", item) for pair in zip(args, axes, strict=True)]
+            stacks.add(call(*given, **(kwargs and over_leaves(kwargs, 0, "in_axes", "", item))))
+        return stacks.result()
+
+
+def _length(args: tuple[Any, ...], axes: list[Any], kwargs: dict[str, Any]) -> int:
+    """That of the mapped axes."""
+    lengths: dict[str, int] = {}
+
+    def measure(leaf: Any, axis: int, where: str) -> Any:
+        if is_array(leaf) and -leaf.ndim <= axis < leaf.ndim:
+            lengths[f"axis {axis} of {where}"] = leaf.shape[axis]
+        elif (is_array(leaf) or tree.is_float(leaf) or tree.is_sparse(leaf)) and not where.startswith("keywords"):
+            what = f"has shape {leaf.shape}" if is_array(leaf) else f"is a {type(leaf).__name__}"
+            raise ArgumentValueError(
+                f"in_axes asks for axis {axis} of {where}, which {what}",
+                "pass an array with that axis, or give None in in_axes for what every item shares",
+            )
+        return leaf
+
+    for at, (arg, axis) in enumerate(zip(args, axes, strict=True)):
+        before = len(lengths)
+        over_leaves(arg, axis, "in_axes", f"argument {at}", measure)
+        if len(lengths) == before and isinstance(axis, int) and arg is not None and tree.children(arg) != {}:
+            raise ArgumentValueError(
+                f"in_axes asks for axis {axis} of argument {at}, a {type(arg).__name__} that holds no array",
+                "pass an array, or give None in in_axes for what every item shares",
+            )
+    over_leaves(kwargs, 0, "in_axes", "keywords", measure)
+    if not lengths:
+        raise ArgumentValueError("in_axes maps no array", "give an axis for at least one argument")
+    (first, count), *others = lengths.items()
+    for where, length in others:
+        if length != count:
+            raise ArgumentValueError(
+                f"the mapped axes have different lengths: {first} has {count}, and {where} has {length}",
+                "give None in in_axes for what every item shares; arrays passed by keyword are always mapped",
+            )
+    if not count:
+        raise ArgumentValueError(f"{first} is empty, so the result has no shape", "pass at least one item")
+    return count
+
+
+class _Stacks:
+    """The leaves of each item's result, as they were when it was returned."""
+
+    def __init__(self, axes: Any, dispatch: Dispatch) -> None:
+        self.axes, self.dispatch, self.count = axes, dispatch, 0
+        self.leaves: dict[str, list[Any]] = {}
+
+    def add(self, result: Any) -> None:
+        found: dict[str, Any] = {}
+
+        def note(leaf: Any, _: int | None, where: str) -> Any:
+            found[where] = self.dispatch(np.copy)(leaf) if is_array(leaf) else leaf
+            # A new object, so that the first result's containers are copied.
+            return leaf if self.count else object()
+
+        copy = over_leaves(result, self.axes, "out_axes", "the result", note)
+        if not self.count:
+            self.template, self.leaves = copy, {where: [] for where in found}
+        if odd := found.keys() ^ self.leaves.keys():
+            raise ArgumentValueError(f"of items 0 and {self.count}, only one has a leaf at {min(odd)}", _SAME_RESULTS)
+        for where, leaf in found.items():
+            self.leaves[where].append(leaf)
+        self.count += 1
+
+    def result(self) -> Any:
+        return over_leaves(self.template, self.axes, "out_axes", "the result", self._stacked)
+
+    def _stacked(self, _: object, axis: int | None, where: str) -> Any:
+        first, *_others = items = self.leaves[where]
+        if axis is None or not all(is_array(item) or isinstance(item, _NUMBERS) for item in items):
+            return _shared(items, axis, where)
+        shape = np.shape(first)
+        for at, item in enumerate(items):
+            if getattr(item, "shape", ()) != shape:
+                problem = f"{where} has shape {shape} for item 0, and {np.shape(item)} for item {at}"
+                raise ArgumentValueError(problem, _SAME_RESULTS)
+        if not -len(shape) - 1 <= axis <= len(shape):
+            raise ArgumentValueError(
+                f"out_axes asks for axis {axis} of {where}, which has {len(shape) + 1} axes once it is stacked",
+                "give a smaller axis",
+            )
+        return self.dispatch(np.stack)(items, axis) if is_array(first) else self.dispatch(np.array)(items)
+
+
+def _shared(items: list[Any], axis: int | None, where: str) -> Any:
+    """A leaf that is not stacked must be the same for every item."""
+    first = items[0]
+    for at, item in enumerate(items):
+        is_numeric = all(is_array(each) or isinstance(each, _NUMBERS) for each in (first, item))
+        if item is first or (np.array_equal(item, first, True) if is_numeric else type(item) is str and item == first):
+            continue
+        if axis is None:
+            raise ArgumentValueError(
+                f"out_axes is None for {where}, which differs between items 0 and {at}", "give an axis for it"
+            )
+        raise ArgumentValueError(
+            f"{where} is a {type(first).__name__} for item 0 and a {type(item).__name__} for item {at}, "
+            "which cannot be stacked",
+            "return numbers and arrays, alone or in lists, tuples, dicts or objects",
+        )
+    return first
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """A function that calls `f` for each item along an axis of its arguments, in order, and stacks the results.
+
+    `in_axes` has an axis, or None for what every item shares: one for all arguments, a tuple with one for each, or
+    trees of them. Arrays passed by keyword are mapped along axis 0. `out_axes` places the new axis of the results.
+    """
+    return Batched(f, in_axes, out_axes)

@@ -1,0 +1,147 @@
+"""`vmap` is a Python loop with its results stacked."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+from pullback import (
+    DifferentiationError,
+    check_gradient,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    pushforward,
+    value_and_grad,
+    vmap,
+)
+
+RNG = np.random.default_rng(0)
+W, XS, YS = RNG.normal(size=(8, 7)), RNG.normal(size=(9, 7)), RNG.normal(size=9)
+
+
+@pytest.fixture(params=["dynamic", "static", "compiled"])
+def form(request, use_form):
+    use_form(request.param)
+
+
+@dataclasses.dataclass
+class Point:
+    position: np.ndarray
+    mass: np.ndarray
+    name: str = "point"
+
+
+def network(w, x, y):
+    return (np.sum(np.tanh(w @ x)) - y) ** 2
+
+
+def newton(w, x, y):
+    root, target = 1.0, 1.0 + np.sum((w[0] * x) ** 2)
+    while abs(root * root - target) > 1e-12 * target:
+        root = (root + target / root) / 2
+    return root * y if y > 0 else np.sin(root)
+
+
+def looped(f, *args):
+    return np.array([f(W, *items) for items in zip(*args, strict=True)])
+
+
+@pytest.mark.parametrize("f", [network, newton])
+def test_values_and_gradients_of_each_item(f, form):
+    np.testing.assert_allclose(vmap(f, (None, 0, 0))(W, XS, YS), looped(f, XS, YS))
+    values, (dw, dy) = vmap(value_and_grad(f, (0, 2)), (None, 1, 0))(W, XS.T, YS)
+    np.testing.assert_allclose(values, looped(f, XS, YS))
+    np.testing.assert_allclose(dw, looped(grad(f), XS, YS), atol=1e-12)
+    np.testing.assert_allclose(dy, looped(grad(f, 2), XS, YS))
+
+
+@pytest.mark.parametrize("f", [network, newton])
+def test_derivatives_of_a_batch(f, form):
+    def total(w, xs):
+        return np.sum(vmap(f, (None, 0, 0))(w, xs, YS) ** 2)
+
+    def by_hand(w, xs):
+        return sum([f(w, xs[i], YS[i]) ** 2 for i in range(len(xs))])
+
+    for found, expected in zip(grad(total, (0, 1))(W, XS), grad(by_hand, (0, 1))(W, XS), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+    assert pushforward(total, (W, XS), (W, None))[1] == pytest.approx(np.sum(grad(by_hand)(W, XS) * W))
+    np.testing.assert_allclose(hvp(total)(W, W, XS), hvp(by_hand)(W, W, XS), atol=1e-9)
+
+
+def test_it_composes_in_either_order():
+    xs = XS[:3, :2]
+
+    def f(x):
+        return np.sin(x[0]) * x[1] ** 2
+
+    np.testing.assert_allclose(vmap(hessian(f))(xs), [hessian(f)(x) for x in xs])
+    np.testing.assert_allclose(np.einsum("iij->ij", jacobian(vmap(f))(xs)), vmap(grad(f))(xs))
+    np.testing.assert_allclose(vmap(vmap(np.subtract, (None, 0)), (0, None))(YS, YS[:4]), YS[:, None] - YS[:4])
+    check_gradient(lambda xs: np.sum(vmap(grad(f))(xs) ** 2), xs)
+
+
+def test_trees_and_axes(form):
+    def f(point, options, shift=0.0):
+        moved = point.position * options["scale"] + options["offsets"][0] + shift
+        return {"moved": Point(moved, point.mass * 2), "heavy": point.mass > 0, "same": options["scale"], "none": None}
+
+    axes = ({"position": -1, "mass": 0, "name": None}, {"scale": None, "offsets": 0})
+    out_axes = {"moved": -1, "heavy": 0, "same": None, "none": 0}
+    found = vmap(f, axes, out_axes)(Point(XS.T, YS), {"scale": 2.0, "offsets": [np.arange(9)]}, shift=YS)
+    np.testing.assert_allclose(found["moved"].position, XS.T * 2 + np.arange(9) + YS)
+    np.testing.assert_array_equal(found["moved"].mass, 2 * YS)
+    np.testing.assert_array_equal(found["heavy"], YS > 0, strict=True)
+    assert (found["moved"].name, found["same"], found["none"]) == ("point", 2.0, None)
+
+
+def test_effects_happen_once_for_each_item_in_order(form):
+    def f(x, rng, buffer):
+        buffer += x
+        x *= 2
+        return buffer, rng.normal()
+
+    xs, buffer = XS.copy(), np.zeros(7)
+    sums, draws = vmap(f, (0, None, None))(xs, np.random.default_rng(1), buffer)
+    np.testing.assert_allclose(sums, np.cumsum(XS, 0))
+    np.testing.assert_array_equal(draws, np.random.default_rng(1).normal(size=9))
+    np.testing.assert_array_equal(xs, 2 * XS)
+
+
+def test_results_of_several_types_are_promoted(form):
+    found = vmap(lambda y: y if y > 0 else 0)(YS)
+    np.testing.assert_array_equal(found, np.maximum(YS, 0), strict=True)
+    assert vmap(lambda x: x * 2)(XS.astype("f")).dtype == np.float32
+
+
+def test_it_pickles():
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(vmap(network, (None, 0, 0))))(W, XS, YS), looped(network, XS, YS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: vmap(network)(W, XS, YS), "axis 0 of argument 0 has 8, and axis 0 of argument 1 has 9"),
+        (lambda: vmap(network, (None, 0))(W, XS, YS), "has 2 items for the tuple of arguments, which has 3"),
+        (lambda: vmap(network, (None, 0, 1))(W, XS, YS), r"axis 1 of argument 2, which has shape \(9,\)"),
+        (lambda: vmap(network, (None, 0, 0))(W, XS, 1.0), "argument 2, which is a float"),
+        (lambda: vmap(network, (None, 0, 0))(W, XS, 1), "holds no array"),
+        (lambda: vmap(network, (None, (0, 0), 0))(W, XS, YS), "has a tuple for argument 1"),
+        (lambda: vmap(network, None)(W, XS, YS), "maps no array"),
+        (lambda: vmap(network, "rows"), "in_axes is or holds 'rows'"),
+        (lambda: vmap(lambda x: x, out_axes=2)(XS), "out_axes asks for axis 2"),
+        (lambda: vmap(lambda x: x, out_axes=None)(XS), "differs between items 0 and 1"),
+        (lambda: vmap(lambda x: x)(XS[:0]), "is empty"),
+        (lambda: vmap(lambda n: np.ones(n))(np.array([3, 1])), r"shape \(3,\) for item 0, and \(1,\) for item 1"),
+        (lambda: vmap(lambda y: y if y > 0 else None)(YS), "cannot be stacked"),
+        (lambda: vmap(lambda y: (y, y) if y > 0 else y)(YS), "only one has a leaf"),
+    ],
+)
+def test_bad_input(call, message, form):
+    with pytest.raises(DifferentiationError, match=message):
+        call()
