@@ -20,7 +20,7 @@ from pullback.frontend import (
 )
 from pullback.frontend.builder import Builder, Recursion, Restart
 from pullback.frontend.custom import call_custom
-from pullback.frontend.handlers import HANDLERS
+from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
 from pullback.frontend.recursion import Recursive, call_outlined
@@ -67,6 +67,8 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
         callee = Callee(function, function.node, lambda names: Frame(names, frame.file, frame), function.defaults.get)
         return _enter(code, callee, args, kwargs)
     if isinstance(function, External) and function.cls is types.FunctionType:
+        if handler := public_handler(function.source.value):
+            return handled(code, handler, function.source.value, args, kwargs)
         return _enter(code, _callee(code, function.source.value, function.source, function), args, kwargs)
     if isinstance(function, Const):
         return _call_known(code, function.value, [code.env.opened(arg) for arg in args], kwargs)
@@ -84,11 +86,7 @@ def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[st
 
 def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if handler := find(HANDLERS, function):
-        try:
-            inspect.signature(handler).bind(code, *args, **kwargs)
-        except TypeError:
-            raise NotStatic(f"static code does not have this form of {describe(function)}") from None
-        return handler(code, *args, **kwargs) or NONE
+        return handled(code, handler, function, args, kwargs)
     entry = built_in(function)
     if entry is not None:
         args, kwargs = _fitted(code, entry, function, args, kwargs)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar
 
+from pullback.errors import NotStatic, describe
 from pullback.frontend.builder import Builder
-from pullback.frontend.values import Value
+from pullback.frontend.values import NONE, Value
+from pullback.syntax.source import is_public
 
 Handler = Callable[..., Value | None]
 HANDLERS: dict[Any, Handler] = {}
+# For the library's public functions, by qualified name, since the modules that define them lie above all lowering.
+PUBLIC: dict[str, Handler] = {}
 
 
 H = TypeVar("H", bound=Handler)
@@ -21,6 +27,18 @@ def handles(*functions: Any) -> Callable[[H], H]:
         return handler
 
     return register
+
+
+def handled(code: Builder, handler: Handler, function: object, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    try:
+        inspect.signature(handler).bind(code, *args, **kwargs)
+    except TypeError:
+        raise NotStatic(f"static code does not have this form of {describe(function)}") from None
+    return handler(code, *args, **kwargs) or NONE
+
+
+def public_handler(function: FunctionType) -> Handler | None:
+    return PUBLIC.get(function.__code__.co_qualname) if is_public(function.__code__) else None
 
 
 def call_site(code: Builder) -> Any:
