@@ -20,7 +20,7 @@ from pullback.frontend.values import NONE, External, Items, Top, Value, is_list,
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import BOOL, INT, TREE, number
 from pullback.primitives.adjoints import adjoint_of, parameter_names
-from pullback.primitives.registry import NonDifferentiable, Rule, built_in
+from pullback.primitives.registry import NonDifferentiable, Primitive, Rule, built_in
 from pullback.support import checks
 from pullback.support.checks import is_integer_tree
 
@@ -82,17 +82,23 @@ def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs
     entry = built_in(function)
     if not isinstance(entry, Rule | NonDifferentiable) or not (entry.typed or entry.effect):
         raise NotStatic(f"static code does not know the type that {describe(function)} returns")
+    if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
+        args = [operand := as_operand(code, args[0])]
+        if isinstance(operand, Var) and is_number(operand) and number_of(operand).is_array:
+            return operand
+    return _constant_result(entry, function, args, kwargs) or emit_call(code, entry, function, args, kwargs)[0]
+
+
+def emit_call(
+    code: Builder, entry: Primitive, function: Callable[..., Any], args: list[Value], kwargs: dict[str, Value]
+) -> tuple[Value, ir.Apply]:
+    """The function itself, whatever kind of entry it has: its value, and the operation."""
     operands = [as_operand(code, value) for value in (*args, *kwargs.values())]
-    if (folded := _constant_result(code, entry, function, operands, kwargs)) is not None:
-        return folded
     count = len(args)
     if isinstance(function, np.ufunc) and (count > function.nin or not kwargs.keys().isdisjoint(("out", "where"))):
         raise NotStatic("a call writes to `out`")
     names = _parameters(code, entry, function, count, tuple(kwargs))
     operands = [_prepared(code, entry, function, name, operands[at], not at) for at, name in enumerate(names)]
-    converts = function in _CONVERTERS and len(operands) == 1 and function is not np.array
-    if converts and isinstance(operands[0], Var) and is_number(operands[0]) and number_of(operands[0]).is_array:
-        return operands[0]
     op = ir.Apply(code.line, [], function, tuple(operands[:count]), dict(zip(kwargs, operands[count:], strict=True)))
     if isinstance(entry, Rule):
         op.rule, op.parameters = entry, names
@@ -100,12 +106,10 @@ def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs
     op.safe = function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
     result = _typed(code, entry, op)
     code.emit(op)
-    return result
+    return result, op
 
 
-def _constant_result(
-    code: Builder, entry: Rule | NonDifferentiable, function: Any, operands: list[Operand], kwargs: Any
-) -> Const | None:
+def _constant_result(entry: Primitive, function: Any, operands: list[Value], kwargs: Any) -> Const | None:
     foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not entry.effect
     if foldable and not kwargs and all(isinstance(operand, Const) for operand in operands):
         with contextlib.suppress(Exception):
@@ -116,7 +120,7 @@ def _constant_result(
 
 
 def _parameters(
-    code: Builder, entry: Rule | NonDifferentiable, function: Any, count: int, keywords: tuple[str, ...]
+    code: Builder, entry: Primitive, function: Any, count: int, keywords: tuple[str, ...]
 ) -> tuple[str, ...]:
     if isinstance(entry, Rule):
         try:
@@ -130,9 +134,7 @@ def _parameters(
     return (*(positional + [""] * count)[:count], *keywords)
 
 
-def _prepared(
-    code: Builder, entry: Rule | NonDifferentiable, function: Any, name: str, operand: Operand, is_first: bool
-) -> Operand:
+def _prepared(code: Builder, entry: Primitive, function: Any, name: str, operand: Operand, is_first: bool) -> Operand:
     """An operand as the adjoint expects it: array-likes as arrays, and what decides the type as a literal."""
     is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
     if is_list(operand):
@@ -159,7 +161,7 @@ def _prepared(
     return operand
 
 
-def _typed(code: Builder, entry: Rule | NonDifferentiable, op: ir.Apply) -> Value:
+def _typed(code: Builder, entry: Primitive, op: ir.Apply) -> Value:
     """Fill in the results of `op`, and give the value of the call."""
     if not entry.typed:
         return Top(f"static code does not know the type that {describe(op.function)} returns")

@@ -24,6 +24,7 @@ from pullback.ir.operands import (
     variables,
 )
 from pullback.ir.types import ArrayType, ListOf, Opaque, Type, TypeUnion, array_type_of, is_opaque, number
+from pullback.support.generators import has_stream
 from pullback.util.locks import quietly
 
 _MOST_COMBINATIONS = 256
@@ -62,9 +63,9 @@ def evaluated(aggregate: Aggregate, items: list[Any]) -> Any:
 
 
 def _opaque_example(cls: type) -> Any:
-    if not cls.__module__.startswith("numpy.random"):
+    if not (has_stream(cls) or cls.__module__.startswith("numpy.random")):
         raise TypeError(f"there is no example of a {cls.__name__}")
-    return cls(np.random.PCG64(0))
+    return np.random.default_rng(0) if cls.__name__ == "Generator" else cls(0)
 
 
 def _combinations(operands: list[Operand]) -> Iterator[tuple[ArrayType, ...]]:

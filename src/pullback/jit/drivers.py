@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import operator
@@ -22,6 +23,7 @@ from pullback.ir import Operand, Var, number_of
 from pullback.jit import lists
 from pullback.jit.executor import Snapshot
 from pullback.jit.workspaces import Lease, Pool, larger
+from pullback.loops import samplers
 from pullback.loops.checks import EXACT_FLOATS
 from pullback.loops.kernels import KernelIR, needs_memory
 from pullback.loops.scalar_ops import TAGS, is_complex
@@ -85,6 +87,7 @@ class Driver:
         )
         converters = (lists.packer(scalarised.lists[x]) if ir.is_list(x) else _converter(x) for x in function.params)
         self.converters = [(at, convert) for at, convert in enumerate(converters) if convert]
+        self.streams = [at for at, var in enumerate(function.params) if samplers.is_generator(var)]
         self.tagged = [at for at, var in enumerate(scalarised.function.params) if has_tag(var)]
         self.outputs = list(scalarised.outputs)
         self.allocate = Module([allocator(scalarised, self.outputs)]).load()[0] if self.outputs else None
@@ -140,14 +143,17 @@ class Driver:
         try:
             for at, convert in self.converters:
                 args[at] = convert(args[at])
-            saved = Snapshot([args[at] for at in self.undone]) if self.undone else None
+            generators = [given[at] for at in self.streams] if self.streams else ()
+            if self.undone or generators:
+                saved = Snapshot([args[at] for at in self.undone], generators=generators)
+            forward = functools.partial(_with_locks, self.forward, generators) if generators else self.forward
             tags = [TAGS.get(type(args[at]), TAGS[np.int64]) for at in self.tagged] if self.tagged else ()
             while True:
                 lease = Lease(self.pool) if self.has_memory else None
                 room = tuple(self.rooms)
                 outputs = self.allocate(*args, *room) if self.allocate else ()
                 tape, work = lease.memory if lease else _NO_MEMORY
-                found = self.forward(tape, work, *args, *room, *outputs, *tags)
+                found = forward(tape, work, *args, *room, *outputs, *tags)
                 if type(found) is tuple:
                     break
                 if saved:
@@ -339,7 +345,20 @@ def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
+def _with_locks(forward: Callable[..., Any], generators: Sequence[Any], *args: Any) -> Any:
+    """NumPy's samplers leave the locking to their caller. Draws keep their order only within one stream."""
+    sources = {id(samplers.bit_generator(each) or each): samplers.bit_generator(each) for each in generators}
+    if len(sources) < len(generators):
+        return Status.BAILED_OUT
+    with contextlib.ExitStack() as held:
+        for key in sorted(sources):
+            held.enter_context(sources[key].lock if sources[key] else contextlib.nullcontext())
+        return forward(*args)
+
+
 def _converter(var: Var) -> Callable[[Any], Any] | None:
+    if samplers.is_generator(var):
+        return samplers.stream_of
     if is_complex(var):
         return _pairs
     classes = {kind.cls for kind in number_of(var).members}

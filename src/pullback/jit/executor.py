@@ -18,6 +18,7 @@ import numpy as np
 
 from pullback.errors import DifferentiationError
 from pullback.support.buffers import has_nan
+from pullback.support.generators import rewinder
 from pullback.util.context import Dispatch, directly
 
 if TYPE_CHECKING:
@@ -27,17 +28,22 @@ T = TypeVar("T")
 
 
 class Snapshot:
-    """The present contents of some arrays. Through `dispatch`, an enclosing level sees them saved and restored."""
+    """The present contents of some arrays, and the states of some random generators.
 
-    __slots__ = ("dispatch", "originals")
+    Through `dispatch`, an enclosing level sees the arrays saved and restored.
+    """
 
-    def __init__(self, arrays: Iterable[Any], dispatch: Dispatch = directly) -> None:
-        self.dispatch = dispatch
+    __slots__ = ("dispatch", "originals", "rewinders")
+
+    def __init__(self, arrays: Iterable[Any], dispatch: Dispatch = directly, generators: Iterable[Any] = ()) -> None:
+        self.dispatch, self.rewinders = dispatch, list(map(rewinder, generators))
         self.originals = [(array, dispatch(np.copy)(array)) for array in arrays if array.flags.writeable]
 
     def undo(self) -> None:
         for array, original in self.originals:
             self.dispatch(np.copyto)(array, original)
+        for rewind in self.rewinders:
+            rewind()
 
 
 def attempt(code: Specialisation, run: Callable[[], T | None], saved: Snapshot | None) -> T | None:

@@ -73,6 +73,14 @@ def numpy_map(ufunc: Any, array: Any) -> None:
     """Apply NumPy's own loop to a whole array, in place."""
 
 
+def sample(stream: Any, sampler: str, *parameters: float) -> Any:
+    """One draw, by a sampler of NumPy's C API."""
+
+
+def call_python(stream: Any, function: Any, *args: Any) -> Any:
+    """A draw by a Python function, which is given the generator. It writes an array's elements to its last operand."""
+
+
 def gemm(c: Any, a: Any, b: Any, a_flips: bool, b_flips: bool, adds: bool) -> None:
     """How a `Product` is printed."""
 

@@ -11,3 +11,5 @@ class Effect(enum.Flag):
     OUTPUT = enum.auto()
     # It changes an object that it is given.
     WRITE = enum.auto()
+    # It starts a generator, from the system's entropy if it is given no seed.
+    SEED = enum.auto()

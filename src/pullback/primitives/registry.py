@@ -351,3 +351,10 @@ def pass_through(*functions: Any, **parameters: Any) -> None:
 
 def refused(*functions: Any, reason: str, remedy: str) -> None:
     register(Refused(reason, remedy), *functions)
+
+
+def rejecting(*functions: Any, typed: Typing) -> None:
+    """Draws that have no derivative in their parameters."""
+    reason = "its sampler accepts or rejects by the parameters, so a draw's derivative would be biased"
+    remedy = "draw uniform numbers and pass them through the distribution's quantile function"
+    register(Refused(reason, remedy, typed=typed, effect=Effect.DRAW), *functions)

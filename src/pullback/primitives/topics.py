@@ -37,6 +37,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "collections": ("python.containers",),
     "pullback": ("own",),
     "logging": ("python.logs",),
+    "random": ("python.draws",),
     "numpy.random": ("numpy.draws", "numpy.shuffles"),
     "numpy.testing": ("numpy.assertions",),
     # Linear algebra, transforms and polynomials.

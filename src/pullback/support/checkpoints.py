@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from pullback import tree
+from pullback.support.generators import has_stream
 from pullback.util.context import setting
 
 T = TypeVar("T")
@@ -73,7 +74,7 @@ def _mapped(value: Any, cls: type, convert: Callable[[Any], Any], copies: dict[i
         return convert(value)
     if type(value) is list:
         return [convert(item) if isinstance(item, cls) else item for item in value]
-    return copy.deepcopy(value, copies) if type(value).__module__.startswith("numpy.random") else value
+    return copy.deepcopy(value, copies) if has_stream(type(value)) else value
 
 
 def _copied(args: Sequence[Any], cls: type, convert: Callable[[Any], Any]) -> list[Any]:

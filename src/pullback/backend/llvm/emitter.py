@@ -11,7 +11,7 @@ from typing import assert_never
 import numpy as np
 
 from pullback import ir
-from pullback.backend.llvm import ufuncs
+from pullback.backend.llvm import draws, ufuncs
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, POINTER, Code, Place, Value
 from pullback.backend.llvm.interface import Status
 from pullback.backend.llvm.memory import Arena, Buffer, Exits, new_family
@@ -135,6 +135,8 @@ class Emitter:
         elif function is intrinsics.reserve:
             assert self.arena is not None
             self.arena.reserve(self.value(args[0]))
+        elif function in (intrinsics.sample, intrinsics.call_python):
+            self._draw(op)
         elif arrays := [self.buffers[var] for var in ir.variables(args) if var in self.buffers]:
             found = self._on_array(op, arrays[0])
             self.values.update({op.results[0]: found} if found is not None else {})
@@ -152,6 +154,17 @@ class Emitter:
             self.define(op.results[0], self._summed(self.value(args[0]), args[1], sign, op.rounding))
         else:
             self.define(op.results[0], scalar(self.code, op, list(map(self.value, args))))
+
+    def _draw(self, op: ir.Apply) -> None:
+        stream, how, *args = op.args
+        assert isinstance(stream, Var) and isinstance(how, Const)
+        result = held_as(op.results[0]) if op.results else None
+        if op.function is intrinsics.call_python:
+            given = [self.buffers[x] if isinstance(x, Var) and x in self.buffers else self.value(x) for x in args]
+            found = draws.call_python(self.exits, self.buffers[stream], how.value, given, result)
+        else:
+            found = draws.sample(self.buffers[stream], how.value, list(map(self.value, args)), held_as(op.results[0]))
+        self.values.update({op.results[0]: found} if found is not None else {})
 
     def _on_array(self, op: ir.Apply, array: Buffer) -> Value | None:
         code, (first, *others) = self.code, op.args

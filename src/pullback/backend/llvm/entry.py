@@ -1,7 +1,8 @@
 """A function of a kernel as one that Python can call: `f(tape, work, *params)`, by the fastcall convention.
 
-It gives a tuple of the work used and the results, or else a `Status`. It runs without the GIL. It trusts its arguments
-to be of their types, and bails out if they have another layout, or other lengths than it assumes.
+It gives a tuple of the work used and the results, or else a `Status`. It runs without the GIL, unless it calls back
+into Python. It trusts its arguments to be of their types, and bails out if they have another layout, or other lengths
+than it assumes.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from pullback.backend.llvm.memory import Arena, Buffer, new_family
 from pullback.backend.llvm.scalars import held_as
 from pullback.backend.llvm.scheduling import Scheduler
 from pullback.ir import Var, number_of
+from pullback.loops.intrinsics import call_python
 
 
 def module_for(
@@ -49,8 +51,12 @@ def module_for(
         else:
             emitter.define(var, _unboxed(given, var))
     emitter.arena = arena = Arena(emitter.buffers[tape], work, emitter.exits, may_start_again=is_forward)
-    (state := code.variable(POINTER)).set(python(code, "PyEval_SaveThread", POINTER))
-    scheduler = Scheduler(emitter, lambda: _is_interrupted(state))
+    # To take the GIL for each callback would cost a whole switch interval while any other thread is busy.
+    calls_back = any(isinstance(op, ir.Apply) and op.function is call_python for op in ir.walk(function.body))
+    state = None if calls_back else code.variable(POINTER)
+    if state:
+        state.set(python(code, "PyEval_SaveThread", POINTER))
+    scheduler = Scheduler(emitter, lambda: _is_interrupted(state) if state else _takes_turns(code))
     emitter.block(function.body)
     results = [code.variable(DOUBLE if held_as(result) == DOUBLE else INT) for result in function.results]
     for place, result in zip(results, function.results, strict=True):
@@ -59,7 +65,8 @@ def module_for(
     if scheduler.fork_join:
         scheduler.fork_join.dismiss()
     arena.release()
-    python(code, "PyEval_RestoreThread", VOID, state.get())
+    if state:
+        python(code, "PyEval_RestoreThread", VOID, state.get())
     with code.when(status, is_rare=True):
         with code.when(status.equals(int(Status.RAISED))):
             code.give(0)
@@ -74,6 +81,12 @@ def _is_interrupted(state: Place) -> Value:
     found = python(code, "PyErr_CheckSignals", C_INT)
     state.set(python(code, "PyEval_SaveThread", POINTER))
     return found.differs(0)
+
+
+def _takes_turns(code: Code) -> Value:
+    """Lets other threads run, and then tells whether a signal's handler has raised."""
+    python(code, "PyEval_RestoreThread", VOID, python(code, "PyEval_SaveThread", POINTER))
+    return python(code, "PyErr_CheckSignals", C_INT).differs(0)
 
 
 def _bail_out_if(test: Value) -> None:

@@ -7,6 +7,7 @@ functions of the module `np.random` are bound methods of one `RandomState`.
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,12 @@ from numpy.random import Generator, RandomState
 from pullback.errors import DifferentiationError
 from pullback.primitives.effects import Effect
 from pullback.primitives.examples import example_shape
-from pullback.primitives.registry import F, Function, composite, non_differentiable, refused, sample
+from pullback.primitives.registry import F, Function, composite, decomposition, non_differentiable, rejecting, sample
 from pullback.primitives.samples import positive, positive_definite, real
 
 Calls = Callable[[], list[tuple[Any, ...]]]
+# Their formulas round as NumPy's own do.
+_AFFINE = ("normal", "uniform", "exponential")
 
 
 def _methods(*names: str) -> list[Any]:
@@ -30,14 +33,19 @@ def _generator(cls: type) -> Any:
     return np.random.default_rng(0) if cls is Generator else RandomState(0)
 
 
-def drawing(name: str, calls: Calls, only: type | None = None) -> Callable[[F], F]:
+def drawing(name: str, calls: Calls, only: type | None = None, is_typed: bool = True) -> Callable[[F], F]:
     """Register a composite for a method of both generators. `calls` gives sample arguments after `self`.
 
-    A method does not check the class of `self`, so each class must have samples of its own.
+    A method does not check the class of `self`, so each class must have samples of its own. If it `is_typed`, static
+    code calls the method itself wherever the parameters are literals or integers.
     """
 
     def register(body: F, cls: type) -> None:
-        composite(vars(cls)[name], samples=lambda: [sample(_generator(cls), *args) for args in calls()])(body)
+        method = vars(cls)[name]
+        typed = is_typed and _on_a_spare_generator(method)
+        composite(method, samples=lambda: [sample(_generator(cls), *args) for args in calls()], typed=typed)(body)
+        if name in _AFFINE:
+            decomposition(method)(body)
 
     def decorate(body: F) -> F:
         for cls in [only] if only else [Generator, RandomState]:
@@ -58,6 +66,8 @@ def _on_a_spare_generator(method: Function) -> Function:
         given = call.arguments
         if given.get("out") is not None:
             raise TypeError("the draw writes to an array")
+        if "args" in given:
+            given["args"] = (1,) * len(given["args"])
         if "size" in given:
             given["size"] = example_size(given["size"])
         if given.get("high") is not None:
@@ -78,19 +88,27 @@ _DISCRETE = (
 for _method in _methods(*_WITHOUT_PARAMETERS, *_DISCRETE):
     non_differentiable(_method, effect=Effect.DRAW, typed=_on_a_spare_generator(_method))
 
-refused(
-    *_methods("beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f"),
-    *_methods("standard_gamma", "standard_t", "vonmises", "wald"),
-    reason="its sampler accepts or rejects by the parameters, so a draw's derivative would be biased",
-    remedy="draw uniform numbers and pass them through the distribution's quantile function",
+_REJECTING = (
+    *("beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f"),
+    *("standard_gamma", "standard_t", "vonmises", "wald"),
 )
+for _method in _methods(*_REJECTING):
+    rejecting(_method, typed=_on_a_spare_generator(_method))
+
+_SEEDED = (
+    *(np.random.default_rng, Generator, RandomState, np.random.SeedSequence),
+    *(np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64),
+)
+non_differentiable(*_SEEDED, effect=Effect.DRAW | Effect.SEED, typed=True)
+non_differentiable(np.random.seed, RandomState.seed, effect=Effect.DRAW | Effect.SEED, typed=lambda *_, **__: None)
 
 # The draw, without parameters, of which each distribution is a function. Any other is its own standard form.
-_SOURCES = {
-    **dict.fromkeys(("normal", "lognormal"), "standard_normal"),
-    **dict.fromkeys(("uniform", "triangular"), "random"),
-    **dict.fromkeys(("exponential", "pareto", "power", "weibull"), "standard_exponential"),
-}
+_SOURCE_NAMES = (
+    ("standard_normal", "normal", "lognormal"),
+    ("random", "uniform", "triangular"),
+    ("standard_exponential", "exponential", "pareto", "power", "weibull"),
+)
+_SOURCES = {name: source for source, *names in _SOURCE_NAMES for name in names}
 
 
 def size_of_draw(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
@@ -102,8 +120,22 @@ def size_of_draw(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
     return shape or size
 
 
+def _is_plainly_valid(name: str, parameters: tuple[Any, ...]) -> bool:
+    """Whether the parameters are numbers that need no asking NumPy."""
+    if not all(isinstance(each, float | int) for each in parameters) or name == "triangular":
+        return False
+    return bool(0 < (parameters[1] - parameters[0] if name == "uniform" else parameters[-1]) < math.inf)
+
+
 def noise_for(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
-    return getattr(rng, _SOURCES.get(name, name))(size=size_of_draw(rng, name, size, *parameters))
+    size = size if _is_plainly_valid(name, parameters) else size_of_draw(rng, name, size, *parameters)
+    return getattr(rng, _SOURCES.get(name, name))(size=size)
+
+
+def blank_for(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
+    """Zeros in the shape of a draw, once its parameters have been checked."""
+    size = size_of_draw(rng, name, size, *parameters)
+    return 0.0 if size is None or size == () else np.zeros(size)
 
 
 def _noise_example(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
@@ -111,12 +143,42 @@ def _noise_example(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
     return np.ones(shape) if shape else 1.0
 
 
-non_differentiable(size_of_draw, effect=Effect.DRAW)
-non_differentiable(noise_for, effect=Effect.DRAW, typed=_noise_example)
+non_differentiable(noise_for, blank_for, effect=Effect.DRAW, typed=_noise_example)
+
+
+def _like(blank: Any) -> Any:
+    return blank.shape if np.ndim(blank) else None
+
+
+@decomposition(blank_for)
+def _blank_in_parts(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
+    if name == "triangular":
+        left, mode, right = _doubles(parameters[0]), _doubles(parameters[1]), _doubles(parameters[2])
+        is_valid = (left <= mode) & (mode <= right) & (left < right)
+    else:
+        last = _doubles(parameters[-1]) - _doubles(parameters[0]) if name == "uniform" else _doubles(parameters[-1])
+        is_valid = (last > 0 if name in ("pareto", "power") else np.copysign(1.0, last) > 0) & np.isfinite(last)
+    if not np.all(is_valid):
+        raise ValueError
+    blank = 0.0 if size is None else np.zeros(size)
+    for parameter in parameters:
+        if size is not None and np.size(blank + _doubles(parameter)) != np.size(blank):
+            raise ValueError
+        blank = np.zeros_like(blank + _doubles(parameter)) if np.ndim(parameter) else blank
+    return blank
+
+
+@decomposition(noise_for)
+def _noise_in_parts(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
+    size = _like(blank_for(rng, name, size, *parameters))
+    for source in _SOURCE_NAMES:
+        if name in source[1:]:
+            return getattr(rng, source[0])(size=size)
+    return getattr(rng, name)(size=size)
 
 
 def _doubles(parameter: Any) -> Any:
-    return np.asarray(parameter, np.float64)
+    return np.asarray(parameter, np.float64) if np.ndim(parameter) else np.float64(parameter)
 
 
 def _drawn(value: Any) -> Any:
@@ -184,7 +246,7 @@ def triangular(self: Any, left: Any, mode: Any, right: Any, size: Any = None) ->
 
 @drawing("gamma", lambda: [(2, 0.7), ([2, 3], positive(3, 1)), (2, 0.7, 3)])
 def gamma(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    return _drawn(_doubles(scale) * self.standard_gamma(shape, size_of_draw(self, "gamma", size, shape, scale)))
+    return _drawn(_doubles(scale) * self.standard_gamma(shape, _like(blank_for(self, "gamma", size, shape, scale))))
 
 
 def noise_for_vectors(rng: Any, mean: Any, cov: Any, size: Any, *checks: Any, **method: Any) -> Any:
@@ -208,6 +270,7 @@ def _covariance() -> Any:
     "multivariate_normal",
     lambda: [(real(3), _covariance()), (real(3), _covariance(), (2, 2))],
     only=Generator,
+    is_typed=False,
 )
 def multivariate_normal(
     self: Any,
@@ -231,7 +294,12 @@ def multivariate_normal(
     return _doubles(mean) + noise @ factor.T
 
 
-@drawing("multivariate_normal", lambda: [(real(3), _covariance()), (real(3), _covariance(), 2)], only=RandomState)
+@drawing(
+    "multivariate_normal",
+    lambda: [(real(3), _covariance()), (real(3), _covariance(), 2)],
+    only=RandomState,
+    is_typed=False,
+)
 def legacy_multivariate_normal(
     self: Any, mean: Any, cov: Any, size: Any = None, check_valid: str = "warn", tol: float = 1e-8
 ) -> Any:

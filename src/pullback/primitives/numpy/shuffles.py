@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from pullback.primitives.effects import Effect
 from pullback.primitives.numpy.draws import drawing, example_size
-from pullback.primitives.registry import non_differentiable
+from pullback.primitives.registry import decomposition, non_differentiable
 from pullback.primitives.samples import real
 from pullback.support.positions import positions
 
@@ -38,14 +38,27 @@ non_differentiable(random_positions, effect=Effect.DRAW, typed=_positions_exampl
 non_differentiable(permuted_positions, effect=Effect.DRAW)
 
 
-@drawing("permutation", lambda: [(real(5),), (real(4, 2),), ([0.5, 2, 1.5],), (real(2, 4), 1)])
+@decomposition(random_positions)
+def _positions_in_parts(rng: Any, count: Any, size: Any, replace: bool, p: Any, shuffle: bool) -> Any:
+    if not replace or not shuffle:
+        return NotImplemented
+    if p is None:
+        return rng.integers(0, count, size) if type(rng) is Generator else rng.randint(0, count, size)
+    shares = np.asarray(p, np.float64)
+    steps = np.cumsum(shares)
+    if len(shares) != count or not np.all(shares >= 0) or not abs(steps[-1] - 1) < 1e-9:
+        raise ValueError
+    return np.searchsorted(steps / steps[-1], rng.random(size), side="right")
+
+
+@drawing("permutation", lambda: [(real(5),), (real(4, 2),), ([0.5, 2, 1.5],), (real(2, 4), 1)], is_typed=False)
 def permutation(self: Any, x: Any, axis: int = 0) -> Any:
     if np.ndim(x) == 0:
         return random_order(self, x)
     return np.take(x, random_order(self, np.shape(x)[axis]), axis)
 
 
-@drawing("shuffle", lambda: [(real(5),), (real(4, 2),), ([0.5, 2.5, 1.5],), (real(2, 4), 1)])
+@drawing("shuffle", lambda: [(real(5),), (real(4, 2),), ([0.5, 2.5, 1.5],), (real(2, 4), 1)], is_typed=False)
 def shuffle(self: Any, x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
         x[...] = np.take(x, random_order(self, x.shape[axis]), axis)
@@ -57,7 +70,7 @@ def shuffle(self: Any, x: Any, axis: int = 0) -> None:
             x[at] = items[origin]
 
 
-@drawing("permuted", lambda: [(real(3, 4),), (real(3, 4).T,)], only=Generator)
+@drawing("permuted", lambda: [(real(3, 4),), (real(3, 4).T,)], only=Generator, is_typed=False)
 def permuted(self: Any, x: Any, *, axis: Any = None, out: None = None) -> Any:
     x = np.asarray(x)
     return np.take(x, permuted_positions(self, x, axis))
@@ -71,6 +84,7 @@ def permuted(self: Any, x: Any, *, axis: Any = None, out: None = None) -> Any:
         (real(5), 3, False),
         (real(2, 4), 3, False, None, 1),
     ],
+    is_typed=False,
 )
 def choice(
     self: Any,
