@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import sys
 from dataclasses import dataclass
 from types import ModuleType
@@ -116,5 +117,7 @@ UNKNOWN = Opaque(object)
 
 def is_opaque(value: object) -> bool:
     """Whether static code may pass a value along without looking inside it."""
+    if type(value) is random.Random:
+        return True
     logging = sys.modules.get("logging")
     return bool(logging and isinstance(value, logging.Logger)) or str(type(value).__module__).startswith("numpy.random")
