@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 
 from pullback import DifferentiationError, destructure, grad, hessian, jacobian, source, tree_map, value_and_grad
 
@@ -117,3 +118,11 @@ def test_bad_choices():
         grad(loss, only=lambda path, leaf: False)(model(), X)
     with pytest.raises(TypeError, match="only is 3"):
         grad(loss, only=3)
+
+
+def test_a_constant_leaf_needs_no_derivative(form):
+    def f(p):
+        return p["w"] * scipy.special.kolmogi(p["level"])
+
+    p = {"w": 2.0, "level": 0.5}
+    assert grad(f, only="w")(p) == {"w": scipy.special.kolmogi(0.5), "level": None}

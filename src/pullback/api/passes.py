@@ -117,7 +117,7 @@ def run_dynamic(
     interpreter, locator, trace = _runtime()
     observer = locator() if tangents is None and detecting.get() else None
     level = interpreter.make(request.native, outer, tangents is not None, observer)
-    made = trace(level, function, args, kwargs, request.positions, tangents)
+    made = trace(level, function, args, kwargs, request.positions, tangents, request.chosen)
     made.report(request.has_aux)
     return made
 

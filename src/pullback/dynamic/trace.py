@@ -18,6 +18,7 @@ from pullback.jit.overflows import is_finite, warn_of_overflow
 from pullback.support import buffers
 from pullback.support.doubts import Note
 from pullback.syntax.places import definition_site, user_calls
+from pullback.tree.choosing import keeping
 from pullback.tree.mirroring import mirrored
 from pullback.util.context import Dispatch
 
@@ -38,10 +39,12 @@ class Trace:
         kwargs: dict[str, Any],
         positions: Sequence[int],
         seeds: dict[tree.Path, Any] | None = None,
+        chosen: frozenset[tree.Path] | None = None,
     ) -> None:
         isolation, tangents = Isolation(level), level.tangents
         self._function, self._doubts = function, level.doubts
         self.arguments = {at: tree.flatten(args[at], f"argument {at}", strict=True)[0] for at in positions}
+        self.arguments = {at: keeping(structure, chosen, (at,)) for at, structure in self.arguments.items()}
         inner = list(args)
         for at, structure in self.arguments.items():
             inner[at] = isolation.isolate(args[at], structure)
