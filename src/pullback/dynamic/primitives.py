@@ -124,7 +124,7 @@ def _push(
         tangents.append(level.tangents.of(ref if sequence else as_array(ref, value), value))
         converts = is_operand and name != plan.variadic and isinstance(value, list | tuple | deque | range)
         operands.append(_kept(level, value, Need.VALUE, sequence) if converts else value)
-    level.tangents.put(outputs, CallJVP(level, rule, function, plan, operands, tangents, keywords, result).tangent())
+    level.tangents.put_call(outputs, CallJVP(level, rule, function, plan, operands, tangents, keywords, result))
 
 
 def _step(

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pullback.dynamic.slots import Nested, Refs, Slots
 from pullback.support import buffers
 from pullback.support.memory import Ref, View
+
+if TYPE_CHECKING:
+    from pullback.dynamic.jvp import CallJVP
 
 
 class Tangents(Slots):
@@ -55,6 +58,10 @@ class Tangents(Slots):
             self.dispatch(buffers.assign)(self.buffer(refs), ..., tangent)
         else:
             self.values[refs] = tangent
+
+    def put_call(self, refs: Refs, call: CallJVP) -> None:
+        """Set the tangent of the result of a call that has a built-in rule."""
+        self.put(refs, call.tangent())
 
     def write(self, ref: Ref, index: Any, tangent: Any) -> None:
         if tangent is None and not self.reached(ref):
