@@ -143,13 +143,13 @@ def _attempt(
 ) -> Any:
     """Static code has no strong zero in forward mode. On a NaN or an error, it is undone and gives None."""
     specialised = specialised.chosen(values)
-    if not specialised.written:
+    if not specialised.written and not specialised.draws:
         found = passes.run_static(specialised, values, outer)
         return found and finish(found)
     if outer is not None or not specialised.accepts(values):
         return None
     saved = Snapshot(specialised.written_arrays(values))
-    return attempt(specialised, lambda: finish(specialised.run(*values)), saved)
+    return attempt(specialised, values, lambda: finish(specialised.run(*values)), saved)
 
 
 class HessianProduct(Derivative):

@@ -140,7 +140,7 @@ def run_static(specialised: CallSpecialisation, values: Sequence[Any], outer: Le
     undoes = specialised.written and specialised.program.write_backs and not specialised.has_effects
     dispatch = directly if outer is None else outer.callee
     saved = Snapshot(specialised.written_arrays(values), dispatch) if undoes else None
-    return attempt(specialised, lambda: dispatch(specialised.run)(*values), saved)
+    return attempt(specialised, values, lambda: dispatch(specialised.run)(*values), saved)
 
 
 def check_range(specialised: CallSpecialisation, values: Sequence[Any], result: Any, has_aux: bool = False) -> None:

@@ -99,7 +99,7 @@ def _pull(level: Level, specialised: ReverseRegion, values: Sequence[Any], refs:
     for at in specialised.written if level.sharing else ():
         level.note_write(values[at])
     try:
-        found = executor.attempt(specialised, lambda: level.bind_outer(specialised.run)(*values), saved)
+        found = executor.attempt(specialised, values, lambda: level.bind_outer(specialised.run)(*values), saved)
     except Exception as error:
         level.failure = level.failure or _unrecorded(specialised, error)
         raise
@@ -139,7 +139,7 @@ def _push(level: Level, specialised: ForwardRegion, values: Sequence[Any], refs:
         made = [found] if len(specialised.entry.results) == 1 else list(found)
         return None if buffers.has_nan([*made[count:], *written[len(specialised.written) :]]) else made
 
-    if (results := executor.attempt(specialised, run, Snapshot(written))) is None:
+    if (results := executor.attempt(specialised, values, run, Snapshot(written))) is None:
         return None
     roots = _input_roots(level, values)
     for at, tangent in zip(specialised.gives, results[count:], strict=True):

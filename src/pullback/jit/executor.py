@@ -1,4 +1,4 @@
-"""What happens when a faster form does not work out: its writes are undone, and a slower form runs.
+"""What happens when a faster form does not work out: its writes and draws are undone, and a slower form runs.
 
 | This | hands over to | when |
 | --- | --- | --- |
@@ -11,7 +11,7 @@ A fast path is none of these. It runs only pure code, so it just gives None and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -46,12 +46,15 @@ class Snapshot:
             rewind()
 
 
-def attempt(code: Specialisation, run: Callable[[], T | None], saved: Snapshot | None) -> T | None:
+def attempt(
+    code: Specialisation, values: Sequence[Any], run: Callable[[], T | None], saved: Snapshot | None
+) -> T | None:
     """What `run` gives. If that is None, or if it raises, nothing has changed and the dynamic form is to run.
 
     That form raises with the user's own lines in the traceback. Only an exception that comes after effects, or after
-    writes that were not saved, is final.
+    writes that were not saved, is final. Draws from the generators among `values` are always undone.
     """
+    drawn = Snapshot((), generators=code.generators(values)) if code.draws else None
     try:
         found = run()
     except Exception as error:
@@ -59,8 +62,8 @@ def attempt(code: Specialisation, run: Callable[[], T | None], saved: Snapshot |
             code.annotate(error)
             raise
         found = None
-    if found is None and saved:
-        saved.undo()
+    for each in filter(None, (saved, drawn)) if found is None else ():
+        each.undo()
     return found
 
 

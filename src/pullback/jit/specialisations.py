@@ -22,14 +22,17 @@ from pullback.errors import DifferentiationError, Location, NotStatic
 from pullback.frontend.guards import Guard
 from pullback.ir import Operand, Var, number_of
 from pullback.ir.program import Program
+from pullback.ir.types import Opaque
 from pullback.jit.attempts import or_refusal
 from pullback.jit.hotness import Hotness
 from pullback.passes.aliases import Hazards, written_inputs
 from pullback.passes.dce import dce
 from pullback.passes.outline import outline
 from pullback.passes.summaries import summarise
+from pullback.primitives.effects import Effect
 from pullback.settings import NESTED, statistics
 from pullback.support.checkpoints import recomputed
+from pullback.support.generators import has_stream
 from pullback.support.memory import layout_of
 from pullback.syntax.depth import deep_stack
 from pullback.tree import Path
@@ -85,7 +88,9 @@ class Specialisation:
             # The enclosing level would see only the copy, and differentiate straight through it.
             raise NotStatic("a rule or stop_gradient is inside a nested derivative")
         self.program, self.native, self.active = program, native, active
-        self.has_effects = bool(summarise(entry)[entry].effects)
+        effects = summarise(entry)[entry].effects
+        # Draws are not counted, since a `Snapshot` undoes them.
+        self.has_effects, self.draws = bool(effects & ~Effect.DRAW), Effect.DRAW in effects
         self.has_arrays = any(
             isinstance(op, ir.Apply) and number_of(x).may_be_array for op in ops for x in op.defined()
         )
@@ -101,6 +106,8 @@ class Specialisation:
         known = {*self.params, *program.accesses}
         self.written = [at for at, var in enumerate(entry.params) if var in written]
         self._arrays = [var for var in entry.params if number_of(var).may_be_array and var in known]
+        streams = (var for var in entry.params if isinstance(var.type, Opaque) and has_stream(var.type.cls))
+        self._generators = [var for var in streams if self.draws and var in known]
         self.uncompiled = self
         self.compiled: Any = None if native in ("auto", "always") else self
         self._hotness = Hotness(self.module.body)
@@ -197,11 +204,16 @@ class Specialisation:
     @property
     def is_pure(self) -> bool:
         """Whether it can run again without anyone noticing."""
-        return not (self.has_effects or self.written or self.program.write_backs)
+        return not (self.has_effects or self._generators or self.written or self.program.write_backs)
 
     def written_arrays(self, values: Sequence[Any]) -> list[Any]:
         inputs = self._inputs(values)
         return [inputs[self.entry.params[at]] for at in self.written]
+
+    def generators(self, values: Sequence[Any]) -> list[Any]:
+        """Those of the caller's that it may draw from."""
+        inputs = self._inputs(values) if self._generators else {}
+        return [inputs[var] for var in self._generators]
 
     def accepts(self, values: Sequence[Any]) -> bool:
         """An array that is written must share no memory with another input, nor with itself."""
@@ -278,7 +290,7 @@ class CallSpecialisation(Specialisation):
 def _with_tangents(program: Program, mode: str) -> Program:
     from pullback.ad.jvp_programs import jvp_of_call
 
-    if program.write_backs or summarise(program.function)[program.function].effects:
+    if program.write_backs or summarise(program.function)[program.function].effects & ~Effect.DRAW:
         raise NotStatic("it has effects, and forward mode must be able to start again if it meets a NaN")
     function, tangent = jvp_of_call(program, program.gradients or [], program.tangents, mode == "forward")
     if mode == "forward":
