@@ -24,6 +24,7 @@ from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
 from pullback.frontend.recursion import Recursive, call_outlined
+from pullback.frontend.shortcuts import shortcut
 from pullback.frontend.values import (
     NONE,
     Closure,
@@ -90,6 +91,8 @@ def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwa
     entry = built_in(function)
     if entry is not None:
         args, kwargs = _fitted(code, entry, function, args, kwargs)
+    if entry is not None and (found := shortcut(code, entry, function, args, kwargs)) is not None:
+        return found
     if isinstance(entry, Composite):
         function = entry.body
     elif entry is not None:
