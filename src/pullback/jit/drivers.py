@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -113,13 +114,9 @@ class Driver:
     def _reader(self, result: Operand) -> Reader:
         classes = {kind.cls for kind in number_of(result).members}
         if isinstance(result, Var) and result in self.outputs:
-            at = self.outputs.index(result)
-            if layout := self.plan.scalarised.lists.get(result):
-                later = sum(map(ir.is_list, self.outputs[at:]))
-                end = 2 + len(self.plan.scalarised.function.results) - later
-                return lambda found, outputs: lists.unpacked(layout, outputs[at][: found[end]])
+            read = self._output_reader(result)
             if not is_complex(result):
-                return lambda _, outputs: outputs[at]
+                return read
             finish = (
                 (lambda z: z)
                 if np.ndarray in classes
@@ -127,7 +124,7 @@ class Driver:
                 if np.complex128 in classes
                 else complex
             )
-            return lambda _, outputs: finish(outputs[at].view(complex)[..., 0])
+            return lambda found, outputs: finish(read(found, outputs).view(complex)[..., 0])
         scalars = [each for each in self.plan.function.results if each not in self.outputs]
         inner = self.plan.scalarised.function.results
         place, by_tag = scalars.index(result), {TAGS.get(cls, TAGS[np.int64]): cls for cls in classes}
@@ -137,6 +134,15 @@ class Driver:
             return lambda found, _: cls(found[2 + place])
         tag = 2 + len(inner) + sum(map(has_tag, inner[:place]))
         return lambda found, _: _classed(found[2 + place], found[tag], by_tag)
+
+    def _output_reader(self, result: Var) -> Reader:
+        at, places = self.outputs.index(result), self.plan.scalarised.lengths.get(result)
+        if places is None:
+            return lambda _, outputs: outputs[at]
+        lengths = slice(2 + places.start, 2 + places.stop)
+        if layout := self.plan.scalarised.lists.get(result):
+            return lambda found, outputs: lists.unpacked(layout, outputs[at][: found[lengths.start]])
+        return lambda found, outputs: outputs[at][: math.prod(found[lengths])].reshape(found[lengths]).copy()
 
     def run(self, *given: Any) -> tuple[Any, Back | None] | None:
         args, saved = list(given), None
@@ -277,7 +283,7 @@ class _Cotangents:
         ]
         self.dtypes = [complex if is_complex(function.params[at]) else self._dtype(at) for at in calling.buffers]
         self.lists = [at for at in calling.buffers if ir.is_list(function.params[at])]
-        self.listed = [*self.lists, *(place for *_, layout, place in self.array_seeds if layout)]
+        self.listed = [*self.lists, *(inner.index(outputs[var][0]) for var in plan.scalarised.lengths)]
         self.is_direct = not self.lists and complex not in self.dtypes
         self.are_paired = [is_complex(function.params[at]) for at in calling.values]
         self.flags = [False] * plan.is_whole
@@ -299,6 +305,8 @@ class _Cotangents:
                     given[at].clear()
             else:
                 seed = _pairs(np.conj(given[at])) if is_paired else given[at]
+                if place in shapes:
+                    seed = np.pad(np.ravel(seed), (0, shapes[place][0] - np.size(seed)))
                 outputs.append(np.array(seed, dtype, order="C", copy=is_copied))
         pairs = list(np.zeros((self.are_paired.count(True), 2))) if True in self.are_paired else ()
         if self._fit(buffers):

@@ -17,13 +17,13 @@ from pullback.loops import cost, scalar_ops
 from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
+from pullback.loops.scalarise import unions
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
-from pullback.loops.scalarise.functions import ArraySignature, Scalarised, Signature, has_signature, scalarise
+from pullback.loops.scalarise.functions import ArraySignature, Signature, has_signature, scalarise
 from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
 from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.splitting import can_split
 from pullback.loops.scalarise.variables import Unsupported
-from pullback.loops.sizes import allocator
 from pullback.passes.aliases import Hazards
 from pullback.passes.decompose import decomposed
 from pullback.passes.exactness import mark_exact
@@ -96,6 +96,8 @@ class Planner:
             return "it calls a recursive or a checkpointed function"
         if isinstance(op, ir.Raise | ir.Discard):
             return ""
+        if isinstance(op, ir.Apply) and any(map(unions.is_either, ir.variables(op.operands()))):
+            return "" if op.function is np.ndim else self._obstacle(unions.on_arrays(op))
         values: list[ir.Operand] = [
             *op.defined(),
             *ir.variables(op.operands()),
@@ -119,7 +121,7 @@ class Planner:
                 return "it is a matrix product for BLAS, which kernels cannot call for this dtype or on this system"
         tests = (scalar_ops.is_scalar, scalar_ops.is_array, scalar_ops.is_list, scalar_ops.is_splittable)
         constants = [x for x in op.operands() if isinstance(x, Const) and scalar_ops.is_complex(x)]
-        if not all(any(test(x) for test in tests) for x in [*values, *constants]):
+        if not all(any(test(x) for test in tests) for each in [*values, *constants] for x in unions.alternatives(each)):
             return "a value is of a rare dtype, or not always of one shape"
         if isinstance(op, ir.CustomVJP):
             return next(filter(None, map(self._obstacle, ir.walk(op.backward))), "")
@@ -168,9 +170,7 @@ class Planner:
         try:
             for var in (*part.params, *ir.variables(part.results)):
                 self._check_boundary(part, var)
-            found = scalarise(part, self.signature(part), self.escaping(part))
-            for var in found.outputs:
-                self._check_lengths(part, var, found)
+            scalarise(part, self.signature(part), self.escaping(part))
         except NotStatic as reason:
             loops = [op for op in part.body if isinstance(op, ir.Loop)]
             culprit = (
@@ -196,16 +196,14 @@ class Planner:
                 )
         else:
             fits = scalar_ops.is_scalar(var) or (scalar_ops.is_array(var) and found.is_array)
+            fits |= unions.is_either(var) and var not in part.params
         if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
             raise Unsupported(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
         if not fits:
-            raise Unsupported(_first_use(part, var), "an array without axes is shared with other code")
-
-    def _check_lengths(self, part: ir.Function, var: Var, found: Scalarised) -> None:
-        try:
-            allocator(found, [var])
-        except NotStatic as reason:
-            raise Unsupported(_first_use(part, var), str(reason)) from None
+            raise Unsupported(
+                _first_use(part, var),
+                "an array without axes, or a value that is only at times an array, is shared with other code",
+            )
 
 
 def _is_single(operand: ir.Operand) -> bool:

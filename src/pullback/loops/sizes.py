@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from pullback import ir
-from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import FLOAT, INT
 from pullback.loops import cost
@@ -34,8 +33,6 @@ def allocator(scalarised: Scalarised, outputs: list[Var]) -> ir.Function:
             code.block += ir.renamed([ir.replaced(op, safe=True)], values)
     results: list[Operand] = []
     for buffer, shape in (scalarised.outputs[var] for var in outputs):
-        if not known.issuperset(ir.variables(shape)):
-            raise NotStatic("the size of a result depends on data")
         lengths = ir.substituted(ir.Tuple(shape), lambda var: values.get(var, var))
         results.append(code.apply(np.empty, buffer.type, lengths, next(iter(number_of(buffer).members)).dtype.type))
     return ir.verified(

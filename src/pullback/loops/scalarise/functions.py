@@ -20,6 +20,7 @@ from pullback.loops.scalarise.lists import Again, Extent, Layout, Rows
 from pullback.loops.scalarise.operations import run
 from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.splitting import Split
+from pullback.loops.scalarise.unions import Separated
 from pullback.loops.scalarise.variables import Unsupported, Variables
 from pullback.passes.dce import remove_dead
 from pullback.passes.decompose import decompose
@@ -66,23 +67,34 @@ class Scalarised:
     small: set[Var]
     kept: set[Var]
     final: set[Var]
-    # The original's lists that come in or go out. The lengths of those that go out are the last results, in turn.
+    # The original's lists that come in or go out.
     lists: dict[Var, Layout]
+    # For each output that may not fill its buffer: where its lengths are among this function's results.
+    lengths: dict[Var, range]
+
+    def renamed(self, originals: dict[Var, Var]) -> Scalarised:
+        self.outputs = {originals.get(var, var): each for var, each in self.outputs.items()}
+        self.lengths = {originals.get(var, var): each for var, each in self.lengths.items()}
+        return self
 
 
 def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
     """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`."""
-    function, origins = decompose(function)
+    separated = Separated(function)
+    function, origins = decompose(separated.function)
+    escaping = escaping | {var for var, original in separated.results.items() if original in escaping}
     try:
-        return _of_core(function, signature, escaping)
+        found = _of_core(function, signature, escaping, separated.loose)
     except Unsupported as obstacle:
-        raise Unsupported(origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
+        op = origins.get(obstacle.op, obstacle.op)
+        raise Unsupported(separated.origins.get(op, op), str(obstacle)) from None
+    return found.renamed(separated.results)
 
 
-def _of_core(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
+def _of_core(function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var]) -> Scalarised:
     values = [x for op in ir.walk(function.body) for x in (*op.defined(), *op.operands())]
     if not any(map(is_complex, [*function.params, *values])):
-        return _of_reals(function, signature, escaping)
+        return _of_reals(function, signature, escaping, loose)
     split = Split(function, escaping)
     paired = tuple(
         ArraySignature((*(form.lengths if form else ()), 2), not form or form.is_contiguous)
@@ -91,23 +103,23 @@ def _of_core(function: ir.Function, signature: Signature, escaping: set[Var]) ->
         for var, form in zip(function.params, signature, strict=True)
     )
     try:
-        found = _of_reals(split.function, paired, split.escaping)
+        found = _of_reals(split.function, paired, split.escaping, loose)
     except Unsupported as obstacle:
         raise Unsupported(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
-    found.outputs = {split.results.get(var, var): output for var, output in found.outputs.items()}
-    return found
+    return found.renamed(split.results)
 
 
-def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
+def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var]) -> Scalarised:
     extents: dict[Var, Extent] = {}
     sizes = list(_TINY_SIZES)
     while True:
         try:
             code = Arrays(function.line, sizes[0])
-            return _attempt(code, Variables(code, function, extents, escaping), function, signature)
+            return _attempt(code, Variables(code, function, extents, escaping, loose), function, signature)
         except Again:
             continue
         except TooLarge:
+            extents.clear()
             del sizes[0]
             if not sizes:
                 raise
@@ -120,13 +132,16 @@ def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Sig
     lists = {var: x.layout for var in (*function.params, *env.outputs) if isinstance(x := env.values[var], Rows)}
     if any(ir.is_list(var) and var not in lists for var in env.wanted):
         raise NotStatic("one of two lists leaves the code that can be compiled")
-    results += [env.values[var].length() for var in env.outputs if var in lists]
+    places = {}
+    for var, shape in (env.sized | {var: (env.values[var].length(),) for var in env.outputs if var in lists}).items():
+        places[var] = range(len(results), len(results) + len(shape))
+        results += shape
     rooms, buffers = [room.size for room in env.rooms.values()], [buffer for buffer, _ in env.outputs.values()]
     made = ir.Function(function.name, [*params, *rooms, *buffers], body, results, function.line)
     lengths: list[Atom] = [length for _, shape in env.outputs.values() for length in shape]
     remove_dead(body, [*results, *lengths])
     ir.verified(made, "scalarising")
-    return Scalarised(made, rooms, env.outputs, code.shapes, code.small, code.kept, code.final, lists)
+    return Scalarised(made, rooms, env.outputs, code.shapes, code.small, code.kept, code.final, lists, places)
 
 
 def _parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | None) -> Var:

@@ -27,10 +27,10 @@ class Again(Exception):
     """More has become known about a shape than the code so far was written for."""
 
 
-def settle(extents: dict[Var, Extent], var: Var, shape: Shape) -> None:
-    """Makes the extent of a variable cover a shape."""
-    found = tuple(length.value if isinstance(length, Const) else None for length in shape)
-    wider = tuple(old if old == new else None for old, new in zip(extents.get(var, found), found, strict=True))
+def settle(extents: dict[Var, Extent], var: Var, *shapes: Shape) -> None:
+    """Makes the extent of a variable cover some shapes."""
+    found = [tuple(length.value if isinstance(length, Const) else None for length in shape) for shape in shapes]
+    wider = tuple(x[0] if len(set(x)) == 1 else None for x in zip(extents.get(var, found[0]), *found, strict=True))
     if wider != extents.get(var):
         extents[var] = wider
         raise Again

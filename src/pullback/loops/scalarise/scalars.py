@@ -58,6 +58,7 @@ class Scalars:
         self.line, self.scopes, self.count = line, [Scope([], {})], 0
         self.forms = Forms()
         self.depths: dict[Var, int] = {}
+        self.makers: dict[Var, ir.Op] = {}
         self.nonnegative: set[Var] = set()
         # Integers that are about as small as an array's length, and so need no check for overflow.
         self.small: set[Var] = set()
@@ -71,7 +72,8 @@ class Scalars:
         if self.count > MOST_OPERATIONS:
             raise TooLarge("it is too large to compile")
         self.scopes[-1].block.append(op)
-        self.depths.update(dict.fromkeys(op.defined(), len(self.scopes)))
+        for var in op.defined():
+            self.depths[var], self.makers[var] = len(self.scopes), op
 
     @contextlib.contextmanager
     def nested(self, scope: Scope | None = None) -> Iterator[ir.Block]:
@@ -162,6 +164,13 @@ class Scalars:
     def vary(self, length: Var) -> None:
         for known in (self.varying, self.small, self.nonnegative):
             known.add(length)
+
+    def is_steady(self, var: Var, depth: int) -> bool:
+        """Whether it is only computed from what is outside the block of this depth."""
+        if self.depths.get(var, 0) < depth:
+            return True
+        op = self.makers.get(var)
+        return isinstance(op, ir.Apply) and all(self.is_steady(each, depth) for each in ir.variables(op.args))
 
     def varies(self, length: Atom) -> bool:
         return any(var in self.varying for var, _ in self.form(length).terms)

@@ -18,7 +18,8 @@ from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.expansions import as_array
 from pullback.loops.scalarise.indexing import Slice
-from pullback.loops.scalarise.lists import Extent, Room, Rows
+from pullback.loops.scalarise.lists import Extent, Room, Rows, within
+from pullback.loops.scalarise.scalars import ZERO
 from pullback.loops.scalarise.uses import Uses
 
 
@@ -37,7 +38,9 @@ def dtype_of(var: Operand) -> np.dtype[Any]:
 class Variables:
     """`values` has what each variable of the original has become. `outputs` are given memory by the caller."""
 
-    def __init__(self, code: Arrays, function: ir.Function, extents: dict[Var, Extent], escaping: set[Var]) -> None:
+    def __init__(
+        self, code: Arrays, function: ir.Function, extents: dict[Var, Extent], escaping: set[Var], loose: set[Var]
+    ) -> None:
         self.code, ops = code, list(ir.walk(function.body))
         self.views, self.uses, self.extents = ir.Views(ops), Uses(), extents
         self.uses.scan(function.body)
@@ -55,6 +58,14 @@ class Variables:
         self.rooms: dict[object, Room] = {}
         self.outputs: dict[Var, tuple[Var, Shape]] = {}
         self.escaping = escaping
+        # The shapes of the outputs that lie at the start of a vector, since the caller cannot know their sizes.
+        self.sized: dict[Var, Shape] = {}
+        # The arrays that may be passed on before they have shapes, and the lengths of those that never had one so far.
+        self.loose, self.undecided = set(loose), set[Atom]()
+        # For an array that is a row of a buffer, and changes places with the others: that buffer, and the row.
+        self.rows: dict[Array, tuple[Array, Atom]] = {}
+        # For some results of branches, the passage of the carried array that they replace.
+        self.in_place: dict[Var, Any] = {}
         self._formulas: dict[Var, Array] = {}
 
     def room(self, var: Var, purpose: str) -> Room:
@@ -84,9 +95,28 @@ class Variables:
         dtype = dtype_of(var) if dtype is None else dtype
         if var not in self.wanted:
             return self.code.allocate(shape, dtype, var.hint)
-        buffer = Var(number(np.zeros((1,) * len(shape), dtype)) if ir.is_list(var) else var.type, var.hint or "result")
-        self.outputs[var], self.code.shapes[buffer] = (buffer, shape), shape
-        return self.code.memory(buffer, shape, dtype)
+        held = shape
+        if not all(map(self._is_foreseen, ir.variables(shape))):
+            room = self.room(var, "output")
+            room.require(self.code, self.code.size(shape))
+            held, self.sized[var] = (room.size,), shape
+        buffer = Var(number(np.zeros((1,) * len(held), dtype)), var.hint or "result")
+        self.outputs[var], self.code.shapes[buffer] = (buffer, held), held
+        memory = self.code.memory(buffer, held, dtype)
+        return memory if held is shape else within(self.code, memory, ZERO, shape)
+
+    def _is_foreseen(self, length: Var) -> bool:
+        """Whether the caller can compute it from the arguments."""
+        if (op := self.code.makers.get(length)) is None:
+            return length not in self.code.depths
+        read = list(ir.variables(op.operands(), shapes=False))
+        is_whole = all(number_of(var).is_scalar and number_of(var).only_dtypes("biu") for var in (*read, length))
+        return (
+            isinstance(op, ir.Apply)
+            and is_whole
+            and self.code.depths[length] == 1
+            and all(map(self._is_foreseen, read))
+        )
 
     def define(self, var: Var, value: Any, is_blank: bool = False) -> None:
         if isinstance(value, Array) and number_of(var).is_scalar:
@@ -141,13 +171,17 @@ class Variables:
                 self.code.materialise(formula)
         self.code.touch(changed)
 
-    def before_block(self, op: ir.Op) -> set[Var]:
-        """Gives the buffers that the block writes to."""
+    def before_block(self, op: ir.Op, others: Iterable[Var] = ()) -> set[Var]:
+        """Gives the buffers that the block writes to, with some `others`."""
         stores = [each for each in ir.walk([op]) if isinstance(each, ir.Store | ir.Append)]
         found = [self.values.get(self.views.root(each.base)) for each in stores]
         written = {x for each in found if each for x in (each.buffers if isinstance(each, Rows) else each.reads)}
+        written.update(others, self.row_buffers() if stores else ())
         self.before_writing(written, self.uses.positions[op])
         return written
+
+    def row_buffers(self) -> set[Var]:
+        return {buffer for rows, _ in self.rows.values() for buffer in rows.reads}
 
     def as_scalar(self, value: Any) -> Atom:
         if isinstance(value, Array) and not value.ndim:
