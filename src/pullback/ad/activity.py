@@ -18,6 +18,8 @@ def flows(op: ir.Op) -> Iterator[tuple[Operand, Var]]:
             varying = adjoint_of(rule).varying
             for name, operand in zip(op.parameters, op.operands(), strict=True):
                 yield from ((operand, result) for result in op.results if name in varying)
+        case ir.Apply(in_place=ir.InPlace(target, sources)):
+            yield from ((op.args[at], var) for at in sources for var in ir.variables([op.args[target]]))
         case ir.Load():
             yield op.base, op.result
         case ir.Store() | ir.Append():

@@ -38,6 +38,8 @@ class Reverser:
         for op in reversed(block):
             self.code.line = op.line
             match op:
+                case ir.Apply(in_place=ir.InPlace() as way):
+                    self._in_place(op, way)
                 case ir.Apply():
                     self._apply(op)
                 case ir.Load():
@@ -189,6 +191,12 @@ class Reverser:
             if var in self.active:
                 target, places = self.cotangents.place(var), (at, first[1], second[1])
                 self.code.emit(ir.Product(op.line, target, first[0], second[0], flips, places, Const(True)))
+
+    def _in_place(self, op: ir.Apply, way: ir.InPlace) -> None:
+        if op.args[way.target] in self.cotangents.held:
+            buffers = {at: var for at in (way.target, *way.sources) for var in ir.variables([op.args[at]])}
+            places = {at: self.cotangents.place(var) for at, var in buffers.items() if var in self.active}
+            self.code.block += way.reverse(op, places)
 
     def _override(self, op: ir.CustomVJP) -> None:
         if not any(result in self.cotangents.held for result in op.results):

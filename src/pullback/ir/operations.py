@@ -64,6 +64,15 @@ class Rounding(enum.Enum):
     FREE = enum.auto()
 
 
+class InPlace(NamedTuple):
+    """Of a call in a kernel that transforms a buffer, with some others as its sources. All are given by position."""
+
+    target: int
+    sources: tuple[int, ...]
+    # From the call, and the cotangents of those buffers that are active, to the operations that update them.
+    reverse: Callable[[Apply, dict[int, Var]], Block]
+
+
 @struct
 class Apply(_Operation):
     """A call of a function that is not in the IR. Without a rule it carries no derivative."""
@@ -80,6 +89,7 @@ class Apply(_Operation):
     # It cannot raise, so it is dropped if its result is unused.
     safe: bool = False
     rounding: Rounding = Rounding.CLOSE
+    in_place: InPlace | None = None
 
     @property
     def may_view(self) -> bool:

@@ -1,9 +1,10 @@
-"""The machine code of other libraries that a kernel may call: BLAS, and the inner loops of ufuncs."""
+"""The machine code of other libraries that a kernel may call: BLAS, LAPACK, and the inner loops of ufuncs."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from pullback.util.locks import imported
 _WIDE_NAMES = ("scipy_cblas_dgemm64_", "cblas_dgemm64_", "cblas_dgemm$NEWLAPACK$ILP64")
 # On these little-endian systems, one that takes 32 bits reads them just as well, from the same places.
 _NARROW_NAMES = ("scipy_cblas_dgemm", "cblas_dgemm") if sys.platform != "darwin" and sys.byteorder == "little" else ()
+_FORTRAN_NAMES = ("scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64", "scipy_{}_", "{}_")
+_ROUTINES = ("dgemm", "dtrmm", "dtrsm", "dgetrf", "dgetrs", "dgetri", "dtrtrs", "dpotrf", "dsyevd")
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
@@ -25,6 +28,29 @@ def dgemm() -> int | None:
     libraries = list(_blas_libraries())
     functions = (getattr(library, name, None) for name in (*_WIDE_NAMES, *_NARROW_NAMES) for library in libraries)
     return next((ctypes.cast(function, ctypes.c_void_p).value for function in functions if function), None)
+
+
+class Lapack(NamedTuple):
+    addresses: dict[str, int]
+    # Whether its integers have 64 bits.
+    is_wide: bool
+
+
+@functools.cache
+def lapack() -> Lapack | None:
+    """The routines that kernels use, all from one library. NumPy's own comes first, as its names are the widest."""
+    libraries = list(_blas_libraries()) if sys.byteorder == "little" else []
+    for pattern, library in itertools.product(_FORTRAN_NAMES, libraries):
+        found = {name: getattr(library, pattern.format(name), None) for name in _ROUTINES}
+        if all(found.values()):
+            # Its pivots show how wide its integers are.
+            matrix, pivots, two, info = np.eye(2), np.zeros(2, np.int64), np.array(2, np.int64), np.zeros(1, np.int64)
+            library[pattern.format("dgetrf")](
+                *(ctypes.c_void_p(x.ctypes.data) for x in (two, two, matrix, two, pivots, info))
+            )
+            addresses = {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in found.items() if each}
+            return Lapack(addresses, bool(pivots[1]))
+    return None
 
 
 def _blas_libraries() -> Iterator[ctypes.CDLL]:

@@ -81,6 +81,14 @@ def call_python(stream: Any, function: Any, *args: Any) -> Any:
     """A draw by a Python function, which is given the generator. It writes an array's elements to its last operand."""
 
 
+def fortran(name: str, *args: Any) -> Any:
+    """A routine of BLAS or LAPACK. If the call has a result, that is the routine's last argument, `info`."""
+
+
+def halve(matrix: Any, size: int) -> None:
+    """Clear a matrix below its diagonal, and halve the diagonal."""
+
+
 def gemm(c: Any, a: Any, b: Any, a_flips: bool, b_flips: bool, adds: bool) -> None:
     """How a `Product` is printed."""
 

@@ -11,7 +11,7 @@ from typing import assert_never
 import numpy as np
 
 from pullback import ir
-from pullback.backend.llvm import draws, ufuncs
+from pullback.backend.llvm import draws, fortran, ufuncs
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, POINTER, Code, Place, Value
 from pullback.backend.llvm.interface import Status
 from pullback.backend.llvm.memory import Arena, Buffer, Exits, new_family
@@ -137,6 +137,9 @@ class Emitter:
             self.arena.reserve(self.value(args[0]))
         elif function in (intrinsics.sample, intrinsics.call_python):
             self._draw(op)
+        elif function is intrinsics.fortran:
+            name, *given = map(self._argument, args)
+            self.values.update(dict.fromkeys(op.results, fortran.call(self.code, str(name), given, bool(op.results))))
         elif arrays := [self.buffers[var] for var in ir.variables(args) if var in self.buffers]:
             found = self._on_array(op, arrays[0])
             self.values.update({op.results[0]: found} if found is not None else {})
@@ -166,6 +169,11 @@ class Emitter:
             found = draws.sample(self.buffers[stream], how.value, list(map(self.value, args)), held_as(op.results[0]))
         self.values.update({op.results[0]: found} if found is not None else {})
 
+    def _argument(self, operand: Operand) -> Buffer | Value | str:
+        if isinstance(operand, Const) and isinstance(operand.value, str):
+            return operand.value
+        return self.buffers[operand] if isinstance(operand, Var) and operand in self.buffers else self.value(operand)
+
     def _on_array(self, op: ir.Apply, array: Buffer) -> Value | None:
         code, (first, *others) = self.code, op.args
         match op.function:
@@ -182,6 +190,8 @@ class Emitter:
                 return found.get()
             case intrinsics.numpy_map if isinstance(first, Const):
                 ufuncs.run_loop(code, first.value, [(array.data, 8)] * 2, array.size)
+            case intrinsics.halve:
+                fortran.halve(array, self.value(others[0]))
             case intrinsics.clear:
                 array.clear()
             case _:

@@ -20,8 +20,8 @@ _LEAST_PIVOT = 1e-12
 
 def _rows(code: Arrays, a: Array) -> Rows:
     elements, count = [code.cast(each, np.dtype(float)) for each in code.elements(a)], (fixed(a.shape) or (0,))[0]
-    if not elements or a.ndim > 2:
-        raise NotStatic("it factorises a stack of matrices, or an empty one")
+    if not elements:
+        raise NotStatic("it factorises an empty matrix")
     width = len(elements) // count
     return [elements[at * width : (at + 1) * width] for at in range(count)]
 
@@ -99,14 +99,23 @@ def _solved(code: Arrays, made: _Elimination, rows: Rows) -> Rows:
     return rows
 
 
-@expands(np.linalg.solve, is_order_dependent=True)
-def _solve(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
-    b = as_array(code, b)
+def solve_triangular(code: Arrays, a: Array, b: Array, is_lower: bool) -> Array:
+    matrix, rows = _square(code, a), _rows(code, b)
+    code.bail_out_if(Const(len(rows) != len(matrix)))
+    order = list(range(len(rows)))[:: 1 if is_lower else -1]
+    for done, k in enumerate(order):
+        for j in order[:done]:
+            rows[k] = [_minus_product(code, x, matrix[k][j], y) for x, y in zip(rows[k], rows[j], strict=True)]
+        _require_significant(code, code.call(abs, matrix[k][k]), [])
+        rows[k] = [code.call(operator.truediv, x, matrix[k][k]) for x in rows[k]]
+    return _table(code, b.shape, np.dtype(float), rows)
+
+
+def solve(code: Arrays, result: DType, a: Array, b: Array) -> Array:
     return _table(code, b.shape, result, _solved(code, _eliminated(code, a), _rows(code, b)))
 
 
-@expands(np.linalg.inv, is_order_dependent=True)
-def _inverse(code: Arrays, result: DType, a: Array, /) -> Array:
+def inverse(code: Arrays, result: DType, a: Array) -> Array:
     made = _eliminated(code, a)
     size = range(len(made.upper))
     return _table(code, a.shape, result, _solved(code, made, [[Const(float(i == j)) for j in size] for i in size]))
@@ -118,20 +127,17 @@ def _determinant(code: Arrays, made: _Elimination, factor: Any) -> Atom:
     return functools.reduce(functools.partial(code.call, operator.mul), [*pivots, *signs])
 
 
-@expands(np.linalg.det, is_order_dependent=True)
-def _det(code: Arrays, result: DType, a: Any, /) -> Atom:
+def det(code: Arrays, a: Array) -> Atom:
     return _determinant(code, _eliminated(code, a), operator.pos)
 
 
-@expands(np.linalg.slogdet, is_order_dependent=True)
-def _slogdet(code: Arrays, result: DType, a: Any, /) -> list[Atom]:
+def slogdet(code: Arrays, a: Array) -> list[Atom]:
     made = _eliminated(code, a)
     logs = [code.call(np.log, code.call(abs, row[k])) for k, row in enumerate(made.upper)]
     return [_determinant(code, made, np.sign), functools.reduce(functools.partial(code.call, operator.add), logs)]
 
 
-@expands(np.linalg.cholesky, is_order_dependent=True)
-def _cholesky(code: Arrays, result: DType, a: Array, /) -> Array:
+def cholesky(code: Arrays, result: DType, a: Array) -> Array:
     rows = _square(code, a)
     for i, row in enumerate(rows):
         diagonal = row[i]

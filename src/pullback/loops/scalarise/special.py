@@ -14,7 +14,6 @@ from pullback.ir import Atom
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise import (
     contractions,  # noqa: F401
-    linalg,  # noqa: F401
     positions,  # noqa: F401
     products,  # noqa: F401
 )
@@ -23,6 +22,7 @@ from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT, DTy
 from pullback.loops.scalarise.extremes import largest
 from pullback.loops.scalarise.reductions import mapped, total
 from pullback.loops.scalarise.scalars import DOUBLE
+from pullback.loops.scalarise.solving import SCIPY
 
 
 def _expit(code: Arrays, result: DType, x: Any, /) -> Array:
@@ -63,4 +63,6 @@ def expansion_of(function: Any) -> Expansion | None:
     name = getattr(function, "__name__", "")
     if name in _BY_NAME and function is getattr(sys.modules.get("scipy.special"), name, None):
         return _BY_NAME[name]
+    if name in SCIPY and function is getattr(sys.modules.get("scipy.linalg"), name, None):
+        return SCIPY[name]
     return EXPANSIONS.get(function)
