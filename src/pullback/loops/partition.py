@@ -18,6 +18,8 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
 from pullback.loops.scalarise import unions
+from pullback.loops.samplers import is_generator
+from pullback.loops.scalarise.draws import is_draw
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
 from pullback.loops.scalarise.functions import ArraySignature, Signature, has_signature, scalarise
 from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
@@ -104,11 +106,13 @@ class Planner:
             *(x for x in op.operands() if isinstance(x, Const) and type(x.value) is int),
         ]
         if isinstance(op, ir.Apply):
-            if op.effect:
+            if op.effect and not is_draw(op):
                 return f"{describe(op.function)} has an effect"
             if (parts := decomposed(op)) is not None:
                 inner = next(filter(None, map(self._obstacle, ir.walk(parts.body))), "")
                 return inner and f"kernels do not have this form of {describe(op.function)}: {inner}"
+            if op.effect:
+                return ""
             is_known = expansion_of(op.function) or op.function in _STRUCTURAL or scalar_ops.scalar_function(op)
             if not (can_split(op) if any(map(scalar_ops.is_complex, values)) else is_known):
                 return f"kernels do not have {describe(op.function)} for these types"
@@ -197,6 +201,7 @@ class Planner:
         else:
             fits = scalar_ops.is_scalar(var) or (scalar_ops.is_array(var) and found.is_array)
             fits |= unions.is_either(var) and var not in part.params
+        fits |= is_generator(var) and var in part.params
         if self.sizes.size(var) > 64 and var in part.results and _makes_view(maker := _first_use(part, var)):
             raise Unsupported(maker, "NumPy makes this view for nothing, where a kernel would hand out a copy")
         if not fits:

@@ -11,6 +11,8 @@ import numpy as np
 from pullback import ir
 from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.inference import evaluated
+from pullback.primitives.effects import Effect
+from pullback.support.generators import on_copies
 from pullback.util.locks import quietly
 
 UNKNOWN_STEPS = 10
@@ -48,8 +50,8 @@ class Sizes:
         match op:
             case ir.Apply() if self.is_quick and any(number_of(var).may_be_array for var in op.results):
                 self.examples[op.results[0]] = self.examples[op.results[0].like]
-            case ir.Apply() if op.results and not op.effect:
-                function = _INITIALISED.get(op.function, op.function)
+            case ir.Apply() if op.results and op.effect in (Effect.NONE, Effect.DRAW):
+                function = on_copies(op.function) if op.effect else _INITIALISED.get(op.function, op.function)
                 found = function(*map(self._value, op.args), **{k: self._value(v) for k, v in op.kwargs.items()})
                 self.examples.update(zip(op.results, found if op.unpacks else [found], strict=True))
             case ir.Load():

@@ -13,6 +13,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import number
+from pullback.loops.samplers import STREAM, is_generator
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Shape
 from pullback.loops.scalarise.items import new_list
@@ -147,7 +148,7 @@ def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Sig
 def _parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | None) -> Var:
     if ir.is_list(var):
         return _list_parameter(code, env, var, form)
-    made = env.values[var] = Var(var.type, var.hint or "x")
+    made = env.values[var] = Var(STREAM if is_generator(var) else var.type, var.hint or "x")
     if form is not None:
         env.values[var] = array = _given(code, made, form)
         if form.is_contiguous and var not in env.targets:

@@ -12,6 +12,7 @@ from pullback.loops.intrinsics import BailOut
 from pullback.loops.scalarise.arrays import Arrays
 from pullback.loops.scalarise.calls import apply
 from pullback.loops.scalarise.control import branch, loop
+from pullback.loops.scalarise.draws import draw, is_draw
 from pullback.loops.scalarise.expansions import as_array, elementwise
 from pullback.loops.scalarise.items import append, load, store
 from pullback.loops.scalarise.lists import Rows
@@ -66,6 +67,8 @@ def _rewrite(code: Arrays, env: Variables, op: ir.Op) -> None:
         case ir.Apply(args=(Var() as var,)) if op.function in (len, bool) and isinstance(env.values[var], Rows):
             length = env.values[var].length()
             env.values[op.results[0]] = length if op.function is len else code.test(bool, length)
+        case ir.Apply() if is_draw(op):
+            draw(code, env, op)
         case ir.Apply():
             apply(code, env, op)
         case ir.Load():
