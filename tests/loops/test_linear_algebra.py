@@ -15,7 +15,7 @@ def solves(m):
 
 
 def symmetric(m):
-    s = m @ m.T + 0.1 * np.triu(m, 1)
+    s = m @ m.T + np.eye(len(m)) + 0.1 * np.triu(m, 1)
     values, vectors = np.linalg.eigh(s)
     factors = np.linalg.cholesky(s) * np.linalg.cholesky(s, upper=True).T
     return np.sum(np.sin(factors)) + np.sum((vectors * np.sqrt(values)) @ vectors.T * m) + np.linalg.eigvalsh(s)[1]

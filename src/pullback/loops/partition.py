@@ -17,8 +17,8 @@ from pullback.loops import cost, scalar_ops
 from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
-from pullback.loops.scalarise import unions
 from pullback.loops.samplers import is_generator
+from pullback.loops.scalarise import unions
 from pullback.loops.scalarise.draws import is_draw
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
 from pullback.loops.scalarise.functions import ArraySignature, Signature, has_signature, scalarise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pullback.backend.llvm.assembly import BYTE, DOUBLE, INT, Code, Place, Value
+from pullback.backend.llvm.assembly import BYTE, DOUBLE, INT, Code, Number, Place, Value
 from pullback.backend.llvm.memory import Buffer
 from pullback.loops.external import lapack
 
@@ -23,8 +23,12 @@ def call(code: Code, name: str, args: Sequence[Buffer | Value | str], has_status
         return place.address
 
     # The lengths of the strings come last.
-    given = [*map(address, args), *[status.address] * has_status, *(1 for arg in args if isinstance(arg, str))]
-    code.call(code.symbol(name, library.addresses[name]), *given)
+    given: list[Number] = [
+        *map(address, args),
+        *[status.address] * has_status,
+        *(1 for arg in args if isinstance(arg, str)),
+    ]
+    code.call(code.symbol(f"fortran.{name}", library.addresses[name]), *given)
     return status.get()
 
 

@@ -51,7 +51,9 @@ def store(code: Arrays, env: Variables, op: ir.Store) -> None:
     if op.basic:
         code.assign(target, value, op.sign)
         return
-    if any(isinstance(each := env.get(part), Array) and each.reads & written for part in ir.index_parts(op.index)):
+    # The positions that a mask selects have been found by now.
+    parts = (each for each in map(env.get, ir.index_parts(op.index)) if isinstance(each, Array))
+    if any(each.reads & written and each.dtype.kind != "b" for each in parts):
         raise NotStatic("it writes to the array that it is indexed by")
     value = code.evaluated(value) if value.reads & written else value
     code.require_fit(target, value)

@@ -1,7 +1,7 @@
 """Factorisations of matrices of any size, by LAPACK. One that fails bails out, so that NumPy raises its own error.
 
-LAPACK reads a buffer by columns, so each holds the transpose of its matrix. A buffer is filled by ordinary stores, and a
-routine then works on it in place. The routine's reverse works on the buffer's cotangent in place.
+LAPACK reads a buffer by columns, so each holds the transpose of its matrix. A buffer is filled by ordinary stores, and
+a routine then works on it in place. The routine's reverse works on the buffer's cotangent in place.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ def lower_triangle(code: Arrays, a: Array) -> Array:
 def _mirrored(code: Arrays, a: Array) -> Array:
     """The symmetric matrix with the lower triangle of another."""
     size = _side(code, a)
-    return code.view(a, (size, size), lambda at: (code.least(*at, -1), code.least(*at)))
+    return code.view(a, (size, size), lambda at: (code.least(at[0], at[1], -1), code.least(at[0], at[1])))
 
 
 def _substitute(code: Arrays, b: Array, name: str, arguments: Callable[[Array, Atom], list[Any]]) -> Array:
@@ -152,7 +152,7 @@ class Factors(NamedTuple):
         diagonal = _constant(code, code.view(self.triangles, (self.size,), lambda index: index * 2))
 
         def sign(index: Index) -> Atom:
-            stays = code.test(operator.eq, self._pivot(code, *index), code.add(*index, 1))
+            stays = code.test(operator.eq, self._pivot(code, *index), code.add(index[0], 1))
             is_positive = code.test(operator.gt, code.element(diagonal, index), 0.0)
             return code.choose(code.test(operator.xor, stays, is_positive), Const(-1.0), Const(1.0))
 

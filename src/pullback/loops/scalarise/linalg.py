@@ -12,7 +12,7 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var
 from pullback.loops.scalarise.arrays import Array, Arrays, fixed
-from pullback.loops.scalarise.expansions import DType, as_array, expands
+from pullback.loops.scalarise.expansions import DType, as_array
 
 Rows = list[list[Atom]]
 _LEAST_PIVOT = 1e-12

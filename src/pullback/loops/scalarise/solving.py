@@ -27,7 +27,7 @@ from pullback.loops.scalarise.scalars import DOUBLE
 
 
 def _stacked(code: Arrays, one: Callable[..., Any], ranks: list[int], *operands: Array) -> list[Array]:
-    """`one` takes a matrix and maybe right sides. Its results have the last axes of the last, as many as `ranks` say."""
+    """`one` takes a matrix and maybe right sides. Its results have as many of the last one's axes as `ranks` say."""
     cores = [min(2, each.ndim) for each in operands]
     if operands[0].ndim < 2 or 0 in cores:
         raise NotStatic("it factorises what is not a matrix")
