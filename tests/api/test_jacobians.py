@@ -56,11 +56,15 @@ ROSENBROCK = np.array([[1200 * X[0] ** 2 - 400 * X[1] + 2, -400 * X[0]], [-400 *
 @SIZES
 def test_the_way_is_chosen_from_the_sizes(n, form, monkeypatch):
     used = []
-    for module, name in ((jacobians, "_by_rows"), (jacobians, "push"), (jacobians.passes, "transposed")):
+    for module, name in (
+        (jacobians.Single, "matrix"),
+        (jacobians.Repeated, "pushed"),
+        (jacobians.passes, "transposed"),
+    ):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, n=name, f=original: used.append(n) or f(*args))
     assert_allclose(jacobian(waves)(X, times(n)), waves_jacobian(X, times(n)))
-    assert set(used) == {"_by_rows" if n == 1 else "push" if form == "static" else "transposed"}
+    assert set(used) == {"matrix" if n == 1 else "pushed" if form == "static" else "transposed"}
 
 
 @SIZES

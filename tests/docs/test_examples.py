@@ -43,6 +43,12 @@ def test_the_flaw_in_the_rod_is_found(tmp_path, capsys, use_form):
     check_gradient(lambda x: heat["loss"](x, measured), np.linspace(-0.5, 0.2, heat["CELLS"]))
 
 
+def test_newtons_method_solves_the_bratu_equation(capsys):
+    found = runpy.run_path(str(EXAMPLES / "bratu.py"))["solve"](6.0, (39, 29))
+    assert found.max() == pytest.approx(0.797, abs=0.002)
+    assert capsys.readouterr().out.count("step") <= 6
+
+
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

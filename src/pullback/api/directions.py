@@ -1,0 +1,187 @@
+"""Products of a Jacobian with many vectors, between trees that are flattened as `destructure` does it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.api import passes
+from pullback.api.forward import push, static_reverse_over_forward
+from pullback.api.passes import dispatched
+from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
+from pullback.jit.specialisations import Request
+from pullback.support.buffers import assign
+from pullback.tree import Path, Structure
+from pullback.tree.mirroring import leaves_at
+
+# From a matrix with a vector in each row to the matrix of their products.
+Products = Callable[[Any], Any]
+
+# How many numbers the vectors of one pass may hold.
+MOST_AT_ONCE = 1 << 23
+
+
+def _counted(result: Any) -> Any:
+    """The result with floats for integers, as in `return 0` or `return [x[1], 1]`: their derivative is zero."""
+    if type(result) in (list, tuple):
+        return type(result)(map(_counted, result))
+    if isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "iu":
+        return result.astype(float)
+    return 0.0 if type(result) is int else result
+
+
+def numbers_in(result: Any, asker: str) -> Structure:
+    found, _ = tree.flatten(_counted(result), "the result")
+    if found is None:
+        raise ArgumentTypeError(
+            f"{asker} finds no number in the result, which is a {type(result).__name__}", "return floats or arrays"
+        )
+    return found
+
+
+class Flat:
+    """The places of a tree's leaves in one vector."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.leaves = structure, tree.leaves_of(structure)
+        ends = list(itertools.accumulate((math.prod(leaf.shape) for leaf in self.leaves.values()), initial=0))
+        self.places = dict(zip(self.leaves, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+        self.size = ends[-1]
+        self.dtype = np.result_type(*{leaf.dtype for leaf in self.leaves.values()} or [float])
+
+    @staticmethod
+    def of_result(result: Any) -> Flat:
+        return Flat(numbers_in(result, "`jacobian`"))
+
+    def split(self, vector: Any) -> dict[Path, Any]:
+        """The leaves of a constant vector, which may be views of it."""
+        found = {}
+        for path, leaf in self.leaves.items():
+            part = vector[self.places[path]].reshape(leaf.shape)
+            part = (part if leaf.dtype.kind == "c" else part.real).astype(leaf.dtype, copy=False)
+            found[path] = part if issubclass(leaf.cls, np.ndarray) else leaf.cls(part)
+        return found
+
+    def tree(self, vector: Any) -> Any:
+        leaves = iter(self.split(vector).values())
+        return tree.assemble(self.structure, lambda _: next(leaves))
+
+    def stacked(self, derivative: Callable[[Any], Any], vectors: Any) -> Any:
+        """A row for each vector, from a tree that may lack some leaves."""
+        made, put, ravel = np.zeros((len(vectors), self.size), self.dtype), dispatched(assign), dispatched(np.ravel)
+        for at, vector in enumerate(vectors):
+            for path, leaf in leaves_at(self.structure, derivative(vector)).items():
+                put(made, (at, self.places[path]), ravel(leaf))
+        return made
+
+
+def units(products: Products, count: int, width: int, scale: complex = 1) -> Any:
+    """The products with each unit vector of length `count`, which have length `width`."""
+    step = max(MOST_AT_ONCE // max(count, width, 1), 1)
+    parts = [products(scale * np.eye(min(step, count - at), count, at)) for at in range(0, max(count, 1), step)]
+    return parts[0] if len(parts) == 1 else dispatched(np.concatenate)(parts)
+
+
+class Single:
+    """One call of a function, and its reverse pass."""
+
+    def __init__(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, inputs: Flat) -> None:
+        y, self.reverse = passes.forward(f, args, kwargs, request)
+        self.request, self.inputs, self.outputs = request, inputs, Flat.of_result(y)
+        # The outputs that are no integers.
+        self.floats, self.seeded = tree.flatten(y, "the result")
+        self.is_real = inputs.dtype.kind == self.outputs.dtype.kind == "f"
+
+    def _gradients(self, seeds: dict[Path, Any]) -> Any:
+        return passes.gradients(self.reverse, {path: seed for path, seed in seeds.items() if path in self.seeded})
+
+    def back(self, cotangents: list[Any]) -> list[Any]:
+        """From a list of leaves to a list of leaves."""
+        read = dispatched(np.ndarray.__getitem__)
+        seeds = {
+            path: each if issubclass(leaf.cls, np.ndarray) else read(each, ())
+            for (path, leaf), each in zip(self.outputs.leaves.items(), cotangents, strict=True)
+        }
+        return list(map(dispatched(np.asarray), leaves_at(self.inputs.structure, self._gradients(seeds)).values()))
+
+    def pulled(self, vectors: Any) -> Any:
+        def row(vector: Any) -> Any:
+            return self._gradients({path: x for path, x in self.outputs.split(vector).items() if np.any(x)})
+
+        return self.inputs.stacked(row, vectors)
+
+    def transposed(self) -> Products:
+        column = passes.transposed(self.reverse, self.floats, self.request._replace(chosen=None))
+        return functools.partial(self.outputs.stacked, lambda vector: column(self.inputs.tree(vector)))
+
+    def matrix(self) -> Any:
+        """The Jacobian, by rows."""
+        real = units(self.pulled, self.outputs.size, self.inputs.size)
+        if self.outputs.dtype.kind != "c":
+            return real
+        imaginary = units(self.pulled, self.outputs.size, self.inputs.size, 1j)
+        made = np.zeros(real.shape, np.result_type(real.dtype, 1j))
+        for path, rows in self.outputs.places.items():
+            for at, columns in self.inputs.places.items():
+                block = dispatched(np.ndarray.__getitem__)(real, (rows, columns))
+                if self.outputs.leaves[path].dtype.kind == "c":
+                    block = _joined(block, imaginary[rows, columns], self.inputs.leaves[at].dtype.kind == "c")
+                dispatched(assign)(made, (rows, columns), block)
+        return made
+
+
+def _joined(of_real: Any, of_imaginary: Any, is_complex: bool) -> Any:
+    """The derivative of a complex result, from the gradients of its two parts."""
+    if not is_complex:
+        return dispatched(np.add)(of_real, dispatched(np.multiply)(1j, of_imaginary))
+    if np.max(np.abs(1j * of_real - of_imaginary), initial=0) > 1e-5 * np.max(np.abs(of_real), initial=0):
+        raise DifferentiationError(
+            "a complex result is not holomorphic in a complex argument, so it has no complex Jacobian",
+            "split the result or the argument into real and imaginary parts",
+        )
+    return dispatched(np.conjugate)(of_real)
+
+
+class Repeated:
+    """Calls of a function that can run many times without anyone noticing."""
+
+    def __init__(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, inputs: Flat) -> None:
+        self.function, self.args, self.kwargs, self.request, self.inputs = f, args, kwargs, request, inputs
+
+    def _push(self, vector: Any) -> tuple[Any, Any]:
+        return push(
+            self.function, self.args, self.kwargs, self.inputs.tree(vector), self.request._replace(mode="forward")
+        )
+
+    def result(self) -> Any:
+        return passes.forward(self.function, self.args, self.kwargs, self.request._replace(native="never"))[0]
+
+    def pushed(self, outputs: Flat, vectors: Any) -> Any:
+        return outputs.stacked(lambda vector: self._push(vector)[1], vectors)
+
+    @functools.cached_property
+    def single(self) -> Single:
+        return Single(self.function, self.args, self.kwargs, self.request, self.inputs)
+
+    def pulled(self, vectors: Any) -> Any:
+        return self.single.pulled(vectors)
+
+    def curved(self, vectors: Any) -> Any:
+        """Products with the Hessian."""
+        request = self.request._replace(mode="reverse_over_forward")
+
+        def column(vector: Any) -> Any:
+            found = static_reverse_over_forward(
+                self.function, self.args + self.inputs.tree(vector), self.kwargs, request
+            )
+            if found is None:
+                raise NotStatic
+            return found
+
+        return self.inputs.stacked(column, vectors)
