@@ -27,6 +27,7 @@ class Context:
     # In a kernel: the lengths of the arrays that it allocates, and its tape.
     lengths: dict[Var, tuple[Atom, ...]] | None = None
     tape: Tape | None = None
+    native: str = "auto"
 
 
 def pullback(
@@ -55,7 +56,19 @@ def pullback(
     results = finish(cotangents)
     back = dce(to_ssa(ir.Function("back", params, code.block, results, function.line), cotangents.mutable))
     back = elide_copies(_without_saved_shapes(back, residuals))
-    return dce(save_residuals(function, back, residuals, reverser.backs, context.tape))
+    made = save_residuals(function, back, residuals, reverser.backs, context.tape)
+    _bind(made.body, context)
+    return dce(made)
+
+
+def _bind(block: ir.Block, context: Context) -> None:
+    """In place: a pullback has blocks of its own, though it shares operations with its function."""
+    for at, op in enumerate(block):
+        if isinstance(op, ir.Apply) and isinstance(op.function, ir.Unbound):
+            active = [arg in context.active for arg in op.args]
+            block[at] = ir.replaced(op, function=op.function.bound(active, context.native))
+        for inner in op.blocks():
+            _bind(inner, context)
 
 
 NO_LINE = ir.Line("", 0, "")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
-from pullback.implicit.minimisers import Given, as_tuple, revalued, solver_rule
+from pullback.implicit.minimisers import OUTCOME, Given, as_tuple, revalued, solver_rule
 from pullback.implicit.optima import minimum
+from pullback.implicit.staging import REAL, VECTOR, Usage, report, staged
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
 from pullback.primitives.registry import sample
 from pullback.primitives.scipy.common import constant, refuse
@@ -127,3 +128,14 @@ def nnls(found: Any, given: Given) -> Any:
     x, cost = _fitted(_linear(given["A"], given["b"]), found[0], (0.0, np.inf))
     # At a perfect fit the norm has a kink, where its slope is zero by convention.
     return revalued(x, found[0]), revalued(np.sqrt(2 * cost) if found[1] else 0.0, found[1])
+
+
+staged(
+    optimize.least_squares,
+    Usage(
+        dict.fromkeys(("fun", "jac"), (VECTOR,)),
+        report(optimize.OptimizeResult, x=VECTOR, cost=REAL, fun=VECTOR, **OUTCOME),
+        ("kwargs", "callback"),
+        wraps=False,
+    ),
+)

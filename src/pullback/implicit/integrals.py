@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from pullback.implicit import shortcuts
 from pullback.implicit.minimisers import Given, as_tuple, solver_rule
 from pullback.implicit.panels import WEIGHTS, Quadrature, sampled, smooth_integral
+from pullback.implicit.staging import REAL, Usage, staged
 from pullback.implicit.untracked import Scope, adapting, scoped, withheld, withhold_diagnostics
+from pullback.ir.types import number
 from pullback.primitives.registry import composite, sample
 from pullback.primitives.scipy.agreement import with_value
 from pullback.primitives.scipy.common import constant, refuse
@@ -171,3 +174,12 @@ def multiple(found: Any, given: Given) -> Any:
     ranges = [_between(given["qfun"], given["rfun"], 2), *ranges] if "qfun" in given else ranges
     options = [{"epsabs": given["epsabs"], "epsrel": given["epsrel"]}] * len(ranges)
     return with_value(_nested(given["func"], ranges, options, *given["args"]), found[0], 1), found[1]
+
+
+staged(
+    integrate.quad,
+    Usage({"func": (number(0.0),)}, (REAL, REAL), ("full_output", "complex_func"), shortcut=shortcuts.smooth_integral),
+)
+_LIMITS = {"gfun": (REAL,), "hfun": (REAL,), "qfun": (REAL, REAL), "rfun": (REAL, REAL)}
+for _solver, _count in ((integrate.dblquad, 2), (integrate.tplquad, 3)):
+    staged(_solver, Usage({"func": (REAL,) * _count}, (REAL, REAL), wraps=False, limits=_LIMITS))

@@ -10,7 +10,9 @@ import numpy as np
 from scipy import optimize, sparse
 
 from pullback.implicit.optima import minimum
+from pullback.implicit.staging import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
+from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
 from pullback.primitives.scipy.agreement import with_value
 from pullback.primitives.scipy.common import constant, untracked
@@ -264,3 +266,15 @@ refused(
     reason="its step meets only inequalities, so it has no derivative",
     remedy="use scipy.optimize.minimize_scalar, or pass its arguments through stop_gradient",
 )
+
+
+OUTCOME = {"success": FLAG, "message": UNKNOWN, "nfev": COUNT}
+staged(
+    optimize.minimize,
+    Usage(
+        {**dict.fromkeys(("fun", "jac", "hess"), (VECTOR,)), "hessp": (VECTOR, VECTOR)},
+        report(optimize.OptimizeResult, x=VECTOR, fun=REAL, **OUTCOME),
+        ("callback",),
+    ),
+)
+staged(optimize.minimize_scalar, Usage({"fun": (REAL,)}, report(optimize.OptimizeResult, x=REAL, fun=REAL, **OUTCOME)))

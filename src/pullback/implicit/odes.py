@@ -9,13 +9,17 @@ import inspect
 from typing import Any
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, optimize
 
 from pullback.api.forward import pushforward
 from pullback.errors import DifferentiationError
+from pullback.frontend.builder import Builder
+from pullback.frontend.values import Value
 from pullback.implicit.marching import Sensitivities, subdivided, tracked
+from pullback.implicit.staging import COUNT, FLAG, MATRIX, REAL, VECTOR, Fields, Usage, count_of_events, report, staged
 from pullback.implicit.trajectories import Run, run_odeint, run_solve_ivp
 from pullback.implicit.untracked import Scope, adapting, doubted, scoped, withhold_diagnostics
+from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import composite, sample
 from pullback.primitives.scipy.agreement import with_value
 from pullback.primitives.scipy.common import constant, refuse, untracked
@@ -256,3 +260,22 @@ def solve_ivp(
             result["t"], sampled = times, problem.moved(sampled, fixed, times - fixed)
         result["y"] = with_value(outward(sampled).T, result["y"], 1)
     return result
+
+
+def _solution(code: Builder, named: dict[str, Value]) -> Fields:
+    count = count_of_events(code, named)
+    events = {"t_events": [VECTOR] * count} if count else {}
+    outcome = {"success": FLAG, "status": COUNT, "message": UNKNOWN, "nfev": COUNT}
+    return report(optimize.OptimizeResult, t=VECTOR, y=MATRIX, **outcome, **events)
+
+
+staged(
+    integrate.solve_ivp,
+    Usage(
+        dict.fromkeys(("fun", "jac", "events"), (REAL, VECTOR)), _solution, ("vectorized", "dense_output"), wraps=False
+    ),
+)
+staged(
+    integrate.odeint,
+    Usage(dict.fromkeys(("func", "Dfun"), (VECTOR, REAL)), MATRIX, ("full_output",), wraps=False, swaps="tfirst"),
+)

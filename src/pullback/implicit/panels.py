@@ -23,7 +23,9 @@ _SERIES = np.linalg.inv(legendre.legvander(_NODES, _POINTS - 1))
 _SUMMARY = np.vstack([WEIGHTS, _SERIES[-2:], legendre.legvander([-1.0, 1.0], _POINTS - 1) @ _SERIES])
 # The share of a panel that lies beyond its last node.
 _GAP = 1 - _NODES[-1]
-_TOLERANCE, _LOOSEST = 1e-8, 1e-5
+TOLERANCE, _LOOSEST = 1e-8, 1e-5
+# The sizes of the rules that are tried on the whole range.
+COUNTS = (_POINTS, 64, 192)
 _PARTS, _MOST_PANELS, _DEEPEST = 4, 4000, 100
 _MOST_COLUMNS = 4
 _UNITS = tuple(np.eye(2))
@@ -50,7 +52,7 @@ def _at_points(integrand: Any, points: Any, like: Any) -> Any:
 
 
 @functools.cache
-def _whole_rule(count: int) -> Array:
+def whole_rule(count: int) -> Array:
     """Rows of nodes, of weights, and of weights for a blend of the last two Legendre coefficients."""
     nodes, weights = legendre.leggauss(count)
     return np.array([nodes, weights, weights * count * (legendre.legvander(nodes, count - 1)[:, -2:] @ [0.6, 1])])
@@ -67,15 +69,15 @@ def _in_one_panel(integrand: Any, ends: Any, rule: Any) -> Any:
 def smooth_integral(scope: Scope, integrand: Any, a: Any, b: Any, value: float) -> Any:
     """`value` with its first derivative, if the integrand is static and one panel resolves it. Otherwise None."""
     ends = np.array([a, b], float)
-    if scope.order > 1 or not (probe := Probe.at_once(scope, integrand, _in_one_panel, ends, _whole_rule(_POINTS))):
+    if scope.order > 1 or not (probe := Probe.at_once(scope, integrand, _in_one_panel, ends, whole_rule(_POINTS))):
         return None
     moving = [at for at, limit in enumerate((a, b)) if scope.is_active(limit)]
-    for count in (_POINTS, 64, 192) if moving or probe.size else ():
+    for count in COUNTS if moving or probe.size else ():
         try:
             with np.errstate(all="ignore"):
-                found, back = probe.pull_at_once(_in_one_panel, ends, _whole_rule(count))
+                found, back = probe.pull_at_once(_in_one_panel, ends, whole_rule(count))
                 total, error = found.tolist()
-                if not (abs(error) <= _TOLERANCE * abs(total) >= abs(total - value) / 100):
+                if not (abs(error) <= TOLERANCE * abs(total) >= abs(total - value) / 100):
                     continue
                 (by_ends, slopes), (errors_by_ends, errors) = back(_UNITS[0], False), back(_UNITS[1], False)
         except (ArithmeticError, ValueError, TypeError):
@@ -84,7 +86,7 @@ def smooth_integral(scope: Scope, integrand: Any, a: Any, b: Any, value: float) 
             slopes, errors = np.append(slopes, by_ends[moving]), np.append(errors, errors_by_ends[moving])
         if all(
             [
-                abs(error) <= _TOLERANCE * abs(x) < np.inf
+                abs(error) <= TOLERANCE * abs(x) < np.inf
                 for error, x in zip(errors.tolist(), slopes.tolist(), strict=True)
             ]
         ):
@@ -116,7 +118,7 @@ class Quadrature(Inert):
         with np.errstate(all="ignore"):
             self.summaries, self.sizes = self._evaluated(self.edges, self.motion)
             errors = np.abs(self.summaries[:, :, 1:3]).max(2)
-            is_easy = len(self.edges) == 1 and (errors <= _TOLERANCE * self.sizes).all()
+            is_easy = len(self.edges) == 1 and (errors <= TOLERANCE * self.sizes).all()
             if not (is_easy and (np.abs(self.summaries[0, 0, 0] - found[0]) <= _LOOSEST * self.sizes[0, 0]).all()):
                 self._adapt(*found)
                 self._require_fixed_jumps()
@@ -189,7 +191,7 @@ class Quadrature(Inert):
         gaps[:, self.pieces[:-1] != self.pieces[1:]] = 0
         tails = {}
         for panel, side, limit in self._ends():
-            if self.depths[panel] >= self._window + 2 and not (errors[:, panel] <= _TOLERANCE / 10 * scales).all():
+            if self.depths[panel] >= self._window + 2 and not (errors[:, panel] <= TOLERANCE / 10 * scales).all():
                 tails[panel] = self._extrapolated(panel, limit, scales)
                 gaps[:, panel - side] = 0
         errors[:, :-1] += gaps * halves[:-1]
@@ -214,7 +216,7 @@ class Quadrature(Inert):
             self.pieces == self.pieces[panel], np.floor(np.log(distances / width) / np.log(_PARTS)), np.inf
         )
         terms = np.array([self.summaries[:, levels == level, 0].sum(1) / scales for level in range(2 * _TERMS)])
-        falls = (np.abs(terms[:2]).sum(0) <= 0.9 * np.abs(terms[-2:]).sum(0) + _TOLERANCE / 100).all(1)
+        falls = (np.abs(terms[:2]).sum(0) <= 0.9 * np.abs(terms[-2:]).sum(0) + TOLERANCE / 100).all(1)
         power, is_own = self.probe.scope.order, self.directions[:, self.probe.size :].any(1)
         if self.moves[limit] and falls[0] and not (falls[1:][is_own].all() or falls[1:][~is_own].all()):
             # The singularity moves, and so does the limit that is exactly on it. Only together do they converge.
@@ -251,7 +253,7 @@ class Quadrature(Inert):
         self.summaries[:, stale], self.sizes[:, stale] = self._evaluated(self.edges[stale], self.motion[stale])
 
     def _adapt(self, value: Any, error: Any) -> None:
-        tolerance, searches = max(_TOLERANCE, 100 * self.probe.rounding), 0
+        tolerance, searches = max(TOLERANCE, 100 * self.probe.rounding), 0
         # What rounding in the value amounts to along each direction.
         reaches = np.abs(self.directions / self.probe.nudge(self.own)).max(1)
         while True:

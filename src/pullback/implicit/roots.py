@@ -13,11 +13,14 @@ from scipy import optimize
 from pullback.api.forward import pushforward
 from pullback.api.gradients import pullback
 from pullback.errors import DifferentiationError
+from pullback.implicit import shortcuts
 from pullback.implicit.factors import Singular, has_changed, inverse_of
 from pullback.implicit.linear import Linear, apply, largest, of_matrix
 from pullback.implicit.minimisers import Given, as_tuple, solver_rule
 from pullback.implicit.probes import Probe
+from pullback.implicit.staging import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
 from pullback.implicit.untracked import Scope, adapting, scoped, withhold_diagnostics
+from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import composite, non_differentiable, sample
 from pullback.primitives.scipy.common import constant, refuse, untracked
 from pullback.support.higher_order import order, varies
@@ -219,7 +222,8 @@ def _linear(x: Any, c: Any) -> Any:
     return c * x - np.sin(c)
 
 
-for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748):
+_BRACKETING = (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748)
+for _solver in _BRACKETING:
     composite(_solver, samples=lambda: [sample(_cubic, -3, 3, (0.7,))], always=True)(_bracketing(_solver))
 
 
@@ -308,3 +312,33 @@ def _quasi_newton(found: Any, given: Given) -> Any:
 
 for _name in ("broyden1", "broyden2", "anderson", "linearmixing", "diagbroyden", "excitingmixing", "newton_krylov"):
     solver_rule(getattr(optimize, _name), sample(np.sin, [0]))(_quasi_newton)
+
+
+_SCALARS = dict.fromkeys(("f", "func", "fprime", "fprime2"), (REAL,))
+_VECTORS = dict.fromkeys(("func", "fprime", "fun", "jac"), (VECTOR,))
+for _solver in _BRACKETING:
+    staged(_solver, Usage(_SCALARS, REAL, ("full_output",), shortcut=shortcuts.scalar_root("f")))
+staged(
+    optimize.newton,
+    Usage(_SCALARS, REAL, ("full_output",), {"x0": 0}, wraps=False, shortcut=shortcuts.scalar_root("func")),
+)
+staged(
+    optimize.root_scalar,
+    Usage(
+        _SCALARS,
+        report(optimize.RootResults, root=REAL, converged=FLAG, iterations=COUNT, flag=UNKNOWN),
+        starts={"x0": 0},
+        shortcut=shortcuts.scalar_root("f", "root"),
+    ),
+)
+staged(optimize.fsolve, Usage(_VECTORS, VECTOR, ("full_output",), shortcut=shortcuts.small_system("func")))
+staged(
+    optimize.root,
+    Usage(
+        _VECTORS,
+        report(optimize.OptimizeResult, x=VECTOR, success=FLAG, message=UNKNOWN),
+        ("callback",),
+        {"x0": 1},
+        shortcut=shortcuts.small_system("fun", "x"),
+    ),
+)

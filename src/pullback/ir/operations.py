@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -51,6 +51,18 @@ class Method:
 
 
 method = functools.cache(Method)
+
+
+class Unbound:
+    """In place of a function that must know which of its operands are active. Reverse mode binds it."""
+
+    __slots__ = ()
+
+    def bound(self, active: Sequence[bool], native: str) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError("it is not yet known which operands are active")
 
 
 class Rounding(enum.Enum):

@@ -125,7 +125,11 @@ class Specialisation:
         return dict(zip(self.params, values, strict=True))
 
     def _generate(self, entry: ir.Function) -> None:
-        self.entry, self.kernels, context = entry, list["Kernel"](), Context(self.active, self.hazards)
+        self.entry, self.kernels, context = (
+            entry,
+            list["Kernel"](),
+            Context(self.active, self.hazards, native=self.native),
+        )
         pullbacks = {entry: self._pullback(context)}
         decorators: dict[ir.Function, tuple[str, object]] = {}
         for function in ir.functions_from(entry)[1:]:

@@ -1,0 +1,162 @@
+"""A solver's call as static code makes it: one function of the numbers and arrays that the call reads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback import ir
+from pullback.api.decorator import differentiable
+from pullback.api.gradients import pullback
+from pullback.backend.python.modules import Module
+from pullback.errors import DifferentiationError, Location
+from pullback.implicit.untracked import adapting
+from pullback.ir.types import UNKNOWN, TypeUnion, array_type_of
+from pullback.primitives.registry import Composite, Function, built_in
+from pullback.support.checks import BrokenAssumption
+from pullback.util.locks import building
+from pullback.util.structs import struct
+
+# From the inputs, a solver's arguments by name.
+Arguments = Callable[..., dict[str, Any]]
+# From the cotangents of the float results, those of the inputs that move.
+Back = Callable[..., Sequence[Any]]
+# From the inputs, SciPy's result and its `Back`. None leaves the call to the solver's rule.
+Quick = Callable[..., tuple[Any, Back] | None]
+# Makes one, from the solver, its arguments, the positions of the inputs that move, and `native`.
+Shortcut = Callable[[Function, Arguments, tuple[int, ...], Any], Quick]
+# The keys that lead to a part of a result.
+Path = tuple[int | str, ...]
+
+
+@struct
+class Callback:
+    """`function` takes what it has `captured` first. `marks` are its attributes, and `holder` stands for it."""
+
+    holder: ir.Var
+    function: ir.Function
+    captured: list[ir.Var]
+    marks: dict[str, ir.Operand]
+
+
+def _loaded(function: ir.Function) -> Function:
+    made = Module([function]).load()[0]
+    # It is the user's code in other words, and must be read as that is.
+    made.__globals__["__name__"] = "callback"
+    return made
+
+
+def _marked(marks: dict[str, Any], function: Function, *captured: Any) -> Function:
+    made = functools.partial(function, *captured)
+    for name, value in marks.items():
+        setattr(made, name, value)
+    return made
+
+
+def _part(found: Any, path: Path) -> Any:
+    for key in path:
+        found = getattr(found, key) if isinstance(key, str) else found[key]
+    return found
+
+
+def is_float(var: ir.Var) -> bool:
+    return ir.number_of(var).has_dtype("f")
+
+
+@struct
+class Site(ir.Unbound):
+    """It gives the parts of the result that `outputs` names, and then what `pulled` needs."""
+
+    solver: Function
+    shortcut: Shortcut | None
+    line: ir.Line
+    caller: str
+    inputs: list[ir.Var]
+    callbacks: list[Callback]
+    given: ir.Operand
+    outputs: dict[Path, ir.Var]
+    _arguments: Arguments | None = None
+
+    @property
+    def arguments(self) -> Arguments:
+        with building:
+            if self._arguments is None:
+                body: ir.Block = []
+                for each in self.callbacks:
+                    parts: tuple[ir.Operand, ...] = (ir.Const(_loaded(each.function)), *each.captured)
+                    marks = (ir.Dict(tuple(each.marks.values()), tuple(each.marks)),) if each.marks else ()
+                    body.append(
+                        ir.Apply(self.line, [each.holder], _marked if marks else functools.partial, marks + parts)
+                    )
+                self._arguments = _loaded(ir.Function("arguments", self.inputs, body, [self.given], self.line))
+            return self._arguments
+
+    def bound(self, active: Sequence[bool], native: str) -> Function:
+        solver, arguments, paths = self.solver, self.arguments, tuple(self.outputs)
+        moving = tuple(at for at, is_active in enumerate(active) if is_active)
+        # The place in a `Back`'s result of each float input's cotangent.
+        places = [moving.index(at) if at in moving else None for at, var in enumerate(self.inputs) if is_float(var)]
+        is_quick = moving and not any(ir.is_list(self.inputs[at]) for at in moving)
+        quick = self.shortcut(solver, arguments, moving, native) if self.shortcut and is_quick else None
+        by_rule = self._by_rule(moving, native)
+        kinds = [
+            (at, var.type.members) for at, var in enumerate(self.outputs.values()) if isinstance(var.type, TypeUnion)
+        ]
+
+        def call(*inputs: Any) -> tuple[Any, ...]:
+            known = quick(*inputs) if quick else None if moving else (solver(**arguments(*inputs)), None)
+            if known:
+                parts, back = [_part(known[0], path) for path in paths], known[1]
+            else:
+                parts, back = by_rule(inputs)
+            for at, members in kinds:
+                if array_type_of(parts[at]) not in members:
+                    raise BrokenAssumption("a solver's result is not of its usual type")
+            return (*parts, (back, places))
+
+        call.__name__ = call.__qualname__ = f"{solver.__name__}_call"
+        return call
+
+    def _by_rule(self, moving: tuple[int, ...], native: Any) -> Callable[[Sequence[Any]], tuple[Any, Back]]:
+        """The solver's rule runs in dynamic form, at a level of its own."""
+        entry, arguments, paths = built_in(self.solver), self.arguments, tuple(self.outputs)
+        place = self.line.filename, self.line.number, self.caller
+        assert isinstance(entry, Composite)
+        rule, has_floats = entry.body, list(map(is_float, self.outputs.values()))
+
+        def parts_of(*moved: Any, inputs: Sequence[Any]) -> list[Any]:
+            given = list(inputs)
+            for at in range(len(moving)):
+                given[moving[at]] = moved[at]
+            found = rule(**arguments(*given))
+            return [_part(found, path) for path in paths]
+
+        function = differentiable(native=native)(adapting(parts_of, arguments))
+
+        def run(inputs: Sequence[Any]) -> tuple[Any, Back]:
+            parts, reverse = pullback(function, *[inputs[at] for at in moving], inputs=inputs)
+
+            def back(*cotangents: Any) -> list[Any]:
+                seeds = iter(cotangents)
+                try:
+                    found = reverse([next(seeds) if has else None for has in has_floats])
+                except DifferentiationError as error:
+                    error.calls = [Location(*place)]
+                    raise
+                # What may be a float can turn out to be an integer.
+                return [0.0 if each is None else each for each in found]
+
+            return parts, back
+
+        return run
+
+
+def pulled(link: tuple[Back, list[int | None]], *cotangents: Any) -> list[Any]:
+    """The cotangents of a site's float inputs, with None for those that do not move."""
+    found = link[0](*cotangents)
+    return [None if at is None else found[at] for at in link[1]]
+
+
+def new_link() -> ir.Var:
+    return ir.Var(UNKNOWN, "solved")
