@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from pullback import tree
+from pullback.ad.nested import public  # noqa: F401  Importing it lets static code take derivatives.
 from pullback.api.inquiries import inquiring, require_determined
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotFinite, NotStatic, require_callable
 from pullback.ir import Var, number_of

@@ -30,12 +30,26 @@ def _keep(value: Any) -> Any:
     return [keep(item) for item in value] if isinstance(value, list) else value
 
 
-@rule(spread, samples=lambda: [sample(real(3), (2, 3)), sample(0.7, (2,))], views=True, linearity=LINEAR)
+def _of_shape(value: Any, shape: Any) -> Any:
+    if not shape:
+        raise TypeError("the result may or may not be an array")
+    return np.ones((1,) * len(shape), np.result_type(value))
+
+
+@rule(
+    spread, typed=_of_shape, samples=lambda: [sample(real(3), (2, 3)), sample(0.7, (2,))], views=True, linearity=LINEAR
+)
 def _spread(dy: Any, y: Any, value: Any, shape: Any) -> Any:
     return unbroadcast(dy, np.shape(value))
 
 
-@rule(unbroadcast, samples=lambda: [sample(real(2, 3), (1, 3)), sample(real(3), (1, 3))], views=True)
+@rule(
+    unbroadcast,
+    samples=lambda: [sample(real(2, 3), (1, 3)), sample(real(3), (1, 3))],
+    typed=_of_shape,
+    views=True,
+    linearity=LINEAR,
+)
 def _unbroadcast(dy: Any, y: Any, cotangent: Any, shape: Any) -> Any:
     if np.ndim(dy) > np.ndim(cotangent):
         return spread(np.reshape(dy, shape[len(shape) - np.ndim(cotangent) :]), np.shape(cotangent))

@@ -18,6 +18,7 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.affine import combined, is_integer
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalar_ops import may_be_python
+from pullback.loops.scalarise import cotangents  # noqa: F401  Importing it adds expansions.
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.expansions import as_array, elementwise, literal
 from pullback.loops.scalarise.items import new_list
@@ -26,6 +27,7 @@ from pullback.loops.scalarise.scalars import FLOAT, application
 from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.variables import Variables, dtype_of
 from pullback.support import checks
+from pullback.support.scatter import added_at
 
 _FLOAT32 = np.dtype(np.float32)
 _ALLOCATING = (np.empty, np.empty_like)
@@ -59,6 +61,9 @@ def apply(code: Arrays, env: Variables, op: ir.Apply) -> None:
         new_list(code, env, op.results[0])
         return
     args = [env.get(arg) for arg in op.args]
+    if op.function is added_at and isinstance(op.args[-1], ir.List):
+        # As an index, a list is an array and a tuple is not.
+        args[-1] = as_array(code, args[-1])
     if op.function is checks.require_shape:
         for pair in zip(args[0].shape, args[1], strict=True):
             code.require_equal(*pair)

@@ -8,7 +8,16 @@ import numpy as np
 
 from pullback.errors import DifferentiationError
 from pullback.primitives.plain import plain_array, run_plain
-from pullback.primitives.registry import NonDifferentiable, Sample, composite, lookup, non_differentiable, rule, sample
+from pullback.primitives.registry import (
+    LINEAR,
+    NonDifferentiable,
+    Sample,
+    composite,
+    lookup,
+    non_differentiable,
+    rule,
+    sample,
+)
 from pullback.primitives.samples import positive, real
 from pullback.support import is_basic_index, unbroadcast, unreduce
 from pullback.support.reducing import share_of_log_sum, to_rows
@@ -91,6 +100,7 @@ def running_extreme(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     added_at,
     samples=lambda: [sample(real(3, 2), real(2), [0, 2, 0])],
     typed=lambda a, b, indices: np.array(a),
+    linearity=LINEAR,
 )
 def add_at(dy: Any, y: Any, a: Any, b: Any, indices: Any) -> Any:
     return dy, unbroadcast(dy[indices], np.shape(b))

@@ -1,0 +1,1 @@
+"""Derivatives inside differentiated code, as part of the caller's IR."""
