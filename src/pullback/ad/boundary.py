@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pullback.ir.program import Program
 from pullback.ir.types import UNKNOWN
 from pullback.passes.dce import dce
 from pullback.support import structures
+from pullback.support.packing import packed_gradient
 from pullback.support.shapes import shapes_of
 
 
@@ -30,7 +32,7 @@ def public_pullback(
 
     def finish(cotangents: Cotangents) -> list[Operand]:
         mirror = ir.Tuple(tuple(program.gradients or ()))
-        return [ir.substituted(mirror, lambda var: _gradient(var, cotangents, has_only_doubles))]
+        return [assembled(cotangents.code, mirror, lambda var: _gradient(var, cotangents, has_only_doubles))]
 
     if program.gradients is None:
         made = ir.replaced(without_back(function, context), is_pullback=False)
@@ -44,6 +46,16 @@ def public_pullback(
         *(x for x in function.params if x in read and x not in program.arguments),
     ]
     return made
+
+
+def assembled(code: ir.Builder, mirror: Operand, gradient: Callable[[Var], Operand]) -> Operand:
+    """A mirror, with the gradient of each input in its place."""
+    if isinstance(mirror, ir.Unpacked):
+        packing, *columns = ir.variables([mirror])
+        return code.apply(packed_gradient, UNKNOWN, packing, *map(gradient, columns))
+    if isinstance(mirror, ir.Aggregate):
+        return mirror.with_items([assembled(code, item, gradient) for item in mirror.items])
+    return gradient(mirror) if isinstance(mirror, Var) else mirror
 
 
 def _accesses(program: Program) -> ir.Block:
@@ -63,9 +75,10 @@ def write_backs(program: Program) -> ir.Block:
     code = ir.Builder(NO_LINE)
     for each in program.write_backs:
         # Any `__setattr__` of the user's has already run, as part of the static code.
-        code.mutate(
-            tree.store_attribute if each.is_attribute else operator.setitem, each.owner, Const(each.key), each.value
-        )
+        store = tree.store_attribute if each.is_attribute else operator.setitem
+        code.mutate(store, each.owner, Const(each.key), each.value)
+        if each.flag is not None:
+            code.block.append(ir.If(code.line, each.flag, [code.block.pop()], []))
     return code.block
 
 

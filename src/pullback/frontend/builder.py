@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.environment import Environment
 from pullback.frontend.guards import Guards
+from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key, Merger
 from pullback.frontend.values import (
     FALSE,
@@ -22,6 +24,7 @@ from pullback.frontend.values import (
     GuardedPath,
     Maybe,
     Owner,
+    Top,
     Value,
     atom,
     clock,
@@ -33,6 +36,10 @@ from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Type, TypeUnion
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
+
+if TYPE_CHECKING:
+    from pullback.frontend.packed import Packed
+    from pullback.frontend.pools import Column, Pool, Slot
 
 MOST_STEPS = 400_000
 # Python does not compile more levels of indentation.
@@ -74,6 +81,7 @@ class Facts:
     recursive: dict[Node, Recursion] = field(default_factory=dict)
     region_inputs: set[str] = field(default_factory=set)
     unrolled: set[Any] = field(default_factory=set)
+    heap: Layout = field(default_factory=Layout)
     carried_types: dict[Any, TypeUnion] = field(default_factory=dict)
     # Only code that can start again in dynamic form may rest on a guess.
     may_guess: bool = True
@@ -94,7 +102,8 @@ class Builder:
     """The state of one attempt at lowering, which every handler is given."""
 
     def __init__(self, upcalls: Upcalls, guards: Guards, facts: Facts, line: ir.Line) -> None:
-        self.upcalls, self.guards, self.facts, self.env = upcalls, guards, facts, Environment(guards)
+        self.upcalls, self.guards, self.facts, self.env = upcalls, guards, facts, Environment(guards, self)
+        guards.layout = facts.heap
         self.line = self.last_line = line
         self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
         self.has_guessed = False
@@ -105,6 +114,8 @@ class Builder:
         self.call_path: tuple[Node, ...] = ()
         self.writes = 0
         self.open_loops = 0
+        # When the innermost code began that may run more than once.
+        self.repeating_since = -1
         self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
         self.in_rule = self.has_custom_rules = False
@@ -113,6 +124,13 @@ class Builder:
         self.list_sites: dict[Var, Any] = {}
         self.read_lists: set[Var] = set()
         self.grown: dict[Var, int] = {}
+        # The heap: its lists, how often a pool's lists have changed length, the fields that hold one known object,
+        # the caller's data that is packed, and which of that each pool reads.
+        self.columns: dict[Column, Var] = {}
+        self.resizes = collections.Counter[Any]()
+        self.fixed_fields: dict[Slot, Value] = {}
+        self.packed: list[Packed] = []
+        self.bindings: dict[Pool, Packed | None] = {}
         # Where each enclosing loop is that could be unrolled.
         self.counters: list[Any] = []
         # The functions that are being inlined or outlined, and the lines that have called a helper.
@@ -150,13 +168,21 @@ class Builder:
         return Frame(names, self.frame.file, self.frame)
 
     @contextlib.contextmanager
-    def within(self, frame: Frame) -> Iterator[None]:
-        outer = self.frame, self.line
-        self.frame = frame
+    def within(self, frame: Frame, call_path: tuple[Node, ...] | None = None) -> Iterator[None]:
+        outer = self.frame, self.line, self.call_path
+        self.frame, self.call_path = frame, self.call_path if call_path is None else call_path
         try:
             yield
         finally:
-            self.frame, self.line = outer
+            self.frame, self.line, self.call_path = outer
+
+    @contextlib.contextmanager
+    def calling(self, node: Node) -> Iterator[None]:
+        outer, self.call_path = self.call_path, (*self.call_path, node)
+        try:
+            yield
+        finally:
+            self.call_path = outer
 
     def emit(self, op: ir.Op) -> None:
         self.count_step()
@@ -182,22 +208,28 @@ class Builder:
 
     def present(self, value: Value) -> Value:
         """A value that may be None, where it is used as if it were not."""
-        if not isinstance(value, Maybe):
-            return value
-        self.require(value.flag, TypeError, "a value that is None is used as a number or a container")
-        return value.value
+        if isinstance(value, Maybe):
+            self.require(value.flag, TypeError, "a value that is None is used as a number or a container")
+            value = value.value
+        if isinstance(value, Top):
+            raise value.error()
+        return value
 
     @contextlib.contextmanager
-    def nested(self, start: dict[Key, Value] | None = None) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
+    def nested(
+        self, start: dict[Key, Value] | None = None, repeats: bool = True
+    ) -> Iterator[tuple[ir.Block, dict[Key, Value]]]:
         if len(self.env.layers) > MOST_LEVELS:
             raise NotStatic(f"branches and loops are nested over {MOST_LEVELS} deep")
         outer = self.block, self.line, self.frame, self.call_path, self.open_loops, self.holding
-        self.block = []
+        self.block, born = [], self.repeating_since
+        self.repeating_since = next(clock) if repeats else born
         try:
             with self.env.layer(dict(start or {})) as layer:
                 yield self.block, layer
         finally:
             self.block, self.line, self.frame, self.call_path, self.open_loops, self.holding = outer
+            self.repeating_since = born
 
     def merger(self, join: Callable[[Atom, Atom, Any], Value], left: Any, right: Any, born: int) -> Merger:
         def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
@@ -207,7 +239,7 @@ class Builder:
 
             return read
 
-        return Merger(join, reader(left), reader(right), born, self.list_changes_length)
+        return Merger(join, reader(left), reader(right), born, self.list_changes_length, self.facts.heap.number)
 
     def list_changes_length(self, site: Any) -> NoReturn:
         self.facts.runtime_lists.setdefault(site, NOTHING)
@@ -231,7 +263,7 @@ class Builder:
         born, result = next(clock), (Owner(), "")
         blocks, layers = [], []
         for arm, holding in zip((then, orelse), self._implied(flag), strict=True):
-            with self.nested() as (block, layer), contextlib.suppress(Diverges):
+            with self.nested(repeats=False) as (block, layer), contextlib.suppress(Diverges):
                 self.holding = [*self.holding, holding]
                 blocks.append(block)
                 layer[result] = arm() or NONE

@@ -17,6 +17,7 @@ from pullback.frontend.handlers import Handler, handles
 from pullback.frontend.numerics import as_atom, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import operate, size_of, subscripted, truth_of
+from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -25,12 +26,15 @@ from pullback.frontend.values import (
     Items,
     Maybe,
     Partial,
+    Ref,
     Super,
+    Top,
     Value,
     has_class,
     is_list,
     is_number,
     is_sequence,
+    is_undecided,
     number_of,
     tuple_of,
     variable,
@@ -70,9 +74,16 @@ def _variable(code: Builder, value: Value) -> Var:
 
 @handles(getattr)
 def _getattr(code: Builder, owner: Value, name: Value, default: Value = UNBOUND) -> Value:
+    if is_undecided(owner) or is_undecided(name):
+        return by_cases(code, (owner, name), lambda each: _getattr(code, each[0], each[1], default))
     if default is not UNBOUND and not _hasattr(code, owner, name).value:
         return default
     return get_attribute(code, owner, constant_of(code, name))
+
+
+@handles(setattr)
+def _setattr(code: Builder, owner: Value, name: Value, value: Value) -> Value:
+    return dispatch(code, name, lambda each: set_attribute(code, owner, constant_of(code, each), value))
 
 
 @handles(slice)
@@ -83,6 +94,10 @@ def _slice(code: Builder, *parts: Value) -> Value:
 def classes_of(code: Builder, value: Value) -> set[type]:
     if isinstance(value, Maybe):
         return classes_of(code, value.value) | {type(None)}
+    if isinstance(value, Top):
+        raise value.error()
+    if isinstance(value, Ref):
+        return {pool.cls for pool in value.pools}
     if is_list(value):
         return {list}
     if isinstance(value, Const):
@@ -100,7 +115,7 @@ def agreed(answers: set[Any]) -> Const:
     return Const(answers.pop())
 
 
-handles(type)(lambda code, value: agreed(classes_of(code, value)))
+handles(type)(lambda code, value: dispatch(code, value, lambda each: agreed(classes_of(code, each))))
 handles(np.iscomplexobj)(lambda code, x: agreed({k.dtype.kind == "c" for k in number_of(as_atom(code, x)).members}))
 handles(np.isscalar)(
     lambda code, x: agreed({issubclass(cls, (np.generic, *np.ScalarType)) for cls in _numeric(code, x)})
@@ -156,11 +171,27 @@ def _where(code: Builder, condition: Value, /, *choices: Value) -> Value:
 
 
 def _folding(function: Callable[..., Any]) -> Handler:
-    return lambda code, *values: wrapped(folded(code, function, *values).value)
+    return lambda code, *values: by_cases(code, values, lambda each: wrapped(folded(code, function, *each).value))
 
 
 _pure: Any
-for _pure in (str, np.dtype, np.finfo, np.iinfo, np.issubdtype):
+for _pure in (str, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype):
     handles(_pure)(_folding(_pure))
-for _name in ("lower", "upper", "casefold", "strip", "startswith", "endswith", "replace", "partition", "format"):
+for _name in (
+    "lower",
+    "upper",
+    "casefold",
+    "strip",
+    "startswith",
+    "endswith",
+    "replace",
+    "partition",
+    "format",
+    "isdigit",
+    "isalpha",
+    "isupper",
+    "islower",
+    "index",
+    "find",
+):
     handles(getattr(str, _name))(_folding(getattr(str, _name)))

@@ -16,6 +16,7 @@ from pullback.errors import NotStatic, describe
 from pullback.frontend import (
     instances,  # noqa: F401  Importing them fills HANDLERS.
     iterators,  # noqa: F401  Importing them fills HANDLERS.
+    mappings,  # noqa: F401  Importing them fills HANDLERS.
     methods,  # noqa: F401  Importing them fills HANDLERS.
 )
 from pullback.frontend.builder import Builder, Recursion, Restart
@@ -23,6 +24,7 @@ from pullback.frontend.custom import call_custom
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
+from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import shortcut
 from pullback.frontend.values import (
@@ -34,6 +36,7 @@ from pullback.frontend.values import (
     Items,
     Partial,
     Value,
+    is_undecided,
     same,
     wrapped,
 )
@@ -44,7 +47,7 @@ from pullback.syntax import scopes, source
 from pullback.syntax.build import Node, names_in
 from pullback.util.structs import struct
 
-_LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_LAZY = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _DEEPEST = 40
 
 
@@ -61,6 +64,8 @@ class Callee:
 def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
     code.count_step()
     function = code.present(function)
+    if is_undecided(function):
+        return dispatch(code, function, lambda each: code.call(each, args, kwargs))
     if isinstance(function, Partial):
         return code.call(function.function, [*function.args, *args], function.kwargs | kwargs)
     if isinstance(function, Closure):
@@ -128,7 +133,7 @@ def _callee(code: Builder, function: types.FunctionType, at: GuardedPath | None,
     """`at` is None for one of the library's own functions, which do not change."""
     bytecode = function.__code__
     if bytecode.co_flags & _LAZY or (at is not None and source.is_stateless_library(function)):
-        raise NotStatic(f"{describe(function)} is a generator, or library bytecode without a rule")
+        raise NotStatic(f"{describe(function)} is asynchronous, or library bytecode without a rule")
     try:
         definition = source.definition(bytecode, function.__globals__)
     except source.NoSource as error:
@@ -248,8 +253,8 @@ def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[st
 @functools.lru_cache(maxsize=1024)
 def _local_names(function: Node) -> set[str]:
     body = function.body
-    if scopes.declared_names(body, gast.Global) or scopes.is_generator(function):
-        raise NotStatic("a function is a generator or declares a global")
+    if scopes.declared_names(body, gast.Global):
+        raise NotStatic("a function declares a global")
     return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
 
 

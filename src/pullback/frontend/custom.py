@@ -24,6 +24,8 @@ from pullback.frontend.values import (
     External,
     Instance,
     Items,
+    Maybe,
+    Ref,
     Stream,
     Value,
     atom,
@@ -73,6 +75,8 @@ def _has_floats(code: Builder, value: Value) -> bool:
 
 def _mapped(code: Builder, value: Value, leaf: Callable[[Var], Value], is_result: bool) -> Value:
     """A copy of a tree with `leaf` applied to its floats."""
+    if isinstance(value.value if isinstance(value, Maybe) else value, Ref):
+        raise NotStatic("a function with a rule takes or gives one of many containers or objects")
     if _is_float(value) and is_number(value):
         return leaf(variable(value))
     if _is_container(value):

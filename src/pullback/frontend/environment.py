@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pullback import tree
 from pullback.errors import NotStatic
@@ -19,33 +19,35 @@ from pullback.frontend.values import (
     GuardedPath,
     Items,
     Maybe,
+    NeedsHeap,
     Record,
+    Row,
     Top,
     Value,
-    clock,
     is_sequence,
 )
+from pullback.support.packing import FEW
+
+if TYPE_CHECKING:
+    from pullback.frontend.builder import Builder
 
 
 class Environment:
     """A stack of layers: a branch or a loop body writes to its own, which shows what it changed."""
 
-    def __init__(self, guards: Guards) -> None:
-        self.guards = guards
+    def __init__(self, guards: Guards, code: Builder) -> None:
+        self.guards, self.code = guards, code
         self.layers: list[dict[Key, Value]] = [{}]
-        self.layer_born = -1
         # If it is set, it is told of each write, and of the value that was there before.
         self.on_write: Callable[[Key, Value | None], None] | None = None
 
     @contextlib.contextmanager
     def layer(self, contents: dict[Key, Value]) -> Iterator[dict[Key, Value]]:
-        outer, self.layer_born = self.layer_born, next(clock)
         self.layers.append(contents)
         try:
             yield contents
         finally:
             self.layers.pop()
-            self.layer_born = outer
 
     def get(self, key: Key) -> Value:
         for layer in reversed(self.layers):
@@ -102,6 +104,9 @@ class Environment:
             return found if isinstance(found, dict) else None
         if not isinstance(value, External) or callable(value.source.value):
             return None
+        if isinstance(value.source.value, list | tuple | dict) and self.guards.is_long(value.source):
+            self.guards.require(f"len({{}}) > {FEW}", value.source)
+            raise NeedsHeap("a long container of the caller's cannot be packed", value, alone=True)
         if issubclass(value.cls, list | tuple):
             return {
                 at: self.guards.specialise_type(self.guards.item(value.source, at))
@@ -120,25 +125,34 @@ class Environment:
         return keys
 
     def contents(self, value: Value) -> dict[Any, Value]:
+        if isinstance(value, Row):
+            return {name: self.field(value, name) for name in value.pool.names}
         found = self.opened_contents(value)
         if found is None:
-            raise NotStatic("a container's entries depend on the path taken")
+            raise NeedsHeap("a container's entries depend on the path taken", value)
         return found
 
     def field(self, owner: Value, key: Any) -> Value:
         """An entry of a dict or an attribute of an object, or UNBOUND."""
+        if isinstance(owner, Row):
+            return owner.pool.field(self.code, owner.index, key)
         found = self.get((owner, key)) if isinstance(owner, External) else self.contents(owner).get(key, UNBOUND)
-        if isinstance(found, Top) or (isinstance(found, Maybe) and found.absent is UNBOUND):
+        if isinstance(found, Top):
+            raise found.error()
+        if isinstance(found, Maybe) and found.absent is UNBOUND:
             raise NotStatic("an entry or attribute is set on some paths only")
         return found
 
     def replace_contents(self, owner: Value, contents: dict[Any, Value]) -> None:
         if not isinstance(owner, Record) or owner.may_alias:
-            raise NotStatic("a container that may be one of several, or the caller's list, is changed")
+            reason = "a container that may be one of several, or the caller's list, is changed"
+            raise NeedsHeap(reason, owner) if isinstance(owner, Record | Row) else NotStatic(reason)
         self.put((owner, CONTENTS), contents)
 
     def set_field(self, owner: Value, key: Any, value: Value) -> None:
-        if isinstance(owner, External) and not owner.may_alias and not is_sequence(owner):
+        if isinstance(owner, Row):
+            owner.pool.set_field(self.code, owner.index, key, value)
+        elif isinstance(owner, External) and not owner.may_alias and not is_sequence(owner):
             owner.written = True
             self.put((owner, key), value)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable
@@ -13,13 +14,16 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
-from pullback.frontend.containers import new_list, unpacked
+from pullback.frontend.containers import is_dict, new_list, set_item, unpacked
 from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.iteration import Body, add_to_list, all_items, for_each
+from pullback.frontend.mappings import new_dict, new_set
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
+from pullback.frontend.output import is_skipped
+from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -27,9 +31,12 @@ from pullback.frontend.values import (
     Items,
     Maybe,
     Partial,
+    Ref,
     Stream,
+    Symbol,
     Top,
     Value,
+    has_class,
     is_mapping,
     is_number,
     number_of,
@@ -71,7 +78,7 @@ def read(code: Builder, name: str) -> Value:
     code.require(code.is_bound(value), UnboundLocalError, message)
     value = value.value if is_partly_set and isinstance(value, Maybe) else value
     if isinstance(value, Top):
-        raise NotStatic(value.reason)
+        raise value.error()
     return code.env.opened(value, name)
 
 
@@ -116,13 +123,18 @@ def evaluate(code: Builder, node: Node) -> Value:
                 code, list if isinstance(node, gast.List) else tuple, _evaluated_items(code, node.elts), node
             )
         case gast.Dict():
-            return code.env.record(
-                dict, _entries(code, zip(node.keys, node.values, strict=True), functools.partial(_key_of, code))
-            )
-        case gast.ListComp() | gast.GeneratorExp() | gast.DictComp():
+            return new_dict(code, node, functools.partial(_fill, code, node))
+        case gast.Set():
+            return new_set(code, tuple_of(*_evaluated_items(code, node.elts)))
+        case gast.ListComp() | gast.GeneratorExp() | gast.DictComp() | gast.SetComp():
             return _comprehension(code, node)
         case gast.JoinedStr():
-            return Const("".join(map(functools.partial(_fixed_text, code), node.values)))
+            fields = [
+                evaluate(code, part.value) if isinstance(part, gast.FormattedValue) else NONE for part in node.values
+            ]
+            return by_cases(
+                code, fields, lambda each: Const("".join(map(functools.partial(_fixed_text, code), node.values, each)))
+            )
         case gast.Lambda():
             return new_closure(code, node)
         case gast.NamedExpr():
@@ -132,11 +144,10 @@ def evaluate(code: Builder, node: Node) -> Value:
     raise NotStatic(f"static code has no {type(node).__name__} expressions")
 
 
-def _fixed_text(code: Builder, part: Node) -> str:
+def _fixed_text(code: Builder, part: Node, value: Value) -> str:
     """One part of an f-string that is known now, such as the key `f"W{layer}"`."""
     if not isinstance(part, gast.FormattedValue):
         return str(part.value)
-    value = evaluate(code, part.value)
     if part.conversion in map(ord, "ra") and any(issubclass(k.cls, np.generic) for k in number_of(value).members):
         raise NotStatic("the `repr` of one of NumPy's numbers is taken")
     spec = constant_of(code, evaluate(code, part.format_spec)) if part.format_spec else ""
@@ -156,7 +167,9 @@ def _binary_chain(code: Builder, node: Node) -> Value:
         node = node.left
     value = evaluate(code, node)
     for step in reversed(steps):
-        value = operate(code, build.BINARY_OPERATORS[type(step.op)], value, evaluate(code, step.right))
+        right = evaluate(code, step.right)
+        with code.calling(step) if has_class(value) or has_class(right) else contextlib.nullcontext():
+            value = operate(code, build.BINARY_OPERATORS[type(step.op)], value, right)
     return value
 
 
@@ -170,20 +183,32 @@ def _short_circuit(code: Builder, op: Node, nodes: list[Node], evaluate: Callabl
 
 def _compare(code: Builder, left: Value, ops: list[Node], comparators: list[Node]) -> Value:
     op, last = ops[0], comparators[0]
-    is_hashable = isinstance(left, Const) or (is_number(left) and number_of(left).is_scalar)
+    is_hashable = isinstance(left, Const | Symbol) or (is_number(left) and number_of(left).is_scalar)
     if isinstance(op, gast.In | gast.NotIn) and len(ops) == 1 and is_hashable and _is_literal_set(last):
         last = gast.Tuple(last.elts, gast.Load())
     right = evaluate(code, last)
     if isinstance(op, gast.Is | gast.IsNot | gast.In | gast.NotIn):
         holds = identical(code, left, right) if isinstance(op, gast.Is | gast.IsNot) else contains(code, right, left)
         result: Value = holds if isinstance(op, gast.Is | gast.In) else negated(code, holds)
-    elif isinstance(left, Maybe) or isinstance(right, Maybe):
-        raise NotStatic("a value that may be None is compared")
+    elif isinstance(op, gast.Eq | gast.NotEq) and (isinstance(left, Maybe) or isinstance(right, Maybe)):
+        if any(number_of(each.value if isinstance(each, Maybe) else each).may_be_array for each in (left, right)):
+            raise NotStatic("an array that may be None is compared")
+        result = _compared_with_none(code, build.COMPARISONS[type(op)], left, right)
     else:
         result = operate(code, build.COMPARISONS[type(op)], left, right)
     if len(ops) == 1:
         return result
     return code.choose(truth_of(code, result), lambda: _compare(code, right, ops[1:], comparators[1:]), lambda: result)
+
+
+def _compared_with_none(code: Builder, function: Callable[..., Any], *pair: Value) -> Value:
+    for at, value in enumerate(pair):
+        if isinstance(value, Maybe):
+            cases = ([*pair[:at], each, *pair[at + 1 :]] for each in (value.value, NONE))
+            return code.choose(value.flag, *(functools.partial(_compared_with_none, code, function, *x) for x in cases))
+    if any(same(each, NONE) for each in pair) and any(map(is_number, pair)):
+        return Const(function is operator.ne)
+    return operate(code, function, *pair)
 
 
 def _evaluated_items(code: Builder, nodes: list[Node], value_of: Callable[[Node], Value] | None = None) -> list[Value]:
@@ -198,41 +223,48 @@ def _evaluated_items(code: Builder, nodes: list[Node], value_of: Callable[[Node]
     return items
 
 
-def _key_of(code: Builder, node: Node) -> Any:
-    return constant_of(code, evaluate(code, node))
-
-
-def _entries(code: Builder, pairs: Any, key_of: Callable[[Any], Any]) -> dict[Any, Value]:
-    entries: dict[Any, Value] = {}
-    for key, node in pairs:
+def _fill(code: Builder, node: Node, made: Value) -> None:
+    for key, item in zip(node.keys, node.values, strict=True):
         if key is not None:
-            name = key_of(key)
-            entries[name] = evaluate(code, node)
-        elif is_mapping(mapping := evaluate(code, node)):
-            entries |= code.env.contents(mapping)
+            set_item(code, made, evaluate(code, key), evaluate(code, item))
+        elif is_dict(source := evaluate(code, item)):
+            code.call(Const(dict.update), [made, source], {})
         else:
             raise NotStatic("`**` is applied to something other than a dict")
-    return entries
+
+
+def _keywords(code: Builder, keyword: Node) -> dict[str, Value]:
+    value = evaluate(code, keyword.value)
+    if keyword.arg is None and not is_mapping(value):
+        raise NotStatic("`**` is applied to something other than a dict")
+    return code.env.contents(value) if keyword.arg is None else {keyword.arg: value}
 
 
 def _call_expression(code: Builder, node: Node) -> Value:
-    function = evaluate(code, node.func)
+    if not isinstance(node.func, gast.Attribute):
+        return _call_with_arguments(code, evaluate(code, node.func), node)
+
+    def call_method(owner: Value) -> Value:
+        return _call_with_arguments(code, get_attribute(code, owner, node.func.attr), node)
+
+    return dispatch(code, code.present(evaluate(code, node.func.value)), call_method)
+
+
+def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:
     if _makes_array(function) and len(node.args) == 1 and not node.keywords:
         args = _evaluated_items(code, node.args, functools.partial(_rows, code))
     else:
         args = _evaluated_items(
             code, node.args, functools.partial(message, code) if only_prints(code, function) else None
         )
-    groups = [_entries(code, [(keyword.arg, keyword.value)], str) for keyword in node.keywords]
+    groups = [_keywords(code, keyword) for keyword in node.keywords]
     kwargs = {name: value for group in groups for name, value in group.items()}
     if len(kwargs) < sum(map(len, groups)):
         raise NotStatic("a keyword is given twice")
-    outer = code.call_path
-    code.call_path = (*outer, node)
-    try:
+    if only_prints(code, function) and is_skipped(code, function):
+        return NONE
+    with code.calling(node):
         return _call_on_each_path(code, function, args, kwargs)
-    finally:
-        code.call_path = outer
 
 
 def _call_on_each_path(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -337,29 +369,21 @@ def _comprehension(code: Builder, node: Node, element: Callable[[Node], Value] |
 
         def deliver() -> Value:
             pair, value_of = isinstance(node, gast.DictComp), element or functools.partial(evaluate, code)
-            item = tuple_of(Const(_key_of(code, node.key)), value_of(node.value)) if pair else value_of(node.elt)
-            with code.within(consumer):
-                code.line, code.call_path = line, consumer_path
+            item = tuple_of(evaluate(code, node.key), value_of(node.value)) if pair else value_of(node.elt)
+            with code.within(consumer, consumer_path):
+                code.line = line
                 body(item)
-                code.call_path = path
             return NONE
 
-        with code.within(frame):
-            code.call_path = path
+        with code.within(frame, path):
             _clauses(code, node.generators, first, deliver, stop)
-            code.call_path = consumer_path
 
     if isinstance(node, gast.GeneratorExp):
         return Stream(feed=feed)
+    if isinstance(node, gast.SetComp):
+        return new_set(code, Stream(feed=feed))
     if isinstance(node, gast.DictComp):
-        entries = code.env.record(dict, {})
-
-        def add_entry(pair: Value) -> None:
-            key, value = all_items(code, pair)
-            code.env.set_field(entries, key.value if isinstance(key, Const) else key, value)
-
-        feed(add_entry, None)
-        return entries
+        return new_dict(code, node, lambda made: feed(lambda pair: set_item(code, made, *all_items(code, pair)), None))
     made = new_list(code, [], node)
     feed(lambda item: add_to_list(code, made, item), None)
     return made
@@ -385,6 +409,8 @@ def _definite(value: Value) -> Value:
     """A value for a place where None is as valid as a number, so that it must not be assumed away."""
     if isinstance(value, Maybe):
         raise NotStatic("a value that may be None is shown, or bounds a slice")
+    if isinstance(value, Ref):
+        raise NotStatic("a container of any length is shown")
     for item in value.items if isinstance(value, Items) else ():
         _definite(item)
     return value

@@ -6,6 +6,7 @@ import enum
 import functools
 import keyword
 import sys
+from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,18 +15,22 @@ import numpy as np
 
 from pullback import tree
 from pullback.errors import NotStatic, describe
+from pullback.frontend.handlers import HANDLERS
+from pullback.frontend.layout import Layout
 from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Value
 from pullback.ir import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, is_opaque, number
 from pullback.markers import Wrapper
 from pullback.primitives import stranded
-from pullback.primitives.registry import custom, has_ruled_twin, lookup
+from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
 from pullback.support import checks
+from pullback.support.packing import FEW
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.syntax.memos import unseen_filler
 from pullback.util.structs import struct
 
 MOST_ITEMS = 256
+_MOST_ARRAYS, _MOST_CHARACTERS = 64, 32
 _PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
 FIELD = type(vars(Line)["text"])
@@ -48,6 +53,10 @@ def _is_copy(function: FunctionType, code: CodeType) -> bool:
     return (own is code or (own == code and own.co_filename == code.co_filename)) and custom(function) is None
 
 
+def _is_known(value: Any) -> bool:
+    return lookup(value) is not None or find(HANDLERS, value) is not None
+
+
 class Guards:
     def __init__(self, roots: dict[str, Any]) -> None:
         self.roots = {name: GuardedPath(name, value) for name, value in roots.items()}
@@ -59,6 +68,10 @@ class Guards:
         self._fixed: dict[int, GuardedPath] = {}
         self.namespaces: dict[int, GuardedPath] = {}
         self._passed: dict[GuardedPath, Var] = {}
+        self.layout = Layout()
+        # It gives a reference to the packed form of a value. Only a public call has it, whose data is all plain.
+        self.pack: Callable[[GuardedPath, str], Value] | None = None
+        self._symbols: GuardedPath | None = None
 
     def fixed(self, value: Any) -> GuardedPath:
         """An object that the guard itself holds. Users' keys and text reach the guard only in this way."""
@@ -67,8 +80,11 @@ class Guards:
             self.constants[source.name] = value
         return self._fixed[id(value)]
 
+    def _text(self, template: str, values: tuple[Any, ...]) -> str:
+        return template.format(*(v.name if isinstance(v, GuardedPath) else self.fixed(v).name for v in values))
+
     def require(self, template: str, *values: Any) -> None:
-        test = template.format(*(v.name if isinstance(v, GuardedPath) else self.fixed(v).name for v in values))
+        test = self._text(template, values)
         if test not in self._required:
             self._required.add(test)
             self.lines.append(f"if not ({test}): return None")
@@ -88,6 +104,22 @@ class Guards:
             child = parent.children[step] = GuardedPath(f"v{len(self.lines)}", value, parent, step)
             self.lines.append(f"{child.name} = {access}")
         return parent.children[step]
+
+    def derived(self, template: str, value: Any, *parts: Any) -> GuardedPath:
+        """What the guard computes. `value` is what that comes to for the call that is being lowered."""
+        made = GuardedPath(f"v{len(self.lines)}", value)
+        self.lines.append(f"{made.name} = {self._text(template, parts)}")
+        return made
+
+    def symbols(self) -> GuardedPath:
+        """The numbers of the symbols in the code, to which each call adds those of its own data."""
+        self.fixed(self.layout.held)
+        self._symbols = self._symbols or self.derived("{}.copy()", None, self.layout.symbols)
+        return self._symbols
+
+    def column(self, source: GuardedPath, hint: str) -> Var:
+        """A derived input, whose type follows from what has been checked."""
+        return self._input(source, number(source.value), hint)
 
     def item(self, parent: GuardedPath, key: Any) -> GuardedPath:
         cls: Any = type(parent.value)
@@ -117,6 +149,10 @@ class Guards:
     def contains(self, parent: GuardedPath, key: Any) -> bool:
         return self.observe("{} in {}", key in parent.value, key, parent)
 
+    def is_long(self, source: GuardedPath) -> bool:
+        """Whether a container is better packed than taken apart."""
+        return self.pack is not None and self.layout.is_many(len(source.value), MOST_ITEMS)
+
     def keys(self, source: GuardedPath) -> list[Any]:
         """The keys of a mapping or the positions of a sequence, which are fixed from here on."""
         if len(source.value) > MOST_ITEMS:
@@ -144,10 +180,10 @@ class Guards:
         if cls is MethodType and lookup(value) is not None:
             self.require("{} == {}", source, value)
             return Const(value)
-        if isinstance(value, _BY_IDENTITY) or (cls is not BuiltinFunctionType and lookup(value) is not None):
+        if isinstance(value, _BY_IDENTITY) or (cls is not BuiltinFunctionType and _is_known(value)):
             self.require("{} is {}", source, value)
             return Const(value)
-        if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType) or lookup(value)):
+        if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType | type) or lookup(value)):
             self.require("{} == {}", source, value)
             return Const(value)
         self.require("type({}) is {}", source, cls)
@@ -161,12 +197,17 @@ class Guards:
             return self.specialise_type(self.attribute(source, "__wrapped__"))
         if array_type_of(value):
             return self._input(source, number(value), hint)
+        is_text = cls is str and len(value) > _MOST_CHARACTERS and self.layout.is_many(FEW + 1, FEW + 1)
+        if self.pack and (is_text or cls is deque or id(value) in self.layout.packed):
+            return self.pack(source, hint)
         if cls in _BY_VALUE or isinstance(value, np.dtype):
             self.require("{} == {}", source, value)
             return Const(value)
         if cls is list:
             kind = array_type_of(value[0]) if value else None
-            if kind and checks.is_list_of(value, kind.cls, kind.dtype, kind.ndim):
+            # Checking every item of a long list would cost more than reading a few of them.
+            is_short = not self.pack or len(value) <= (_MOST_ARRAYS if kind and kind.ndim else MOST_ITEMS)
+            if kind and is_short and checks.is_list_of(value, kind.cls, kind.dtype, kind.ndim):
                 self.require("{}({}, *{})", checks.is_list_of, source, (kind.cls, kind.dtype, kind.ndim))
                 return self._input(source, ListOf(number(value[0])), hint)
         if is_opaque(value):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pullback.errors import NotStatic, describe
-from pullback.frontend.builder import Builder
 from pullback.frontend.values import NONE, Value
+from pullback.ir import Const
 from pullback.syntax.source import is_public
+
+if TYPE_CHECKING:
+    from pullback.frontend.builder import Builder
 
 Handler = Callable[..., Value | None]
 HANDLERS: dict[Any, Handler] = {}
@@ -44,3 +47,8 @@ def public_handler(function: FunctionType) -> Handler | None:
 def call_site(code: Builder) -> Any:
     """The call being lowered."""
     return code.call_path[-1] if code.call_path else None
+
+
+def inlining(body: Callable[..., Any]) -> Handler:
+    """For a function in C that one of the library's own spells out in Python."""
+    return lambda code, /, *args, **kwargs: code.call(Const(body), args, kwargs)

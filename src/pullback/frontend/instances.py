@@ -16,7 +16,8 @@ from pullback.frontend.handlers import handles
 from pullback.frontend.numerics import as_operand, constant_of
 from pullback.frontend.objects import own_attribute, special_method
 from pullback.frontend.operators import truth_of
-from pullback.frontend.values import FALSE, NONE, TRUE, UNBOUND, Items, Maybe, Value, has_class, same
+from pullback.frontend.pools import dispatch
+from pullback.frontend.values import FALSE, NONE, TRUE, UNBOUND, Items, Maybe, Value, has_class, is_undecided, same
 from pullback.ir import Const, Var
 from pullback.ir.types import BOOL, TREE
 
@@ -29,6 +30,8 @@ def _isinstance(code: Builder, value: Value, classes: Value) -> Value:
         return code.simple(isinstance, BOOL, value, as_operand(code, classes))
     if isinstance(value, Maybe):
         return code.choose(value.flag, *(functools.partial(_isinstance, code, v, classes) for v in (value.value, NONE)))
+    if is_undecided(value):
+        return dispatch(code, value, lambda each: _isinstance(code, each, classes))
     targets = _targets(code, classes)
     return agreed({any(_is_a(code, value, cls, target) for target in targets) for cls in classes_of(code, value)})
 

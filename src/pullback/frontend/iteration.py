@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import append, load
 from pullback.frontend.builder import Builder
-from pullback.frontend.classes import require_inherited
+from pullback.frontend.classes import class_member, require_inherited
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, constant_of, length_of
+from pullback.frontend.pools import dispatch
+from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.values import (
     CONTENTS,
     FALSE,
     AtEnd,
     Counted,
     Marker,
+    NeedsHeap,
     Record,
+    Ref,
     Stream,
     Value,
     clock,
     has_class,
     is_list,
     is_mapping,
+    is_number,
+    is_on_heap,
     is_sequence,
+    is_undecided,
     number_of,
     wrapped,
 )
 from pullback.ir import Append, Atom, Const, Var, walk
 from pullback.ir.types import INT
 from pullback.support.checkpoints import segment_length
+from pullback.support.packing import Form
 
 MOST_UNROLLED = 64
 # Among what a `Counted` reads, so that `enumerate` and `zip` hand it on.
@@ -46,7 +56,10 @@ def extend(code: Builder, owner: Value, source: Value, node: Hashable) -> None:
 
 
 def add_to_list(code: Builder, owner: Value, item: Value) -> None:
-    if is_list(owner):
+    if isinstance(owner, Ref):
+        dispatch(code, owner, lambda each: each.pool.append(code, each.index, item))
+    elif is_list(owner):
+        require_number(owner, item)
         append(code, owner, item)
         code.grown[owner] = next(clock)
     else:
@@ -54,11 +67,24 @@ def add_to_list(code: Builder, owner: Value, item: Value) -> None:
         code.env.replace_contents(owner, {**contents, len(contents): item})
 
 
+def require_number(owner: Var, item: Value) -> None:
+    if not is_number(item):
+        raise NeedsHeap("a list of varying length holds more than numbers", owner)
+
+
 def consumed(code: Builder, value: Value) -> Value:
     """An iterator gives its items once, so it must be used where it was made."""
     value = code.present(value)
+    if is_undecided(value):
+        cases, node = value, code.here("cases")
+        return Stream(feed=lambda body, stop: dispatch(code, cases, lambda x: for_each(code, x, body, node, stop)))
+    if is_on_heap(value, Form.MAPPING):
+        value = heap_view(code, value, VIEWS["keys"])
+    elif has_class(value) and _has_own_iterator(code, value.cls):
+        value = code.call(Const(getattr), [value, Const("__iter__")], {})
+        return consumed(code, code.call(value, [], {}))
     if isinstance(value, Stream):
-        if value.used or value.born < code.env.layer_born:
+        if value.used or value.born < code.repeating_since:
             raise NotStatic("an iterator is used more than once")
         if any(code.grown.get(read, -1) > value.born for read in getattr(value.source, "reads", ())):
             raise NotStatic("a list grows while an iterator over it is waiting")
@@ -69,21 +95,28 @@ def consumed(code: Builder, value: Value) -> Value:
     return value
 
 
+def _has_own_iterator(code: Builder, cls: type) -> bool:
+    member = class_member(code, cls, "__iter__")
+    return member is not None and type(member.value) is FunctionType and not class_member(code, cls, "__next__")
+
+
 def fixed_items(code: Builder, value: Value) -> list[Value] | None:
     """The items of a value whose length is known now, or can be fixed by the guard."""
     if is_sequence(value):
         return list(code.env.contents(value).values())
     if is_mapping(value):
-        return [wrapped(key) for key in code.env.contents(value)]
+        return list(map(wrapped, value.pool.names if isinstance(value, Ref) else code.env.contents(value)))
     if isinstance(value, Const) and isinstance(value.value, str | tuple):
         return list(map(wrapped, value.value))
+    if is_on_heap(value, Form.SEQUENCE):
+        value = value.pool.counted(code, value.index) or value
     if is_list(value) and value in code.guards.sources:
         return [load(code, value, Const(at), safe=True) for at in code.guards.keys(code.guards.sources[value])]
     if isinstance(value, Counted):
         bounds = [as_literal(code, bound) for bound in value.bounds]
         if all(isinstance(bound, Const) for bound in bounds):
             steps = range(*(bound.value for bound in bounds))  # type: ignore[union-attr]
-            _end(code, value, None)
+            end_count(code, value, None)
             return [value.item(Const(at)) for at in steps] if len(steps) <= MOST_UNROLLED else None
     return None
 
@@ -103,6 +136,8 @@ def all_items(code: Builder, value: Value) -> list[Value]:
 def as_counted(code: Builder, value: Value) -> Counted | None:
     if isinstance(value, Counted):
         return value
+    if is_on_heap(value, Form.SEQUENCE) and not is_undecided(value):
+        return value.pool.counted(code, value.index)
     if isinstance(value, Const) and isinstance(value.value, range):
         return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
     if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
@@ -144,8 +179,12 @@ def for_each(code: Builder, source: Value, body: Body, node: Hashable, stop: Key
     for item in items:
         code.choose(FALSE if stop is None else code.env.get(stop), lambda: None, functools.partial(body, item))
     if isinstance(source, Record) and source.cls is list and code.env.get((source, CONTENTS)) is not before:
-        raise NotStatic("a list is changed while it is iterated over")
-    if is_mapping(source) and list(code.env.contents(source)) != list(map(functools.partial(constant_of, code), items)):
+        raise NeedsHeap("a list is changed while it is iterated over", source)
+    if (
+        is_mapping(source)
+        and not isinstance(source, Ref)
+        and list(code.env.contents(source)) != list(map(functools.partial(constant_of, code), items))
+    ):
         raise NotStatic("a dict gains or loses entries while it is iterated over")
 
 
@@ -153,14 +192,25 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
     if CHECKPOINTED in source.reads:
         _count_in_segments(code, from_zero(code, source), body, site[0], stop)
         return
-    may_unroll = all(isinstance(bound, Const) or bound in code.guards.sources for bound in source.bounds)
-    code.counters.extend([site] if may_unroll else [])
+    if len(source.bounds) == 1 and ir.is_literal(source.bounds[0], 0):
+        end_count(code, source, stop)
+        return
+    code.counters.extend([site] if _may_unroll(code, source.bounds) else [])
     try:
         code.loop(site[0], source.bounds, lambda index: body(source.item(index)), stop)
     finally:
         code.counters = [each for each in code.counters if each != site]
-    require_fixed_lengths(code, source.reads)
-    _end(code, source, stop)
+    require_fixed_lengths(code.block[-1:], source.reads)
+    end_count(code, source, stop)
+
+
+def _may_unroll(code: Builder, bounds: tuple[Atom, ...]) -> bool:
+    known = [each if isinstance(each, Const) else code.guards.sources.get(each) for each in bounds]
+    if None in known:
+        return False
+    with contextlib.suppress(ValueError, OverflowError):
+        return not code.facts.heap.is_many(len(range(*(each.value for each in known if each))), MOST_UNROLLED)
+    return False
 
 
 def _count_in_segments(code: Builder, source: Counted, body: Body, node: Hashable, stop: Key | None) -> None:
@@ -176,16 +226,16 @@ def _count_in_segments(code: Builder, source: Counted, body: Body, node: Hashabl
         inner.is_segment = True
 
     code.loop(node, (Const(0), steps, length), segment, stop)
-    require_fixed_lengths(code, source.reads)
-    _end(code, source, stop)
+    require_fixed_lengths(code.block[-1:], source.reads)
+    end_count(code, source, stop)
 
 
-def _end(code: Builder, source: Counted, stop: Key | None) -> None:
+def end_count(code: Builder, source: Counted, stop: Key | None) -> None:
     for read in source.reads:
         if isinstance(read, AtEnd):
             code.choose(FALSE if stop is None else code.env.get(stop), lambda: None, read.check)
 
 
-def require_fixed_lengths(code: Builder, lists: tuple[Value, ...]) -> None:
-    if any(isinstance(op, Append) and op.base in lists for op in walk(code.block[-1:])):
+def require_fixed_lengths(block: ir.Block, lists: tuple[Value, ...]) -> None:
+    if any(isinstance(op, Append) and op.base in lists for op in walk(block)):
         raise NotStatic("a list grows while it is iterated over")

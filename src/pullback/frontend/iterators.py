@@ -5,21 +5,33 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.containers import as_runtime_list, new_list
-from pullback.frontend.handlers import Handler, call_site, handles
-from pullback.frontend.iteration import all_items, as_counted, consumed, extend, fixed_items, for_each, from_zero
-from pullback.frontend.numerics import as_atom, constant_of, folded, negated
+from pullback.frontend.containers import as_runtime_list, count_of, get_item, new_list
+from pullback.frontend.handlers import Handler, call_site, handles, inlining
+from pullback.frontend.iteration import (
+    all_items,
+    as_counted,
+    consumed,
+    end_count,
+    extend,
+    fixed_items,
+    for_each,
+    from_zero,
+    require_fixed_lengths,
+)
+from pullback.frontend.numerics import as_atom, constant_of, negated
 from pullback.frontend.objects import special_method
 from pullback.frontend.operators import operate, truth_of
 from pullback.frontend.values import (
+    FALSE,
     NONE,
+    TRUE,
     UNBOUND,
     AtEnd,
     Counted,
@@ -30,11 +42,12 @@ from pullback.frontend.values import (
     Value,
     atom,
     is_list,
+    is_sequence,
     number_of,
     tuple_of,
-    wrapped,
 )
 from pullback.ir import Atom, Const
+from pullback.support import iterators
 
 
 @handles(range)
@@ -49,6 +62,9 @@ def _range(code: Builder, *bounds: Value) -> Value:
 def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:  # noqa: B008
     sources = tuple(map(functools.partial(consumed, code), sources))
     counted = [as_counted(code, source) for source in sources]
+    streams = [at for at, source in enumerate(sources) if isinstance(source, Stream)]
+    if len(streams) == 1 and not constant_of(code, strict):
+        return _zip_stream(code, sources, streams[0])
     if any(each and _varies(code, source, each) for source, each in zip(sources, counted, strict=True)):
         counted = [each or _indexable(code, source) for each, source in zip(counted, sources, strict=True)]
     if all(counted) and counted:
@@ -69,19 +85,60 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
     return Stream(tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
 
 
+def _zip_stream(code: Builder, sources: tuple[Value, ...], place: int) -> Stream:
+    """The one iterator among them drives the loop. It is not advanced once a sequence before it has run out."""
+    found = {at: as_counted(code, x) or _indexable(code, x) for at, x in enumerate(sources) if at != place}
+    parts, driver = {at: from_zero(code, each) for at, each in found.items() if each}, sources[place]
+    if len(parts) < len(found) or not isinstance(driver, Stream):
+        raise NotStatic("an iterator is zipped with something that cannot be indexed")
+
+    def is_past(count: Value, places: Iterable[int]) -> Value:
+        lengths = [parts[at].bounds[0] for at in places]
+        return operate(code, operator.ge, count, code.call(Const(min), [tuple_of(*lengths)], {})) if lengths else FALSE
+
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        frame, start = code.local_frame(set()), len(code.block)
+        count, done = (frame, "<count>"), (frame, "<done>")
+
+        def deliver(item: Value) -> None:
+            at = atom(code.env.get(count))
+            body(tuple_of(*(item if each == place else parts[each].item(at) for each in range(len(sources)))))
+            code.env.put(count, after := operate(code, operator.add, at, Const(1)))
+            is_stopped = FALSE if stop is None else code.env.get(stop)
+            code.env.put(done, code.choose(is_stopped, lambda: TRUE, lambda: is_past(after, range(place))))
+
+        def step(item: Value) -> None:
+            is_over = is_past(code.env.get(count), range(place + 1, len(sources)))
+            code.choose(is_over, lambda: code.env.put(done, TRUE), lambda: deliver(item))
+
+        code.env.put(count, Const(0))
+        code.env.put(done, FALSE)
+        code.choose(is_past(Const(0), range(place)), lambda: NONE, lambda: driver.feed(step, done))  # type: ignore[misc]
+        for part in parts.values():
+            require_fixed_lengths(code.block[start:], part.reads)
+            end_count(code, part, None)
+
+    return Stream(feed=feed)
+
+
 def _varies(code: Builder, source: Value, steps: Counted) -> bool:
     """Whether the guard cannot fix the length."""
     if is_list(source):
-        return source not in code.guards.sources
+        return source not in code.guards.sources or code.guards.is_long(code.guards.sources[source])
     return not all(isinstance(bound, Const) or bound in code.guards.sources for bound in steps.bounds)
 
 
 def _indexable(code: Builder, source: Value) -> Counted | None:
-    """A fixed sequence of numbers, to be read beside one of varying length."""
-    table = as_runtime_list(code, source, "zipped")
-    if table is not None and isinstance(source, Record):
+    """A fixed sequence, to be read beside one of varying length."""
+    if isinstance(source, Const) and type(source.value) is str:
+        source = tuple_of(*map(Const, source.value))
+    if not is_sequence(source):
+        return None
+    if isinstance(source, Record):
         source.may_alias = True
-    return None if table is None else as_counted(code, table)
+    if (table := as_runtime_list(code, source, "zipped")) is not None:
+        return as_counted(code, table)
+    return Counted((Const(count_of(code, source)),), lambda at: get_item(code, source, at))
 
 
 @handles(enumerate)
@@ -229,11 +286,26 @@ def _pairwise(code: Builder, iterable: Value) -> Value:
     return Stream(feed=feed)
 
 
-@handles(sorted)
-def _sorted(code: Builder, iterable: Value, /, *, reverse: Value = Const(False)) -> Value:  # noqa: B008
-    items = tuple_of(*all_items(code, iterable))
-    ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), items, reverse)
-    return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
+@handles(iter)
+def _iter(code: Builder, iterable: Value, /) -> Value:
+    source = consumed(code, iterable)
+    return (
+        Stream(feed=source.feed)
+        if isinstance(source, Stream)
+        else Stream(as_counted(code, source) or tuple_of(*_listed(code, source)))
+    )
+
+
+@handles(next)
+def _next(code: Builder, iterator: Value, /, *default: Value) -> Value:
+    if not isinstance(iterator, Stream) or len(default) > 1:
+        raise NotStatic("`next` is given an iterator that static code has not made")
+    return code.call(Const(iterators.first), [iterator, *default], {})
+
+
+handles(filter)(inlining(iterators.kept))
+for _name in ("chain", "compress", "cycle", "dropwhile", "filterfalse", "islice", "repeat", "takewhile"):
+    handles(getattr(itertools, _name))(inlining(getattr(iterators, _name)))
 
 
 def _searching(wanted: bool) -> Handler:

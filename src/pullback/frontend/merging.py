@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -19,13 +20,18 @@ from pullback.frontend.values import (
     Maybe,
     Owner,
     Record,
+    Ref,
+    Symbol,
     Top,
     Value,
     atom,
+    either,
     has_class,
     is_number,
     number_of,
+    ref,
     same,
+    symbol_of,
 )
 from pullback.ir import Atom, Const, Var
 
@@ -50,9 +56,10 @@ class Merger:
         right: Callable[[Value], Contents | None],
         born: int,
         list_changes_length: Callable[[Any], NoReturn],
+        number: Callable[[Any], int],
     ) -> None:
         self.join, self.left, self.right, self.born = join, left, right, born
-        self.list_changes_length = list_changes_length
+        self.list_changes_length, self.number = list_changes_length, number
         # The contents of the records made here; those that an earlier round of the same loop made; and whether
         # any value has taken a new form, so that a loop needs another round.
         self.records: dict[Key, Value] = {}
@@ -66,7 +73,7 @@ class Merger:
         if isinstance(a, dict):
             return self._contents(a, b, place)
         self._depth += 1
-        merged = Top("a structure holds itself") if self._depth > 20 else self._merge(a, b, place)
+        merged = Top("a structure holds itself", (a, b)) if self._depth > 20 else self._merge(a, b, place)
         self._depth -= 1
         self.reshaped |= type(merged) is not type(a)
         return merged
@@ -87,7 +94,27 @@ class Merger:
             )
         if a is UNDEFINED and self._is_old(b):
             return b
+        if all(v is UNDEFINED or isinstance(v, Ref) for v in (a, b)):
+            return self._references(a, b, place)
+        if all(v is UNDEFINED or symbol_of(v, self.number) for v in (a, b)):
+            return self._symbols(symbol_of(a, self.number), symbol_of(b, self.number), place)
+        if isinstance(a, Ref) or isinstance(b, Ref):
+            return Top(_DIFFERENT, (a, b))
         return self._containers(a, b, place)
+
+    def _references(self, a: Value, b: Value, place: tuple[Any, ...]) -> Value:
+        pools = {pool for each in (a, b) if isinstance(each, Ref) for pool in each.pools}
+        self.reshaped |= not isinstance(a, Ref) or len(pools) > len(a.pools)
+        (a_index, a_tag), (b_index, b_tag) = ((x.index, x.tag) if isinstance(x, Ref) else (x, x) for x in (a, b))
+        index = atom(self.merge(a_index, b_index, place))
+        if len(pools) == 1:
+            return ref(index, pools)
+        return ref(index, pools, atom(self.merge(a_tag, b_tag, (*place, "tag"))))
+
+    def _symbols(self, a: Symbol | None, b: Symbol | None, place: tuple[Any, ...]) -> Value:
+        known = either(a.known if a else (), b.known if b else ())
+        self.reshaped |= a is None or (known and len(known)) != (a.known and len(a.known))
+        return Symbol(atom(self.merge(a.number if a else UNDEFINED, b.number if b else UNDEFINED, place)), known)
 
     def _is_old(self, value: Value) -> bool:
         """Whether a value that cannot be merged was there before the paths parted."""
@@ -98,13 +125,13 @@ class Merger:
     def _containers(self, a: Value, b: Value, place: tuple[Any, ...]) -> Value:
         known = [value for value in (a, b) if has_class(value)]
         if len(known) + (a is UNDEFINED) + (b is UNDEFINED) < 2 or known[0].cls is not known[-1].cls:
-            return Top(_DIFFERENT)
+            return Top(_DIFFERENT, (a, b))
         cls = known[0].cls
         left, right = None if a is UNDEFINED else self.left(a), None if b is UNDEFINED else self.right(b)
         left = dict.fromkeys(right or (), UNDEFINED) if a is UNDEFINED else left
         right = dict.fromkeys(left or (), UNDEFINED) if b is UNDEFINED else right
-        if left is None or right is None or list(left) != list(right):
-            return Top(_DIFFERENT)
+        if left is None or right is None or list(left) != list(right) or cls is defaultdict:
+            return Top(_DIFFERENT, (a, b))
         contents = {key: self.merge(left[key], right[key], (*place, key)) for key in left}
         if issubclass(cls, tuple | slice):
             return Items(cls, tuple(contents.values()))
@@ -135,6 +162,10 @@ class Merger:
             return {key: Merger.renamed(item, new) for key, item in value.items()}
         if isinstance(value, Items) and value.whole is None:
             return Items(value.cls, tuple(Merger.renamed(item, new) for item in value.items))
+        if isinstance(value, Ref):
+            return ref(atom(Merger.renamed(value.index, new)), value.pools, atom(Merger.renamed(value.tag, new)))
+        if isinstance(value, Symbol):
+            return Symbol(atom(Merger.renamed(value.number, new)), value.known)
         if isinstance(value, Maybe):
             return Maybe(atom(Merger.renamed(value.flag, new)), Merger.renamed(value.value, new), value.absent)
         return value

@@ -1,30 +1,44 @@
-"""Lowers the constructors and methods of lists, tuples and dicts."""
+"""Lowers the constructors and methods of lists, tuples and deques, and the functions that keep a list in order."""
 
 from __future__ import annotations
 
+import bisect
+import functools
+import heapq
 import operator
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.containers import new_list
-from pullback.frontend.handlers import call_site, handles
-from pullback.frontend.iteration import add_to_list, all_items, extend
-from pullback.frontend.numerics import constant_of, folded
+from pullback.frontend.containers import is_fixed, new_list
+from pullback.frontend.handlers import call_site, handles, inlining
+from pullback.frontend.heap import new_heap_list
+from pullback.frontend.iteration import add_to_list, all_items, consumed, extend, fixed_items
+from pullback.frontend.numerics import as_atom, constant_of, folded
+from pullback.frontend.pools import ZERO, dispatch, give_up, integer
+from pullback.frontend.references import position
 from pullback.frontend.values import (
     NONE,
-    UNBOUND,
-    External,
+    Items,
+    NeedsHeap,
     Record,
+    Ref,
     Stream,
     Value,
+    is_list,
     is_mapping,
+    is_number,
     is_sequence,
+    number_of,
+    same,
     tuple_of,
     wrapped,
 )
-from pullback.ir import Const
+from pullback.ir import Const, is_literal
+from pullback.support import sequences
+from pullback.support.checks import is_integer_tree
 
 
 @handles(list, list.copy)
@@ -35,98 +49,129 @@ def _list(code: Builder, source: Value | None = None) -> Value:
     return made
 
 
-handles(tuple)(lambda code, source=tuple_of(): tuple_of(*all_items(code, source)))  # noqa: B008
+@handles(tuple)
+def _tuple(code: Builder, source: Value = tuple_of()) -> Value:  # noqa: B008
+    if is_sequence(source) or (is_list(source) and source in code.guards.sources):
+        return tuple_of(*all_items(code, source))
+    items = _list(code, source)
+    if isinstance(items, Record):
+        return tuple_of(*all_items(code, items))
+    extend(code, made := new_heap_list(code, tuple, [], code.call_path), items, code.here("tuple"))
+    return made
 
 
-@handles(list.append)
+@handles(deque)
+def _deque(code: Builder, iterable: Value = tuple_of(), maxlen: Value = NONE) -> Value:  # noqa: B008
+    most = None if same(maxlen, NONE) else code.compute(operator.index, maxlen)
+    if most is not None:
+        code.require(integer(code, operator.ge, most, ZERO), ValueError, "maxlen must be non-negative")
+    extend(code, made := new_heap_list(code, deque, [], code.call_path, most), iterable, call_site(code))
+    return made
+
+
+@handles(list.append, deque.append)
 def _append(code: Builder, owner: Value, item: Value) -> Value:
     add_to_list(code, owner, item)
     return NONE
 
 
-@handles(list.extend)
+@handles(list.extend, deque.extend)
 def _extend(code: Builder, owner: Value, source: Value) -> Value:
     extend(code, owner, source, call_site(code))
     return NONE
 
 
-@handles(list.pop)
+def _on_heap(owner: Value) -> Ref:
+    if not isinstance(owner, Ref):
+        reason = "the caller's list is changed other than by adding to it"
+        raise NeedsHeap(reason, owner) if isinstance(owner, Record) or is_list(owner) else NotStatic(reason)
+    return owner
+
+
+def _take_end(code: Builder, owner: Value, is_first: bool) -> Value:
+    def take(each: Ref) -> Value:
+        item = each.pool.item(code, each.index, position(code, each, Const(0 if is_first else -1)))
+        each.pool.drop(code, each.index, is_first)
+        return item
+
+    return dispatch(code, _on_heap(owner), take)
+
+
+handles(deque.popleft)(lambda code, owner: _take_end(code, owner, True))
+
+
+@handles(list.pop, deque.pop)
 def _pop(code: Builder, owner: Value, index: Value = Const(-1)) -> Value:  # noqa: B008
-    items, at = _own_items(code, owner), constant_of(code, index)
-    if type(at) is not int or not -len(items) <= at < len(items):
-        raise NotStatic("an item is popped that the list does not have")
-    item = items.pop(at)
-    code.env.replace_contents(owner, dict(enumerate(items)))
-    return item
+    if isinstance(owner, Record) and is_fixed(code, index):
+        items, at = all_items(code, owner), constant_of(code, index)
+        if type(at) is int and -len(items) <= at < len(items):
+            item = items.pop(at)
+            code.env.replace_contents(owner, dict(enumerate(items)))
+            return item
+    if isinstance(index, Const) and (is_literal(index, 0) or is_literal(index, -1)):
+        return _take_end(code, owner, index.value == 0)
+    return _changing(sequences.pop_at, code, owner, index)
 
 
 @handles(list.insert)
 def _insert(code: Builder, owner: Value, index: Value, item: Value) -> Value:
-    items, at = _own_items(code, owner), folded(code, operator.index, index).value
+    if not (isinstance(owner, Record) and is_fixed(code, index)):
+        return _changing(sequences.insert, code, owner, index, item)
+    items, at = all_items(code, owner), folded(code, operator.index, index).value
     code.env.replace_contents(owner, dict(enumerate([*items[:at], item, *items[at:]])))
     return NONE
 
 
-@handles(list.reverse)
+@handles(list.reverse, deque.reverse)
 def _reverse(code: Builder, owner: Value) -> Value:
-    code.env.replace_contents(owner, dict(enumerate(reversed(_own_items(code, owner)))))
+    if not isinstance(owner, Record):
+        return _changing(sequences.reverse, code, owner)
+    code.env.replace_contents(owner, dict(enumerate(reversed(all_items(code, owner)))))
     return NONE
 
 
-def _own_items(code: Builder, owner: Value) -> list[Value]:
-    if not is_sequence(owner):
-        raise NotStatic("a list of varying length is changed other than at its end")
-    return all_items(code, owner)
+@handles(sorted)
+def _sorted(code: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Value = Const(False)) -> Value:  # noqa: B008
+    source = consumed(code, iterable)
+    if isinstance(source, Stream):
+        source.used = False
+    items = fixed_items(code, source) if is_sequence(source) or is_mapping(source) else None
+    if items is None or not same(key, NONE) or not all(map(_is_constant, items)):
+        return code.call(Const(sequences.in_order), [source, key, reverse], {})
+    ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), tuple_of(*items), reverse)
+    return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
 
 
-@handles(dict, dict.copy)
-def _dict(code: Builder, source: Value | None = None, /, **entries: Value) -> Value:
-    if source is None or is_mapping(source):
-        return code.env.record(dict, {**(code.env.contents(source) if source else {}), **entries})
-    pairs = [all_items(code, pair) for pair in all_items(code, source)]
-    return code.env.record(dict, {**{constant_of(code, key): value for key, value in pairs}, **entries})
+def _is_constant(value: Value) -> bool:
+    if isinstance(value, Items):
+        return all(map(_is_constant, value.items))
+    return isinstance(value, Const) and is_integer_tree(value.value)
 
 
-@handles(dict.get)
-def _get(code: Builder, owner: Value, key: Value, default: Value = NONE) -> Value:
-    found = code.env.field(owner, constant_of(code, key))
-    return default if found is UNBOUND else found
+@handles(sequences.require_ordered)
+def _require_ordered(code: Builder, rank: Value) -> None:
+    if isinstance(rank, Items):
+        for part in rank.items:
+            _require_ordered(code, part)
+    elif is_number(rank) and number_of(rank).has_dtype("f") and number_of(rank).is_scalar:
+        code.choose(code.compute(operator.eq, rank, rank), lambda: NONE, lambda: give_up(code, "a NaN is sorted"))
 
 
-@handles(dict.update)
-def _update(code: Builder, owner: Value, source: Value | None = None, /, **entries: Value) -> Value:
-    for key, value in code.env.contents(_dict(code, source, **entries)).items():
-        code.env.set_field(owner, key, value)
-    return NONE
+handles(sequences.as_number)(as_atom)
 
 
-@handles(dict.setdefault)
-def _setdefault(code: Builder, owner: Value, key: Value, default: Value = NONE, /) -> Value:
-    if code.env.field(owner, constant_of(code, key)) is UNBOUND:
-        code.env.set_field(owner, constant_of(code, key), default)
-    return _get(code, owner, key)
+def _changing(body: Callable[..., Any], code: Builder, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return code.call(Const(body), [_on_heap(owner), *args], kwargs)
 
 
-@handles(dict.pop)
-def _pop_entry(code: Builder, owner: Value, key: Value, default: Value = UNBOUND, /) -> Value:
-    name, found = constant_of(code, key), _get(code, owner, key, default)
-    if found is UNBOUND:
-        code.throw(KeyError, Const(name))
-    if code.env.field(owner, name) is not UNBOUND:
-        code.env.replace_contents(
-            owner, {each: item for each, item in code.env.contents(owner).items() if each != name}
-        )
-    return found
-
-
-def _view(code: Builder, owner: Value, entry: Callable[[Value, Value], Value]) -> Value:
-    """A dict's view is live, and this one is not, so the dict must not change from here on."""
-    assert isinstance(owner, Record | External)
-    owner.may_alias = True
-    return Stream(tuple_of(*(entry(wrapped(key), value) for key, value in code.env.contents(owner).items())))
-
-
-for _class in (dict, OrderedDict):
-    handles(_class.keys)(lambda code, owner: _view(code, owner, lambda key, value: key))
-    handles(_class.values)(lambda code, owner: _view(code, owner, lambda key, value: value))
-    handles(_class.items)(lambda code, owner: _view(code, owner, tuple_of))
+for _name in ("count", "index"):
+    handles(*(getattr(cls, _name) for cls in (list, tuple, deque)))(inlining(getattr(sequences, _name)))
+for _name in ("bisect_left", "bisect_right", "insort_left", "insort_right"):
+    handles(getattr(bisect, _name))(inlining(getattr(sequences, _name)))
+for _name in ("remove", "clear"):
+    handles(getattr(list, _name), getattr(deque, _name))(functools.partial(_changing, getattr(sequences, _name)))
+for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
+    handles(getattr(heapq, _name))(functools.partial(_changing, getattr(sequences, _name)))
+handles(list.sort)(functools.partial(_changing, sequences.sort))
+handles(deque.appendleft)(functools.partial(_changing, sequences.append_left))
+handles(deque.rotate)(functools.partial(_changing, sequences.rotate))

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,26 @@ from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.guards import is_namedtuple
-from pullback.frontend.values import NONE, External, Items, Top, Value, is_list, is_number, is_sequence, number_of
+from pullback.frontend.values import (
+    NONE,
+    External,
+    Items,
+    Ref,
+    Top,
+    Value,
+    is_list,
+    is_number,
+    is_on_heap,
+    is_sequence,
+    number_of,
+)
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import BOOL, INT, TREE, number
 from pullback.primitives.adjoints import adjoint_of, parameter_names
 from pullback.primitives.registry import NonDifferentiable, Primitive, Rule, built_in
-from pullback.support import checks
+from pullback.support import checks, sequences
 from pullback.support.checks import is_integer_tree
+from pullback.support.packing import Form
 
 _NEVER_RAISE = {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth}
 _NEVER_RAISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
@@ -39,8 +53,8 @@ def _require_new_result(function: Callable[..., Any], /, *args: Any, **kwargs: A
 
 def as_operand(code: Builder, value: Value) -> Operand:
     value = code.present(value)
-    if isinstance(value, Top):
-        raise NotStatic(value.reason)
+    if isinstance(value, Ref):
+        return as_operand(code, _as_numbers(code, value))
     if isinstance(value, Var) and value.type == TREE:
         return code.simple(checks.as_int, INT, value, safe=False)
     if isinstance(value, Var | Const | ir.Aggregate):
@@ -60,6 +74,21 @@ def as_operand(code: Builder, value: Value) -> Operand:
     return (ir.List if value.cls is list else ir.Tuple)(
         tuple(map(functools.partial(as_operand, code), code.env.contents(value).values()))
     )
+
+
+def _as_numbers(code: Builder, value: Ref) -> Value:
+    """A copy of a sequence on the heap that NumPy takes in the same way."""
+    if is_on_heap(value, Form.SEQUENCE) and len(value.pools) == 1 and value.pool.cls is not str:
+        if isinstance(length := value.pool.length(code, value.index), Const):
+            items = [value.pool.item(code, value.index, Const(at)) for at in range(length.value)]
+            return (
+                Items(tuple, tuple(items)) if value.pool.cls is tuple else code.env.record(list, dict(enumerate(items)))
+            )
+        if value.pool.cls is not tuple and (array := value.pool.as_array(code, value.index)):
+            return array
+    if not all(pool.cls in (list, deque) for pool in value.pools):
+        raise NotStatic("an object, or a tuple of any length, is used as a number or an array")
+    return code.call(Const(sequences.numbers), [value], {})
 
 
 def as_atom(code: Builder, value: Value) -> Atom:

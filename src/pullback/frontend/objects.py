@@ -6,7 +6,8 @@ import enum
 import functools
 import operator
 import sys
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from collections import deque
+from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import BUILT_IN_MEMBERS, class_member, is_inherited, require_inherited
 from pullback.frontend.containers import count_of, get_item
 from pullback.frontend.guards import FIELD, is_namedtuple
+from pullback.frontend.heap import Lists, new_record, placed
+from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -27,6 +30,8 @@ from pullback.frontend.values import (
     Items,
     Partial,
     Record,
+    Ref,
+    Row,
     Super,
     Value,
     has_class,
@@ -34,6 +39,7 @@ from pullback.frontend.values import (
     is_mapping,
     is_number,
     is_sequence,
+    is_undecided,
     number_of,
     same,
 )
@@ -85,6 +91,8 @@ def bind(code: Builder, member: GuardedPath, instance: Value | None, cls: type) 
     if isinstance(member.value, functools.partial):
         function = code.guards.specialise_type(member)
         return function if instance is None else Partial(function, (instance,))
+    if kind is ClassMethodDescriptorType:
+        return Const(member.value.__get__(None, cls))
     if not callable(member.value):
         raise NotStatic(f"static code cannot use the descriptor {describe(kind)}")
     code.guards.require("{} is {}", member, member.value)
@@ -101,6 +109,12 @@ def function_with_source(code: Builder, member: GuardedPath, cls: type) -> Value
 
 def get_attribute(code: Builder, owner: Value, name: str) -> Value:
     owner = code.present(owner)
+    if is_undecided(owner):
+        return dispatch(code, owner, lambda each: get_attribute(code, each, name))
+    if isinstance(owner, Ref) and isinstance(pool := owner.pool, Lists) and pool.cls is deque and name == "maxlen":
+        return pool.most.get(code, owner.index) if pool.is_bounded else NONE
+    if isinstance(owner, Ref) and not isinstance(owner, Row) and callable(getattr(owner.pool.cls, name, None)):
+        return Partial(Const(getattr(owner.pool.cls, name)), (owner,))
     if isinstance(owner, Var):
         return _variable_attribute(code, owner, name)
     if isinstance(owner, Const):
@@ -126,6 +140,9 @@ def _instance_attribute(code: Builder, owner: Instance, name: str) -> Value:
     is_slot = member is not None and isinstance(member.value, MemberDescriptorType)
     if (is_slot or not _overrides_instance(member)) and (found := own_attribute(code, owner, name)) is not UNBOUND:
         return found
+    if member is None and isinstance(owner, Row) and not class_member(code, owner.cls, "__getattr__"):
+        # It is one of several classes, and a test of the class has probably ruled it out.
+        give_up(code, f"a {describe(owner.cls)} has no attribute `{name}`")
     if member is None or is_slot:
         raise NotStatic(f"a {describe(owner.cls)} has no attribute `{name}`")
     return bind(code, member, owner, owner.cls)
@@ -218,7 +235,15 @@ def _scalar_method(code: Builder, var: Var, name: str) -> Value:
 
 def set_attribute(code: Builder, owner: Value, name: str, value: Value, plainly: bool = False) -> None:
     owner = code.present(owner)
-    if not isinstance(owner, Record | External) or is_sequence(owner) or is_mapping(owner) or owner.cls is FunctionType:
+    if is_undecided(owner):
+        dispatch(code, owner, lambda each: set_attribute(code, each, name, value, plainly))
+        return
+    if (
+        not isinstance(owner, Record | External | Row)
+        or is_sequence(owner)
+        or is_mapping(owner)
+        or owner.cls is FunctionType
+    ):
         raise NotStatic("static code cannot set an attribute of this kind of value")
     if not plainly and (hook := special_method(code, owner, "__setattr__")):
         code.call(hook, [Const(name), value], {})
@@ -235,7 +260,7 @@ def set_attribute(code: Builder, owner: Value, name: str, value: Value, plainly:
 
 def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if cls is SimpleNamespace and not args:
-        return code.env.record(cls, dict(kwargs))
+        return new_record(code, cls, dict(kwargs), cls)
     require_inherited(code, type(cls), "__call__")
     if is_namedtuple(cls):
         return _new_namedtuple(code, cls, args, kwargs)
@@ -243,10 +268,10 @@ def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Valu
     abstract = getattr(cls, "__abstractmethods__", None)
     if not plain or abstract or is_opaque(blank := object.__new__(cls)) or tree.attributes(blank) is None:
         raise NotStatic(f"static code cannot make a {describe(cls)}")
-    made = code.env.record(cls, {})
+    made = code.env.record(cls, {}, (cls, code.call_path))
     if not same(code.call(bind(code, class_member(code, cls, "__init__"), made, cls), args, kwargs), NONE):  # type: ignore[arg-type]
         raise NotStatic("an `__init__` returns a value")
-    return made
+    return placed(code, made)
 
 
 def _new_namedtuple(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -10,18 +10,23 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.classes import class_member
-from pullback.frontend.containers import count_of, get_item, new_list, runtime_list, set_item
+from pullback.frontend.classes import class_member, is_inherited
+from pullback.frontend.containers import count_of, get_item, new_list, runtime_list, set_item, with_entry
+from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.iteration import all_items, extend, for_each
 from pullback.frontend.numerics import constant_of, negated
 from pullback.frontend.objects import special_method
+from pullback.frontend.pools import ZERO, by_cases, dispatch, integer, seldom
+from pullback.frontend.references import heap_length, same_object, symbols_equal
 from pullback.frontend.values import (
     NONE,
-    UNBOUND,
     Counted,
+    External,
     Instance,
     Items,
     Maybe,
+    Ref,
+    Symbol,
     Top,
     Value,
     atom,
@@ -29,26 +34,34 @@ from pullback.frontend.values import (
     is_list,
     is_mapping,
     is_number,
+    is_on_heap,
     is_sequence,
+    is_undecided,
     number_of,
     same,
 )
 from pullback.ir import Atom, Const, Var
 from pullback.ir.types import BOOL, INT, TREE
 from pullback.primitives.registry import Composite, lookup
+from pullback.support import sequences
+from pullback.support.packing import Form
 
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _SEQUENCE = ("__len__", "__getitem__")
 
 
 def _is_fixed_list(value: Value) -> bool:
-    return is_sequence(value) and value.cls is list
+    return (is_sequence(value) and value.cls is list) or (isinstance(value, Ref) and value.pool.cls is list)
 
 
 def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Value:
     operands = tuple(map(code.present, operands))
     name = function.__name__.rstrip("_")
     left, right = operands[0], operands[-1]
+    if name in ("eq", "ne") and (equal := symbols_equal(code, left, right)):
+        return equal if name == "eq" else negated(code, equal)
+    if any(map(is_undecided, operands)):
+        return by_cases(code, operands, lambda each: operate(code, function, *each))
     attempts = [(left, f"__{name}__", operands[1:])]
     if len(operands) == 2:
         attempts.append((right, f"__{_SWAPPED.get(name, 'r' + name)}__", operands[:1]))
@@ -62,10 +75,14 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
             if is_implemented(code, result):
                 return result
         raise NotStatic("an operator is not implemented for its operands")
-    sequences = [value for value in operands if is_sequence(value) or is_list(value)]
+    given = [value for value in operands if is_sequence(value) or is_list(value) or is_on_heap(value, Form.SEQUENCE)]
     has_array = any(isinstance(value, Var) and is_number(value) and number_of(value).is_array for value in operands)
-    if sequences and not has_array:
+    if given and not has_array:
         return _operate_on_sequences(code, function, left, right)
+    if name in ("eq", "ne") and all(
+        has_class(each) and is_inherited(code, each.cls, "__eq__", object) for each in operands
+    ):
+        return identical(code, left, right) if name == "eq" else negated(code, identical(code, left, right))
     return code.apply(function, list(operands), {})
 
 
@@ -85,6 +102,8 @@ def _numpy_goes_first(code: Builder, left: Value, right: Value) -> bool:
 
 def subscripted(code: Builder, owner: Value, index: Value) -> Value:
     owner = code.present(owner)
+    if is_undecided(owner):
+        return dispatch(code, owner, lambda each: subscripted(code, each, index))
     if isinstance(owner, Const) and isinstance(
         lookup(getitem := getattr(type(owner.value), "__getitem__", None)), Composite
     ):
@@ -95,7 +114,7 @@ def subscripted(code: Builder, owner: Value, index: Value) -> Value:
 
 def is_implemented(code: Builder, result: Value) -> bool:
     if isinstance(result, Top):
-        raise NotStatic(result.reason)
+        raise result.error()
     return not same(result, Const(NotImplemented))
 
 
@@ -122,9 +141,11 @@ def _operate_on_sequences(code: Builder, function: Callable[..., Any], left: Val
 
 def _repeated(code: Builder, sequence: Instance, count: Atom) -> Value:
     items, node = all_items(code, sequence), code.here("repeated")
-    if isinstance(count, Const):
+    known = count if isinstance(count, Const) else code.guards.sources.get(count)
+    is_few = known is not None and not code.facts.heap.is_many(len(items) * known.value, MOST_ITEMS)
+    if isinstance(count, Const) and (is_few or sequence.cls is not list):
         return new_sequence(code, sequence.cls, items * count.value, node)
-    if sequence.cls is not list or not all(map(is_number, items)):
+    if sequence.cls is not list or (is_few and not all(map(is_number, items))):
         return new_sequence(code, sequence.cls, items * constant_of(code, count))
     made = runtime_list(code, [], node)
     for_each(code, Counted((count,), lambda at: at), lambda _: extend(code, made, sequence, node), node)
@@ -156,10 +177,11 @@ def _all_equal(code: Builder, a: list[Value], b: list[Value]) -> Atom:
 def _in_order(code: Builder, function: Callable[..., Any], a: list[Value], b: list[Value]) -> Value:
     if not a or not b:
         return Const(function(len(a), len(b)))
-    equal = _is_or_equals(code, a[0], b[0])
-    return code.choose(
-        equal, lambda: _in_order(code, function, a[1:], b[1:]), lambda: operate(code, function, a[0], b[0])
-    )
+
+    def after_tie() -> Value:
+        return seldom(code, lambda: _in_order(code, function, a[1:], b[1:]))
+
+    return code.choose(_is_or_equals(code, a[0], b[0]), after_tie, lambda: operate(code, function, a[0], b[0]))
 
 
 def new_sequence(code: Builder, cls: type, items: list[Value], node: Any = None) -> Value:
@@ -170,6 +192,12 @@ def truth_of(code: Builder, value: Value) -> Atom:
     """A value with the truth of `value`."""
     if isinstance(value, Maybe):
         return atom(code.choose(value.flag, lambda: truth_of(code, value.value), lambda: Const(False)))
+    if isinstance(value, Top):
+        raise value.error()
+    if is_undecided(value):
+        return atom(dispatch(code, value, lambda each: negated(code, negated(code, truth_of(code, each)))))
+    if isinstance(value, Ref) and not has_class(value):
+        return integer(code, operator.gt, heap_length(code, value), ZERO)
     if method := special_method(code, value, "__bool__"):
         return truth_of(code, code.call(method, [], {}))
     if not (isinstance(value, Const) and hasattr(type(value.value), "__bool__")) and special_method(
@@ -183,7 +211,7 @@ def truth_of(code: Builder, value: Value) -> Atom:
     if is_list(value) or (isinstance(value, Var) and value.type == TREE):
         return code.simple(bool, BOOL, value)
     if is_sequence(value) or is_mapping(value):
-        return Const(bool(count_of(code, value)))
+        return truth_of(code, size_of(code, value))
     if isinstance(value, Counted) or not has_class(value):
         raise NotStatic("static code does not know the truth of this kind of value")
     return Const(True)
@@ -191,8 +219,16 @@ def truth_of(code: Builder, value: Value) -> Atom:
 
 def size_of(code: Builder, value: Value) -> Value:
     value = code.present(value)
+    if is_undecided(value):
+        return dispatch(code, value, lambda each: size_of(code, each))
+    if isinstance(value, Ref) and not has_class(value):
+        return heap_length(code, value)
     if method := special_method(code, value, "__len__"):
         return code.call(method, [], {})
+    if isinstance(value, Const) and type(value.value) in (str, range):
+        return Const(len(value.value))
+    if isinstance(value, External) and value.cls in (list, tuple, dict) and len(value.source.value) > MOST_ITEMS:
+        return code.guards.column(code.guards.derived("len({})", 0, value.source), "length")
     if is_sequence(value) or is_mapping(value):
         return Const(count_of(code, value))
     if isinstance(value, Var) and (is_list(value) or number_of(value).is_array or value.type == TREE):
@@ -201,25 +237,32 @@ def size_of(code: Builder, value: Value) -> Value:
 
 
 def identical(code: Builder, a: Value, b: Value) -> Atom:
-    """`a is b`, where one of them is a singleton."""
+    """`a is b`."""
+    if isinstance(a, Const) or isinstance(b, Maybe):
+        a, b = b, a
+    if isinstance(maybe := a, Maybe) and not same(b, NONE):
+        return atom(code.choose(maybe.flag, lambda: identical(code, maybe.value, b), lambda: identical(code, NONE, b)))
+    if (found := same_object(code, a, b)) is not None:
+        return found
     if not isinstance(b, Const):
         a, b = b, a
     if not isinstance(b, Const) or (is_number(b) and not isinstance(a, Const)):
         raise NotStatic("static code does not track the identity of objects")
     if isinstance(a, Maybe) and same(b, NONE):
         return negated(code, a.flag)
-    if isinstance(a, Maybe):
-        return atom(code.choose(a.flag, lambda: identical(code, a.value, b), lambda: Const(False)))
-    if isinstance(a, Top):
-        raise NotStatic(a.reason)
     if isinstance(a, Var) and a.type == TREE:
         return code.simple(operator.is_, BOOL, a, b)
     return Const(isinstance(a, Const) and a.value is b.value)
 
 
 def contains(code: Builder, container: Value, item: Value) -> Atom:
-    if is_mapping(container):
-        return Const(code.env.field(container, constant_of(code, item)) is not UNBOUND)
+    container = code.present(container)
+    if is_undecided(container) or (isinstance(container, Const) and isinstance(item, Symbol)):
+        return atom(by_cases(code, (container, item), lambda each: contains(code, *each)))
+    if is_mapping(container) or is_on_heap(container, Form.MAPPING):
+        return atom(with_entry(code, container, item, lambda _: Const(True), lambda _: Const(False)))
+    if is_list(container) or (is_on_heap(container, Form.SEQUENCE) and container.pool.cls is not str):
+        return atom(code.call(Const(sequences.contains), [container, item], {}))
     if (
         isinstance(container, Const)
         and type(container.value) is str
@@ -240,7 +283,9 @@ def _any_equal(code: Builder, item: Value, options: list[Value]) -> Atom:
 
 
 def assign_item(code: Builder, owner: Value, index: Value, value: Value) -> None:
-    if method := special_method(code, owner, "__setitem__"):
+    if is_undecided(owner):
+        dispatch(code, owner, lambda each: assign_item(code, each, index, value))
+    elif method := special_method(code, owner, "__setitem__"):
         code.call(method, [index, value], {})
     else:
         set_item(code, owner, index, value)

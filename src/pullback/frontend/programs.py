@@ -14,10 +14,14 @@ from pullback.frontend.arrays import shape_of
 from pullback.frontend.builder import Builder, Diverges, Facts, Restart
 from pullback.frontend.calls import global_value
 from pullback.frontend.containers import new_list
+from pullback.frontend.contexts import hoist_errstates
 from pullback.frontend.expressions import region_variable
 from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
+from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_atom
+from pullback.frontend.placement import allow_packing, finish_heap, promote, require_fresh_packings
+from pullback.frontend.pools import are_equal
 from pullback.frontend.statements import UPCALLS, run_region
 from pullback.frontend.values import (
     CONTENTS,
@@ -27,8 +31,11 @@ from pullback.frontend.values import (
     GuardedPath,
     Items,
     Maybe,
+    NeedsHeap,
     Owner,
     Record,
+    Ref,
+    Symbol,
     Top,
     Value,
     atom,
@@ -61,6 +68,8 @@ def export(code: Builder, value: Value, exported: set[Owner]) -> Operand:
         return Const(Unassigned)
     if isinstance(value, Maybe):
         return ir.Conditional((value.flag, export(code, value.value, exported), export(code, value.absent, exported)))
+    if isinstance(value, Symbol):
+        return _exported_symbol(code, value)
     if isinstance(value, GuardedPath | External) and code.region:
         return code.guards.passed(value.source if isinstance(value, External) else value)
     if isinstance(value, Record):
@@ -69,11 +78,22 @@ def export(code: Builder, value: Value, exported: set[Owner]) -> Operand:
         exported |= value.origins
     elif not isinstance(value, Items):
         raise NotStatic(value.reason if isinstance(value, Top) else "static code cannot return this value")
+    if value.cls is collections.defaultdict:
+        raise NotStatic("static code cannot return a defaultdict")
     return _container(
         value.cls,
         {key: export(code, item, exported) for key, item in code.env.contents(value).items()},
         ir.Construction.INSTANCE,
     )
+
+
+def _exported_symbol(code: Builder, symbol: Symbol) -> Operand:
+    if not symbol.known:
+        raise NotStatic("static code cannot return a string that is known only at run time")
+    found: Operand = Const(symbol.known[0])
+    for each in symbol.known[1:]:
+        found = ir.Conditional((are_equal(code, symbol, Const(each)), Const(each), found))
+    return found
 
 
 def store_if_changed(code: Builder, key: Key, before: Value | None) -> None:
@@ -104,21 +124,24 @@ def _write_backs(code: Builder, exported: set[Owner]) -> list[WriteBack]:
     found = []
     for (owner, key), value in list(code.env.layers[0].items()):
         if isinstance(owner, External):
+            flag = None
             if isinstance(value, Maybe) and value.absent is UNBOUND:
-                raise NotStatic("an entry or attribute is set on some paths only")
-            found.append(
-                WriteBack(code.guards.passed(owner.source), not is_mapping(owner), key, export(code, value, exported))
-            )
+                flag, value = variable(value.flag), value.value
+            operand = export(code, value, exported)
+            found.append(WriteBack(code.guards.passed(owner.source), not is_mapping(owner), key, operand, flag))
     for owner in code.guards.externals:
         if owner.written:
             code.guards.require_unshared(owner)
     return found
 
 
-def mirror(code: Builder, source: GuardedPath, depth: int = 0, is_tangent: bool = False) -> Operand:
-    """The gradient of an argument, with each input in place of its cotangent."""
+def mirror(code: Builder, source: GuardedPath, depth: int = 0, primal: GuardedPath | None = None) -> Operand:
+    """The gradient of an argument, with each input in place of its cotangent; or the tangent of `primal`."""
+    is_tangent, packings = primal is not None, {each.root: each for each in code.packed}
     if is_tangent and source.value is None:
         return atom(code.guards.specialise_type(source))
+    if primal in packings:
+        return packings[primal].tangent(source)
     if not is_tangent and not depth and checks.is_refused(source.value):
         # Otherwise each of its parts would be walked up to the same limit.
         code.guards.require("{}({})", checks.is_refused, source)
@@ -129,28 +152,37 @@ def mirror(code: Builder, source: GuardedPath, depth: int = 0, is_tangent: bool 
     value = code.guards.specialise_type(source, code.argument_names.get(source, ""))
     if isinstance(value, Var):
         return value
+    if isinstance(value, Ref) and not is_tangent:
+        return next(each for each in code.packed if each.root is source).gradient()
     if not isinstance(value, External) or depth > tree.MAX_DEPTH // 10 or len(code.guards.sources) > 4 * MOST_ITEMS:
-        raise NotStatic("an argument is too large or too deep for a fixed gradient")
+        for _ in range(depth):
+            source = source.parent or source
+        raise NeedsHeap("an argument is too large or too deep for a fixed gradient", source.opened or value, alone=True)
     if is_sequence(value) or is_mapping(value):
+        if len(source.value) > MOST_ITEMS and not is_tangent:
+            code.env.contents(value)
         parts = {key: code.guards.item(source, key) for key in code.guards.keys(source)}
     else:
         parts = {key: code.guards.attribute(source, key) for key in code.env.external_keys(value)}
-    return _container(
-        value.cls,
-        {key: mirror(code, part, depth + 1, is_tangent) for key, part in parts.items()},
-        ir.Construction.RECORD,
-    )
+    primals = {} if primal is None else {key: child for (_, key), child in primal.children.items()}
+    if primal is not None and is_sequence(value):
+        primals |= {at: primals[name] for at, name in enumerate(getattr(value.cls, "_fields", ())) if name in primals}
+    mirrors = {key: mirror(code, part, depth + 1, primal and primals.get(key, part)) for key, part in parts.items()}
+    return _container(value.cls, mirrors, ir.Construction.RECORD)
 
 
 def finished(
     code: Builder, name: str, result: Operand, exported: set[Owner], gradients: list[Operand] | None
 ) -> Program:
     write_backs = _write_backs(code, exported)
-    leaving = dict.fromkeys(ir.variables([result, *(each.value for each in write_backs)]))
+    leaving = dict.fromkeys(ir.variables([result, *(x for each in write_backs for x in (each.value, each.flag))]))
     results: list[Operand] = [var for var in leaving if not code.region or var not in code.guards.sources]
     function = ir.Function(name, list(code.guards.sources), code.block, results, code.line)
     _pass_captured_variables(function)
-    if code.has_guessed and (write_backs or _has_effects(function)):
+    hoist_errstates(function.body)
+    finish_heap(code, function)
+    require_fresh_packings(code, function)
+    if code.has_guessed and not _can_start_again(function):
         code.facts.may_guess = False
         raise Restart
     if write_backs and not code.facts.stores_early and not _can_start_again(function):
@@ -213,12 +245,17 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
     """The guard is valid either way: on a failure, it recognises the calls that would fail alike."""
     facts = Facts()
     for _ in range(_MOST_ATTEMPTS):
+        facts.heap.has_widened = False
         code = Builder(UPCALLS, Guards(roots), facts, _NOWHERE)
         code.env.on_write = functools.partial(store_if_changed, code) if facts.stores_early else None
         try:
             return code.guards, lower(code)
         except Restart:
             continue
+        except NeedsHeap as error:
+            if promote(code, error):
+                continue
+            failure = NotStatic(*error.args)
         except Diverges:
             failure = NotStatic("the function always raises")
         except RecursionError:
@@ -227,6 +264,11 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
             failure = NotStatic(error.reason)
         except NotStatic as error:
             failure = error.with_traceback(None)
+        if facts.heap.has_widened:
+            continue
+        if facts.heap.has_preferred:
+            facts = Facts(heap=Layout(prefers_loops=False))
+            continue
         if code.last_line.filename:
             failure.where = f"{code.last_line.filename}:{code.last_line.number}"
         return code.guards, failure
@@ -234,14 +276,25 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
 
 
 def lower_call(
-    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int], tangents: int
+    name: str,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    positions: Sequence[int],
+    tangents: int,
+    may_pack: bool = True,
 ) -> tuple[Guards, Program | NotStatic]:
-    """The last `tangents` arguments are not passed on, but only mirrored, like those at `positions`."""
+    """The last `tangents` arguments are not passed on, but only mirrored, like those at `positions`.
+
+    An enclosing derivative would not see through a packing.
+    """
 
     def lower(code: Builder) -> Program:
         guards, exported = code.guards, set[Owner]()
         given = [guards.item(guards.roots["args"], at) for at in guards.keys(guards.roots["args"])]
         named = {key: guards.item(guards.roots["kwargs"], key) for key in guards.keys(guards.roots["kwargs"])}
+        if may_pack:
+            allow_packing(code, [given[at] for at in positions])
         found = code.call(
             guards.specialise_type(guards.roots["function"], "self"), [*given[: len(given) - tangents]], dict(named)
         )
@@ -249,7 +302,7 @@ def lower_call(
         program = finished(code, name, result, exported, [mirror(code, given[at]) for at in positions])
         for at, source in zip(positions, given[len(given) - tangents :], strict=False):
             code.argument_names[source] = "d" + code.argument_names.get(given[at], "argument")
-            program.tangents.append(mirror(code, source, is_tangent=True))
+            program.tangents.append(mirror(code, source, primal=given[at]))
         sources = {source: var for var, source in guards.sources.items() if var is source.opened}
         for source in (*given, *named.values()):
             hint = code.argument_names.get(source, "argument")
@@ -334,6 +387,7 @@ def lower_formula(formula: Callable[..., Any], args: Sequence[Operand], kwargs: 
 
         found = code.call(Const(formula), list(map(value_of, args)), {name: value_of(x) for name, x in kwargs.items()})
         function = ir.Function(formula.__name__, params, code.block, [as_atom(code, found)], code.line)
+        finish_heap(code, function)
         return Program(function, function.results[0], [], [], {}, [], None)
 
     _, found = _attempt({}, lower)

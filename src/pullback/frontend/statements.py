@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -16,28 +17,37 @@ from pullback.frontend.arrays import update, update_item
 from pullback.frontend.builder import Builder, Facts, Upcalls
 from pullback.frontend.calls import call
 from pullback.frontend.classes import require_inherited
+from pullback.frontend.contexts import begin_try, within
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
 from pullback.frontend.guards import Guards
 from pullback.frontend.iteration import extend, for_each
 from pullback.frontend.numerics import apply, as_operand
 from pullback.frontend.objects import get_attribute, set_attribute, special_method
-from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted
+from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted, truth_of
+from pullback.frontend.patterns import matches
+from pullback.frontend.pools import dispatch, seldom
 from pullback.frontend.values import (
     FALSE,
     NONE,
     TRUE,
     UNBOUND,
     Maybe,
+    Ref,
+    Stream,
     Value,
     is_list,
+    is_mapping,
     is_number,
+    is_on_heap,
     is_sequence,
+    is_undecided,
     number_of,
     same,
     variable,
 )
 from pullback.ir import Const, Line, Var
-from pullback.syntax import build, exits, source
+from pullback.support.packing import Form
+from pullback.syntax import build, exits, scopes, source
 from pullback.syntax.build import Node
 
 
@@ -46,7 +56,34 @@ def _single_exit(*statements: Node) -> list[Any]:
     return exits.single_exit(list(statements))
 
 
+@functools.lru_cache(maxsize=4096)
+def _yields(*statements: Node) -> bool:
+    return any(isinstance(x, gast.Yield | gast.YieldFrom) for x in build.walk(list(statements), stop=scopes.FUNCTIONS))
+
+
+def _generator(code: Builder, statements: list[Node]) -> Stream:
+    """Its body runs around that of the loop over it."""
+    frame, path = code.frame, code.call_path
+
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        consumer, line, consumer_path = code.frame, code.line, code.call_path
+
+        def deliver(item: Value) -> Value:
+            with code.within(consumer, consumer_path):
+                code.line = line
+                body(item)
+            return FALSE if stop is None else code.env.get(stop)
+
+        frame.deliver = deliver
+        with code.within(frame, path):
+            run_region(code, statements)
+
+    return Stream(feed=feed)
+
+
 def run_function(code: Builder, statements: list[Node]) -> Value:
+    if _yields(*statements):
+        return _generator(code, statements)
     returned, result = run_region(code, statements)
     return code.choose(returned, lambda: result, lambda: NONE)
 
@@ -92,13 +129,18 @@ def _statement(code: Builder, node: Any) -> None:
             _run_while(code, node)
         case gast.FunctionDef() if not node.decorator_list:
             assign(code, build.target(node.name), new_closure(code, node))
+        case exits.Enclosed(original=gast.With()):
+            within(code, node.original.items, lambda: run(code, node.body))
+        case exits.Enclosed():
+            begin_try(code, node.original)
+            run(code, [*node.body, *node.last])
         case gast.Raise(cause=None) if node.exc is not None:
             is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
             _raise(code, evaluate(code, node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
         case gast.Assert():
             if __debug__:
                 failed = functools.partial(_raise, code, Const(AssertionError), [node.msg] if node.msg else [])
-                code.choose(condition(code, node.test), lambda: NONE, failed)
+                code.choose(condition(code, node.test), lambda: NONE, lambda: seldom(code, failed))
         case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
             for target in node.targets:
                 read(code, target.id)
@@ -141,12 +183,23 @@ def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
     code.throw(cls.value, *args)
 
 
+def _test(code: Builder, node: Node) -> Value:
+    if isinstance(node, exits.Matches):
+        return truth_of(code, matches(code, node.case, read(code, exits.SUBJECT)))
+    if isinstance(node, exits.Yields):
+        assert code.frame.deliver is not None
+        return code.frame.deliver(evaluate(code, node.value))
+    return condition(code, node)  # type: ignore[no-any-return]
+
+
 def _run_branch(code: Builder, node: exits.Branch) -> None:
-    test, flag = condition(code, node.test), getattr(node.test, "id", "")
+    test, flag = _test(code, node.test), getattr(node.test, "id", "")
 
     def arm(statements: list[Any], known: Const) -> Value:
         if flag.startswith("<"):
             code.env.put((code.frame, flag), known)
+        if statements and isinstance(statements[-1], gast.Raise) and not isinstance(test, Const):
+            return seldom(code, lambda: run(code, statements))
         return run(code, statements)
 
     code.choose(test, lambda: arm(node.body, TRUE), lambda: arm(node.orelse, FALSE))
@@ -208,11 +261,16 @@ def _updated(code: Builder, function: Callable[..., Any], old: Value, value: Val
         result = code.call(method, [value], {})
         if is_implemented(code, result):
             return result
-    if is_list(old) or (is_sequence(old) and old.cls is list):
+    is_heap_list = isinstance(old, Ref) and any(pool.cls in (list, deque) for pool in old.pools)
+    if is_undecided(old):
+        return dispatch(code, old, lambda each: _updated(code, function, each, value, node))
+    if is_list(old) or is_heap_list or (is_sequence(old) and old.cls is list):
         if function is not operator.add or is_number(value):
             raise NotStatic("a list is updated in place by something other than another sequence")
         extend(code, old, value, node)
         return old
+    if is_mapping(old) or is_on_heap(old, Form.MAPPING):
+        raise NotStatic("a dict or a set is updated by an operator")
     return operate(code, function, old, value)
 
 

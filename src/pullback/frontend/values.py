@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
-from collections.abc import Callable
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import field
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from pullback import ir
+from pullback.errors import NotStatic
 from pullback.ir import Aggregate, Atom, Const, Operand, Var
 from pullback.ir.types import NOTHING, ListOf, TypeUnion
+from pullback.support.packing import FEW, Form, is_symbol_class, symbol_key
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 from pullback.util.structs import struct
+
+if TYPE_CHECKING:
+    from pullback.frontend.pools import Pool
 
 MAPPINGS = (dict, OrderedDict)
 clock = itertools.count()
@@ -43,6 +48,73 @@ class Top:
     """Two values with no common form. That matters only if the variable is read."""
 
     reason: str
+    # They may have one once these are on the heap.
+    culprits: tuple[Value, ...] = ()
+
+    def error(self) -> NotStatic:
+        return NeedsHeap(self.reason, *self.culprits)
+
+
+class NeedsHeap(NotStatic):
+    """Lowering starts again with these containers and objects on the heap, unless they are there already.
+
+    One of the caller's takes the list that it is in with it, unless it is to go `alone`.
+    """
+
+    def __init__(self, reason: str, *values: Value, alone: bool = False) -> None:
+        super().__init__(reason)
+        self.values, self.alone = values, alone
+
+
+@struct
+class Symbol:
+    """A string, a member of an enum or the like that is known only at run time, by its number."""
+
+    number: Atom
+    # Those that it may be, if they are few.
+    known: tuple[Any, ...] | None
+
+
+@struct
+class Ref:
+    """A container or an object on the heap: row `index` of the one among `pools` whose tag is `tag`."""
+
+    index: Atom
+    tag: Atom
+    pools: tuple[Pool, ...]
+
+    @property
+    def pool(self) -> Pool:
+        (only,) = self.pools
+        return only
+
+
+class Row(Ref):
+    """One with fixed fields, whose class is known."""
+
+    @property
+    def cls(self) -> type:
+        return self.pool.cls
+
+
+def ref(index: Atom, pools: Iterable[Pool], tag: Atom | None = None) -> Ref:
+    first, *others = pools = sorted(pools, key=lambda pool: pool.tag)
+    if others:
+        assert tag is not None
+        return Ref(index, tag, tuple(pools))
+    return (Row if first.form is Form.RECORD else Ref)(index, Const(first.tag), (first,))
+
+
+def symbol_of(value: Value, number: Callable[[Any], int]) -> Symbol | None:
+    if isinstance(value, Const) and is_symbol_class(type(value.value)):
+        return Symbol(Const(number(value.value)), (value.value,))
+    return value if isinstance(value, Symbol) else None
+
+
+def either(a: tuple[Any, ...] | None, b: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+    """The symbols of both."""
+    found = None if a is None or b is None else tuple({symbol_key(each): each for each in (*a, *b)}.values())
+    return found if found is None or len(found) <= 4 * FEW else None
 
 
 @struct
@@ -69,6 +141,8 @@ class Record(Owner):
     def __init__(self, cls: type, site: Any) -> None:
         super().__init__()
         self.cls, self.site = cls, site
+        # Of a `defaultdict`.
+        self.factory: Value = NONE
         # The objects that this one may be, and whether it is one of several that another may be.
         self.origins: set[Owner] = {self}
         self.may_alias = False
@@ -110,6 +184,8 @@ class Frame(Owner):
         self.names, self.file, self.parent = names, file, parent
         self.outside: Callable[[str], Value] = outside or parent.outside  # type: ignore[union-attr]
         self.nonlocals: set[str] = set()
+        # In a generator: hands an item to the loop that runs it, and gives whether that loop has ended.
+        self.deliver: Callable[[Value], Value] | None = None
 
     def owner_of(self, name: str) -> Frame | None:
         frame: Frame | None = self
@@ -161,7 +237,7 @@ class Stream(Owner):
     """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
 
     def __init__(
-        self, source: Value | None = None, feed: Callable[[Callable[[Value], None], Any], None] | None = None
+        self, source: Value | None = None, feed: Callable[[Callable[[Value], None], Any], object] | None = None
     ) -> None:
         super().__init__()
         self.source, self.feed, self.used = source, feed, False
@@ -185,10 +261,12 @@ Value = (
     | Counted
     | AtEnd
     | Stream
+    | Symbol
+    | Ref
     | dict[Any, "Value"]
 )
 # The values whose class is known.
-Instance = Items | Record | External
+Instance = Items | Record | External | Row
 
 
 def wrapped(constant: Any) -> Value:
@@ -230,12 +308,21 @@ def has_class(value: Value) -> TypeGuard[Instance]:
     return isinstance(value, Instance)
 
 
-def is_mapping(value: Value) -> TypeGuard[Record | External]:
-    return isinstance(value, Record | External) and value.cls in MAPPINGS
+def is_mapping(value: Value) -> TypeGuard[Record | External | Row]:
+    return isinstance(value, Record | External | Row) and value.cls in (*MAPPINGS, defaultdict)
 
 
 def is_sequence(value: Value) -> TypeGuard[Instance]:
     return has_class(value) and issubclass(value.cls, list | tuple)
+
+
+def is_on_heap(value: Value, form: Form) -> TypeGuard[Ref]:
+    return isinstance(value, Ref) and all(pool.form is form for pool in value.pools)
+
+
+def is_undecided(value: Value) -> TypeGuard[Symbol | Ref]:
+    """Whether it must be taken case by case before its class or its constant is known."""
+    return isinstance(value, Symbol) or (isinstance(value, Ref) and len(value.pools) > 1)
 
 
 def same(a: Value, b: Value) -> bool:

@@ -114,6 +114,10 @@ class Struct(Dict):
     construction: Construction
 
 
+class Unpacked(Container):
+    """The gradient of data that the guard has packed: its `Packing`, and a column for each slot that has floats."""
+
+
 class Slice(Aggregate):
     pass
 

@@ -27,6 +27,8 @@ class WriteBack:
     is_attribute: bool
     key: Any
     value: Operand
+    # Whether it is set at all, if that depends on the path taken.
+    flag: Var | None = None
 
 
 @struct

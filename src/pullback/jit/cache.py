@@ -18,7 +18,7 @@ from pullback.jit.attempts import or_refusal
 from pullback.jit.specialisations import CallSpecialisation, ForwardRegion, Request, ReverseRegion, analyse
 from pullback.markers import unwrapped
 from pullback.primitives import registry
-from pullback.settings import epoch, settings, statistics
+from pullback.settings import NESTED, epoch, settings, statistics
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.regions import Region
 from pullback.util.locks import building
@@ -123,7 +123,7 @@ def specialised_call(
     tangents = 0 if request.mode == "reverse" else len(request.positions)
     return specialisations.add(
         (function, args, kwargs),
-        lambda: lower_call(name, function, args, kwargs, request.positions, tangents),
+        lambda: lower_call(name, function, args, kwargs, request.positions, tangents, request.native != NESTED),
         lambda program: CallSpecialisation(program, request),
         lambda specialised: specialised.params,
     )

@@ -140,7 +140,8 @@ def _in_one_kernel(specialised: CallSpecialisation, driver: Driver) -> FastPath 
         ir.Tuple(tuple(specialised.program.gradients or ())),
     )
     buffers, values = ([part.params[at] for at in each] for each in (calling.buffers, calling.values))
-    if {*buffers, *values} != {var for var in ir.variables([mirror]) if number_of(var).has_dtype("f")}:
+    is_packed = any(var.type == UNKNOWN for var in ir.variables([mirror]))
+    if is_packed or {*buffers, *values} != {var for var in ir.variables([mirror]) if number_of(var).has_dtype("f")}:
         return None
     glue = [_allocation(part.params, buffers), _assembly(mirror, buffers, values), _disassembly(mirror, buffers)]
     allocate, assemble, take_apart = Module(glue).load()

@@ -32,6 +32,7 @@ from pullback.passes.summaries import summarise
 from pullback.primitives.effects import Effect
 from pullback.settings import NESTED, statistics
 from pullback.support.checkpoints import recomputed
+from pullback.support.errstate import restoring_errstate
 from pullback.support.generators import has_stream
 from pullback.support.memory import layout_of
 from pullback.syntax.depth import deep_stack
@@ -147,6 +148,8 @@ class Specialisation:
         calls = [op for op in ir.all_ops(entry) if isinstance(op, ir.Apply) and op.rule and op.rule.doubts]
         self.run = self.untimed = self.module.load(__origins__=[(entry.name, op.line, op.rule) for op in calls])[0]
         self.filename = self.run.__code__.co_filename
+        if any(isinstance(op, ir.Apply) and op.function is np.seterr for op in ir.all_ops(entry)):
+            self.run = self.untimed = restoring_errstate(self.run)
 
     def chosen(self, values: Sequence[Any]) -> Self:
         """The specialisation that is to run now: this one, or its compiled copy."""

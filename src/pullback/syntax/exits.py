@@ -5,6 +5,7 @@ The flags have names that no program can use. A rewritten loop is `Loop`: it sto
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import gast
@@ -16,6 +17,9 @@ from pullback.util.structs import struct
 
 RETURNED = "<result>"
 HAS_RETURNED = "<returned>"
+SUBJECT = "<subject>"
+_COMPOUND = (gast.If, gast.For, gast.While, gast.Try, gast.With)
+_SIMPLIFIED = (gast.Match, gast.Yield, gast.YieldFrom)
 
 
 @struct
@@ -35,6 +39,33 @@ class Branch:
     test: Node
     body: list[Any]
     orelse: list[Any]
+
+
+@struct
+class Enclosed:
+    """A `try` or `with` statement without early exits. `body` takes in the `else`, and `last` is the `finally`."""
+
+    original: Node
+    body: list[Any]
+    last: list[Any]
+
+
+class Test(gast.expr):
+    """The test of an `if` that stands for another statement."""
+
+    _fields = ()
+
+
+class Matches(Test):
+    """Whether a `case` fits the variable SUBJECT. It binds the names of its pattern."""
+
+    case: Node
+
+
+class Yields(Test):
+    """Yields a value, and is true if no more are wanted."""
+
+    value: Node
 
 
 def escapes(statements: list[Node]) -> set[type]:
@@ -65,7 +96,36 @@ def _unless(flag: str, body: list[Any], at: Node) -> list[Any]:
 
 def single_exit(statements: list[Node]) -> list[Any]:
     """The statements of a function. Its value ends in RETURNED, if HAS_RETURNED is true."""
-    return [_set(HAS_RETURNED, False, statements[0]), *_block(statements, 0, [])]
+    return [_set(HAS_RETURNED, False, statements[0]), *_block(_simplified(statements), 0, [])]
+
+
+def _simplified(statements: list[Node]) -> list[Node]:
+    """`match` becomes a chain of `if`, and `yield` a `return` that the consumer may ask for."""
+    made: list[Node] = []
+    for node in statements:
+        if isinstance(node, gast.Match):
+            chain: list[Node] = []
+            for case in reversed(node.cases):
+                (test := Matches()).case = case
+                chain = [gast.copy_location(gast.If(test, _simplified(case.body), chain), case.pattern)]
+            made += [gast.copy_location(build.assign(SUBJECT, node.subject), node), *chain]
+        elif isinstance(node, gast.Expr) and isinstance(node.value, gast.Yield):
+            made.append(_yielding(node.value.value or build.constant(None), node))
+        elif isinstance(node, gast.Expr) and isinstance(node.value, gast.YieldFrom):
+            loop = gast.For(build.target("<item>"), node.value.value, [_yielding(build.name("<item>"), node)], [], None)
+            made.append(gast.copy_location(loop, node))
+        elif isinstance(node, _COMPOUND) and any(isinstance(each, _SIMPLIFIED) for each in build.walk(node)):
+            made.append(copy.copy(node))
+            for name in {"body", "orelse", "finalbody"}.intersection(node._fields):
+                setattr(made[-1], name, _simplified(getattr(node, name)))
+        else:
+            made.append(node)
+    return made
+
+
+def _yielding(value: Node, at: Node) -> Node:
+    (test := Yields()).value = value
+    return gast.copy_location(gast.If(test, [placed(gast.Return(None), at)], []), at)
 
 
 def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
@@ -84,6 +144,9 @@ def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
             made.append(Branch(node, node.test, _block(node.body, depth, stops), _block(node.orelse, depth, stops)))
         elif isinstance(node, gast.For | gast.While):
             made += _loop(node, depth, stops)
+        elif isinstance(node, gast.Try | gast.With) and not escapes(last := getattr(node, "finalbody", [])):
+            body = _block([*node.body, *getattr(node, "orelse", [])], depth, stops)
+            made.append(Enclosed(node, body, _block(last, depth, stops)))
         else:
             made.append(node)
         if jumps:

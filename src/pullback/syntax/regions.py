@@ -16,8 +16,8 @@ from pullback.syntax.source import Definition
 from pullback.util.structs import struct
 
 _NEVER_STATIC = (
-    *(gast.Try, gast.TryStar, gast.Match, gast.ClassDef, gast.AsyncFunctionDef, gast.Global, gast.Nonlocal),
-    *(gast.Yield, gast.YieldFrom, gast.Await, gast.With),
+    *(gast.TryStar, gast.ClassDef, gast.AsyncFunctionDef, gast.Global, gast.Nonlocal),
+    *(gast.Yield, gast.YieldFrom, gast.Await),
 )
 _SIMPLE = (gast.Assign, gast.AugAssign, gast.AnnAssign, gast.Return, gast.If)
 _OPERATIONS = (gast.BinOp, gast.AugAssign, gast.Call, gast.Subscript)

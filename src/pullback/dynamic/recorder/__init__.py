@@ -37,8 +37,9 @@ def compiled_class(base: Any) -> Any:
             arrays.write(methods, floats)
             objects.write(methods, floats)
             sweep.write(methods)
-            addresses = loading.load(methods.finished(), is_extra=True)[0]()
-            for name, address in zip(methods.names, addresses, strict=True):
+            # The machine code is unloaded once nothing refers to its entry.
+            Recorder.entry = entry = loading.load(methods.finished(), is_extra=True)[0]
+            for name, address in zip(methods.names, entry(), strict=True):
                 setattr(Recorder, name, imported("pullback.backend.llvm.compiling").method(Recorder, name, address))
     except Exception as error:
         if settings.strict and not isinstance(error, ImportError):

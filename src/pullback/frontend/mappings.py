@@ -1,0 +1,170 @@
+"""Lowers the constructors and methods of dicts and sets."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from pullback.errors import NotStatic
+from pullback.frontend.builder import Builder
+from pullback.frontend.classes import class_member
+from pullback.frontend.containers import is_dict, set_item, unpacked, with_entry
+from pullback.frontend.handlers import call_site, handles
+from pullback.frontend.heap import new_table, placed
+from pullback.frontend.iteration import for_each
+from pullback.frontend.numerics import constant_of
+from pullback.frontend.objects import get_attribute
+from pullback.frontend.pools import dispatch
+from pullback.frontend.references import VIEWS, View, heap_view
+from pullback.frontend.values import (
+    NONE,
+    UNBOUND,
+    Closure,
+    External,
+    Record,
+    Ref,
+    Row,
+    Stream,
+    Value,
+    has_class,
+    is_mapping,
+    is_undecided,
+    tuple_of,
+    wrapped,
+)
+from pullback.ir import Const
+from pullback.syntax import scopes
+
+
+def new_dict(
+    code: Builder, node: Any, fill: Callable[[Value], object], cls: type = dict, factory: Value = NONE
+) -> Value:
+    """A dict that `fill` gives its entries."""
+    if code.facts.heap.sites.get((node, code.call_path), 0) > 1:
+        fill(table := new_table(code, cls, {}, (node, code.call_path), factory))
+        return table
+    made = code.env.record(cls, {}, (node, code.call_path))
+    made.factory = factory
+    fill(made)
+    return placed(code, made)
+
+
+@handles(dict, dict.copy)
+def _dict(code: Builder, source: Value | None = None, /, **entries: Value) -> Value:
+    return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries))
+
+
+@handles(defaultdict)
+def _defaultdict(code: Builder, factory: Value = NONE, source: Value | None = None, /, **entries: Value) -> Value:
+    is_closed = isinstance(factory, Closure) and not any(map(factory.frame.owner_of, scopes.read_names(factory.node)))
+    if not (is_closed or isinstance(factory, Const | External)):
+        raise NotStatic("the factory of a defaultdict reads local variables")
+    return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries), defaultdict, factory)
+
+
+@handles(dict.fromkeys)
+def _from_keys(code: Builder, keys: Value, value: Value = NONE, /) -> Value:
+    node = call_site(code)
+    return new_dict(code, node, lambda made: for_each(code, keys, lambda key: set_item(code, made, key, value), node))
+
+
+@handles(dict.get)
+def _get(code: Builder, owner: Value, key: Value, default: Value = NONE) -> Value:
+    return with_entry(code, owner, key, lambda value: value, lambda _: default)
+
+
+@handles(dict.update)
+def _update(code: Builder, owner: Value, source: Value | None = None, /, **entries: Value) -> Value:
+    def put(pair: Value) -> None:
+        set_item(code, owner, *unpacked(code, pair, 2))
+
+    def put_all(pairs: Value) -> None:
+        if is_mapping(pairs):
+            for key, value in code.env.contents(pairs).items():
+                set_item(code, owner, wrapped(key), value)
+        else:
+            for_each(code, _view(VIEWS["items"], code, pairs) if is_dict(pairs) else pairs, put, code.here("pairs"))
+
+    if source is not None:
+        dispatch(code, code.present(source), put_all)
+    for key, value in entries.items():
+        set_item(code, owner, Const(key), value)
+    return NONE
+
+
+@handles(dict.setdefault)
+def _setdefault(code: Builder, owner: Value, key: Value, default: Value = NONE, /) -> Value:
+    def missing(key: Value) -> Value:
+        set_item(code, owner, key, default)
+        return default
+
+    return with_entry(code, owner, key, lambda value: value, missing)
+
+
+@handles(dict.pop)
+def _pop_entry(code: Builder, owner: Value, key: Value, default: Value = UNBOUND, /) -> Value:
+    if isinstance(owner, Ref):
+        raise NotStatic("an entry is removed from a dict of any size")
+    name, found = constant_of(code, key), _get(code, owner, key, default)
+    if found is UNBOUND:
+        code.throw(KeyError, Const(name))
+    if code.env.field(owner, name) is not UNBOUND:
+        code.env.replace_contents(
+            owner, {each: item for each, item in code.env.contents(owner).items() if each != name}
+        )
+    return found
+
+
+def _view(view: View, code: Builder, owner: Value) -> Value:
+    def entry(key: Any) -> Value:
+        return view(lambda: wrapped(key), lambda: code.env.field(owner, key))
+
+    if isinstance(owner, Row):
+        keys, node = tuple_of(*map(wrapped, owner.pool.names)), call_site(code)
+        return Stream(
+            feed=lambda body, stop: for_each(code, keys, lambda key: body(entry(constant_of(code, key))), node, stop)
+        )
+    if isinstance(owner, Ref):
+        return heap_view(code, owner, view)
+    # A dict's view is live, and this one is not, so the dict must not change from here on.
+    assert isinstance(owner, Record | External)
+    owner.may_alias = True
+    return Stream(tuple_of(*map(entry, code.env.contents(owner))))
+
+
+for _name, _kind in VIEWS.items():
+    handles(getattr(dict, _name), getattr(OrderedDict, _name))(functools.partial(_view, _kind))
+
+
+@handles(set)
+def new_set(code: Builder, source: Value = tuple_of()) -> Value:  # noqa: B008
+    """It is a dict without values, which can be searched and added to."""
+    made = new_table(code, set, {}, (code.line, code.call_path))
+    for_each(code, source, lambda item: _add(code, made, item), code.here("set"))
+    return made
+
+
+@handles(set.add)
+def _add(code: Builder, owner: Ref, item: Value) -> None:
+    owner.pool.put(code, owner.index, code.present(item), NONE)
+
+
+@handles(dataclasses.replace)
+def _replace(code: Builder, original: Value, /, **changes: Value) -> Value:
+    original = code.present(original)
+    if is_undecided(original):
+        return dispatch(code, original, lambda each: _replace(code, each, **changes))
+    declared = class_member(code, original.cls, "__dataclass_fields__") if has_class(original) else None
+    if declared is None or not has_class(original):
+        raise NotStatic("`replace` is given something other than a dataclass")
+    code.guards.require("{} is {}", declared, declared.value)
+    fields = dataclasses.fields(original.cls)
+    if any(each.name in changes for each in fields if not each.init) or len(fields) != len(declared.value):
+        raise NotStatic("`replace` is given a dataclass with fields that it cannot set")
+    kept = {
+        each.name: get_attribute(code, original, each.name) for each in fields if each.init and each.name not in changes
+    }
+    return code.call(Const(original.cls), [], kept | changes)

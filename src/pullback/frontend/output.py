@@ -1,0 +1,42 @@
+"""Calls that only show something, where they need not stand in the way of a kernel."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Any
+
+from pullback.frontend.builder import Builder
+from pullback.frontend.pools import give_up
+from pullback.frontend.values import Partial, Value, same
+from pullback.ir import Const, Var
+
+_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
+
+
+def _is_silent(logger: Any, level: int, needs_handlers: bool) -> bool:
+    """The functions of the module set up a handler if there is none, whatever the level."""
+    return not logger.isEnabledFor(level) and bool(logger.handlers or not needs_handlers)
+
+
+def is_skipped(code: Builder, function: Value) -> bool:
+    """A message below its logger's level is left out, and the guard checks that it still is."""
+    if same(function, Const(warnings.warn)) and code.open_loops and code.holding and code.facts.may_guess:
+        give_up(code, "a warning is given inside a loop")
+    if (logging := sys.modules.get("logging")) is None:
+        return False
+    for name, level in _LEVELS.items():
+        is_method = isinstance(function, Partial)
+        if isinstance(function, Partial) and same(function.function, Const(getattr(logging.Logger, name))):
+            owner = function.args[0] if function.args else None
+            if not isinstance(owner, Var) or owner not in code.guards.sources:
+                return False
+            logger = code.guards.sources[owner]
+        elif same(function, Const(getattr(logging, name))):
+            logger = code.guards.fixed(logging.root)
+        else:
+            continue
+        if type(logger.value) in (logging.Logger, logging.RootLogger):
+            parts = logger, level, not is_method
+            return code.guards.observe("{}({}, {}, {})", _is_silent(logger.value, *parts[1:]), _is_silent, *parts)
+    return False

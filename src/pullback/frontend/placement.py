@@ -1,0 +1,102 @@
+"""Moves containers and objects to the heap between attempts, and finishes the code that uses it."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from pullback import ir
+from pullback.errors import NotStatic
+from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.packed import Packed
+from pullback.frontend.values import (
+    MAPPINGS,
+    External,
+    GuardedPath,
+    Items,
+    Maybe,
+    NeedsHeap,
+    Record,
+    Row,
+    Top,
+    Value,
+    is_list,
+    is_mapping,
+)
+from pullback.ir import Var
+
+
+def allow_packing(code: Builder, differentiated: list[GuardedPath]) -> None:
+    def pack(source: GuardedPath, hint: str) -> Value:
+        above: GuardedPath | None = source
+        while above is not None and above not in differentiated:
+            above = above.parent
+        return Packed(code, source, hint, is_tree=above is not None).value
+
+    code.guards.pack = pack
+
+
+def promote(code: Builder, error: NeedsHeap) -> bool:
+    """Whether another attempt would differ."""
+    layout, pending = code.facts.heap, list(error.values)
+    sites, packed = dict(layout.sites), set(layout.packed)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Items | Top):
+            pending += value.items if isinstance(value, Items) else value.culprits
+        elif isinstance(value, Maybe):
+            pending.append(value.value)
+        elif isinstance(value, Record):
+            pending += [each for each in value.origins if each is not value and isinstance(each, External)]
+            # A dict that is still being filled on its second request has keys that vary.
+            again = int(is_mapping(value) and error.values == (value,))
+            for site in (each.site for each in value.origins if isinstance(each, Record) and each.site):
+                layout.sites[site] = max(layout.sites.get(site, 1), min(2, sites.get(site, 0) + again))
+        elif isinstance(value, Row) and value.cls in MAPPINGS and error.values == (value,):
+            # Its keys are not fixed after all.
+            layout.sites |= dict.fromkeys(value.pool.sites, 2)
+        elif is_list(value) and value in code.list_sites:
+            layout.sites[code.list_sites[value]] = 1
+        elif isinstance(value, External) or (is_list(value) and value in code.guards.sources):
+            _pack(code, value.source if isinstance(value, External) else code.guards.sources[value], error.alone)
+    return (sites, packed) != (layout.sites, layout.packed)
+
+
+def _pack(code: Builder, source: GuardedPath, alone: bool) -> None:
+    while not alone and source.parent and isinstance(source.parent.opened, External):
+        if type(source.parent.value) not in (list, tuple, deque):
+            break
+        source = source.parent
+    if code.guards.pack and not is_namedtuple(type(source.value)) and not callable(source.value):
+        code.facts.heap.packed.add(id(source.value))
+
+
+def finish_heap(code: Builder, function: ir.Function) -> None:
+    """Each column is made just before its first use, which lets one kernel hold both."""
+    if code.facts.heap.has_widened:
+        raise Restart
+    missing, body = set(code.columns.values()), list[ir.Op]()
+    rules = (op for op in ir.all_ops(function) if isinstance(op, ir.CustomVJP)) if missing else ()
+    if any(not missing.isdisjoint(op.residuals()) for op in rules):
+        raise NotStatic("the `back` of a rule uses a container of any length")
+    for op in function.body:
+        for var in ir.free_variables([op]) if missing else ():
+            if var in missing:
+                missing.remove(var)
+                body.append(ir.Apply(op.line, [var], list, (), safe=True))
+        body.append(op)
+    function.body[:] = body
+
+
+def require_fresh_packings(code: Builder, function: ir.Function) -> None:
+    """A packing is a copy from before the call, so nothing in it may change."""
+    if not code.packed:
+        return
+    views = ir.Views(ops := ir.all_ops(function))
+    written: set[Var] = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    if any(each.arrays() for each in code.packed) and not written.isdisjoint(function.params):
+        raise NotStatic("an array of the caller's is written, and may be among the many that a container holds")
+    for packed in code.packed:
+        for owner in (each for each in code.guards.externals if each.written):
+            if code.guards.observe("{}.holds({})", packed.sample.holds(owner.source.value), packed.path, owner.source):
+                raise NotStatic("an object that is changed is also among the many that a container holds")

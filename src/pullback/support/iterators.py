@@ -1,0 +1,84 @@
+"""The iterators that Python has in C, as generators that static code inlines."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Test = Callable[[Any], Any]
+
+
+def first(iterator: Any, /, *default: Any) -> Any:
+    for item in iterator:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def kept(test: Test | None, iterable: Any, /) -> Iterator[Any]:
+    return (item for item in iterable if (item if test is None else test(item)))
+
+
+def filterfalse(test: Test | None, iterable: Any, /) -> Iterator[Any]:
+    return (item for item in iterable if not (item if test is None else test(item)))
+
+
+def compress(data: Any, selectors: Any) -> Iterator[Any]:
+    return (item for item, is_kept in zip(data, selectors, strict=False) if is_kept)
+
+
+def chain(*iterables: Any) -> Iterator[Any]:
+    return (item for iterable in iterables for item in iterable)
+
+
+def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+    count = 0
+    while times is None or count < times:
+        count += 1
+        yield object
+
+
+def takewhile(test: Test, iterable: Any, /) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+def dropwhile(test: Test, iterable: Any, /) -> Iterator[Any]:
+    is_dropping = True
+    for item in iterable:
+        is_dropping = is_dropping and bool(test(item))
+        if not is_dropping:
+            yield item
+
+
+def cycle(iterable: Any, /) -> Iterator[Any]:
+    seen = []
+    for item in iterable:
+        seen.append(item)
+        yield item
+    while seen:
+        yield from seen
+
+
+def islice(iterable: Any, /, *bounds: Any) -> Iterator[Any]:
+    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    start, step = 0 if start is None else start, 1 if step is None else step
+    if start < 0 or step < 1 or (stop is not None and stop < 0) or len(bounds) > 3:
+        raise ValueError("the bounds of islice() must not be negative")
+    return _sliced(
+        iterable, operator.index(start), None if stop is None else operator.index(stop), operator.index(step)
+    )
+
+
+def _sliced(iterable: Any, start: int, stop: int | None, step: int) -> Iterator[Any]:
+    if stop is not None and start + stop == 0:
+        return
+    for at, item in enumerate(iterable):
+        if at >= start and (at - start) % step == 0 and (stop is None or at < stop):
+            yield item
+        if stop is not None and at + 1 >= start and at + 1 >= stop:
+            return

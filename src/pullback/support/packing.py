@@ -1,0 +1,423 @@
+"""The caller's lists, dicts and objects as columns of numbers, so that code need not grow with their lengths.
+
+A *slot* is all the values at one place of a structure, such as the `x` of every `Bead`. A *table* is all the containers
+of one class there. Objects of one class share a table wherever they are, which lets a tree be packed.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from types import BuiltinFunctionType
+from typing import Any
+
+import numpy as np
+
+from pullback import tree
+from pullback.support.checks import has_no_floats
+
+NUMBERS = (float, np.float64, int, np.int64, bool, np.bool_)
+# Up to this many keys, items or distinct symbols are part of the type.
+FEW = 16
+_EXACT_INTEGERS = 2**53
+_LARGE = 1024
+_SEQUENCES = (list, tuple, deque, str)
+_MAPPINGS = (dict, OrderedDict)
+_NONE = type(None)
+
+
+class Form(enum.Enum):
+    # Fixed fields: an object, a short tuple, or a dict whose keys are always the same.
+    RECORD = enum.auto()
+    SEQUENCE = enum.auto()
+    MAPPING = enum.auto()
+
+
+class Unpackable(ValueError):
+    pass
+
+
+def is_symbol_class(cls: type) -> bool:
+    """Its instances are constants that equal only themselves, or strings."""
+    if issubclass(cls, enum.Enum):
+        return cls.__eq__ is object.__eq__ and cls.__hash__ is enum.Enum.__hash__ and not issubclass(cls, enum.Flag)
+    return cls in (str, type, np.ufunc, BuiltinFunctionType)
+
+
+def symbol_key(symbol: Any) -> Any:
+    return symbol if type(symbol) is str else id(symbol)
+
+
+class Slot:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.values: list[Any] = []
+        self.classes: set[type] = set()
+        self.tables: dict[type, Table] = {}
+        # The position of each container in its table, by the position here of a run of them.
+        self.runs: list[tuple[int, Sequence[int]]] = []
+        # What its values are, apart from None: "number", "array", "ragged", "symbol", "container" or "opaque".
+        self.content = ""
+        self.detail: Any = None
+
+    def settle(self) -> None:
+        classes = self.classes - {_NONE}
+        present = self.values if _NONE not in self.classes else [each for each in self.values if each is not None]
+        if not classes:
+            return
+        self.content = "opaque"
+        if classes.issubset(NUMBERS):
+            self.content = "number"
+        elif classes == self.tables.keys():
+            self.content = "container"
+        elif all(map(is_symbol_class, classes)):
+            distinct = set(present) if classes == {str} else dict(zip(map(symbol_key, present), present, strict=True))
+            self.content = "symbol"
+            if len(distinct) <= FEW:
+                self.detail = sorted(distinct) if isinstance(distinct, set) else sorted(distinct.values(), key=repr)
+        elif classes == {np.ndarray} and len(dtypes := set(map(_DTYPE, present))) == 1:
+            shapes, (dtype,) = set(map(_SHAPE, present)), dtypes
+            is_even = len(shapes) == 1
+            fits = is_even or (len({shape[1:] for shape in shapes}) == 1 and _NONE not in self.classes)
+            if fits and () not in shapes and dtype.kind in "biuf" and all(map(_IS_IN_ORDER, present)):
+                self.content, self.detail = "array" if is_even else "ragged", (dtype, len(shapes.pop()))
+
+    @property
+    def has_floats(self) -> bool:
+        if self.content in ("array", "ragged"):
+            return bool(self.detail[0].kind == "f")
+        return self.content == "number" and not self.classes.isdisjoint(NUMBERS[:2])
+
+    @property
+    def ordered_classes(self) -> list[type]:
+        """A tag is a position among these."""
+        return sorted(self.classes, key=id)
+
+
+_DTYPE, _SHAPE, _IS_IN_ORDER = map(operator.attrgetter, ("dtype", "shape", "flags.c_contiguous"))
+
+
+class Table:
+    def __init__(self, number: int, cls: type, form: Form, slots: dict[Any, Slot]) -> None:
+        self.number, self.cls, self.form, self.slots = number, cls, form, slots
+        self.members: list[Any] = []
+        self.lengths: list[int] = []
+        self.positions: dict[int, int] = {}
+
+    @property
+    def length(self) -> int | None:
+        """Of every sequence in it, if they have one, and are short."""
+        first = self.lengths[0] if self.form is Form.SEQUENCE else FEW + 1
+        return first if first <= FEW and self.lengths.count(first) == len(self.lengths) else None
+
+
+class Packing:
+    """If it `is_tree`, each place has its own entry, as a gradient needs. Otherwise an object is entered once.
+
+    `symbols` numbers the strings and other constants. It is shared by the packings of one call.
+    """
+
+    def __init__(self, root: Any, symbols: dict[Any, int], is_tree: bool) -> None:
+        self.symbols, self.is_tree = symbols, is_tree
+        self.slots: list[Slot] = []
+        self.tables: list[Table] = []
+        self._by_class: dict[type, Table] = {}
+        self._pending: deque[tuple[Slot, list[Any], int]] = deque([(self._new_slot(), [root], 0)])
+        # Each run of values that a slot was given, and each run of members that a table was, in order.
+        self._history: list[tuple[Slot | Table, int, int]] = []
+        while self._pending:
+            self._fill(*self._pending.popleft())
+        for slot in self.slots:
+            slot.settle()
+            if is_tree and slot.content == "opaque" and not has_no_floats(slot.values):
+                raise Unpackable("it holds floats beside other kinds of value")
+        self.signature = (
+            [(each.ordered_classes, each.content, each.detail) for each in self.slots],
+            [(each.cls, each.form, list(each.slots), each.length) for each in self.tables],
+        )
+
+    def _new_slot(self) -> Slot:
+        self.slots.append(Slot(len(self.slots)))
+        return self.slots[-1]
+
+    def _fill(self, slot: Slot, values: list[Any], depth: int) -> None:
+        start, classes = len(slot.values), set(map(type, values))
+        slot.values += values
+        slot.classes |= classes
+        if depth >= tree.MAX_DEPTH or len(slot.values) > 1 << 26:
+            raise Unpackable("it is nested too deeply, or holds itself")
+        containers = sorted((cls for cls in classes if _is_container(cls, values, not depth)), key=id)
+        if not containers:
+            return
+        self._history.append((slot, start, len(values)))
+        found = {}
+        for cls in containers:
+            members = values if len(classes) == 1 else [each for each in values if type(each) is cls]
+            found[cls] = self._enter(self._table(slot, cls, members, not depth), members, depth)
+        if len(classes) == 1:
+            slot.runs.append((start, found[containers[0]]))
+        else:
+            supplies = {cls: iter(positions) for cls, positions in found.items()}
+            slot.runs.append((start, [next(supplies[cls]) if cls in supplies else 0 for cls in map(type, values)]))
+
+    def _table(self, slot: Slot, cls: type, members: list[Any], is_root: bool) -> Table:
+        table = slot.tables.get(cls) or self._by_class.get(cls)
+        if table is None:
+            form, names = _form(cls, members, is_root)
+            table = Table(len(self.tables), cls, form, {name: self._new_slot() for name in names})
+            self.tables.append(table)
+            if cls not in (*_SEQUENCES, *_MAPPINGS):
+                self._by_class[cls] = table
+        slot.tables[cls] = table
+        return table
+
+    def _enter(self, table: Table, members: list[Any], depth: int) -> Sequence[int]:
+        """Gives their positions."""
+        start = len(table.members)
+        positions: Sequence[int] = range(start, start + len(members))
+        if not self.is_tree and not issubclass(table.cls, tuple | str):
+            known, fresh = table.positions, dict(zip(map(id, members), members, strict=True))
+            if len(fresh) < len(members) or not known.keys().isdisjoint(fresh):
+                fresh = {key: each for key, each in fresh.items() if key not in known}
+                known.update(zip(fresh, itertools.count(start)))
+                positions, members = [known[id(each)] for each in members], list(fresh.values())
+            else:
+                known.update(zip(fresh, positions, strict=True))
+        table.members += members
+        self._history.append((table, start, len(members)))
+        columns: Iterable[Iterable[Any]]
+        if table.form is Form.RECORD:
+            columns = _fields(table, members)
+        else:
+            table.lengths += map(len, members)
+            parts = [members] if table.form is Form.SEQUENCE else [members, map(table.cls.values, members)]  # type: ignore[attr-defined]
+            columns = map(itertools.chain.from_iterable, parts)
+        for slot, column in zip(table.slots.values(), columns, strict=True) if members else ():
+            if values := list(column):
+                self._pending.append((slot, values, depth + 1))
+        return positions
+
+    # Columns, each made when it is asked for
+
+    def tags(self, number: int) -> Any:
+        slot = self.slots[number]
+        tags = {cls: at for at, cls in enumerate(slot.ordered_classes)}
+        return _integers(map(tags.__getitem__, map(type, slot.values)), len(slot.values))
+
+    def column(self, number: int) -> Any:
+        slot = self.slots[number]
+        values = slot.values
+        if slot.content == "container":
+            made = np.zeros(len(values), np.int64)
+            for start, run in slot.runs:
+                made[start : start + len(run)] = np.arange(run.start, run.stop) if type(run) is range else run
+            return made
+        if _NONE in slot.classes:
+            filler = next(each for each in values if each is not None)
+            values = [filler if each is None else each for each in values]
+        if slot.content == "symbol":
+            keys, known = values if slot.classes <= {str, _NONE} else list(map(symbol_key, values)), self.symbols
+            known.update(zip(set(keys).difference(known), itertools.count(len(known))))
+            return _integers(map(known.__getitem__, keys), len(keys))
+        if slot.content != "number":
+            return np.concatenate(values) if slot.content == "ragged" else np.array(values)
+        try:
+            made = np.fromiter(values, float if slot.has_floats else np.int64, len(values))
+        except OverflowError as error:
+            raise Unpackable(str(error)) from None
+        if slot.has_floats and not slot.classes <= {*NUMBERS[:2], _NONE} and np.any(np.abs(made) >= _EXACT_INTEGERS):
+            raise Unpackable("an integer is too large for a column of floats")
+        return made
+
+    def rows(self, number: int) -> Any:
+        """Where each array of a ragged slot starts, and the last ends."""
+        return _offsets(list(map(len, self.slots[number].values)))
+
+    def starts(self, number: int) -> Any:
+        """The same for the containers of a table."""
+        return _offsets(self.tables[number].lengths)
+
+    def order(self, number: int) -> Any:
+        """The entries of each mapping, sorted by key."""
+        table = self.tables[number]
+        return np.lexsort(
+            (self.column(table.slots["key"].number), np.repeat(np.arange(len(table.lengths)), table.lengths))
+        )
+
+    @property
+    def has_large_arrays(self) -> bool:
+        arrays = [each for slot in self.slots for each in slot.values[:FEW] if type(each) is np.ndarray]
+        return any(each.size > _LARGE for each in arrays)
+
+    def holds(self, value: Any) -> bool:
+        """Whether an object is among its containers, or is the dict of one of them."""
+        return any(
+            id(value) in map(id, table.members if type(value) is table.cls else map(tree.instance_dict, table.members))
+            for table in self.tables
+            if type(value) is table.cls or (type(value) is dict and table.cls.__dictoffset__)
+        )
+
+    def gradient(self, columns: Sequence[Any]) -> Any:
+        """From that of each column that has floats."""
+        supply = iter(columns)
+        found: dict[Slot | Table, list[Any]] = {table: [None] * len(table.members) for table in self.tables}
+        for slot in self.slots:
+            found[slot] = _leaves(slot, next(supply)) if slot.has_floats else [None] * len(slot.values)
+        starts = {table: [0, *itertools.accumulate(table.lengths)] for table in self.tables}
+        runs = {slot: dict(slot.runs) for slot in self.slots}
+        # A table takes its members after the slot that they are in has begun its run, and before its own slots do.
+        waiting: list[tuple[Table, int, int]] = []
+        for owner, start, count in reversed(self._history):
+            if isinstance(owner, Table):
+                waiting.append((owner, start, count))
+                continue
+            for table, first, size in waiting:
+                parts = [found[slot] for slot in table.slots.values()]
+                found[table][first : first + size] = _containers(table, parts, starts[table], first, size)
+            waiting.clear()
+            run, values = runs[owner][start], owner.values[start : start + count]
+            if type(run) is range:
+                found[owner][start : start + count] = found[owner.tables[type(values[0])]][run.start : run.stop]
+            else:
+                tables = map(owner.tables.get, map(type, values))
+                found[owner][start : start + count] = [x and found[x][at] for x, at in zip(tables, run, strict=True)]
+        return found[self.slots[0]][0]
+
+    def tangent(self, root: Any) -> list[Any] | None:
+        """A column for each one that has floats, from a tree that mirrors the root. None if it does not."""
+        found: dict[Slot | Table, list[Any]] = defaultdict(list)
+        found[self.slots[0]].append(root)
+        try:
+            for owner, start, count in self._history:
+                if isinstance(owner, Slot):
+                    for value, each in zip(owner.values[start : start + count], found[owner][start:], strict=False):
+                        if type(value) in owner.tables:
+                            found[owner.tables[type(value)]].append(each)
+                    continue
+                for member, each in zip(owner.members[start : start + count], found[owner][start:], strict=False):
+                    for slot, parts in zip(owner.slots.values(), _tangent_parts(owner, member, each), strict=True):
+                        found[slot] += parts
+            return [_tangent_column(slot, found[slot]) for slot in self.slots if slot.has_floats]
+        except (TypeError, ValueError):
+            return None
+
+
+def packed_gradient(packing: Packing, *columns: Any) -> Any:
+    return packing.gradient(columns)
+
+
+def _integers(values: Iterable[int], count: int) -> Any:
+    return np.fromiter(values, np.int64, count)
+
+
+def _offsets(lengths: list[int]) -> Any:
+    return _integers(itertools.accumulate(lengths, initial=0), len(lengths) + 1)
+
+
+def _is_container(cls: type, values: list[Any], is_root: bool) -> bool:
+    if cls in _SEQUENCES or cls in _MAPPINGS:
+        return cls is not str or is_root
+    if cls in NUMBERS or cls is _NONE or cls is np.ndarray or issubclass(cls, (dict, list, deque, enum.Enum)):
+        return False
+    if issubclass(cls, tuple):
+        return hasattr(cls, "_fields") and not cls.__dictoffset__
+    sample = next(each for each in values if type(each) is cls)
+    return tree.attributes(sample) is not None and not tree.is_foreign_array(sample)
+
+
+def _form(cls: type, members: list[Any], is_root: bool) -> tuple[Form, Sequence[Any]]:
+    first = members[0]
+    if cls in _MAPPINGS:
+        is_fixed = len(first) <= FEW and set(map(type, first)) == {str} and len(set(map(tuple, members))) == 1
+        return (Form.RECORD, list(first)) if is_fixed else (Form.MAPPING, ["key", "value"])
+    is_short = cls is tuple and not is_root and len(first) <= FEW and len(set(map(len, members))) == 1
+    if is_short or (cls is not tuple and issubclass(cls, tuple)):
+        return Form.RECORD, range(len(first))
+    return (Form.SEQUENCE, ["item"]) if cls in _SEQUENCES else (Form.RECORD, list(tree.attributes(first) or ()))
+
+
+def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
+    rows, names = members, tuple(table.slots)
+    if issubclass(table.cls, tuple):
+        fits = set(map(len, rows)) <= {len(names)}
+        rows = rows if table.cls is tuple else [tuple(tuple.__iter__(each)) for each in rows]
+    else:
+        if table.cls not in _MAPPINGS:
+            is_plain = table.cls.__getattribute__ is object.__getattribute__ and members
+            is_plain = is_plain and tuple(tree.instance_dict(members[0])) == names and table.cls.__dictoffset__
+            rows = list(map(vars if is_plain else tree.attributes, members))
+        fits = set(map(tuple, rows)) <= {names}
+    if not fits:
+        raise Unpackable(f"its values of class {table.cls.__name__} do not all have the same fields")
+    return [map(operator.itemgetter(name), rows) for name in names]
+
+
+def _tangent_parts(table: Table, member: Any, tangent: Any) -> list[Sequence[Any]]:
+    """For each slot of its table."""
+    if isinstance(member, list | tuple | deque | str):
+        if tangent is not None and (not isinstance(tangent, list | tuple | deque) or len(tangent) != len(member)):
+            raise ValueError
+        items = [None] * len(member) if tangent is None else list(tangent)
+        return [items] if table.form is Form.SEQUENCE else [[each] for each in items]
+    given = {} if tangent is None else tangent if type(tangent) in _MAPPINGS else tree.attributes(tangent)
+    given = tangent._asdict() if isinstance(tangent, tuple) and hasattr(tangent, "_asdict") else given
+    keys = list(member if table.form is Form.MAPPING else table.slots)
+    if given is None or not given.keys() <= set(keys):
+        raise ValueError
+    parts = list(map(given.get, keys))
+    return [[None] * len(keys), parts] if table.form is Form.MAPPING else [[each] for each in parts]
+
+
+def _tangent_column(slot: Slot, tangents: list[Any]) -> Any:
+    filler = np.zeros_like(next(each for each in slot.values if each is not None), float)
+    parts = []
+    for value, each in zip(slot.values, tangents, strict=True):
+        if each is not None and not (tree.is_float(value) and type(each) in (*NUMBERS[:3], np.ndarray)):
+            raise ValueError
+        if each is not None and (np.shape(each) != np.shape(value) or np.iscomplexobj(each)):
+            raise ValueError
+        parts.append(each if each is not None else np.zeros(value.shape) if slot.content == "ragged" else filler)
+    return np.concatenate(parts, dtype=float) if slot.content == "ragged" else np.array(parts, float)
+
+
+def _leaves(slot: Slot, column: Any) -> list[Any]:
+    if slot.classes == {float}:
+        return column.tolist()  # type: ignore[no-any-return]
+    if slot.content == "number":
+        return [
+            type(x)(dx) if isinstance(x, float) else None for x, dx in zip(slot.values, column.tolist(), strict=True)
+        ]
+    parts = np.split(column, np.cumsum(list(map(len, slot.values[:-1])))) if slot.content == "ragged" else column
+    return [None if x is None else dx.astype(slot.detail[0]) for x, dx in zip(slot.values, parts, strict=True)]
+
+
+def _containers(table: Table, parts: list[list[Any]], starts: list[int], first: int, count: int) -> list[Any]:
+    """One without floats has None."""
+    cls, rows = table.cls, list[Any]()
+    if table.form is Form.RECORD:
+        rows += zip(*(part[first : first + count] for part in parts), strict=True) if parts else [()] * count
+    else:
+        rows += map(parts[-1].__getitem__, map(slice, starts[first : first + count], starts[first + 1 :]))
+    made: Iterable[Any]
+    if table.form is Form.MAPPING:
+        keys = table.slots["key"].values
+        made = (
+            cls(zip(keys[at : at + len(row)], row, strict=True)) for at, row in zip(starts[first:], rows, strict=False)
+        )
+    elif cls in _MAPPINGS:
+        made = (cls(zip(table.slots, row, strict=True)) for row in rows)
+    elif cls is deque:
+        made = (deque(row, each.maxlen) for row, each in zip(rows, table.members[first:], strict=False))
+    elif cls in _SEQUENCES:
+        made = rows if cls is not tuple else map(tuple, rows)
+    else:
+        record = cls if issubclass(cls, tuple) else type(tree.record(cls.__name__, dict.fromkeys(table.slots)))
+        made = map(tuple.__new__, itertools.repeat(record), rows)
+    if any(slot.has_floats and slot.classes <= {*NUMBERS[:2], np.ndarray} for slot in table.slots.values()):
+        is_sure = table.form is Form.RECORD or 0 not in table.lengths[first : first + count]
+        if is_sure and (table.form is not Form.MAPPING or table.slots["value"].has_floats):
+            return list(made)
+    return [each if any(x is not None for x in row) else None for each, row in zip(made, rows, strict=True)]

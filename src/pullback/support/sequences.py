@@ -1,0 +1,186 @@
+"""What lists, deques, `heapq` and `bisect` do in C, in terms of items, `append` and `pop`. Static code inlines these.
+
+Each makes its comparisons in CPython's order, so that ties fall the same way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Key = Callable[[Any], Any] | None
+
+
+def as_number(item: Any) -> Any:
+    return np.array(item) if isinstance(item, list | tuple) else item
+
+
+def numbers(items: Any) -> Any:
+    return [as_number(item) for item in items]
+
+
+def pop_at(items: Any, at: int) -> Any:
+    found = items[at]
+    for position in range(at % len(items), len(items) - 1):
+        items[position] = items[position + 1]
+    items.pop()
+    return found
+
+
+def insert(items: Any, at: int, item: Any) -> None:
+    place = max(at + len(items), 0) if at < 0 else min(at, len(items))
+    items.append(item)
+    for position in range(len(items) - 1, place, -1):
+        items[position] = items[position - 1]
+    items[place] = item
+
+
+def append_left(items: Any, item: Any) -> None:
+    if items.maxlen is not None and len(items) == items.maxlen:
+        if not items:
+            return
+        items.pop()
+    insert(items, 0, item)
+
+
+def reverse(items: Any) -> None:
+    for at in range(len(items) // 2):
+        items[at], items[-1 - at] = items[-1 - at], items[at]
+
+
+def clear(items: Any) -> None:
+    while items:
+        items.pop()
+
+
+def rotate(items: Any, steps: int = 1) -> None:
+    for _ in range(-steps % len(items) if items else 0):
+        items.append(items.popleft())
+
+
+def contains(items: Any, item: Any) -> bool:
+    return any(item in (each,) for each in items)
+
+
+def count(items: Any, item: Any) -> int:
+    return sum(1 for each in items if item in (each,))
+
+
+def index(items: Any, item: Any) -> int:
+    for at, each in enumerate(items):
+        if item in (each,):
+            return at
+    raise ValueError("the item is not in the list")
+
+
+def remove(items: Any, item: Any) -> None:
+    pop_at(items, index(items, item))
+
+
+def sort(items: Any, key: Key = None, reverse: bool = False) -> None:
+    ordered = in_order(items, key, reverse)
+    for at in range(len(items)):
+        items[at] = ordered[at]
+
+
+def in_order(iterable: Any, key: Key = None, reverse: bool = False) -> Any:
+    """A stable merge sort of positions. It agrees with any other, unless a NaN leaves the order undefined."""
+    items = list(iterable)
+    ranks = [item if key is None else key(item) for item in items]
+    size, width, source = len(items), 1, 0
+    order = [at % size for at in range(2 * size)]
+    while width < size:
+        for start in range(0, size, 2 * width):
+            middle, end = source + min(start + width, size), source + min(start + 2 * width, size)
+            left, right = source + start, middle
+            for at in range(start, end - source):
+                if left == middle or (right < end and _precedes(ranks[order[right]], ranks[order[left]], reverse)):
+                    order[size - source + at], right = order[right], right + 1
+                else:
+                    order[size - source + at], left = order[left], left + 1
+        width, source = 2 * width, size - source
+    return [items[order[source + at]] for at in range(size)]
+
+
+def _precedes(a: Any, b: Any, reverse: bool) -> Any:
+    require_ordered(a)
+    require_ordered(b)
+    return b < a if reverse else a < b
+
+
+def require_ordered(rank: Any) -> None:
+    """Lowering has its own form of this: that no NaN is in it."""
+
+
+def _rise(heap: Any, top: int, at: int, item: Any) -> None:
+    while at > top and item < heap[(at - 1) // 2]:
+        heap[at], at = heap[(at - 1) // 2], (at - 1) // 2
+    heap[at] = item
+
+
+def _sink(heap: Any, top: int, item: Any) -> None:
+    """The hole at `top` goes all the way down, and the item rises from there."""
+    at = top
+    while 2 * at + 1 < len(heap):
+        child = 2 * at + 1
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[at], at = heap[child], child
+    _rise(heap, top, at, item)
+
+
+def heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1, item)
+
+
+def heappop(heap: Any) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heapreplace(heap: Any, item: Any) -> Any:
+    least = heap[0]
+    _sink(heap, 0, item)
+    return least
+
+
+def heappushpop(heap: Any, item: Any) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def heapify(heap: Any) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, top, heap[top])
+
+
+def _bisect(a: Any, x: Any, lo: int, hi: int | None, key: Key, is_left: bool) -> int:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    end = len(a) if hi is None or hi == -1 else hi
+    while lo < end:
+        middle = (lo + end) // 2
+        rank = a[middle] if key is None else key(a[middle])
+        if rank < x if is_left else not x < rank:
+            lo = middle + 1
+        else:
+            end = middle
+    return lo
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Key = None) -> int:
+    return _bisect(a, x, lo, hi, key, True)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Key = None) -> int:
+    return _bisect(a, x, lo, hi, key, False)
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Key = None) -> None:
+    a.insert(_bisect(a, x if key is None else key(x), lo, hi, key, True), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Key = None) -> None:
+    a.insert(_bisect(a, x if key is None else key(x), lo, hi, key, False), x)
