@@ -27,6 +27,7 @@ from pullback.support import checks
 from pullback.support.packing import FEW
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.syntax.memos import unseen_filler
+from pullback.syntax.source import is_public
 from pullback.util.structs import struct
 
 MOST_ITEMS = 256
@@ -221,6 +222,9 @@ class Guards:
                 self.specialise_type(self.attribute(source, part), "self") for part in ("__func__", "__self__")
             )
             return Partial(function, (instance,))
+        if type(call := getattr(cls, "__call__", None)) is FunctionType and is_public(call.__code__):  # noqa: B004
+            # What `grad` and its like return. The handler of that method reads its settings.
+            return Partial(self.specialise_type(self.fixed(call)), (source,))
         if stranded.is_expected(cls):
             raise NotStatic(f"a {describe(cls)} may be a copy of one that has rules in another process")
         if cls is _PLACEHOLDER:
