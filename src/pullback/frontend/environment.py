@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from pullback import tree
 from pullback.errors import NotStatic
-from pullback.frontend.guards import Guards
+from pullback.frontend.guards import Guards, stored_attributes
 from pullback.frontend.merging import Key
 from pullback.frontend.values import (
     CONTENTS,
@@ -83,9 +82,9 @@ class Environment:
                 if self.guards.contains(source, name)
                 else UNBOUND
             )
-        if name in (tree.attributes(source.value) or ()):
+        if name in (stored_attributes(source.value) or ()):
             if _may_compute(owner.cls, name):
-                self.guards.require("{} in {}({})", name, tree.attributes, source)
+                self.guards.require("{} in {}({})", name, stored_attributes, source)
             return self.guards.specialise_type(self.guards.attribute(source, name))
         if hasattr(source.value, "__dict__"):
             self.guards.require("{} not in {}.__dict__", name, source)
@@ -120,8 +119,8 @@ class Environment:
     def external_keys(self, value: External) -> list[Any]:
         if value.cls in MAPPINGS:
             return self.guards.keys(value.source)
-        keys = list(tree.attributes(value.source.value) or ())
-        self.guards.require("list({}({})) == {}", tree.attributes, value.source, keys)
+        keys = list(stored_attributes(value.source.value) or ())
+        self.guards.require("list({}({})) == {}", stored_attributes, value.source, keys)
         return keys
 
     def contents(self, value: Value) -> dict[Any, Value]:

@@ -42,6 +42,12 @@ def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
+def stored_attributes(value: object) -> dict[str, Any] | None:
+    """SciPy's distributions are no trees, but static code reads their parameters."""
+    is_distribution = str(type(value).__module__).startswith("scipy.stats.")
+    return tree.instance_dict(value) if is_distribution else tree.attributes(value)
+
+
 def _is_detached(function: FunctionType) -> bool:
     """Whether its globals are no module's, as after unpickling. A guard then fits every copy, and holds none."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
@@ -249,7 +255,7 @@ class Guards:
             self.require("{}.__code__ is {}", source, source.value.__code__)
         elif cls not in (list, tuple, *MAPPINGS) and not is_namedtuple(cls):
             is_subclass = isinstance(source.value, (dict, *tree.SEQUENCES))
-            if is_subclass or tree.attributes(source.value) is None:
+            if is_subclass or stored_attributes(source.value) is None:
                 raise NotStatic(f"static code cannot look inside a {describe(cls)}")
         self.externals.append(External(source))
         return self.externals[-1]
