@@ -41,7 +41,9 @@ from pullback.frontend.values import (
     wrapped,
 )
 from pullback.ir import Const, Var
+from pullback.ir.types import Opaque
 from pullback.primitives.registry import built_in
+from pullback.support.generators import has_stream
 from pullback.syntax import build
 
 handles(len)(size_of)
@@ -104,6 +106,8 @@ def classes_of(code: Builder, value: Value) -> set[type]:
         return {type(value.value)}
     if is_number(value):
         return {kind.cls for kind in number_of(value).members}
+    if isinstance(value, Var) and isinstance(value.type, Opaque) and has_stream(value.type.cls):
+        return {value.type.cls}
     if not has_class(value):
         raise NotStatic("static code does not know the class of this value")
     return {value.cls}
