@@ -218,6 +218,11 @@ class Guards:
                 self.require("{}({}, *{})", checks.is_list_of, source, (kind.cls, kind.dtype, kind.ndim))
                 return self._input(source, ListOf(number(value[0])), hint)
         if is_opaque(value):
+            for var, other in self.sources.items():
+                # One generator is one input, whichever way it is reached, so that a kernel sees one stream.
+                if other.value is value and var is other.opened:
+                    self.require("{} is {}", source, other)
+                    return var
             return self._input(source, Opaque(cls), hint)
         return self._composite(source)
 
