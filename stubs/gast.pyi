@@ -257,6 +257,22 @@ class MatchMapping(AST):
     rest: str | None
 
 @dataclass(eq=False)
+class MatchOr(AST):
+    patterns: list[AST]
+
+@dataclass(eq=False)
+class MatchSequence(AST):
+    patterns: list[AST]
+
+@dataclass(eq=False)
+class MatchSingleton(AST):
+    value: bool | None
+
+@dataclass(eq=False)
+class MatchValue(AST):
+    value: AST
+
+@dataclass(eq=False)
 class MatchStar(AST):
     name: str | None
 

@@ -137,8 +137,7 @@ def run_static(specialised: CallSpecialisation, values: Sequence[Any], outer: Le
     """None if the call must run in dynamic form, in which case nothing has changed."""
     if specialised.written and not specialised.accepts(values):
         return None
-    # Attributes are set only at the end, so after an exception the call must start again.
-    undoes = specialised.written and specialised.program.write_backs and not specialised.has_effects
+    undoes = specialised.written and specialised.program.must_restart and not specialised.has_effects
     dispatch = directly if outer is None else outer.callee
     saved = Snapshot(specialised.written_arrays(values), dispatch) if undoes else None
     return attempt(specialised, values, lambda: dispatch(specialised.run)(*values), saved)

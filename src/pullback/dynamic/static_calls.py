@@ -92,7 +92,7 @@ def _pull(level: Level, specialised: ReverseRegion, values: Sequence[Any], refs:
         return None
     # A handler, or the owner of an attribute that is set only at the end, must find what the plain call leaves. So
     # after an exception the writes are undone, and the region runs again dynamically.
-    undoes = (level.open_handlers or specialised.program.write_backs) and not specialised.has_effects
+    undoes = (level.open_handlers or specialised.program.must_restart) and not specialised.has_effects
     if level.open_handlers and (specialised.has_effects or (specialised.written and not specialised.has_loops)):
         return None
     saved = Snapshot(specialised.written_arrays(values), level.bind_outer) if undoes and specialised.written else None

@@ -111,9 +111,12 @@ def _zip_stream(code: Builder, sources: tuple[Value, ...], place: int) -> Stream
             is_over = is_past(code.env.get(count), range(place + 1, len(sources)))
             code.choose(is_over, lambda: code.env.put(done, TRUE), lambda: deliver(item))
 
+        def run() -> None:
+            driver.feed(step, done)  # type: ignore[misc]
+
         code.env.put(count, Const(0))
         code.env.put(done, FALSE)
-        code.choose(is_past(Const(0), range(place)), lambda: NONE, lambda: driver.feed(step, done))  # type: ignore[misc]
+        code.choose(is_past(Const(0), range(place)), lambda: NONE, run)
         for part in parts.values():
             require_fixed_lengths(code.block[start:], part.reads)
             end_count(code, part, None)

@@ -168,6 +168,7 @@ def _prepared(code: Builder, entry: Primitive, function: Any, name: str, operand
     is_data = isinstance(entry, Rule) and name in adjoint_of(entry).varying
     if is_list(operand):
         if number_of(operand).members - number(0.0, np.float64(0)).members and not entry.effect:
+            code.has_guessed |= code.facts.may_guess
             code.require(length_of(code, operand), checks.BrokenAssumption, "an empty list is used as an array")
         if not (isinstance(entry, Rule) and (name in entry.sequences or (is_data and function in _CONVERTERS))):
             return as_atom(code, operand) if entry.typed else operand

@@ -189,7 +189,16 @@ def finished(
         code.facts.stores_early = True
         raise Restart
     return Program(
-        function, result, write_backs, _paths(result), {}, [], gradients, code.has_custom_rules, code.inlined
+        function,
+        result,
+        write_backs,
+        _paths(result),
+        {},
+        [],
+        gradients,
+        code.has_custom_rules,
+        code.inlined,
+        code.has_guessed,
     )
 
 

@@ -46,5 +46,12 @@ class Program:
     has_custom_rules: bool = False
     # The lines that call a helper of the user's.
     inlined: set[Line] = field(default_factory=set)
+    # Whether it may raise where Python does not, so that its writes must be undone after any exception.
+    has_guessed: bool = False
     # In forward mode: the tangent of each of those arguments, in the same form.
     tangents: list[Operand] = field(default_factory=list)
+
+    @property
+    def must_restart(self) -> bool:
+        """After an exception. Attributes are set only at the end, and so not as the plain call leaves them."""
+        return self.has_guessed or bool(self.write_backs)

@@ -346,8 +346,10 @@ def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
         rows = rows if table.cls is tuple else [tuple(tuple.__iter__(each)) for each in rows]
     else:
         if table.cls not in _MAPPINGS:
-            is_plain = table.cls.__getattribute__ is object.__getattribute__ and members
-            is_plain = is_plain and tuple(tree.instance_dict(members[0])) == names and table.cls.__dictoffset__
+            is_plain = table.cls.__getattribute__ is object.__getattribute__ and bool(
+                members and table.cls.__dictoffset__
+            )
+            is_plain = is_plain and tuple(tree.instance_dict(members[0])) == names
             rows = list(map(vars if is_plain else tree.attributes, members))
         fits = set(map(tuple, rows)) <= {names}
     if not fits:

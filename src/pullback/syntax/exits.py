@@ -107,13 +107,13 @@ def _simplified(statements: list[Node]) -> list[Node]:
             chain: list[Node] = []
             for case in reversed(node.cases):
                 (test := Matches()).case = case
-                chain = [gast.copy_location(gast.If(test, _simplified(case.body), chain), case.pattern)]
-            made += [gast.copy_location(build.assign(SUBJECT, node.subject), node), *chain]
+                chain = [placed(gast.If(test, _simplified(case.body), chain), case.pattern)]
+            made += [placed(build.assign(SUBJECT, node.subject), node), *chain]
         elif isinstance(node, gast.Expr) and isinstance(node.value, gast.Yield):
             made.append(_yielding(node.value.value or build.constant(None), node))
         elif isinstance(node, gast.Expr) and isinstance(node.value, gast.YieldFrom):
             loop = gast.For(build.target("<item>"), node.value.value, [_yielding(build.name("<item>"), node)], [], None)
-            made.append(gast.copy_location(loop, node))
+            made.append(placed(loop, node))
         elif isinstance(node, _COMPOUND) and any(isinstance(each, _SIMPLIFIED) for each in build.walk(node)):
             made.append(copy.copy(node))
             for name in {"body", "orelse", "finalbody"}.intersection(node._fields):
@@ -125,7 +125,7 @@ def _simplified(statements: list[Node]) -> list[Node]:
 
 def _yielding(value: Node, at: Node) -> Node:
     (test := Yields()).value = value
-    return gast.copy_location(gast.If(test, [placed(gast.Return(None), at)], []), at)
+    return placed(gast.If(test, [placed(gast.Return(None), at)], []), at)
 
 
 def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
