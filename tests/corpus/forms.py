@@ -1,6 +1,7 @@
 """The form that each case of the corpus reaches. A slower one gives the same gradient, so no other test would notice.
 
-Run this file to record the forms in `forms.txt`, after adding a case or making one quicker.
+Run this file to record the forms in `forms.txt`, after adding a case or making one quicker. Name topics to record
+only those.
 """
 
 import contextlib
@@ -67,9 +68,12 @@ def recorded():
     return {name: Forms(*map(int, counts)) for name, *counts in rows}
 
 
-def record():
+def record(topics):
     rows = ["case " + " ".join(Forms._fields)]
     for path in sorted(FOLDER.glob("*.py")):
+        if topics and path.stem not in topics:
+            rows += [row for row in TABLE.read_text().splitlines() if row.startswith(f"{path.stem}-")]
+            continue
         for case in filter(has_gradient, load(path)):
             with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
                 os.environ["PULLBACK_NATIVE"] = "never"
@@ -83,4 +87,4 @@ if __name__ == "__main__":
     from pullback.settings import settings
 
     settings.strict, settings.repeats = True, 0
-    record()
+    record(sys.argv[1:])

@@ -12,7 +12,7 @@ from forms import FOLDER, load
 import pullback
 
 # Compiling takes a while, so only the topics that are mostly loops run compiled.
-COMPILED_TOPICS = {"loops_numeric", "control_flow", "solvers", "corners", "kernels", "kernels_complex"}
+COMPILED_TOPICS = {"loops_numeric", "control_flow", "solvers", "corners", "kernels", "kernels_complex", "any_length", "seldom_paths"}
 
 
 def require_right_or_refused(check, path, case):
@@ -62,6 +62,7 @@ def test_case_keeps_its_form(path, case, form, use_form):
 HIGHER_TOPICS = {
     **dict.fromkeys(["containers", "control_flow", "corners", "functions", "loops_numeric"], "static"),
     **dict.fromkeys(["mutation", "objects", "refusals", "simulations", "solvers"], "static"),
+    **dict.fromkeys(["any_length", "seldom_paths"], "static"),
     "programs": "dynamic",
 }
 

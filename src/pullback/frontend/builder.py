@@ -34,6 +34,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Type, TypeUnion
+from pullback.support.checks import BrokenAssumption
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 
@@ -47,6 +48,7 @@ MOST_LEVELS = 100
 # A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
 # but to start afresh takes two rounds, and so doubles the work with each level.
 _FRESH_LOOPS = 4
+_FINISHED = (Owner(), "finished")
 _NO_FILE = SourceFile("<pullback>", "")
 
 
@@ -342,10 +344,12 @@ class Builder:
                 carry.next = carry.param
             with self.nested(start) as (block, layer):
                 self.open_loops += 1
-                try:
+                with contextlib.suppress(Diverges):
                     body(index)
-                except Diverges:
-                    raise NotStatic("a loop's body always raises") from None
+                    layer[_FINISHED] = TRUE
+            if layer.pop(_FINISHED, None) is None:
+                self._require_no_steps(bounds, flag)
+                return
             merger = self.merger(join, start, layer, born)
             merger.own_records = own_records
             keys = [key for key in layer if key[0].born < born]
@@ -370,6 +374,13 @@ class Builder:
         index.hint = index.hint or "i"
         afters = {carry.param: carry.result for carry in carried.values()}
         self.env.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
+
+    def _require_no_steps(self, bounds: tuple[Atom, ...] | None, flag: Key | None) -> None:
+        """For a loop whose body always raises, as one over a list that nothing has been added to yet."""
+        reason = "a loop's body always raises"
+        self.guess(reason)
+        steps = self.simple(len, INT, ir.Range(bounds), safe=False) if bounds else self.env.get(flag or _FINISHED)
+        self.choose(steps, lambda: self.throw(BrokenAssumption, Const(reason)), lambda: NONE)
 
     def is_bound(self, value: Value) -> Atom:
         if isinstance(value, Maybe) and value.absent is UNBOUND:

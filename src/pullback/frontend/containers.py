@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import load, store
 from pullback.frontend.builder import Builder
@@ -43,6 +42,7 @@ from pullback.frontend.values import (
     Stream,
     Symbol,
     Value,
+    atom,
     is_list,
     is_mapping,
     is_number,
@@ -53,10 +53,11 @@ from pullback.frontend.values import (
     tuple_of,
     wrapped,
 )
-from pullback.ir import Apply, Atom, Const, Var
+from pullback.ir import Atom, Const, Var
 from pullback.ir.types import INT, NOTHING, TREE, ListOf
 from pullback.support.checks import is_integer_tree
 from pullback.support.packing import FEW, Form
+from pullback.support.sequences import slice_bounds
 
 
 def new_list(code: Builder, items: list[Value], node: Any) -> Value:
@@ -203,18 +204,17 @@ def as_runtime_list(code: Builder, sequence: Value, purpose: str) -> Value | Non
 
 
 def _slice_of(code: Builder, owner: Value, index: Value) -> Value:
-    parts = as_operand(code, index)
     cls = owner.pool.cls if isinstance(owner, Ref) else list
-    if not isinstance(parts, ir.Slice) or cls is deque:
+    if cls is deque:
         raise NotStatic("a deque is sliced")
     source = code.guards.sources.get(owner) if isinstance(owner, Var) else None
     is_short = isinstance(owner, Ref) and isinstance(heap_length(code, owner), Const)
     if (is_short or (source and not code.guards.is_long(source))) and is_fixed(code, index) and cls is not str:
         chosen = all_items(code, owner)[constant_of(code, index)]
         return new_list(code, chosen, None) if cls is list else tuple_of(*chosen)
-    items, bounds, node = as_counted(code, owner), (Var(INT), Var(INT), Var(INT)), code.here("slice")
-    assert items is not None
-    code.emit(Apply(code.line, list(bounds), slice.indices, (parts, items.bounds[0]), unpacks=True))
+    items, node = as_counted(code, owner), code.here("slice")
+    assert items is not None and isinstance(index, Items)
+    bounds = tuple(map(atom, all_items(code, code.call(Const(slice_bounds), [*index.items, items.bounds[0]], {}))))
     made = runtime_list(code, [], node) if cls is list else new_heap_list(code, cls, [], (node, code.call_path))
     extend(code, made, Counted(bounds, items.item, items.reads), node)
     return made

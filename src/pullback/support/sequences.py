@@ -5,6 +5,7 @@ Each makes its comparisons in CPython's order, so that ties fall the same way.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,21 @@ def as_number(item: Any) -> Any:
 
 def numbers(items: Any) -> Any:
     return [as_number(item) for item in items]
+
+
+def slice_bounds(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
+    """`slice(start, stop, step).indices(length)`."""
+    step = 1 if step is None else operator.index(step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+    first = (low if step > 0 else high) if start is None else _clamped(start, length, low, high)
+    return first, (high if step > 0 else low) if stop is None else _clamped(stop, length, low, high), step
+
+
+def _clamped(bound: Any, length: int, low: int, high: int) -> int:
+    at = operator.index(bound)
+    return max(at + length, low) if at < 0 else min(at, high)
 
 
 def pop_at(items: Any, at: int) -> Any:
