@@ -202,16 +202,21 @@ def finished(
     )
 
 
+def _has_lasting_effect(op: ir.Op) -> bool:
+    """The executor undoes draws."""
+    return isinstance(op, ir.Apply) and bool(op.effect & ~Effect.DRAW)
+
+
 def _has_effects(function: ir.Function) -> bool:
     views = ir.Views(ops := ir.all_ops(function))
     written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
-    return any(getattr(op, "effect", False) for op in ops) or not written.isdisjoint(function.params)
+    return any(map(_has_lasting_effect, ops)) or not written.isdisjoint(function.params)
 
 
 def _can_start_again(function: ir.Function) -> bool:
     """After an exception. The caller restores the arrays that were written, whose copies only a loop repays."""
     ops = ir.all_ops(function)
-    if any(getattr(op, "effect", False) for op in ops):
+    if any(map(_has_lasting_effect, ops)):
         return False
     return any(isinstance(op, ir.Loop) for op in ops) or not _has_effects(function)
 
