@@ -51,11 +51,9 @@ Every rule also serves forward mode and second derivatives, apart from the ties 
 | Second derivatives at kinks | The conventions for kinks apply to each step, so `np.linalg.norm(r) ** 2` and `abs(r) ** 2` have a second derivative of zero where `r` is exactly zero. Write `np.sum(r**2)`. |
 | Second derivatives of `det` | At a nearly singular matrix they use its minors, whose memory grows as the fourth power of its order. |
 | Sparse matrices | An active matrix keeps its stored zeros, since they have derivatives, even through `eliminate_zeros`. It equals SciPy's, but may have a larger `nnz`. Those zeros show in `.data`, and give NaN where a matrix product meets an infinity. |
-| pandas | A Series or DataFrame works as constant data. A step with active values is refused if pandas would align unequal labels or skip missing values. An argument that is differentiated cannot be one. |
-| Masked arrays, `np.matrix` | They work on constants. Combining one with an active value, or differentiating in one, is refused. Operations on an active array that was masked afterwards are right or refused. |
 | Speed of `np.cross` | Two plane vectors give one axis fewer, so it is compiled only in code that changes none of its arguments and has none with a last axis of length 2. Elsewhere, code that indexes the product or uses it with `@` runs in the slower dynamic form. `np.linalg.cross` has no such limit. |
 | Forms of call | An option that a rule does not handle is refused, never ignored. Examples are `mode="raw"` in `qr`, Cauchy's weight in `quad`, and an iterative solve that has not converged. |
-| Bytes, files and object arrays | They cannot carry a derivative, so active values are refused there. The last table has the names. |
+| Bytes and files | They cannot carry a derivative, so active values are refused there. The last table has the names. |
 """  # noqa: E501
 
 STATUS = {

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import linecache
 import sys
+import time
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+# Less the tick by which the times of files lag.
+LOADED_AT = time.time() - 0.02
 # By file, function and line. linecache has none for some shells, and the wrong ones for an edited file.
 _verified_lines: dict[tuple[str, str, int], str] = {}
 

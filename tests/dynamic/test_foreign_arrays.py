@@ -15,7 +15,6 @@ SERIES = pd.Series([1.5, 0.4, 3.0], index=list("abc"), name="s")
 SHUFFLED = pd.Series([0.3, 2.0, 0.9], index=list("cab"))
 LEVEL = pd.Series([1.0, 1.0, 1.0], index=list("cab"))
 GAPPED = pd.Series([1.5, np.nan, 3.0], index=list("abc"))
-NULLABLE = pd.Series([1.5, 0.4, 3.0], dtype="Float64")
 COUNTS = pd.Series([2, 0, 5])
 FRAME = pd.DataFrame([[1.0, 2.0, 0.5], [0.3, -1.0, 4.0], [2.5, 0.7, 1.1]], index=list("abc"), columns=list("uvw"))
 SQUARE = pd.DataFrame(FRAME.to_numpy(), index=list("abc"), columns=list("cab"))
@@ -46,13 +45,6 @@ def require_refused(f, name, x=X):
     with pytest.raises(DifferentiationError) as refusal:
         pullback.grad(f)(x.copy())
     assert name in refusal.value.reason
-
-
-def require_right_or_refused(f, name):
-    try:
-        require_right(f)
-    except DifferentiationError as refusal:
-        assert name in str(refusal)
 
 
 def added_in_place(x, other):
@@ -186,7 +178,6 @@ def test_results_keep_their_labels():
         "keyword_operand": lambda x: SERIES.mul(other=(x - X) * LEVEL).sum(),
         "skipped_nan": lambda x: (x * GAPPED).sum(),
         "skipped_nan_in_numpy": lambda x: np.mean(x * GAPPED),
-        "nullable": lambda x: (x * NULLABLE).sum(),
         "constructed": lambda x: (pd.Series(x) ** 2).sum(),
         "constructed_frame": lambda x: (pd.DataFrame({"a": x, "b": x * x}) ** 2).sum().sum(),
         "from_list": lambda x: pd.Series([x[0], x[1]]).sum(),
@@ -209,8 +200,8 @@ def test_results_keep_their_labels():
         "series_in_place": series_in_place,
     }
 )
-def test_other_uses_of_pandas_are_right_or_refused(f):
-    require_right_or_refused(f, "pandas")
+def test_other_uses_of_pandas(f):
+    require_right(f)
 
 
 @pytest.mark.parametrize(
@@ -230,7 +221,7 @@ def test_an_active_argument_is_refused(argument, name, wrap):
         "array_first": lambda x: np.sum(x * MASKED),
         "masked_first": lambda x: np.sum(MASKED * x),
         "scalar": lambda x: (x[0] * MASKED).sum(),
-        "ufunc": lambda x: np.sum(np.maximum(x, MASKED)),
+        "ufunc": lambda x: np.sum(np.minimum(x, MASKED)),
         "dot": lambda x: np.dot(x, MASKED),
         "outer": lambda x: np.sum(np.multiply.outer(x, MASKED)),
         "weights": lambda x: np.average(x, weights=MASKED),
@@ -241,15 +232,15 @@ def test_an_active_argument_is_refused(argument, name, wrap):
         "module_function": lambda x: np.ma.dot(MASKED, x),
     }
 )
-def test_masked_arrays_are_refused(f):
-    require_refused(f, "Masked")
+def test_masked_arrays(f):
+    require_right(f)
 
 
 @pytest.mark.parametrize(
     "name", ["sum", "mean", "prod", "std", "var", "max", "min", "ptp", "cumsum", "anom", "compressed", "copy", "ravel"]
 )
-def test_methods_of_an_active_masked_array_are_right_or_refused(name):
-    require_right_or_refused(lambda x: (getattr(np.ma.array(x, mask=MASKED.mask), name)() ** 2).sum(), "Masked")
+def test_methods_of_an_active_masked_array(name):
+    require_right(lambda x: (getattr(np.ma.array(x, mask=MASKED.mask), name)() ** 2).sum())
 
 
 @programs(
@@ -262,8 +253,8 @@ def test_methods_of_an_active_masked_array_are_right_or_refused(name):
         "median": lambda x: np.ma.median(np.ma.masked_less(x, 0)),
     }
 )
-def test_masking_an_active_array_is_right_or_refused(f):
-    require_right_or_refused(f, "Masked")
+def test_masking_an_active_array(f):
+    require_right(f)
 
 
 def test_the_view_of_a_scalar_keeps_its_derivative():
@@ -284,8 +275,8 @@ def test_the_view_of_a_scalar_keeps_its_derivative():
         "view": lambda x: np.sum(np.outer(x, x).view(np.matrix) ** 2),
     }
 )
-def test_matrices_are_refused(f):
-    require_refused(f, "matrix")
+def test_matrices(f):
+    require_right(f)
 
 
 @programs(

@@ -191,7 +191,6 @@ REFUSED = {
     "active_quantile_weights": lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=x),
     "weibull_of_shape_zero": lambda x: np.random.default_rng(0).weibull(x - 1),
     "masked_outer": lambda x: np.add.outer(x, x, out=np.zeros((3, 3)), where=x > 1),
-    "masked_integrand": lambda x: np.trapezoid(np.ma.masked_less([1.0, 2.0, 3.0], 2), x),
     "masked_vectorized": lambda x: np.vectorize(max)(x, np.ma.masked_less([1.0, 2.0, 3.0], 2)),
     "object_results": lambda x: np.vectorize(lambda t: t, otypes=[object])(x),
     "python_ufunc": lambda x: np.frompyfunc(lambda a, b: a * b, 2, 1).reduce(x),

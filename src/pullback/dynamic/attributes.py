@@ -11,10 +11,11 @@ from weakref import ProxyTypes
 import numpy as np
 
 from pullback.dynamic.classes import per_class
+from pullback.dynamic.labels import is_labelled, is_labelled_class
 from pullback.dynamic.level import Level, forget_callees
 from pullback.dynamic.operands import python_method, special_method
-from pullback.dynamic.pandas import is_labelled, is_labelled_class
 from pullback.dynamic.reach import INERT, reachable, reaches_active, run_foreign, unproxied
+from pullback.dynamic.subclasses import finalised
 from pullback.dynamic.subscripts import setitem, write
 from pullback.errors import DifferentiationError, describe
 from pullback.syntax.memos import memo_names, unseen_filler
@@ -22,7 +23,7 @@ from pullback.syntax.source import package_of
 from pullback.tree import children, instance_dict, is_float
 
 RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
-_LABELS = frozenset({"values", "index", "columns", "shape", "ndim", "size", "dtype", "name"})
+_LABELS = frozenset({"index", "columns", "shape", "ndim", "size", "dtype", "name"})
 _SCALAR_PARTS: dict[str, Any] = {"real": np.real, "imag": np.imag, "T": np.transpose}
 # The built-in properties of these packages only return or store references.
 _MOVING_PACKAGES = ("builtins", "types", "collections", "functools", "itertools")
@@ -143,6 +144,9 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         return level.callee(getter)(found, instance, cls)
     elif isinstance(found, property) and instance is not None and found.fget is not None:
         return level.callee(found.fget)(instance)
+    elif getattr(found, "__objclass__", None) is np.ndarray and _is_foreign_property(found) and instance is not None:
+        _numeric_attribute(level, instance, name)
+        return finalised(level, found.__get__(instance), instance)
     elif _is_foreign_property(found) and instance is not None:
         value = getattr(owner, name)
         if isinstance(value, float | complex | np.inexact | np.ndarray) and not level.tracks(value):
@@ -159,7 +163,7 @@ def _has_native_getattribute(cls: type) -> bool:
 
 
 def _is_foreign_property(found: Any) -> bool:
-    if not isinstance(found, GetSetDescriptorType) or found.__name__ == "__dict__":
+    if not isinstance(found, GetSetDescriptorType) or found.__name__ in ("__dict__", "__array_priority__"):
         return False
     return package_of(found.__objclass__) not in _MOVING_PACKAGES
 
@@ -193,7 +197,7 @@ def builtin_put(level: Level, owner: Any, name: str, value: Any) -> None:
         level.callee(setter)(found, owner, value)
     elif isinstance(found, property) and found.fset is not None:
         level.callee(found.fset)(owner, value)
-    elif _is_foreign_property(found):
+    elif _is_foreign_property(found) and found is not np.ndarray.shape:
         run_foreign(level, found.__set__, (owner, value))
     else:
         setters = (vars(base).get("__setattr__") for base in type(owner).__mro__)

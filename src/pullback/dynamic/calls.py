@@ -22,7 +22,7 @@ from typing import Any, NewType
 import numpy as np
 
 from pullback import markers
-from pullback.dynamic import keys, pandas, protocols, routes
+from pullback.dynamic import keys, packages, protocols, routes
 from pullback.dynamic.checkpoint import Checkpoint
 from pullback.dynamic.custom import call_custom
 from pullback.dynamic.detaching import call_constant, hooked
@@ -51,7 +51,6 @@ from pullback.primitives.registry import (
 from pullback.support import higher_order
 from pullback.syntax import source
 from pullback.syntax.generated_methods import is_generated, with_source
-from pullback.syntax.source import package_of
 
 _DISPATCHER: Any = type(np.sum)
 _MAKES_MANAGER: Any = contextlib.contextmanager(lambda: iter(()))
@@ -88,7 +87,7 @@ def _is_the_same_for_all(method: Any) -> bool:
         return False
     if type(method) is not FunctionType:
         return id(method) in routes.known
-    return not is_generated(method) and (method.__name__ not in pandas.METHODS or package_of(method) != "pandas")
+    return not is_generated(method)
 
 
 def _without_own_rules(level: Level, function: Any, opted_out: bool) -> Function:
@@ -101,11 +100,11 @@ def _resolve(level: Level, function: Any) -> Function:
     if known := routes.known.get(id(function)):
         return function if known[1] is None else MethodType(known[1], level)
     cls = type(function)
+    if handler := packages.handler_for(level, function):
+        return handler
     if cls is FunctionType and (form := without_looking(level, function)):
         return form
     if cls is MethodType:
-        if pandas.is_labelled(function.__self__) and (bound := pandas.method(level, function)):
-            return bound
         method = with_source(function.__func__, type(function.__self__))
         return MethodType(resolve(level, method), function.__self__)
     if isinstance(function, Wrapper):

@@ -9,23 +9,24 @@ from typing import Any
 
 from pullback.errors import Location, warn
 from pullback.support.memory import Array
-from pullback.syntax.places import definition_site, is_users, location_at
+from pullback.syntax.places import Step, definition_site, from_outside, shown
 
 # A reason, a remedy, and the calls that led there.
 Doubt = tuple[str, str, tuple[Location, ...]]
 
-_MOST_CALLS = 12
+
+def _steps_here() -> list[Step]:
+    steps: list[Step] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "pullback.dynamic.trace":
+        steps.append((frame, frame.f_lasti, frame.f_lineno))
+        frame = frame.f_back
+    return steps[::-1]
 
 
 def calls_here() -> tuple[Location, ...]:
     """The lines that are running, from the differentiated function inwards."""
-    frames: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__name__") != "pullback.dynamic.trace":
-        frames += [frame] * is_users(frame.f_code.co_filename)
-        frame = frame.f_back
-    del frames[_MOST_CALLS // 2 : -_MOST_CALLS // 2]
-    return tuple(location_at(each.f_code, each.f_lasti, each.f_lineno) for each in reversed(frames))
+    return tuple(shown(_steps_here()))
 
 
 class Doubts:
@@ -51,7 +52,8 @@ class Doubts:
         self.overflow: tuple[Location, ...] | None = None
 
     def add(self, reason: str, remedy: str) -> None:
-        self.found[reason, remedy, calls_here()] = None
+        steps = _steps_here()
+        self.found[reason, from_outside(remedy, steps) if "rrule" in remedy else remedy, tuple(shown(steps))] = None
 
     def note_use(self, constant: Any) -> None:
         if entry := self.stale.get(id(constant)):

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dynamic import callbacks, iteration, text
+from pullback.dynamic import callbacks, iteration, objects, overrides, protocols, text
 from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import PLAIN, converted
 from pullback.dynamic.overwriting import call_overwriting
-from pullback.dynamic.pandas import call_both_ways, is_labelled
 from pullback.dynamic.primitives import apply_rule
 from pullback.dynamic.protocols import unshared
 from pullback.dynamic.reach import reaches_active, run_if_inactive
@@ -25,14 +24,13 @@ from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.arguments import UNKNOWN, argument, fitted, overwrites
 from pullback.primitives.effects import Effect
 from pullback.primitives.plain import plain_array, require_complex_kept
-from pullback.primitives.registry import Composite, Entry, NonDifferentiable, PassThrough, Refused, Rule
+from pullback.primitives.registry import Composite, Entry, NonDifferentiable, PassThrough, Refused, Rule, built_in
 
 # These change neither the value of a ufunc nor its derivative.
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
 _MOST_FORMS = 64
 _MOVED = iteration.PLAIN_ITERABLES | {int}
-_UNLABELLED = PLAIN | iteration.PLAIN_ITERABLES | {GeneratorType}
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _ignoring_out: dict[Function, bool] = {}
 
@@ -80,7 +78,7 @@ def caller(entry: Entry, function: Function) -> Function:
 
     def call_composite(level: Level, /, *args: Any, **kwargs: Any) -> Any:
         assert isinstance(entry, Composite)
-        if entry.always and args and not kwargs and (type(args[0]) in _UNLABELLED or not is_labelled(args[0])):
+        if entry.always and args and not kwargs and not overrides.has_overrides(args[:1], kwargs):
             if (is_simple := forms.get(len(args))) is None:
                 is_simple = forms[len(args)] = _is_as_written(entry, function, args, kwargs)
             if is_simple:
@@ -116,17 +114,37 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
         return _move(level, entry, function, list(args), kwargs)
     if isinstance(entry, Refused):
         return run_if_inactive(level, function, args, kwargs, functools.partial(_refuse, entry, function))
+    general = functools.partial(_call_entry, level, entry, function)
+    if overrides.has_overrides(args, kwargs) and (not isinstance(entry, NonDifferentiable) or "out" in kwargs):
+        return overrides.call(level, entry, function, general, args, kwargs)
+    return general(*args, **kwargs)
+
+
+def _as_numpy(level: Level, _: Any, function: Any, classes: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`ndarray.__array_function__`."""
+    if not all(issubclass(cls, np.ndarray) for cls in classes):
+        return NotImplemented
+    entry, body = built_in(function), getattr(function, "_implementation", function)
+    if isinstance(entry, Rule | Composite):
+        general = functools.partial(_call_entry, level, entry, function)
+        return overrides.undispatched(level, entry, function, general, args, kwargs)
+    return (body if isinstance(entry, NonDifferentiable) else level.callee(body))(*args, **kwargs)
+
+
+protocols.HANDLERS[np.ndarray.__array_function__] = _as_numpy
+protocols.HANDLERS[np.ndarray.__array_ufunc__] = overrides.ufunc_as_numpy
+protocols.HANDLERS[np.ndarray.__array_wrap__] = overrides.wrap_as_numpy
+
+
+def _call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(entry, Rule | Composite) and (moved := objects.moved(level, function, args, kwargs)) is not None:
+        return moved
     args, kwargs = fitted(entry, function, args, kwargs, functools.partial(_constant, level))  # type: ignore[assignment]
     flags = overwrites(function, len(args), tuple(kwargs))
     if flags and (flags := [each for each in flags if argument(args, kwargs, each.flag)]):
         dispatched = functools.partial(call_entry, level, entry, function)
         overwriting = functools.partial(call_overwriting, level, function, dispatched, flags)
         return run_if_inactive(level, function, args, kwargs, overwriting)
-    if any(map(is_labelled, args if isinstance(function, np.ufunc) else args[:1])) and "out" not in kwargs:
-        if isinstance(entry, NonDifferentiable):
-            return function(*args, **kwargs)
-        if str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy")):
-            return call_both_ways(level, function, functools.partial(call_entry, level, entry, function), args, kwargs)
     if Effect.DRAW in entry.effect and entry.typed:
         return _draw(level, function, args, kwargs)
     at = _position_of_out(entry, function)
@@ -146,6 +164,7 @@ def call_entry(level: Level, entry: Entry, function: Function, /, *args: Any, **
         return apply_rule(level, entry, function, args, kwargs)
     if isinstance(entry, NonDifferentiable):
         return _call_flat(level, function, args, kwargs)
+    assert isinstance(entry, Composite)
     if entry.always or any(isinstance(arg, GeneratorType) for arg in args):
         return level.callee(entry.body)(*args, **kwargs)
     return run_if_inactive(level, function, args, kwargs, functools.partial(_replace, level, entry, function))

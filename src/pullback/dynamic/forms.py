@@ -20,6 +20,7 @@ from pullback.settings import statistics
 from pullback.syntax import loading, source
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.depth import deep_stack
+from pullback.syntax.forwarding import with_recovered_source
 from pullback.syntax.generated_methods import is_generated, with_source
 from pullback.syntax.source import is_stateless_library, package_of
 from pullback.util.locks import building
@@ -72,6 +73,8 @@ def transformed(level: Level, function: FunctionType) -> Function:
         return loading.rebuild(function, found[0], {RUNTIME: level.cell, OFFERS: cell})
     except source.NoSource as error:
         if not is_generated(function):
+            if recovered := with_recovered_source(function):
+                return transformed(level, recovered)
             return unless_inactive(level, function, functools.partial(_raise, error))
     if function.__name__ == "__init__" and "__create_fn__" in code.co_qualname:
         made: list[Function] = []

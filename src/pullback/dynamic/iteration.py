@@ -55,9 +55,17 @@ def iterate(level: Level, source: Any, pattern: Pattern = None) -> Any:
         return map(functools.partial(level.getitem, source), range(len(source)))  # type: ignore[attr-defined]
     if method := python_method(source, "__iter__"):
         return stepping(level, level.callee(method)(source))
+    if isinstance(source, np.ndarray) and source.ndim:
+        return rows(level, source)
     if not hasattr(cls, "__iter__") and python_method(source, "__getitem__"):
         return _indexing(level, source)
     return stepping(level, source)
+
+
+def rows(level: Level, array: Any) -> Iterator[Any]:
+    """`ndarray.__iter__`."""
+    np.ndarray.__iter__(array)
+    return map(functools.partial(level.getitem, array), range(len(array)))  # type: ignore[attr-defined]
 
 
 def stepping(level: Level, iterator: Any) -> Any:

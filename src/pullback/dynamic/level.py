@@ -217,10 +217,7 @@ class Level:
             return None
         layout = self.layouts[slot]
         if type(value) is not np.ndarray:
-            raise DifferentiationError(
-                f"an active array is viewed as {describe(type(value))}, whose operations have no rules",
-                "use a plain ndarray, with np.where or boolean indexing for masks and @ for products",
-            )
+            value = np.ndarray.view(value, np.ndarray)
         if value is root and layout == (value.shape, value.strides, value.dtype):
             return slot
         if value.dtype != layout.dtype and value.real.dtype != np.empty(0, layout.dtype).real.dtype:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections import deque
 from collections.abc import Set
@@ -14,13 +13,21 @@ import numpy as np
 from pullback.ad.sameness import WIDEST_TOLERANCE
 from pullback.dynamic import coincidences, text
 from pullback.dynamic.direct import DirectCall
+from pullback.dynamic.labels import is_labelled
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.operands import NUMERIC, PLAIN, converted, python_method, refs_in, special_method
-from pullback.dynamic.pandas import call_both_ways, is_labelled
+from pullback.dynamic.operands import (
+    NUMERIC,
+    PLAIN,
+    converted,
+    is_subclass,
+    overrides,
+    python_method,
+    refs_in,
+    special_method,
+)
 from pullback.dynamic.primitives import apply_rule
 from pullback.dynamic.reach import reaches_active, run_foreign
 from pullback.dynamic.subscripts import write
-from pullback.errors import DifferentiationError, describe
 from pullback.primitives.registry import Rule, built_in
 
 _CONTAINERS = (list, tuple, dict, deque, Set, str, bytes, type)
@@ -40,6 +47,16 @@ _FUNCTIONS: dict[str, Function] = {**BINARY, **UNARY, **COMPARISONS, "divmod": d
 _WITH_RULES = {name: DirectCall(rule, f) for name, f in _FUNCTIONS.items() if isinstance(rule := built_in(f), Rule)}
 _METHODS = {name: (f"__{name}__", f"__{_REFLECTED.get(name, 'r' + name)}__") for name in _FUNCTIONS}
 _IN_PLACE = {name: (getattr(operator, f"i{name}"), f"__i{name}__") for name in BINARY}
+_UFUNCS: dict[str, Function] = {
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "pow": np.power,
+}
+_UFUNCS |= {"neg": np.negative, "pos": np.positive, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_UFUNCS |= {"lshift": np.left_shift, "rshift": np.right_shift}
+_UFUNCS |= {name: getattr(np, name) for name in ("add", "mod", "matmul", "abs", "divmod")}
 _IMMUTABLE = (NUMERIC - {np.ndarray}) | {str, tuple}
 _BUILT_IN = PLAIN | {list, tuple, dict, set, frozenset, type}
 _SEQUENCES = frozenset({list, tuple, int})
@@ -52,7 +69,25 @@ def numeric(level: Level, name: str, *operands: Any) -> Any:
         return _FUNCTIONS[name](*operands)
     if seen := level.survey(operands):
         return call.run(level, operands, *seen)
+    if any(map(overrides, map(type, operands))) or any(map(_holds_objects, operands)):
+        return level.callee(_UFUNCS[name])(*operands)
     return apply_rule(level, call.rule, call.function, operands, {})
+
+
+def _holds_objects(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind == "O"
+
+
+def as_ndarray(method: Function, name: str, level: Level, owner: Any, /, *others: Any) -> Any:
+    """An operator's method of `ndarray` itself, which a subclass reaches by `super`."""
+    if name not in _WITH_RULES:
+        return method(owner, *others)
+    is_update = method.__name__ == f"__i{name}__"
+    if others and not is_update and _declines(owner, others[0]):
+        return NotImplemented
+    if is_update:
+        return level.callee(_UFUNCS[name])(owner, *others, out=(owner,))
+    return numeric(level, name, *(owner, *others)[:: 1 if method.__name__ == f"__{name}__" else -1])
 
 
 def method_for(name: str) -> Function:
@@ -75,8 +110,6 @@ def unary(level: Level, name: str, value: Any) -> Any:
         call = _WITH_RULES.get(name)
         found = level.elementwise(call.function, call.slope, value) if call and call.slope else None
         return numeric(level, name, value) if found is None else found
-    if is_labelled(value):
-        return call_both_ways(level, UNARY[name], functools.partial(numeric, level, name), (value,), {})
     if method := python_method(value, f"__{name}__"):
         return level.callee(method)(value)
     if isinstance(value, _NUMBERS):
@@ -94,8 +127,6 @@ def binary(level: Level, name: str, left: Any, right: Any) -> Any:
         level.note_read(right)
     if type(left) in _SEQUENCES and type(right) in _SEQUENCES:
         return _FUNCTIONS[name](left, right)
-    if is_labelled(left) or is_labelled(right):
-        return call_both_ways(level, _FUNCTIONS[name], functools.partial(binary, level, name), (left, right), {})
     forward, reflected = _METHODS[name]
     if not python_method(left, forward) and not python_method(right, reflected):
         return builtin_binary(level, name, left, right)
@@ -130,7 +161,7 @@ def _declines(owner: Any, other: Any) -> bool:
         return not (isinstance(owner, _NUMBERS) and isinstance(other, _NUMBERS)) and not isinstance(owner, str)
     if hasattr(type(other), "__array_ufunc__"):
         return type(other).__array_ufunc__ is None
-    if getattr(other, "__array_priority__", 0) > 0:
+    if getattr(other, "__array_priority__", 0) > getattr(owner, "__array_priority__", 0):
         return True
     return isinstance(owner, np.generic) and not hasattr(other, "__array__") and not hasattr(other, "__len__")
 
@@ -157,12 +188,9 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
         return binary(level, name, target, value)
     function, method_name = _IN_PLACE[name]
     if type(target) is np.ndarray and getattr(type(value), "__array_ufunc__", True) is not None:
+        if name in _WITH_RULES and (_holds_objects(target) or (overrides(type(value)) and not is_labelled(value))):
+            return as_ndarray(getattr(np.ndarray, method_name), name, level, target, value)
         return _update_array(level, name, function, target, converted(level, value))
-    if is_labelled(target) and reaches_active(level, (target, value)):
-        raise DifferentiationError(
-            f"a {describe(type(target))} is updated in place with active values",
-            "write `x = x + y`, or use .to_numpy()",
-        )
     method = special_method(type(target), method_name)
     if isinstance(method, FunctionType):
         result = level.callee(method)(target, value)
@@ -174,6 +202,8 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
         if name == "or" and isinstance(target, dict) and not isinstance(value, dict):
             value = level.callee(dict)(value)
         return function(target, level.callee(list)(value) if name == "add" else value)
+    elif method is not None and is_subclass(type(target)):
+        return as_ndarray(method, name, level, target, value)
     elif method is not None:
         return run_foreign(level, function, (target, value))
     return binary(level, name, target, value)

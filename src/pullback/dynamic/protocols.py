@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from pullback.dynamic import attributes, callbacks, iteration, keys, operators, subscripts, text
+from pullback.dynamic import attributes, callbacks, iteration, keys, operators, subclasses, subscripts, text
 from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import converted, python_method
@@ -62,7 +62,7 @@ def _reversed(level: Level, source: Any) -> Any:
     if method := python_method(source, "__reversed__"):
         return level.callee(method)(source)
     if isinstance(source, np.ndarray):
-        return iteration.iterate(level, source[::-1])
+        return iteration.iterate(level, subscripts.getitem(level, source, slice(None, None, -1)))
     if python_method(source, "__getitem__") and not hasattr(source, "__reversed__"):
         return reversed(level.callee(list)(source))
     return reversed(source)
@@ -140,7 +140,7 @@ def _vars(level: Level, *owner: Any) -> Any:
 
 
 def _copy(level: Level, x: Any) -> Any:
-    if type(x) is np.ndarray:
+    if isinstance(x, np.ndarray) and not python_method(x, "__copy__"):
         return level.callee(np.ndarray.copy)(x, "K")
     level.note_read(x)
     method = python_method(x, "__copy__")
@@ -216,14 +216,15 @@ HANDLERS: dict[Any, Function] = {
     operator.concat: _named(operators.binary, "add"),
     operator.iconcat: _named(operators.in_place, "add"),
     operator.call: _call,
-    **{vars(cls)["__call__"]: _call for cls in (FunctionType, MethodType)},
+    **{vars(cls)["__call__"]: _call for cls in (FunctionType, MethodType, np.ufunc)},
     operator.abs: _named(operators.unary, "abs"),
     operator.getitem: subscripts.getitem,
     operator.setitem: subscripts.setitem,
     operator.delitem: subscripts.delitem,
-    np.ndarray.__getitem__: subscripts.getitem,
-    np.ndarray.__setitem__: subscripts.setitem,
-    np.ndarray.__iter__: _iter,
+    np.ndarray.__getitem__: subscripts.builtin_getitem,
+    np.ndarray.__setitem__: subscripts.builtin_setitem,
+    np.ndarray.__iter__: iteration.rows,
+    np.ndarray.view: subclasses.view,
     **{vars(GeneratorType)[name]: _resuming(vars(GeneratorType)[name]) for name in _GENERATOR_METHODS},
     **{vars(base)["__getitem__"]: subscripts.builtin_getitem for base in (dict, list, tuple, deque)},
     **{method: functools.partial(keys.watching, method) for method in _LOOKUPS},
@@ -242,6 +243,11 @@ def _number_methods() -> dict[Any, Function]:
                 f"__r{name}__": lambda level, a, b, name=name: operators.numeric(level, name, b, a),
                 f"__i{name}__": _named(operators.in_place, name),
             }
+            if cls is np.ndarray:
+                variants = {
+                    each: functools.partial(operators.as_ndarray, getattr(cls, each), name)
+                    for each in variants.keys() & vars(cls)
+                }
             found |= {vars(cls)[method]: handler for method, handler in variants.items() if method in vars(cls)}
     return found
 

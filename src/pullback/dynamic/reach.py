@@ -24,6 +24,7 @@ import numpy as np
 from pullback.dynamic import text
 from pullback.dynamic.addresses import ADDRESSES
 from pullback.dynamic.classes import per_class
+from pullback.dynamic.labels import contents, is_labelled
 from pullback.dynamic.level import Function, Level
 from pullback.errors import DifferentiationError, describe
 from pullback.markers import Inert
@@ -84,8 +85,8 @@ def reachable(
                 continue
             else:
                 if isinstance(value, np.ndarray):
-                    yield value
-                    far += value.flat if value.dtype.kind == "O" else ()
+                    yield (array := np.ndarray.view(value, np.ndarray))
+                    far += array.flat if array.dtype.kind == "O" else ()
                 far += _referents(value)
                 # Finding what a function names takes as long as looking at a dozen other objects.
                 limit -= 12 * (cls is FunctionType)
@@ -104,6 +105,8 @@ def _referents(value: Any) -> Iterable[Any]:
         return () if _is_stateless_class(value) else (*vars(value).values(), *value.__bases__)
     if isinstance(value, ModuleType):
         return ()
+    if is_labelled(value):
+        return contents(value)
     if isinstance(value, np.flatiter | np.void):
         return (value.base,)
     if isinstance(value, np.nditer):
@@ -171,16 +174,23 @@ def reaches_active(
 
 
 def run_if_inactive(
-    level: Level, function: Function, args: Any, kwargs: dict[str, Any], otherwise: Function, is_safe: bool = False
+    level: Level,
+    function: Function,
+    args: Any,
+    kwargs: dict[str, Any],
+    otherwise: Function,
+    is_safe: bool = False,
+    stand_in: Any = None,
 ) -> Any:
     """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place.
 
-    If that `is_safe` for constants too, it also takes a call whose reach is large.
+    If that `is_safe` for constants too, it also takes a call whose reach is large. `stand_in` holds all that
+    the function itself can read.
     """
     exposed: list[tuple[Level, Array]] = []
     given = (*args, *kwargs.values())
     try:
-        is_reached = reaches_active(level, (*given, function), exposed, _NEAR if is_safe else math.inf)
+        is_reached = reaches_active(level, (*given, stand_in or function), exposed, _NEAR if is_safe else math.inf)
     except TooFar:
         is_reached = True
     if is_reached:
@@ -191,8 +201,8 @@ def run_if_inactive(
         level.note_addresses([], [arg for arg in given if type(arg) is int and arg in ADDRESSES])
     before = [array.tobytes() for _, array in exposed]
     result = function(*args, **kwargs)
-    for (owner, array), contents in zip(exposed, before, strict=True):
-        if array.tobytes() != contents:
+    for (owner, array), held in zip(exposed, before, strict=True):
+        if array.tobytes() != held:
             owner.note_write(array)
     if level.printed_numbers and text.may_parse(args):
         text.require_not_parsed(level, reachable([result]))

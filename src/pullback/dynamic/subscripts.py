@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dynamic import keys
+from pullback.dynamic import keys, objects
+from pullback.dynamic.adoption import adopt
 from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Level
-from pullback.dynamic.operands import as_array, converted, python_method, refs_in, require_plain_array
+from pullback.dynamic.operands import as_array, converted, is_subclass, python_method, refs_in, require_plain_array
 from pullback.dynamic.reach import run_foreign
+from pullback.dynamic.subclasses import finalised, plain
 from pullback.errors import DifferentiationError, describe
 from pullback.support import keep, scatter_add, take_overwritten
 from pullback.support.memory import Array
@@ -58,6 +60,8 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
     for base in CONTAINERS:
         if isinstance(owner, base):
             return base.__getitem__(owner, index)
+    if isinstance(owner, np.ndarray):
+        return _read(level, owner, index) if type(owner) is np.ndarray else _read_subclass(level, owner, index)
     if isinstance(owner, np.flatiter):
         owner[index]
         return _read(level, *_unflattened(owner, index))
@@ -69,11 +73,21 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
 
 
 def _unflattened(flat: np.flatiter[Any], index: Any) -> tuple[Array, Any]:
-    array = flat.base
+    array = plain(flat.base)
     if array.ndim == 0:
         array = array.reshape(1)
     positions = range(array.size)[index] if isinstance(index, int | np.integer) else np.arange(array.size)[index]
     return array, np.unravel_index(positions, array.shape)
+
+
+def _read_subclass(level: Level, array: Any, index: Any) -> Any:
+    result = np.ndarray.__getitem__(array, index)
+    if level.tracks(array) and not level.tracks(result):
+        found = _read(level, plain(array), index)
+        if not isinstance(result, np.ndarray):
+            return found
+        adopt(level, plain(result), found if np.shape(found) == result.shape else found.reshape(result.shape))
+    return finalised(level, result, array)
 
 
 def _read(level: Level, array: Array, index: Any) -> Any:
@@ -106,6 +120,14 @@ def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
         owner[index] = value
     elif cls is not dict and (method := python_method(owner, "__setitem__")):
         level.callee(method)(owner, index, value)
+    else:
+        builtin_setitem(level, owner, index, value)
+
+
+def builtin_setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
+    """`owner[index] = value` as the built-in base class of `owner` does it."""
+    if isinstance(owner, np.ndarray):
+        write(level, plain(owner), index, value)
     elif isinstance(owner, list) and isinstance(index, slice):
         owner[index] = level.callee(list)(value)
     elif isinstance(owner, CONTAINERS):
@@ -130,7 +152,10 @@ def delitem(level: Level, owner: Any, index: Any) -> None:
 
 def write(level: Level, array: Array, index: Any, value: Any) -> None:
     """`array[index] = value`. A constant buffer turns active here; what was read from it before stays constant."""
-    value = converted(level, value)
+    if array.dtype.kind == "O":
+        array[index] = objects.stored(level, array, index, value)
+        return
+    value = converted(level, value, is_subclass(type(value)) and not isinstance(array[index], np.ndarray))
     source = as_array(refs_in(level, value), value)
     if level.sharing:
         level.note_write(array)

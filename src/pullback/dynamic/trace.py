@@ -17,7 +17,7 @@ from pullback.errors import DifferentiationError, describe
 from pullback.jit.overflows import is_finite, warn_of_overflow
 from pullback.support import buffers
 from pullback.support.doubts import Note
-from pullback.syntax.places import definition_site, user_calls
+from pullback.syntax.places import definition_site, from_outside, shown, steps_of
 from pullback.tree.choosing import keeping
 from pullback.tree.mirroring import mirrored
 from pullback.util.context import Dispatch
@@ -87,7 +87,10 @@ class Trace:
             warn_of_overflow(list(overflow) or definition_site(self._function))
 
     def _locate(self, error: DifferentiationError) -> None:
-        error.calls = error.calls or user_calls(error.__traceback__) or definition_site(self._function)
+        if not error.calls:
+            steps = steps_of(error.__traceback__)
+            error.calls = shown(steps) or definition_site(self._function)
+            error.remedy = from_outside(error.remedy, steps)
 
     @property
     def runs_once(self) -> bool:

@@ -84,5 +84,7 @@ def root_of(array: Array, seen_by: float = math.inf) -> Array:
         elif type(link) is Alias:
             link = link.original if link.maker > seen_by else None
         else:
-            link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+            # An array of Cython's is its own base.
+            below = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+            link = None if below is link else below
     return root

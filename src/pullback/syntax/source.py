@@ -21,7 +21,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from pullback.errors import DifferentiationError, remember_lines
+from pullback.errors import LOADED_AT, DifferentiationError, remember_lines
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.conversion import to_gast
 from pullback.syntax.depth import deep_stack
@@ -43,6 +43,8 @@ _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 # IPython compiles the code of these magics under these names, and keeps no lines for it.
 _TIMEIT = "<magic-timeit>"
 _MAGICS = {"<timed exec>": "time", "<timed eval>": "time", _TIMEIT: "timeit", "<string>": "prun"}
+_CHANGED = "its source has changed since it was imported"
+_NOT_IN_FILE = "its source is not available, as it was not compiled from the text that this file has now"
 
 
 class NoSource(DifferentiationError):
@@ -270,7 +272,7 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:
     received = _received_texts(code)
     for text in itertools.chain(_texts(code, namespace), received):
         if not code.co_filename.startswith("<") and not any(text is each for each in received):
-            problem = "its source has changed since it was imported"
+            problem = _CHANGED if _has_changed(code.co_filename, namespace) else _NOT_IN_FILE
         try:
             decoded = importlib.util.decode_source(text) if isinstance(text, bytes) else text.removeprefix("\ufeff")
             file = _parse(code.co_filename, decoded)
@@ -282,6 +284,14 @@ def _search(code: CodeType, namespace: dict[str, Any]) -> Definition | str:
             remember_lines(code.co_filename, code.co_name, first, file.lines[first - 1 : last])
             return found
     return problem
+
+
+def _has_changed(filename: str, namespace: dict[str, Any]) -> bool:
+    """Whether a module's own file was written after pullback was loaded. Code made by `exec` may name any file."""
+    try:
+        return namespace.get("__file__") == filename and os.stat(filename).st_ctime > LOADED_AT
+    except OSError:
+        return False
 
 
 def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:

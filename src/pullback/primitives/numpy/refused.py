@@ -36,11 +36,6 @@ refused(
     remedy="keep active values in float arrays, lists or dicts",
 )
 refused(
-    *(np.matrix, np.asmatrix, np.bmat),
-    reason="np.matrix changes the meaning of operators and indexing",
-    remedy="use a plain array, with @ for products and np.block for blocks",
-)
-refused(
     np.ndarray.resize,
     reason="it reallocates an array in place, which detaches it from its derivative",
     remedy="use np.reshape, np.pad or np.resize, which give a new array",

@@ -328,6 +328,7 @@ def strided(x: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 pass_through(strided_view, np.trim_zeros, np.ndarray, np.ndarray.view, np.ndarray.getfield, np.ndarray.to_device)
+pass_through(np.ndarray.__new__, np.ndarray.__array_finalize__)
 
 
 _REREADS_BYTES = "it reads the bytes of a number as another type, from which no derivative can follow"
