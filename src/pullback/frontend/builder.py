@@ -62,9 +62,10 @@ class Diverges(Exception):
 
 @dataclass
 class Recursion:
-    varying: dict[str, Type] = field(default_factory=dict)
-    results: list[TypeUnion] | None = None
-    returns_tuple: bool = False
+    """What its varying parameters and its result have held. A parameter without a slot is a tree of integers."""
+
+    varying: dict[str, Slot | None] = field(default_factory=dict)
+    result: Slot | None = None
 
 
 class Outlined(NamedTuple):
@@ -135,6 +136,8 @@ class Builder:
         self.bindings: dict[Pool, Packed | None] = {}
         # Where each enclosing loop is that could be unrolled.
         self.counters: list[Any] = []
+        # The variables that no unrolling makes constant.
+        self.from_data: set[Var] = set()
         # The functions that are being inlined or outlined, and the lines that have called a helper.
         self.inlining: list[Node] = []
         self.outlining: dict[Node, Outlined] = {}
@@ -189,6 +192,14 @@ class Builder:
     def emit(self, op: ir.Op) -> None:
         self.count_step()
         self.block.append(op)
+        if isinstance(op, ir.Load) or (
+            isinstance(op, ir.Apply) and not self.from_data.isdisjoint(ir.variables(op.args))
+        ):
+            self.from_data.update(op.defined())
+
+    def may_become_constant(self, var: Var) -> bool:
+        """If the loops around it are unrolled."""
+        return bool(self.counters) and var not in self.from_data
 
     def count_step(self) -> None:
         self.facts.steps += 1
@@ -282,6 +293,7 @@ class Builder:
             if same(a, TRUE) and same(b, FALSE) and flag.type == BOOL:
                 return test
             var = Var(ir.number_of(a) | ir.number_of(b), _hint(place))
+            self.from_data.update([] if self.from_data.isdisjoint(ir.variables([a, b, flag])) else [var])
             for block, source in zip(blocks, (a, b), strict=True):
                 block.append(ir.Copy(self.line, var, source))
             return var
@@ -327,6 +339,7 @@ class Builder:
             elif wanted != a.type:
                 a.type, changed = wanted, True
             carried[a].next = b
+            self.from_data.update([a] if self.from_data.intersection(ir.variables([carried[a].initial, b])) else [])
             self.facts.carried_types[known] = ir.number_of(a)
             return a
 

@@ -82,7 +82,9 @@ def is_fixed(code: Builder, key: Value) -> bool:
     """Whether it is a constant, or the guard or unrolling a loop may make it one."""
     if isinstance(key, Items):
         return all(is_fixed(code, item) for item in key.items)
-    return isinstance(key, Const) or (isinstance(key, Var) and (key in code.guards.sources or bool(code.counters)))
+    return isinstance(key, Const) or (
+        isinstance(key, Var) and (key in code.guards.sources or code.may_become_constant(key))
+    )
 
 
 def _first_equal(

@@ -24,7 +24,9 @@ from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
 from pullback.frontend.output import is_skipped
 from pullback.frontend.pools import by_cases, dispatch
+from pullback.frontend.references import VIEWS
 from pullback.frontend.values import (
+    DICTS,
     NONE,
     UNBOUND,
     Closure,
@@ -247,7 +249,10 @@ def _call_expression(code: Builder, node: Node) -> Value:
     def call_method(owner: Value) -> Value:
         return _call_with_arguments(code, get_attribute(code, owner, node.func.attr), node)
 
-    return dispatch(code, code.present(evaluate(code, node.func.value)), call_method)
+    owner = code.present(evaluate(code, node.func.value))
+    if node.func.attr in VIEWS and isinstance(owner, Ref) and all(pool.cls in DICTS for pool in owner.pools):
+        return _call_with_arguments(code, Partial(Const(getattr(dict, node.func.attr)), (owner,)), node)
+    return dispatch(code, owner, call_method)
 
 
 def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:

@@ -195,9 +195,15 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
     if len(source.bounds) == 1 and ir.is_literal(source.bounds[0], 0):
         end_count(code, source, stop)
         return
-    code.counters.extend([site] if _may_unroll(code, source.bounds) else [])
+    may_unroll = _may_unroll(code, source.bounds)
+
+    def step(index: Var) -> None:
+        code.from_data.update([] if may_unroll else [index])
+        body(source.item(index))
+
+    code.counters.extend([site] if may_unroll else [])
     try:
-        code.loop(site[0], source.bounds, lambda index: body(source.item(index)), stop)
+        code.loop(site[0], source.bounds, step, stop)
     finally:
         code.counters = [each for each in code.counters if each != site]
     require_fixed_lengths(code.block[-1:], source.reads)

@@ -122,8 +122,15 @@ def _view(view: View, code: Builder, owner: Value) -> Value:
     def entry(key: Any) -> Value:
         return view(lambda: wrapped(key), lambda: code.env.field(owner, key))
 
+    node = call_site(code)
+    if is_undecided(owner):
+        return Stream(
+            feed=lambda body, stop: dispatch(
+                code, owner, lambda x: for_each(code, _view(view, code, x), body, node, stop)
+            )
+        )
     if isinstance(owner, Row):
-        keys, node = tuple_of(*map(wrapped, owner.pool.names)), call_site(code)
+        keys = tuple_of(*map(wrapped, owner.pool.names))
         return Stream(
             feed=lambda body, stop: for_each(code, keys, lambda key: body(entry(constant_of(code, key))), node, stop)
         )

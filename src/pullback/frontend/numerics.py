@@ -253,7 +253,7 @@ def constant_of(code: Builder, value: Value) -> Any:
         parts = tuple(map(functools.partial(constant_of, code), value.items))
         return slice(*parts) if value.cls is slice else parts
     value = (code.guards.specialise_value(value) or value) if isinstance(value, Var) else value
-    if isinstance(value, Var) and code.counters:
+    if isinstance(value, Var) and code.may_become_constant(value):
         code.facts.unrolled.add(code.counters[-1])
         raise Restart
     if not isinstance(value, Const) or isinstance(value.value, float | complex):

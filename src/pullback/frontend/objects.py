@@ -258,6 +258,16 @@ def set_attribute(code: Builder, owner: Value, name: str, value: Value, plainly:
         raise NotStatic(f"static code cannot set the attribute `{name}`")
 
 
+def is_plain_field(code: Builder, owner: Value, name: str) -> bool:
+    """Of an object that the code has put on the heap: whether setting it only replaces what reading it gave."""
+    if not isinstance(owner, Row) or owner.pool.is_packed or special_method(code, owner, "__setattr__"):
+        return False
+    member = class_member(code, owner.cls, name)
+    return name in owner.pool.names and (
+        not _overrides_instance(member) or isinstance(member and member.value, MemberDescriptorType)
+    )
+
+
 def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if cls is SimpleNamespace and not args:
         return new_record(code, cls, dict(kwargs), cls)

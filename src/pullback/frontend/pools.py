@@ -106,7 +106,7 @@ class Slot:
     A tag of zero stands for None. A tuple has a slot for each of its items.
     """
 
-    def __init__(self, hint: str) -> None:
+    def __init__(self, hint: str, may_be_fixed: bool = True) -> None:
         self.hint, self.has_none, self.content = hint, False, ""
         self.tags, self.words = Column(f"{hint}_tag"), Column(hint)
         self.symbols: tuple[Any, ...] | None = ()
@@ -114,7 +114,7 @@ class Slot:
         self.parts: list[Slot] = []
         self.cls: type = tuple
         # Until it is given a second one, it holds one of the caller's objects without a column.
-        self.may_be_fixed = True
+        self.may_be_fixed = may_be_fixed
 
     @property
     def is_empty(self) -> bool:
@@ -149,7 +149,9 @@ class Slot:
             self.content, self.may_be_fixed = "", False
             raise Restart
         if self.content not in ("", content):
-            raise NotStatic("a list or an attribute holds different kinds of value, such as numbers and strings")
+            raise NotStatic(
+                "a list, an attribute or a parameter holds different kinds of value, such as numbers and strings"
+            )
         if content == "number" and not self.content:
             self.words.type = NOTHING
         self.content = content
@@ -180,7 +182,10 @@ class Slot:
         if not isinstance(value, Items):
             raise NeedsHeap("a function or an iterator is kept in a container that is built at run time", value)
         if not self.content:
-            self.cls, self.parts = value.cls, [Slot(f"{self.hint}_{at}") for at in range(len(value.items))]
+            self.cls, self.parts = (
+                value.cls,
+                [Slot(f"{self.hint}_{at}", self.may_be_fixed) for at in range(len(value.items))],
+            )
         self._become("tuple" if (self.cls, len(self.parts)) == (value.cls, len(value.items)) else "other tuple")
         return [word for part, item in zip(self.parts, value.items, strict=True) for word in part.encoded(code, item)]
 
@@ -191,18 +196,21 @@ class Slot:
     def get(self, code: Builder, at: Atom) -> Value:
         if self.is_empty:
             code.throw(IndexError, Const("nothing has been stored there"))
+        return self.decoded(code, lambda column: column.get(code, at))
+
+    def decoded(self, code: Builder, word: Callable[[Column], Var]) -> Value:
         if not self.content:
             return NONE
-        tag = self.tags.get(code, at) if self.has_none or len(self.pools) > 1 else None
+        tag = word(self.tags) if self.has_none or len(self.pools) > 1 else None
         value: Value
         if self.content == "fixed":
             value = code.fixed_fields.get(self) or Top("an attribute is read in an earlier line than it is set in")
         elif self.content == "tuple":
-            value = Items(self.cls, tuple(part.get(code, at) for part in self.parts))
+            value = Items(self.cls, tuple(part.decoded(code, word) for part in self.parts))
         elif self.content == "ref":
-            value = ref(self.words.get(code, at), self.pools, tag)
+            value = ref(word(self.words), self.pools, tag)
         else:
-            value = self.words.get(code, at)
+            value = word(self.words)
             value = Symbol(value, self.symbols) if self.content == "symbol" else value
         return Maybe(integer(code, operator.ne, tag, ZERO), value, NONE) if tag and self.has_none else value
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gast
+import numpy as np
 
 from pullback import ir
 from pullback.errors import NotStatic
@@ -22,7 +23,7 @@ from pullback.frontend.expressions import assign, condition, evaluate, message, 
 from pullback.frontend.guards import Guards
 from pullback.frontend.iteration import extend, for_each
 from pullback.frontend.numerics import apply, as_operand
-from pullback.frontend.objects import get_attribute, set_attribute, special_method
+from pullback.frontend.objects import get_attribute, is_plain_field, set_attribute, special_method
 from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted, truth_of
 from pullback.frontend.patterns import matches
 from pullback.frontend.pools import dispatch, seldom
@@ -240,17 +241,37 @@ def _augment(code: Builder, node: Node) -> None:
         return
     owner = code.present(evaluate(code, target.value))
     if isinstance(target, gast.Attribute):
-        set_attribute(
-            code,
-            owner,
-            target.attr,
-            _updated(code, function, get_attribute(code, owner, target.attr), operand(), node),
-        )
+
+        def update_attribute(owner: Value) -> None:
+            old = get_attribute(code, owner, target.attr)
+            holder = _holder(code, old) if is_plain_field(code, owner, target.attr) else None
+            set_attribute(code, owner, target.attr, _replaced(code, function, old, operand(), holder, node))
+
+        dispatch(code, owner, update_attribute)
     elif isinstance(owner, Var) and is_number(owner):
         update_item(code, function, variable(owner), evaluate(code, target.slice), operand)
     else:
         index = evaluate(code, target.slice)
-        assign_item(code, owner, index, _updated(code, function, subscripted(code, owner, index), operand(), node))
+        old = subscripted(code, owner, index)
+        holder = _holder(code, old) if is_list(owner) and owner in code.list_sites else None
+        assign_item(code, owner, index, _replaced(code, function, old, operand(), holder, node))
+
+
+def _holder(code: Builder, value: Value) -> Var | None:
+    """The run-time list that an array has just been read from."""
+    read = code.block[-1] if code.block else None
+    return read.base if isinstance(read, ir.Load) and read.result is value and number_of(value).is_array else None
+
+
+def _replaced(
+    code: Builder, function: Callable[..., Any], old: Value, value: Value, holder: Var | None, node: Node
+) -> Value:
+    """An array in a run-time list is updated as a copy that takes its place, provided that it has no other name."""
+    if holder is None:
+        return _updated(code, function, old, value, node)
+    made = _updated(code, function, code.compute(np.copy, old), value, node)
+    code.emit(ir.Discard(code.line, variable(old), holder))
+    return made
 
 
 def _updated(code: Builder, function: Callable[..., Any], old: Value, value: Value, node: Node) -> Value:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from pullback.frontend.pools import Pool
 
 MAPPINGS = (dict, OrderedDict)
+# The code may make these.
+DICTS = (*MAPPINGS, defaultdict)
 clock = itertools.count()
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
@@ -309,7 +311,7 @@ def has_class(value: Value) -> TypeGuard[Instance]:
 
 
 def is_mapping(value: Value) -> TypeGuard[Record | External | Row]:
-    return isinstance(value, Record | External | Row) and value.cls in (*MAPPINGS, defaultdict)
+    return isinstance(value, Record | External | Row) and value.cls in DICTS
 
 
 def is_sequence(value: Value) -> TypeGuard[Instance]:

@@ -186,9 +186,13 @@ class Append(_Operation):
 
 @struct
 class Discard(_Operation):
-    """Claims that nobody reads this value's memory again. `+=` can then rebind, whether or not it is an array."""
+    """Claims that nobody reads this value's memory again. `+=` can then rebind, whether or not it is an array.
+
+    If it is an item of the list `holder`, that item is about to be replaced, and the others may still be read.
+    """
 
     value: Var
+    holder: Var | None = None
 
 
 @struct

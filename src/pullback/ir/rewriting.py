@@ -44,7 +44,7 @@ def rewritten(op: ir.Op, replace: Callable[[Var], Operand]) -> ir.Op:
         case ir.Append():
             return ir.Append(op.line, one(op.base), one(op.value))
         case ir.Discard():
-            return ir.Discard(op.line, one(op.value))
+            return ir.Discard(op.line, one(op.value), op.holder and one(op.holder))
         case ir.Copy():
             return ir.Copy(op.line, one(op.result), one(op.source))
         case ir.CustomVJP():

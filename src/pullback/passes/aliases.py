@@ -43,13 +43,19 @@ class _State:
     partners: dict[Var, frozenset[Var]] = field(default_factory=dict)
     # Roots whose memory has been written through another root.
     stale: frozenset[Var] = frozenset()
+    # Lists of which two items may share memory.
+    repeating: frozenset[Var] = frozenset()
 
     def copy(self) -> _State:
-        return _State(dict(self.partners), self.stale)
+        return _State(dict(self.partners), self.stale, self.repeating)
 
     def join(self, other: _State) -> _State:
         keys = self.partners.keys() | other.partners.keys()
-        return _State({var: self.of(var) | other.of(var) for var in keys}, self.stale | other.stale)
+        return _State(
+            {var: self.of(var) | other.of(var) for var in keys},
+            self.stale | other.stale,
+            self.repeating | other.repeating,
+        )
 
     def of(self, var: Var) -> frozenset[Var]:
         return self.partners.get(var, frozenset())
@@ -95,11 +101,13 @@ class _Checker:
             elif isinstance(op, ir.Loop):
                 state = self.loop(op, state)
             elif isinstance(op, ir.Store | ir.Append) and isinstance(op.base.type, ListOf):
+                state.repeating |= state.with_partners(self.read(state, [op.value])) & {op.base}
                 state.link(op.base, state.with_partners(roots))
             elif isinstance(op, ir.Store):
                 self.overwrite(state, state.of(self.views.root(op.base)))
             elif isinstance(op, ir.Discard):
-                self.overwrite(state, frozenset(state.with_partners([self.views.root(op.value)])))
+                spared = {op.holder} - state.repeating
+                self.overwrite(state, frozenset(state.with_partners([self.views.root(op.value)]) - spared))
             else:
                 self.define(op, state)
         return state
