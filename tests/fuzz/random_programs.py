@@ -278,9 +278,9 @@ def make_case(seed):
     return Case(text, namespace["program"], args, {}, None, None, False, False, 1e-5)
 
 
-def check(seed, use_form, forms):
+def check(seed, use_form, forms, make=make_case):
     """Each form against the plain call's value and effects, against finite differences, and against the others."""
-    case, rng = make_case(seed), np.random.default_rng(seed)
+    case, rng = make(seed), np.random.default_rng(seed)
     after = oracle.fresh(case.args)
     value = oracle.plain(case, after)
     dy, direction = oracle.noise_like(value, rng), oracle.floats(oracle.noise_like(case.args, rng))
@@ -312,9 +312,9 @@ def check(seed, use_form, forms):
         raise
 
 
-def check_higher(seed, use_form, forms):
+def check_higher(seed, use_form, forms, make=make_case):
     """Forward mode against reverse mode, and each way to a second derivative against differences of gradients."""
-    case, rng = make_case(seed), np.random.default_rng(seed)
+    case, rng = make(seed), np.random.default_rng(seed)
     program, after = case.f, oracle.fresh(case.args)
     value = oracle.plain(case, after)
     (first, second), tangents = oracle.noise_like(value, rng), oracle.noise_like(case.args, rng)
@@ -332,6 +332,7 @@ def check_higher(seed, use_form, forms):
         da, db, dx, dy, dm, dp, dbox, _ = pullback.grad(packed)(args)
         a, b, x, y, m, p, box, _ = tangents
         inner = np.sum(dx * x + dy * y + dp["w"] * p["w"] + dbox.field * box.field)
+        inner += sum(d[0] * t[0] for d, t in zip(dp.get("rows", ()), p.get("rows", ()), strict=True))
         return inner + np.sum(dm * m) + da * a + db * b + dp["k"] * p["k"] + dbox.level * box.level
 
     try:
@@ -355,7 +356,7 @@ def check_higher(seed, use_form, forms):
         raise
 
 
-def main(count, first=0, compile_every=20):
+def main(count, first=0, compile_every=20, make=make_case):
     def use_form(form):
         settings.static = form != "dynamic"
         os.environ["PULLBACK_NATIVE"] = "always" if form == "compiled" else "never"
@@ -366,8 +367,8 @@ def main(count, first=0, compile_every=20):
     for seed in range(first, first + count):
         try:
             forms = ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])]
-            check(seed, use_form, forms)
-            check_higher(seed, use_form, forms)
+            check(seed, use_form, forms, make)
+            check_higher(seed, use_form, forms, make)
         except Exception as error:
             failures += 1
             print(

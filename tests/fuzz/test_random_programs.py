@@ -1,4 +1,5 @@
 import pytest
+import random_structures
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_programs import check, check_higher
@@ -29,3 +30,9 @@ def test_forward_mode_and_second_derivatives(seed, use_form):
 @given(seed=st.integers(0, 2**32))
 def test_compiled_forward_mode_and_second_derivatives(seed, use_form):
     check_higher(seed, use_form, ["compiled"])
+
+
+@settings(max_examples=12, **SEEDED)
+@given(seed=st.integers(0, 2**32))
+def test_structures_agree(seed, use_form):
+    check(seed, use_form, ["dynamic", "static", *(["compiled"] if seed % 4 == 0 else [])], random_structures.make_case)

@@ -62,10 +62,9 @@ class Diverges(Exception):
 
 @dataclass
 class Recursion:
-    """What its varying parameters and its result have held. A parameter without a slot is a tree of integers."""
-
-    varying: dict[str, Slot | None] = field(default_factory=dict)
-    result: Slot | None = None
+    varying: dict[str, Type] = field(default_factory=dict)
+    results: list[TypeUnion] | None = None
+    returns_tuple: bool = False
 
 
 class Outlined(NamedTuple):

@@ -35,7 +35,6 @@ from pullback.frontend.values import (
     GuardedPath,
     Items,
     Partial,
-    Ref,
     Value,
     is_undecided,
     same,
@@ -209,9 +208,7 @@ def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, V
             code, Recursive(callee.identity, callee.node, functools.partial(_inlined, code, callee)), opened
         )
     # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
-    depth, is_own = code.inlining.count(callee.node), isinstance(callee.identity, Const)
-    is_open_ended = _is_plain_function(callee) or (not is_own and any(isinstance(x, Ref) for x in bound.values()))
-    if depth > (0 if is_open_ended else _DEEPEST) or (not is_own and code.facts.heap.is_many(4 * depth, 4 * _DEEPEST)):
+    if code.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
         code.facts.recursive[callee.node] = Recursion()
         raise Restart
     return _inlined(code, callee, bound)

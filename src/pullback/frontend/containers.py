@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -119,6 +119,8 @@ def _entry(code: Builder, owner: Value, index: Value) -> Value:
     factory = owner.pool.factory if isinstance(owner, Ref) else owner.factory if isinstance(owner, Record) else NONE
 
     def missing(key: Value) -> Value:
+        if isinstance(owner, Ref) and owner.pool.cls is Counter:
+            return ZERO
         if not same(factory, NONE):
             set_item(code, owner, key, made := code.call(factory, [], {}))
             return made

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 import keyword
@@ -34,6 +35,7 @@ MOST_ITEMS = 256
 _MOST_ARRAYS, _MOST_CHARACTERS = 64, 32
 _PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
 _BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
+_SENTINELS = (object, type(dataclasses.MISSING), type(vars(dataclasses)["_HAS_DEFAULT_FACTORY"]))
 FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
 
@@ -187,7 +189,11 @@ class Guards:
         if cls is MethodType and lookup(value) is not None:
             self.require("{} == {}", source, value)
             return Const(value)
-        if isinstance(value, _BY_IDENTITY) or (cls is not BuiltinFunctionType and _is_known(value)):
+        if (
+            isinstance(value, _BY_IDENTITY)
+            or cls in _SENTINELS
+            or (cls is not BuiltinFunctionType and _is_known(value))
+        ):
             self.require("{} is {}", source, value)
             return Const(value)
         if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType | type) or lookup(value)):

@@ -8,7 +8,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pullback.errors import NotStatic
-from pullback.frontend.pools import ONE, ZERO, Column, Pool, Slot, are_equal, give_up, integer, key_words, repeat
+from pullback.frontend.pools import (
+    ONE,
+    ZERO,
+    Column,
+    Pool,
+    Slot,
+    are_equal,
+    give_up,
+    hashed,
+    integer,
+    repeat,
+)
 from pullback.frontend.values import (
     CONTENTS,
     FALSE,
@@ -34,7 +45,6 @@ if TYPE_CHECKING:
     from pullback.frontend.builder import Builder
 
 _ABSENT, _TWO = Const(-1), Const(2)
-_FACTOR, _PRIME = Const(1_000_003), Const(2**31 - 1)
 
 
 def _plus(code: Builder, a: Atom, b: Atom) -> Atom:
@@ -187,11 +197,7 @@ class Tables(Pool):
 
     def _search(self, code: Builder, row: Atom, key: Value) -> list[Atom]:
         """The entry, and the link that leads to it."""
-        bits, *others = key_words(code, key)[1] or [ZERO]
-        for word in others:
-            scaled = integer(code, operator.mul, integer(code, operator.mod, bits, _PRIME), _FACTOR)
-            bits = integer(code, operator.mod, _plus(code, scaled, word), _PRIME)
-        root = self.own_links.get(code, row)
+        bits, root = hashed(code, ZERO, key), self.own_links.get(code, row)
         if self.keys.is_empty:
             return [_ABSENT, root]
 

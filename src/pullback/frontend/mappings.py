@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -31,11 +31,15 @@ from pullback.frontend.values import (
     Value,
     has_class,
     is_mapping,
+    is_on_heap,
     is_undecided,
+    same,
     tuple_of,
     wrapped,
 )
 from pullback.ir import Const
+from pullback.support.packing import Form
+from pullback.support.sequences import count_into
 from pullback.syntax import scopes
 
 
@@ -63,6 +67,20 @@ def _defaultdict(code: Builder, factory: Value = NONE, source: Value | None = No
     if not (is_closed or isinstance(factory, Const | External)):
         raise NotStatic("the factory of a defaultdict reads local variables")
     return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries), defaultdict, factory)
+
+
+@handles(Counter)
+def _counter(code: Builder, source: Value = NONE, /) -> Value:
+    _count(code, made := new_table(code, Counter, {}, (code.line, code.call_path)), source)
+    return made
+
+
+@handles(Counter.update)
+def _count(code: Builder, owner: Value, source: Value = NONE, /) -> None:
+    if is_dict(source := code.present(source)) or (isinstance(source, Ref) and not is_on_heap(source, Form.SEQUENCE)):
+        raise NotStatic("a Counter is updated from a dict")
+    if not same(source, NONE):
+        code.call(Const(count_into), [owner, source], {})
 
 
 @handles(dict.fromkeys)

@@ -11,7 +11,8 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.guards import MOST_ITEMS
-from pullback.frontend.pools import ONE, ZERO, Pool, give_up, integer, key_words, repeat
+from pullback.frontend.numerics import length_of
+from pullback.frontend.pools import ONE, ZERO, Pool, are_equal, give_up, hashed, integer, repeat
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -100,7 +101,7 @@ class Packed:
         (kind,) = ir.number_of(column).members
         ndim = kind.ndim - (not isinstance(at, ir.Slice))
         found = Var(ir.types.number(np.zeros((1,) * ndim, kind.dtype)[()]))
-        self.code.emit(ir.Load(self.code.line, found, column, at, True, True))
+        self.code.emit(ir.Load(self.code.line, found, column, at, True, True, is_private=True))
         return found
 
     def word(self, method: str, number: int, hint: str, at: Atom) -> Atom:
@@ -260,30 +261,28 @@ class Rows(Pool):
         return self._read(code, "value", entry)
 
     def find(self, code: Builder, row: Atom, key: Value) -> Atom:
-        """By bisection."""
-        (packed, table), (kind, words) = self._bound(code), key_words(code, key)
-        slot = table.slots["key"]
-        if not slot.classes:
+        packed, table = self._bound(code)
+        if not table.slots["key"].classes:
             return Const(-1)
-        fits = slot.content == "symbol" if kind == "symbol" else kind == "integer" and slot.classes <= {int, np.int64}
-        if not fits or type(None) in slot.classes:
-            raise NotStatic("a large dict of the caller's has keys other than all strings or all integers")
-        start, end = self._start(code, row), self._start(code, integer(code, operator.add, row, ONE))
+        count = integer(code, operator.sub, length_of(code, packed.input("bucket_starts", self.number, "buckets")), ONE)
+        bucket = integer(code, operator.mod, hashed(code, row, key), count)
+        first, last = (packed.word("bucket_starts", self.number, "buckets", x) for x in (bucket, _next(code, bucket)))
+        start, end = self._start(code, row), self._start(code, _next(code, row))
 
-        def entry_at(position: Atom) -> tuple[Atom, Atom]:
-            entry = packed.word("order", self.number, "order", position)
-            return entry, packed.word("column", slot.number, "key", entry)
+        def goes_on(at: Atom, found: Atom) -> Value:
+            is_missing = integer(code, operator.lt, found, ZERO)
+            return integer(code, operator.and_, is_missing, integer(code, operator.lt, at, last))
 
-        def halve(low: Atom, size: Atom) -> list[Atom]:
-            half = integer(code, operator.floordiv, size, Const(2))
-            is_beyond = integer(code, operator.le, entry_at(integer(code, operator.add, low, half))[1], words[0])
-            step = integer(code, operator.mul, half, integer(code, int, is_beyond))
-            return [integer(code, operator.add, low, step), integer(code, operator.sub, size, half)]
+        def step(at: Atom, _: Atom) -> list[Atom]:
+            entry = packed.word("order", self.number, "order", at)
+            tests = integer(code, operator.ge, entry, start), integer(code, operator.lt, entry, end)
+            fits = integer(
+                code, operator.and_, integer(code, operator.and_, *tests), are_equal(code, self.key(code, entry), key)
+            )
+            return [_next(code, at), atom(code.choose(fits, lambda: entry, lambda: Const(-1)))]
 
-        def search() -> Value:
-            state = [start, integer(code, operator.sub, end, start)]
-            low, _ = repeat(code, (self, "search"), state, lambda _, size: integer(code, operator.gt, size, ONE), halve)
-            entry, found = entry_at(low)
-            return code.choose(integer(code, operator.eq, found, words[0]), lambda: entry, lambda: Const(-1))
+        return repeat(code, (self, "search"), [first, Const(-1)], goes_on, step)[1]
 
-        return atom(code.choose(integer(code, operator.lt, start, end), search, lambda: Const(-1)))
+
+def _next(code: Builder, at: Atom) -> Atom:
+    return integer(code, operator.add, at, ONE)

@@ -38,7 +38,7 @@ from pullback.frontend.values import (
 from pullback.ir import Atom, Const, Var
 from pullback.ir.types import BOOL, INT, NOTHING, ListOf, TypeUnion
 from pullback.support.checks import BrokenAssumption
-from pullback.support.packing import Form
+from pullback.support.packing import Form, mixed
 
 ZERO, ONE = Const(0), Const(1)
 MOST_POOLS = 8
@@ -50,10 +50,12 @@ def integer(code: Builder, function: Callable[..., Any], *args: Atom) -> Atom:
         return Const(function(*(arg.value for arg in args)))  # type: ignore[union-attr]
     if function is operator.add and any(ir.is_literal(arg, 0) for arg in args):
         return args[ir.is_literal(args[0], 0)]
+    if function is operator.and_ and (known := next((arg for arg in args if isinstance(arg, Const)), None)):
+        return args[args[0] is known] if known.value else known
     return code.simple(function, BOOL if function in _TESTS else INT, *args)
 
 
-_TESTS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_TESTS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne, operator.and_)
 
 
 def give_up(code: Builder, reason: str) -> NoReturn:
@@ -106,7 +108,7 @@ class Slot:
     A tag of zero stands for None. A tuple has a slot for each of its items.
     """
 
-    def __init__(self, hint: str, may_be_fixed: bool = True) -> None:
+    def __init__(self, hint: str) -> None:
         self.hint, self.has_none, self.content = hint, False, ""
         self.tags, self.words = Column(f"{hint}_tag"), Column(hint)
         self.symbols: tuple[Any, ...] | None = ()
@@ -114,7 +116,7 @@ class Slot:
         self.parts: list[Slot] = []
         self.cls: type = tuple
         # Until it is given a second one, it holds one of the caller's objects without a column.
-        self.may_be_fixed = may_be_fixed
+        self.may_be_fixed = True
 
     @property
     def is_empty(self) -> bool:
@@ -149,9 +151,7 @@ class Slot:
             self.content, self.may_be_fixed = "", False
             raise Restart
         if self.content not in ("", content):
-            raise NotStatic(
-                "a list, an attribute or a parameter holds different kinds of value, such as numbers and strings"
-            )
+            raise NotStatic("a list or an attribute holds different kinds of value, such as numbers and strings")
         if content == "number" and not self.content:
             self.words.type = NOTHING
         self.content = content
@@ -182,10 +182,7 @@ class Slot:
         if not isinstance(value, Items):
             raise NeedsHeap("a function or an iterator is kept in a container that is built at run time", value)
         if not self.content:
-            self.cls, self.parts = (
-                value.cls,
-                [Slot(f"{self.hint}_{at}", self.may_be_fixed) for at in range(len(value.items))],
-            )
+            self.cls, self.parts = value.cls, [Slot(f"{self.hint}_{at}") for at in range(len(value.items))]
         self._become("tuple" if (self.cls, len(self.parts)) == (value.cls, len(value.items)) else "other tuple")
         return [word for part, item in zip(self.parts, value.items, strict=True) for word in part.encoded(code, item)]
 
@@ -196,21 +193,18 @@ class Slot:
     def get(self, code: Builder, at: Atom) -> Value:
         if self.is_empty:
             code.throw(IndexError, Const("nothing has been stored there"))
-        return self.decoded(code, lambda column: column.get(code, at))
-
-    def decoded(self, code: Builder, word: Callable[[Column], Var]) -> Value:
         if not self.content:
             return NONE
-        tag = word(self.tags) if self.has_none or len(self.pools) > 1 else None
+        tag = self.tags.get(code, at) if self.has_none or len(self.pools) > 1 else None
         value: Value
         if self.content == "fixed":
             value = code.fixed_fields.get(self) or Top("an attribute is read in an earlier line than it is set in")
         elif self.content == "tuple":
-            value = Items(self.cls, tuple(part.decoded(code, word) for part in self.parts))
+            value = Items(self.cls, tuple(part.get(code, at) for part in self.parts))
         elif self.content == "ref":
-            value = ref(word(self.words), self.pools, tag)
+            value = ref(self.words.get(code, at), self.pools, tag)
         else:
-            value = word(self.words)
+            value = self.words.get(code, at)
             value = Symbol(value, self.symbols) if self.content == "symbol" else value
         return Maybe(integer(code, operator.ne, tag, ZERO), value, NONE) if tag and self.has_none else value
 
@@ -321,13 +315,18 @@ def key_words(code: Builder, key: Value) -> tuple[Any, list[Atom]]:
     raise NotStatic("a key that is known only at run time is not a string, an integer or a tuple of them")
 
 
+def hashed(code: Builder, seed: Atom, key: Value) -> Atom:
+    for word in key_words(code, key)[1]:
+        seed = atom(code.call(Const(mixed), [seed, word], {}))
+    return seed
+
+
 def are_equal(code: Builder, a: Value, b: Value) -> Atom:
     """Of two keys."""
     (kind, words), (other_kind, others) = key_words(code, a), key_words(code, b)
     found: Atom = Const(kind == other_kind)
     for pair in zip(words, others, strict=True) if kind == other_kind else ():
-        equal = integer(code, operator.eq, *pair)
-        found = atom(code.choose(found, lambda: equal, lambda: Const(False)))  # noqa: B023
+        found = integer(code, operator.and_, found, integer(code, operator.eq, *pair))
     return found
 
 

@@ -125,6 +125,8 @@ class Load(_Operation):
     index: Operand | None
     basic: bool = True
     safe: bool = False
+    # The base is a copy that the caller cannot reach, so nobody can tell a view of it from a copy.
+    is_private: bool = False
 
     @property
     def is_view(self) -> bool:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import numpy as np
 from pullback import tree
 from pullback.errors import NotFinite
 
+_is_not_none = functools.partial(operator.is_not, None)
 _DOUBLES = frozenset({float, np.float64})
 
 
@@ -55,10 +59,14 @@ def has_nan(value: Any) -> bool:
         # A sum of squares is NaN only if a term is. For a long one, BLAS would start its threads.
         total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else flat.min(initial=0)
         return bool(total != total)
-    if cls is tuple or cls is list or cls is dict:
+    if cls is list or cls is dict or (issubclass(cls, tuple) and not cls.__dictoffset__):
         items = value.values() if cls is dict else value
-        is_flat = len(items) > 4 and _DOUBLES.issuperset(map(type, items))
-        return any(map(math.isnan if is_flat else has_nan, items))
+        if len(items) <= 4:
+            return any(map(has_nan, items))
+        classes = set(map(type, items))
+        if all(each is list or (issubclass(each, tuple) and not each.__dictoffset__) for each in classes):
+            return has_nan([*filter(_is_not_none, itertools.chain.from_iterable(items))])
+        return any(map(math.isnan if _DOUBLES.issuperset(classes) else has_nan, items))
     if value is None or tree.is_float(value):
         return bool(value != value)
     return any(map(has_nan, (tree.children(value) or {}).values()))

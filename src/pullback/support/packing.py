@@ -51,6 +51,11 @@ def symbol_key(symbol: Any) -> Any:
     return symbol if type(symbol) is str else id(symbol)
 
 
+def mixed(bits: Any, word: Any) -> Any:
+    """One step of a key's hash, which stays within 64 bits."""
+    return (bits * 1_000_003 + word % 2_147_483_647) % 2_147_483_647
+
+
 class Slot:
     def __init__(self, number: int) -> None:
         self.number = number
@@ -241,11 +246,32 @@ class Packing:
         return _offsets(self.tables[number].lengths)
 
     def order(self, number: int) -> Any:
-        """The entries of each mapping, sorted by key."""
+        """The entries of a table of mappings, bucket by bucket."""
+        return np.argsort(self._buckets(number), kind="stable")
+
+    def bucket_starts(self, number: int) -> Any:
+        """There is a bucket for each entry."""
+        buckets = self._buckets(number)
+        return np.concatenate([[0], np.cumsum(np.bincount(buckets, minlength=len(buckets)))])
+
+    def _buckets(self, number: int) -> Any:
         table = self.tables[number]
-        return np.lexsort(
-            (self.column(table.slots["key"].number), np.repeat(np.arange(len(table.lengths)), table.lengths))
-        )
+        bits = np.repeat(np.arange(len(table.lengths)), table.lengths)
+        for word in self._words(table.slots["key"]):
+            bits = mixed(bits, word)
+        return bits % len(bits)
+
+    def _words(self, slot: Slot) -> list[Any]:
+        """The integers that make up each key."""
+        if _NONE not in slot.classes and (slot.content == "symbol" or slot.classes <= {int, np.int64}):
+            return [self.column(slot.number)]
+        if slot.classes != {tuple} or slot.tables[tuple].form is not Form.RECORD:
+            raise Unpackable(
+                "a large dict has keys other than strings, integers or tuples of them, or of several kinds"
+            )
+        return [
+            word[self.column(slot.number)] for part in slot.tables[tuple].slots.values() for word in self._words(part)
+        ]
 
     @property
     def has_large_arrays(self) -> bool:

@@ -84,6 +84,11 @@ def count(items: Any, item: Any) -> int:
     return sum(1 for each in items if item in (each,))
 
 
+def count_into(counts: Any, items: Any) -> None:
+    for item in items:
+        counts[item] += 1
+
+
 def index(items: Any, item: Any) -> int:
     for at, each in enumerate(items):
         if item in (each,):

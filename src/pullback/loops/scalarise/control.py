@@ -138,7 +138,9 @@ def _require_new(code: Arrays, op: ir.Loop, carry: ir.Carry, bounds: tuple[Atom,
     """The caller gets a copy, so in Python too it must get an array that nothing else refers to."""
     makers = ir.makers(op.body)
     origins = [makers.get(each) for each in passing.origins_of(carry.next, op.body)]
-    is_new = all(isinstance(each, ir.Apply) and not each.may_view for each in origins)
+    is_new = all(
+        (isinstance(x, ir.Apply) and not x.may_view) or (isinstance(x, ir.Load) and x.is_private) for x in origins
+    )
     if not is_new or len(bounds) not in (1, 2):
         raise NotStatic("it gives the caller an array that may also have another name")
     first, end = map(code.form, (ZERO, *bounds)[-2:])
