@@ -40,5 +40,5 @@ def kernel_of(f, *calls):
             assert_allclose(found, wanted, rtol=1e-9, atol=1e-11 * np.max(np.abs(wanted), initial=0))
         for first, again in zip(slopes, slope(*normal(*shapes))[1], strict=True):
             assert_array_equal(first, again)
-    text = source(slope, *normal(*calls[0]))
+    text = "\n\n".join(source(slope, *normal(*calls[0])).kernels)
     return text[text.index("_kernel takes over") :]

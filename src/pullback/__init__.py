@@ -18,8 +18,9 @@ if _typing.TYPE_CHECKING:
     from pullback.api.decorator import differentiable
     from pullback.api.forward import hvp, pushforward
     from pullback.api.gradients import grad, gradient, pullback, value_and_grad
-    from pullback.api.inspection import cache_info, clear_cache, explain, source
+    from pullback.api.inspection import cache_info, clear_cache, explain
     from pullback.api.jacobians import elementwise_grad, hessian, jacobian
+    from pullback.api.listings import export, source
     from pullback.api.trees import destructure, tree_map
     from pullback.implicit.fixed_points import fixed_point
 
@@ -39,6 +40,7 @@ __all__ = [
     "differentiable",
     "elementwise_grad",
     "explain",
+    "export",
     "fixed_point",
     "frule",
     "grad",
@@ -67,8 +69,9 @@ _DEFERRED = {
     "api.decorator": ("differentiable",),
     "api.forward": ("hvp", "pushforward"),
     "api.gradients": ("grad", "gradient", "pullback", "value_and_grad"),
-    "api.inspection": ("cache_info", "clear_cache", "explain", "source"),
+    "api.inspection": ("cache_info", "clear_cache", "explain"),
     "api.jacobians": ("elementwise_grad", "hessian", "jacobian"),
+    "api.listings": ("export", "source"),
     "api.trees": ("destructure", "tree_map"),
     "implicit.fixed_points": ("fixed_point",),
 }

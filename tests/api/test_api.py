@@ -495,5 +495,5 @@ def test_source_says_when_it_has_nothing_to_show():
 
     with pytest.raises(DifferentiationError, match="give sample arguments"):
         source(f)
-    with pytest.raises(DifferentiationError, match="no code of its own"):
-        source(package.jacobian(f), 1.0)
+    with pytest.raises(DifferentiationError, match="not written in Python"):
+        source(np.sin, 1.0)

@@ -125,9 +125,9 @@ def test_it_runs_once_and_gives_a_reason_for_dynamic_code(capsys):
 def test_the_table():
     report = explain(loss, X)
     lines = str(report).splitlines()
-    assert lines[0].split() == ["line", "rule", "kept", "form", "source"]
+    assert lines[0].split() == ["line", "rule", "time", "kept", "form", "source"]
     assert len({line.index(" B ") if " B " in line else line.index("kB ") for line in lines[1:3]}) == 1
-    assert re.search(r"test_explain.py:\d+ +built-in +80 kB +static.* a = np.tanh\(x\)", str(report))
+    assert re.search(r"test_explain.py:\d+ +built-in +[\d.]+ .?s +80 kB +static.* a = np.tanh\(x\)", str(report))
     assert lines[len(report.rows) + 1].startswith("Kept for the reverse pass: ")
 
 

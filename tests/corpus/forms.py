@@ -40,7 +40,7 @@ def load(path):
 def lines_by_form(case):
     """How many lines run in dynamic form, and how many in kernels."""
     report = pullback.explain(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
-    forms = [row.form for row in report.rows]
+    forms = [row.form for row in report.rows if "site-packages" not in row.filename]
     return forms.count("dynamic"), forms.count("compiled")
 
 

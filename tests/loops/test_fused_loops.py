@@ -68,7 +68,7 @@ SWEEPS = {
 @pytest.mark.parametrize("name", SWEEPS)
 def test_what_a_large_out_array_held_is_never_seen(name):
     slope, out = compile_gradient(SWEEPS[name], LARGE), np.full(LARGE.shape, 1e6)
-    assert "prange" in source(slope, LARGE)
+    assert "prange" in "".join(source(slope, LARGE).kernels)
     assert slope(LARGE, out=out) is out
     np.testing.assert_allclose(out, grad(SWEEPS[name], native="never")(LARGE), rtol=1e-9, atol=1e-12)
 
@@ -87,7 +87,7 @@ SAVED = {
 def test_a_large_loop_saves_one_value_for_each_element_at_most(name):
     f, count = SAVED[name]
     slope = compile_gradient(f, FLAT)
-    assert len(re.findall(r"tape\[place\w*( \+ \w+)?\] =", source(slope, FLAT))) == count
+    assert len(re.findall(r"tape\[place\w*( \+ \w+)?\] =", "".join(source(slope, FLAT).kernels))) == count
     np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-9)
 
 
@@ -95,7 +95,7 @@ def test_a_large_loop_saves_one_value_for_each_element_at_most(name):
 def test_a_masked_nan_anywhere_in_a_large_array_is_noticed(place):
     x = LARGE.copy()
     slope = compile_gradient(lambda x: np.sum(np.where(x > 0, x * np.log(x), 0.0)), x)
-    assert "nans +=" in source(slope, x)
+    assert "nans +=" in "".join(source(slope, x).kernels)
     expected = np.log(x) + 1
     x[place] = expected[place] = 0.0
     with np.errstate(all="ignore"):
@@ -144,7 +144,7 @@ def test_a_long_loop_adds_to_an_argument_of_any_layout(layout):
     x, slope = np.random.default_rng(0).uniform(size=y.shape), grad(f, native="always")
     np.testing.assert_allclose(slope(x, y), grad(f, native="never")(x, expected), rtol=1e-12)
     np.testing.assert_allclose(y, expected, rtol=1e-12)
-    assert "prange" in source(slope, x, y)
+    assert "prange" in "".join(source(slope, x, y).kernels)
 
 
 def test_external_functions_run_on_threads():
@@ -152,7 +152,7 @@ def test_external_functions_run_on_threads():
         return np.sum(np.hypot(x, 2.0) + np.logaddexp(x, 0.5) * np.arcsinh(x) + np.abs(x + 1j * x * x))
 
     slope = compile_gradient(f, FLAT)
-    assert "prange" in source(slope, FLAT)
+    assert "prange" in "".join(source(slope, FLAT).kernels)
     np.testing.assert_allclose(slope(FLAT), grad(f, native="never")(FLAT), rtol=1e-12)
 
 

@@ -78,7 +78,7 @@ def test_always_compiles_at_once_and_once():
     for length in (50, 7, 1000, 3):
         assert df(np.ones(length)).tolist() == [2.0] * length
         assert cache_info().kernels == 2
-    assert len(source(df, vector())) > len(source(grad(squares, native="never"), vector()))
+    assert source(df, vector()).kernels and not source(grad(squares, native="never"), vector()).kernels
 
 
 def test_auto_leaves_a_short_loop_and_compiles_a_long_one():
@@ -183,7 +183,7 @@ def test_numpy_functions_of_two_integers_keep_their_signs(function):
 
     a, b = (each.ravel() for each in np.meshgrid([-(2**40) - 1, -7, -1, 0, 4], [-3, -1, 1, 3, 2**40]))
     slope = pullback.grad(f, native="always")
-    assert "_kernel takes over" in pullback.source(slope, np.ones(25), a, b)
+    assert pullback.source(slope, np.ones(25), a, b).kernels
     np.testing.assert_allclose(slope(np.ones(25), a, b), function(a, b), rtol=1e-14)
 
 

@@ -182,11 +182,19 @@ class Cotangents:
             is_ours = found.is_array and not found.has_dtype("c")
             self.set(var, total, LAZY if have == held == LAZY else OWNED if is_ours else SHARED)
 
-    def summed_to(self, operand: Operand, value: Operand, is_array: bool) -> Var:
+    def summed_to(self, operand: Operand, value: Operand, is_array: bool, result: Var | None = None) -> Var:
         """A cotangent summed over the axes along which `operand` was broadcast."""
         type = cotangent_type(number_of(operand))
         if number_of(operand).ndim == 0 and is_array:
             return self.code.apply(ir.method("sum"), type, value)
+        known = result and isinstance(operand, Var) and self.residuals.hints.broadcast_axes(operand, result)
+        if known and known[0]:
+            options: dict[str, Operand] = {"axis": Const(known[0] if known[0][1:] else known[0][0])}
+            options |= {"keepdims": Const(True)} if known[1] else {}
+            made = Var(type)
+            self.code.emit(ir.Apply(self.code.line, [made], ir.method("sum"), (value,), options, safe=True))
+            self.fresh.add(made)
+            return made
         made = self.code.apply(unbroadcast, type, value, self.residuals.shape(operand))
         # It gives its argument, or a new array.
         self.fresh.update([made] if value in self.fresh else [])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import field
 
 from pullback import ir
 from pullback.ad.conventions import Convention
 from pullback.ad.copies import elide_copies
 from pullback.ad.cotangents import OWNED, SHARED, Cotangents, cotangent_type, new_cotangent
+from pullback.ad.hints import Hints
 from pullback.ad.residuals import Residuals
 from pullback.ad.reverse import Reverser
 from pullback.ad.saving import Tape, save_residuals
@@ -28,6 +30,7 @@ class Context:
     lengths: dict[Var, tuple[Atom, ...]] | None = None
     tape: Tape | None = None
     native: str = "auto"
+    hints: Hints = field(default_factory=Hints)
 
 
 def pullback(
@@ -43,6 +46,7 @@ def pullback(
     """
     code = ir.Builder(function.line)
     residuals = Residuals(function, code, context.hazards, context.lengths)
+    residuals.hints = context.hints
     reverser = Reverser(function, context.active, residuals)
     cotangents = reverser.cotangents
     params = [_seed(seed, len(seeds)) for seed in seeds] + [new_cotangent(var) for var in buffers]
@@ -100,7 +104,8 @@ def _seed(result: Operand, count: int) -> Var:
 def _without_saved_shapes(back: ir.Function, residuals: Residuals) -> ir.Function:
     """The shape of an array that is kept anyway need not be saved apart."""
     read = set(ir.captures(back))
-    shapes = {shape: ir.ShapeOf((var,)) for shape, var in residuals.shapes.items() if var in read and shape in read}
+    kept = read.union(residuals.hints.held)
+    shapes = {shape: ir.ShapeOf((var,)) for shape, var in residuals.shapes.items() if var in kept and shape in read}
     if not shapes:
         return back
     results = [ir.substituted(result, lambda var: shapes.get(var, var)) for result in back.results]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pullback import ir
+from pullback.ad.hints import Hints
 from pullback.ad.widening import is_promoted
 from pullback.ir import Atom, Const, Operand, Role, Var, number_of
 from pullback.ir.types import INT, UNKNOWN, Type
@@ -29,6 +30,7 @@ class Residuals:
     ) -> None:
         self.code, self.hazards, self.lengths = code, hazards, lengths or {}
         self.is_kernel = lengths is not None
+        self.hints = Hints()
         self.makers: dict[Var, ir.Op] = {}
         # The blocks around each variable's definition.
         self.scopes: dict[Var, tuple[int, ...]] = dict.fromkeys(function.params, ())
@@ -78,6 +80,8 @@ class Residuals:
         maker = self.makers.get(var)
         if isinstance(maker, ir.Apply) and not self.is_kernel and not var.named and _is_shift(maker):
             return self.code.apply(maker.function, INT, *maker.args)
+        if maker and var in self.hints.recomputed:
+            return self._again(maker, var)
         if ir.is_list(var):
             return self._copy(op, var, keep)
         if number_of(var).may_be_array:
@@ -86,6 +90,12 @@ class Residuals:
             if self.hazards.is_visible(var):
                 return self._copy(var, var, keep)
         return var
+
+    def _again(self, maker: ir.Op, var: Var) -> Var:
+        values = {each: self.variable(each, maker) for each in ir.variables(maker.operands())} | {var: var.fresh()}
+        self.code.emit(ir.replaced(ir.rewritten(maker, values.__getitem__), line=ir.Line(*self.code.line), safe=True))
+        self.originals[values[var]] = var
+        return values[var]
 
     def _copy(self, place: Place, var: Var, function: Callable[..., object]) -> Var:
         made = self.call(place, f"{var.hint or 'value'}_kept", function, var.type, var)

@@ -118,7 +118,7 @@ class Reverser:
             return
         if is_lazy:
             value = self.code.apply(spread, cotangents.of(result).type, value, self.residuals.shape(result))
-        summed = cotangents.summed_to(operand, value, number_of(result).is_array)
+        summed = cotangents.summed_to(operand, value, number_of(result).is_array, result)
         cotangents.add(operand, summed, known, is_complex, result)
 
     def _load(self, op: ir.Load) -> None:
@@ -274,7 +274,7 @@ class Reverser:
             self._move(carry.initial, carry.param, cotangents.take_or_zeros(carry.param)[0], firmness[carry])
 
     def _call(self, op: ir.Call) -> None:
-        cotangents, callee = self.cotangents, convention(op.function, self.active)
+        cotangents, callee = self.cotangents, convention(op.function, self.active, self.residuals.hints.buffered)
         seeds: list[Atom] = [cotangents.take_or_zeros(op.results[at])[0] for at in callee.seeds if callee.has_back]
         for result in op.results:
             cotangents.take(result)

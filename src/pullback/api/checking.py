@@ -30,7 +30,7 @@ _BY_PATH = Mirroring("the derivative", "the value", "")
 
 
 def detect_nan() -> contextlib.AbstractContextManager[None]:
-    """In this block, the first reverse step that makes a NaN or an infinity raises, naming the user's line."""
+    """In this block, a NaN or an infinity in a derivative raises, naming the user's line that made it."""
     return setting(detecting, True)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from pullback.api import gradients, inspection
+from pullback.api import gradients, inspection, listings
 from pullback.api.derivatives import Native
 from pullback.api.explain.report import Report
 from pullback.errors import ArgumentTypeError
@@ -53,8 +53,8 @@ class Differentiable(Wrapper, Pickled, Generic[P, R]):
     def gradient(self, /, *args: P.args, **kwargs: P.kwargs) -> tuple[Any, ...]:
         return gradients.gradient(self, *args, **kwargs)
 
-    def source(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return inspection.source(self, *args, **kwargs)
+    def source(self, /, *args: P.args, **kwargs: P.kwargs) -> listings.Source:
+        return listings.source(self, *args, **kwargs)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         return inspection.explain(self, *args, **kwargs)

@@ -118,7 +118,10 @@ def run_dynamic(
     interpreter, locator, trace = _runtime()
     observer = locator() if tangents is None and detecting.get() else None
     level = interpreter.make(request.native, outer, tangents is not None, observer)
-    made = trace(level, function, args, kwargs, request.positions, tangents, request.chosen)
+    with observer.listening() if observer else contextlib.nullcontext():
+        made = trace(level, function, args, kwargs, request.positions, tangents, request.chosen)
+    if observer:
+        observer.require_no_nan(made.result[0] if request.has_aux and type(made.result) is tuple else made.result)
     made.report(request.has_aux)
     return made
 
@@ -224,10 +227,19 @@ def transposed(reverse: Reverse, outputs: tree.Structure, request: Request) -> C
 def _reverse_pass(reverse: Reverse, seeds: Seeds, dispatch: Dispatch) -> tuple[Any, ...]:
     """Run it, and again in its strong-zero form if a zero may have met a NaN or an infinity."""
     if detecting.get():
-        return reverse.gradients(seeds, False, dispatch, buffers.require_finite)
+        return _inspected(reverse, seeds, dispatch)
     if reverse.runs_once:
         return reverse.gradients(seeds, True, dispatch)
     return with_retry(lambda uses_strong_zero: reverse.gradients(seeds, uses_strong_zero, dispatch))
+
+
+def _inspected(reverse: Reverse, seeds: Seeds, dispatch: Dispatch) -> tuple[Any, ...]:
+    """A fault that reaches the gradient comes before one that the strong zero would absorb."""
+    from pullback.dynamic.nans import Inquest
+
+    inquest = Inquest()
+    inquest.require_finite(found := reverse.gradients(seeds, True, dispatch, inquest))
+    return found if reverse.runs_once else reverse.gradients(seeds, False, dispatch, buffers.require_finite)
 
 
 def _finds_more_uses(reverse: Reverse, seeds: Seeds, dispatch: Dispatch, current: Inquiry) -> bool:

@@ -27,6 +27,7 @@ from pullback.frontend.objects import construct, special_method
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import shortcut
+from pullback.frontend.sites import noted, noting
 from pullback.frontend.values import (
     NONE,
     Closure,
@@ -211,7 +212,16 @@ def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, V
     if code.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
         code.facts.recursive[callee.node] = Recursion()
         raise Restart
+    if noting.get() and code.inlining and _is_helper(code, callee):
+        function = callee.identity.source.value if isinstance(callee.identity, External) else None
+        return noted(code, callee.node.name, function, bound, functools.partial(_inlined, code, callee))
     return _inlined(code, callee, bound)
+
+
+def _is_helper(code: Builder, callee: Callee) -> bool:
+    """Whether it is a function of the user's with a name of its own."""
+    is_own = not callee.new_frame(set()).file.filename.startswith((source.PACKAGE_ROOT, "<pullback"))
+    return is_own and not code.in_rule and callee.node.name.isidentifier()
 
 
 def _name_arguments(code: Builder, bound: dict[str, Value]) -> None:

@@ -106,7 +106,7 @@ class Kernel:
     def __str__(self) -> str:
         keys = list(self.plans) if self.drivers else [(self.expected, self.is_large)]
         codes = [plan.code for key in keys if isinstance(plan := self.plan(*key), Plan)]
-        heading = f"# {self.title}_kernel takes over from the function that it decorates, with the machine code for:"
+        heading = f"# {self.title}_kernel takes over a part of the static code, with the machine code for:"
         texts = []
         for code in codes:
             with building_at_length(), deep_stack():

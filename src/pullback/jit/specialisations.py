@@ -72,6 +72,15 @@ def _segments(block: ir.Block) -> Iterator[ir.Op | ir.Block]:
     return ([op] if isinstance(op, ir.Loop) and op.is_segment else op for op in block)
 
 
+def segments_outlined(entry: ir.Function) -> ir.Function:
+    """With a function for each loop that the reverse pass runs again."""
+    if any(isinstance(op, ir.Loop) and op.is_segment for op in ir.all_ops(entry)):
+        entry, segments = outline(entry, _segments, "segment")
+        for segment in segments:
+            segment.is_segment = True
+    return entry
+
+
 class Specialisation:
     """A generated module. `run(*values)` takes what the guard gives.
 
@@ -98,10 +107,7 @@ class Specialisation:
             isinstance(op, ir.Apply) and number_of(x).may_be_array for op in ops for x in op.defined()
         )
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
-        if active and native != NESTED and any(isinstance(op, ir.Loop) and op.is_segment for op in ops):
-            entry, segments = outline(entry, _segments, "segment")
-            for segment in segments:
-                segment.is_segment = True
+        entry = segments_outlined(entry) if active and native != NESTED else entry
         self.hazards = Hazards(entry, detached)
         self.planner: Planner | None = None
         self._generate(entry)
@@ -195,7 +201,7 @@ class Specialisation:
 
     @property
     def source(self) -> str:
-        return "\n\n".join(filter(None, [self.module.preamble, self.module.body, *map(str, self.kernels)]))
+        return "\n\n".join(filter(None, [self.module.preamble, self.module.body]))
 
     def form_of(self, function: ir.Function, op: ir.Op) -> tuple[str, str]:
         """The form in which an operation has just run, and why it is no faster one."""
@@ -272,7 +278,7 @@ class CallSpecialisation(Specialisation):
         sameness.require_no_cache(written, differentiated, is_whole=True)
         sameness.require_no_special_case(differentiated)
         if request.mode != "reverse":
-            program = _with_tangents(program, request.mode)
+            program = with_tangents(program, request.mode)
             written = analyse(program.function)
         inputs = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         outputs = [(path, var) for path, var in program.result_paths if not request.has_aux or path[:1] == (0,)]
@@ -296,7 +302,7 @@ class CallSpecialisation(Specialisation):
         return found
 
 
-def _with_tangents(program: Program, mode: str) -> Program:
+def with_tangents(program: Program, mode: str) -> Program:
     from pullback.ad.jvp_programs import jvp_of_call
 
     if program.write_backs or summarise(program.function)[program.function].effects & ~Effect.DRAW:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from pullback import ir
 from pullback.ir import Var
@@ -22,6 +22,21 @@ def outline(entry: ir.Function, grouping: Grouping, suffix: str) -> tuple[ir.Fun
     for function, copy in copies.items():
         copy.body = _Outliner(function, grouping, suffix, copies, made).block(function.body)
     return ir.verified(copies[entry], "outlining"), made
+
+
+def views_for(views: Mapping[Var, ir.Load], wanted: Iterable[Var], allowed: Callable[[Var], bool]) -> ir.Block:
+    """The operations that make these views from their roots."""
+    found: dict[ir.Op, None] = {}
+
+    def add(var: Var) -> None:
+        if var in views and allowed(var) and views[var] not in found:
+            for operand in ir.variables(views[var].operands()):
+                add(operand)
+            found[views[var]] = None
+
+    for var in wanted:
+        add(var)
+    return list(found)
 
 
 class _Outliner:
@@ -57,27 +72,14 @@ class _Outliner:
             return op
         return _Outliner(self.function, iter, "", self.copies, []).op(op)
 
-    def _views_for(self, wanted: Iterable[Var], allowed: Callable[[Var], bool]) -> ir.Block:
-        found: dict[ir.Op, None] = {}
-
-        def add(var: Var) -> None:
-            if var in self.views and allowed(var) and self.views[var] not in found:
-                for operand in ir.variables(self.views[var].operands()):
-                    add(operand)
-                found[self.views[var]] = None
-
-        for var in wanted:
-            add(var)
-        return list(found)
-
     def call(self, group: ir.Block) -> ir.Block:
         inside = ir.use_counts(group)
         defined = dict.fromkeys(var for op in ir.walk(group) for var in op.defined())
         leaving = [var for var in defined if self.uses[var] > inside[var]]
-        after = self._views_for(leaving, defined.__contains__)
+        after = views_for(self.views, leaving, defined.__contains__)
         leaving += [var for var in ir.free_variables(after) if var in defined]
         results = [var for var in dict.fromkeys(leaving) if var not in self.views]
-        body = [*self._views_for(ir.free_variables(group), lambda _: True), *map(self.relinked, group)]
+        body = [*views_for(self.views, ir.free_variables(group), lambda _: True), *map(self.relinked, group)]
         params = ir.free_variables(body)
         self.made.append(ir.Function(f"{self.function.name}_{self.suffix}", params, body, list(results), group[0].line))
         return [ir.Call(group[0].line, results, self.made[-1], list(params)), *after]

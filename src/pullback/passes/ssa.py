@@ -46,6 +46,9 @@ class _Renamer:
         if isinstance(value, Var) and value in self.anonymous and (variable.named or variable.role is not Role.VALUE):
             self.anonymous.remove(value)
             value.name_after(variable).type = variable.type if value.type == UNKNOWN else value.type
+        elif isinstance(value, Var) and value.role is variable.role is Role.COTANGENT and variable.named > value.named:
+            # It stays a temporary, but is called after the user's variable.
+            value.subject = value.subject if value.subject.named else variable.subject
 
     def atom(self, atom: Atom) -> Atom:
         return self.read(atom) if isinstance(atom, Var) else atom

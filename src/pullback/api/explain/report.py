@@ -13,8 +13,15 @@ from pullback.util.structs import struct
 # From the one that says least about a line to the one that says most.
 RULES = ("constant", "transformed", "built-in", "custom")
 FORMS = ("compiled", "static", "dynamic")
-_HEADINGS = ("line", "rule", "kept", "form", "source", "why no faster")
+_HEADINGS = ("line", "rule", "time", "kept", "form", "source", "why no faster")
 _LONGEST_SOURCE = 60
+_FORM, _SOURCE, _WHY = map(_HEADINGS.index, ("form", "source", "why no faster"))
+_NUMBERS = tuple(map(_HEADINGS.index, ("time", "kept")))
+_LEAVE_DYNAMIC = "write that step another way, move it out of the loop or the function, or give its call an `rrule`"
+_LEAVE_STATIC = "move that step out of the loop, or replace the loop by operations on whole arrays"
+_ASK_FOR_KERNELS = 'native="always" compiles it at once'
+# A change is suggested only for this share of the time, or for so many bytes.
+_WORTH_TIME, _WORTH_BYTES = 0.1, 50e6
 
 
 @struct
@@ -25,6 +32,24 @@ class Row:
     saved_bytes: int = 0
     form: str = ""
     reason: str = ""
+    # In both passes.
+    seconds: float = 0.0
+    is_in_loop: bool = False
+    # Whether no one has yet tried to compile it.
+    awaits_compiler: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{cell_name(self.filename) or os.path.basename(self.filename)}:{self.line}"
+
+    @property
+    def remedy(self) -> str:
+        """A way out of its `reason`."""
+        if self.form == "dynamic":
+            return _LEAVE_DYNAMIC
+        if self.form != "static" or not self.is_in_loop:
+            return ""
+        return _ASK_FOR_KERNELS if self.awaits_compiler else _LEAVE_STATIC
 
     @property
     def source(self) -> str:
@@ -40,8 +65,16 @@ class Row:
             self.form, self.reason = form, reason
 
     def cells(self) -> tuple[str, ...]:
-        place = f"{cell_name(self.filename) or os.path.basename(self.filename)}:{self.line}"
-        return place, self.rule, _amount(self.saved_bytes), self.form or "static", self.source, self.reason
+        costs = _duration(self.seconds), _amount(self.saved_bytes)
+        why = "; ".join(filter(None, (self.reason, self.reason and self.remedy)))
+        return self.place, self.rule, *costs, self.form or ("static" if self.rules else "plain"), self.source, why
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("us", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}" if seconds >= 1e-6 else "0 us"
+    return f"{seconds:.3g} s"
 
 
 def _amount(size: float) -> str:
@@ -66,6 +99,9 @@ class Report:
     def row(self, filename: str, line: int) -> Row:
         return self._rows.setdefault((filename, line), Row(filename, line))
 
+    def has_row(self, filename: str, line: int) -> bool:
+        return (filename, line) in self._rows
+
     @property
     def rows(self) -> list[Row]:
         return [self._rows[place] for place in sorted(self._rows) if place[0]]
@@ -74,24 +110,55 @@ class Report:
     def saved_bytes(self) -> int:
         return sum(row.saved_bytes for row in self._rows.values())
 
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    @property
+    def advice(self) -> list[str]:
+        """The one or two changes that would gain most."""
+        rows, total = self.rows, self.seconds or 1.0
+        causes: dict[tuple[str, str], list[Row]] = {}
+        for row in (each for each in rows if each.reason and each.remedy):
+            causes.setdefault((row.reason, row.remedy), []).append(row)
+        shares = {cause: sum(row.seconds for row in held) / total for cause, held in causes.items()}
+        found = [
+            f"{shares[cause]:.0%} of the time is in {causes[cause][0].form} code, most of it at "
+            f"{max(causes[cause], key=lambda row: row.seconds).place}, because {cause[0]}: {cause[1]}."
+            for cause in sorted(shares, key=shares.__getitem__, reverse=True)
+            if shares[cause] >= _WORTH_TIME
+        ]
+        if rows and (largest := max(rows, key=lambda row: row.saved_bytes)).saved_bytes >= _WORTH_BYTES:
+            how = "run its loop over `checkpointed(...)`" if largest.is_in_loop else "call its function by `checkpoint`"
+            found.insert(1, f"{largest.place} keeps {_amount(largest.saved_bytes)}: {how}.")
+        if rows and not found:
+            slowest = max(rows, key=lambda row: row.seconds)
+            share = f"{slowest.seconds / total:.0%} of the time is at {slowest.place}"
+            found.append(f"{share}, and no faster form would gain much: give that line less to compute.")
+        return found[:2]
+
+    def _ending(self) -> list[str]:
+        return [f"To gain most: {_printable(each)}" for each in self.advice]
+
     def _total(self) -> str:
-        return f"Kept for the reverse pass: {_amount(self.saved_bytes)}"
+        return f"Kept for the reverse pass: {_amount(self.saved_bytes)}. Time in both passes: {_duration(self.seconds)}"
 
     def __repr__(self) -> str:
         table = [list(_HEADINGS), *([_printable(cell) for cell in row.cells()] for row in self.rows)]
-        reasons = list(dict.fromkeys(cells[5] for cells in table[1:] if cells[5]))
+        reasons = list(dict.fromkeys(cells[_WHY] for cells in table[1:] if cells[_WHY]))
         for cells in table[1:]:
-            cells[3] += f" [{reasons.index(cells[5]) + 1}]" if cells[5] else ""
-            cells[4] = cells[4] if len(cells[4]) <= _LONGEST_SOURCE else cells[4][: _LONGEST_SOURCE - 3] + "..."
-        widths = [max(len(cells[at]) for cells in table) for at in range(5)]
+            cells[_FORM] += f" [{reasons.index(cells[_WHY]) + 1}]" if cells[_WHY] else ""
+            if len(cells[_SOURCE]) > _LONGEST_SOURCE:
+                cells[_SOURCE] = cells[_SOURCE][: _LONGEST_SOURCE - 3] + "..."
+        widths = [max(len(cells[at]) for cells in table) for at in range(_WHY)]
         lines = [
             "  ".join(
-                (str.rjust if at == 2 else str.ljust)(cells[at], width) for at, width in enumerate(widths)
+                (str.rjust if at in _NUMBERS else str.ljust)(cells[at], width) for at, width in enumerate(widths)
             ).rstrip()
             for cells in table
         ]
         notes = [f"[{at}] {reason}" for at, reason in enumerate(reasons, 1)]
-        return "\n".join([*lines, self._total(), *notes])
+        return "\n".join([*lines, self._total(), *notes, *self._ending()])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
@@ -101,12 +168,13 @@ class Report:
 
         def line(cells: tuple[str, ...], tag: str) -> str:
             texts = [html.escape(cell) for cell in cells]
-            texts[4] = f"<code>{texts[4]}</code>" if tag == "td" else texts[4]
-            sides = ["right" if at == 2 else "left" for at in range(len(texts))]
+            texts[_SOURCE] = f"<code>{texts[_SOURCE]}</code>" if tag == "td" else texts[_SOURCE]
+            sides = ["right" if at in _NUMBERS else "left" for at in range(len(texts))]
             parts = (
                 f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in zip(sides, texts, strict=True)
             )
             return f"<tr>{''.join(parts)}</tr>"
 
         body = "".join(line(row.cells(), "td") for row in self.rows)
-        return f"<table><thead>{line(_HEADINGS, 'th')}</thead><tbody>{body}</tbody></table><p>{self._total()}</p>"
+        ending = "".join(f"<p>{html.escape(each)}</p>" for each in (self._total(), *self._ending()))
+        return f"<table><thead>{line(_HEADINGS, 'th')}</thead><tbody>{body}</tbody></table>{ending}"

@@ -22,7 +22,11 @@ from pullback.syntax.build import Node
 
 
 def coalesce(
-    statements: list[Node], params: list[Var], outside: Collection[Var], may_share: Callable[[Var, Var], bool]
+    statements: list[Node],
+    params: list[Var],
+    outside: Collection[Var],
+    may_share: Callable[[Var, Var], bool],
+    carried: Collection[Var],
 ) -> dict[Var, Var]:
     """So `total_2 = total + x; total = total_2` becomes one statement. Gives the leader of each merged variable."""
     pairs = [pair for block in blocks(statements) for statement in block for pair in _affinities(statement)]
@@ -42,7 +46,9 @@ def coalesce(
         return var
 
     for pair in pairs:
-        kept, dropped = sorted(map(leader, pair), key=lambda var: (var not in params, not var.named))
+        kept, dropped = sorted(
+            map(leader, pair), key=lambda var: (var not in params, not var.named, var not in carried)
+        )
         if kept is not dropped and may_share(kept, dropped) and kept not in map(leader, interference.pairs[dropped]):
             leaders[dropped] = kept
             interference.pairs[kept] |= interference.pairs[dropped]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import enum
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from typing import Protocol
 
 import gast
 import numpy as np
@@ -40,15 +41,30 @@ class Definition:
     names: dict[Var, str]
 
 
-def definition(function: ir.Function, emitter: ExpressionEmitter, is_kernel: bool = False) -> Definition:
-    """Nothing in a kernel raises by itself, so its expressions may move as freely as those of a `back`."""
+class Finish(Protocol):
+    """Changes statements for a reader."""
+
+    # Variables that are known never to be arrays.
+    scalars: set[Var]
+
+    def finish(self, body: list[Node], held: Collection[Var], is_reverse: bool) -> None:
+        """`held` has the variables that other code reads or gives."""
+
+
+def definition(
+    function: ir.Function, emitter: ExpressionEmitter, is_kernel: bool = False, finish: Finish | None = None
+) -> Definition:
+    """Nothing in a kernel raises by itself, so its expressions may move as freely as those of a `back`.
+
+    With `finish`, no `del` frees memory early.
+    """
     captured = ir.captures(function.back) if function.back else []
     body = StatementWriter(emitter, function, captured).block(function.body)
     returned = [build.one_or_tuple(list(map(emitter.operand, function.results)))]
     returned += [build.name("back") if function.back else build.constant(None)] * function.is_pullback
     body.append(gast.Return(build.one_or_tuple(returned)))
-    merged = _simplify(function, body, function.params, captured, Code.KERNEL if is_kernel else Code.PRIMAL)
-    reverse = _reverse_body(function.back, emitter) if function.back else None
+    merged = _simplify(function, body, function.params, captured, Code.KERNEL if is_kernel else Code.PRIMAL, finish)
+    reverse = _reverse_body(function.back, emitter, finish) if function.back else None
     namer = Namer(_taken(emitter, [*body, *(reverse[0] if reverse else ())]), {})
     namer.claim_all(function.params, {})
     names = namer.claim_all(variables_in(body), merged)
@@ -64,10 +80,12 @@ def back_definition(back: ir.Function, names: Mapping[Var, str], emitter: Expres
     return _named_back(back, *_reverse_body(back, emitter), names, emitter)
 
 
-def _reverse_body(back: ir.Function, emitter: ExpressionEmitter) -> tuple[list[Node], dict[Var, Var]]:
+def _reverse_body(
+    back: ir.Function, emitter: ExpressionEmitter, finish: Finish | None = None
+) -> tuple[list[Node], dict[Var, Var]]:
     body = StatementWriter(emitter, back).block(back.body)
     body += [gast.Return(build.one_or_tuple(list(map(emitter.operand, back.results))))] if back.results else []
-    return body, _simplify(back, body, [*back.params, *ir.captures(back)], [], Code.REVERSE)
+    return body, _simplify(back, body, [*back.params, *ir.captures(back)], [], Code.REVERSE, finish)
 
 
 def _named_back(
@@ -86,7 +104,7 @@ def _taken(emitter: ExpressionEmitter, statements: list[Node]) -> set[str]:
 
 
 def _simplify(
-    function: ir.Function, body: list[Node], given: list[Var], captured: list[Var], code: Code
+    function: ir.Function, body: list[Node], given: list[Var], captured: list[Var], code: Code, finish: Finish | None
 ) -> dict[Var, Var]:
     """Gives the variables that were merged into others."""
     ops, is_pure = list(ir.walk(function.body)), code is not Code.PRIMAL
@@ -98,7 +116,8 @@ def _simplify(
             return kept not in closed and dropped not in closed
         return not dropped.named or Role.RESIDUAL in (kept.role, dropped.role) or kept.hint == dropped.hint
 
-    merged = coalesce(body, given, captured, may_share)
+    carried = {carry.param for op in ops if isinstance(op, ir.Loop) and finish for carry in op.carried}
+    merged = coalesce(body, given, captured, may_share, carried)
     members: dict[Var, list[Var]] = defaultdict(list)
     for var, leader in merged.items():
         members[leader].append(var)
@@ -109,7 +128,7 @@ def _simplify(
     mutable = {merged.get(var, var) for var in _mutable(ops)} if is_pure else set()
     readability.inline_temporaries(body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)))
 
-    shared = _may_be_arrays(function, ops) if code is Code.REVERSE else set()
+    shared = _may_be_arrays(function, ops, finish.scalars if finish else ()) if code is Code.REVERSE else set()
 
     def may_update(var: Var) -> bool:
         return all(isinstance(x.type, TypeUnion) and x.type.is_scalar and x not in shared for x in (var, *members[var]))
@@ -117,7 +136,9 @@ def _simplify(
     readability.tidy(body, may_update)
     if is_pure:
         readability.fold_signs(body)
-    if code is Code.KERNEL:
+    if finish:
+        finish.finish(body, held, is_pure)
+    if code is Code.KERNEL or finish:
         return merged
     kept = {merged.get(var, var) for var in (*captured, *given)}
     readability.free_early(
@@ -136,10 +157,11 @@ def _copies(ops: list[ir.Op]) -> Iterator[tuple[Var, Var]]:
             yield carry.param, carry.result
 
 
-def _may_be_arrays(back: ir.Function, ops: list[ir.Op]) -> set[Var]:
+def _may_be_arrays(back: ir.Function, ops: list[ir.Op], scalars: Collection[Var]) -> set[Var]:
     """The cotangent of a scalar may be an array without axes, which `+=` would change for all who share it."""
     calls = (op for op in ops if isinstance(op, ir.Invoke) or (isinstance(op, ir.Apply) and not _gives_scalars(op)))
-    return ir.reachable([*back.params, *ir.captures(back), *(var for op in calls for var in op.results)], _copies(ops))
+    given = (var for op in calls for var in op.results if var not in scalars)
+    return ir.reachable([*back.params, *ir.captures(back), *given], _copies(ops))
 
 
 def _gives_scalars(op: ir.Apply) -> bool:

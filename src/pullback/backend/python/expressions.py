@@ -46,7 +46,7 @@ class ExpressionEmitter:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self.names: dict[str, Any] = dict.fromkeys(reserved, object())
         self.functions: dict[ir.Function, str] = {}
-        self._defined: set[str] = set()
+        self.defined: set[str] = set()
         self.lines: list[Line] = []
         self._line_numbers: dict[Line, int] = {}
 
@@ -99,7 +99,7 @@ class ExpressionEmitter:
                 lines.append(gast.Import([gast.alias(value.__name__, None if name == value.__name__ else name)]))
             elif home.startswith("pullback.") and getattr(sys.modules[home], name, None) is value:
                 modules.setdefault(home, []).append(name)
-            elif name not in self._defined:
+            elif name not in self.defined:
                 notes.append(comment(f"{name} is bound to {describe(value)}."))
         for home, names in sorted(modules.items()):
             lines.append(gast.ImportFrom(home, [gast.alias(name, None) for name in names], 0))
@@ -108,7 +108,7 @@ class ExpressionEmitter:
     def define(self, wanted: str, value: Any = None) -> str:
         """A new global name for something that the generated text itself explains."""
         name = self.bind(wanted, object() if value is None else value)
-        self._defined.add(name)
+        self.defined.add(name)
         return name
 
     def constant(self, value: Any) -> Node:

@@ -17,7 +17,12 @@ _LONGEST_EXPRESSION = 24
 _FARTHEST_MOVE = 12
 
 
-def inline_temporaries(statements: list[Node], outside: Collection[Var], may_move: Callable[[Node], bool]) -> None:
+def inline_temporaries(
+    statements: list[Node],
+    outside: Collection[Var],
+    may_move: Callable[[Node], bool],
+    longest: int = _LONGEST_EXPRESSION,
+) -> None:
     """Put each temporary that is read once where it is read. That also lets NumPy reuse its memory."""
     reads, writes = map(Counter, mentions(statements))
     for block in blocks(statements):
@@ -28,7 +33,7 @@ def inline_temporaries(statements: list[Node], outside: Collection[Var], may_mov
             var = simple_target(block[at])
             if var and not var.named and reads[var] == writes[var] == 1 and var not in outside:
                 reach = _FARTHEST_MOVE if may_move(block[at].value) else 1
-                if _move_into_reader(var, block[at].value, block, at + 1, reach):
+                if _move_into_reader(var, block[at].value, block, at + 1, reach, longest):
                     del block[at]
 
 
@@ -48,18 +53,22 @@ def _as_conditional(branch: Node) -> Node | None:
     return placed(build.assign(branch.body[0].targets[0], value), branch)
 
 
-def _move_into_reader(var: Var, value: Node, block: list[Node], start: int, reach: int) -> bool:
+def _move_into_reader(var: Var, value: Node, block: list[Node], start: int, reach: int, longest: int) -> bool:
     inputs = set(variables_in(value))
     for statement in block[start : start + reach]:
         parts = header(statement)
         reads, writes = mentions(parts)
         if var in reads:
             size = sum(isinstance(node, gast.expr) for node in build.walk([*parts, value]))
-            is_trivial = isinstance(value, gast.Name) or (
-                isinstance(statement, gast.Assign | gast.AugAssign | gast.Return)
-                and isinstance(statement.value, gast.Name)
+            is_trivial = (
+                isinstance(value, gast.Name)
+                or isinstance(statement, gast.Assert)
+                or (
+                    isinstance(statement, gast.Assign | gast.AugAssign | gast.Return)
+                    and isinstance(statement.value, gast.Name)
+                )
             )
-            if isinstance(statement, gast.While) or (size > _LONGEST_EXPRESSION and not is_trivial):
+            if isinstance(statement, gast.While) or (size > longest and not is_trivial):
                 return False
             _substitute(parts, statement, var, value)
             return True
@@ -78,12 +87,12 @@ def _substitute(parts: list[Node], statement: Node, var: Var, value: Node) -> No
                 setattr(node, field, value)
 
 
-def _without_sign(node: Node) -> Node | None:
+def without_sign(node: Node) -> Node | None:
     """`x` if `node` is `-x`, also where the sign is on the first factor of a product."""
     if isinstance(node, gast.UnaryOp) and isinstance(node.op, gast.USub):
         return node.operand
     if isinstance(node, gast.BinOp) and isinstance(node.op, gast.Mult | gast.Div | gast.MatMult):
-        left = _without_sign(node.left)
+        left = without_sign(node.left)
         return left and gast.BinOp(left, node.op, node.right)
     return None
 
@@ -93,7 +102,7 @@ def fold_signs(statements: list[Node]) -> None:
     for node in build.walk(statements):
         if isinstance(node, gast.BinOp | gast.AugAssign) and isinstance(node.op, gast.Add | gast.Sub):
             field = "right" if isinstance(node, gast.BinOp) else "value"
-            while positive := _without_sign(getattr(node, field)):
+            while positive := without_sign(getattr(node, field)):
                 node.op = gast.Sub() if isinstance(node.op, gast.Add) else gast.Add()
                 setattr(node, field, positive)
 

@@ -13,6 +13,7 @@ from pullback.backend.python.expressions import ExpressionEmitter, variable
 from pullback.backend.python.scanning import undefined
 from pullback.ir import UNDEF, Atom, Operand, Var, number_of
 from pullback.loops import intrinsics
+from pullback.support import arguments
 from pullback.syntax import build
 from pullback.syntax.build import Node
 
@@ -37,6 +38,8 @@ class StatementWriter:
         match op:
             case ir.Apply() if op.function is operator.setitem:
                 return [build.assign(self.item(op.args[0], op.args[1]), emitter.operand(op.args[2]))]
+            case ir.Apply() if op.function is arguments.assume:
+                return [gast.Assert(emitter.application(op), None)]
             case ir.Apply():
                 return self.define(op.results, emitter.application(op), op.unpacks)
             case ir.Load():

@@ -1,0 +1,270 @@
+"""Rewrites of a finished pullback, into what a person would have written."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from pullback import ir
+from pullback.ad.adjoints import ARITHMETIC
+from pullback.ir import Const, Operand, Role, Var, number_of
+from pullback.ir.types import UNKNOWN
+from pullback.support import masked, structures, unbroadcast
+from pullback.support.checks import require_shape
+from pullback.support.products import matmul_left, matmul_right
+from pullback.support.rearranging import inverse_order, untranspose
+from pullback.support.shapes import reduced_count
+
+# These give a number or a new array, and keep no reference to an operand.
+_COMPUTING = {*ARITHMETIC, ir.method("sum"), masked.times, masked.over, masked.dot} - {operator.pos}
+_ALLOCATING = {*_COMPUTING, matmul_left, matmul_right, np.zeros, ir.method("copy"), np.concatenate}
+# For each function, how many of its first operands it is linear in.
+_LINEAR: dict[object, int] = dict.fromkeys((operator.mul, operator.matmul, masked.times, masked.dot), 2)
+_LINEAR |= dict.fromkeys((operator.truediv, masked.over, operator.getitem, ir.method("sum"), unbroadcast), 1)
+
+
+def _calls(op: ir.Op | None, *functions: object) -> ir.Apply | None:
+    return op if isinstance(op, ir.Apply) and op.function in functions else None
+
+
+def _original(var: Var) -> Var:
+    return var.subject if var.role is Role.RESIDUAL else var
+
+
+class Rewriter:
+    """It is given callees first."""
+
+    def __init__(self, shapes: Mapping[Var, tuple[Hashable, ...]]) -> None:
+        self.shapes = shapes
+        # The results of each `back` that nothing else refers to, and those that are computed there.
+        self._fresh: dict[ir.Function, list[bool]] = {}
+        self._computed: dict[ir.Function, list[bool]] = {}
+        self.scalars: set[Var] = set()
+
+    def rewrite(self, function: ir.Function) -> None:
+        for block in ir.blocks(function.body):
+            _unpack(block)
+        if back := function.back:
+            back.body = ir.expanded(back.body, self._spelled_out)
+            _index_lists(function, back)
+            self._share_shapes(back)
+            _drop_unread_residuals(function, back)
+            _postpone_signs(back)
+            self._drop_copies(function, back)
+
+    def _spelled_out(self, op: ir.Op) -> ir.Block:
+        """A general helper as the expression that it comes to here."""
+        if not isinstance(op, ir.Apply) or op.kwargs:
+            return [op]
+        code = ir.Builder(op.line)
+        match op.args:
+            case (ir.ShapeOf(items=(array,)), Const(value=None)) if op.function is reduced_count:
+                code.apply(getattr, UNKNOWN, array, "size")
+            case (shape, Const(value=int(axis))) if op.function is reduced_count:
+                code.apply(operator.getitem, UNKNOWN, shape, axis)
+            case (dy, ir.Tuple(items=axes)) if op.function is untranspose and all(map(_is_integer, axes)) and axes[1:]:
+                order = [each.value for each in axes if isinstance(each, Const)]
+                code.apply(ir.method("transpose"), UNKNOWN, dy, *inverse_order(order, len(order)))
+            case (dy, Var() as other, ir.ShapeOf(items=(Var() as own,))) if op.function in (matmul_left, matmul_right):
+                mine, theirs = self.shapes.get(_original(own), ()), self.shapes.get(_original(other), ())
+                is_left = op.function is matmul_left
+                if min(len(mine), len(theirs)) < 2 or not (mine[:-2] == theirs[:-2] or len(theirs) == 2):
+                    return [op]
+                flipped = code.apply(getattr, UNKNOWN, other, "T" if len(theirs) == 2 else "mT")
+                code.apply(operator.matmul, UNKNOWN, *((dy, flipped) if is_left else (flipped, dy)))
+            case (gradient, shape, Const(), *rest) if op.function is require_shape:
+                # The message names the rule's file, which is not where this text will run.
+                code.apply(require_shape, UNKNOWN, gradient, shape, "the rule's gradient", *rest)
+            case _:
+                return [op]
+        return [*code.block[:-1], ir.replaced(code.block[-1], results=op.results)]
+
+    def _share_shapes(self, back: ir.Function) -> None:
+        """A step need not save a shape beside an array that has it."""
+        same: dict[Var, Operand] = {}
+        pops = [op for op in ir.walk(back.body) if isinstance(op, ir.Pop)]
+        for op in pops:
+            arrays = {self.shapes.get(var.subject): var for var in op.results if number_of(var).is_array}
+            for var in (each for each in op.results if each.subject.role is Role.SHAPE):
+                if (shape := self.shapes.get(var.subject.subject)) and shape in arrays:
+                    same[var] = ir.ShapeOf((arrays[shape],))
+        back.body = ir.expanded(back.body, lambda op: [op] if op in pops or op.blocks() else ir.renamed([op], same))
+
+    def _drop_copies(self, function: ir.Function, back: ir.Function) -> None:
+        callees = {op.back: op.function for op in ir.walk(function.body) if isinstance(op, ir.Call)}
+        fresh: set[Var] = set()
+        computed: set[Var] = set()
+        uses = ir.use_counts(back.body, back.results)
+        for op in ir.walk(back.body):
+            if isinstance(op, ir.Invoke) and (callee := callees.get(_original(op.back))):
+                for found, known in ((fresh, self._fresh), (computed, self._computed)):
+                    found.update(var for var, holds in zip(op.results, known.get(callee, ()), strict=False) if holds)
+            elif isinstance(op, ir.Apply):
+                is_handed_on = op.function is unbroadcast and op.args[0] in fresh and uses[op.args[0]] == 1
+                fresh.update(op.results if op.function in _ALLOCATING or is_handed_on else ())
+                computed.update(op.results if op.function in _COMPUTING else ())
+        self.scalars |= computed
+        same: dict[Var, Operand] = {}
+        for block in ir.blocks(back.body):
+            own = {var for op in block for var in op.defined()}
+            for op in filter(None, [_calls(each, ir.method("copy")) for each in block]):
+                if isinstance(value := op.args[0], Var) and value in fresh & own and uses[value] == 1:
+                    same[op.results[0]] = value.name_after(op.results[0]) if op.results[0].named else value
+                    block.remove(op)
+        _rename(back, same)
+        # Reading an array, or adding to its elements, leaves no reference to it.
+        harmless = [op for op in ir.walk(back.body) if _calls(op, *_COMPUTING) or isinstance(op, ir.Store)]
+        uses = ir.use_counts(back.body, back.results) - ir.use_counts(harmless)
+        self._fresh[function] = [each in fresh and uses[each] == 1 for each in back.results if isinstance(each, Var)]
+        self._computed[function] = [each in computed for each in back.results]
+        if len(self._fresh[function]) < len(back.results):
+            del self._fresh[function]
+
+
+def _is_integer(operand: Operand) -> bool:
+    return isinstance(operand, Const) and type(operand.value) is int
+
+
+def _rename(function: ir.Function, same: Mapping[Var, Operand]) -> None:
+    def final(var: Var) -> Operand:
+        return ir.substituted(same[var], final) if var in same else var
+
+    function.body = [ir.rewritten(op, final) for op in function.body]
+    function.results = [ir.substituted(each, final) for each in function.results]
+
+
+def _unpack(block: ir.Block) -> None:
+    """`a, b = x` and `m, n = x.shape` become one statement again."""
+    for op in list(block):
+        if op not in block:
+            continue
+        at = block.index(op)
+        match block[at : at + 3]:
+            case [ir.Apply(args=(Var() as whole,)), ir.Apply(args=(length, Const(value=int(count)))), ir.If() as check]:
+                is_test = _calls(op, len) and _calls(block[at + 1], operator.eq) and length in op.defined()
+                raises = [each.exception for each in check.orelse if isinstance(each, ir.Raise)] == [ValueError]
+                if (
+                    is_test
+                    and raises
+                    and not check.then
+                    and check.test in block[at + 1].defined()
+                    and check.line == op.line
+                ):
+                    loads = [
+                        x for x in block[at + 3 :] if isinstance(x, ir.Load) and x.base is whole and x.line == op.line
+                    ]
+                    items = {x.index.value: x for x in reversed(loads) if isinstance(x.index, Const) and x.safe}
+                    block[at + 2] = _unpacking(block, op.line, whole, count, items)
+                    block[at : at + 2] = [ir.replaced(each, safe=True) for each in block[at : at + 2]]
+        match op:
+            case ir.Apply(function=operator.getitem, args=(ir.ShapeOf(items=(array,)) as shape, _)):
+                lengths = [
+                    x for x in block[at:] if _calls(x, operator.getitem) and x.line == op.line and x.defined()[0].named
+                ]
+                found = {
+                    index.value: each
+                    for each in lengths
+                    for owner, index in [each.operands()]
+                    if isinstance(owner, ir.ShapeOf) and owner.items == (array,) and isinstance(index, Const)
+                }
+                if len(found) > 1 and op in found.values() and (ndim := number_of(array).ndim):
+                    block.insert(at, _unpacking(block, op.line, shape, ndim, found))
+
+
+def _unpacking(block: ir.Block, line: ir.Line, whole: Operand, count: int, items: Mapping[int, ir.Op]) -> ir.Apply:
+    """It takes the place of the operations in `items`, which are removed."""
+    block[:] = [op for op in block if not any(items.get(at) is op for at in range(count))]
+    results = [items[at].defined()[0] if at in items else Var(UNKNOWN) for at in range(count)]
+    return ir.Apply(line, results, tuple, (whole,), unpacks=True)
+
+
+def _index_lists(function: ir.Function, back: ir.Function) -> None:
+    """The cotangent of a list that is only stacked is an array, and its items are found by the loop's index."""
+    ops = list(ir.walk(back.body))
+    for made in filter(None, [_calls(op, dict) for op in back.body if not op.operands()]):
+        whole, *pops = [op for op in ops if made.results[0] in ir.variables(op.operands())] or [made]
+        adding, taking = (
+            _calls(whole, structures.add_items),
+            [_calls(op, structures.pop_item, ir.method("pop")) for op in pops],
+        )
+        is_returned = made.results[0] in ir.variables(back.results)
+        is_carried = any(isinstance(op, ir.Invoke) for op in (whole, *pops))
+        if (
+            not adding
+            or adding not in back.body
+            or not all(taking)
+            or is_returned
+            or is_carried
+            or adding.args[1] in back.params
+        ):
+            continue
+        if not isinstance(maker := ir.makers(back.body).get(adding.args[1]), ir.Apply) or maker.function is dict:  # type: ignore[arg-type]
+            continue
+        maker.results[0].name_after(made.results[0])
+        for op in filter(None, taking):
+            op.function, op.args, op.effect, op.safe = operator.getitem, (adding.args[1], op.args[1]), made.effect, True
+        back.body = [op for op in back.body if op is not made and op is not adding]
+    appends = [op for op in ir.walk(function.body) if isinstance(op, ir.Append)]
+    for loop in (op for op in function.body if isinstance(op, ir.Loop) and op.index and len(op.bounds) == 1):
+        for first, second, third in zip(loop.body, loop.body[1:], loop.body[2:], strict=False):
+            if not (isinstance(first, ir.Append) and _calls(second, len) and _calls(third, operator.sub)):
+                continue
+            is_only = [op for op in appends if op.base is first.base] == [first] and _starts_empty(function, first.base)
+            is_last = second.operands() == [first.base] and third.operands()[0] in second.defined()
+            if is_only and is_last and ir.is_literal(third.operands()[1], 1) and loop.index:
+                loop.index.hint = loop.index.hint.strip("_") or "i"
+                third.defined()[0].hint = loop.index.hint
+                for push in (op for op in loop.body if isinstance(op, ir.Push)):
+                    push.values = [loop.index if each in third.defined() else each for each in push.values]
+
+
+def _starts_empty(function: ir.Function, items: Var) -> bool:
+    """And is given to no other function."""
+    maker = next((op for op in function.body if items in op.defined()), None)
+    is_passed = any(isinstance(op, ir.Call) and items in op.args for op in ir.walk(function.body))
+    made = _calls(maker, list)
+    return bool(made and not is_passed and not any(getattr(each, "items", True) for each in made.args))
+
+
+def _drop_unread_residuals(function: ir.Function, back: ir.Function) -> None:
+    uses, pops = ir.use_counts(back.body, back.results), [op for op in ir.walk(back.body) if isinstance(op, ir.Pop)]
+    for push in (op for op in ir.walk(function.body) if isinstance(op, ir.Push)):
+        for pop in (op for op in pops if _original(op.stack) is push.stack):
+            kept = [at for at, var in enumerate(pop.results) if uses[var]]
+            push.values, pop.results = [push.values[at] for at in kept], [pop.results[at] for at in kept]
+
+
+def _postpone_signs(back: ir.Function) -> None:
+    """`-dy * a` is written as `-(dy * a)`, and each reader gets a minus of its own, which a sum can then take in."""
+    uses = ir.use_counts(back.body, back.results)
+    for block in ir.blocks(back.body):
+        made: ir.Block = []
+        # What each variable is the negative of, for as long as nothing can have been written to that.
+        positives: dict[Var, Operand] = {}
+        for op in block:
+            own: dict[Var, Operand] = {}
+            read = [op.value] if isinstance(op, ir.Store) else op.operands() if isinstance(op, ir.Apply) else []
+            signed = [var for var in ir.variables(read) if var in positives]
+            if (
+                (linear := _calls(op, *_LINEAR))
+                and len(signed) == 1
+                and signed[0] in linear.args[: _LINEAR[linear.function]]
+            ):
+                (result,) = linear.results
+                if uses[result] == 1 and not result.named:
+                    inner = positives[result] = Var(result.type, result.hint)
+                    inner.named = False
+                    made += ir.renamed([linear], {signed[0]: positives[signed[0]], result: inner})
+                    made.append(ir.Apply(op.line, [result], operator.neg, (inner,), safe=True))
+                    continue
+            for var in dict.fromkeys(signed):
+                own[var] = again = Var(var.type)
+                made.append(ir.Apply(op.line, [again], operator.neg, (positives[var],), safe=True))
+            made += ir.renamed([op], own) if own else [op]
+            if not isinstance(op, ir.Apply | ir.Load) or getattr(op, "effect", False):
+                positives = {var: each for var, each in positives.items() if number_of(var).ndim == 0}
+            if (neg := _calls(op, operator.neg)) and not neg.results[0].named and not own:
+                positives[neg.results[0]] = neg.args[0]
+        block[:] = made

@@ -1,0 +1,302 @@
+"""Which axes have the same length, so that a cotangent needs no `unbroadcast`.
+
+A length is an integer, an `Axis`, or a set of those that are broadcast together.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback import ir
+from pullback.ir import Const, Operand, Var, number_of
+from pullback.primitives.adjoints import adjoint_of
+from pullback.primitives.effects import Effect
+from pullback.primitives.registry import Rule
+
+
+class Axis(NamedTuple):
+    """The length of an array's axis, or without one an integer's value; less `trim`, but at least zero."""
+
+    var: Var
+    axis: int | None
+    trim: int = 0
+
+
+Length = int | Axis | frozenset["Length"]
+Shape = tuple[Length, ...]
+
+
+def _both(*names: str) -> set[object]:
+    return {getattr(owner, name) for name in names for owner in (np, np.ndarray) if hasattr(owner, name)}
+
+
+_KEEP_SHAPE = _both("copy", "astype", "cumsum", "cumprod", "tril", "triu", "sort", "argsort", "flip", "roll")
+_KEEP_SHAPE |= {np.array, np.asarray, np.linalg.inv, np.linalg.cholesky}
+_FILLED, _FILLED_LIKE = _both("zeros", "ones", "empty", "full"), _both("zeros_like", "ones_like", "empty_like")
+_SIZED_DRAWS = (np.random.Generator.standard_normal, np.random.Generator.random)
+_PRODUCTS = {operator.matmul, np.matmul}
+_ON_ELEMENTS: set[object] = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_ON_ELEMENTS |= {operator.and_, operator.or_, operator.invert}
+_TRANSPOSES, _SWAPS, _RESHAPES = _both("transpose"), _both("swapaxes"), _both("reshape")
+
+
+class Lengths:
+    """With the `samples` of the inputs, two of their axes that meet and are as long there are assumed to agree."""
+
+    def __init__(self, function: ir.Function, samples: Mapping[Var, Any]) -> None:
+        self.samples = samples
+        # Each axis of an input that is taken to have another length. The listing checks these.
+        self.assumed: dict[Axis, int | Axis] = {}
+        self._shapes: dict[Var, Shape] = {}
+        self._counts: dict[Var, Length] = {}
+        self._block(function.body)
+
+    def of(self, operand: Operand) -> Shape | None:
+        ndim = None if isinstance(operand, ir.Aggregate) or ir.is_list(operand) else number_of(operand).ndim
+        if ndim is None or not isinstance(operand, Var):
+            return () if ndim == 0 else None
+        return tuple(map(self._resolved, self._shapes.get(operand) or [Axis(operand, at) for at in range(ndim)]))
+
+    def assumptions(self) -> dict[Axis, int | Axis]:
+        found = {axis: self._resolved(axis) for axis in self.assumed}
+        return {axis: length for axis, length in found.items() if not isinstance(length, frozenset)}
+
+    def _resolved(self, length: Length) -> Length:
+        if isinstance(length, frozenset):
+            parts = frozenset(map(self._resolved, length)) - {1}
+            return parts if len(parts) > 1 else next(iter(parts), 1)
+        if isinstance(length, Axis) and (known := self.assumed.get(length._replace(trim=0))) is not None:
+            return self._resolved(_trimmed(known, length.trim))
+        return length
+
+    def _sample(self, length: Length) -> int | None:
+        if isinstance(length, Axis) and length.var in self.samples:
+            value = self.samples[length.var]
+            return int(np.asarray(value) if length.axis is None else np.shape(value)[length.axis]) - length.trim
+        return length if isinstance(length, int) else None
+
+    def _agree(self, a: Length, b: Length) -> bool:
+        a, b = self._resolved(a), self._resolved(b)
+        if a == b or (sample := self._sample(a)) != self._sample(b) or (sample or 0) < 2:
+            return a == b
+        if not isinstance(b, Axis) or (isinstance(a, Axis) and b.trim > a.trim):
+            a, b = b, a
+        assert isinstance(b, Axis) and not isinstance(a, frozenset)
+        self.assumed[b._replace(trim=0)] = _trimmed(a, -b.trim)
+        return True
+
+    def _broadcast(self, shapes: Sequence[Shape | None]) -> Shape | None:
+        known = [shape for shape in shapes if shape is not None]
+        if len(known) < len(shapes) or not known:
+            return None
+        made: list[Length] = []
+        for axis in range(-max(map(len, known)), 0):
+            parts: list[Length] = []
+            for length in (shape[axis] for shape in known if len(shape) >= -axis):
+                for part in length if isinstance(length, frozenset) else [length]:
+                    if part != 1 and not any(self._agree(other, part) for other in parts):
+                        parts.append(part)
+            made.append(self._resolved(frozenset(parts)))
+        return tuple(made)
+
+    def _set(self, var: Var, shape: Sequence[Length | None] | None) -> None:
+        self._shapes.pop(var, None)
+        if shape is not None and len(shape) == number_of(var).ndim and not ir.is_list(var):
+            self._shapes[var] = tuple(Axis(var, at) if each is None else each for at, each in enumerate(shape))
+
+    def _common(self, a: Sequence[Length | None] | None, b: Shape | None) -> list[Length | None] | None:
+        if a is None or b is None or len(a) != len(b):
+            return None
+        return [x if x is not None and self._agree(x, y) else None for x, y in zip(a, b, strict=True)]
+
+    def _block(self, block: ir.Block) -> None:
+        for op in block:
+            match op:
+                case ir.Apply(results=[result], unpacks=False):
+                    self._count(op, result)
+                    self._set(result, self._applied(op) if number_of(result).ndim else None)
+                case ir.Load():
+                    self._set(op.result, self._indexed(op.base, op.index))
+                case ir.Store(basic=True) if not op.fits:
+                    target, value = self._indexed(op.base, op.index), self.of(op.value)
+                    op.fits = None not in (self._common(target, value) or [None])
+                case ir.CustomVJP():
+                    for result, copied in zip(op.results, op.values, strict=True):
+                        self._set(result, self.of(copied))
+                case ir.If():
+                    self._branch(op)
+                case ir.Loop():
+                    self._loop(op)
+
+    def _branch(self, op: ir.If) -> None:
+        self._block(op.then)
+        self._block(op.orelse)
+        for var in op.merged():
+            copies = (each for arm in op.blocks() for each in arm if isinstance(each, ir.Copy) and each.result is var)
+            shapes = [self.of(each.source) for each in copies]
+            self._set(var, self._common(shapes[0], shapes[-1]))
+
+    def _loop(self, op: ir.Loop) -> None:
+        """Each axis is taken to keep its first length, until a step shows that it may not."""
+        kept = {carry: self._common(shape := self.of(carry.initial), shape) for carry in op.carried}
+        while True:
+            for carry, shape_now in kept.items():
+                self._set(carry.param, shape_now)
+                self._set(carry.result, shape_now)
+            self._block(op.body)
+            fewer = {carry: self._common(each, self.of(carry.next)) for carry, each in kept.items()}
+            if fewer == kept:
+                return
+            kept = fewer
+
+    def _count(self, op: ir.Apply, result: Var) -> None:
+        self._counts.pop(result, None)
+        match op.args:
+            case (Var() as array,) if op.function is len and (shape := self.of(array)):
+                self._counts[result] = shape[0]
+            case (ir.ShapeOf(items=(array,)), Const(value=int(axis))) if op.function is operator.getitem:
+                self._counts.update({result: shape[axis]} if (shape := self.of(array)) else {})
+
+    def _length(self, operand: Operand, may_be_inferred: bool = False) -> Length | None:
+        """In a reshape, an integer that is no known length may be -1."""
+        if isinstance(operand, Const):
+            return operand.value if type(operand.value) is int and operand.value >= 0 else None
+        if not isinstance(operand, Var) or ir.is_list(operand) or number_of(operand).ndim != 0:
+            return None
+        return self._counts.get(operand, None if may_be_inferred else Axis(operand, None))
+
+    def _given(self, operand: Operand, may_be_inferred: bool = False) -> Sequence[Length | None] | None:
+        if isinstance(operand, ir.ShapeOf):
+            return self.of(operand.items[0])
+        return [self._length(part, may_be_inferred) for part in _parts(operand)]
+
+    def _indexed(self, base: Var, index: Operand | None) -> Sequence[Length | None] | None:
+        shape, parts = self.of(base), ir.index_parts(index)
+        if shape is None or index is None:
+            return shape and shape[::-1]
+        if isinstance(index, Var) and number_of(index).only_dtypes("iu") and (chosen := self.of(index)) is not None:
+            return (*chosen, *shape[1:])
+        made: list[Length | None] = []
+        rest = list(shape)
+        for at, part in enumerate(parts):
+            if ir.is_literal(part, None):
+                made.append(1)
+            elif ir.is_literal(part, ...):
+                count = len(rest) - sum(not ir.is_literal(each, None) for each in parts[at + 1 :])
+                made, rest = [*made, *rest[:count]], rest[count:]
+            elif isinstance(part, ir.Slice) and rest:
+                made.append(_sliced(rest.pop(0), part))
+            elif self.of(part) == () and number_of(part).only_dtypes("iu") and rest:
+                rest.pop(0)
+            else:
+                return None
+        return [*made, *rest]
+
+    def _applied(self, op: ir.Apply) -> Sequence[Length | None] | None:
+        function, args = op.function, op.args
+        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        if is_ufunc or function in _ON_ELEMENTS or (op.rule and op.rule.elementwise):
+            return self._broadcast([self.of(each) for each in op.operands() if not ir.is_literal(each, None)])
+        if not args:
+            return None
+        if op.effect & Effect.DRAW and function in _SIZED_DRAWS and len(op.operands()) == 2:
+            return self._given(op.operands()[1])
+        if op.effect & Effect.DRAW and "size" in op.kwargs and number_of(op.results[0]).ndim:
+            return self._given(op.kwargs["size"])
+        if function in _FILLED:
+            return self._given(args[0])
+        if function in (np.eye, np.identity, np.arange) and len(op.operands()) == 1:
+            return [self._length(args[0], function is np.arange)] * (number_of(op.results[0]).ndim or 0)
+        if function is np.array and isinstance(args[0], ir.Tuple | ir.List) and not op.kwargs:
+            return [len(args[0].items)]
+        first = self.of(args[0])
+        return self._rearranged(op, first) if first else None
+
+    def _rearranged(self, op: ir.Apply, first: Shape) -> Sequence[Length | None] | None:
+        function, rest = op.function, op.args[1:]
+        whole = rest[0] if len(rest) == 1 else ir.Tuple(rest)
+        if function in _KEEP_SHAPE or (function in _FILLED_LIKE and len(op.operands()) == 1):
+            return first
+        if function in _PRODUCTS and (second := self.of(rest[0])):
+            stack = self._broadcast([first[:-2], second[:-2]]) or ()
+            return (*stack, *first[-2:-1], *(second[-1:] if second[1:] else ()))
+        if function is np.linalg.solve and len(first) == 2 and rest:
+            return self.of(rest[0])
+        if op.rule and _is_reduction(op.rule) and not any(ir.variables(op.operands()[1:])):
+            return _reduced(first, dict(zip(op.parameters, op.operands(), strict=True)))
+        if op.kwargs:
+            return None
+        if function in _RESHAPES:
+            return self._given(whole, may_be_inferred=True)
+        if function is np.diff and not rest:
+            return [*first[:-1], None if isinstance(first[-1], frozenset) else _trimmed(first[-1], 1)]
+        axes = _axes(whole, len(first))
+        if function in _TRANSPOSES and axes is not None:
+            return [first[axis] for axis in axes] or first[::-1]
+        if function in _SWAPS and axes:
+            swapped = dict(zip(axes, axes[::-1], strict=True))
+            return [first[swapped.get(axis, axis)] for axis in range(len(first))]
+        return None
+
+
+def _parts(operand: Operand) -> Sequence[Operand]:
+    if isinstance(operand, Const) and type(operand.value) is tuple:
+        return list(map(Const, operand.value))
+    return operand.items if isinstance(operand, ir.Tuple | ir.List) else [operand]
+
+
+def _axes(operand: Operand, ndim: int) -> list[int] | None:
+    values = [part.value if isinstance(part, Const) else None for part in _parts(operand)]
+    axes = [value % ndim for value in values if type(value) is int]
+    return axes if len(axes) == len(values) else None
+
+
+def _is_reduction(rule: Rule) -> bool:
+    return {"axis", "keepdims"} <= adjoint_of(rule).signature.parameters.keys()
+
+
+def _reduced(shape: Shape, given: Mapping[str, Operand]) -> Shape | None:
+    axis = given.get("axis", Const(None))
+    axes = range(len(shape)) if ir.is_literal(axis, None) else _axes(axis, len(shape))
+    if axes is None or any(isinstance(each, ir.Aggregate) for name, each in given.items() if name != "axis"):
+        return None
+    keeps = ir.is_literal(given.get("keepdims"), True)
+    return tuple(1 if at in axes else length for at, length in enumerate(shape) if keeps or at not in axes)
+
+
+def _trimmed(length: int | Axis, trim: int) -> int | Axis:
+    return max(length - trim, 0) if isinstance(length, int) else length._replace(trim=length.trim + trim)
+
+
+def _sliced(length: Length, part: ir.Slice) -> Length | None:
+    if not all(isinstance(each, Const) for each in part.items):
+        return None
+    start, stop, step = (each.value for each in part.items if isinstance(each, Const))
+    if start is stop is None and step in (None, 1, -1):
+        return length
+    trims = (start or 0) >= 0 and (stop is None or stop < 0) and step is None
+    return _trimmed(length, (start or 0) - (stop or 0)) if trims and not isinstance(length, frozenset) else None
+
+
+def link_shapes(function: ir.Function, shapes: Mapping[Var, tuple[Hashable, ...]]) -> None:
+    """Make each array `like` the first of its function that has the same shape."""
+    first: dict[Hashable, Var] = {}
+
+    def visit(variables: Sequence[Var]) -> None:
+        for var in variables:
+            var.like = first.setdefault(shapes[var], var) if shapes.get(var) else var
+
+    def block(ops: ir.Block) -> None:
+        for op in ops:
+            carried = op.carried if isinstance(op, ir.Loop) else []
+            visit([carry.param for carry in carried])
+            for inner in op.blocks():
+                block(inner)
+            visit([carry.result for carry in carried] if isinstance(op, ir.Loop) else op.defined())
+
+    visit(function.params)
+    block(function.body)
