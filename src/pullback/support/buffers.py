@@ -60,7 +60,7 @@ def has_nan(value: Any) -> bool:
         total = flat.dot(flat) if flat.size < 10_000 and flat.dtype.kind == "f" else flat.min(initial=0)
         return bool(total != total)
     if cls is list or cls is dict or (issubclass(cls, tuple) and not cls.__dictoffset__):
-        items = value.values() if cls is dict else value
+        items = value.values() if isinstance(value, dict) else value
         if len(items) <= 4:
             return any(map(has_nan, items))
         classes = set(map(type, items))
