@@ -273,6 +273,8 @@ class Guards:
 
     def _input(self, source: GuardedPath, type: Any, hint: str) -> Var:
         var = Var(type, hint if hint.isidentifier() else "value")
+        # Without a key to call it by, it takes the name of the first variable that it is assigned to.
+        var.named = hint.isidentifier()
         self.sources[var] = source
         return var
 
