@@ -62,7 +62,7 @@ def test_case_keeps_its_form(path, case, form, use_form):
 HIGHER_TOPICS = {
     **dict.fromkeys(["containers", "control_flow", "corners", "functions", "loops_numeric"], "static"),
     **dict.fromkeys(["mutation", "objects", "refusals", "simulations", "solvers"], "static"),
-    **dict.fromkeys(["any_length", "seldom_paths"], "static"),
+    **dict.fromkeys(["any_length", "loop_idioms", "seldom_paths"], "static"),
     "programs": "dynamic",
 }
 

@@ -35,6 +35,7 @@ from pullback.frontend.values import (
 from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.types import BOOL, INT, NOTHING, Type, TypeUnion
 from pullback.support.checks import BrokenAssumption
+from pullback.support.sequences import steps_between
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 
@@ -121,6 +122,8 @@ class Builder:
         self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
         self.in_rule = self.has_custom_rules = False
+        # Whether the items of a set are being read only to be sorted.
+        self.ignores_order = False
         # The place where each local run-time list was made, those whose item type has been relied on, and when each
         # was last appended to.
         self.list_sites: dict[Var, Any] = {}
@@ -181,7 +184,7 @@ class Builder:
             self.frame, self.line, self.call_path = outer
 
     @contextlib.contextmanager
-    def calling(self, node: Node) -> Iterator[None]:
+    def calling(self, node: Any) -> Iterator[None]:
         outer, self.call_path = self.call_path, (*self.call_path, node)
         try:
             yield
@@ -391,7 +394,8 @@ class Builder:
         """For a loop whose body always raises, as one over a list that nothing has been added to yet."""
         reason = "a loop's body always raises"
         self.guess(reason)
-        steps = self.simple(len, INT, ir.Range(bounds), safe=False) if bounds else self.env.get(flag or _FINISHED)
+        limits = [Const(0), *bounds, Const(1)][len(bounds) > 1 :][:3] if bounds else []
+        steps = self.call(Const(steps_between), limits, {}) if bounds else self.env.get(flag or _FINISHED)
         self.choose(steps, lambda: self.throw(BrokenAssumption, Const(reason)), lambda: NONE)
 
     def is_bound(self, value: Value) -> Atom:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import shape_of
 from pullback.frontend.builder import Builder
-from pullback.frontend.classes import class_member
+from pullback.frontend.classes import class_member, require_inherited
 from pullback.frontend.handlers import Handler, handles
 from pullback.frontend.numerics import as_atom, constant_of, folded, negated
-from pullback.frontend.objects import get_attribute, set_attribute
+from pullback.frontend.objects import get_attribute, own_attribute, set_attribute
 from pullback.frontend.operators import operate, size_of, subscripted, truth_of
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.values import (
@@ -41,10 +42,13 @@ from pullback.frontend.values import (
     wrapped,
 )
 from pullback.ir import Const, Var
-from pullback.ir.types import Opaque
+from pullback.ir.types import INT, Opaque
+from pullback.primitives.numpy.conversions import python_number
 from pullback.primitives.registry import built_in
 from pullback.support.generators import has_stream
 from pullback.syntax import build
+
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 handles(len)(size_of)
 handles(bool)(lambda code, value: negated(code, negated(code, truth_of(code, value))))
@@ -59,7 +63,7 @@ handles(np.size)(lambda code, a: get_attribute(code, code.apply(np.asarray, [a],
 handles(np.ndim)(lambda code, a: Const(len(shape_of(code, _variable(code, a)).items)))
 handles(pow)(lambda code, base, exp: operate(code, operator.pow, base, exp))
 handles(operator.getitem)(subscripted)
-for _function in (*build.BINARY_OPERATORS.values(), operator.neg, abs):
+for _function in (*build.BINARY_OPERATORS.values(), *_ORDERINGS, operator.neg, abs):
     handles(_function)(lambda code, *operands, function=_function: operate(code, function, *operands))
 
 
@@ -78,14 +82,34 @@ def _variable(code: Builder, value: Value) -> Var:
 def _getattr(code: Builder, owner: Value, name: Value, default: Value = UNBOUND) -> Value:
     if is_undecided(owner) or is_undecided(name):
         return by_cases(code, (owner, name), lambda each: _getattr(code, each[0], each[1], default))
-    if default is not UNBOUND and not _hasattr(code, owner, name).value:
-        return default
+    if default is not UNBOUND:
+        return code.choose(_hasattr(code, owner, name), lambda: _getattr(code, owner, name), lambda: default)
     return get_attribute(code, owner, constant_of(code, name))
 
 
 @handles(setattr)
 def _setattr(code: Builder, owner: Value, name: Value, value: Value) -> Value:
     return dispatch(code, name, lambda each: set_attribute(code, owner, constant_of(code, each), value))
+
+
+@handles(operator.index)
+def _index(code: Builder, value: Value, /) -> Value:
+    is_integer = is_number(value) and number_of(value).is_scalar and number_of(value).only_dtypes("iu")
+    return (
+        value
+        if is_integer and number_of(value) == INT
+        else code.apply(int if is_integer else operator.index, [value], {})
+    )
+
+
+@handles(python_number)
+def _python_number(code: Builder, value: Value, /) -> Value:
+    kinds = {kind.dtype.kind for kind in number_of(value).members if kind.dtype.itemsize <= 8}
+    cls = {"f": float, "i": int, "b": bool}.get(kinds.pop()) if len(kinds) == 1 else None
+    is_plain = (
+        is_number(value) and number_of(value).is_scalar and len({kind.dtype for kind in number_of(value).members}) == 1
+    )
+    return code.apply(cls if cls and is_plain else python_number, [value], {})
 
 
 @handles(slice)
@@ -142,9 +166,24 @@ def _callable(code: Builder, value: Value) -> Value:
 
 
 @handles(hasattr)
-def _hasattr(code: Builder, owner: Value, name: Value) -> Const:
+def _hasattr(code: Builder, owner: Value, name: Value) -> Value:
+    if is_undecided(owner):
+        return dispatch(code, owner, lambda each: _hasattr(code, each, name))
+    if isinstance(maybe := owner, Maybe):
+        return code.choose(
+            maybe.flag,
+            lambda: _hasattr(code, maybe.value, name),
+            lambda: folded(code, functools.partial(hasattr, None), name),
+        )
+    if has_class(owner) and not class_member(code, owner.cls, "__getattr__") and owner.cls is not FunctionType:
+        require_inherited(code, owner.cls, "__getattribute__")
+        member = class_member(code, owner.cls, constant_of(code, name))
+        if member is None or isinstance(member.value, MemberDescriptorType):
+            return code.is_bound(own_attribute(code, owner, constant_of(code, name)))
+        if type(member.value) is FunctionType or not hasattr(type(member.value), "__get__"):
+            return Const(True)
     if not (is_number(owner) or is_list(owner)):
-        raise NotStatic("static code does not ask an object what attributes it has")
+        raise NotStatic("static code does not know whether an attribute that is computed exists")
     examples = [[]] if is_list(owner) else [kind.example() for kind in number_of(owner).members]
     return folded(code, lambda known: agreed({hasattr(each, known) for each in examples}).value, name)
 

@@ -16,11 +16,13 @@ from pullback.errors import NotStatic, describe
 from pullback.frontend import (
     instances,  # noqa: F401  Importing them fills HANDLERS.
     iterators,  # noqa: F401  Importing them fills HANDLERS.
+    library,  # noqa: F401  Importing them fills HANDLERS.
     mappings,  # noqa: F401  Importing them fills HANDLERS.
     methods,  # noqa: F401  Importing them fills HANDLERS.
 )
 from pullback.frontend.builder import Builder, Recursion, Restart
 from pullback.frontend.custom import call_custom
+from pullback.frontend.guards import is_known
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
@@ -67,6 +69,8 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
     function = code.present(function)
     if is_undecided(function):
         return dispatch(code, function, lambda each: code.call(each, args, kwargs))
+    if isinstance(function, Const) and _is_users_own(function.value):
+        function = code.guards.function(function.value)
     if isinstance(function, Partial):
         return code.call(function.function, [*function.args, *args], function.kwargs | kwargs)
     if isinstance(function, Closure):
@@ -82,6 +86,10 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
     if method := special_method(code, function, "__call__"):
         return code.call(method, args, kwargs)
     raise NotStatic("static code cannot call this kind of value")
+
+
+def _is_users_own(function: Any) -> bool:
+    return type(function) is types.FunctionType and not (is_known(function) or source.is_rule(function.__code__))
 
 
 def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

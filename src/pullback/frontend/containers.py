@@ -48,6 +48,7 @@ from pullback.frontend.values import (
     is_number,
     is_on_heap,
     is_sequence,
+    needs_cases,
     number_of,
     same,
     tuple_of,
@@ -57,7 +58,7 @@ from pullback.ir import Atom, Const, Var
 from pullback.ir.types import INT, NOTHING, TREE, ListOf
 from pullback.support.checks import is_integer_tree
 from pullback.support.packing import FEW, Form
-from pullback.support.sequences import slice_bounds
+from pullback.support.sequences import assign_slice, slice_bounds
 
 
 def new_list(code: Builder, items: list[Value], node: Any) -> Value:
@@ -101,6 +102,8 @@ def with_entry(
 ) -> Value:
     """`found(value)` or `missing(key)`, for a dict of any kind."""
     key = code.present(key)
+    if isinstance(key, Symbol) and needs_cases(key.known):
+        return dispatch(code, key, lambda each: with_entry(code, owner, each, found, missing))
     if is_on_heap(owner, Form.MAPPING):
         entry = owner.pool.find(code, owner.index, key)
         is_there = integer(code, operator.ge, entry, ZERO)
@@ -133,10 +136,17 @@ def _entry(code: Builder, owner: Value, index: Value) -> Value:
 
 
 def is_dict(value: Value) -> bool:
-    return is_mapping(value) or (is_on_heap(value, Form.MAPPING) and value.pool.cls is not set)
+    return is_mapping(value) or (is_on_heap(value, Form.MAPPING) and issubclass(value.pool.cls, dict))
+
+
+def require_no_tuple(index: Value) -> None:
+    """It would be taken as a list, which indexes one axis."""
+    if isinstance(index, Ref) and any(pool.cls is tuple for pool in index.pools):
+        raise NotStatic("a tuple of any length is used as an index")
 
 
 def get_item(code: Builder, owner: Value, index: Value) -> Value:
+    require_no_tuple(index)
     if isinstance(owner, Var) and owner.type == TREE:
         return code.simple(operator.getitem, TREE, owner, as_operand(code, index), safe=False)
     is_slice = isinstance(index, Items) and index.cls is slice
@@ -225,7 +235,14 @@ def _slice_of(code: Builder, owner: Value, index: Value) -> Value:
 
 
 def set_item(code: Builder, owner: Value, index: Value, value: Value) -> None:
-    if isinstance(owner, Var) and owner.type != TREE:
+    require_no_tuple(index)
+    if (
+        isinstance(index, Items)
+        and index.cls is slice
+        and (is_list(owner) or is_sequence(owner) or isinstance(owner, Ref))
+    ):
+        code.call(Const(assign_slice), [on_heap(owner), *index.items, value], {})
+    elif isinstance(owner, Var) and owner.type != TREE:
         if is_list(owner) and owner in code.list_sites:
             require_number(owner, value)
         store(code, owner, index, value)
@@ -246,6 +263,14 @@ def set_item(code: Builder, owner: Value, index: Value, value: Value) -> None:
         code.env.set_field(owner, positions[key], value)
     else:
         raise NotStatic("static code cannot assign to an item of this kind of value")
+
+
+def on_heap(owner: Value) -> Ref:
+    """A list that is changed other than by adding to it."""
+    if not isinstance(owner, Ref):
+        reason = "static code changes the caller's list only by setting attributes of its items"
+        raise NeedsHeap(reason, owner) if isinstance(owner, Record) or is_list(owner) else NotStatic(reason)
+    return owner
 
 
 def _set_entry(code: Builder, owner: Value, key: Value, value: Value) -> None:

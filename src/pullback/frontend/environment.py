@@ -124,7 +124,7 @@ class Environment:
         return keys
 
     def contents(self, value: Value) -> dict[Any, Value]:
-        if isinstance(value, Row):
+        if isinstance(value, Row) and not value.pool.has_late_fields:
             return {name: self.field(value, name) for name in value.pool.names}
         found = self.opened_contents(value)
         if found is None:

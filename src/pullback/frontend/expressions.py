@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,20 +15,22 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
-from pullback.frontend.containers import is_dict, new_list, set_item, unpacked
+from pullback.frontend.containers import is_dict, is_fixed, new_list, set_item, unpacked
 from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.iteration import Body, add_to_list, all_items, for_each
 from pullback.frontend.mappings import new_dict, new_set
-from pullback.frontend.merging import Key
+from pullback.frontend.merging import Key, is_text
 from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
-from pullback.frontend.output import is_skipped
+from pullback.frontend.output import is_enabled, is_skipped
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.references import VIEWS
+from pullback.frontend.starred import arguments_needed, around_star, spread, zip_of_rows
 from pullback.frontend.values import (
     DICTS,
     NONE,
+    TEXT,
     UNBOUND,
     Closure,
     Items,
@@ -48,6 +51,7 @@ from pullback.frontend.values import (
 from pullback.ir import Const, Var
 from pullback.ir.types import Opaque
 from pullback.primitives.registry import NonDifferentiable, Rule, find, lookup
+from pullback.support import sequences
 from pullback.syntax import build, scopes, source
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
@@ -131,12 +135,7 @@ def evaluate(code: Builder, node: Node) -> Value:
         case gast.ListComp() | gast.GeneratorExp() | gast.DictComp() | gast.SetComp():
             return _comprehension(code, node)
         case gast.JoinedStr():
-            fields = [
-                evaluate(code, part.value) if isinstance(part, gast.FormattedValue) else NONE for part in node.values
-            ]
-            return by_cases(
-                code, fields, lambda each: Const("".join(map(functools.partial(_fixed_text, code), node.values, each)))
-            )
+            return _formatted(code, node.values)
         case gast.Lambda():
             return new_closure(code, node)
         case gast.NamedExpr():
@@ -144,6 +143,21 @@ def evaluate(code: Builder, node: Node) -> Value:
             assign(code, node.target, value)
             return value
     raise NotStatic(f"static code has no {type(node).__name__} expressions")
+
+
+def _formatted(code: Builder, parts: list[Node]) -> Value:
+    fields = [evaluate(code, part.value) if isinstance(part, gast.FormattedValue) else NONE for part in parts]
+    unknown = [each for each in fields if not (is_fixed(code, each) or (isinstance(each, Symbol) and each.known))]
+    unknown += [each for each in fields if number_of(each).has_dtype("fc")]
+    if not unknown or not all(is_number(each) or is_text(each) or each is TEXT for each in unknown):
+        return by_cases(
+            code, fields, lambda each: Const("".join(map(functools.partial(_fixed_text, code), parts, each)))
+        )
+    for part, value in zip(parts, fields, strict=True):
+        spec = constant_of(code, evaluate(code, part.format_spec)) if getattr(part, "format_spec", None) else ""
+        if spec and is_number(value) and part.conversion < 0:
+            ir.inference.outcomes(format, [value, Const(spec)], {})
+    return TEXT
 
 
 def _fixed_text(code: Builder, part: Node, value: Value) -> str:
@@ -213,12 +227,23 @@ def _compared_with_none(code: Builder, function: Callable[..., Any], *pair: Valu
     return operate(code, function, *pair)
 
 
-def _evaluated_items(code: Builder, nodes: list[Node], value_of: Callable[[Node], Value] | None = None) -> list[Value]:
+def _evaluated_items(
+    code: Builder,
+    nodes: list[Node],
+    value_of: Callable[[Node], Value] | None = None,
+    needed: Callable[[], int | None] = lambda: None,
+) -> list[Value]:
+    """`needed` gives how many there should be in all, if that is known."""
+
+    def expected() -> int | None:
+        total = needed() if sum(isinstance(each, gast.Starred) for each in nodes) == 1 else None
+        return None if total is None or total < len(nodes) else total - len(nodes) + 1
+
     items: list[Value] = []
     for node in nodes:
         starred = isinstance(node, gast.Starred)
         items += (
-            all_items(code, evaluate(code, node.value))
+            spread(code, evaluate(code, node.value), expected)
             if starred
             else [value_of(node) if value_of else evaluate(code, node)]
         )
@@ -256,11 +281,19 @@ def _call_expression(code: Builder, node: Node) -> Value:
 
 
 def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:
+    if len(node.args) == 1 and isinstance(star := node.args[0], gast.Starred) and not node.keywords:
+        if same(function, Const(zip)):
+            return zip_of_rows(code, evaluate(code, star.value))
+        if same(function, Const(math.hypot)):
+            return code.call(Const(sequences.hypot), [evaluate(code, star.value)], {})
     if _makes_array(function) and len(node.args) == 1 and not node.keywords:
         args = _evaluated_items(code, node.args, functools.partial(_rows, code))
     else:
         args = _evaluated_items(
-            code, node.args, functools.partial(message, code) if only_prints(code, function) else None
+            code,
+            node.args,
+            functools.partial(message, code) if only_prints(code, function) else None,
+            lambda: arguments_needed(function, {each.arg for each in node.keywords}),
         )
     groups = [_keywords(code, keyword) for keyword in node.keywords]
     kwargs = {name: value for group in groups for name, value in group.items()}
@@ -269,7 +302,7 @@ def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:
     if only_prints(code, function) and is_skipped(code, function):
         return NONE
     with code.calling(node):
-        return _call_on_each_path(code, function, args, kwargs)
+        return is_enabled(code, function, args) or _call_on_each_path(code, function, args, kwargs)
 
 
 def _call_on_each_path(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -451,12 +484,11 @@ def assign(code: Builder, target: Node, value: Value) -> None:
 
 
 def _unpack(code: Builder, targets: list[Node], value: Value) -> None:
-    stars = [at for at, target in enumerate(targets) if isinstance(target, gast.Starred)]
-    items = all_items(code, value) if stars else unpacked(code, value, len(targets))
-    if stars and len(items) >= len(targets) - 1:
-        end = len(items) - (len(targets) - stars[0] - 1)
-        items[stars[0] : end] = [new_list(code, items[stars[0] : end], None)]
-    elif len(items) != len(targets):
+    star = next((at for at, target in enumerate(targets) if isinstance(target, gast.Starred)), None)
+    items = (
+        unpacked(code, value, len(targets)) if star is None else around_star(code, value, star, len(targets) - star - 1)
+    )
+    if len(items) != len(targets):
         code.throw(ValueError, Const(f"wrong number of values to unpack (expected {len(targets)})"))
     for target, item in zip(targets, items, strict=True):
         assign(code, target.value if isinstance(target, gast.Starred) else target, item)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import io
 import keyword
 import sys
 from collections import deque
@@ -25,7 +26,7 @@ from pullback.markers import Wrapper
 from pullback.primitives import stranded
 from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
 from pullback.support import checks
-from pullback.support.packing import FEW
+from pullback.support.packing import FEW, READ_ONLY, is_array_of_text
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.syntax.memos import unseen_filler
 from pullback.syntax.source import is_public
@@ -62,7 +63,7 @@ def _is_copy(function: FunctionType, code: CodeType) -> bool:
     return (own is code or (own == code and own.co_filename == code.co_filename)) and custom(function) is None
 
 
-def _is_known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
     return lookup(value) is not None or find(HANDLERS, value) is not None
 
 
@@ -77,6 +78,7 @@ class Guards:
         self._fixed: dict[int, GuardedPath] = {}
         self.namespaces: dict[int, GuardedPath] = {}
         self._passed: dict[GuardedPath, Var] = {}
+        self._functions: dict[GuardedPath, Value] = {}
         self.layout = Layout()
         # It gives a reference to the packed form of a value. Only a public call has it, whose data is all plain.
         self.pack: Callable[[GuardedPath, str], Value] | None = None
@@ -174,8 +176,8 @@ class Guards:
         self.require("list({}) == {}", source, keys)
         if any(type(key) is not str for key in keys):
             self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
-        if not all(map(checks.is_integer_tree, keys)):
-            raise NotStatic("a dict has keys other than strings, integers and tuples of them")
+        if not all(checks.is_integer_tree(key) or isinstance(key, enum.Enum) for key in keys):
+            raise NotStatic("a dict has keys other than strings, integers, members of enums and tuples of them")
         return keys
 
     def specialise_type(self, source: GuardedPath, hint: str = "") -> Value:
@@ -189,11 +191,8 @@ class Guards:
         if cls is MethodType and lookup(value) is not None:
             self.require("{} == {}", source, value)
             return Const(value)
-        if (
-            isinstance(value, _BY_IDENTITY)
-            or cls in _SENTINELS
-            or (cls is not BuiltinFunctionType and _is_known(value))
-        ):
+        is_constant = isinstance(value, _BY_IDENTITY) or cls in _SENTINELS or id(value) in self.layout.functions
+        if is_constant or (cls is not BuiltinFunctionType and is_known(value)):
             self.require("{} is {}", source, value)
             return Const(value)
         if cls is BuiltinFunctionType and (isinstance(value.__self__, ModuleType | type) or lookup(value)):
@@ -211,7 +210,9 @@ class Guards:
         if array_type_of(value):
             return self._input(source, number(value), hint)
         is_text = cls is str and len(value) > _MOST_CHARACTERS and self.layout.is_many(FEW + 1, FEW + 1)
-        if self.pack and (is_text or cls is deque or id(value) in self.layout.packed):
+        if self.pack and (
+            is_text or cls in (deque, *READ_ONLY) or is_array_of_text(value) or id(value) in self.layout.packed
+        ):
             return self.pack(source, hint)
         if cls in _BY_VALUE or isinstance(value, np.dtype):
             self.require("{} == {}", source, value)
@@ -223,7 +224,7 @@ class Guards:
             if kind and is_short and checks.is_list_of(value, kind.cls, kind.dtype, kind.ndim):
                 self.require("{}({}, *{})", checks.is_list_of, source, (kind.cls, kind.dtype, kind.ndim))
                 return self._input(source, ListOf(number(value[0])), hint)
-        if is_opaque(value):
+        if is_opaque(value) or isinstance(value, io.TextIOBase):
             for var, other in self.sources.items():
                 # One generator is one input, whichever way it is reached, so that a kernel sees one stream.
                 if other.value is value and var is other.opened:
@@ -270,6 +271,13 @@ class Guards:
                 raise NotStatic(f"static code cannot look inside a {describe(cls)}")
         self.externals.append(External(source))
         return self.externals[-1]
+
+    def function(self, value: FunctionType) -> Value:
+        """One of the caller's, that has been passed around as a symbol."""
+        source = self.fixed(value)
+        if source not in self._functions:
+            self._functions[source] = self._composite(source)
+        return self._functions[source]
 
     def _input(self, source: GuardedPath, type: Any, hint: str) -> Var:
         var = Var(type, hint if hint.isidentifier() else "value")

@@ -25,9 +25,12 @@ from pullback.frontend.values import (
     FALSE,
     MAPPINGS,
     NONE,
+    TRUE,
     UNBOUND,
+    UNDEFINED,
     AtEnd,
     Counted,
+    Maybe,
     NeedsHeap,
     Record,
     Ref,
@@ -39,6 +42,7 @@ from pullback.frontend.values import (
     wrapped,
 )
 from pullback.ir import Atom, Const
+from pullback.ir.types import BOOL
 from pullback.support.packing import Form
 
 if TYPE_CHECKING:
@@ -56,10 +60,14 @@ class Objects(Pool):
         super().__init__(tag, cls, Form.RECORD)
         title = "entry" if cls in MAPPINGS else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
         self.names, self.rows = names, Column(f"{title}_rows")
-        self.slots = {name: Slot(f"{title}_{name}") for name in names}
+        self.title, self.slots = title, {name: Slot(f"{title}_{name}") for name in names}
+        # For each attribute that is added to an object after it is made, whether it has been.
+        self.is_set: dict[str, Column] = {}
 
     def new(self, code: Builder, fields: dict[Any, Value]) -> Atom:
-        encoded = [(self.slots[name], self.slots[name].encoded(code, value)) for name, value in fields.items()]
+        encoded = [(slot, slot.encoded(code, fields.get(name, UNDEFINED))) for name, slot in self.slots.items()]
+        for column in self.is_set.values():
+            column.put(code, None, FALSE)
         first = next((column for slot in self.slots.values() for column in slot.columns()), self.rows)
         row = first.size(code)
         if first is self.rows:
@@ -69,11 +77,18 @@ class Objects(Pool):
         return row
 
     def field(self, code: Builder, row: Atom, name: Any) -> Value:
+        if name in self.is_set:
+            return Maybe(self.is_set[name].get(code, row), self.slots[name].get(code, row), UNBOUND)
         return self.slots[name].get(code, row) if name in self.slots else UNBOUND
 
     def set_field(self, code: Builder, row: Atom, name: Any, value: Value) -> None:
+        if name not in self.slots and self.cls in MAPPINGS:
+            raise NeedsHeap(f"`{name}` is added to one of many dicts after it was made", ref(row, [self]))
         if name not in self.slots:
-            raise NeedsHeap(f"`{name}` is added to one of many objects after it was made", ref(row, [self]))
+            self.slots[name], self.is_set[name] = Slot(f"{self.title}_{name}"), Column(f"has_{name}", BOOL)
+            self.has_late_fields = code.facts.heap.has_widened = True
+        if name in self.is_set:
+            self.is_set[name].put(code, row, TRUE)
         self.slots[name].put(code, row, self.slots[name].encoded(code, value))
 
 
@@ -180,6 +195,9 @@ class Tables(Pool):
             Column(f"{hint}_{x}") for x in ("links", "own_links", "entry_links", "last", "size")
         )
 
+        # Once an entry has been removed from any of them: whether each is still there. It stays in the tree.
+        self.is_there: Column | None = None
+
     def _new_links(self, code: Builder, count: int) -> Atom:
         first = self.links.size(code)
         for _ in range(count):
@@ -214,7 +232,22 @@ class Tables(Pool):
         return repeat(code, (self, "search"), [self.links.get(code, root), root, bits], is_other, descend)[:2]
 
     def find(self, code: Builder, row: Atom, key: Value) -> Atom:
-        return self._search(code, row, key)[0]
+        entry = self._search(code, row, key)[0]
+        return (
+            entry
+            if self.is_there is None
+            else atom(code.choose(self._holds(code, entry), lambda: entry, lambda: _ABSENT))
+        )
+
+    def _holds(self, code: Builder, entry: Atom) -> Value:
+        is_found, is_there = integer(code, operator.ge, entry, ZERO), self.is_there
+        return is_found if is_there is None else code.choose(is_found, lambda: is_there.get(code, entry), lambda: FALSE)
+
+    def remove(self, code: Builder, row: Atom, entry: Atom) -> None:
+        if self.is_there is None:
+            self.is_there, code.facts.heap.has_widened = Column("is_there", BOOL), True
+        self.is_there.put(code, entry, FALSE)
+        self.size.put(code, row, _plus(code, self.length(code, row), _ABSENT))
 
     def key(self, code: Builder, entry: Atom) -> Value:
         return self.keys.get(code, entry)
@@ -226,9 +259,18 @@ class Tables(Pool):
         keys, values = self.keys.encoded(code, key), self.values.encoded(code, value)
         entry, link = self._search(code, row, key)
 
+        def take_over(first: Atom) -> None:
+            """What lies below the removed entry with the same key."""
+            for side in (ZERO, ONE):
+                below = self.links.get(code, _plus(code, self.entry_links.get(code, entry), side))
+                self.links.put(code, _plus(code, first, side), below)
+
         def insert() -> None:
             made, first = self.entry_links.size(code), self._new_links(code, 3)
             self.entry_links.put(code, None, first)
+            if self.is_there is not None:
+                self.is_there.put(code, None, TRUE)
+                code.choose(integer(code, operator.ge, entry, ZERO), lambda: take_over(first), lambda: NONE)
             self.keys.put(code, None, keys)
             self.values.put(code, None, values)
             for place in (link, self.last.get(code, row)):
@@ -236,10 +278,10 @@ class Tables(Pool):
             self.last.put(code, row, _plus(code, first, _TWO))
             self.size.put(code, row, _plus(code, self.length(code, row), ONE))
 
-        code.choose(integer(code, operator.ge, entry, ZERO), lambda: self.values.put(code, entry, values), insert)
+        code.choose(self._holds(code, entry), lambda: self.values.put(code, entry, values), insert)
 
     def each_entry(self, code: Builder, row: Atom, body: Callable[[Value], None], stop: Any) -> None:
-        if self.cls is set:
+        if self.cls is set and not code.ignores_order:
             raise NotStatic("static code does not know the order of a set")
         if self.keys.is_empty:
             return
@@ -254,7 +296,8 @@ class Tables(Pool):
             return code.choose(FALSE if stop is None else code.env.get(stop), lambda: FALSE, is_there)
 
         def step(entry: Atom) -> list[Atom]:
-            body(entry)
+            is_there = TRUE if self.is_there is None else self.is_there.get(code, entry)
+            code.choose(is_there, lambda: body(entry), lambda: NONE)
             return [self.links.get(code, _plus(code, self.entry_links.get(code, entry), _TWO))]
 
         first = self.links.get(code, _plus(code, self.own_links.get(code, row), ONE))

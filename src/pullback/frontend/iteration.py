@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import operator
 from collections.abc import Callable, Hashable
@@ -13,7 +14,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import append, load
 from pullback.frontend.builder import Builder
-from pullback.frontend.classes import class_member, require_inherited
+from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, constant_of, length_of
 from pullback.frontend.pools import dispatch
@@ -29,6 +30,7 @@ from pullback.frontend.values import (
     Ref,
     Stream,
     Value,
+    atom,
     clock,
     has_class,
     is_list,
@@ -44,6 +46,7 @@ from pullback.ir import Append, Atom, Const, Var, walk
 from pullback.ir.types import INT
 from pullback.support.checkpoints import segment_length
 from pullback.support.packing import Form
+from pullback.support.sequences import steps_between
 
 MOST_UNROLLED = 64
 # Among what a `Counted` reads, so that `enumerate` and `zip` hand it on.
@@ -106,6 +109,8 @@ def fixed_items(code: Builder, value: Value) -> list[Value] | None:
         return list(code.env.contents(value).values())
     if is_mapping(value):
         return list(map(wrapped, value.pool.names if isinstance(value, Ref) else code.env.contents(value)))
+    if isinstance(value, Const) and isinstance(cls := value.value, enum.EnumType):
+        return list(map(Const, cls)) if is_inherited(code, type(cls), "__iter__", enum.EnumType) else None
     if isinstance(value, Const) and isinstance(value.value, str | tuple):
         return list(map(wrapped, value.value))
     if is_on_heap(value, Form.SEQUENCE):
@@ -139,7 +144,9 @@ def as_counted(code: Builder, value: Value) -> Counted | None:
     if is_on_heap(value, Form.SEQUENCE) and not is_undecided(value):
         return value.pool.counted(code, value.index)
     if isinstance(value, Const) and isinstance(value.value, range):
-        return Counted(tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at)
+        return Counted(
+            tuple(map(Const, (value.value.start, value.value.stop, value.value.step))), lambda at: at, is_range=True
+        )
     if isinstance(value, Var) and (is_list(value) or number_of(value).is_array):
         return Counted((length_of(code, value),), lambda at: load(code, value, at, safe=True), (value,))
     return None
@@ -150,11 +157,7 @@ def from_zero(code: Builder, source: Counted) -> Counted:
     if len(source.bounds) == 1:
         return source
     start, step = source.bounds[0], source.bounds[2] if len(source.bounds) > 2 else Const(1)
-    length: Atom
-    if all(isinstance(bound, Const) for bound in source.bounds):
-        length = Const(len(range(*(bound.value for bound in source.bounds))))  # type: ignore[union-attr]
-    else:
-        length = code.simple(len, INT, ir.Range(source.bounds), safe=False)
+    length = atom(code.call(Const(steps_between), [start, source.bounds[1], step], {}))
 
     def item(at: Atom) -> Value:
         return source.item(code.compute(operator.add, start, code.compute(operator.mul, at, step)))

@@ -27,7 +27,7 @@ from pullback.frontend.iteration import (
 )
 from pullback.frontend.numerics import as_atom, constant_of, negated
 from pullback.frontend.objects import special_method
-from pullback.frontend.operators import operate, truth_of
+from pullback.frontend.operators import contains, operate, size_of, truth_of
 from pullback.frontend.values import (
     FALSE,
     NONE,
@@ -44,10 +44,13 @@ from pullback.frontend.values import (
     is_list,
     is_sequence,
     number_of,
+    same,
     tuple_of,
 )
 from pullback.ir import Atom, Const
 from pullback.support import iterators
+
+_MOST_LOOPS = 8
 
 
 @handles(range)
@@ -55,7 +58,7 @@ def _range(code: Builder, *bounds: Value) -> Value:
     atoms = tuple(map(functools.partial(as_atom, code), bounds))
     if not 0 < len(atoms) < 4 or not all(number_of(a).is_scalar and number_of(a).only_dtypes("iu") for a in atoms):
         raise NotStatic("the bounds of a range may not be integers")
-    return Counted(atoms, lambda at: at)
+    return Counted(atoms, lambda at: at, is_range=True)
 
 
 @handles(zip)
@@ -256,18 +259,47 @@ def _ndindex(code: Builder, *shape: Value) -> Value:
     return _product(code, *ranges)
 
 
-@handles(itertools.combinations)
-def _combinations(code: Builder, iterable: Value, r: Value) -> Value:
+@handles(itertools.permutations)
+def _permutations(code: Builder, iterable: Value, r: Value = NONE) -> Value:
+    pool, node = _copied(code, iterable, "pool"), call_site(code)
+    length = size_of(code, pool)
+    size = _count(code, length if same(r, NONE) else r)
+    if size > _MOST_LOOPS:
+        raise NotStatic("too many items are permuted")
+    steps = from_zero(code, as_counted(code, pool) or Counted((atom(length),), lambda at: get_item(code, pool, at)))
+
+    def feed(body: Callable[[Value], None], stop: Any, chosen: tuple[Atom, ...] = ()) -> None:
+        def step(at: Value) -> None:
+            is_taken = contains(code, tuple_of(*chosen), at)
+            code.choose(is_taken, lambda: NONE, lambda: feed(body, stop, (*chosen, atom(at))))
+
+        if len(chosen) == size:
+            body(tuple_of(*map(steps.item, chosen)))
+        else:
+            for_each(code, _range(code, length), step, (node, len(chosen)), stop)
+
+    return Stream(feed=feed)
+
+
+def _combinations(gap: int, code: Builder, iterable: Value, r: Value) -> Value:
+    """With replacement, there is no gap between one position and the next."""
     pool, size = _copied(code, iterable, "pool"), _count(code, r)
     counted = as_counted(code, pool)
     if counted is None:
-        return Stream(tuple_of(*(tuple_of(*row) for row in itertools.combinations(all_items(code, pool), size))))
+        choose = itertools.combinations if gap else itertools.combinations_with_replacement
+        return Stream(tuple_of(*(tuple_of(*row) for row in choose(all_items(code, pool), size))))
     steps = from_zero(code, counted)
 
     def later(chosen: tuple[Value, ...]) -> Value:
-        return _range(code, operate(code, operator.add, chosen[-1], Const(1)) if chosen else Const(0), steps.bounds[0])
+        return _range(
+            code, operate(code, operator.add, chosen[-1], Const(gap)) if chosen else Const(0), steps.bounds[0]
+        )
 
     return _nested(code, size, later, lambda *chosen: tuple_of(*map(steps.item, chosen)))
+
+
+handles(itertools.combinations)(functools.partial(_combinations, 1))
+handles(itertools.combinations_with_replacement)(functools.partial(_combinations, 0))
 
 
 @handles(itertools.pairwise)
@@ -307,7 +339,7 @@ def _next(code: Builder, iterator: Value, /, *default: Value) -> Value:
 
 
 handles(filter)(inlining(iterators.kept))
-for _name in ("chain", "compress", "cycle", "dropwhile", "filterfalse", "islice", "repeat", "takewhile"):
+for _name in ("chain", "compress", "cycle", "dropwhile", "filterfalse", "islice", "repeat", "takewhile", "zip_longest"):
     handles(getattr(itertools, _name))(inlining(getattr(iterators, _name)))
 
 

@@ -21,6 +21,8 @@ class Layout:
     # The places that allocate on the heap, and how often that was asked for; and the ids of what is packed.
     sites: dict[Any, int] = field(default_factory=dict)
     packed: set[int] = field(default_factory=set)
+    # The ids of the caller's functions that are passed around as symbols.
+    functions: set[int] = field(default_factory=set)
     pools: dict[Any, Pool] = field(default_factory=dict)
     symbols: dict[Any, int] = field(default_factory=dict)
     held: list[Any] = field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -11,19 +12,20 @@ from typing import Any
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member
-from pullback.frontend.containers import is_dict, set_item, unpacked, with_entry
+from pullback.frontend.containers import is_dict, is_fixed, set_item, unpacked, with_entry
 from pullback.frontend.handlers import call_site, handles
 from pullback.frontend.heap import new_table, placed
 from pullback.frontend.iteration import for_each
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.objects import get_attribute
-from pullback.frontend.pools import dispatch
+from pullback.frontend.pools import ZERO, dispatch, give_up, integer
 from pullback.frontend.references import VIEWS, View, heap_view
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
     Closure,
     External,
+    NeedsHeap,
     Record,
     Ref,
     Row,
@@ -61,6 +63,11 @@ def _dict(code: Builder, source: Value | None = None, /, **entries: Value) -> Va
     return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries))
 
 
+@handles(OrderedDict)
+def _ordered_dict(code: Builder, source: Value | None = None, /, **entries: Value) -> Value:
+    return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries), OrderedDict)
+
+
 @handles(defaultdict)
 def _defaultdict(code: Builder, factory: Value = NONE, source: Value | None = None, /, **entries: Value) -> Value:
     is_closed = isinstance(factory, Closure) and not any(map(factory.frame.owner_of, scopes.read_names(factory.node)))
@@ -94,7 +101,7 @@ def _get(code: Builder, owner: Value, key: Value, default: Value = NONE) -> Valu
     return with_entry(code, owner, key, lambda value: value, lambda _: default)
 
 
-@handles(dict.update)
+@handles(dict.update, OrderedDict.update)
 def _update(code: Builder, owner: Value, source: Value | None = None, /, **entries: Value) -> Value:
     def put(pair: Value) -> None:
         set_item(code, owner, *unpacked(code, pair, 2))
@@ -104,7 +111,7 @@ def _update(code: Builder, owner: Value, source: Value | None = None, /, **entri
             for key, value in code.env.contents(pairs).items():
                 set_item(code, owner, wrapped(key), value)
         else:
-            for_each(code, _view(VIEWS["items"], code, pairs) if is_dict(pairs) else pairs, put, code.here("pairs"))
+            for_each(code, items_of(code, pairs) if is_dict(pairs) else pairs, put, code.here("pairs"))
 
     if source is not None:
         dispatch(code, code.present(source), put_all)
@@ -113,7 +120,7 @@ def _update(code: Builder, owner: Value, source: Value | None = None, /, **entri
     return NONE
 
 
-@handles(dict.setdefault)
+@handles(dict.setdefault, OrderedDict.setdefault)
 def _setdefault(code: Builder, owner: Value, key: Value, default: Value = NONE, /) -> Value:
     def missing(key: Value) -> Value:
         set_item(code, owner, key, default)
@@ -122,10 +129,12 @@ def _setdefault(code: Builder, owner: Value, key: Value, default: Value = NONE, 
     return with_entry(code, owner, key, lambda value: value, missing)
 
 
-@handles(dict.pop)
-def _pop_entry(code: Builder, owner: Value, key: Value, default: Value = UNBOUND, /) -> Value:
-    if isinstance(owner, Ref):
-        raise NotStatic("an entry is removed from a dict of any size")
+@handles(dict.pop, OrderedDict.pop, set.remove)
+def pop_entry(code: Builder, owner: Value, key: Value, default: Value = UNBOUND, /) -> Value:
+    if is_on_heap(owner, Form.MAPPING):
+        return _pop_from_table(code, owner, key, default)
+    if isinstance(owner, Ref) or not is_fixed(code, key):
+        raise NeedsHeap("an entry that is known only at run time is removed from the caller's dict", owner)
     name, found = constant_of(code, key), _get(code, owner, key, default)
     if found is UNBOUND:
         code.throw(KeyError, Const(name))
@@ -134,6 +143,22 @@ def _pop_entry(code: Builder, owner: Value, key: Value, default: Value = UNBOUND
             owner, {each: item for each, item in code.env.contents(owner).items() if each != name}
         )
     return found
+
+
+handles(set.discard)(lambda code, owner, item: pop_entry(code, owner, item, NONE))
+
+
+def _pop_from_table(code: Builder, owner: Ref, key: Value, default: Value) -> Value:
+    entry = owner.pool.find(code, owner.index, code.present(key))
+
+    def take() -> Value:
+        owner.pool.remove(code, owner.index, entry)
+        return owner.pool.value(code, entry)
+
+    def missing() -> Value:
+        return give_up(code, "a key is missing") if default is UNBOUND else default
+
+    return code.choose(integer(code, operator.ge, entry, ZERO), take, missing)
 
 
 def _view(view: View, code: Builder, owner: Value) -> Value:
@@ -160,6 +185,7 @@ def _view(view: View, code: Builder, owner: Value) -> Value:
     return Stream(tuple_of(*map(entry, code.env.contents(owner))))
 
 
+items_of = functools.partial(_view, VIEWS["items"])
 for _name, _kind in VIEWS.items():
     handles(getattr(dict, _name), getattr(OrderedDict, _name))(functools.partial(_view, _kind))
 

@@ -12,6 +12,7 @@ from pullback.frontend.values import (
     CONTENTS,
     FALSE,
     NONE,
+    TEXT,
     TRUE,
     UNBOUND,
     UNDEFINED,
@@ -96,6 +97,8 @@ class Merger:
             return b
         if all(v is UNDEFINED or isinstance(v, Ref) for v in (a, b)):
             return self._references(a, b, place)
+        if TEXT in (a, b) and all(v is TEXT or v is UNDEFINED or is_text(v) for v in (a, b)):
+            return TEXT
         if all(v is UNDEFINED or symbol_of(v, self.number) for v in (a, b)):
             return self._symbols(symbol_of(a, self.number), symbol_of(b, self.number), place)
         if isinstance(a, Ref) or isinstance(b, Ref):
@@ -169,6 +172,11 @@ class Merger:
         if isinstance(value, Maybe):
             return Maybe(atom(Merger.renamed(value.flag, new)), Merger.renamed(value.value, new), value.absent)
         return value
+
+
+def is_text(value: Value) -> bool:
+    options = (value.known or ()) if isinstance(value, Symbol) else [value.value if isinstance(value, Const) else None]
+    return all(type(each) is str for each in options)
 
 
 def _parts(value: Value, absent: Value) -> tuple[Value, Value]:

@@ -6,13 +6,12 @@ import bisect
 import functools
 import heapq
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
-from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.containers import is_fixed, new_list
+from pullback.frontend.containers import is_fixed, new_list, on_heap
 from pullback.frontend.handlers import call_site, handles, inlining
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import add_to_list, all_items, consumed, extend, fixed_items
@@ -22,7 +21,6 @@ from pullback.frontend.references import position
 from pullback.frontend.values import (
     NONE,
     Items,
-    NeedsHeap,
     Record,
     Ref,
     Stream,
@@ -81,20 +79,13 @@ def _extend(code: Builder, owner: Value, source: Value) -> Value:
     return NONE
 
 
-def _on_heap(owner: Value) -> Ref:
-    if not isinstance(owner, Ref):
-        reason = "the caller's list is changed other than by adding to it"
-        raise NeedsHeap(reason, owner) if isinstance(owner, Record) or is_list(owner) else NotStatic(reason)
-    return owner
-
-
 def _take_end(code: Builder, owner: Value, is_first: bool) -> Value:
     def take(each: Ref) -> Value:
         item = each.pool.item(code, each.index, position(code, each, Const(0 if is_first else -1)))
         each.pool.drop(code, each.index, is_first)
         return item
 
-    return dispatch(code, _on_heap(owner), take)
+    return dispatch(code, on_heap(owner), take)
 
 
 handles(deque.popleft)(lambda code, owner: _take_end(code, owner, True))
@@ -132,6 +123,9 @@ def _reverse(code: Builder, owner: Value) -> Value:
 
 @handles(sorted)
 def _sorted(code: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Value = Const(False)) -> Value:  # noqa: B008
+    if isinstance(iterable, Ref) and iterable.pools[0].cls is set and len(iterable.pools) == 1 and same(key, NONE):
+        code.ignores_order = True
+        iterable, code.ignores_order = _list(code, iterable), False
     source = consumed(code, iterable)
     if isinstance(source, Stream):
         source.used = False
@@ -161,7 +155,7 @@ handles(sequences.as_number)(as_atom)
 
 
 def _changing(body: Callable[..., Any], code: Builder, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return code.call(Const(body), [_on_heap(owner), *args], kwargs)
+    return code.call(Const(body), [on_heap(owner), *args], kwargs)
 
 
 for _name in ("count", "index"):
@@ -175,3 +169,6 @@ for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
 handles(list.sort)(functools.partial(_changing, sequences.sort))
 handles(deque.appendleft)(functools.partial(_changing, sequences.append_left))
 handles(deque.rotate)(functools.partial(_changing, sequences.rotate))
+for _name in ("nsmallest", "nlargest"):
+    handles(getattr(heapq, _name))(inlining(getattr(sequences, _name)))
+handles(Counter.most_common)(inlining(sequences.most_common))

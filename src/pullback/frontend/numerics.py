@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import inspect
 import operator
@@ -17,13 +18,16 @@ from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.pools import dispatch
 from pullback.frontend.values import (
     NONE,
     External,
     Items,
     Ref,
+    Symbol,
     Top,
     Value,
+    atom,
     is_list,
     is_number,
     is_on_heap,
@@ -53,6 +57,8 @@ def _require_new_result(function: Callable[..., Any], /, *args: Any, **kwargs: A
 
 def as_operand(code: Builder, value: Value) -> Operand:
     value = code.present(value)
+    if isinstance(value, Symbol) and all(isinstance(each, enum.IntEnum) for each in value.known or [None]):
+        return atom(dispatch(code, value, lambda each: Const(int(each.value))))
     if isinstance(value, Ref):
         return as_operand(code, _as_numbers(code, value))
     if isinstance(value, Var) and value.type == TREE:
@@ -78,16 +84,16 @@ def as_operand(code: Builder, value: Value) -> Operand:
 
 def _as_numbers(code: Builder, value: Ref) -> Value:
     """A copy of a sequence on the heap that NumPy takes in the same way."""
-    if is_on_heap(value, Form.SEQUENCE) and len(value.pools) == 1 and value.pool.cls is not str:
+    if is_on_heap(value, Form.SEQUENCE) and len(value.pools) == 1 and value.pool.cls in (list, tuple, deque):
         if isinstance(length := value.pool.length(code, value.index), Const):
             items = [value.pool.item(code, value.index, Const(at)) for at in range(length.value)]
             return (
                 Items(tuple, tuple(items)) if value.pool.cls is tuple else code.env.record(list, dict(enumerate(items)))
             )
-        if value.pool.cls is not tuple and (array := value.pool.as_array(code, value.index)):
+        if array := value.pool.as_array(code, value.index):
             return array
-    if not all(pool.cls in (list, deque) for pool in value.pools):
-        raise NotStatic("an object, or a tuple of any length, is used as a number or an array")
+    if not all(pool.cls in (list, tuple, deque) for pool in value.pools):
+        raise NotStatic("an object is used as a number or an array")
     return code.call(Const(sequences.numbers), [value], {})
 
 

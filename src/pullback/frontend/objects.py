@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 from collections import deque
-from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from pullback.errors import NotStatic, describe
 from pullback.frontend.arrays import shape_of, transposed
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import BUILT_IN_MEMBERS, class_member, is_inherited, require_inherited
-from pullback.frontend.containers import count_of, get_item
+from pullback.frontend.containers import count_of, get_item, with_entry
 from pullback.frontend.guards import FIELD, is_namedtuple
-from pullback.frontend.heap import Lists, new_record, placed
+from pullback.frontend.heap import Lists, placed
 from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.values import (
     NONE,
@@ -28,6 +28,7 @@ from pullback.frontend.values import (
     GuardedPath,
     Instance,
     Items,
+    Maybe,
     Partial,
     Record,
     Ref,
@@ -42,11 +43,14 @@ from pullback.frontend.values import (
     is_undecided,
     number_of,
     same,
+    wrapped,
 )
 from pullback.ir import Const, Var
 from pullback.ir.types import BOOL, INT, Opaque, is_opaque
 from pullback.markers import ClassMethod, unwrapped
 from pullback.primitives.numpy.conversions import python_number
+from pullback.support import records
+from pullback.support.checks import is_integer_tree
 from pullback.syntax.generated_methods import is_generated, with_source
 
 # From Python 3.13 these have a `__get__` that gives them back unchanged. A partial binds from 3.14.
@@ -100,9 +104,16 @@ def bind(code: Builder, member: GuardedPath, instance: Value | None, cls: type) 
 
 
 def function_with_source(code: Builder, member: GuardedPath, cls: type) -> Value:
+    if member.value.__class__ is FunctionType and member.value.__code__ in records.OF_NAMEDTUPLES:
+        code.guards.require("{} is {}", member, member.value)
+        return Const(records.OF_NAMEDTUPLES[member.value.__code__])
     if not is_generated(unwrapped(member.value)):
         return code.guards.specialise_type(member)
     code.guards.require("{} is {}", member, member.value)
+    name, used = member.value.__name__, unwrapped(member.value).__code__.co_names
+    if name.strip("_") in ("eq", "lt", "le", "gt", "ge"):
+        fields = [each for each in used if each in getattr(cls, "__dataclass_fields__", ())]
+        return Partial(Const(records.compared), (Const(getattr(operator, name)), wrapped(tuple(fields))))
     code.guards.require_unchanged(unwrapped(member.value))
     return code.guards.specialise_type(code.guards.fixed(with_source(member.value, cls)))
 
@@ -139,11 +150,22 @@ def _instance_attribute(code: Builder, owner: Instance, name: str) -> Value:
         return get_item(code, owner, Const(member.value.__get__(tuple(range(count_of(code, owner))))))
     is_slot = member is not None and isinstance(member.value, MemberDescriptorType)
     if (is_slot or not _overrides_instance(member)) and (found := own_attribute(code, owner, name)) is not UNBOUND:
+        if not (isinstance(found, Maybe) and found.absent is UNBOUND):
+            return found
+        return code.choose(found.flag, lambda: found.value, lambda: _inherited_attribute(code, owner, name, member))
+    return _inherited_attribute(code, owner, name, None if is_slot else member)
+
+
+def _inherited_attribute(code: Builder, owner: Instance, name: str, member: GuardedPath | None) -> Value:
+    if member and type(member.value) is functools.cached_property and isinstance(owner, Record | Row):
+        found = code.call(code.guards.specialise_type(code.guards.attribute(member, "func")), [owner], {})
+        code.guards.require("{}.attrname == {}", member, name)
+        code.env.set_field(owner, name, found)
         return found
     if member is None and isinstance(owner, Row) and not class_member(code, owner.cls, "__getattr__"):
         # It is one of several classes, and a test of the class has probably ruled it out.
         give_up(code, f"a {describe(owner.cls)} has no attribute `{name}`")
-    if member is None or is_slot:
+    if member is None or isinstance(member.value, MemberDescriptorType):
         raise NotStatic(f"a {describe(owner.cls)} has no attribute `{name}`")
     return bind(code, member, owner, owner.cls)
 
@@ -188,6 +210,12 @@ def _constant_attribute(code: Builder, owner: Any, name: str) -> Value:
         return Const(getattr(owner, name))
     if isinstance(owner, np.finfo | np.iinfo) and is_number(limit := Const(getattr(owner, name, None))):
         return limit
+    if (
+        isinstance(owner, enum.Enum)
+        and (member := class_member(code, type(owner), name))
+        and type(member.value) in (FunctionType, property)
+    ):
+        return bind(code, member, Const(owner), type(owner))
     if isinstance(owner, enum.Enum) and name in ("name", "value") and is_inherited(code, type(owner), name, enum.Enum):
         return code.guards.specialise_type(code.guards.attribute(code.guards.fixed(owner), f"_{name}_"))
     if type(owner) is str and callable(getattr(str, name, None)):
@@ -269,8 +297,8 @@ def is_plain_field(code: Builder, owner: Value, name: str) -> bool:
 
 
 def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if cls is SimpleNamespace and not args:
-        return new_record(code, cls, dict(kwargs), cls)
+    if isinstance(cls, enum.EnumType) and is_inherited(code, type(cls), "__call__", enum.EnumType) and len(args) == 1:
+        return _member_with_value(code, cls, args[0])
     require_inherited(code, type(cls), "__call__")
     if is_namedtuple(cls):
         return _new_namedtuple(code, cls, args, kwargs)
@@ -282,6 +310,14 @@ def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Valu
     if not same(code.call(bind(code, class_member(code, cls, "__init__"), made, cls), args, kwargs), NONE):  # type: ignore[arg-type]
         raise NotStatic("an `__init__` returns a value")
     return placed(code, made)
+
+
+def _member_with_value(code: Builder, cls: Any, value: Value) -> Value:
+    members = {member.value: member for member in cls}
+    if issubclass(cls, enum.Flag) or not all(map(is_integer_tree, members)):
+        raise NotStatic(f"static code cannot make a {describe(cls)}")
+    table = code.env.record(dict, {key: Const(member) for key, member in members.items()})
+    return with_entry(code, table, value, lambda member: member, lambda _: give_up(code, "an enum lacks a value"))
 
 
 def _new_namedtuple(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

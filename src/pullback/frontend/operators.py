@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +14,15 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited
 from pullback.frontend.containers import count_of, get_item, new_list, runtime_list, set_item, with_entry
 from pullback.frontend.guards import MOST_ITEMS
-from pullback.frontend.iteration import all_items, extend, for_each
+from pullback.frontend.iteration import all_items, as_counted, extend, for_each, from_zero
+from pullback.frontend.merging import is_text
 from pullback.frontend.numerics import constant_of, negated
 from pullback.frontend.objects import special_method
 from pullback.frontend.pools import ZERO, by_cases, dispatch, integer, seldom
 from pullback.frontend.references import heap_length, same_object, symbols_equal
 from pullback.frontend.values import (
     NONE,
+    TEXT,
     Counted,
     External,
     Instance,
@@ -75,6 +78,11 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
             if is_implemented(code, result):
                 return result
         raise NotStatic("an operator is not implemented for its operands")
+    if function is operator.or_ and all(is_mapping(each) and each.cls is dict for each in operands):
+        code.call(Const(dict.update), [joined := code.call(Const(dict), [left], {}), right], {})
+        return joined
+    if function is operator.add and any(each is TEXT for each in operands):
+        return TEXT if all(each is TEXT or is_text(each) for each in operands) else code.apply(function, operands, {})
     given = [value for value in operands if is_sequence(value) or is_list(value) or is_on_heap(value, Form.SEQUENCE)]
     has_array = any(isinstance(value, Var) and is_number(value) and number_of(value).is_array for value in operands)
     if given and not has_array:
@@ -133,6 +141,9 @@ def _operate_on_sequences(code: Builder, function: Callable[..., Any], left: Val
         extend(code, made, left, code.here("left"))
         extend(code, made, right, code.here("right"))
         return made
+    if function in (operator.eq, operator.ne) and all(is_list(each) or _is_fixed_list(each) for each in (left, right)):
+        equal = truth_of(code, code.call(Const(sequences.equal), [left, right], {}))
+        return equal if function is operator.eq else negated(code, equal)
     items, count = (right, left) if is_number(left) else (left, right)
     if function is operator.mul and is_sequence(items) and {kind.cls for kind in number_of(count).members} == {int}:
         return _repeated(code, items, atom(count))
@@ -225,8 +236,14 @@ def size_of(code: Builder, value: Value) -> Value:
         return heap_length(code, value)
     if method := special_method(code, value, "__len__"):
         return code.call(method, [], {})
-    if isinstance(value, Const) and type(value.value) in (str, range):
+    if isinstance(value, Const) and (type(value.value) in (str, range) or type(value.value) is enum.EnumType):
         return Const(len(value.value))
+    if isinstance(value, Counted) and value.is_range:
+        return (
+            from_zero(code, value).bounds[0]
+            if len(value.bounds) > 1
+            else code.call(Const(max), [value.bounds[0], ZERO], {})
+        )
     if isinstance(value, External) and value.cls in (list, tuple, dict) and len(value.source.value) > MOST_ITEMS:
         return code.guards.column(code.guards.derived("len({})", 0, value.source), "length")
     if is_sequence(value) or is_mapping(value):
@@ -261,6 +278,10 @@ def contains(code: Builder, container: Value, item: Value) -> Atom:
         return atom(by_cases(code, (container, item), lambda each: contains(code, *each)))
     if is_mapping(container) or is_on_heap(container, Form.MAPPING):
         return atom(with_entry(code, container, item, lambda _: Const(True), lambda _: Const(False)))
+    steps = as_counted(code, container) if isinstance(container, Counted | Const) else None
+    if steps and steps.is_range and is_number(item) and number_of(item).is_scalar and number_of(item).only_dtypes("iu"):
+        bounds = (ZERO, *steps.bounds, Const(1))[len(steps.bounds) > 1 :][:3]
+        return truth_of(code, code.call(Const(sequences.in_range), [*bounds, item], {}))
     if is_list(container) or (is_on_heap(container, Form.SEQUENCE) and container.pool.cls is not str):
         return atom(code.call(Const(sequences.contains), [container, item], {}))
     if (

@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 from pullback.frontend.builder import Builder
+from pullback.frontend.numerics import constant_of
 from pullback.frontend.pools import give_up
 from pullback.frontend.values import Partial, Value, same
 from pullback.ir import Const, Var
@@ -17,6 +18,18 @@ _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
 def _is_silent(logger: Any, level: int, needs_handlers: bool) -> bool:
     """The functions of the module set up a handler if there is none, whatever the level."""
     return not logger.isEnabledFor(level) and bool(logger.handlers or not needs_handlers)
+
+
+def is_enabled(code: Builder, function: Value, args: list[Value]) -> Const | None:
+    """The answer to `logger.isEnabledFor(level)`, which the guard checks. None for any other call."""
+    logging = sys.modules.get("logging")
+    if not (logging and isinstance(function, Partial) and same(function.function, Const(logging.Logger.isEnabledFor))):
+        return None
+    given = [*function.args, *args]
+    if len(given) != 2 or not isinstance(given[0], Var) or given[0] not in code.guards.sources:
+        return None
+    logger, level = code.guards.sources[given[0]], constant_of(code, given[1])
+    return Const(code.guards.observe("{}.isEnabledFor({})", logger.value.isEnabledFor(level), logger, level))
 
 
 def is_skipped(code: Builder, function: Value) -> bool:

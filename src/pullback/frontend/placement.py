@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from types import FunctionType
 
 from pullback import ir
 from pullback.errors import NotStatic
@@ -39,7 +40,7 @@ def allow_packing(code: Builder, differentiated: list[GuardedPath]) -> None:
 def promote(code: Builder, error: NeedsHeap) -> bool:
     """Whether another attempt would differ."""
     layout, pending = code.facts.heap, list(error.values)
-    sites, packed = dict(layout.sites), set(layout.packed)
+    sites, packed, functions = dict(layout.sites), set(layout.packed), set(layout.functions)
     while pending:
         value = pending.pop()
         if isinstance(value, Items | Top):
@@ -57,9 +58,11 @@ def promote(code: Builder, error: NeedsHeap) -> bool:
             layout.sites |= dict.fromkeys(value.pool.sites, 2)
         elif is_list(value) and value in code.list_sites:
             layout.sites[code.list_sites[value]] = 1
+        elif isinstance(value, External) and value.cls is FunctionType:
+            layout.functions.add(id(value.source.value))
         elif isinstance(value, External) or (is_list(value) and value in code.guards.sources):
             _pack(code, value.source if isinstance(value, External) else code.guards.sources[value], error.alone)
-    return (sites, packed) != (layout.sites, layout.packed)
+    return (sites, packed, functions) != (layout.sites, layout.packed, layout.functions)
 
 
 def _pack(code: Builder, source: GuardedPath, alone: bool) -> None:

@@ -16,6 +16,7 @@ from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.merging import placeholder
 from pullback.frontend.values import (
     NONE,
+    TEXT,
     UNDEFINED,
     Counted,
     External,
@@ -30,6 +31,7 @@ from pullback.frontend.values import (
     either,
     is_number,
     is_undecided,
+    needs_cases,
     number_of,
     ref,
     same,
@@ -125,7 +127,7 @@ class Slot:
     def columns(self) -> Iterator[Column]:
         if self.has_none or len(self.pools) > 1:
             yield self.tags
-        if self.content not in ("", "tuple", "fixed"):
+        if self.content not in ("", "tuple", "fixed", "text"):
             yield self.words
         for part in self.parts:
             yield from part.columns()
@@ -166,7 +168,12 @@ class Slot:
             self._become("number")
             self.words.type |= number_of(value)
             return [value]
-        if symbol := symbol_of(value, code.facts.heap.number):
+        symbol = symbol_of(value, code.facts.heap.number)
+        if value is TEXT or (symbol and self.content == "text"):
+            self.content = "" if self.content == "symbol" else self.content
+            self._become("text")
+            return []
+        if symbol:
             self._become("symbol")
             self.symbols = either(self.symbols, symbol.known)
             return [symbol.number]
@@ -197,7 +204,9 @@ class Slot:
             return NONE
         tag = self.tags.get(code, at) if self.has_none or len(self.pools) > 1 else None
         value: Value
-        if self.content == "fixed":
+        if self.content == "text":
+            value = TEXT
+        elif self.content == "fixed":
             value = code.fixed_fields.get(self) or Top("an attribute is read in an earlier line than it is set in")
         elif self.content == "tuple":
             value = Items(self.cls, tuple(part.get(code, at) for part in self.parts))
@@ -213,7 +222,7 @@ class Pool:
     """Each method takes the row. One that a pool lacks belongs to another form, or writes to what is packed."""
 
     names: tuple[Any, ...] = ()
-    is_packed = False
+    is_packed = has_late_fields = False
     # Of a `defaultdict`.
     factory: Value = NONE
 
@@ -271,6 +280,9 @@ class Pool:
     def put(self, code: Builder, row: Atom, key: Value, value: Value) -> None:
         self._lacks()
 
+    def remove(self, code: Builder, row: Atom, entry: Atom) -> None:
+        self._lacks()
+
 
 def dispatch(code: Builder, value: Value, use: Callable[[Any], Value | None]) -> Value:
     """`use` for each pool that a reference may be into, or for each constant that a symbol may be."""
@@ -305,7 +317,7 @@ def by_cases(code: Builder, values: Sequence[Value], use: Callable[[list[Value]]
 
 def key_words(code: Builder, key: Value) -> tuple[Any, list[Atom]]:
     """What kind of key it is, and the integers that make it up."""
-    if symbol := symbol_of(key, code.facts.heap.number):
+    if (symbol := symbol_of(key, code.facts.heap.number)) and not needs_cases(symbol.known):
         return "symbol", [symbol.number]
     if is_number(key) and number_of(key).is_scalar and number_of(key).only_dtypes("iu"):
         return "integer", [key if number_of(key) == INT else integer(code, int, key)]

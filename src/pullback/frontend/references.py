@@ -8,7 +8,7 @@ from typing import Any
 
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.pools import ZERO, are_equal, dispatch, integer
+from pullback.frontend.pools import ZERO, dispatch, integer
 from pullback.frontend.values import (
     NONE,
     Counted,
@@ -22,6 +22,7 @@ from pullback.frontend.values import (
     Value,
     atom,
     is_number,
+    needs_cases,
     number_of,
     same,
     symbol_of,
@@ -77,12 +78,13 @@ def heap_view(code: Builder, owner: Ref, view: View) -> Stream:
     return Stream(feed=feed)
 
 
-def symbols_equal(code: Builder, a: Value, b: Value) -> Atom | None:
+def symbols_equal(code: Builder, a: Value, b: Value, by_identity: bool = False) -> Atom | None:
     """If one is a symbol that is known only at run time, and that settles it."""
     if not (isinstance(a, Symbol) or isinstance(b, Symbol)):
         return None
-    if all(symbol_of(each, code.facts.heap.number) for each in (a, b)):
-        return are_equal(code, a, b)
+    first, second = (symbol_of(each, code.facts.heap.number) for each in (a, b))
+    if first and second and (by_identity or not (needs_cases(first.known) or needs_cases(second.known))):
+        return integer(code, operator.eq, first.number, second.number)
     return Const(False) if same(a, NONE) or same(b, NONE) else None
 
 
@@ -95,7 +97,7 @@ def same_object(code: Builder, a: Value, b: Value) -> Atom | None:
         is_singleton = any(isinstance(each, Const) and type(each.value) is not str for each in (a, b))
         if not is_singleton:
             raise NotStatic("static code does not track the identity of strings")
-        return symbols_equal(code, a, b) or Const(False)
+        return symbols_equal(code, a, b, by_identity=True) or Const(False)
     if isinstance(a, Ref) and isinstance(b, Ref):
         if any(pool.is_packed or pool.cls in (tuple, str) for pool in (*a.pools, *b.pools)):
             raise NotStatic("static code does not track the identity of the many objects that the caller gives")

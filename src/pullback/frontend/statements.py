@@ -16,8 +16,10 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import update, update_item
 from pullback.frontend.builder import Builder, Facts, Upcalls
+from pullback.frontend.builtins import classes_of
 from pullback.frontend.calls import call
 from pullback.frontend.classes import require_inherited
+from pullback.frontend.containers import require_no_tuple, set_item
 from pullback.frontend.contexts import begin_try, within
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
 from pullback.frontend.guards import Guards
@@ -28,10 +30,12 @@ from pullback.frontend.operators import assign_item, is_implemented, operate, su
 from pullback.frontend.patterns import matches
 from pullback.frontend.pools import dispatch, seldom
 from pullback.frontend.values import (
+    DICTS,
     FALSE,
     NONE,
     TRUE,
     UNBOUND,
+    Items,
     Maybe,
     Ref,
     Stream,
@@ -44,6 +48,7 @@ from pullback.frontend.values import (
     is_undecided,
     number_of,
     same,
+    tuple_of,
     variable,
 )
 from pullback.ir import Const, Line, Var
@@ -117,9 +122,17 @@ def _statement(code: Builder, node: Any) -> None:
         case gast.Assign() | gast.AnnAssign() if node.value is not None:
             value = evaluate(code, node.value)
             for target in getattr(node, "targets", None) or [node.target]:
-                assign(code, target, value)
+                if not _set_coordinate(code, target, lambda array, index: assign_item(code, array, index, value)):
+                    assign(code, target, value)
         case gast.AugAssign():
-            _augment(code, node)
+            function, operand = (
+                build.BINARY_OPERATORS[type(node.op)],
+                functools.cache(lambda: evaluate(code, node.value)),
+            )
+            if not _set_coordinate(
+                code, node.target, lambda *place: update_item(code, function, *place, operand), operand
+            ):
+                _augment(code, node)
         case gast.Expr():
             evaluate(code, node.value)
         case exits.Branch():
@@ -142,10 +155,9 @@ def _statement(code: Builder, node: Any) -> None:
             if __debug__:
                 failed = functools.partial(_raise, code, Const(AssertionError), [node.msg] if node.msg else [])
                 code.choose(condition(code, node.test), lambda: NONE, lambda: seldom(code, failed))
-        case gast.Delete() if all(isinstance(target, gast.Name) for target in node.targets):
+        case gast.Delete() if all(isinstance(target, gast.Name | gast.Subscript) for target in node.targets):
             for target in node.targets:
-                read(code, target.id)
-                assign(code, target, UNBOUND)
+                _delete(code, target)
         case gast.Import():
             for alias in node.names:
                 module, package = _imported(code, alias.name), alias.name.partition(".")[0]
@@ -160,6 +172,25 @@ def _statement(code: Builder, node: Any) -> None:
             pass
         case _:
             raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
+
+
+def _delete(code: Builder, target: Node) -> None:
+    if isinstance(target, gast.Name):
+        read(code, target.id)
+        assign(code, target, UNBOUND)
+        return
+
+    def delete(owner: Value) -> None:
+        (cls,) = classes_of(code, owner) if not is_number(owner) else [None]
+        if cls is list and isinstance(index, Items):
+            set_item(code, owner, index, tuple_of())
+        elif cls in (list, *DICTS):
+            code.call(Const(cls.pop), [owner, index], {})
+        else:
+            raise NotStatic("an item is deleted from something other than a list or a dict")
+
+    owner, index = code.present(evaluate(code, target.value)), evaluate(code, target.slice)
+    dispatch(code, owner, delete)
 
 
 def _imported(code: Builder, name: str) -> Value:
@@ -249,12 +280,34 @@ def _augment(code: Builder, node: Node) -> None:
 
         dispatch(code, owner, update_attribute)
     elif isinstance(owner, Var) and is_number(owner):
-        update_item(code, function, variable(owner), evaluate(code, target.slice), operand)
+        require_no_tuple(index := evaluate(code, target.slice))
+        update_item(code, function, variable(owner), index, operand)
     else:
         index = evaluate(code, target.slice)
         old = subscripted(code, owner, index)
         holder = _holder(code, old) if is_list(owner) and owner in code.list_sites else None
         assign_item(code, owner, index, _replaced(code, function, old, operand(), holder, node))
+
+
+def _set_coordinate(
+    code: Builder, target: Node, write: Callable[[Var, Value], None], prepare: Callable[[], object] = bool
+) -> bool:
+    """`body.place[0] = ...` for one of many objects, as in `_replaced`. A fixed index suggests a short array."""
+    field = target.value if isinstance(target, gast.Subscript) and isinstance(target.slice, gast.Constant) else None
+    if not (isinstance(field, gast.Attribute) and isinstance(field.value, gast.Name)):
+        return False
+    if not is_plain_field(code, owner := read(code, field.value.id), field.attr):
+        return False
+    if (holder := _holder(code, old := get_attribute(code, owner, field.attr))) is None:
+        return False
+    writes = code.writes
+    prepare()
+    if code.writes != writes:
+        raise NotStatic("an array in one of many objects is updated by code that writes")
+    write(made := variable(code.compute(np.copy, old)), Const(target.slice.value))
+    code.emit(ir.Discard(code.line, variable(old), holder))
+    set_attribute(code, owner, field.attr, made)
+    return True
 
 
 def _holder(code: Builder, value: Value) -> Var | None:

@@ -12,7 +12,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Aggregate, Atom, Const, Operand, Var
 from pullback.ir.types import NOTHING, ListOf, TypeUnion
-from pullback.support.packing import FEW, Form, is_symbol_class, symbol_key
+from pullback.support.packing import FEW, Form, has_own_equality, is_symbol_class, symbol_key
 from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 from pullback.util.structs import struct
@@ -43,6 +43,8 @@ UNBOUND = Marker("unbound")
 # The value of a variable on a path where it will not be read. It takes the form of whatever it is merged with.
 UNDEFINED = Marker("hole")
 CONTENTS = Marker("contents")
+# A string that is formatted at run time. It can be passed on and stored, but not looked at, so it is never made.
+TEXT = Marker("text")
 
 
 @struct
@@ -113,10 +115,18 @@ def symbol_of(value: Value, number: Callable[[Any], int]) -> Symbol | None:
     return value if isinstance(value, Symbol) else None
 
 
+def needs_cases(known: Iterable[Any] | None) -> bool:
+    """Whether these symbols cannot be compared by their numbers."""
+    return any(has_own_equality(type(each)) for each in known or ())
+
+
 def either(a: tuple[Any, ...] | None, b: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
     """The symbols of both."""
     found = None if a is None or b is None else tuple({symbol_key(each): each for each in (*a, *b)}.values())
-    return found if found is None or len(found) <= 4 * FEW else None
+    is_needed = needs_cases((*(a or ()), *(b or ())))
+    if found is None and is_needed:
+        raise NotStatic("a variable holds a member of an enum at times, and any string at others")
+    return found if is_needed or len(found or ()) <= 4 * FEW else None
 
 
 @struct
@@ -226,6 +236,7 @@ class Counted:
     item: Callable[[Atom], Value]
     # The variables that are read on demand, and so must keep their lengths.
     reads: tuple[Value, ...] = ()
+    is_range: bool = False
 
 
 @struct

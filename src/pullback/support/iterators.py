@@ -82,3 +82,15 @@ def _sliced(iterable: Any, start: int, stop: int | None, step: int) -> Iterator[
             yield item
         if stop is not None and at + 1 >= start and at + 1 >= stop:
             return
+
+
+def zip_longest(first: Any, second: Any, /, *, fillvalue: Any = None) -> Iterator[Any]:
+    """Of two sequences."""
+    for at in range(max(len(first), len(second))):
+        yield first[at] if at < len(first) else fillvalue, second[at] if at < len(second) else fillvalue
+
+
+def transposed(rows: Any) -> Iterator[Any]:
+    """`zip(*rows)`."""
+    for at in range(min((len(row) for row in rows), default=0)):
+        yield tuple(row[at] for row in rows)

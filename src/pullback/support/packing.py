@@ -9,9 +9,9 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ _EXACT_INTEGERS = 2**53
 _LARGE = 1024
 _SEQUENCES = (list, tuple, deque, str)
 _MAPPINGS = (dict, OrderedDict)
+# These are packed only as roots that get no gradient.
+READ_ONLY = (set, frozenset, defaultdict, Counter)
 _NONE = type(None)
 
 
@@ -41,10 +43,15 @@ class Unpackable(ValueError):
 
 
 def is_symbol_class(cls: type) -> bool:
-    """Its instances are constants that equal only themselves, or strings."""
+    """Its instances are strings, or constants that their identity tells apart."""
     if issubclass(cls, enum.Enum):
-        return cls.__eq__ is object.__eq__ and cls.__hash__ is enum.Enum.__hash__ and not issubclass(cls, enum.Flag)
-    return cls in (str, type, np.ufunc, BuiltinFunctionType)
+        return not issubclass(cls, enum.Flag)
+    return cls in (str, type, np.ufunc, BuiltinFunctionType, FunctionType, type(np.sum))
+
+
+def has_own_equality(cls: type) -> bool:
+    """Of a class of symbols: whether one may equal another value, as a member of an `IntEnum` does."""
+    return cls is not str and (cls.__eq__ is not object.__eq__ and issubclass(cls, enum.Enum))
 
 
 def symbol_key(symbol: Any) -> Any:
@@ -81,7 +88,7 @@ class Slot:
         elif all(map(is_symbol_class, classes)):
             distinct = set(present) if classes == {str} else dict(zip(map(symbol_key, present), present, strict=True))
             self.content = "symbol"
-            if len(distinct) <= FEW:
+            if len(distinct) <= FEW or any(map(has_own_equality, classes)):
                 self.detail = sorted(distinct) if isinstance(distinct, set) else sorted(distinct.values(), key=repr)
         elif classes == {np.ndarray} and len(dtypes := set(map(_DTYPE, present))) == 1:
             shapes, (dtype,) = set(map(_SHAPE, present)), dtypes
@@ -127,6 +134,8 @@ class Packing:
 
     def __init__(self, root: Any, symbols: dict[Any, int], is_tree: bool) -> None:
         self.symbols, self.is_tree = symbols, is_tree
+        if is_tree and type(root) in READ_ONLY:
+            raise Unpackable("it is part of an argument that is differentiated")
         self.slots: list[Slot] = []
         self.tables: list[Table] = []
         self._by_class: dict[type, Table] = {}
@@ -198,7 +207,9 @@ class Packing:
             columns = _fields(table, members)
         else:
             table.lengths += map(len, members)
-            parts = [members] if table.form is Form.SEQUENCE else [members, map(table.cls.values, members)]  # type: ignore[attr-defined]
+            values = (each.values() if isinstance(each, dict) else [None] * len(each) for each in members)
+            items = [members[0].tolist()] if table.cls is np.ndarray else members
+            parts: list[Iterable[Any]] = [items] if table.form is Form.SEQUENCE else [members, values]
             columns = map(itertools.chain.from_iterable, parts)
         for slot, column in zip(table.slots.values(), columns, strict=True) if members else ():
             if values := list(column):
@@ -263,7 +274,8 @@ class Packing:
 
     def _words(self, slot: Slot) -> list[Any]:
         """The integers that make up each key."""
-        if _NONE not in slot.classes and (slot.content == "symbol" or slot.classes <= {int, np.int64}):
+        is_plain = _NONE not in slot.classes and not any(map(has_own_equality, slot.classes))
+        if is_plain and (slot.content == "symbol" or slot.classes <= {int, np.int64}):
             return [self.column(slot.number)]
         if slot.classes != {tuple} or slot.tables[tuple].form is not Form.RECORD:
             raise Unpackable(
@@ -343,9 +355,15 @@ def _offsets(lengths: list[int]) -> Any:
     return _integers(itertools.accumulate(lengths, initial=0), len(lengths) + 1)
 
 
+def is_array_of_text(value: Any) -> bool:
+    return type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "U"
+
+
 def _is_container(cls: type, values: list[Any], is_root: bool) -> bool:
     if cls in _SEQUENCES or cls in _MAPPINGS:
         return cls is not str or is_root
+    if is_root and (cls in READ_ONLY or is_array_of_text(values[0])):
+        return True
     if cls in NUMBERS or cls is _NONE or cls is np.ndarray or issubclass(cls, (dict, list, deque, enum.Enum)):
         return False
     if issubclass(cls, tuple):
@@ -356,6 +374,8 @@ def _is_container(cls: type, values: list[Any], is_root: bool) -> bool:
 
 def _form(cls: type, members: list[Any], is_root: bool) -> tuple[Form, Sequence[Any]]:
     first = members[0]
+    if cls in READ_ONLY or cls is np.ndarray:
+        return (Form.SEQUENCE, ["item"]) if cls is np.ndarray else (Form.MAPPING, ["key", "value"])
     if cls in _MAPPINGS:
         is_fixed = len(first) <= FEW and set(map(type, first)) == {str} and len(set(map(tuple, members))) == 1
         return (Form.RECORD, list(first)) if is_fixed else (Form.MAPPING, ["key", "value"])

@@ -5,6 +5,7 @@ Each makes its comparisons in CPython's order, so that ties fall the same way.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,35 @@ def numbers(items: Any) -> Any:
     return [as_number(item) for item in items]
 
 
+def python_numbers(row: Any) -> Any:
+    return [number.item() for number in row]
+
+
+def hypot(coordinates: Any) -> float:
+    length = 0.0
+    for coordinate in coordinates:
+        length = math.hypot(length, coordinate)
+    return length
+
+
+def equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(x in (y,) for x, y in zip(a, b, strict=False))
+
+
+def steps_between(start: Any, stop: Any, step: Any) -> int:
+    """The length of a range."""
+    span, stride = operator.index(stop) - operator.index(start), operator.index(step)
+    if stride == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    count = span if stride == 1 else -(-span // stride)
+    return count if count > 0 else 0
+
+
+def in_range(start: int, stop: int, step: int, item: Any) -> bool:
+    is_within = start <= item < stop if step > 0 else stop < item <= start
+    return is_within and (item - start) % step == 0  # type: ignore[no-any-return]
+
+
 def slice_bounds(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
     """`slice(start, stop, step).indices(length)`."""
     step = 1 if step is None else operator.index(step)
@@ -35,6 +65,22 @@ def slice_bounds(start: Any, stop: Any, step: Any, length: int) -> tuple[int, in
 def _clamped(bound: Any, length: int, low: int, high: int) -> int:
     at = operator.index(bound)
     return max(at + length, low) if at < 0 else min(at, high)
+
+
+def assign_slice(items: Any, start: Any, stop: Any, step: Any, iterable: Any) -> None:
+    new = list(iterable)
+    start, stop, step = slice_bounds(start, stop, step, len(items))
+    if step != 1 or stop - start == len(new):
+        if len(range(start, stop, step)) != len(new):
+            raise ValueError("a sequence is assigned to an extended slice of another size")
+        for at, item in enumerate(new):
+            items[start + at * step] = item
+        return
+    rest = items[max(start, stop) :]
+    while len(items) > start:
+        items.pop()
+    items.extend(new)
+    items.extend(rest)
 
 
 def pop_at(items: Any, at: int) -> Any:
@@ -123,6 +169,18 @@ def in_order(iterable: Any, key: Key = None, reverse: bool = False) -> Any:
                     order[size - source + at], left = order[left], left + 1
         width, source = 2 * width, size - source
     return [items[order[source + at]] for at in range(size)]
+
+
+def nsmallest(n: int, iterable: Any, key: Key = None) -> Any:
+    return in_order(iterable, key)[: max(n, 0)]
+
+
+def nlargest(n: int, iterable: Any, key: Key = None) -> Any:
+    return in_order(iterable, key, True)[: max(n, 0)]
+
+
+def most_common(counts: Any, n: int | None = None) -> Any:
+    return nlargest(len(counts) if n is None else n, counts.items(), lambda pair: pair[1])
 
 
 def _precedes(a: Any, b: Any, reverse: bool) -> Any:

@@ -37,10 +37,11 @@ non_differentiable(
     operator.floordiv, operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, typed=True
 )
 non_differentiable(operator.invert, operator.not_, operator.truth, operator.index, int, bool, typed=True)
-non_differentiable(round, typed=lambda number: round(number))
+non_differentiable(round, typed=lambda number, ndigits=None: round(number, ndigits))
 non_differentiable(operator.is_, operator.is_not, operator.contains, float.is_integer)
 non_differentiable(str, repr, ascii, format, str.format, str.format_map, float.__format__, float.__repr__)
-non_differentiable(print, warnings.warn, time.time, time.perf_counter, time.monotonic, effect=Effect.OUTPUT)
+non_differentiable(print, warnings.warn, effect=Effect.OUTPUT)
+non_differentiable(time.time, time.perf_counter, time.monotonic, effect=Effect.OUTPUT, typed=lambda: 0.0)
 
 pass_through(isinstance, issubclass, type, id, hash, callable, dir, range, slice, super, globals, breakpoint)
 pass_through(

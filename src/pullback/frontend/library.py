@@ -1,0 +1,157 @@
+"""Lowers the helpers of the standard library that pick from, copy and make objects."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections import deque
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pullback.errors import NotStatic, describe
+from pullback.frontend.builder import Builder
+from pullback.frontend.classes import class_member, require_inherited
+from pullback.frontend.containers import new_list, set_item, unpacked
+from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.handlers import call_site, handles, inlining
+from pullback.frontend.heap import new_record
+from pullback.frontend.iteration import add_to_list, for_each
+from pullback.frontend.mappings import items_of, new_dict
+from pullback.frontend.numerics import constant_of
+from pullback.frontend.pools import dispatch
+from pullback.frontend.values import (
+    MAPPINGS,
+    NONE,
+    TEXT,
+    External,
+    Items,
+    Maybe,
+    Partial,
+    Record,
+    Ref,
+    Symbol,
+    Value,
+    has_class,
+    is_list,
+    is_number,
+    number_of,
+    tuple_of,
+    wrapped,
+)
+from pullback.ir import Const, Var
+from pullback.primitives.numpy.conversions import python_numbers
+from pullback.support import records, sequences
+from pullback.support.copies import has_sharing
+from pullback.support.packing import is_symbol_class
+
+_COPY_HOOKS = ("__copy__", "__deepcopy__", "__setstate__", "__getnewargs__", "__getnewargs_ex__", "__del__")
+_MOST_LEVELS = 8
+
+handles(python_numbers)(inlining(sequences.python_numbers))
+handles(SimpleNamespace)(lambda code, /, **fields: new_record(code, SimpleNamespace, dict(fields), SimpleNamespace))
+handles(operator.itemgetter)(lambda code, key, /, *keys: Partial(Const(records.item_or_all), (tuple_of(key, *keys),)))
+
+
+@handles(operator.attrgetter)
+def _attrgetter(code: Builder, name: Value, /, *names: Value) -> Value:
+    paths = tuple(tuple(str(constant_of(code, each)).split(".")) for each in (name, *names))
+    return Partial(Const(records.attribute_or_all), (wrapped(paths),))
+
+
+@handles(copy.copy)
+def _copy(code: Builder, x: Value) -> Value:
+    return _copied(code, x, None)
+
+
+@handles(copy.deepcopy)
+def _deepcopy(code: Builder, x: Value) -> Value:
+    """The copy would have to share what the original shares, so the original must be known to share nothing."""
+    root = x.source if isinstance(x, External) else code.guards.sources.get(x) if isinstance(x, Var) else None
+    if isinstance(x, Ref) and all(pool.is_packed for pool in x.pools):
+        roots = [packed.root for pool in x.pools if (packed := code.bindings.get(pool))]
+    elif root is not None and code.guards.pack and not any(each.written for each in code.guards.externals):
+        roots = [root]
+    else:
+        roots = []
+        _require_separate(code, x, set())
+    if any(code.guards.observe("{}({})", has_sharing(each.value), has_sharing, each) for each in roots):
+        raise NotStatic("a structure that reaches one object by two paths is copied")
+    return _copied(code, x, 0)
+
+
+def _require_separate(code: Builder, value: Value, seen: set[Any]) -> None:
+    value = value.value if isinstance(value, Maybe) else value
+    is_shareable = isinstance(value, Record) or is_list(value) or number_of(value).may_be_array
+    # Two variables may be one array, so there may be only one.
+    mark = np.ndarray if number_of(value).may_be_array else value
+    is_unknown = isinstance(value, Ref | External) or (isinstance(value, Record) and len(value.origins) > 1)
+    if is_unknown or (is_shareable and mark in seen) or (is_list(value) and number_of(value).may_be_array):
+        raise NotStatic("a structure that may reach one object by two paths is copied")
+    seen.update([mark] if is_shareable else [])
+    for item in code.env.contents(value).values() if isinstance(value, Record | Items) else ():
+        _require_separate(code, item, seen)
+
+
+def _copied(code: Builder, value: Value, level: int | None) -> Value:
+    """A shallow copy if there is no level."""
+
+    def part(item: Value, key: Any = None) -> Value:
+        with code.calling(key):
+            return item if level is None else _copied(code, item, level + 1)
+
+    if level is not None and level > _MOST_LEVELS:
+        raise NotStatic("a structure that is copied is nested too deeply")
+    if isinstance(maybe := value, Maybe):
+        return code.choose(maybe.flag, lambda: _copied(code, maybe.value, level), lambda: NONE)
+    if isinstance(value, Ref) and len(value.pools) > 1:
+        return dispatch(code, value, lambda each: _copied(code, each, level))
+    if is_number(value) and (number_of(value).is_scalar or number_of(value).is_array):
+        return code.compute(np.copy, value) if number_of(value).is_array else value
+    is_constant = isinstance(value, Const) and (value.value is None or is_symbol_class(type(value.value)))
+    if is_constant or isinstance(value, Symbol) or value is TEXT:
+        return value
+    cls = (
+        list
+        if is_list(value)
+        else value.pool.cls
+        if isinstance(value, Ref)
+        else value.cls
+        if has_class(value)
+        else None
+    )
+    node = call_site(code) or code.here("copy")
+    if cls is FunctionType:
+        return value
+    if cls is list:
+        made = new_list(code, [], node)
+        for_each(code, value, lambda item: add_to_list(code, made, part(item)), node)
+        return made
+    if cls in MAPPINGS:
+
+        def fill(made: Value) -> None:
+            def put(pair: Value) -> None:
+                key, item = unpacked(code, pair, 2)
+                set_item(code, made, key, part(item, key.value if isinstance(key, Const) else None))
+
+            for_each(code, items_of(code, value), put, node)
+
+        return new_dict(code, node, fill, cls)
+    if (
+        cls is None
+        or not has_class(value)
+        or (issubclass(cls, dict | list | deque | tuple) and not _is_plain_tuple(cls))
+    ):
+        raise NotStatic("static code cannot copy this kind of value")
+    if cls is not SimpleNamespace and not _is_plain_tuple(cls):
+        for name in ("__reduce_ex__", "__reduce__", "__getstate__", "__new__"):
+            require_inherited(code, cls, name)
+        if any(class_member(code, cls, name) for name in _COPY_HOOKS):
+            raise NotStatic(f"{describe(cls)} defines how it is copied")
+    fields = {name: part(item, name) for name, item in code.env.contents(value).items()}
+    return Items(cls, tuple(fields.values())) if _is_plain_tuple(cls) else new_record(code, cls, fields, cls)
+
+
+def _is_plain_tuple(cls: type) -> bool:
+    return cls is tuple or (is_namedtuple(cls) and not cls.__dictoffset__)
