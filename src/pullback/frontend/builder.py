@@ -42,6 +42,7 @@ from pullback.syntax.source import SourceFile
 if TYPE_CHECKING:
     from pullback.frontend.packed import Packed
     from pullback.frontend.pools import Column, Pool, Slot
+    from pullback.frontend.recursion import Outline
 
 MOST_STEPS = 400_000
 # Python does not compile more levels of indentation.
@@ -62,26 +63,11 @@ class Diverges(Exception):
 
 
 @dataclass
-class Recursion:
-    varying: dict[str, Type] = field(default_factory=dict)
-    results: list[TypeUnion] | None = None
-    returns_tuple: bool = False
-
-
-class Outlined(NamedTuple):
-    """A recursive function whose body is being lowered, and its arguments that are the same in every call."""
-
-    identity: Value
-    function: ir.Function
-    fixed: dict[str, Value]
-
-
-@dataclass
 class Facts:
     """What earlier attempts have learnt. Each fact only ever widens, so the attempts come to an end."""
 
     runtime_lists: dict[Any, TypeUnion] = field(default_factory=dict)
-    recursive: dict[Node, Recursion] = field(default_factory=dict)
+    recursive: set[Node] = field(default_factory=set)
     region_inputs: set[str] = field(default_factory=set)
     unrolled: set[Any] = field(default_factory=set)
     heap: Layout = field(default_factory=Layout)
@@ -142,7 +128,7 @@ class Builder:
         self.from_data: set[Var] = set()
         # The functions that are being inlined or outlined, and the lines that have called a helper.
         self.inlining: list[Node] = []
-        self.outlining: dict[Node, Outlined] = {}
+        self.outlining: list[Outline] = []
         self.inlined: set[ir.Line] = set()
         # The free variables that inlined closures of the caller's read once, at entry.
         self.cells_read: set[str] = set()
@@ -392,6 +378,8 @@ class Builder:
 
     def _require_no_steps(self, bounds: tuple[Atom, ...] | None, flag: Key | None) -> None:
         """For a loop whose body always raises, as one over a list that nothing has been added to yet."""
+        if any(outline.is_probing for outline in self.outlining):
+            return
         reason = "a loop's body always raises"
         self.guess(reason)
         limits = [Const(0), *bounds, Const(1)][len(bounds) > 1 :][:3] if bounds else []

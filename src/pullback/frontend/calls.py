@@ -20,7 +20,7 @@ from pullback.frontend import (
     mappings,  # noqa: F401  Importing them fills HANDLERS.
     methods,  # noqa: F401  Importing them fills HANDLERS.
 )
-from pullback.frontend.builder import Builder, Recursion, Restart
+from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.custom import call_custom
 from pullback.frontend.guards import is_known
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
@@ -216,9 +216,9 @@ def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, V
         return call_outlined(
             code, Recursive(callee.identity, callee.node, functools.partial(_inlined, code, callee)), opened
         )
-    # Methods of nested objects, and the library's own functions, re-enter without recursing on run-time data.
-    if code.inlining.count(callee.node) > (0 if _is_plain_function(callee) else _DEEPEST):
-        code.facts.recursive[callee.node] = Recursion()
+    # The library's own functions re-enter without recursing on run-time data.
+    if code.inlining.count(callee.node) > (_DEEPEST if isinstance(callee.identity, Const) else 0):
+        code.facts.recursive.add(callee.node)
         raise Restart
     if noting.get() and code.inlining and _is_helper(code, callee):
         function = callee.identity.source.value if isinstance(callee.identity, External) else None
@@ -274,8 +274,3 @@ def _local_names(function: Node) -> set[str]:
     if scopes.declared_names(body, gast.Global):
         raise NotStatic("a function declares a global")
     return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
-
-
-def _is_plain_function(callee: Callee) -> bool:
-    names = names_in(callee.node.args)
-    return not isinstance(callee.identity, Const) and names[:1] != ["self"]

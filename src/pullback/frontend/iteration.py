@@ -42,7 +42,7 @@ from pullback.frontend.values import (
     number_of,
     wrapped,
 )
-from pullback.ir import Append, Atom, Const, Var, walk
+from pullback.ir import Append, Atom, Const, Var
 from pullback.ir.types import INT
 from pullback.support.checkpoints import segment_length
 from pullback.support.packing import Form
@@ -246,5 +246,5 @@ def end_count(code: Builder, source: Counted, stop: Key | None) -> None:
 
 
 def require_fixed_lengths(block: ir.Block, lists: tuple[Value, ...]) -> None:
-    if any(isinstance(op, Append) and op.base in lists for op in walk(block)):
+    if any(isinstance(op, Append) and op.base in lists for op in ir.walk_with_callees(block)):
         raise NotStatic("a list grows while it is iterated over")

@@ -24,7 +24,6 @@ from pullback.frontend.values import (
     is_list,
     is_mapping,
 )
-from pullback.ir import Var
 
 
 def allow_packing(code: Builder, differentiated: list[GuardedPath]) -> None:
@@ -95,8 +94,7 @@ def require_fresh_packings(code: Builder, function: ir.Function) -> None:
     """A packing is a copy from before the call, so nothing in it may change."""
     if not code.packed:
         return
-    views = ir.Views(ops := ir.all_ops(function))
-    written: set[Var] = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    written = ir.written_roots(function.body)
     if any(each.arrays() for each in code.packed) and not written.isdisjoint(function.params):
         raise NotStatic("an array of the caller's is written, and may be among the many that a container holds")
     for packed in code.packed:

@@ -208,8 +208,7 @@ def _has_lasting_effect(op: ir.Op) -> bool:
 
 
 def _has_effects(function: ir.Function) -> bool:
-    views = ir.Views(ops := ir.all_ops(function))
-    written = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+    ops, written = ir.all_ops(function), ir.written_roots(function.body)
     return any(map(_has_lasting_effect, ops)) or not written.isdisjoint(function.params)
 
 

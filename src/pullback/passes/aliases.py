@@ -124,6 +124,7 @@ class _Checker:
         for source, held in pairs:
             if held not in op.defined():
                 state.link(held, state.with_partners([self.views.root(source)]))
+                state.repeating |= {held}
 
     def write_arguments(self, op: ir.Call, state: _State) -> None:
         roots, pairs = self.read(state, op.args), zip(op.function.params, op.args, strict=True)
@@ -160,7 +161,8 @@ def written_inputs(entry: ir.Function) -> list[Var]:
     stored = {function: ir.written_roots(function.body) for function in summaries}
     for function in summaries:
         checker = _Checker(function, summaries, stored)
-        checker.read(checker.run(function.body, _State()), function.results)
+        start = _State(repeating=frozenset(() if function is entry else filter(ir.is_list, function.params)))
+        checker.read(checker.run(function.body, start), function.results)
     return [param for param in entry.params if param in stored[entry]]
 
 
