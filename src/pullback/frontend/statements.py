@@ -130,7 +130,7 @@ def _statement(code: Builder, node: Any) -> None:
                 functools.cache(lambda: evaluate(code, node.value)),
             )
             if not _set_coordinate(
-                code, node.target, lambda *place: update_item(code, function, *place, operand), operand
+                code, node.target, lambda array, index: update_item(code, function, array, index, operand), operand
             ):
                 _augment(code, node)
         case gast.Expr():

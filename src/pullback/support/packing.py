@@ -51,7 +51,7 @@ def is_symbol_class(cls: type) -> bool:
 
 def has_own_equality(cls: type) -> bool:
     """Of a class of symbols: whether one may equal another value, as a member of an `IntEnum` does."""
-    return cls is not str and (cls.__eq__ is not object.__eq__ and issubclass(cls, enum.Enum))
+    return issubclass(cls, enum.Enum) and any("__eq__" in vars(base) for base in cls.__mro__[:-1])
 
 
 def symbol_key(symbol: Any) -> Any:
@@ -207,9 +207,9 @@ class Packing:
             columns = _fields(table, members)
         else:
             table.lengths += map(len, members)
-            values = (each.values() if isinstance(each, dict) else [None] * len(each) for each in members)
+            entries = (each.values() if isinstance(each, dict) else [None] * len(each) for each in members)
             items = [members[0].tolist()] if table.cls is np.ndarray else members
-            parts: list[Iterable[Any]] = [items] if table.form is Form.SEQUENCE else [members, values]
+            parts: list[Iterable[Any]] = [items] if table.form is Form.SEQUENCE else [members, entries]
             columns = map(itertools.chain.from_iterable, parts)
         for slot, column in zip(table.slots.values(), columns, strict=True) if members else ():
             if values := list(column):

@@ -87,6 +87,7 @@ pass_through(dataclasses.dataclass, dataclasses.field, dataclasses.fields, datac
 pass_through(operator.itemgetter, operator.attrgetter, operator.methodcaller)
 pass_through(operator.countOf, operator.indexOf, iterates={0})
 pass_through(operator.length_hint)
+pass_through(vars(collections)["_count_elements"], iterates={1})
 pass_through(str.join, iterates={1})
 pass_through(re.Pattern.sub, re.Pattern.subn, contextvars.Context.run, calls={1, "repl"})
 
