@@ -12,7 +12,9 @@ import numpy as np
 
 from pullback import tree
 from pullback.api.passes import dispatching
+from pullback.api.values import static_code, value_by
 from pullback.errors import ArgumentValueError, require_callable
+from pullback.frontend import batches  # noqa: F401  Importing it lets static code call `vmap`.
 from pullback.pickling import Pickled
 from pullback.tree.axes import axes_of_children, is_array, over_leaves, require_axes
 from pullback.util.context import Dispatch
@@ -38,6 +40,8 @@ class Batched(Pickled):
         return vars(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if found := value_by(*static_code(self, args, kwargs, self)):
+            return found[0]
         axes = axes_of_children(self.in_axes, tuple, range(len(args)), "in_axes", "the tuple of arguments")
         count = _length(args, axes, kwargs)
         with dispatching() as dispatch:

@@ -47,7 +47,7 @@ class Derivative(Pickled):
         return self if instance is None else functools.partial(self, instance)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "fast_path"}
+        return {name: value for name, value in vars(self).items() if name not in ("fast_path", "_latest", "_proof")}
 
     def select(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[int, ...]]:
         """The arguments with bare integers made floats, and the positions to differentiate."""

@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
-from pullback.api import passes
+from pullback.api import passes, together
 from pullback.api.forward import push, static_reverse_over_forward
 from pullback.api.passes import dispatched
+from pullback.api.values import static_code, value_by
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
-from pullback.jit.specialisations import Request
+from pullback.jit.specialisations import CallSpecialisation, Request
 from pullback.support.buffers import assign
 from pullback.tree import Path, Structure
 from pullback.tree.mirroring import leaves_at
+from pullback.util.context import enclosing
 
 # From a matrix with a vector in each row to the matrix of their products.
 Products = Callable[[Any], Any]
 
 # How many numbers the vectors of one pass may hold.
 MOST_AT_ONCE = 1 << 23
+# From this many inputs on, the values for all directions at once would not stay in the cache.
+_LARGE = 1 << 12
 
 
 def _counted(result: Any) -> Any:
@@ -71,6 +75,20 @@ class Flat:
     def tree(self, vector: Any) -> Any:
         leaves = iter(self.split(vector).values())
         return tree.assemble(self.structure, lambda _: next(leaves))
+
+    def batch(self, vectors: Any) -> Any:
+        """A tree with a first axis of vectors in each leaf."""
+        parts = (vectors[:, self.places[path]].reshape(len(vectors), *leaf.shape) for path, leaf in self.leaves.items())
+        return tree.assemble(self.structure, lambda _: np.ascontiguousarray(next(parts)))
+
+    def joined(self, batch: Any, count: int) -> Any:
+        """The reverse of that, for a tree that may lack some leaves."""
+        given = leaves_at(self.structure, batch)
+        parts = [
+            given[path].reshape(count, at.stop - at.start) if path in given else np.zeros((count, at.stop - at.start))
+            for path, at in self.places.items()
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
     def stacked(self, derivative: Callable[[Any], Any], vectors: Any) -> Any:
         """A row for each vector, from a tree that may lack some leaves."""
@@ -151,19 +169,41 @@ def _joined(of_real: Any, of_imaginary: Any, is_complex: bool) -> Any:
 class Repeated:
     """Calls of a function that can run many times without anyone noticing."""
 
+    # What has pushed many directions together, if anything has.
+    code: CallSpecialisation | None = None
+
     def __init__(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, inputs: Flat) -> None:
         self.function, self.args, self.kwargs, self.request, self.inputs = f, args, kwargs, request, inputs
-
-    def _push(self, vector: Any) -> tuple[Any, Any]:
-        return push(
-            self.function, self.args, self.kwargs, self.inputs.tree(vector), self.request._replace(mode="forward")
-        )
 
     def result(self) -> Any:
         return passes.forward(self.function, self.args, self.kwargs, self.request._replace(native="never"))[0]
 
+    def question(self, vectors: Any, is_curved: bool) -> tuple[Any, ...]:
+        """The arguments of `together.pushed`."""
+        is_large = self.inputs.size >= _LARGE
+        tangents = self.inputs.batch(vectors)
+        return self.function, self.args, self.kwargs, self.request.positions, tangents, is_curved, is_large
+
+    def together(self, vectors: Any, is_curved: bool = False, only_by: CallSpecialisation | None = None) -> Any:
+        """A tree of all the products, if one call of static code can give them, and otherwise None."""
+        if not len(vectors) or self.inputs.dtype != float or enclosing.get() is not None:
+            return None
+        code, values = static_code(together.pushed, self.question(vectors, is_curved), {}, self.function)
+        if isinstance(code, NotStatic) or not code.is_pure or only_by not in (None, code):
+            return None
+        if found := value_by(code, values):
+            self.code = code
+        return found and found[0]
+
     def pushed(self, outputs: Flat, vectors: Any) -> Any:
-        return outputs.stacked(lambda vector: self._push(vector)[1], vectors)
+        if (found := self.together(vectors)) is not None:
+            return outputs.joined(found, len(vectors))
+        request = self.request._replace(mode="forward")
+
+        def column(vector: Any) -> Any:
+            return push(self.function, self.args, self.kwargs, self.inputs.tree(vector), request)[1]
+
+        return outputs.stacked(column, vectors)
 
     @functools.cached_property
     def single(self) -> Single:
@@ -172,8 +212,10 @@ class Repeated:
     def pulled(self, vectors: Any) -> Any:
         return self.single.pulled(vectors)
 
-    def curved(self, vectors: Any) -> Any:
-        """Products with the Hessian."""
+    def curved(self, vectors: Any, has_loops: bool) -> Any:
+        """Products with the Hessian. A loop's gradient cannot be shared by the directions, so those go one by one."""
+        if not has_loops and (found := self.together(vectors, True)) is not None:
+            return self.inputs.joined(found, len(vectors))
         request = self.request._replace(mode="reverse_over_forward")
 
         def column(vector: Any) -> Any:

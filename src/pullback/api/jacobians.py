@@ -13,13 +13,15 @@ import numpy as np
 from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, differentiated, refusing_writes
-from pullback.api.directions import Flat, Repeated, Single, numbers_in, units
+from pullback.api.directions import MOST_AT_ONCE, Flat, Repeated, Single, numbers_in, units
 from pullback.api.inquiries import Undetermined
 from pullback.api.passes import dispatched
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotStatic
 from pullback.jit.cache import specialised_call
+from pullback.jit.specialisations import CallSpecialisation
 from pullback.tree import Leaf, Node, Structure
 from pullback.tree.choosing import Only, holds_sparse_matrix
+from pullback.tree.mirroring import leaves_at
 from pullback.util.locks import imported
 
 # A column of an impure function costs about this many rows.
@@ -44,23 +46,29 @@ def _block(part: Any, output: Leaf, input: Leaf) -> Any:
     if not shape:
         return dispatched(tree.cast)(block, cls, shape, dtype)
     is_whole = part.base is None or part.base.size == part.size
-    return dispatched(np.ascontiguousarray if is_whole else np.array)(block, dtype)
+    return dispatched(np.asarray if is_whole else np.array)(block, dtype)
 
 
 class Jacobian(Derivative):
+    # The code that has pushed all columns of the latest call, and the outputs that it had.
+    _latest: tuple[CallSpecialisation, Flat] | None = None
+
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         args, positions = self.select(given)
         request = self.narrowed(passes.request_for(self.function, positions, False), args)
         inputs = Flat(differentiated(args, request))
+        calls = Repeated(self.function, args, kwargs, request, inputs)
+        if (latest := self._latest) and (found := _again(calls, *latest)) is not None:
+            return self.nested(found.T, latest[1], inputs)
         with refusing_writes(args is not given):
             call = Single(self.function, args, kwargs, request, inputs)
         outputs, reverse = call.outputs, call.reverse
         self._require_room(outputs, inputs)
         columns = None
-        if call.is_real and inputs.size < outputs.size and _is_repeatable(reverse):
-            pushed = functools.partial(Repeated(self.function, args, kwargs, request, inputs).pushed, outputs)
+        if call.is_real and 1 < outputs.size >= inputs.size and _is_repeatable(reverse):
             with contextlib.suppress(Undetermined):
-                columns = units(pushed, inputs.size, outputs.size)
+                columns = units(functools.partial(calls.pushed, outputs), inputs.size, outputs.size)
+            self._latest = (calls.code, outputs) if calls.code else None
         elif call.is_real and call.floats and _TRANSPOSING * inputs.size < outputs.size and not reverse.runs_once:
             # If the reverse pass calls compiled code, the rows can still run it as it is.
             with contextlib.suppress(DifferentiationError):
@@ -88,6 +96,18 @@ class Jacobian(Derivative):
         return tree.assemble(outputs.structure, row)
 
 
+def _again(calls: Repeated, code: CallSpecialisation, outputs: Flat) -> Any:
+    """The columns, without a call to learn the shape of the result. None if that may have changed."""
+    size = calls.inputs.size
+    if not 0 < size <= outputs.size <= MOST_AT_ONCE // size:
+        return None
+    found = calls.together(np.eye(size), only_by=code)
+    given = leaves_at(outputs.structure, found)
+    if [each.shape[1:] for each in given.values()] != [leaf.shape for leaf in outputs.leaves.values()]:
+        return None
+    return outputs.joined(found, size)
+
+
 def _is_repeatable(reverse: passes.Reverse) -> bool:
     is_static = isinstance(reverse, passes.StaticReverse)
     return is_static and reverse.specialised.is_pure and not reverse.specialised.program.has_custom_rules  # type: ignore[attr-defined]
@@ -110,7 +130,8 @@ class Hessian(Jacobian):
         specialised, _ = specialised_call(self.function, args + inputs.tree(np.zeros(inputs.size)), kwargs, request)
         if isinstance(specialised, NotStatic) or not specialised.is_pure:
             raise NotStatic
-        columns = units(Repeated(self.function, args, kwargs, request, inputs).curved, inputs.size, inputs.size)
+        calls = Repeated(self.function, args, kwargs, request, inputs)
+        columns = units(functools.partial(calls.curved, has_loops=specialised.has_loops), inputs.size, inputs.size)
         return self.unpacked(self.nested(columns.T, inputs, inputs))
 
 

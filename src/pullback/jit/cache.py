@@ -106,10 +106,13 @@ def owner_of(body: FunctionType) -> CodeType:
 
 
 def specialised_call(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, subject: Any = None
 ) -> tuple[CallSpecialisation | NotStatic, Any]:
-    """The static code for a public call and its arguments, or the reason that there is none."""
-    body = python_function(function)
+    """The static code for a public call and its arguments, or the reason that there is none.
+
+    If `function` is the library's own, `subject` is the user's function within it, whose table then holds the code.
+    """
+    body = python_function(subject) or python_function(function)
     if body is None or not settings.static:
         return NotStatic("it is not a Python function"), ()
     code = owner_of(body)

@@ -48,6 +48,8 @@ def _jumps(op: ir.Apply) -> bool:
     """Whether its result is a step function of a float."""
     if op.effect or op.function in (len, np.size) or getattr(op.function, "__name__", "") in _CLASSIFYING:
         return False
+    if op.function in (operator.eq, operator.ne) and op.args[0] is op.args[1]:
+        return False
     if op.rule is None:
         return op.function not in (np.zeros_like, np.ones_like, np.empty_like)
     is_remainder = getattr(op.function, "__name__", "") in ("mod", "fmod", "remainder")

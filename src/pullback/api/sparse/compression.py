@@ -30,6 +30,9 @@ class _Block(NamedTuple):
 
 class Compression:
     def __init__(self, pattern: sparse.csr_array, colouring: Colouring) -> None:
+        if max(pattern.nnz, *pattern.shape) < 2**31:
+            # SciPy would otherwise search and convert them for each matrix.
+            pattern.indices, pattern.indptr = pattern.indices.astype(np.int32), pattern.indptr.astype(np.int32)
         self.pattern, self.blocks, entries, start = pattern, list[_Block](), [], 0
         step = max(MOST_AT_ONCE // max(*pattern.shape, 1), 1)
         for is_forward, colours, length in zip((True, False), colouring[:2], pattern.shape, strict=True):
@@ -49,7 +52,7 @@ class Compression:
         take, parts = dispatched(np.take), []
         for at, block in enumerate(self.blocks):
             vectors = self.kept[at] if at < len(self.kept) else block.vectors()
-            parts.append(take((pushed if block.is_forward else pulled)(vectors), block.places, mode="wrap"))
+            parts.append(take((pushed if block.is_forward else pulled)(vectors), block.places))
         if self.order is not None:
             parts = [take(dispatched(np.concatenate)(parts), self.order)]
         return holding(self.pattern, dispatched(np.asarray)(parts[0], dtype) if parts else np.zeros(0, dtype))

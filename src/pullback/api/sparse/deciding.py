@@ -12,6 +12,7 @@ from pullback import ir
 from pullback.api.sparse.spreading import has_fixed_shape, is_elementwise
 from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
+from pullback.loops.intrinsics import BailOut
 from pullback.primitives.adjoints import adjoint_of
 
 _READ_SHAPES = (len, np.size, np.shape, np.ndim, np.zeros_like, np.ones_like, np.empty_like)
@@ -20,7 +21,9 @@ _MASKING = (*_COMPARISONS, operator.and_, operator.or_, operator.xor, operator.i
 
 
 def is_check(op: ir.If) -> bool:
-    """It only raises, and so will the passes that compute the entries."""
+    """It only raises, and so will the passes that compute the entries. Code may rely on not bailing out."""
+    if any(isinstance(each, ir.Raise) and each.exception is BailOut for each in ir.walk([op])):
+        return False
     return any(map(ir.diverges, op.blocks())) and all(ir.diverges(arm) or not arm for arm in op.blocks())
 
 

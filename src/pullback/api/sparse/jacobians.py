@@ -21,6 +21,7 @@ from pullback.api.sparse.graph import MOST_ENTRIES, TooDense, canonical, pattern
 from pullback.api.sparse.static import Conditions, Recorder, Subject
 from pullback.errors import ArgumentTypeError, ArgumentValueError, DifferentiationError, NotStatic
 from pullback.jit.specialisations import Request
+from pullback.loops.intrinsics import BailOut
 from pullback.support import buffers
 from pullback.support.graphs import Integers
 from pullback.tree.choosing import Only
@@ -71,9 +72,6 @@ class SparseJacobian(Derivative):
         super().__init__(f, argnums, only=only)
         self.pattern = _given(pattern)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("_proof", "_latest")}
-
     def __call__(self, /, *given: Any, **kwargs: Any) -> Any:
         args, positions = self.select(given)
         request = self.narrowed(passes.request_for(self.function, positions, False), args)
@@ -122,7 +120,8 @@ class SparseJacobian(Derivative):
             outputs, compression = self._analysed(subject, calls, proof.recorder if proof and is_same else None)
         if not compression.blocks:
             calls.result()
-        pushed = calls.curved if self.is_curved else functools.partial(calls.pushed, outputs)
+        curved = functools.partial(calls.curved, has_loops=subject.has_loops)
+        pushed = curved if self.is_curved else functools.partial(calls.pushed, outputs)
         return self._filled(compression, pushed, pushed if self.is_curved else calls.pulled, inputs)
 
     def _analysed(self, subject: Subject, calls: Repeated, known: Recorder | None) -> tuple[Flat, Compression]:
@@ -141,7 +140,7 @@ class SparseJacobian(Derivative):
             self._proof = _Proof(recorder, recorder.conditions(subject.values), inputs, outputs, compression)
             return outputs, compression
 
-        with contextlib.suppress(ArithmeticError, LookupError, ValueError, TypeError, TooDense):
+        with contextlib.suppress(ArithmeticError, LookupError, ValueError, TypeError, BailOut, TooDense):
             return attempt(known if known and known.fits(subject.values) else Recorder(subject, self.is_curved, True))
         return attempt(Recorder(subject, self.is_curved, False))
 

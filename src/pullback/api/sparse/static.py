@@ -14,6 +14,7 @@ from pullback.ad.chosen import parts_of
 from pullback.api.sparse.deciding import Decisions
 from pullback.api.sparse.graph import Graph, Marks
 from pullback.api.sparse.marking import marking, unmarked
+from pullback.api.sparse.small_arrays import over_numbers
 from pullback.backend.python.modules import Module
 from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
@@ -67,6 +68,7 @@ class Subject(NamedTuple):
 
     program: Program
     values: Inputs
+    has_loops: bool
 
     @staticmethod
     def of(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Subject | None:
@@ -77,7 +79,9 @@ class Subject(NamedTuple):
         if (guard := _guards.get(found)) is None:
             guard = _guards[found] = found.guard.function(params)
         values = guard(f, args, kwargs)
-        return None if values is None else Subject(found.program, dict(zip(params, values, strict=True)))
+        return (
+            None if values is None else Subject(found.program, dict(zip(params, values, strict=True)), found.has_loops)
+        )
 
 
 def _leaves(operand: Operand, path: Path = ()) -> Iterator[tuple[Path, Var]]:
@@ -95,7 +99,7 @@ class Recorder:
     """For one program and one set of shapes. A `bold` one joins branches and leaves out writes, and so may raise."""
 
     def __init__(self, subject: Subject, curved: bool, is_bold: bool) -> None:
-        program, inputs = subject
+        program, inputs, _ = subject
         self.program, self.curved, self.forms = program, curved, list(map(_form, inputs.values()))
         self.sources = {var: path for path, var in _leaves(ir.Tuple(tuple(program.gradients or ())))}
         self.outputs = dict(_leaves(program.result))
@@ -104,7 +108,11 @@ class Recorder:
         # Whether a leaf is there, and is a float, may depend on the path taken.
         unsure = [var for var in results if not number_of(var).only_dtypes("f")]
         with building, deep_stack():
-            decisions = Decisions(function, self.sources if is_bold else (), unsure)
+            # These follow the results, which may be renamed.
+            function = ir.replaced(function, results=[*function.results, *unsure])
+            function = over_numbers(function, inputs) if is_bold else function
+            last, function.results = function.results[len(self.outputs) :], function.results[: len(self.outputs)]
+            decisions = Decisions(function, self.sources if is_bold else (), ir.variables(last))
             self.run: Callable[..., Any] = Module(
                 [marking(function, list(self.sources), decisions, curved, is_bold)]
             ).load()[0]
