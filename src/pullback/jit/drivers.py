@@ -57,6 +57,7 @@ class Plan:
     # Arrays that the reverse kernel reads, and that the caller may change first.
     copied: set[int]
     is_whole: bool
+    is_hasty: bool
 
 
 class Driver:
@@ -80,7 +81,9 @@ class Driver:
             )
             if form
         }
-        self.forward, is_stored = loading.load(module_for(code.forward, self.assumptions, True, code.uses_libm))
+        self.forward, is_stored = loading.load(
+            module_for(code.forward, self.assumptions, True, code.uses_libm), is_hasty=plan.is_hasty
+        )
         self.reverse = self._loaded(code.reverse) if code.reverse else None
         self.has_memory, self.has_scratch = (
             needs_memory(code.forward),
@@ -104,7 +107,8 @@ class Driver:
         statistics.disk_hits += is_stored
 
     def _loaded(self, reverse: ir.Function, is_extra: bool = False) -> Callable[..., Any]:
-        return loading.load(module_for(reverse, self.assumptions, False, self.plan.code.uses_libm), is_extra)[0]
+        module = module_for(reverse, self.assumptions, False, self.plan.code.uses_libm)
+        return loading.load(module, is_extra, self.plan.is_hasty)[0]
 
     @functools.cached_property
     def masked_reverse(self) -> Callable[..., Any]:

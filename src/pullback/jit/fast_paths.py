@@ -37,7 +37,8 @@ FastPath = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], tuple[Any, tupl
 
 
 def _has_settled(specialised: CallSpecialisation) -> bool:
-    return specialised.compiled is specialised and specialised.is_pure and not specialised.meets_nan
+    is_final = specialised.compiled is specialised and not any(kernel.is_on_trial for kernel in specialised.kernels)
+    return is_final and specialised.is_pure and not specialised.meets_nan
 
 
 def forward_fast_path_for(
@@ -83,7 +84,10 @@ def fast_path_for(specialised: CallSpecialisation) -> FastPath | None:
         specialised.seeds == [((), result)] and number_of(result).is_scalar and not number_of(result).has_dtype("c")
     )
     if is_loss and specialised.fast_path is None:
-        driver = next(iter(specialised.kernels[0].drivers.values()), None) if len(specialised.kernels) == 1 else None
+        kernels = specialised.kernels
+        driver = (
+            next(iter(kernels[0].drivers.values()), None) if len(kernels) == 1 and not kernels[0].is_dropped else None
+        )
         specialised.fast_path = (driver and driver.has_whole and _in_one_kernel(specialised, driver)) or _in_two_passes(
             specialised
         )

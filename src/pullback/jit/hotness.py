@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,10 @@ from pullback.backend.llvm import disk
 
 # About what the first compilation in a process takes.
 _COMPILE_SECONDS = 0.5
+# What the kernels of one module may take to make, unless its static code has run for far longer.
+_BUDGET, _LARGEST_BUDGET = 3.0, 30.0
+# Code is taken to go on for a few times as long as it has run. For more than the budget, that is not taken on trust.
+_HOPE, _CAUTION = 3, 10
 # Only the forward pass is timed.
 _BOTH_PASSES = 4
 # What a call costs besides, until it has settled and has a fast path.
@@ -21,6 +26,7 @@ class Hotness:
 
     def __init__(self, text: str) -> None:
         self.text, self.calls, self.seconds = text, 0, 0.0
+        self.coming, self.threshold, self.budget = 0.0, _COMPILE_SECONDS, _BUDGET
 
     def timed(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def timed_run(*values: Any) -> Any:
@@ -37,9 +43,17 @@ class Hotness:
         self.calls += 1
         self.seconds += _GENERAL_WAY
         if self.calls == 1 and disk.read(disk.key_of(self.text), ".hot") is not None:
+            self.coming = math.inf
             return True
-        coming = 0.0 if self.calls & (self.calls - 1) else predict()
-        return self.seconds + coming > _COMPILE_SECONDS
+        self.coming = 0.0 if self.calls & (self.calls - 1) else predict()
+        return self.seconds + self.coming > self.threshold
+
+    def repays(self, seconds: float, is_beyond_budget: bool) -> bool:
+        """Whether to spend this long on compiling now. If not, `is_due` says when."""
+        self.threshold = seconds * _CAUTION if is_beyond_budget else seconds / _HOPE
+        if is_beyond_budget:
+            self.budget = _LARGEST_BUDGET
+        return self.seconds + self.coming > self.threshold
 
     def remember(self) -> None:
         """The next process then looks for the kernels at once."""

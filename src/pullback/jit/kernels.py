@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Var, number_of
 from pullback.jit.attempts import warn_of_fault
 from pullback.jit.drivers import Driver, Plan
+from pullback.jit.trials import Pullback, Trial
 from pullback.loops import cost
 from pullback.loops.kernels import Options, kernel_ir
 from pullback.loops.layouts import MISLAID
@@ -24,8 +26,6 @@ from pullback.util.locks import building, building_at_length
 
 # After this many signatures, tiny lengths are no longer assumed; after twice as many, new ones stay in Python.
 _MOST_SPECIALISED = 3
-
-Pullback = Callable[..., tuple[Any, Any]]
 
 
 class Fault(BaseException):
@@ -50,7 +50,11 @@ class Kernel:
         self.is_whole &= not any(map(is_complex, [*function.params, *function.results]))
         self.expected = planner.signature(function)
         views = ir.Views(ops := list(ir.walk(function.body)))
-        self.is_large = any(planner.sizes.elements(op) >= cost.LARGE for op in ops)
+        self.is_large, self.budget, self.is_hasty = (
+            planner.is_large(function),
+            planner.budget,
+            function in planner.hasty,
+        )
         stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
         self.written = {at for at, var in enumerate(function.params) if var in stored and not ir.is_list(var)}
         self.plans: dict[tuple[Signature, bool], Plan | NotStatic] = {}
@@ -58,6 +62,17 @@ class Kernel:
         self.current: Callable[..., Any] = _nothing
         # Why the last call that did not use the kernel did not.
         self.obstacle = ""
+        # Where compiling is asked for, a kernel stays whatever it gains.
+        expected = cost.seconds_in_python(function.body, planner.sizes)
+        self.trial, self.is_dropped = Trial(expected, self._drop) if planner.budget < math.inf else None, False
+
+    def _drop(self) -> None:
+        self.current, self.is_dropped = self.python, True
+        self.obstacle = "its kernel turned out to be slower than the static code"
+
+    @property
+    def is_on_trial(self) -> bool:
+        return self.trial is not None and self.trial.is_open
 
     def plan(self, signature: Signature, is_large: bool) -> Plan | NotStatic:
         with building:
@@ -72,7 +87,7 @@ class Kernel:
         function, hazards = self.function, self.hazards
         if self.layouts.mislaid(function, signature):
             raise NotStatic(MISLAID)
-        found = scalarise(function, signature, self.escaping)
+        found = scalarise(function, signature, self.escaping, self.budget)
         inner, last = found.function, list(ir.walk(function.body))[-1]
         originals = dict(zip(inner.params, function.params, strict=False))
         originals |= {buffer: var for var, (buffer, _) in found.outputs.items()}
@@ -101,7 +116,7 @@ class Kernel:
             found, Options(self.title, calling, stable, written, None if is_large else numbers, self.is_whole)
         )
         kept = set(map(inner.params.index, copied - strided))
-        return Plan(function, self.calling, signature, found, code, self.written, kept, self.is_whole)
+        return Plan(function, self.calling, signature, found, code, self.written, kept, self.is_whole, self.is_hasty)
 
     def __str__(self) -> str:
         keys = list(self.plans) if self.drivers else [(self.expected, self.is_large)]
@@ -117,8 +132,14 @@ class Kernel:
     def __call__(self, python: Pullback) -> Pullback:
         self.python = python
 
-        def run(*args: Any) -> tuple[Any, Any]:
+        def compiled(*args: Any) -> tuple[Any, Any]:
             return self.current(*args) or self._try_others(args) or python(*args)
+
+        def run(*args: Any) -> tuple[Any, Any]:
+            if (trial := self.trial) is None:
+                return self.current(*args) or self._try_others(args) or python(*args)
+            self.trial = trial if trial.is_open else None
+            return trial.run(compiled, python, args) if trial.is_open else compiled(*args)
 
         return run
 

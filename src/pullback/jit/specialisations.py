@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -164,8 +165,8 @@ class Specialisation:
         if self.compiled is None:
             if self.native == "auto" and not self._hotness.is_due(lambda: self._predicted(values)):
                 return self
-            self.tier_up(values)
-        return self if self.compiled is self or numpy_errors.are_raised() else self.compiled
+            self.tier_up(values, may_wait=self.native == "auto")
+        return self if self.compiled in (self, None) or numpy_errors.are_raised() else self.compiled
 
     def _predicted(self, values: Sequence[Any]) -> float:
         if not self.has_loops:
@@ -176,24 +177,35 @@ class Specialisation:
         sizes = probe.Sizes(self.entry, self._inputs(values), is_quick=True)
         return cost.seconds_in_python(self.entry.body, sizes, element=0.0)
 
-    def tier_up(self, values: Sequence[Any]) -> None:
+    def tier_up(self, values: Sequence[Any], may_wait: bool = False) -> None:
         with building:
             if self.compiled is not None:
                 return
             compiled = copy.copy(self)
             compiled.has_run = False
-            found = or_refusal(lambda: compiled._plan(values))
+            found = or_refusal(lambda: compiled._plan(values, may_wait))
+            if found is None:
+                return
             self.planner, self.run = compiled.planner, self.untimed
             compiled.compiled = self.compiled = compiled if found is True else self
         if compiled.kernels:
             self._hotness.remember()
 
-    def _plan(self, values: Sequence[Any]) -> bool:
+    def _plan(self, values: Sequence[Any], may_wait: bool) -> bool | None:
+        """Whether there are kernels, or None if it is too early for what they cost."""
         from pullback.loops.partition import Planner
         from pullback.loops.probe import Sizes
 
         sizes = Sizes(self.entry, self._inputs(values), is_quick=False)
-        self.planner = Planner(self.entry, self.hazards, sizes, self._leaving())
+        hotness = self._hotness
+        while True:
+            budget = hotness.budget if self.native == "auto" else math.inf
+            self.planner = planner = Planner(self.entry, self.hazards, sizes, self._leaving(), budget)
+            is_short = sum(planner.forgone.values()) > planner.total / 2
+            if may_wait and not hotness.repays(planner.forgone_seconds if is_short else planner.seconds, is_short):
+                return None
+            if not may_wait or budget == hotness.budget:
+                break
         if self.planner.parts:
             self._generate(self.planner.entry)
         sizes.examples.clear()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from pullback.ir import Const, Var, number_of
 from pullback.ir.types import ListOf
 from pullback.loops import cost, scalar_ops
 from pullback.loops.adjoint_check import has_scalar_adjoint
+from pullback.loops.effort import UNBOUNDED, Effort
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
 from pullback.loops.samplers import is_generator
@@ -23,6 +25,7 @@ from pullback.loops.scalarise.draws import is_draw
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
 from pullback.loops.scalarise.functions import ArraySignature, Signature, has_signature, scalarise
 from pullback.loops.scalarise.products import MOST_WITHOUT_BLAS, can_call_blas, dot, product
+from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.splitting import can_split
 from pullback.loops.scalarise.variables import Unsupported
@@ -34,28 +37,38 @@ from pullback.support import checks
 
 _STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
 _MOST_ROUNDS = 30
-# Compiling takes a tenth of a second or more for each kernel, so only those that save most are made.
-_MOST_KERNELS = 10
+# However long compiling may take, only so many kernels are made, and only so long is spent on optimising them.
+_MOST_KERNELS, _MOST_OPTIMISING = 10, 20.0
+# A kernel that runs once is not made for less than this share of the time.
+_LEAST_SHARE = 0.01
+_COSTLY = "compiling it would take longer than it is likely to save"
 _LARGE = 256
 
 
 class Planner:
-    def __init__(self, entry: ir.Function, hazards: Hazards, sizes: Sizes, leaving: list[ir.Operand]) -> None:
-        """`leaving` are the values that go on to more differentiated code."""
+    def __init__(
+        self, entry: ir.Function, hazards: Hazards, sizes: Sizes, leaving: list[ir.Operand], budget: float
+    ) -> None:
+        """`leaving` are the values that go on to more differentiated code. `budget` is the seconds for compiling."""
         mark_exact(entry, leaving)
-        self.hazards, self.sizes = hazards, sizes
+        self.hazards, self.sizes, self.budget = hazards, sizes, budget
         self.views = ir.Views(ops := ir.all_ops(entry))
         self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
-        self._tried: set[tuple[ir.Op, ...]] = set()
+        self._efforts: dict[tuple[ir.Op, ...], Effort] = {}
+        # The parts that are not to be optimised, and how long all will take to make.
+        self.hasty, self.seconds = set[ir.Function](), 0.0
+        # What does not fit the budget: the seconds that it takes in Python, and that it would take to make.
+        self.forgone: dict[ir.Op, float] = {}
+        self.forgone_seconds = 0.0
+        self.total = cost.seconds_in_python(entry.body, sizes)
         self._steps: dict[ir.Op, float] = {}
         self._appends: dict[Var, float] = defaultdict(float)
         self._count_steps(entry.body, 1)
-        self._dropped: set[ir.Op] = set()
         for _ in range(_MOST_ROUNDS):
             self.entry, self.parts = outline(entry, self._groups, "part")
-            if all([self._try(part) for part in self.parts]) and not self._drop_least_useful():
+            if all([self._try(part) for part in self.parts]) and self._fit_budget():
                 return
         self.entry, self.parts = entry, []
 
@@ -67,13 +80,45 @@ class Planner:
             for inner in op.blocks():
                 self._count_steps(inner, steps * self.sizes.steps.get(op, 1))
 
-    def _drop_least_useful(self) -> bool:
-        def saving(part: ir.Function) -> float:
-            return self._steps.get(part.body[-1], 1) * cost.seconds_in_python(part.body, self.sizes)
+    def _saving(self, ops: ir.Block) -> float:
+        return self._steps.get(ops[-1], 1) * cost.seconds_in_python(ops, self.sizes)
 
-        least = sorted(self.parts, key=saving)[:-_MOST_KERNELS]
-        self._dropped.update(op for part in least for op in ir.walk(part.body))
-        return bool(least)
+    def is_large(self, part: ir.Function) -> bool:
+        return any(self.sizes.elements(op) >= cost.LARGE for op in ir.walk(part.body))
+
+    def _fit_budget(self) -> bool:
+        """Those that save most come first. It is false if any had to go."""
+        ranked = sorted(self.parts, key=lambda part: -self._saving(part.body))
+        efforts = {part: self._efforts[tuple(part.body)] for part in ranked}
+        kept, self.seconds = [], 0.0
+        for part, effort in efforts.items():
+            runs_once = self._steps.get(part.body[-1]) == 1 and not any(
+                isinstance(x, ir.Loop) for x in ir.walk(part.body)
+            )
+            if kept and runs_once and self.budget < math.inf and self._saving(part.body) < _LEAST_SHARE * self.total:
+                self.obstacles |= dict.fromkeys(part.body, _COSTLY)
+            elif len(kept) == _MOST_KERNELS:
+                self.obstacles |= dict.fromkeys(ir.walk(part.body), _COSTLY)
+            elif self.seconds + effort.hasty > self.budget:
+                self._forgo(part, effort)
+            else:
+                kept.append(part)
+                self.seconds += effort.hasty
+        self.hasty = set(kept)
+        for part in kept:
+            if self.seconds + (more := efforts[part].optimised - efforts[part].hasty) <= min(
+                self.budget, _MOST_OPTIMISING
+            ):
+                self.hasty.remove(part)
+                self.seconds += more
+        return len(kept) == len(ranked)
+
+    def _forgo(self, part: ir.Function, effort: Effort) -> None:
+        """The loops in it may still be kernels of their own."""
+        straight = [op for op in part.body if not any(isinstance(each, ir.Loop) for each in ir.walk([op]))]
+        self.obstacles |= dict.fromkeys(straight or part.body, _COSTLY)
+        self.forgone |= {op: self._saving([op]) for op in straight}
+        self.forgone_seconds = max(self.forgone_seconds, effort.optimised)
 
     def reason(self, op: ir.Op) -> str:
         """Why an operation is in no kernel."""
@@ -137,7 +182,7 @@ class Planner:
         return bool(is_large) and not can_call_blas(np.finfo(number_of(op.results[0]).cotangent_dtype).dtype)
 
     def _may_join(self, op: ir.Op) -> bool:
-        if isinstance(op, ir.Copy | ir.Raise) or op in self._dropped:
+        if isinstance(op, ir.Copy | ir.Raise):
             return False
         return not any(each in self.obstacles for each in ir.walk([op]))
 
@@ -165,7 +210,7 @@ class Planner:
 
     def _try(self, part: ir.Function) -> bool:
         """Whether the part can be a kernel. If not, its obstacle is noted."""
-        if tuple(part.body) in self._tried:
+        if tuple(part.body) in self._efforts:
             return True
         if mislaid := self.layouts.mislaid(part, self.signature(part)):
             makers = (op for op in ir.walk(part.body) if not mislaid.isdisjoint(op.defined()))
@@ -174,7 +219,10 @@ class Planner:
         try:
             for var in (*part.params, *ir.variables(part.results)):
                 self._check_boundary(part, var)
-            scalarise(part, self.signature(part), self.escaping(part))
+            found = scalarise(part, self.signature(part), self.escaping(part), self.budget)
+        except TooLarge:
+            self._forgo(part, UNBOUNDED)
+            return False
         except NotStatic as reason:
             loops = [op for op in part.body if isinstance(op, ir.Loop)]
             culprit = (
@@ -186,7 +234,7 @@ class Planner:
                 users = (op for op in ir.walk(part.body) if culprit.result in ir.variables(op.operands()))
                 self.obstacles |= dict.fromkeys(users, str(reason))
             return False
-        self._tried.add(tuple(part.body))
+        self._efforts[tuple(part.body)] = Effort.of(found.function, self.is_large(part))
         return True
 
     def _check_boundary(self, part: ir.Function, var: Var) -> None:

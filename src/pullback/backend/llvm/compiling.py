@@ -52,9 +52,9 @@ def _host() -> tuple[str, str, str]:
 
 
 @functools.cache
-def _machine() -> Any:
+def _machine(level: int = _SPEED_LEVEL) -> Any:
     triple, cpu, features = _host()
-    return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=_SPEED_LEVEL, jit=True)
+    return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=level, jit=True)
 
 
 @functools.cache
@@ -68,10 +68,24 @@ def target() -> str:
     return f"{sys.version} {llvmlite.__version__} {_host()} {_SPEED_LEVEL}"
 
 
-def optimised(text: str) -> Any:
+def _parsed(text: str) -> Any:
     machine, module = _machine(), binding.parse_assembly(text, binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    return module
+
+
+def compiled_in_haste(text: str) -> bytes:
+    """Variables go to registers, and nothing else is optimised. That takes a tenth of the time."""
+    module, passes = _parsed(text), binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, binding.create_pass_builder(_machine(0), binding.create_pipeline_tuning_options(speed_level=0)))
+    return bytes(_machine(0).emit_object(module))
+
+
+def optimised(text: str) -> Any:
+    machine, module = _machine(), _parsed(text)
     options = binding.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
     options.loop_vectorization, options.slp_vectorization = True, False
     builder = binding.create_pass_builder(machine, options)

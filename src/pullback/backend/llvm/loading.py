@@ -16,12 +16,12 @@ MOST_FUNCTIONS = 10_000
 _loaded: dict[str, tuple[Callable[..., Any], bytes]] = {}
 
 
-def load(module: Module, is_extra: bool = False) -> tuple[Callable[..., Any], bool]:
+def load(module: Module, is_extra: bool = False, is_hasty: bool = False) -> tuple[Callable[..., Any], bool]:
     """Its entry, and whether that came from the disk. One that `is_extra` is loaded even past the limit."""
     compiler = imported("pullback.backend.llvm.compiling")
     text = str(module)
     with building:
-        key = disk.key_of(compiler.target(), text)
+        key = disk.key_of(compiler.target(), "; hasty\n" * is_hasty + text)
         # The same text may be linked to other functions.
         linking = f"{key} {module.imports}"
         if linking not in _loaded and len(_loaded) >= MOST_FUNCTIONS and not is_extra:
@@ -32,7 +32,7 @@ def load(module: Module, is_extra: bool = False) -> tuple[Callable[..., Any], bo
                 _loaded[linking] = compiler.linked(stored, module.imports), stored
         is_stored = stored is not None and linking in _loaded
         if linking not in _loaded:
-            code = compiler.compiled(text)
+            code = compiler.compiled_in_haste(text) if is_hasty else compiler.compiled(text)
             _loaded[linking] = compiler.linked(code, module.imports), code
         if not is_stored:
             disk.write(key, ".kernel", _loaded[linking][1])

@@ -69,8 +69,8 @@ def indices(lengths: Iterable[int]) -> list[Index]:
 class Arrays(Scalars):
     """`tiny` is the most elements that an array can have and be written out as variables."""
 
-    def __init__(self, line: ir.Line, tiny: int) -> None:
-        super().__init__(line)
+    def __init__(self, line: ir.Line, most_operations: int, tiny: int) -> None:
+        super().__init__(line, most_operations)
         self.tiny = tiny
         # The buffers that the kernel allocates or returns, and how often each buffer has been written to so far.
         self.shapes: dict[Var, Shape] = {}

@@ -13,6 +13,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import number
+from pullback.loops.effort import Effort, most_operations
 from pullback.loops.samplers import STREAM, is_generator
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Shape
@@ -79,23 +80,30 @@ class Scalarised:
         return self
 
 
-def scalarise(function: ir.Function, signature: Signature, escaping: set[Var]) -> Scalarised:
-    """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`."""
+def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], seconds: float) -> Scalarised:
+    """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`.
+
+    Fewer arrays count as tiny if the kernel would otherwise take over `seconds` to make.
+    """
+    if sum(1 for _ in ir.walk(function.body)) > most_operations(seconds):
+        raise TooLarge("it is too large to compile")
     separated = Separated(function)
     function, origins = decompose(separated.function)
     escaping = escaping | {var for var, original in separated.results.items() if original in escaping}
     try:
-        found = _of_core(function, signature, escaping, separated.loose)
+        found = _of_core(function, signature, escaping, separated.loose, seconds)
     except Unsupported as obstacle:
         op = origins.get(obstacle.op, obstacle.op)
         raise Unsupported(separated.origins.get(op, op), str(obstacle)) from None
     return found.renamed(separated.results)
 
 
-def _of_core(function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var]) -> Scalarised:
+def _of_core(
+    function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var], seconds: float
+) -> Scalarised:
     values = [x for op in ir.walk(function.body) for x in (*op.defined(), *op.operands())]
     if not any(map(is_complex, [*function.params, *values])):
-        return _of_reals(function, signature, escaping, loose)
+        return _of_reals(function, signature, escaping, loose, seconds)
     split = Split(function, escaping)
     paired = tuple(
         ArraySignature((*(form.lengths if form else ()), 2), not form or form.is_contiguous)
@@ -104,26 +112,34 @@ def _of_core(function: ir.Function, signature: Signature, escaping: set[Var], lo
         for var, form in zip(function.params, signature, strict=True)
     )
     try:
-        found = _of_reals(split.function, paired, split.escaping, loose)
+        found = _of_reals(split.function, paired, split.escaping, loose, seconds)
     except Unsupported as obstacle:
         raise Unsupported(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
     return found.renamed(split.results)
 
 
-def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var]) -> Scalarised:
+def _of_reals(
+    function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var], seconds: float
+) -> Scalarised:
     extents: dict[Var, Extent] = {}
     sizes = list(_TINY_SIZES)
     while True:
         try:
-            code = Arrays(function.line, sizes[0])
-            return _attempt(code, Variables(code, function, extents, escaping, loose), function, signature)
+            code = Arrays(function.line, most_operations(seconds), sizes[0])
+            found = _attempt(code, Variables(code, function, extents, escaping, loose), function, signature)
+            if Effort.of(found.function).hasty <= seconds or len(sizes) == 1:
+                return found
         except Again:
             continue
         except TooLarge:
-            extents.clear()
-            del sizes[0]
-            if not sizes:
+            if len(sizes) == 1:
                 raise
+        except Unsupported:
+            if len(sizes) == len(_TINY_SIZES):
+                raise
+            raise TooLarge("it is too large to compile") from None
+        extents.clear()
+        del sizes[0]
 
 
 def _attempt(code: Arrays, env: Variables, function: ir.Function, signature: Signature) -> Scalarised:

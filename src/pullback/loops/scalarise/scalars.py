@@ -23,7 +23,6 @@ T = TypeVar("T")
 DOUBLE = np.dtype(float)
 FLOAT = number(np.float64(0))
 ZERO, ONE = Const(0), Const(1)
-MOST_OPERATIONS = 12_000
 
 
 class TooLarge(NotStatic):
@@ -54,8 +53,8 @@ class Scope:
 
 
 class Scalars:
-    def __init__(self, line: ir.Line) -> None:
-        self.line, self.scopes, self.count = line, [Scope([], {})], 0
+    def __init__(self, line: ir.Line, most_operations: int) -> None:
+        self.line, self.scopes, self.left = line, [Scope([], {})], most_operations
         self.forms = Forms()
         self.depths: dict[Var, int] = {}
         self.makers: dict[Var, ir.Op] = {}
@@ -68,8 +67,8 @@ class Scalars:
         self.rounding = ir.Rounding.CLOSE
 
     def emit(self, op: ir.Op) -> None:
-        self.count += 1
-        if self.count > MOST_OPERATIONS:
+        self.left -= 1
+        if self.left < 0:
             raise TooLarge("it is too large to compile")
         self.scopes[-1].block.append(op)
         for var in op.defined():

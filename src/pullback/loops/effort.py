@@ -1,0 +1,39 @@
+"""How long a kernel takes to make, by a fit to the size of its function over scalars."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pullback import ir
+from pullback.ir import number_of
+
+# Seconds for a kernel, for an operation on floats, and for a loop: in our own passes, and in LLVM's.
+_OWN, _OPTIMISING = (0.05, 1.0e-3, 5e-3), (0.05, 0.8e-3, 18e-3)
+# An operation on integers has no adjoint. A loop over a large array is also compiled for threads.
+_INTEGER_SHARE, _LARGE_LOOP = 0.4, 3
+MOST_OPERATIONS = 12_000
+
+
+class Effort(NamedTuple):
+    """Seconds with LLVM's optimiser, and without. Code that is not optimised takes about twice as long to run."""
+
+    optimised: float
+    hasty: float
+
+    @staticmethod
+    def of(function: ir.Function, is_large: bool = False) -> Effort:
+        ops = list(ir.walk(function.body))
+        floats = sum(any(number_of(var).has_dtype("f") for var in op.defined()) for op in ops)
+        loops = sum(isinstance(op, ir.Loop) for op in ops) * (_LARGE_LOOP if is_large else 1)
+        counts = 1, floats + _INTEGER_SHARE * (len(ops) - floats), loops
+        own, optimising = (sum(a * b for a, b in zip(counts, each, strict=True)) for each in (_OWN, _OPTIMISING))
+        return Effort(own + optimising, own)
+
+
+def most_operations(seconds: float) -> int:
+    """No function with more can be made in this time."""
+    return int(min(MOST_OPERATIONS, seconds / (_OWN[1] * _INTEGER_SHARE)))
+
+
+# That of a function which is too large even to be measured.
+UNBOUNDED = Effort(MOST_OPERATIONS * (_OWN[1] + _OPTIMISING[1]), MOST_OPERATIONS * _OWN[1])
