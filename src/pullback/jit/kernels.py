@@ -49,13 +49,9 @@ class Kernel:
         self.is_whole = is_all and len(results) == 1 and number_of(results[0]).is_scalar and self.calling.has_back
         self.is_whole &= not any(map(is_complex, [*function.params, *function.results]))
         self.expected = planner.signature(function)
-        views = ir.Views(ops := list(ir.walk(function.body)))
-        self.is_large, self.budget, self.is_hasty = (
-            planner.is_large(function),
-            planner.budget,
-            function in planner.hasty,
-        )
-        stored = {views.root(op.base) for op in ops if isinstance(op, ir.Store)}
+        self.is_large, self.is_hasty = planner.is_large(function), function in planner.hasty
+        self.budget = planner.budget
+        stored = ir.written_roots(function.body)
         self.written = {at for at, var in enumerate(function.params) if var in stored and not ir.is_list(var)}
         self.plans: dict[tuple[Signature, bool], Plan | NotStatic] = {}
         self.drivers: dict[Signature, Driver | None] = {}

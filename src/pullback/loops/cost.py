@@ -56,6 +56,12 @@ def seconds_in_python(block: ir.Block, sizes: Sizes, element: float = _ELEMENT_S
             total += sizes.steps.get(op, UNKNOWN_STEPS) * seconds_in_python(op.body, sizes, element)
         elif isinstance(op, ir.If):
             total += min(seconds_in_python(arm, sizes, element) for arm in op.blocks())
+        elif isinstance(op, ir.Call):
+            ops = ir.all_ops(op.function)
+            calls = [each for each in ops if isinstance(each, ir.Call)]
+            branches = len(calls) > 1 or any(isinstance(each, ir.Loop) for each in ops)
+            flat: ir.Block = [each for each in ops if not each.blocks() and each not in calls]
+            total += UNKNOWN_STEPS ** (3 if branches else 1) * seconds_in_python(flat, sizes, element)
         else:
             total += _ARRAY_SECONDS + element * sizes.elements(op) if is_on_arrays(op) else _SCALAR_SECONDS
     return total

@@ -33,7 +33,7 @@ class Layouts:
 
     def mislaid(self, part: ir.Function, signature: Signature) -> set[Var]:
         """The arrays that keep a part from being a kernel."""
-        ops = list(ir.walk(part.body))
+        ops = ir.all_ops(part)
         strided = (var for var, form in zip(part.params, signature, strict=True) if form and not form.is_contiguous)
         turned = (var for op in ops if _reorders(op) for var in op.defined())
         found = _reached([*strided, *turned], _links(ops)) & self.seen

@@ -19,6 +19,7 @@ from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.effort import UNBOUNDED, Effort
 from pullback.loops.layouts import MISLAID, Layouts
 from pullback.loops.probe import Sizes
+from pullback.loops.recursion.parts import outline_parts
 from pullback.loops.samplers import is_generator
 from pullback.loops.scalarise import unions
 from pullback.loops.scalarise.draws import is_draw
@@ -32,7 +33,6 @@ from pullback.loops.scalarise.variables import Unsupported
 from pullback.passes.aliases import Hazards
 from pullback.passes.decompose import decomposed
 from pullback.passes.exactness import mark_exact
-from pullback.passes.outline import outline
 from pullback.support import checks
 
 _STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
@@ -52,7 +52,7 @@ class Planner:
         """`leaving` are the values that go on to more differentiated code. `budget` is the seconds for compiling."""
         mark_exact(entry, leaving)
         self.hazards, self.sizes, self.budget = hazards, sizes, budget
-        self.views = ir.Views(ops := ir.all_ops(entry))
+        ops = ir.all_ops(entry)
         self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
@@ -67,7 +67,7 @@ class Planner:
         self._appends: dict[Var, float] = defaultdict(float)
         self._count_steps(entry.body, 1)
         for _ in range(_MOST_ROUNDS):
-            self.entry, self.parts = outline(entry, self._groups, "part")
+            self.entry, self.parts = outline_parts(entry, self._groups)
             if all([self._try(part) for part in self.parts]) and self._fit_budget():
                 return
         self.entry, self.parts = entry, []
@@ -84,7 +84,7 @@ class Planner:
         return self._steps.get(ops[-1], 1) * cost.seconds_in_python(ops, self.sizes)
 
     def is_large(self, part: ir.Function) -> bool:
-        return any(self.sizes.elements(op) >= cost.LARGE for op in ir.walk(part.body))
+        return any(self.sizes.elements(op) >= cost.LARGE for op in ir.all_ops(part))
 
     def _fit_budget(self) -> bool:
         """Those that save most come first. It is false if any had to go."""
@@ -93,7 +93,7 @@ class Planner:
         kept, self.seconds = [], 0.0
         for part, effort in efforts.items():
             runs_once = self._steps.get(part.body[-1]) == 1 and not any(
-                isinstance(x, ir.Loop) for x in ir.walk(part.body)
+                isinstance(x, ir.Loop | ir.Call) for x in ir.walk(part.body)
             )
             if kept and runs_once and self.budget < math.inf and self._saving(part.body) < _LEAST_SHARE * self.total:
                 self.obstacles |= dict.fromkeys(part.body, _COSTLY)
@@ -140,7 +140,11 @@ class Planner:
 
     def _obstacle(self, op: ir.Op) -> str:
         if isinstance(op, ir.Call):
-            return "it calls a recursive or a checkpointed function"
+            if any(each.is_segment for each in ir.functions_from(op.function)):
+                return "it calls a checkpointed function"
+            inside = (each for each in ir.all_ops(op.function) if not isinstance(each, ir.Call))
+            if inner := next(filter(None, map(self._obstacle, inside)), ""):
+                return f"it calls the recursive `{op.function.name}`: {inner}"
         if isinstance(op, ir.Raise | ir.Discard):
             return ""
         if isinstance(op, ir.Apply) and any(map(unions.is_either, ir.variables(op.operands()))):
@@ -194,7 +198,7 @@ class Planner:
     def _is_worthwhile(self, run: ir.Block) -> bool:
         ops = list(ir.walk(run))
         defined = {var for op in ops for var in op.defined()}
-        stored = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)} - defined
+        stored = ir.written_roots(run) - defined
         # An array that is written to is copied first, in case the kernel bails out. A list is always converted.
         overhead = cost.COPY_SECONDS * sum(map(self.sizes.size, stored))
         overhead += cost.ITEM_SECONDS * sum(map(self._length, filter(ir.is_list, ir.free_variables(run))))
@@ -202,7 +206,7 @@ class Planner:
             return False
         on_arrays = [op for op in ops if cost.is_on_arrays(op)]
         fewest = 2 if any(self.sizes.elements(op) >= _LARGE for op in on_arrays) else 3
-        return len(on_arrays) >= fewest or len(ops) >= 100 or any(isinstance(op, ir.Loop) for op in ops)
+        return len(on_arrays) >= fewest or len(ops) >= 100 or any(isinstance(op, ir.Loop | ir.Call) for op in ops)
 
     def _length(self, items: Var) -> float:
         """Of a list, at most."""

@@ -14,6 +14,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import number
 from pullback.loops.effort import Effort, most_operations
+from pullback.loops.recursion.machine import without_calls
 from pullback.loops.samplers import STREAM, is_generator
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Shape
@@ -87,6 +88,7 @@ def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], s
     """
     if sum(1 for _ in ir.walk(function.body)) > most_operations(seconds):
         raise TooLarge("it is too large to compile")
+    function, calls = without_calls(function, escaping)
     separated = Separated(function)
     function, origins = decompose(separated.function)
     escaping = escaping | {var for var, original in separated.results.items() if original in escaping}
@@ -94,7 +96,8 @@ def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], s
         found = _of_core(function, signature, escaping, separated.loose, seconds)
     except Unsupported as obstacle:
         op = origins.get(obstacle.op, obstacle.op)
-        raise Unsupported(separated.origins.get(op, op), str(obstacle)) from None
+        op = separated.origins.get(op, op)
+        raise Unsupported(calls.get(op, op), str(obstacle)) from None
     return found.renamed(separated.results)
 
 
