@@ -106,6 +106,46 @@ def test_as_numpy_at_the_edges(function):
     assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+INVERSES = [np.arctan, np.arcsin, np.arccos, np.arcsinh, np.arccosh, np.arctanh, np.tan, np.log2, np.log10]
+
+
+@needs_wider_float
+@overflows
+@pytest.mark.parametrize("function", INVERSES)
+def test_inverses_are_within_four_ulp_and_as_numpy_at_the_edges(function):
+    x = np.concatenate([spread(-np.inf, np.inf), 1 - np.geomspace(1e-16, 1, 99), 1 + np.geomspace(1e-16, 1, 99)])
+    with np.errstate(all="ignore"):
+        assert most_ulp(function, x[np.isfinite(function(x))]) <= 4
+        assert_allclose(compiled(function, edges := np.append(EDGES, [1.0, 8.0])), function(edges), rtol=1e-15)
+
+
+@needs_wider_float
+@overflows
+@pytest.mark.parametrize("function", [np.power, np.arctan2, np.hypot])
+def test_functions_of_two_are_within_four_ulp_and_as_numpy_at_the_edges(function):
+    def table(x, y):
+        return function(x[:, None], y * 1.0) * 1.0
+
+    x, y = spread(-np.inf, np.inf)[::3], np.array([0.3, -0.75, 1.7, 3.0, -4.0, -2.2, 31.4, -99.9, 1e-5])
+    edges = np.append(EDGES, [1.0, 3.0, -3.0, 0.5, 2.0])
+    with np.errstate(all="ignore"):
+        found, exact = pullback(table, x, y)[0], table(x.astype(np.longdouble), y)
+        is_normal = (abs(exact) > 1e-300) & (abs(exact) < 1e300)
+        assert np.max((abs(found - exact) / np.spacing(abs(exact).astype(float)))[is_normal]) <= 4
+        found, expected = pullback(table, edges, edges)[0], table(edges, edges)
+    assert cache_info().kernels
+    assert_allclose(found, expected, rtol=2e-14, atol=1e-322)
+    assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@overflows
+@pytest.mark.parametrize("exponent", [1.5, -2.5, 0.3])
+def test_literal_powers(exponent):
+    x = np.append(EDGES, spread(1e-100, 1e100))
+    with np.errstate(all="ignore"):
+        assert_allclose(compiled(lambda v: v**exponent, x), x**exponent, rtol=9e-16)
+
+
 @overflows
 def test_logaddexp_is_numpys():
     def table(x):

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from kernels_kit import assert_compiled_as_plain, normal
 
+from pullback import grad
+
 (X,) = normal((9, 8))
+PLACES = np.array([3, 0, 3, 5, 1, 2, 2, 7])
 
 
 def masks(m):
@@ -24,7 +27,44 @@ def stacks(m):
     return np.sum(np.cross(m[:, :3], m[:, 3:6]) ** 2) + np.sum(np.sin(cube @ m[0])) + np.sum(m[0, :3] @ cube)
 
 
-@pytest.mark.parametrize("step", [masks, scans, stacks])
+def blocks(m):
+    whole = np.block([[m[:8], np.eye(8, 2, k=-1)], [np.diag(m[0, :2], 0) @ m[:2], np.diag(m[1, :1], 1)]])
+    np.fill_diagonal(whole, m[0, 0])
+    edges = np.r_[0.5, m[0], np.insert(m[1], 3, m[2, 0])]
+    return np.sum(np.sin(whole)[np.triu_indices(10, 1)]) + np.trace(whole, -2) + edges @ np.flipud(edges)
+
+
+def slides(m):
+    smooth = np.convolve(m[0], m[1, :4], "same") * np.gradient(m[2], 0.1)
+    return np.average(smooth, weights=m[3] ** 2) + np.sum(np.correlate(m[0], m[1], "full") * np.convolve(m[2], m[3]))
+
+
+def scatters(m):
+    sums, few = np.zeros(9), np.zeros((40, 30))
+    np.add.at(sums, PLACES, m[0] ** 2)
+    np.add.at(few, (PLACES, PLACES // 2), m[1])
+    return sums @ np.bincount(PLACES, m[2], minlength=9) + np.sum(few**2)
+
+
+def extremes(m):
+    distances = np.sqrt(((m[:, None] - 2 * m[::-1]) ** 2).sum(axis=-1))
+    return distances.min(axis=1) @ m[:, 0] + np.sin(m).max(axis=0) @ np.maximum.accumulate(m[0])
+
+
+def joined_lists(m):
+    rows, ends = [row * row[0] for row in m], [m[0, :k] for k in range(len(m))]
+    return np.sum(np.stack(rows, axis=1) @ m) + np.sum(np.concatenate(rows) ** 2) + np.sum(np.hstack(ends) ** 2)
+
+
+def test_ties_along_an_axis_share_the_gradient():
+    def f(m):
+        return sum(np.max(m * k, axis=1) @ m[:, 0] + np.sum(np.minimum.accumulate(m[k] * k)) for k in range(1, 3))
+
+    found, wanted = (grad(f, native=native)(np.round(X)) for native in ("always", "never"))
+    np.testing.assert_allclose(found, wanted, atol=1e-13)
+
+
+@pytest.mark.parametrize("step", [masks, scans, stacks, blocks, slides, scatters, extremes, joined_lists])
 def test_in_each_step_of_a_loop(step):
     def f(x):
         total = 0.0

@@ -8,14 +8,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.handlers import handles
 from pullback.frontend.numerics import as_atom, as_operand
 from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, is_list, is_number, number_of, variable
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import INT, ListOf, TypeUnion, number
 from pullback.support import is_basic_index
+from pullback.util.locks import imported
 
 _SIGNS = {operator.add: 1, operator.sub: -1}
 # Under this owner, the state holds the first view of each shape. Being the youngest, it is never merged.
@@ -154,6 +158,12 @@ def update(code: Builder, function: Callable[..., Any], target: Var, value: Valu
     else:
         store(code, target, Const(...), code.apply(function, [target, operand], {}))
     return target
+
+
+@handles(np.ufunc.at)
+def _at(code: Builder, ufunc: Value, a: Value, indices: Value, b: Value, /) -> Value:
+    """Its general body decides what to do from the values of the indices, which static code cannot."""
+    return code.call(Const(imported("pullback.primitives.numpy.ufuncs").add_at_positions), [ufunc, a, indices, b], {})
 
 
 def update_item(

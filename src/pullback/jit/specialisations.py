@@ -201,7 +201,7 @@ class Specialisation:
         while True:
             budget = hotness.budget if self.native == "auto" else math.inf
             self.planner = planner = Planner(self.entry, self.hazards, sizes, self._leaving(), budget)
-            is_short = sum(planner.forgone.values()) > planner.total / 2
+            is_short = planner.is_short_of_budget
             if may_wait and not hotness.repays(planner.forgone_seconds if is_short else planner.seconds, is_short):
                 return None
             if not may_wait or budget == hotness.budget:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 
 import numpy as np
@@ -32,7 +33,9 @@ def in_kernel(op: ir.Op) -> int:
         return 1
     function, exponent = scalar_ops.OPERATORS.get(op.function, op.function), op.args[-1]
     if function in scalar_ops.POWERS:
-        return 1 if isinstance(exponent, Const) and scalar_ops.is_whole_power(exponent.value) else CALL
+        known = exponent.value if isinstance(exponent, Const) else math.nan
+        is_by_root = abs(known) in scalar_ops.HALF_POWERS and op.rounding is not ir.Rounding.EXACT
+        return 1 if scalar_ops.is_whole_power(known) else DIVISION if is_by_root else CALL
     if function is operator.truediv or function in scalar_ops.ROOTS:
         return DIVISION
     if function in scalar_ops.FORMULAS:

@@ -59,8 +59,8 @@ class Planner:
         self._efforts: dict[tuple[ir.Op, ...], Effort] = {}
         # The parts that are not to be optimised, and how long all will take to make.
         self.hasty, self.seconds = set[ir.Function](), 0.0
-        # What does not fit the budget: the seconds that it takes in Python, and that it would take to make.
-        self.forgone: dict[ir.Op, float] = {}
+        # The outermost operations that do not fit the budget, and how long the largest part with them would take.
+        self._forgone: dict[ir.Op, bool] = {}
         self.forgone_seconds = 0.0
         self.total = cost.seconds_in_python(entry.body, sizes)
         self._steps: dict[ir.Op, float] = {}
@@ -90,7 +90,7 @@ class Planner:
         """Those that save most come first. It is false if any had to go."""
         ranked = sorted(self.parts, key=lambda part: -self._saving(part.body))
         efforts = {part: self._efforts[tuple(part.body)] for part in ranked}
-        kept, self.seconds = [], 0.0
+        kept, self.seconds = list[ir.Function](), 0.0
         for part, effort in efforts.items():
             runs_once = self._steps.get(part.body[-1]) == 1 and not any(
                 isinstance(x, ir.Loop | ir.Call) for x in ir.walk(part.body)
@@ -117,8 +117,16 @@ class Planner:
         """The loops in it may still be kernels of their own."""
         straight = [op for op in part.body if not any(isinstance(each, ir.Loop) for each in ir.walk([op]))]
         self.obstacles |= dict.fromkeys(straight or part.body, _COSTLY)
-        self.forgone |= {op: self._saving([op]) for op in straight}
+        for op in (op for op in part.body if op not in self._forgone):
+            self._forgone |= {each: each is op for each in ir.walk([op])}
         self.forgone_seconds = max(self.forgone_seconds, effort.optimised)
+
+    @property
+    def is_short_of_budget(self) -> bool:
+        """Whether most of the time would stay in Python for lack of it."""
+        lost = sum(self._saving([op]) for op, is_outermost in self._forgone.items() if is_outermost)
+        regained = sum(self._saving(part.body) for part in self.parts if part.body[-1] in self._forgone)
+        return lost - regained > self.total / 2
 
     def reason(self, op: ir.Op) -> str:
         """Why an operation is in no kernel."""

@@ -12,15 +12,13 @@ from pullback import ir
 from pullback.ir import Var
 from pullback.loops.affine import Forms
 from pullback.loops.dependence import accesses, by_array
-from pullback.loops.scalar_ops import BY_EXP_OR_LOG
+from pullback.loops.scalar_ops import is_by_exp_or_log
 
 
 def is_latency_bound(body: ir.Block) -> bool:
     loops, forms = [op for op in ir.walk(body) if isinstance(op, ir.Loop)], Forms.of_block(body)
     # Outer loops come first, so each call is left with its nearest.
-    calls = {
-        op: x for x in loops for op in ir.walk(x.body) if isinstance(op, ir.Apply) and op.function in BY_EXP_OR_LOG
-    }
+    calls = {op: x for x in loops for op in ir.walk(x.body) if isinstance(op, ir.Apply) and is_by_exp_or_log(op)}
     edges = {loop: _dependences(loop, forms) for loop in set(calls.values())}
     waiting = {loop for op, loop in calls.items() if ir.reachable(op.results, edges[loop]).intersection(op.args)}
     return bool(calls) and waiting == edges.keys()

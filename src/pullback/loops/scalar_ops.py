@@ -22,8 +22,8 @@ TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, 
 _BESIDE_COMPLEX = {int, float, complex, np.float64, np.complex128}
 
 _VECTORISED = ("exp", "log", "expm1", "log1p", "logaddexp", "sin", "cos", "sinh", "cosh", "tanh", "erf")
-_FROM_LIBRARY = ("log2", "log10", "tan", "erfc", "fmod")
-_INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
+_FROM_LIBRARY = ("erfc", "fmod")
+_INVERSES = ("log2", "log10", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _CHEAP = ("fabs", "copysign", "isnan", "isinf", "isfinite")
 
 
@@ -39,9 +39,11 @@ COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, ope
 ROOTS = frozenset(_named("sqrt"))
 ROUNDINGS = frozenset(_named("floor", "ceil", "trunc", "rint") | {round, int})
 # A kernel has its own formulas for the first, which are vectorised, and calls the C library for the second.
-FORMULAS = frozenset(_named(*_VECTORISED))
-FROM_LIBM = frozenset(_named(*_FROM_LIBRARY, *_INVERSES) | {np.hypot})
+FORMULAS = frozenset(_named(*_VECTORISED, *_INVERSES) | {np.hypot})
+FROM_LIBM = frozenset(_named(*_FROM_LIBRARY))
 BY_EXP_OR_LOG = frozenset(_named("exp", "log", "log1p", "logaddexp", "erf"))
+# These powers are a root and a product.
+HALF_POWERS = (0.5, 1.5, 2.5)
 CASTS = frozenset({float, int, bool, np.float64, np.float32})
 FUNCTIONS = frozenset({abs, *_named(*_CHEAP, "square", "sign", "absolute", "maximum", "minimum", "where")})
 FUNCTIONS |= FORMULAS | FROM_LIBM | ROOTS | ROUNDINGS | CASTS
@@ -61,6 +63,13 @@ ON_BOOLEANS: dict[Any, Any] = {
 def is_whole_power(exponent: Any) -> bool:
     """Whether a power is computed by multiplying."""
     return isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent == int(exponent)
+
+
+def is_by_exp_or_log(op: ir.Apply) -> bool:
+    if OPERATORS.get(op.function, op.function) not in POWERS:
+        return op.function in BY_EXP_OR_LOG
+    exponent = getattr(op.args[1], "value", math.nan)
+    return not is_whole_power(exponent) and abs(exponent) not in HALF_POWERS
 
 
 def may_be_python(*operands: Operand) -> bool:

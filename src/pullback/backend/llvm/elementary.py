@@ -122,22 +122,33 @@ def tanh(x: Value) -> Value:
     return copysign(select(q < 0.75, refined, q), x)
 
 
-def log(x: Value) -> Value:
-    if x.code.module.uses_libm:
-        return x.code.intrinsic("log", x)
+def log_parts(x: Value) -> tuple[Value, Value]:
+    """k and f, where x = 2**k (1 + f), and 1 + f is between the square roots of a half and of two."""
     is_subnormal = x < 2.2250738585072014e-308
     raw = bits(select(is_subnormal, x * 1.8014398509481984e16, x))
     # The offset moves the point at which the exponent steps from 1 to the square root of a half.
     exponent = ((raw + 0x95F619980C433) >> 52) & 2047
     f = from_bits(raw + ((1023 - exponent) << 52)) - 1.0
     k = from_bits(bits(x.code.constant(SHIFTER, DOUBLE)) + exponent) - (SHIFTER + select(is_subnormal, 1077.0, 1023.0))
-    # log(1 + f) is 2 artanh(s), and 2 s is f - s f.
-    s = f / (2.0 + f)
-    z = s * s
+    return k, f
+
+
+def log_series(z: Value) -> Value:
+    """(2 artanh(s) - 2 s) / s**3, where z is the square of s."""
     w = z * z
     low = fma(w, fma(z, 2 / 9, 2 / 7), fma(z, 2 / 5, 2 / 3))
     high = fma(w, fma(w, fma(z, 2 / 21, 2 / 19), fma(z, 2 / 17, 2 / 15)), fma(z, 2 / 13, 2 / 11))
-    found = fma(k, LOG2_HEAD, f - fma(s, f - z * fma(w * w, high, low), k * -LOG2_TAIL))
+    return fma(w * w, high, low)
+
+
+def log(x: Value) -> Value:
+    if x.code.module.uses_libm:
+        return x.code.intrinsic("log", x)
+    k, f = log_parts(x)
+    # log(1 + f) is 2 artanh(s), and 2 s is f - s f.
+    s = f / (2.0 + f)
+    z = s * s
+    found = fma(k, LOG2_HEAD, f - fma(s, f - z * log_series(z), k * -LOG2_TAIL))
     found = select(x < math.inf, found, x)
     return select(x > 0.0, found, select(x.equals(0.0), -math.inf, math.nan))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback import ir
-from pullback.backend.llvm import elementary, ufuncs
+from pullback.backend.llvm import inverses, ufuncs
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, PURE, SINGLE, Code, Value
 from pullback.ir import Const, Operand, number_of
 from pullback.loops import intrinsics, scalar_ops
@@ -133,7 +133,7 @@ def scalar(code: Code, op: ir.Apply, args: list[Value]) -> Value:
         return ufuncs.on_scalars(code, function, args, is_single)
     name = function.__name__.replace("arc", "a")
     if function in scalar_ops.FORMULAS and not is_exact:
-        return elementary.FORMULAS[name](*map(_real, args))
+        return inverses.FORMULAS[name](*map(_real, args))
     if function in scalar_ops.FUNCTIONS:
         return _libm(name, *args)
     raise NotImplementedError(f"a kernel cannot hold {function!r}")
@@ -142,7 +142,12 @@ def scalar(code: Code, op: ir.Apply, args: list[Value]) -> Value:
 def _power(base: Value, power: Value, exponent: Operand, is_exact: bool) -> Value:
     code, base = base.code, _real(base)
     if not isinstance(exponent, Const) or not scalar_ops.is_whole_power(exponent.value):
-        return _libm("pow", base, power) if is_exact else code.intrinsic("pow", base, power)
+        if is_exact:
+            return _libm("pow", base, power)
+        if isinstance(exponent, Const) and abs(exponent.value) in scalar_ops.HALF_POWERS:
+            found = inverses.half_power(base, abs(exponent.value))
+            return 1.0 / found if exponent.value < 0 else found
+        return code.intrinsic("pow", base, power) if code.module.uses_libm else inverses.power(base, _real(power))
     if is_exact and exponent.value not in (0, 1):
         return _exact_square(base) if exponent.value == 2 else _libm("pow", base, power)
     found = code.constant(1, DOUBLE)

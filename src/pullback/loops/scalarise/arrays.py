@@ -37,6 +37,8 @@ class Array:
     weight: int = 0
     reads: frozenset[Var] = field(default_factory=frozenset)
     hint: str = ""
+    # For one in memory: the formula that filled it, and the versions of the buffers that it read then.
+    recipe: tuple[Callable[[Index], Atom], dict[Var, int]] | None = None
 
     @property
     def ndim(self) -> int:
@@ -83,6 +85,7 @@ class Arrays(Scalars):
         self.final: set[Var] = set()
         # For some arrays of positions, a length that all of them are known to lie within.
         self.limits: dict[Array, Atom] = {}
+        self._is_anew = False
 
     def is_tiny(self, shape: Shape) -> bool:
         lengths = fixed(shape)
@@ -144,7 +147,20 @@ class Arrays(Scalars):
 
     # Reading
 
+    def element_anew(self, array: Array, index: Index) -> Atom:
+        """Computed from what a reduction in it was computed from, so that its cotangent bypasses all the others."""
+        outer, self._is_anew = self._is_anew, True
+        try:
+            return self.element(array, index)
+        finally:
+            self._is_anew = outer
+
     def element(self, array: Array, index: Index) -> Atom:
+        if self._is_anew and array.recipe and all(self.versions.get(x, 0) == v for x, v in array.recipe[1].items()):
+            self._is_anew = False
+            found = array.recipe[0](index)
+            self._is_anew = True
+            return found
         if array.place is not None:
             return self._read(array, *array.place(index))
         key = (array, *map(self.form, index), *(self.versions.get(buffer, 0) for buffer in array.reads))

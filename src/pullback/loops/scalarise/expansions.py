@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,9 +12,10 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
+from pullback.ir.types import INT
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
 from pullback.loops.scalarise.indexing import Slice, steps_in, subscripted
-from pullback.loops.scalarise.reshaping import quotient, reshaped
+from pullback.loops.scalarise.reshaping import reshaped
 from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
 
 DType = np.dtype[Any]
@@ -76,7 +78,7 @@ def elementwise(code: Arrays, dtype: DType, formula: Callable[..., Atom], operan
     return code.derived(shape, dtype, lambda at: formula(*(code.element(x, at) for x in spread)), *spread, cost=cost)
 
 
-def _shape(code: Arrays, given: Any) -> Shape:
+def shape_from(code: Arrays, given: Any) -> Shape:
     shape = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(length, Var | Const) for length in shape):
         raise NotStatic("a shape is given as an array")
@@ -90,10 +92,16 @@ def _shape(code: Arrays, given: Any) -> Shape:
 
 def _filled(value: float | None) -> tuple[Expansion, Expansion]:
     def by_shape(code: Arrays, result: DType, shape: Any, dtype: Any = None) -> Array:
-        return code.uniform(Const(value or 0), _shape(code, shape), result)
+        return code.uniform(Const(value or 0), shape_from(code, shape), result)
 
-    def like(code: Arrays, result: DType, a: Any, dtype: Any = None) -> Array:
-        return code.uniform(Const(value or 0), as_array(code, a).shape, result)
+    def like(
+        code: Arrays, result: DType, a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+    ) -> Array:
+        if literal(order) != "K":
+            raise NotStatic("it chooses the layout of an array")
+        return code.uniform(
+            Const(value or 0), as_array(code, a).shape if shape is None else shape_from(code, shape), result
+        )
 
     return by_shape, like
 
@@ -105,44 +113,33 @@ for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
 @expands(np.full)
 def _full(code: Arrays, result: DType, shape: Any, fill_value: Any, dtype: Any = None) -> Array:
     if not isinstance(fill_value, Var | Const):
-        raise NotStatic("it fills an array with another")
-    return code.uniform(fill_value, _shape(code, shape), result)
-
-
-def _on_diagonal(code: Arrays, size: Atom, result: DType, value: Callable[[Atom], Atom], *sources: Array) -> Array:
-    zero = code.cast(ZERO, result)
-
-    def formula(index: Index) -> Atom:
-        if at := fixed(index):
-            return value(index[0]) if at[0] == at[1] else zero
-        return code.choose(code.test(operator.eq, *index), value(index[0]), zero, result)
-
-    return code.derived((size, size), result, formula, *sources)
-
-
-@expands(np.eye)
-def _eye(code: Arrays, result: DType, n: Atom, /, *, dtype: Any = None) -> Array:
-    return _on_diagonal(code, _shape(code, n)[0], result, lambda _: code.cast(ONE, result))
-
-
-@expands(np.diag, "diagonal")
-def _diagonal(code: Arrays, result: DType, a: Any, /) -> Array:
-    a = as_array(code, a)
-    if a.ndim == 1:
-        return _on_diagonal(code, a.shape[0], result, lambda at: code.element(a, (at,)), a)
-    if a.ndim > 2:
-        raise NotStatic("it takes the diagonals of a stack of matrices")
-    return code.view(a, (code.least(a.shape[0], a.shape[1]),), lambda index: index * 2)
+        return converted(code, result, _broadcast_to(code, result, as_array(code, fill_value), shape))
+    return code.uniform(fill_value, shape_from(code, shape), result)
 
 
 @expands(np.arange)
-def _arange(code: Arrays, result: DType, *bounds: Atom) -> Array:
+def _arange(code: Arrays, result: DType, *bounds: Atom, dtype: Any = None) -> Array:
+    if result == DOUBLE and not all(number_of(bound).only_dtypes("iu") for bound in bounds):
+        return _in_steps(code, *(ZERO, *bounds, ONE)[len(bounds) > 1 :][:3])
+    if result not in (DOUBLE, np.int64):
+        raise NotStatic("it counts in a narrow type")
     step = literal(bounds[2]) if bounds[2:] else 1
     if not step or not all(number_of(bound).only_dtypes("iu") for bound in bounds):
         raise NotStatic("it counts in other than integers")
     start, stop = (ZERO, *bounds[:2])[-2:]
     count = steps_in(code, code.add(stop, start, -1) if step > 0 else code.add(start, stop, -1), abs(step))
-    return Array((count,), result, lambda index: code.add(start, index[0], step))
+    return Array((count,), result, lambda index: code.cast(code.add(start, index[0], step), result))
+
+
+def _in_steps(code: Arrays, start: Atom, stop: Atom, step: Atom) -> Array:
+    """As NumPy rounds it."""
+    start, step = code.cast(start, DOUBLE), code.cast(step, DOUBLE)
+    span = code.detached(code.call(operator.truediv, code.call(operator.sub, stop, start), step))
+    count = code.least(code.call(math.ceil, span, type=INT), ZERO, -1)
+    gap = code.call(operator.sub, code.call(operator.add, start, step), start)
+    return code.derived(
+        (count,), DOUBLE, lambda at: code.call(operator.add, start, code.call(operator.mul, at[0], gap))
+    )
 
 
 @expands(np.linspace)
@@ -180,11 +177,16 @@ expands(np.tril)(_triangle(operator.le))
 expands(np.triu)(_triangle(operator.ge))
 
 
+def with_axes(code: Arrays, a: Array, ndim: int) -> Array:
+    """With enough new ones at the front."""
+    return a if a.ndim >= ndim else subscripted(code, a, [None] * (ndim - a.ndim))
+
+
 @expands("copy", np.array, np.asarray, "astype", np.float64, np.float32, np.ascontiguousarray)
-def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None) -> Array:
-    a = as_array(code, a)
-    if result.kind in "iu" and not np.can_cast(a.dtype, result):
-        raise NotStatic("it rounds an array to integers, or narrows them")
+def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None, *, ndmin: Any = 0) -> Array:
+    a = with_axes(code, as_array(code, a), literal(ndmin))
+    if result.kind in "iu" and result != np.int64 and not np.can_cast(a.dtype, result):
+        raise NotStatic("it makes narrow integers")
     if literal(dtype) in ("F", "A", "K", "f", "a", "k") and result == a.dtype:
         raise NotStatic("it chooses the layout of an array")
     return code.derived(a.shape, result, lambda index: code.cast(code.element(a, index), result), a, cost=0)
@@ -203,7 +205,7 @@ def transposed(code: Arrays, result: DType, a: Array, /, *given: Any, axes: Any 
 
 @expands(np.broadcast_to)
 def _broadcast_to(code: Arrays, result: DType, array: Array, shape: Any) -> Array:
-    target = code.uniform(ZERO, _shape(code, shape), result)
+    target = code.uniform(ZERO, shape_from(code, shape), result)
     code.require_fit(target, array)
     return code.broadcast(array, target.shape)
 
@@ -224,15 +226,21 @@ def _flattened(code: Arrays, result: DType, a: Array, /, order: Any = "C") -> Ar
 
 
 def _items(code: Arrays, arrays: Any) -> list[Array]:
-    if isinstance(arrays, Array) or not arrays:
-        raise NotStatic("it joins the rows of an array")
+    if not arrays:
+        raise NotStatic("it joins nothing")
     return [as_array(code, item) for item in arrays]
 
 
 @expands(np.concatenate)
-def concatenate(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
+def concatenate(
+    code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO, *, dtype: Any = None, casting: Any = None
+) -> Array:
+    if isinstance(arrays, Array):
+        return _joined_rows(code, result, arrays, one_axis(axis, arrays.ndim - 1))
     items = _items(code, arrays)
     axis = one_axis(axis, items[0].ndim)
+    if dtype is not None and any(item.dtype != result for item in items):
+        raise NotStatic("it casts what it joins")
     ends = list(itertools.accumulate([ZERO, *(item.shape[axis] for item in items)], code.add))
     shape = list(items[0].shape)
     for item, at in itertools.product(items, range(len(shape))):
@@ -246,33 +254,48 @@ def concatenate(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -
     return target
 
 
+def _joined_rows(code: Arrays, result: DType, rows: Array, axis: int) -> Array:
+    count, *shape = rows.shape
+    code.require(code.form(count).shifted(-1))
+    target = code.allocate((*shape[:axis], code.times(count, shape[axis]), *shape[axis + 1 :]), result)
+    code.fill(
+        code.view(target, rows.shape, lambda at: _shifting(code, axis, code.times(at[0], shape[axis]))(at[1:])), rows
+    )
+    return target
+
+
 def _shifting(code: Arrays, axis: int, by: Atom) -> Callable[[Index], Index]:
     return lambda index: (*index[:axis], code.add(index[axis], by), *index[axis + 1 :])
 
 
 @expands(np.stack)
 def stack(code: Arrays, result: DType, arrays: Any, /, axis: Any = ZERO) -> Array:
-    if isinstance(arrays, Array) and literal(axis) == 0:
-        return converted(code, result, arrays)
+    if isinstance(arrays, Array):
+        order = list(range(1, arrays.ndim))
+        order.insert(one_axis(axis, arrays.ndim), 0)
+        return converted(code, result, transposed(code, result, arrays, tuple(order)))
     items = _items(code, arrays)
     index = [*[Slice(None, None, None)] * one_axis(axis, items[0].ndim + 1), None]
     return concatenate(code, result, [subscripted(code, item, index) for item in items], axis)
 
 
-@expands(np.split)
-def _split(code: Arrays, result: DType, a: Array, sections: Any, /, axis: Any = ZERO) -> list[Array]:
-    count, axis = literal(sections), literal(axis) % a.ndim
-    if not isinstance(count, int):
-        raise NotStatic("it splits an array at given positions")
-    length = a.shape[axis]
-    width = quotient(code, length, Const(count))
-    code.require_equal(code.times(Const(count), width), length)
-    shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
-    return [code.view(a, shape, _shifting(code, axis, code.times(Const(at), width))) for at in range(count)]
+@expands("round", np.around)
+def _rounded(code: Arrays, result: DType, a: Any, /, decimals: Any = 0) -> Array:
+    if result != DOUBLE or not 0 <= literal(decimals) < 16:
+        raise NotStatic("kernels round only doubles, to a few decimals")
+    scale = 10.0 ** literal(decimals)
+
+    def formula(x: Atom) -> Atom:
+        return code.call(operator.truediv, code.call(np.rint, code.call(operator.mul, code.detached(x), scale)), scale)
+
+    return elementwise(code, result, formula, [a], 3)
 
 
 @expands("clip")
-def _clipped(code: Arrays, result: DType, a: Any, low: Any, high: Any, /) -> Array:
+def _clipped(code: Arrays, result: DType, a: Any, /, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Array:
+    low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
+    if bounds:
+        raise NotStatic("kernels do not have this form of numpy.clip")
     given = [(bound, test) for bound, test in ((low, operator.lt), (high, operator.gt)) if bound is not None]
 
     def formula(x: Atom, *bounds: Atom) -> Atom:

@@ -14,7 +14,7 @@ from pullback.loops.cost import LIGHT
 from pullback.loops.scalar_ops import INTEGER_LIMIT
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
 from pullback.loops.scalarise.expansions import DType, as_array, expands
-from pullback.loops.scalarise.reductions import axes_of, combined, reduced
+from pullback.loops.scalarise.reductions import axes_of, combined, reduced, tabulated, with_kept_axes
 from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
 
 # A long search remembers the extreme of each block of about this many elements.
@@ -80,6 +80,42 @@ def _search_blocks(code: Arrays, function: Any, start: float, shape: Shape, elem
     return [best, *code.loop(blocks, [penalty, _NOTHING], counting, is_map=False)]
 
 
+def _along_axis(code: Arrays, function: Any, start: float, a: Array, axis: int, keepdims: Any) -> Array:
+    """The search is of constants. Only the elements from the first winner to the last are then taken as variables."""
+    values = code.derived(a.shape, a.dtype, lambda index: code.detached(code.element(a, index)), a, cost=0)
+    values = code.evaluated(values) if a.weight > LIGHT else values
+
+    def formula(outer: Index) -> Atom:
+        def place(at: Atom) -> Index:
+            return (*outer[:axis], at, *outer[axis:])
+
+        best = combined(code, function, start, (a.shape[axis],), lambda at: code.element(values, place(*at)))
+
+        def step(at: Index, found: list[Atom]) -> list[Atom]:
+            is_tie = code.test(operator.eq, x := code.element(values, place(*at)), best)
+            position = code.call(np.float64, *at)
+            return [
+                code.call(operator.add, found[0], code.call(np.where, is_tie, 1.0, _nan_penalty(code, x))),
+                code.call(np.fmin, found[1], code.call(np.where, is_tie, position, np.inf)),
+                code.call(np.fmax, found[2], code.call(np.where, is_tie, position, -np.inf)),
+            ]
+
+        count, *ends = code.fold((a.shape[axis],), [_NOTHING, Const(np.inf), Const(-np.inf)], step)
+        code.bail_out_if(code.test(operator.lt, count, 1.0))
+        first, last = (code.integer(int, end, nonnegative=True) for end in ends)
+
+        def add_tie(at: Atom, totals: list[Atom]) -> list[Atom]:
+            index = place(code.add(first, at))
+            is_tie = code.test(operator.eq, code.element(values, index), best)
+            return [code.call(operator.add, totals[0], code.choose(is_tie, code.element_anew(a, index), _NOTHING))]
+
+        (tied,) = code.loop(code.add(code.add(last, first, -1), 1), [_NOTHING], add_tie, is_map=False)
+        return code.with_gradient(best, lambda _, dy: [(tied, code.call(operator.truediv, dy, count))])
+
+    found = tabulated(code, (*a.shape[:axis], *a.shape[axis + 1 :]), a.dtype, formula)
+    return with_kept_axes(code, found, a, [axis], keepdims)
+
+
 def _extreme(function: Any, start: float) -> Callable[..., Array]:
     def reducer(code: Arrays, shape: Shape, element: Callable[[Index], Atom]) -> Atom:
         """The value is found as a constant. Its gradient goes to the sum of the elements that tie for it."""
@@ -99,6 +135,9 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
             raise NotStatic("it finds an extreme of booleans or narrow integers")
         if result.kind == "i":
             return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: of_integers(code, *each))
+        (first, *others) = axes_of(a, axis) or [0, 0]
+        if a.ndim > 1 and not others and not code.is_tiny((a.shape[first],)):
+            return _along_axis(code, function, start, a, first, keepdims)
         a = code.materialise(a) if a.weight > LIGHT else a
         return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: reducer(code, *each))
 

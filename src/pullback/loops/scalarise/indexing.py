@@ -32,13 +32,18 @@ def _bound(code: Arrays, given: Atom, length: Atom) -> Atom:
     return code.least(code.least(at, ZERO, -1), length)
 
 
-def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int, Atom]:
+def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int | Var, Atom]:
     """The first position, the step and the count of a slice."""
     step = 1 if part.step is None else getattr(part.step, "value", 0)
     if step == -1 and part.start is None and part.stop is None:
         return code.add(length, -1), -1, length
+    if isinstance(part.step, Var):
+        code.require(code.form(part.step).shifted(-1))
+        start, _, count = _range(code, Slice(part.start, part.stop, None), length)
+        rounded = code.add(code.add(count, part.step), -1)
+        return start, part.step, code.integer(operator.floordiv, rounded, part.step, nonnegative=True)
     if not step:
-        raise NotStatic("a slice has a step that is not a literal")
+        raise NotStatic("a slice has a step of zero")
     if step < 0:
         last, before = code.add(length, -1), Const(-1)
         start, stop = (
@@ -129,7 +134,9 @@ def subscripted(code: Arrays, array: Array, index: list[Any]) -> Array:
     return found
 
 
-def _stepping(code: Arrays, start: Atom, step: int, axis: int) -> Callable[[Index], Atom]:
+def _stepping(code: Arrays, start: Atom, step: int | Var, axis: int) -> Callable[[Index], Atom]:
+    if isinstance(step, Var):
+        return lambda index: code.add(start, code.times(index[axis], step))
     if not step:
         return lambda _: start
     return lambda index: code.value(Affine().plus(code.form(start)).plus(code.form(index[axis]), step))

@@ -200,6 +200,29 @@ class Ragged(Rows):
         found.reads |= self.rows.reads
         return found
 
+    def joined(self) -> Array:
+        """Along their first axis."""
+        code, length = self.code, self.length()
+        code.require(code.form(length).shifted(-1))
+        rest = self._shape(ZERO)[1:]
+
+        def count(at: Atom, totals: list[Atom]) -> list[Atom]:
+            first, *others = self._shape(at)
+            list(map(code.require_equal, rest, others))
+            return [code.add(totals[0], first)]
+
+        (height,) = code.loop(length, [ZERO], count, is_map=False)
+        code.vary(height)  # type: ignore[arg-type]
+        found = code.allocate((height, *rest), self.data.dtype)
+
+        def copy(at: Atom, starts: list[Atom]) -> list[Atom]:
+            item = self.get(at)
+            code.fill(code.view(found, item.shape, lambda index: (code.add(starts[0], index[0]), *index[1:])), item)
+            return [code.add(starts[0], item.shape[0])]
+
+        code.loop(length, [ZERO], copy, is_map=False)
+        return found
+
     def put(self, at: Atom, value: Any, is_first: bool = False) -> None:
         code, start = self.code, self.filled.get()
         self.data_room.require(code, end := code.add(start, code.size(value.shape)))

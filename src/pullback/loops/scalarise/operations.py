@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import assert_never
 
+import numpy as np
+
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Var, number_of
@@ -15,7 +17,7 @@ from pullback.loops.scalarise.control import branch, loop
 from pullback.loops.scalarise.draws import draw, is_draw
 from pullback.loops.scalarise.expansions import as_array, elementwise
 from pullback.loops.scalarise.items import append, load, store
-from pullback.loops.scalarise.lists import Rows
+from pullback.loops.scalarise.lists import Ragged, Rows
 from pullback.loops.scalarise.scalars import TooLarge
 from pullback.loops.scalarise.variables import Unsupported, Variables
 
@@ -51,6 +53,13 @@ def _custom(code: Arrays, env: Variables, op: ir.CustomVJP) -> None:
     code.emit(made)
 
 
+def _joined_list(env: Variables, op: ir.Apply) -> Ragged | None:
+    """If the call joins a list of arrays of any shapes end to end."""
+    if op.function is not np.concatenate or not all(ir.is_literal(each, 0) for each in op.operands()[1:]):
+        return None
+    return found if isinstance(found := env.values.get(op.args[0]), Ragged) else None  # type: ignore[arg-type]
+
+
 def run(code: Arrays, env: Variables, block: ir.Block) -> None:
     for op in block:
         code.line, code.rounding = op.line, op.rounding if isinstance(op, ir.Apply) else ir.Rounding.CLOSE
@@ -67,6 +76,8 @@ def _rewrite(code: Arrays, env: Variables, op: ir.Op) -> None:
         case ir.Apply(args=(Var() as var,)) if op.function in (len, bool) and isinstance(env.values[var], Rows):
             length = env.values[var].length()
             env.values[op.results[0]] = length if op.function is len else code.test(bool, length)
+        case ir.Apply() if items := _joined_list(env, op):
+            env.define(op.results[0], items.joined())
         case ir.Apply() if is_draw(op):
             draw(code, env, op)
         case ir.Apply():

@@ -54,10 +54,13 @@ def reduced(code: Arrays, result: DType, a: Array, axes: list[int], keepdims: An
 
         return reducer(tuple(a.shape[axis] for axis in axes), element)
 
-    return _kept(code, tabulated(code, tuple(a.shape[axis] for axis in kept), result, formula), a, axes, keepdims)
+    found = tabulated(code, tuple(a.shape[axis] for axis in kept), result, formula)
+    if found.place is not None and result == DOUBLE:
+        found.recipe = formula, {buffer: code.versions.get(buffer, 0) for buffer in a.reads}
+    return with_kept_axes(code, found, a, axes, keepdims)
 
 
-def _kept(code: Arrays, found: Array, a: Array, axes: list[int], keepdims: Any) -> Array:
+def with_kept_axes(code: Arrays, found: Array, a: Array, axes: list[int], keepdims: Any) -> Array:
     index = [None if axis in axes else Slice(None, None, None) for axis in range(a.ndim)]
     return subscripted(code, found, index) if literal(keepdims) else found
 
@@ -86,8 +89,24 @@ def _as_numpy_sums(code: Arrays, shape: Shape, element: Callable[[Index], Atom])
 
 
 @expands("sum", is_order_dependent=True)
-def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims: Any = False) -> Array:
+def total(
+    code: Arrays,
+    result: DType,
+    a: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    where: Any = None,
+) -> Array:
     a = as_array(code, a)
+    if dtype is not None and result != a.dtype:
+        raise NotStatic("it sums in another type")
+    if where is not None and not ir.is_literal(where, True):
+        code.require_fit(a, as_array(code, where))
+        zero = code.cast(ZERO, a.dtype)
+        a = elementwise(code, a.dtype, lambda x, test: code.choose(test, x, zero, a.dtype), [a, where], 1)
     axes = axes_of(a, axis)
     kept = [axis for axis in range(a.ndim) if axis not in axes]
     if code.rounding is ir.Rounding.EXACT and result == DOUBLE and kept == list(range(len(kept))):
@@ -98,7 +117,7 @@ def total(code: Arrays, result: DType, a: Any, /, axis: Any = None, *, keepdims:
     shape = tuple(a.shape[axis] for axis in kept)
     sums = code.stored(code.uniform(ZERO, shape, result))
     code.each(a.shape, lambda at: code.store(sums, tuple(at[axis] for axis in kept), code.element(a, at), 1))
-    return _kept(code, sums, a, axes, keepdims)
+    return with_kept_axes(code, sums, a, axes, keepdims)
 
 
 def mapped(code: Arrays, result: DType, function: Any, *operands: Any, cost: int = 1) -> Array:

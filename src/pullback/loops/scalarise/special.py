@@ -13,9 +13,12 @@ from pullback.errors import NotStatic
 from pullback.ir import Atom
 from pullback.loops.cost import LIGHT
 from pullback.loops.scalarise import (
+    arranging,  # noqa: F401
+    composites,  # noqa: F401
     contractions,  # noqa: F401
     positions,  # noqa: F401
     products,  # noqa: F401
+    sums,  # noqa: F401
 )
 from pullback.loops.scalarise.arrays import Array, Arrays
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT, DType, Expansion, elementwise

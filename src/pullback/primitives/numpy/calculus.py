@@ -67,7 +67,7 @@ def _uneven_slopes(f: Any, coordinates: Any, edge_order: int) -> tuple[Any, Any,
     return chords[..., 0] - steps[0] * bends[..., 0], inner, chords[..., -1] + steps[-1] * bends[..., -1]
 
 
-def _check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: Any) -> bool:
+def check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: Any) -> bool:
     """Have NumPy raise its own errors, at no cost to a valid call."""
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     if count != len(axes) or edge_order > 2 or any(f.shape[each] <= edge_order for each in axes):
@@ -75,7 +75,7 @@ def _check_gradient(f: Any, varargs: Any, count: int, axis: Any, edge_order: Any
     return True
 
 
-non_differentiable(_check_gradient, typed=lambda *_: True)
+non_differentiable(check_gradient, typed=lambda *_: True)
 
 
 def _sampled() -> list[Sample]:
@@ -99,7 +99,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings = spacings * len(axes)
-    _check_gradient(f, varargs, len(spacings), axis, edge_order)
+    check_gradient(f, varargs, len(spacings), axis, edge_order)
     results = []
     for each, spacing in zip(axes, spacings, strict=True):
         slopes = _uneven_slopes if np.ndim(spacing) else _even_slopes

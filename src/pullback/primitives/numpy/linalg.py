@@ -127,19 +127,19 @@ def _cholesky_jvp(dx: Any, y: Any, a: Any) -> Any:
     return y @ (0.5 * (np.tril(inner) + np.tril(inner, -1)))
 
 
-def _constant_power(a: Any, n: int) -> Any:
+def constant_power(a: Any, n: int) -> Any:
     """The identity, or NumPy's own error for a matrix that is not square."""
     return np.linalg.matrix_power(np.zeros(a.shape, a.dtype), n)
 
 
-non_differentiable(_constant_power, typed=lambda a, n: _constant_power(a, 0))
+non_differentiable(constant_power, typed=lambda a, n: constant_power(a, 0))
 
 
 @composite(np.linalg.matrix_power, samples=lambda: [sample(regular(2, 2, 2), n) for n in (-2, 0, 1, 2, 5, 6)])
 def matrix_power(a: Any, n: int) -> Any:
     a, n = np.asarray(a), operator.index(n)
     if n == 0 or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        return _constant_power(a, n)
+        return constant_power(a, n)
     base = np.linalg.inv(a) if n < 0 else a
     left = abs(n)
     while left % 2 == 0:

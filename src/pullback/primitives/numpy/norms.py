@@ -41,7 +41,14 @@ def norm(dy: Any, y: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: b
 
 
 @decomposition(np.linalg.norm)
-def _norm_in_parts(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm_in_parts(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_vector = x.ndim == 1 if axis is None else isinstance(axis, int)
+    if ord is not None and not (ord == "fro" if isinstance(ord, str) else is_vector and ord == 2):
+        if isinstance(ord, str) or not is_vector or x.dtype.kind != "f":
+            return NotImplemented
+        if ord != 1:
+            raise ValueError
+        return np.sum(np.abs(x), axis, keepdims=keepdims)
     squares = np.square(np.real(x)) + np.square(np.imag(x)) if np.iscomplexobj(x) else np.square(x)
     return np.sqrt(np.sum(squares, axis, keepdims=keepdims)) if x.dtype.kind in "fc" else NotImplemented
 

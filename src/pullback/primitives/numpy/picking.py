@@ -215,9 +215,7 @@ def trace(
 
 @decomposition(np.trace, np.ndarray.trace)
 def _trace_in_parts(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    if offset != 0 or axis1 % 2 == axis2 % 2:
-        raise ValueError
-    return np.sum(np.diagonal(a)) if a.ndim == 2 else NotImplemented
+    return np.sum(np.diagonal(a, offset, axis1, axis2), -1)
 
 
 def _triangles() -> list[Sample]:

@@ -107,7 +107,7 @@ def modf(dy: Any, y: Any, x: Any) -> Any:
     return dy[0]
 
 
-def _made_finite(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+def finite_values(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return np.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
 
 
@@ -115,7 +115,7 @@ def _not_finite() -> Any:
     return np.array([0.5, np.nan, -2.0, np.inf, -np.inf])
 
 
-@elementwise(_made_finite, samples=lambda: [sample(_not_finite(), 1.0, 5.0, -3.0), sample(0.7, 1.0, None, None)])
+@elementwise(finite_values, samples=lambda: [sample(_not_finite(), 1.0, 5.0, -3.0), sample(0.7, 1.0, None, None)])
 def made_finite(dy: Any, y: Any, x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return dy * np.isfinite(x), dy * np.isnan(x), dy * (x == np.inf), dy * (x == -np.inf)
 
@@ -133,9 +133,9 @@ def _replacements() -> list[Sample]:
 @composite(np.nan_to_num, samples=_replacements)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if np.iscomplexobj(x):
-        result = _made_finite(np.real(x), nan, posinf, neginf) + 1j * _made_finite(np.imag(x), nan, posinf, neginf)
+        result = finite_values(np.real(x), nan, posinf, neginf) + 1j * finite_values(np.imag(x), nan, posinf, neginf)
     else:
-        result = _made_finite(x, nan, posinf, neginf)
+        result = finite_values(x, nan, posinf, neginf)
     if copy or not isinstance(x, np.ndarray):
         return result
     x[...] = result

@@ -34,8 +34,14 @@ def roll(dy: Any, y: Any, a: Any, shift: Any, axis: Any = None) -> Any:
 
 @decomposition(np.roll)
 def _roll_in_parts(a: Any, shift: Any, axis: Any = None) -> Any:
-    if np.ndim(shift) or (axis is None and a.ndim > 1):
+    if isinstance(shift, tuple) and isinstance(axis, tuple) and len(shift) == len(axis):
+        for pair in zip(shift, axis, strict=True):
+            a = np.roll(a, *pair)
+        return a
+    if isinstance(axis, tuple) or np.ndim(shift):
         return NotImplemented
+    if axis is None and a.ndim > 1:
+        return np.roll(np.ravel(a), shift).reshape(a.shape)
     axis = 0 if axis is None else axis % a.ndim
     if abs(shift) > a.shape[axis]:
         raise ValueError

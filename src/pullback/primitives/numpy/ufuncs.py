@@ -87,11 +87,11 @@ def running_log_sum(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     return shares * carried_back(dy / totals, slopes, axis)
 
 
-def _running_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
+def accumulated_extreme(a: Any, ufunc: np.ufunc, axis: int) -> Any:
     return ufunc.accumulate(a, axis)
 
 
-@rule(_running_extreme, samples=lambda: [sample(real(2, 7), ufunc, 1) for ufunc in _EXTREMES], typed=True)
+@rule(accumulated_extreme, samples=lambda: [sample(real(2, 7), ufunc, 1) for ufunc in _EXTREMES], typed=True)
 def running_extreme(dy: Any, y: Any, a: Any, ufunc: Any, axis: int) -> Any:
     return to_running_extremes(dy, y, a, axis)
 
@@ -205,7 +205,7 @@ def accumulate(ufunc: Any, /, array: Any, axis: Any = 0, dtype: Any = None, out:
         # NumPy raises its own error.
         return run_plain(ufunc.accumulate, a, axis, dtype)
     if (ufunc is np.maximum or ufunc is np.minimum) and axis is not None:
-        return _running_extreme(a, ufunc, axis)
+        return accumulated_extreme(a, ufunc, axis)
     if _is_flat(ufunc) or a.size == 0 or a.ndim == 0 or (axis is None and a.ndim > 1):
         return run_plain(ufunc.accumulate, a, axis, dtype)
     axis = axis or 0
@@ -214,7 +214,7 @@ def accumulate(ufunc: Any, /, array: Any, axis: Any = 0, dtype: Any = None, out:
     if ufunc is np.multiply:
         return np.cumprod(a, axis)
     if ufunc in _EXTREMES:
-        return _running_extreme(a, ufunc, axis)
+        return accumulated_extreme(a, ufunc, axis)
     if ufunc in _LOG_SUMS:
         return _running_log_sum(a, ufunc, axis)
     totals: list[Any] = []
@@ -277,6 +277,23 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
         a[distinct] = part
     else:
         _update_all(ufunc, a, indices, b)
+
+
+def add_at_positions(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
+    """`np.add.at` as static code has it. A few updates do not cost a copy of a large array."""
+    parts = [np.asarray(each) for each in (indices if isinstance(indices, tuple) else (indices,))]
+    if ufunc is not np.add or a.dtype != np.float64 or any(each.dtype.kind != "i" for each in parts):
+        return at(ufunc, a, indices, b)
+    noughts = sum([0 * each for each in parts])
+    if 100 * np.size(noughts) >= a.size:
+        a[...] = added_at(a, np.full(np.shape(noughts) + a.shape[len(parts) :], b), tuple(parts))
+        return None
+    rest = a.shape[len(parts) :]
+    updates = np.full(np.shape(noughts) + rest, b).reshape((np.size(noughts), *rest))
+    places = [np.ravel(each + noughts) for each in parts]
+    for step in range(len(updates)):
+        a[tuple([each[step] for each in places])] += updates[step]
+    return None
 
 
 def _flat_updates(b: Any, shape: tuple[int, ...]) -> Any:
