@@ -107,6 +107,8 @@ class NotStatic(Exception):
     """Static code cannot be proved right here. Never shown to users: the dynamic form runs instead."""
 
     where = ""
+    # The library, other than NumPy, whose arrays the code reads.
+    library = ""
 
 
 def require_callable(function: object, remedy: str) -> None:

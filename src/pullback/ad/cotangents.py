@@ -42,9 +42,7 @@ def cotangent_type(type: Type) -> Type:
         return type
     assert isinstance(type, TypeUnion)
     dtype = type.cotangent_dtype
-    return TypeUnion(
-        frozenset(ArrayType(x.cls if x.ndim else dtype.type, dtype, x.ndim, x.namespace) for x in type.members)
-    )
+    return TypeUnion(frozenset(ArrayType(x.cls if x.ndim else dtype.type, dtype, x.ndim) for x in type.members))
 
 
 def new_cotangent(var: Var) -> Var:
@@ -87,7 +85,7 @@ class Cotangents:
         if found.ndim == 0:
             return Const(0.0)
         dtype = [] if found.cotangent_dtype == np.dtype(float) else [found.cotangent_dtype.type]
-        return self.code.apply(found.namespace.zeros, type, self.residuals.shape(var), *dtype)
+        return self.code.apply(np.zeros, type, self.residuals.shape(var), *dtype)
 
     def ensure(self, var: Var, wanted: Ownership) -> Var:
         """The cotangent of a root, held at least as firmly as `wanted`."""

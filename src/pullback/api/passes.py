@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.ad.nested import public  # noqa: F401  Importing it lets static code take derivatives.
+from pullback.api import foreign
 from pullback.api.inquiries import inquiring, require_determined
 from pullback.errors import ArgumentTypeError, DifferentiationError, NotFinite, NotStatic, require_callable
 from pullback.ir import Var, number_of
@@ -80,28 +81,57 @@ def request_for(
     )
 
 
-def forward(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> tuple[Any, Reverse]:
+def forward(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, any_library: bool = False
+) -> tuple[Any, Reverse]:
+    """With `any_library`, the result and the gradients may hold arrays of Dask or CuPy."""
     require_callable(function, "pass the function first, then its arguments")
     outer: Level | None = enclosing.get()
     if outer is None:
-        return _forward(None, function, args, kwargs, request)
+        return _forward(None, function, args, kwargs, request, any_library)
     with setting(enclosing, None):
-        return _forward(outer, function, args, kwargs, request)
+        return _forward(outer, function, args, kwargs, request, False)
 
 
 def _forward(
-    outer: Level | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request
+    outer: Level | None,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    request: Request,
+    any_library: bool,
 ) -> tuple[Any, Reverse]:
-    specialised, values = (NotStatic(), ()) if detecting.get() else specialised_call(function, args, kwargs, request)
+    specialised, values = (
+        (NotStatic("`detect_nan` is on"), ())
+        if detecting.get()
+        else specialised_call(function, args, kwargs, request, any_library=any_library)
+    )
     if not request.detached and (isinstance(specialised, NotStatic) or not specialised.has_floats):
         require_floats(args, request.positions)
-    if not isinstance(specialised, NotStatic) and (
+    refusal = None
+    if not isinstance(specialised, NotStatic) and getattr(specialised, "is_foreign", False):
+        try:
+            return (reverse := foreign.ForeignReverse(specialised, values)).result, reverse
+        except DifferentiationError as error:
+            # The dynamic form can still run a function that converts its constants before it uses them.
+            if not specialised.is_pure:
+                raise
+            refusal = error
+    elif not isinstance(specialised, NotStatic) and (
         found := run_static(specialised := specialised.chosen(values), values, outer)
     ):
         check_range(specialised, values, found[0], request.has_aux)
         return found[0], StaticReverse(specialised, found[0], found[1], function)
-    with inquiring() as current:
-        trace = run_dynamic(outer, function, args, kwargs, request)
+    try:
+        with inquiring() as current:
+            trace = run_dynamic(outer, function, args, kwargs, request)
+        foreign.require_no_device_array(trace.result, bool(refusal or getattr(specialised, "library", "")))
+    except Exception as error:
+        if isinstance(specialised, NotStatic) and isinstance(error, DifferentiationError):
+            refusal = foreign.needs_static_code(specialised, function, (args, kwargs))
+        if refusal:
+            raise refusal from None
+        raise
     trace.noted = current.noted
     return trace.result, trace
 

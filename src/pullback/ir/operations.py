@@ -102,6 +102,8 @@ class Apply(_Operation):
     safe: bool = False
     rounding: Rounding = Rounding.CLOSE
     in_place: InPlace | None = None
+    # It is the user's own conversion of what may be another library's array.
+    is_explicit: bool = False
 
     @property
     def may_view(self) -> bool:

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.util.namespaces import namespace_of
+
 
 class ArrayType(NamedTuple):
     cls: type
     dtype: np.dtype[Any]
     ndim: int
-    # The library that makes arrays of this type.
+    # The library of an input. One that is not NumPy stands in for it, so the rest of the type is NumPy's.
     namespace: ModuleType = np
 
     def example(self, fill: float = 1) -> Any:
         value = fill if self.dtype.kind in "fc" else int(fill > 0)
-        return self.namespace.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
+        return np.full((1,) * self.ndim, value, self.dtype) if self.cls is np.ndarray else self.cls(value)
 
 
 def array_type_of(value: Any) -> ArrayType | None:
@@ -67,7 +69,7 @@ class TypeUnion:
 
     @property
     def namespace(self) -> ModuleType:
-        return next((kind.namespace for kind in self.members if kind.ndim), np)
+        return next((kind.namespace for kind in self.members if kind.namespace is not np), np)
 
     @property
     def cotangent_dtype(self) -> np.dtype[Any]:
@@ -105,6 +107,14 @@ Type = TypeUnion | ListOf | Opaque | Record | Stack
 
 def number(*examples: Any) -> TypeUnion:
     return TypeUnion(frozenset(filter(None, map(array_type_of, examples))))
+
+
+def foreign_type_of(value: Any) -> TypeUnion | None:
+    """The type of a numeric array of Dask or CuPy."""
+    namespace = namespace_of(value)
+    if namespace is None or value.dtype.kind not in "biufc":
+        return None
+    return TypeUnion(frozenset({ArrayType(np.ndarray, value.dtype, value.ndim, namespace)}))
 
 
 NOTHING = number()

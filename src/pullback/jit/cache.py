@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from pullback.ad.sameness import Sameness
 from pullback.errors import NotStatic
 from pullback.frontend.guards import Guards
+from pullback.frontend.namespaces import foreign_class
 from pullback.frontend.programs import lower_call, lower_region
 from pullback.ir import Var, number_of
 from pullback.ir.program import Program
@@ -21,7 +24,7 @@ from pullback.primitives import registry
 from pullback.settings import NESTED, epoch, settings, statistics
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.regions import Region
-from pullback.util.locks import building
+from pullback.util.locks import building, imported
 
 T = TypeVar("T")
 V = TypeVar("V", ReverseRegion, ForwardRegion)
@@ -65,6 +68,8 @@ class Guarded(Generic[T]):
             )
             found = program if isinstance(program, NotStatic) else or_refusal(functools.partial(make, program))
             checks = inputs.guard()
+            if isinstance(found, NotStatic) and (cls := foreign_class(inputs)):
+                found.library = cls.__module__.partition(".")[0]
             if isinstance(found, CallSpecialisation):
                 found.guard = checks
             guard = checks.function([] if isinstance(found, NotStatic) else params(found))
@@ -106,11 +111,17 @@ def owner_of(body: FunctionType) -> CodeType:
 
 
 def specialised_call(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request, subject: Any = None
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    request: Request,
+    subject: Any = None,
+    any_library: bool = False,
 ) -> tuple[CallSpecialisation | NotStatic, Any]:
     """The static code for a public call and its arguments, or the reason that there is none.
 
     If `function` is the library's own, `subject` is the user's function within it, whose table then holds the code.
+    Only a caller that takes `any_library` gets code for the arrays of Dask or CuPy.
     """
     body = python_function(subject) or python_function(function)
     if body is None or not settings.static:
@@ -121,21 +132,37 @@ def specialised_call(
     found = specialisations.find(function, args, kwargs)
     if found is not None:
         statistics.hits += 1
+    else:
+        name = code.co_name if code.co_name.isidentifier() else "anonymous"
+        tangents = 0 if request.mode == "reverse" else len(request.positions)
+        found = specialisations.add(
+            (function, args, kwargs),
+            lambda: lower_call(name, function, args, kwargs, request.positions, tangents, request.native != NESTED),
+            lambda program: _specialisation(program, request),
+            lambda specialised: specialised.params,
+        )
+    if any_library or not getattr(found[0], "is_foreign", False):
         return found
-    name = code.co_name if code.co_name.isidentifier() else "anonymous"
-    tangents = 0 if request.mode == "reverse" else len(request.positions)
-    return specialisations.add(
-        (function, args, kwargs),
-        lambda: lower_call(name, function, args, kwargs, request.positions, tangents, request.native != NESTED),
-        lambda program: CallSpecialisation(program, request),
-        lambda specialised: specialised.params,
+    return NotStatic("only `pullback`, `gradient`, `grad` and `value_and_grad` take arrays of Dask or CuPy"), ()
+
+
+def _reads_foreign_arrays(program: Program) -> bool:
+    return any(number_of(var).namespace is not np for var in program.function.params)
+
+
+def _specialisation(program: Program, request: Request) -> CallSpecialisation:
+    cls = (
+        imported("pullback.jit.foreign").ForeignSpecialisation if _reads_foreign_arrays(program) else CallSpecialisation
     )
+    return cls(program, request)
 
 
 class LoweredRegion:
     """A region for one pattern of types, with a specialisation for each pattern of active inputs."""
 
     def __init__(self, program: Program) -> None:
+        if _reads_foreign_arrays(program):
+            raise NotStatic("it reads arrays of another library, which only a wholly static function may")
         self.program, self.written = program, analyse(program.function)
         self.params = program.function.params
         self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]

@@ -18,7 +18,9 @@ from pullback.support.strong_zero import corrected, no_slope
 
 pass_through(markers.stop_gradient, markers.hook, markers.checkpointed, Thunk)
 pass_through(tree.record, tree.store_attribute, store_early, structures.instance, structures.metadata)
-non_differentiable(shapes_of, indexing.is_basic_index, higher_order.order, higher_order.varies, is_used, nan_at)
+non_differentiable(
+    shapes_of, indexing.is_basic_index, higher_order.order, higher_order.varies, higher_order.may_hold, is_used, nan_at
+)
 
 
 @composite(keep, samples=lambda: [sample(real(3)), sample((real(2), [0.5, 1]))])

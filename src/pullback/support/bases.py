@@ -13,7 +13,7 @@ import numpy as np
 
 from pullback.markers import stop_gradient
 from pullback.support.doubts import Doubt, is_used, nan_at, no_derivative
-from pullback.support.higher_order import order, undetermined, vanishes, varies
+from pullback.support.higher_order import may_hold, order, undetermined, vanishes, varies
 from pullback.support.matrices import conj, dagger
 
 TIE = Doubt(
@@ -65,7 +65,7 @@ def with_real_entries(dv: Any, v: Any, pinned: Any, slope: Any) -> Any:
     free = is_noise(slope, column_sizes(dv) * column_sizes(v), v)
     entry = np.sum(np.where(pinned & (v.imag == 0), v.real, 0), -2)
     turn = np.where(entry == 0, 0, slope / np.where(entry == 0, 1, entry))
-    unfixed = (entry == 0) & is_used(dv, -2, entry == 0, "phases", v) if (entry == 0).any() else entry == 0
+    unfixed = (entry == 0) & is_used(dv, -2, entry == 0, "phases", v) if may_hold(entry == 0) else entry == 0
     turn = guarded(turn if varies(slope) else np.where(free, 0, turn), slope, unfixed & ~free, unfixed, _PHASE)
     return dv - np.where(pinned, 1j * turn[..., None, :], 0)
 
@@ -153,7 +153,7 @@ def over_gaps(turning: Any, dv: Any, values: Any, dvalues: Any, block: Any = Non
     skew, own = 0.5 * (turning - dagger(turning)), np.eye(values.shape[-1], dtype=bool)
     gaps = values[..., None, :] - values[..., None]
     close = (np.abs(gaps) <= 1e-3 * largest(values)[..., None]) & ~own
-    if not close.any() and block is None:
+    if not may_hold(close) and block is None:
         return np.where(own, 0, skew) / (gaps + own)
     tied, scale = tied_pairs(values, block is not None), column_sizes(dv)[..., None, :] + column_sizes(dv)[..., None]
     if not varies(turning):
@@ -164,7 +164,7 @@ def over_gaps(turning: Any, dv: Any, values: Any, dvalues: Any, block: Any = Non
     found = np.where(apart, skew, 0) / np.where(apart, gaps, 1)
     for _ in range(0 if block is None else order()):
         found = found + np.where(apart, skew - found @ block + block @ found, 0) / np.where(apart, gaps, 1)
-    if not tied.any():
+    if not may_hold(tied):
         return found
     among = np.any(tied, -1)
     moves = either(is_used(dv, -2, among, "vectors", values))

@@ -27,7 +27,7 @@ from pullback.support.bases import (
     with_real_entries,
 )
 from pullback.support.doubts import is_used, nan_at
-from pullback.support.higher_order import first_order_only, order, undetermined, vanishes, varies
+from pullback.support.higher_order import first_order_only, may_hold, order, undetermined, vanishes, varies
 from pullback.support.matrices import (
     as_diagonal,
     conj,
@@ -48,7 +48,7 @@ def unless_tied(found: Any, x: Any, values: Any, singular: bool = False) -> Any:
     That derivative holds a divided difference between them, which is 0/0. The NaN then comes back as the cotangent
     of those values, and must reach the entries that split the tie, although their vectors may be zero there.
     """
-    if np.isnan(x).any():
+    if may_hold(np.isnan(x)):
         found = found + nan_at(per_matrix(np.any(np.isnan(x) & are_tied(values, singular), -1)), None)
     if not varies(values):
         return found
@@ -67,8 +67,8 @@ def through_values(left: Any, dvalues: Any, right: Any, values: Any, singular: b
 def eigh_cotangent(dw: Any, dv: Any, w: Any, v: Any, a: Any, lower: bool) -> Any:
     """Only a second derivative reads `a`."""
     v, tied = conj(v), are_tied(w, twice=varies(w))
-    turns = is_used(dv, -2, tied, "vectors", w) if tied.any() else tied
-    if vanishes(dv) and not turns.any():
+    turns = is_used(dv, -2, tied, "vectors", w) if may_hold(tied) else tied
+    if vanishes(dv) and not may_hold(turns):
         return onto_triangle(through_values(v, dw, v, w), lower)
     if np.iscomplexobj(v):
         dv = with_real_entries(dv, v, in_row(v, 0 if lower else -1), phase_slope(dv, v))
@@ -100,7 +100,7 @@ def svd_cotangent(dy: Any, y: Any, a: Any, hermitian: bool = False) -> Any:
     u, v, tied = conj(y[0]), y[2].mT, are_tied(s, singular=True, twice=varies(s))
     du, dv = onto_leading_columns(du, u, count), onto_leading_columns(dagger(dvh), v, count)
     u, v = u[..., :count], v[..., :count]
-    turns = tied.any() and is_used(np.concatenate([du, dv], -2), -2, tied, "both sides", s).any()
+    turns = may_hold(tied) and may_hold(is_used(np.concatenate([du, dv], -2), -2, tied, "both sides", s))
     if vanishes(du) and vanishes(dv) and not turns:
         found = through_values(u, ds, v, s, singular=True)
     else:
@@ -119,7 +119,7 @@ def _through_singular_vectors(du: Any, ds: Any, dv: Any, u: Any, s: Any, v: Any,
     rows, block = u.shape[-2], None if a is None else dagger(u) @ a @ v
     if np.iscomplexobj(u):
         # The phases that LAPACK chooses make the first row of one of the two factors real.
-        pinned = in_row(both, rows if (v[..., 0, :].imag == 0).all() else 0)
+        pinned = np.where((v[..., 0, :].imag == 0).all(), in_row(both, rows), in_row(both, 0))
         dboth = with_real_entries(dboth, both, pinned, phase_slope(dboth, both))
         du, dv = dboth[..., :rows, :], dboth[..., rows:, :]
     left, right = dagger(u) @ du, dagger(v) @ dv
@@ -139,7 +139,7 @@ def _over_sums(turning: Any, dboth: Any, s: Any, ds: Any, block: Any) -> Any:
     found = np.where(tied, 0, skew) / np.where(tied, 1, sums)
     for _ in range(0 if block is None else order()):
         found = found + np.where(tied, 0, skew - found @ block - block @ found) / np.where(tied, 1, sums)
-    if not null.any():
+    if not may_hold(null):
         return found
     # A real vector cannot turn by itself.
     tied = tied if np.iscomplexobj(skew) else tied & ~np.eye(s.shape[-1], dtype=bool)
@@ -155,7 +155,7 @@ def _over_values(outside: Any, dlong: Any, dboth: Any, s: Any, ds: Any, block: A
     found = np.where(null, 0, outside) / np.where(null, 1, fixed)
     for _ in range(0 if block is None else order()):
         found = found + np.where(null, 0, outside - found @ block) / np.where(null, 1, fixed)
-    if not among.any():
+    if not may_hold(among):
         return found
     # These vectors are a choice from a larger null space, so not even their span is smooth.
     uses = is_used(dlong, -2, among, "longer vectors", s)[..., None, :], np.zeros_like(null)
@@ -209,12 +209,14 @@ def lstsq_cotangents(dy: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     a, shape = conj(a), b.shape
     dx, x, b = [each[:, None] if len(shape) == 1 else each for each in (dy[0], conj(y[0]), conj(b))]
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    rank = int(y[2])
-    da = _through_pseudo_inverse(b @ dagger(dx), a, (u, s, vh), np.arange(len(s)) < rank)
-    if varies(a) and rank == len(s):
+    kept = np.arange(len(s)) < y[2]
+    da = _through_pseudo_inverse(b @ dagger(dx), a, (u, s, vh), kept)
+    if varies(a) and kept.all():
         db = dagger(np.linalg.pinv(a, 0.0)) @ dx
     else:
-        db = first_order_only(u[:, :rank] @ (vh[:rank] @ dx / s[:rank, None]), a, _has_tie(s), TIE)
+        db = first_order_only(
+            u @ np.where(kept[:, None], vh @ dx / np.where(kept, s, 1)[:, None], 0), a, _has_tie(s), TIE
+        )
     if np.size(dy[1]) and not vanishes(dy[1]):
         dresidual = 2 * (b - a @ x) * np.real(dy[1])
         da, db = da - dresidual @ dagger(x), db + dresidual

@@ -23,9 +23,14 @@ def varies(value: Any) -> bool:
     return False
 
 
+def may_hold(mask: Any) -> bool:
+    """`np.any`, for a test that only chooses the general formula over a quick one. On a GPU it is true unread."""
+    return bool(np.any(mask))
+
+
 def vanishes(cotangent: Any) -> bool:
     """Whether a cotangent's terms can be left out. A zero that varies still has a derivative."""
-    return cotangent is None or not (np.any(cotangent) or varies(cotangent))
+    return cotangent is None or not (may_hold(cotangent) or varies(cotangent))
 
 
 def undetermined(x: Any, where: Any, shape: Shape, doubt: Doubt) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.support.higher_order import may_hold
+
 # Up to this order LAPACK's general solver is as quick as splitting a triangular system.
 _BLOCK = 48
 
@@ -63,7 +65,7 @@ def cholesky_cotangent(dy: Any, factor: Any, lower: bool) -> Any:
     if not lower:
         return cholesky_cotangent(dy.mT, factor.mT, True).mT
     upper = np.tril(factor).mT
-    if np.isnan(upper).any():
+    if may_hold(np.isnan(upper)):
         # A solver has no strong zero, so it must not see the factor of a matrix that is not used.
         upper = np.where(per_matrix(np.all(dy == 0, (-2, -1))), np.eye(dy.shape[-1], dtype=upper.dtype), upper)
     inner = half_triangle(upper @ np.tril(dy))
@@ -82,7 +84,7 @@ def log_determinant_slope(a: Any) -> Any:
 
 def cofactors(a: Any, determinant: Any) -> Any:
     """The derivative of the determinant, also where the matrix is singular."""
-    if np.all(determinant != 0):
+    if not may_hold(determinant == 0):
         found = per_matrix(determinant) * np.linalg.inv(a).mT
         if np.isfinite(found).all() or not np.isfinite(a).all():
             return found

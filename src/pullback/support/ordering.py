@@ -46,7 +46,7 @@ def sorted_like(dy: Any, y: Any, axis: int | None) -> Any:
     return from_rows(rows, np.shape(y), axis)
 
 
-def _columns_at(rows: Any, ranks: Any) -> Any:
+def columns_at(rows: Any, ranks: Any) -> Any:
     """The columns that a stable sort puts at these ranks. A few are found by selection, unless they tie."""
     wanted = np.unique(ranks)
     if len(wanted) <= 4:
@@ -69,7 +69,7 @@ def _neighbours(rows: Any, levels: Any, method: str, skip_nan: bool) -> tuple[An
     above = np.minimum(below + 1, last)
     moves = (method == "linear") | ((positions > 0) & (positions < last))
     slopes = moves * (counts[:, None] + _SLOPES[method]) if method in _SLOPES else np.zeros(positions.shape)
-    lower, upper = np.split(_columns_at(rows, np.concatenate([below, above], 1)), 2, 1)
+    lower, upper = np.split(columns_at(rows, np.concatenate([below, above], 1)), 2, 1)
     return lower, upper, positions - below, slopes
 
 

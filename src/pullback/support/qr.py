@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.support.bases import column_sizes, is_noise, onto_leading_columns
 from pullback.support.doubts import Doubt, is_used, nan_at
-from pullback.support.higher_order import undetermined
+from pullback.support.higher_order import may_hold, undetermined
 from pullback.support.matrices import conj, dagger, diagonal, from_triangle, per_matrix, solve_upper
 
 _DEPENDENT = Doubt(
@@ -23,7 +23,7 @@ def qr_cotangent(dq: Any, dr: Any, q: Any, r: Any, a: Any) -> Any:
     q, r, dr = conj(q), conj(r[..., :count, :]), dr[..., :count, :]
     square = r[..., :count]
     is_pivot = ~(np.abs(diagonal(square)) <= 32 * np.finfo(r.dtype).eps * column_sizes(square))
-    if not is_pivot.all():
+    if may_hold(~is_pivot):
         return _with_dependent_columns(dq, dr, q, r, conj(a), np.cumsum(~is_pivot, -1) == 0)
     dq, q = onto_leading_columns(dq, q, count), q[..., :count]
     if r.shape[-1] == count:
