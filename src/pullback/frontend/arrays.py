@@ -14,6 +14,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.handlers import handles
+from pullback.frontend.namespaces import may_rebind
 from pullback.frontend.numerics import as_atom, as_operand
 from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, is_list, is_number, number_of, variable
 from pullback.ir import Atom, Const, Operand, Var, inference
@@ -147,7 +148,7 @@ def update(code: Builder, function: Callable[..., Any], target: Var, value: Valu
     operand, type = as_atom(code, value), number_of(target)
     in_place = getattr(operator, f"__i{function.__name__.rstrip('_')}__")
     updated = number(*inference.outcomes(in_place, [target, operand], {}))
-    if not type.is_array:
+    if not type.is_array or may_rebind(code, target):
         result = variable(code.compute(function, target, operand))
         if result.type != updated:
             raise NotStatic("an in-place update may cast its result")
