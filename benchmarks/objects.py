@@ -1,7 +1,7 @@
 """What classes cost: the gradient of one model written with objects, against the same model in plain functions.
 
-The model is a cascade of storm-driven reservoirs, fitted to a gauge. The `with` and `try` in `Catchment.loss` keep
-that method dynamic, so the ratio shows whether the loops below it still become static code and kernels.
+The model is a cascade of storm-driven reservoirs, fitted to a gauge.
+`Catchment.loss` has a `with` and a `try`, so the ratio shows what those cost too.
 """
 
 import argparse
@@ -130,9 +130,6 @@ def main():
         "objects": (pullback.value_and_grad(Catchment.loss), (model, rain, gauge)),
         "functions": (pullback.value_and_grad(plain_loss), (params, rain, gauge)),
     }
-    is_dynamic = ["dynamic form" in pullback.source(call, *args) for call, args in versions.values()]
-    assert is_dynamic == [True, False], "the objects must be dynamic at the top, and the functions static"
-
     check(*(call(*args) for call, args in versions.values()))
     for call, args in versions.values():
         warm_up(call, [args], options.warmup)

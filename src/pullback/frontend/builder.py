@@ -118,6 +118,8 @@ class Builder:
         # The heap: its lists, how often a pool's lists have changed length, the fields that hold one known object,
         # the caller's data that is packed, and which of that each pool reads.
         self.columns: dict[Column, Var] = {}
+        # Those that start with an item for each row of the caller's, and how many that is.
+        self.prefilled: dict[Var, Var] = {}
         self.resizes = collections.Counter[Any]()
         self.fixed_fields: dict[Slot, Value] = {}
         self.packed: list[Packed] = []

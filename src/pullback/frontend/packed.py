@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,9 +12,11 @@ from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.numerics import length_of
-from pullback.frontend.pools import ONE, ZERO, Pool, are_equal, give_up, hashed, integer, repeat
+from pullback.frontend.pools import ONE, ZERO, Column, Pool, Slot, are_equal, give_up, hashed, integer, repeat
 from pullback.frontend.values import (
+    MAPPINGS,
     NONE,
+    TRUE,
     UNBOUND,
     Counted,
     GuardedPath,
@@ -24,11 +26,13 @@ from pullback.frontend.values import (
     Top,
     Value,
     atom,
+    is_number,
     ref,
     variable,
 )
 from pullback.ir import Atom, Const, Var
-from pullback.ir.types import INT, number
+from pullback.ir.program import WriteBack
+from pullback.ir.types import BOOL, INT, number
 from pullback.primitives import stranded
 from pullback.primitives.registry import has_ruled_twin
 from pullback.support import packing
@@ -203,6 +207,8 @@ class Rows(Pool):
     def __init__(self, tag: int, table: packing.Table) -> None:
         super().__init__(tag, table.cls, table.form)
         self.number, self.names = table.number, tuple(table.slots)
+        # For each field that the code sets: what it has been set to in each row, and whether it has been.
+        self.changed: dict[Any, tuple[Slot, Column]] = {}
 
     def _bound(self, code: Builder) -> tuple[Packed, packing.Table]:
         if (packed := code.bindings.setdefault(self, None)) is None:
@@ -214,10 +220,53 @@ class Rows(Pool):
         return packed.read(table.slots[name], name, at)
 
     def _lacks(self) -> NoReturn:
-        raise NotStatic(f"a {describe(self.cls)} of the caller's is changed, among too many to keep apart")
+        raise NotStatic(f"a {describe(self.cls)} of the caller's is changed other than by setting a number in it")
 
     def field(self, code: Builder, row: Atom, name: Any) -> Value:
-        return self._read(code, name, row) if name in self.names else UNBOUND
+        def original() -> Value:
+            return self._read(code, name, row) if name in self.names else UNBOUND
+
+        if name not in self.changed:
+            return original()
+        slot, is_set = self._changes(code, name)
+        return code.choose(is_set.get(code, row), lambda: slot.get(code, row), original)
+
+    def set_field(self, code: Builder, row: Atom, name: Any, value: Value) -> None:
+        if not is_number(value) or (self.cls in MAPPINGS and name not in self.names):
+            self._lacks()
+        if name not in self.changed:
+            self.changed[name] = Slot(str(name)), Column(f"has_{name}", BOOL)
+            self.has_late_fields |= name not in self.names
+            code.facts.heap.has_widened = True
+        words = self.changed[name][0].encoded(code, value)
+        slot, is_set = self._changes(code, name)
+        slot.put(code, row, words)
+        is_set.put(code, row, TRUE)
+
+    def _changes(self, code: Builder, name: Any) -> tuple[Slot, Column]:
+        (slot, is_set), (packed, _) = self.changed[name], self._bound(code)
+        for column in (slot.words, is_set):
+            code.prefilled[column.var(code)] = packed.input("count", self.number, "count")
+        return slot, is_set
+
+    def write_backs(self, code: Builder) -> Iterator[WriteBack]:
+        """Each object must have one row, and no other way to it."""
+        packed, _ = self._bound(code)
+        rivals = [each.source for each in code.guards.externals if each.cls in (self.cls, dict)]
+        is_alone = not any(
+            self.cls is t.cls
+            for other in code.packed
+            for t in other.sample.tables
+            if (other, t.number) != (packed, self.number)
+        )
+        parts = [packed.path, self.number, *rivals]
+        holds = packed.sample.is_apart(self.number, *(each.value for each in rivals))
+        if not (code.guards.observe("{}.is_apart(" + "{}, " * len(parts[1:]) + ")", holds, *parts) and is_alone):
+            raise NotStatic(f"a {describe(self.cls)} that is changed may be reached by two paths")
+        for name in self.changed:
+            slot, is_set = self._changes(code, name)
+            changes = ir.Tuple((is_set.var(code), slot.words.var(code)))
+            yield WriteBack(code.guards.passed(packed.path), False, (self.number, name), changes)
 
     def _start(self, code: Builder, row: Atom) -> Atom:
         packed, table = self._bound(code)

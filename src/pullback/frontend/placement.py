@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from types import FunctionType
 
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.merging import placeholder
 from pullback.frontend.packed import Packed
 from pullback.frontend.values import (
     MAPPINGS,
@@ -24,6 +26,9 @@ from pullback.frontend.values import (
     is_list,
     is_mapping,
 )
+from pullback.ir import Var
+from pullback.ir.program import WriteBack
+from pullback.ir.types import INT
 
 
 def allow_packing(code: Builder, differentiated: list[GuardedPath]) -> None:
@@ -81,13 +86,27 @@ def finish_heap(code: Builder, function: ir.Function) -> None:
     rules = (op for op in ir.all_ops(function) if isinstance(op, ir.CustomVJP)) if missing else ()
     if any(not missing.isdisjoint(op.residuals()) for op in rules):
         raise NotStatic("the `back` of a rule uses a container of any length")
+
+    def make(variables: Iterable[Var], line: ir.Line) -> None:
+        for var in (each for each in variables if each in missing):
+            missing.remove(var)
+            body.append(ir.Apply(line, [var], list, (), safe=True))
+            if count := code.prefilled.get(var):
+                filling = ir.Append(line, var, placeholder(Var(ir.number_of(var))))
+                body.append(ir.Loop(line, Var(INT, "row"), (count,), None, [], [filling]))
+
     for op in function.body:
-        for var in ir.free_variables([op]) if missing else ():
-            if var in missing:
-                missing.remove(var)
-                body.append(ir.Apply(op.line, [var], list, (), safe=True))
+        make(ir.free_variables([op]) if missing else (), op.line)
         body.append(op)
+    make(ir.variables(function.results), function.line)
     function.body[:] = body
+
+
+def packed_write_backs(code: Builder) -> list[WriteBack]:
+    changed = [pool for packed in code.packed for pool in packed.pools if pool.changed]
+    if changed and code.facts.stores_early:
+        raise NotStatic("many of the caller's objects are changed, in code that has effects")
+    return [each for pool in changed for each in pool.write_backs(code)]
 
 
 def require_fresh_packings(code: Builder, function: ir.Function) -> None:

@@ -20,7 +20,7 @@ from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_atom
-from pullback.frontend.placement import allow_packing, finish_heap, promote, require_fresh_packings
+from pullback.frontend.placement import allow_packing, finish_heap, packed_write_backs, promote, require_fresh_packings
 from pullback.frontend.pools import are_equal
 from pullback.frontend.statements import UPCALLS, run_region
 from pullback.frontend.values import (
@@ -174,7 +174,7 @@ def mirror(code: Builder, source: GuardedPath, depth: int = 0, primal: GuardedPa
 def finished(
     code: Builder, name: str, result: Operand, exported: set[Owner], gradients: list[Operand] | None
 ) -> Program:
-    write_backs = _write_backs(code, exported)
+    write_backs = [*_write_backs(code, exported), *packed_write_backs(code)]
     leaving = dict.fromkeys(ir.variables([result, *(x for each in write_backs for x in (each.value, each.flag))]))
     results: list[Operand] = [var for var in leaving if not code.region or var not in code.guards.sources]
     function = ir.Function(name, list(code.guards.sources), code.block, results, code.line)

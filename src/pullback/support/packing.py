@@ -290,6 +290,23 @@ class Packing:
         arrays = [each for slot in self.slots for each in slot.values[:FEW] if type(each) is np.ndarray]
         return any(each.size > _LARGE for each in arrays)
 
+    def count(self, number: int) -> int:
+        return len(self.tables[number].members)
+
+    def is_apart(self, number: int, *others: Any) -> bool:
+        """Whether the members of a table are distinct from each other and from these, and so are their dicts."""
+        table = self.tables[number]
+        stores = list(map(vars, table.members)) if table.cls.__dictoffset__ else []
+        own = set(map(id, (*table.members, *stores)))
+        return len(own) == len(table.members) + len(stores) and own.isdisjoint(map(id, others))
+
+    def __setitem__(self, field: tuple[int, Any], changes: tuple[list[bool], list[Any]]) -> None:
+        """For a table and a name: whether each member has been given a new value, and that value."""
+        table, (flags, values) = self.tables[field[0]], changes
+        store = operator.setitem if table.cls in _MAPPINGS else tree.store_attribute
+        for member, value in itertools.compress(zip(table.members, values, strict=True), flags):
+            store(member, field[1], value)
+
     def holds(self, value: Any) -> bool:
         """Whether an object is among its containers, or is the dict of one of them."""
         return any(

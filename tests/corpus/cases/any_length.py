@@ -360,6 +360,32 @@ def the_callers_records_are_changed(readings):
     return readings[-1].value + readings[3].value
 
 
+@case([Reading(v, 1) for v in rand(300).tolist()], [{"seen": 0} for _ in range(300)])
+def many_records_are_changed_and_given_attributes(readings, notes):
+    for step in range(3):
+        for i, reading in enumerate(readings):
+            if reading.value > 0:
+                reading.before = reading.value
+                reading.value = math.sin(reading.value * readings[i - 1].value)
+                notes[i]["seen"] += step
+    return sum(r.value * getattr(r, "before", 2.0) * note["seen"] for r, note in zip(readings, notes))
+
+
+TWICE = [Reading(0.1 * k, k) for k in range(150)] * 2
+
+
+@case(rand(2))
+def one_record_is_changed_at_two_positions(x):
+    for reading in TWICE:
+        reading.extra = 1.0
+    for reading in TWICE:
+        reading.extra *= x[0]
+    total = sum(reading.extra for reading in TWICE)
+    for reading in TWICE:
+        reading.extra = None
+    return total * x[1]
+
+
 SHARED = [Reading(0.1 * k, k) for k in range(300)]
 
 
