@@ -116,6 +116,18 @@ def long_sum_from_zero(x):
     return np.sum(out**2) + np.sum(sum(x * v for v in x) ** 2)
 
 
+def sum_from_zero_used_as_an_array(x):
+    pull = 0
+    for v in x:
+        pull += x[:9] * v
+    return pull @ pull + pull[0] + np.hypot(*pull[:2])
+
+
+def test_a_sum_that_is_still_a_number_is_not_taken_for_an_array():
+    with pytest.raises(TypeError):
+        pullback(sum_from_zero_used_as_an_array, X[:0])
+
+
 @pytest.mark.parametrize(
     "f",
     [
@@ -130,6 +142,7 @@ def long_sum_from_zero(x):
         thinned,
         tiny_sum_from_zero,
         long_sum_from_zero,
+        sum_from_zero_used_as_an_array,
     ],
 )
 def test_the_forms_agree(f):

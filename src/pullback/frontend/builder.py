@@ -13,6 +13,7 @@ from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.environment import Environment
 from pullback.frontend.guards import Guards
+from pullback.frontend.guesses import after_loop
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key, Merger
 from pullback.frontend.values import (
@@ -76,6 +77,9 @@ class Facts:
     may_guess: bool = True
     # Whether the caller's objects are also set at once, because the code could not start again after an exception.
     stores_early: bool = False
+    # Whether a loop leaves what may be a number or an array, and whether that is taken to be an array.
+    has_sums_from_numbers: bool = False
+    sums_are_arrays: bool = False
     steps: int = 0
 
 
@@ -375,7 +379,7 @@ class Builder:
             )
         )
         index.hint = index.hint or "i"
-        afters = {carry.param: carry.result for carry in carried.values()}
+        afters = {carry.param: after_loop(self, carry.result) for carry in carried.values()}
         self.env.layers[-1].update({key: Merger.renamed(value, afters) for key, value in start.items()})
 
     def _require_no_steps(self, bounds: tuple[Atom, ...] | None, flag: Key | None) -> None:

@@ -279,6 +279,9 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
             failure = error.with_traceback(None)
         if facts.heap.has_widened:
             continue
+        if facts.has_sums_from_numbers and facts.may_guess and not facts.sums_are_arrays:
+            facts.sums_are_arrays = True
+            continue
         if facts.heap.has_preferred:
             facts = Facts(heap=Layout(prefers_loops=False))
             continue
