@@ -58,7 +58,7 @@ def attempt(
     try:
         found = run()
     except Exception as error:
-        if code.has_effects or (code.written and saved is None):
+        if (code.has_effects and not code.defers_output) or (code.written and saved is None):
             code.annotate(error)
             raise
         found = None

@@ -28,6 +28,7 @@ from pullback.jit.attempts import or_refusal
 from pullback.jit.hotness import Hotness
 from pullback.passes.aliases import Hazards, written_inputs
 from pullback.passes.dce import dce
+from pullback.passes.deferral import deferred_output
 from pullback.passes.outline import outline
 from pullback.passes.summaries import summarise
 from pullback.primitives.effects import Effect
@@ -45,6 +46,10 @@ from pullback.util.locks import building
 if TYPE_CHECKING:
     from pullback.jit.kernels import Kernel
     from pullback.loops.partition import Planner
+    from pullback.loops.probe import Sizes
+
+# A call that would take Python longer than this prints as it goes, since someone may be waiting for it.
+_MOST_SECONDS_UNSEEN = 20.0
 
 
 class Request(NamedTuple):
@@ -92,6 +97,8 @@ class Specialisation:
     run: Callable[..., Any]
     suffix = "pullback"
     has_run = False
+    # Whether it prints only once all else is done, so that it can start again after an exception.
+    defers_output = False
 
     def __init__(self, program: Program, written: list[Var], active: set[Var], detached: bool, native: str) -> None:
         entry, ops = program.function, ir.all_ops(program.function)
@@ -109,7 +116,7 @@ class Specialisation:
         )
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
         entry = segments_outlined(entry) if active and native != NESTED else entry
-        self.hazards = Hazards(entry, detached)
+        self.hazards, self._is_detached = Hazards(entry, detached), detached
         self.planner: Planner | None = None
         self._generate(entry)
         statistics.misses += 1
@@ -197,10 +204,13 @@ class Specialisation:
         from pullback.loops.probe import Sizes
 
         sizes = Sizes(self.entry, self._inputs(values), is_quick=False)
-        hotness = self._hotness
+        hotness, entry = self._hotness, self.entry
+        if (deferred := self._with_output_deferred(sizes)) is not None:
+            entry, self.hazards, self.defers_output = deferred, Hazards(deferred, self._is_detached), True
+            sizes = Sizes(entry, self._inputs(values), is_quick=False)
         while True:
             budget = hotness.budget if self.native == "auto" else math.inf
-            self.planner = planner = Planner(self.entry, self.hazards, sizes, self._leaving(), budget)
+            self.planner = planner = Planner(entry, self.hazards, sizes, self._leaving(), budget)
             is_short = planner.is_short_of_budget
             if may_wait and not hotness.repays(planner.forgone_seconds if is_short else planner.seconds, is_short):
                 return None
@@ -210,6 +220,9 @@ class Specialisation:
             self._generate(self.planner.entry)
         sizes.examples.clear()
         return bool(self.planner.parts)
+
+    def _with_output_deferred(self, sizes: Sizes) -> ir.Function | None:
+        return None
 
     @property
     def source(self) -> str:
@@ -299,6 +312,14 @@ class CallSpecialisation(Specialisation):
         self.seeds: list[tuple[Path, Var]] = [(path, var) for path, var in outputs if var in active]
         self.has_floats, self.params = bool(inputs), []
         super().__init__(program, written, active, request.detached, request.native)
+
+    def _with_output_deferred(self, sizes: Sizes) -> ir.Function | None:
+        from pullback.loops.cost import seconds_in_python
+
+        if not self.has_effects or self.written or self.program.write_backs:
+            return None
+        is_short = seconds_in_python(self.entry.body, sizes) < _MOST_SECONDS_UNSEEN
+        return deferred_output(self.entry) if is_short else None
 
     def _pullback(self, context: Context) -> ir.Function:
         made = public_pullback(self.program, self.entry, context, [var for _, var in self.seeds], self.params)

@@ -382,7 +382,7 @@ def one_record_is_changed_at_two_positions(x):
         reading.extra *= x[0]
     total = sum(reading.extra for reading in TWICE)
     for reading in TWICE:
-        reading.extra = None
+        reading.extra = 0.0
     return total * x[1]
 
 
