@@ -385,6 +385,10 @@ class Builder:
     def _require_no_steps(self, bounds: tuple[Atom, ...] | None, flag: Key | None) -> None:
         """For a loop whose body always raises, as one over a list that nothing has been added to yet."""
         if any(outline.is_probing for outline in self.outlining):
+            self.facts.has_sums_from_numbers = True
+            if self.facts.sums_are_arrays:
+                # What a loop without steps would leave is taken not to be among the results.
+                self.throw(RecursionError)
             return
         reason = "a loop's body always raises"
         self.guess(reason)
