@@ -39,7 +39,7 @@ from pullback.syntax.build import Node
 from pullback.util.structs import struct
 
 # How deep a function may be entered again with other functions or objects, and how often in all.
-_MOST_NESTED, _MOST_ENTRIES = 40, 1000
+_MOST_NESTED, _MOST_ENTRIES = 40, 200
 _MOST_VARIABLES = 256
 
 

@@ -230,7 +230,7 @@ class Specialisation:
 
     def form_of(self, function: ir.Function, op: ir.Op) -> tuple[str, str]:
         """The form in which an operation has just run, and why it is no faster one."""
-        kernel = next((each for each in self.kernels if each.function is function), None)
+        kernel = next((each for each in self.kernels if function in ir.functions_from(each.function)), None)
         if kernel:
             return "static" if kernel.obstacle else "compiled", kernel.obstacle
         if self.native not in ("auto", "always"):
