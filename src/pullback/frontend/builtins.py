@@ -15,6 +15,7 @@ from pullback.frontend.arrays import shape_of
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, require_inherited
 from pullback.frontend.handlers import Handler, handles
+from pullback.frontend.namespaces import with_foreign_class
 from pullback.frontend.numerics import as_atom, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, own_attribute, set_attribute
 from pullback.frontend.operators import operate, size_of, subscripted, truth_of
@@ -129,7 +130,7 @@ def classes_of(code: Builder, value: Value) -> set[type]:
     if isinstance(value, Const):
         return {type(value.value)}
     if is_number(value):
-        return {kind.cls for kind in number_of(value).members}
+        return with_foreign_class(code, {kind.cls for kind in number_of(value).members})
     if isinstance(value, Var) and isinstance(value.type, Opaque) and has_stream(value.type.cls):
         return {value.type.cls}
     if not has_class(value):

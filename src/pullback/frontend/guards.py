@@ -21,7 +21,7 @@ from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.layout import Layout
 from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Value
 from pullback.ir import Const, Line, Var
-from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, is_opaque, number
+from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, foreign_type_of, is_opaque, number
 from pullback.markers import Wrapper
 from pullback.primitives import stranded
 from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
@@ -199,7 +199,7 @@ class Guards:
             self.require("{} == {}", source, value)
             return Const(value)
         self.require("type({}) is {}", source, cls)
-        if cls is np.ndarray:
+        if (foreign := foreign_type_of(value)) or cls is np.ndarray:
             self.require(
                 f"{{0}}.ndim == {value.ndim} and ({{0}}.dtype is {{1}} or {{0}}.dtype == {{1}})",
                 source,
@@ -207,6 +207,8 @@ class Guards:
             )
         if isinstance(value, Wrapper):
             return self.specialise_type(self.attribute(source, "__wrapped__"))
+        if foreign:
+            return self._input(source, foreign, hint)
         if array_type_of(value):
             return self._input(source, number(value), hint)
         is_text = cls is str and len(value) > _MOST_CHARACTERS and self.layout.is_many(FEW + 1, FEW + 1)
