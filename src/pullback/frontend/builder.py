@@ -124,6 +124,7 @@ class Builder:
         self.columns: dict[Column, Var] = {}
         # Those that start with an item for each row of the caller's, and how many that is.
         self.prefilled: dict[Var, Var] = {}
+        self.allocated: set[Pool] = set()
         self.resizes = collections.Counter[Any]()
         self.fixed_fields: dict[Slot, Value] = {}
         self.packed: list[Packed] = []

@@ -93,7 +93,10 @@ class Objects(Pool):
 
 
 class Lists(Pool):
-    """The items of each lie together, with room to spare. One that has no more moves to the end."""
+    """The items of each lie together, with room to spare. One that has no more moves to the end.
+
+    A pool of one list that only grows needs none of that: its columns are the list.
+    """
 
     def __init__(self, tag: int, cls: type, hint: str) -> None:
         super().__init__(tag, cls, Form.SEQUENCE)
@@ -101,8 +104,20 @@ class Lists(Pool):
         self.start, self.size, self.end, self.most = (Column(f"{hint}_{x}") for x in ("start", "size", "end", "most"))
         # Whether it has a `maxlen`, and whether one may change its length while a loop goes over one.
         self.is_bounded = self.is_watched = False
+        self.is_single = True
+
+    def _share(self, code: Builder) -> None:
+        code.facts.heap.has_widened |= self.is_single
+        self.is_single = False
 
     def new(self, code: Builder, items: list[Value], most: Atom | None = None) -> Atom:
+        if code.repeating_since >= 0 or self in code.allocated or most is not None:
+            self._share(code)
+        code.allocated.add(self)
+        if self.is_single:
+            for item in items:
+                self.append(code, ZERO, item)
+            return ZERO
         row = self.size.size(code)
         encoded = [self.items.encoded(code, item) for item in items]
         start = self._top(code)
@@ -121,17 +136,27 @@ class Lists(Pool):
         return ZERO if first is None else first.size(code)
 
     def length(self, code: Builder, row: Atom) -> Atom:
-        return self.size.get(code, row)
+        return self._top(code) if self.is_single else self.size.get(code, row)
+
+    def _place(self, code: Builder, row: Atom, at: Atom) -> Atom:
+        return at if self.is_single else _plus(code, self.start.get(code, row), at)
 
     def item(self, code: Builder, row: Atom, at: Atom) -> Value:
-        return self.items.get(code, _plus(code, self.start.get(code, row), at))
+        return self.items.get(code, self._place(code, row, at))
 
     def set_item(self, code: Builder, row: Atom, at: Atom, value: Value) -> None:
         words = self.items.encoded(code, value)
-        self.items.put(code, _plus(code, self.start.get(code, row), at), words)
+        self.items.put(code, self._place(code, row, at), words)
 
     def append(self, code: Builder, row: Atom, value: Value) -> None:
-        words, start, size = self.items.encoded(code, value), self.start.get(code, row), self.length(code, row)
+        words = self.items.encoded(code, value)
+        code.resizes[self] += 1
+        if not words:
+            self._share(code)
+        if self.is_single:
+            self.items.put(code, None, words)
+            return
+        start, size = self.start.get(code, row), self.length(code, row)
         at, end = _plus(code, start, size), self.end.get(code, row)
 
         def move() -> None:
@@ -155,12 +180,12 @@ class Lists(Pool):
 
         code.choose(integer(code, operator.lt, at, end), lambda: self.items.put(code, at, words), make_room)
         self.size.put(code, row, _plus(code, size, ONE))
-        code.resizes[self] += 1
         if self.is_bounded:
             is_over = integer(code, operator.ge, size, self.most.get(code, row))
             code.choose(is_over, lambda: self.drop(code, row, True), lambda: NONE)
 
     def drop(self, code: Builder, row: Atom, is_first: bool) -> None:
+        self._share(code)
         self.size.put(code, row, _plus(code, self.length(code, row), _ABSENT))
         if is_first:
             self.start.put(code, row, _plus(code, self.start.get(code, row), ONE))
