@@ -11,7 +11,7 @@ from scipy.optimize import least_squares, minimize
 from scipy.sparse.linalg import spsolve
 
 from pullback import DifferentiationError, destructure, grad, hessian, hook, jacobian, rrule
-from pullback.api.sparse import colouring, jacobians
+from pullback.api.sparse import colouring, jacobians, marking, small_arrays
 from pullback.api.sparse.graph import canonical
 
 RNG = np.random.default_rng(0)
@@ -190,6 +190,26 @@ def test_the_pattern_is_found_once(f, monkeypatch):
     function(X).eliminate_zeros()
     monkeypatch.delattr(jacobians.Recorder, "record")
     agree(function, jacobian(f), -2 * X)
+
+
+def test_a_branch_that_changes_only_a_length_is_noticed():
+    short, long = np.ones(1), np.ones(3)
+
+    def f(x):
+        out = np.zeros(len(x))
+        for i in range(len(x) - 3):
+            out[i] = np.sum(x[i : i + len(short if x[i] > 0 else long)] ** 2)
+        return out
+
+    function = jacobian(f, sparse=True)
+    for x in (np.abs(X), -np.abs(X)):
+        agree(function, jacobian(f), x)
+
+
+def test_a_long_loop_over_small_arrays_is_followed_on_numbers(monkeypatch):
+    monkeypatch.setattr(small_arrays, "_LONG_SECONDS", 0)
+    monkeypatch.delattr(marking.Graph, "union")
+    assert agree(jacobian(elements, sparse=True), jacobian(elements), X).nnz == 34
 
 
 def test_a_dense_row_and_a_dense_column_take_few_passes():

@@ -9,11 +9,13 @@ import pytest
 from pullback import (
     DifferentiationError,
     check_gradient,
+    explain,
     grad,
     hessian,
     hvp,
     jacobian,
     pushforward,
+    source,
     value_and_grad,
     vmap,
 )
@@ -145,3 +147,54 @@ def test_it_pickles():
 def test_bad_input(call, message, form):
     with pytest.raises(DifferentiationError, match=message):
         call()
+
+
+def overwritten(w, x, y):
+    u = x * 2
+    first = u[0]
+    u[0] = y
+    u[1:3] += first
+    return u * first
+
+
+def shared_buffer(w, x, y):
+    u = np.zeros(7)
+    u[:] = w[0]
+    before = u * x
+    u[2] = 5.0
+    return before + u
+
+
+ROWS = np.array([2, 0, 2])
+WHOLE_BATCHES = [
+    overwritten,
+    shared_buffer,
+    lambda w, x, y: np.outer(w @ x, x).T @ w[:, 0] + x @ w.T @ w,
+    lambda w, x, y: np.array([[y, 1.0], [x @ x, w[0, 0]]]) @ x[:2] + x[ROWS[:2]],
+    lambda w, x, y: np.concatenate([np.diff(x), np.roll(x, 1), w[0]]).reshape(4, -1).mean(0) / len(x),
+    lambda w, x, y: np.where(x > y, np.cumsum(x), np.linalg.norm(x)) * np.max(w * x),
+    lambda w, x, y: np.einsum("ij,j->ji", w, x)[np.argmax(x)] * x[np.argmin(x)] + w[np.argmax(x), 1],
+]
+
+
+@pytest.mark.parametrize("f", WHOLE_BATCHES)
+def test_straight_code_runs_on_whole_batches(f):
+    batched = vmap(f, (None, 0, 0))
+    assert "for " not in source(batched, W, XS, YS)
+    np.testing.assert_allclose(batched(W, XS, YS), looped(f, XS, YS))
+    check_gradient(lambda *args: np.sum(batched(*args) ** 2), W, XS, YS)
+
+
+def test_code_that_branches_is_one_compiled_loop(use_form):
+    use_form("compiled")
+    rows = explain(vmap(newton, (None, 0, 0)), W, XS, YS).rows
+    assert {row.form for row in rows} == {"compiled"}
+
+
+def test_what_the_items_share_is_computed_before_the_loop():
+    def f(w, x):
+        scale = np.exp(w[0])
+        return scale @ x if x[0] > 0 else 0.0
+
+    text = source(vmap(f, (None, 0)), W, XS)
+    assert text.index("np.exp") < text.index("for ")

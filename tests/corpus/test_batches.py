@@ -125,11 +125,15 @@ def is_mapped(arg):
 def test_vmap_is_a_loop(case):
     def batch():
         args = oracle.fresh(case.args)
-        return [np.stack([arg, arg]) if is_mapped(arg) else arg for arg in args], functools.partial(case.f, **oracle.fresh(case.kwargs))
+        return [np.stack([arg, arg * (1 + 1e-4)]) if is_mapped(arg) else arg for arg in args], functools.partial(case.f, **oracle.fresh(case.kwargs))
 
     (args, f), axes = batch(), tuple(0 if is_mapped(arg) else None for arg in case.args)
     items = ([arg if axis is None else arg[at] for arg, axis in zip(args, axes, strict=True)] for at in range(2))
-    expected = [oracle.fresh(f(*item)) for item in items]
+    try:
+        expected = [oracle.fresh(f(*item)) for item in items]
+        np.stack([pullback.destructure(each)[0] for each in expected])
+    except Exception:
+        pytest.skip("the function has no result of the same shape at a point nearby")
     args, f = batch()
     found = tree.flatten(pullback.vmap(f, axes)(*args), "the result")[1]
     for at, each in enumerate(expected):

@@ -13,7 +13,7 @@ import numpy as np
 from pullback import tree
 from pullback.api.passes import dispatching
 from pullback.api.values import static_code, value_by
-from pullback.errors import ArgumentValueError, require_callable
+from pullback.errors import ArgumentValueError, NotStatic, require_callable
 from pullback.frontend import batches  # noqa: F401  Importing it lets static code call `vmap`.
 from pullback.pickling import Pickled
 from pullback.tree.axes import axes_of_children, is_array, over_leaves, require_axes
@@ -40,10 +40,15 @@ class Batched(Pickled):
         return vars(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if found := value_by(*static_code(self, args, kwargs, self)):
+        code, values = static_code(self, args, kwargs, self)
+        # Code with effects cannot start again, so the axes are first checked here.
+        is_pure = not isinstance(code, NotStatic) and code.is_pure
+        if is_pure and (found := value_by(code, values)):
             return found[0]
         axes = axes_of_children(self.in_axes, tuple, range(len(args)), "in_axes", "the tuple of arguments")
         count = _length(args, axes, kwargs)
+        if not is_pure and (found := value_by(code, values)):
+            return found[0]
         with dispatching() as dispatch:
             return self._looped(args, axes, kwargs, count, dispatch)
 

@@ -58,7 +58,7 @@ class Jacobian(Derivative):
         request = self.narrowed(passes.request_for(self.function, positions, False), args)
         inputs = Flat(differentiated(args, request))
         calls = Repeated(self.function, args, kwargs, request, inputs)
-        if (latest := self._latest) and (found := _again(calls, *latest)) is not None:
+        if (latest := self._latest) and (found := _together(calls, latest[1], latest[0])) is not None:
             return self.nested(found.T, latest[1], inputs)
         with refusing_writes(args is not given):
             call = Single(self.function, args, kwargs, request, inputs)
@@ -66,8 +66,11 @@ class Jacobian(Derivative):
         self._require_room(outputs, inputs)
         columns = None
         if call.is_real and 1 < outputs.size >= inputs.size and _is_repeatable(reverse):
-            with contextlib.suppress(Undetermined):
-                columns = units(functools.partial(calls.pushed, outputs), inputs.size, outputs.size)
+            if inputs.size == outputs.size:
+                columns = _together(calls, outputs)
+            else:
+                with contextlib.suppress(Undetermined):
+                    columns = units(functools.partial(calls.pushed, outputs), inputs.size, outputs.size)
             self._latest = (calls.code, outputs) if calls.code else None
         elif call.is_real and call.floats and _TRANSPOSING * inputs.size < outputs.size and not reverse.runs_once:
             # If the reverse pass calls compiled code, the rows can still run it as it is.
@@ -96,8 +99,8 @@ class Jacobian(Derivative):
         return tree.assemble(outputs.structure, row)
 
 
-def _again(calls: Repeated, code: CallSpecialisation, outputs: Flat) -> Any:
-    """The columns, without a call to learn the shape of the result. None if that may have changed."""
+def _together(calls: Repeated, outputs: Flat, code: CallSpecialisation | None = None) -> Any:
+    """The columns by one call of static code, if that can be and gives these outputs, and otherwise None."""
     size = calls.inputs.size
     if not 0 < size <= outputs.size <= MOST_AT_ONCE // size:
         return None

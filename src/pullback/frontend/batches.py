@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable
 from types import FunctionType
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pullback import ir
-from pullback.errors import ArgumentValueError, NotStatic
+from pullback.errors import NotStatic
 from pullback.frontend.arrays import load, shape_of, store
 from pullback.frontend.builder import Builder
 from pullback.frontend.custom import writes_outside
@@ -99,11 +98,7 @@ def _length(code: Builder, mapped: Leaves) -> Atom:
     first, *others = (atom(shape_of(code, variable(array)).items[axis or 0]) for array, axis in mapped)
     tests = [code.simple(operator.eq, BOOL, first, length) for length in others]
     for test in (*tests, code.simple(operator.gt, BOOL, first, _FIRST)):
-        problem = (
-            "the mapped axes of `vmap` are empty, or have different lengths",
-            "give None in in_axes for what is shared",
-        )
-        code.choose(test, lambda: None, functools.partial(code.throw, ArgumentValueError, *map(Const, problem)))
+        code.require(test, ValueError, "the mapped axes of `vmap` are empty, or have different lengths")
     return first
 
 

@@ -70,9 +70,11 @@ class Vectoriser:
         self.code, self.count, self.batches = code, count, batches
         # The other variables that have been lowered again.
         self.shared: dict[Var, Operand] = {}
+        self.has_writes = False
 
     def run(self, body: ir.Block, results: list[Atom]) -> list[Var]:
         code, written, line, start = self.code, ir.written_roots(body), self.code.line, len(self.code.block)
+        self.has_writes = bool(written)
         for op in body:
             code.line = op.line
             if not (isinstance(op, ir.Load) and op.result in self.batches):
@@ -151,7 +153,10 @@ class Vectoriser:
         elif not self.varies(*op.operands()):
             self._once(op)
         elif isinstance(op, ir.Load):
-            self._define(op.result, self._loaded(op))
+            found = self._loaded(op)
+            # An element is a copy, where the same element of every item is a view.
+            is_copied = op.basic and not op.is_view and self.has_writes
+            self._define(op.result, self.applied(np.copy, found) if is_copied else found)
         elif op.function in (len, np.size) and len(op.operands()) == 1:
             size, *others = self.lengths(op.args[0])[: 1 if op.function is len else None] or [Const(1)]
             for length in others:
@@ -213,7 +218,7 @@ class Vectoriser:
             if not (op.basic or are_numbers or sum(bool(number_of(part).members) for part in parts) == 1):
                 raise NotStatic("a batch is indexed by arrays and slices")
             return load(self.code, self.whole(op.base), tuple_of(ALL, *map(self.value, parts)))
-        if not are_numbers or (op.base in self.batches and op.is_view):
+        if not are_numbers or (self.has_writes and op.is_view):
             raise NotStatic("a batch has a mask or a slice that differs between items")
         depth = max(map(_ndim, parts))
         index = [self.aligned(part, depth) for part in parts]

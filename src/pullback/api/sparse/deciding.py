@@ -37,13 +37,15 @@ def _read(op: ir.Apply) -> list[Operand]:
 
 def _shaping(op: ir.Apply) -> list[Operand]:
     """The operands that have a say in the shape of the result, or in where its elements come from."""
+    if op.function is np.where and len(op.args) == 1:
+        return op.operands()
     if op.function in _MASKING or is_elementwise(op.function, op.rule):
         return []
     if op.rule is None:
         return _read(op) if any(number_of(var).may_be_array or not number_of(var).members for var in op.results) else []
     varying = adjoint_of(op.rule).varying if has_fixed_shape(op.function, op.rule) else ()
     pairs = zip(op.parameters, op.operands(), strict=True)
-    return [x for name, x in pairs if name not in varying or (op.function is np.where and len(op.args) == 1)]
+    return [x for name, x in pairs if name not in varying]
 
 
 class Decisions:

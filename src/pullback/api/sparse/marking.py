@@ -40,10 +40,9 @@ def _added(graph: Graph, old: Marks, marks: Marks) -> Marks:
     return graph.union(np.shape(old), old, np.reshape(marks, np.shape(marks)[extra:]))[()]
 
 
-def _either(graph: Graph, a: Marks, b: Marks) -> Marks:
+def _require_one_shape(a: Any, b: Any) -> None:
     if np.shape(a) != np.shape(b):
         raise ValueError("the arms of a branch give different shapes")
-    return graph.union(np.shape(a), a, b)[()]
 
 
 def _type_of_marks(type: Type) -> Type:
@@ -224,13 +223,18 @@ class _Marking:
         self.is_unsure = outer
         copies: list[ir.Block] = [[each for each in arm if isinstance(each, ir.Copy)] for arm in op.blocks()]
         self.code.emit(ir.If(op.line, op.test, *copies))
-        for var in filter(self.active.__contains__, op.merged()):
-            sources = [x.source for arm in copies for x in arm if isinstance(x, ir.Copy) and x.result is var]
-            marks = [self.of(x) for x in sources if x is not ir.UNDEF] if not _is_scalar(var) else []
-            if len(marks) == 2:
-                self.sets[var] = frozenset([self.code.apply(_either, marks[0].type, self.graph, *marks)])
+        for var in op.merged():
+            given = (x.source for arm in copies for x in arm if isinstance(x, ir.Copy) and x.result is var)
+            sources = [source for source in given if source is not ir.UNDEF]
+            if number_of(var).may_be_array and len(sources) == 2:
+                self.code.mutate(_require_one_shape, *sources)
+            if var not in self.active:
+                continue
+            if _is_scalar(var):
+                self.sets[var] = frozenset().union(*map(self.set_of, sources))
             else:
-                self.sets[var] = frozenset(marks) or frozenset().union(*map(self.set_of, sources))
+                marks = self.code.apply(_added, _type_of_marks(var.type), self.graph, *map(self.of, (sources * 2)[:2]))
+                self.sets[var] = frozenset([marks])
 
     def _loop(self, op: ir.Loop) -> None:
         carried = [carry for carry in op.carried if carry.param in self.active]
