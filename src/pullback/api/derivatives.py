@@ -18,6 +18,7 @@ from pullback.pickling import Pickled
 from pullback.settings import native_mode
 from pullback.syntax.places import user_calls
 from pullback.tree.choosing import Chooser, Only, chooser, chosen_paths, keeping
+from pullback.util.namespaces import namespace_of
 
 Native = Literal["auto", "always", "never"]
 Argnums = int | Sequence[int]
@@ -83,7 +84,7 @@ class Derivative(Pickled):
 
 def differentiated(args: tuple[Any, ...], request: Request) -> tree.Structure:
     """The structure of the tuple of the arguments that are differentiated."""
-    found, _ = tree.flatten(tuple([args[at] for at in request.positions]), "an argument", strict=True)
+    found, _ = tree.flatten(tuple([args[at] for at in request.positions]), "an argument", strict=True, any_library=True)
     if request.chosen is None:
         return found
     return keeping(found, {(request.positions.index(path[0]), *path[1:]) for path in request.chosen}, ())
@@ -114,7 +115,7 @@ def refusing_writes(has_converted: bool) -> Iterator[None]:
 
 
 def require_real_scalar(y: Any, asker: str, remedy: str = "") -> None:
-    is_numpy = isinstance(y, np.ndarray | np.generic)
+    is_numpy = isinstance(y, np.ndarray | np.generic) or namespace_of(y) is not None
     if isinstance(y, float | int) or (is_numpy and y.shape == () and y.dtype.kind in "fiu"):
         return
     what = f"an array of shape {y.shape}" if is_numpy and y.ndim else f"a {type(y).__name__}"

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pullback import tree
 from pullback.api import passes
 from pullback.api.derivatives import Argnums, Derivative, Native, differentiated, refusing_writes, require_real_scalar
+from pullback.api.foreign import ForeignReverse
 from pullback.api.passes import request_for
 from pullback.errors import ArgumentTypeError
 from pullback.jit.fast_paths import fast_path_for
@@ -30,7 +31,7 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
     `back(dy)` gives one gradient for each positional argument, shaped like it. `dy` mirrors `y`, with None or a
     missing key for zero; `back()` is `back(1.0)`. Keyword arguments are constants.
     """
-    y, reverse = passes.forward(f, args, kwargs, request_for(f, range(len(args)), detached=True))
+    y, reverse = passes.forward(f, args, kwargs, request_for(f, range(len(args)), detached=True), any_library=True)
     structure, _ = tree.flatten(y, "the result")
     leaves = tree.leaves_of(structure)
 
@@ -38,6 +39,8 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
         if dy is _ONE:
             require_real_scalar(y, "`back()`", "give `back` a cotangent that mirrors the result")
         given, cast = _COTANGENT.leaves(structure, 1.0 if dy is _ONE else dy), passes.dispatched(tree.cast)
+        if isinstance(reverse, ForeignReverse):
+            return passes.gradients(reverse, given)
         seeds = {at: cast(seed, leaves[at].cls, leaves[at].shape, leaves[at].dtype) for at, seed in given.items()}
         return passes.gradients(reverse, seeds)
 
@@ -46,9 +49,9 @@ def pullback(f: Callable[..., R], /, *args: Any, **kwargs: Any) -> tuple[R, Call
 
 def gradient(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """The gradients of the real scalar `f(*args, **kwargs)`, one for each positional argument."""
-    y, reverse = passes.forward(f, args, kwargs, request_for(f, range(len(args)), detached=False))
+    y, reverse = passes.forward(f, args, kwargs, request_for(f, range(len(args)), detached=False), any_library=True)
     require_real_scalar(y, "`gradient`")
-    return passes.gradients(reverse, {(): 1.0} if tree.is_float(y) else {})
+    return passes.gradients(reverse, {(): 1.0} if tree.is_any_float(y) else {})
 
 
 class GradientFunction(Derivative):
@@ -77,7 +80,7 @@ class GradientFunction(Derivative):
         args, request = self.prepare(given)
         inputs = None if self.only is None else differentiated(args, request)
         with _UNCONVERTED if args is given else refusing_writes(True):
-            result, reverse = passes.forward(self.function, args, kwargs, request)
+            result, reverse = passes.forward(self.function, args, kwargs, request, any_library=True)
         answer = self.finish(result, reverse, inputs)
         if (
             isinstance(reverse, passes.StaticReverse)
@@ -97,7 +100,7 @@ class GradientFunction(Derivative):
             )
         y = result[0] if self.has_aux else result
         require_real_scalar(y, "`value_and_grad`" if self.with_value else "`grad`")
-        seeds: passes.Seeds = {(0,) if self.has_aux else (): 1.0} if tree.is_float(y) else {}
+        seeds: passes.Seeds = {(0,) if self.has_aux else (): 1.0} if tree.is_any_float(y) else {}
         found = passes.gradients(reverse, seeds)
         if inputs:
             leaves = iter(leaves_at(inputs, found).values())

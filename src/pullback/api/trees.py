@@ -19,8 +19,8 @@ from pullback.tree.mirroring import Mirroring
 T = TypeVar("T")
 
 
-def _flattened(tree: Any, only: Only) -> tuple[trees.Structure, dict[trees.Path, Any]]:
-    structure, leaves = trees.flatten(tree, "the tree", strict=True)
+def _flattened(tree: Any, only: Only, any_library: bool = False) -> tuple[trees.Structure, dict[trees.Path, Any]]:
+    structure, leaves = trees.flatten(tree, "the tree", strict=True, any_library=any_library)
     if (chosen := chosen_paths(chooser(only), {0: tree})) is None:
         return structure, leaves
     return keeping(structure, chosen, (0,)), {path: leaf for path, leaf in leaves.items() if (0, *path) in chosen}
@@ -71,7 +71,7 @@ def tree_map(fn: Callable[..., Any], tree: T, /, *others: Any, only: Only = None
     does not choose are left alone.
     """
     require_callable(fn, "write tree_map(fn, tree, *others)")
-    structure, leaves = _flattened(tree, only)
+    structure, leaves = _flattened(tree, only, any_library=True)
     checks = (Mirroring(f"tree {at + 2}", "the first", "give trees of one structure") for at in range(len(others)))
     given = [check.items(structure, other) for check, other in zip(checks, others, strict=True)]
     with dispatching() as dispatch:

@@ -56,7 +56,7 @@ def has_no_floats(value: Any) -> bool:
 
 def is_refused(value: Any) -> bool:
     try:
-        tree.flatten(value, "an argument", strict=True)
+        tree.flatten(value, "an argument", strict=True, any_library=True)
     except DifferentiationError:
         return True
     return False

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.util.namespaces import namespace_of
 
 Path = tuple[Any, ...]
 
@@ -67,12 +68,19 @@ def is_float(value: object) -> bool:
     return isinstance(value, (float, complex))
 
 
+def is_any_float(value: Any) -> bool:
+    """As `is_float`, for the arrays of Dask and CuPy too."""
+    return is_float(value) or (namespace_of(value) is not None and value.dtype.kind in "fc")
+
+
 def reboxed(value: Any) -> Any:
     """An equal number that is a new object."""
     if type(value) is float:
         return value * 1.0
     if isinstance(value, np.generic):
         return np.array(value)[()]
+    if namespace_of(value):
+        return value.copy()
     if isinstance(value, complex):
         return complex.__new__(type(value), value.real, value.imag)
     return float.__new__(type(value), float.__mul__(value, 1.0))
@@ -234,6 +242,8 @@ class Leaf:
     def of(value: Any) -> Leaf:
         if isinstance(value, np.ndarray | np.generic):
             return Leaf(type(value), value.shape, value.dtype)
+        if namespace_of(value):
+            return Leaf(np.ndarray, value.shape, value.dtype)
         cls = complex if isinstance(value, complex) else float
         return Leaf(cls, (), np.dtype(cls))
 
@@ -294,14 +304,16 @@ def is_foreign_array(value: Any) -> bool:
     return any(word in str(dtype).lower() for dtype in dtypes for word in ("float", "complex"))
 
 
-def flatten(value: Any, name: str, strict: bool = False) -> tuple[Structure, dict[Path, Any]]:
+def flatten(
+    value: Any, name: str, strict: bool = False, any_library: bool = False
+) -> tuple[Structure, dict[Path, Any]]:
     """The structure of `value`, and its float leaves by path. A reference to an ancestor is a constant.
 
-    With `strict`, an array of any class but NumPy's own is refused.
+    With `strict`, an array of any class but NumPy's own is refused; with `any_library`, those of Dask and CuPy are not.
     """
     if leaf := _NUMBERS.get(type(value)):
         return leaf, {(): value}
-    walk = _Walk(name, strict)
+    walk = _Walk(name, strict, any_library or not strict)
     return walk.structure(value, ()), walk.leaves
 
 
@@ -317,17 +329,24 @@ def has_floats(value: Any, name: str) -> bool:
             else (first if type(first) is dict else children(first) or {}).values()
         )
         first = next(iter(items), None)
-    return flatten(value, name, strict=True)[0] is not None
+    return flatten(value, name, strict=True, any_library=True)[0] is not None
 
 
 class _Walk:
-    def __init__(self, name: str, strict: bool) -> None:
-        self.name, self.strict, self.repeats = name, strict, 0
+    def __init__(self, name: str, strict: bool, any_library: bool) -> None:
+        self.name, self.strict, self.any_library, self.repeats = name, strict, any_library, 0
         self.leaves: dict[Path, Any] = {}
         self.ancestors: set[int] = set()
         self.seen: set[int] = set()
 
     def structure(self, item: Any, path: Path) -> Structure:
+        if type(item) not in _ATOMS and namespace_of(item):
+            if is_any_float(item) and not self.any_library:
+                raise DifferentiationError(
+                    f"{self.name} is or holds a {describe(type(item))}, which this function does not take",
+                    "use `grad`, `value_and_grad`, `gradient` or `pullback`, or convert it to a NumPy array",
+                )
+            return Leaf.of(self.leaves.setdefault(path, item)) if is_any_float(item) else None
         if self.strict and type(item) not in _ATOMS and is_foreign_array(item):
             raise DifferentiationError(
                 f"{self.name} is or holds a {describe(type(item))}, which cannot be differentiated",

@@ -63,7 +63,7 @@ def chosen_paths(only: Chooser, trees: Mapping[int, Any]) -> frozenset[Path] | N
     names: dict[Path, str] = {}
     leaves: dict[Path, Any] = {}
     for at, value in trees.items():
-        structure, found = flatten(value, f"argument {at}", strict=True)
+        structure, found = flatten(value, f"argument {at}", strict=True, any_library=True)
         names.update(_named(structure, (at,), ()))
         leaves.update(((at, *path), leaf) for path, leaf in found.items())
     if callable(only):

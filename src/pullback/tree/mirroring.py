@@ -10,6 +10,7 @@ import numpy as np
 from pullback.errors import ArgumentValueError
 from pullback.tree import SEQUENCES, Leaf, Node, Path, Record, Structure, assemble, cast, children, leaves_of
 from pullback.util.context import Dispatch
+from pullback.util.namespaces import namespace_of
 
 
 class Mirroring(NamedTuple):
@@ -47,7 +48,7 @@ class Mirroring(NamedTuple):
 
     def _check_leaf(self, expected: Leaf, given: Any, path: Path) -> None:
         try:
-            array = np.asarray(given)
+            array = given if namespace_of(given) else np.asarray(given)
         except ValueError:
             array = np.asarray(None)
         if array.dtype.kind not in "biufc":
