@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple
 
-from pullback.ir.operands import Atom, Const, Operand, Var, number_of, variables
+from pullback.ir.operands import Atom, Const, Operand, Var, number_of, type_of, variables
 from pullback.ir.types import TypeUnion
 from pullback.primitives.effects import Effect
 from pullback.primitives.registry import Rule
@@ -132,7 +132,7 @@ class Load(_Operation):
 
     @property
     def is_view(self) -> bool:
-        return self.basic and isinstance(self.base.type, TypeUnion) and number_of(self.result).may_be_array
+        return self.basic and isinstance(type_of(self.base), TypeUnion) and number_of(self.result).may_be_array
 
     def operands(self) -> list[Operand]:
         return [self.base] if self.index is None else [self.base, self.index]
