@@ -140,8 +140,9 @@ class SparseJacobian(Derivative):
             self._proof = _Proof(recorder, recorder.conditions(subject.values), inputs, outputs, compression)
             return outputs, compression
 
+        bold = known if known and known.fits(subject.values) else Recorder(subject, self.is_curved, True)
         with contextlib.suppress(ArithmeticError, LookupError, ValueError, TypeError, BailOut, TooDense):
-            return attempt(known if known and known.fits(subject.values) else Recorder(subject, self.is_curved, True))
+            return attempt(bold)
         return attempt(Recorder(subject, self.is_curved, False))
 
     def _traced(self) -> Callable[..., Any]:

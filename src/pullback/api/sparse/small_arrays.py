@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +36,7 @@ def over_numbers(function: ir.Function, inputs: dict[Var, Any]) -> ir.Function:
     loops = [op for op in ir.walk(body) if isinstance(op, ir.Loop) and _is_worthwhile(op, sizes)]
     if not loops:
         return function
-    planner = Planner(function, Hazards(function, False), sizes, [])
+    planner = Planner(function, Hazards(function, False), sizes, [], math.inf)
 
     def groups(block: ir.Block) -> Iterator[ir.Op | ir.Block]:
         return ([op] if op in loops and planner.obstacles.keys().isdisjoint(ir.walk([op])) else op for op in block)
@@ -66,7 +67,7 @@ def _scalarised(part: ir.Function, planner: Planner, results: dict[Var, Operand]
     """`results` gets what stands for each of the part's."""
     if any(map(ir.is_list, [*part.params, *part.results])):
         raise NotStatic("a list is shared with other code")
-    found = scalarise(part, planner.signature(part), set())
+    found = scalarise(part, planner.signature(part), set(), planner.budget)
     inner = found.function
     for op in ir.walk(inner.body):
         is_intrinsic = isinstance(op, ir.Apply) and (op.effect or inspect.getmodule(op.function) is intrinsics)
