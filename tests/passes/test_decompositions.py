@@ -4,18 +4,30 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
+from scipy.spatial.distance import cdist
 
 from pullback import clear_cache, explain, pushforward, value_and_grad
 from pullback.errors import NotStatic
 from pullback.jit.cache import specialised_call
 from pullback.jit.specialisations import Request
 from pullback.primitives import registry
+from pullback.primitives.scipy import distances
+from pullback.support.checks import is_between
+from pullback.support.scipy.densities import log_rising
 
 FORWARD = Request((0, 1), False, False, "never", "forward")
 KNOTS, PICKS = np.linspace(-1.0, 1.5, 9), np.array([7, 0, -2])
 # Each takes a vector of 9 and a matrix of 9 by 8.
 CALLS = {
     special.gammaln: [lambda v, m: special.gammaln(v * v + 0.1)],
+    special.softmax: [lambda v, m: special.softmax(v) * special.softmax(m, 0).T],
+    special.log_softmax: [lambda v, m: special.log_softmax(m, axis=-1)],
+    special.logsumexp: [lambda v, m: special.logsumexp(m.T, 1, v * v)],
+    special.softplus: [lambda v, m: special.softplus(v)],
+    is_between: [lambda v, m: v * is_between(m, -9.0, 9.0) + v * v * is_between(v[0], 1.0, 2.0)],
+    log_rising: [lambda v, m: log_rising(v * v + 0.1, np.abs(m[:, 0]))],
+    distances._squared: [lambda v, m: cdist(m, m * v[0], "sqeuclidean")],
+    distances._minkowski: [lambda v, m: cdist(m, m) + cdist(m, m * v[0], "cityblock")],
     np.interp: [
         lambda v, m: np.interp(m, KNOTS, v),
         lambda v, m: np.interp(v[0], KNOTS + 0.01 * v, m[:, 0]),
@@ -81,7 +93,9 @@ CASES = [pytest.param(call, id=f"{f.__name__}-{at}") for f, calls in CALLS.items
 
 def test_each_decomposition_is_called_here():
     called = {registry.built_in(function).decomposition for function in CALLS}
-    assert {entry.decomposition for entry in registry.entries().values()} == called
+    found = {entry.decomposition for entry in registry.entries().values()}
+    # Those of random draws need a generator, and `tests/loops/test_draws.py` has them.
+    assert {each for each in found if not (each and each.__module__.endswith((".draws", ".shuffles")))} == called
 
 
 @pytest.mark.parametrize("call", CASES)

@@ -25,7 +25,7 @@ from pullback.frontend.values import Items, Value, is_number
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import ArrayType, ListOf, Type, TypeUnion
 from pullback.passes.aliases import Hazards
-from pullback.passes.decompose import in_parts
+from pullback.passes.decompose import decomposed, in_parts
 from pullback.primitives.adjoints import Need, adjoint_of, parameter_names, pruned
 from pullback.primitives.registry import Linearity, Rule
 
@@ -55,6 +55,14 @@ def tangent_variable(var: Var) -> Var:
 
 def _only_reads(op: ir.Op) -> bool:
     return isinstance(op, ir.Load) or (isinstance(op, ir.Apply) and not op.effect)
+
+
+def _fits(formula: Rule, op: ir.Apply) -> bool:
+    try:
+        parameter_names(formula, op.function, len(op.args), tuple(op.kwargs))
+    except DifferentiationError:
+        return False
+    return True
 
 
 class _Formulas:
@@ -204,7 +212,7 @@ class JVPTransform:
         if not moving:
             return
         way = op.rule.tangent_rule
-        if way is None:
+        if way is None or (isinstance(way, Rule) and not _fits(way, op) and decomposed(op)):
             self._by_parts(op)
             return
         if way is Linearity.LINEAR:

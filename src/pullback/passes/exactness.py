@@ -16,8 +16,8 @@ from pullback.ir import Operand, Var, number_of
 from pullback.primitives.adjoints import adjoint_of
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
-# Rounding does not decide these, short of an overflow.
-_CLASSIFYING = ("isnan", "isinf", "isfinite")
+# Rounding does not decide these, short of an overflow. The last only decides whether a slower form runs.
+_CLASSIFYING = ("isnan", "isinf", "isfinite", "is_between")
 
 
 def mark_exact(entry: ir.Function, leaving: Iterable[Operand]) -> None:

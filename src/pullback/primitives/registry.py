@@ -73,6 +73,8 @@ class Primitive:
     jvp: Rule | None = None
     # The same function in simpler NumPy. See `decomposition`.
     decomposition: Function | None = None
+    # What static code inlines in its place. See `usual`.
+    usual: Function | None = None
     # The result may lie in memory in another order than the operands do.
     reorders: bool = False
     # Given a wider `out`, it computes in that precision.
@@ -336,6 +338,20 @@ def decomposition(*functions: Any) -> Callable[[F], F]:
     def decorate(body: F) -> F:
         for function in functions:
             _entries[function].decomposition = body
+        return body
+
+    return decorate
+
+
+def usual(*functions: Any) -> Callable[[F], F]:
+    """Adds plain NumPy for their usual arguments, which static code inlines. It may use the helpers in `staging`.
+
+    It returns NotImplemented to leave a form of call to the entry itself.
+    """
+
+    def decorate(body: F) -> F:
+        for function in functions:
+            _entries[function].usual = body
         return body
 
     return decorate

@@ -51,7 +51,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "scipy.optimize.elementwise": (".implicit.elementwise_roots",),
     "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers",),
-    "scipy.stats": ("scipy.distributions", "scipy.summaries", "scipy.multivariate", ".implicit.likelihoods"),
+    "scipy.stats": ("scipy.usual_distributions", "scipy.usual_multivariate", ".implicit.likelihoods"),
     "scipy.signal": ("scipy.convolutions", "scipy.filters"),
     "scipy.ndimage": ("scipy.images", "scipy.smoothing"),
     "scipy.spatial.distance": ("scipy.distances",),

@@ -70,3 +70,10 @@ def is_list_of(items: list[Any], cls: type, dtype: Any, ndim: int) -> bool:
 
 def are_distinct(written: Any, *others: Any) -> bool:
     return not any(written is other for other in others)
+
+
+def is_between(x: Any, low: float, high: float) -> bool:
+    """Whether every element lies strictly between the two."""
+    if type(x) is not np.ndarray:
+        return bool(low < x < high)
+    return not x.size or bool(low < x.min() and x.max() < high)

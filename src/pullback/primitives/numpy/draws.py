@@ -160,7 +160,7 @@ def _blank_in_parts(rng: Any, name: str, size: Any, *parameters: Any) -> Any:
         is_valid = (last > 0 if name in ("pareto", "power") else np.copysign(1.0, last) > 0) & np.isfinite(last)
     if not np.all(is_valid):
         raise ValueError
-    blank = 0.0 if size is None else np.zeros(size)
+    blank = float(np.float64(0)) if size is None else np.zeros(size)
     for parameter in parameters:
         if size is not None and np.size(blank + _doubles(parameter)) != np.size(blank):
             raise ValueError

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from pullback.primitives.registry import Sample, composite, non_differentiable, rule, sample
+from pullback.primitives.registry import Sample, composite, decomposition, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import positive, positive_definite, real
 from pullback.primitives.scipy.agreement import checked
 from pullback.primitives.scipy.common import floating, refuse
+from pullback.primitives.staging import as_doubles, at_once
 from pullback.support.scipy.distances import along_differences, minkowski_cotangent, pull_together
 
 _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
@@ -50,6 +51,22 @@ def _squared(a: Any, b: Any) -> Any:
 @rule(_squared, samples=lambda: [sample(real(3, 2), real(2, 2))], typed=True)
 def squared_between(dy: Any, y: Any, a: Any, b: Any) -> Any:
     return 2 * pull_together(dy, a, b), 2 * pull_together(dy.T, b, a)
+
+
+@decomposition(_squared)
+def _squared_in_parts(a: Any, b: Any) -> Any:
+    if a.shape[1] != b.shape[1]:
+        raise ValueError
+    return np.sum(np.square(a[:, None] - b), -1)
+
+
+@decomposition(_minkowski)
+def _minkowski_in_parts(a: Any, b: Any, p: Any) -> Any:
+    if p not in (1, 2):
+        return NotImplemented
+    if a.shape[1] != b.shape[1]:
+        raise ValueError
+    return np.linalg.norm(a[:, None] - b, axis=-1) if p == 2 else np.sum(np.abs(a[:, None] - b), -1)
 
 
 def _directions(x: Any, w: Any, centred: bool) -> Any:
@@ -138,6 +155,20 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: None = None, **kw
     if callable(metric):
         return np.array([[metric(u, v, **kwargs) for v in b] for u in a], float)
     return _between(a, b, metric, [a, b], **kwargs)
+
+
+def _order(metric: str) -> Any:
+    """Zero for the square of the Euclidean distance, and None for a metric that is not of this kind."""
+    name = _named(metric, {})
+    return 0 if name == "sqeuclidean" else _ORDERS.get(name)
+
+
+@usual(distance.cdist)
+def _usual_cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
+    if not isinstance(metric, str) or len(kwargs) or at_once(_order, metric) is None:
+        return NotImplemented
+    a, b, p = as_doubles(XA, True), as_doubles(XB, True), at_once(_order, metric)
+    return _minkowski(a, b, p) if p else _squared(a, b)
 
 
 @composite(distance.pdist, samples=lambda: _metrics(real(5, 3)))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pullback.primitives.registry import Samples, elementwise, non_differentiable, sample
+from pullback.primitives.registry import Samples, decomposition, elementwise, non_differentiable, sample
 from pullback.primitives.samples import points
 from pullback.primitives.scipy.agreement import checked, with_value
 from pullback.primitives.scipy.common import untracked
 from pullback.primitives.scipy.special import ANY, FRACTION, POSITIVE
+from pullback.support.checks import is_between
 from pullback.support.scipy import densities, tails
 from pullback.support.scipy.densities import beta_density, beta_scores, gamma_density, student_density, student_score
 from pullback.support.scipy.special import digamma_gap
@@ -25,9 +26,17 @@ def _ending(samples: Samples, *constants: int) -> Samples:
     return lambda: [sample(*each.args, last) for each in samples() for last in constants]
 
 
-@elementwise(densities.log_rising, samples=points(POSITIVE, POSITIVE), typed=False)
+@elementwise(densities.log_rising, samples=points(POSITIVE, POSITIVE))
 def log_rising(dy: Any, y: Any, a: Any, m: Any) -> Any:
     return dy * digamma_gap(a, m), dy * special.psi(a + m)
+
+
+@decomposition(densities.log_rising)
+def _log_rising_in_parts(a: Any, m: Any) -> Any:
+    # Beyond this, the slopes of the two terms cancel.
+    if not is_between(a, 0.0, 1e4):
+        raise ValueError
+    return special.gammaln(a + m) - special.gammaln(a)
 
 
 @elementwise(densities.log_gamma_density, samples=points(POSITIVE, POSITIVE), typed=False)

@@ -83,11 +83,11 @@ def freeze_normal(self: Any, mean: Any = None, cov: Any = 1, *args: Any, **kwarg
         return frozen
     frozen = self(constant(mean), constant(cov), *args, **kwargs)
     frozen.mean, cov = _mean_and_covariance(mean, cov)
-    frozen.cov_object = _Factored(cov, frozen.allow_singular)
+    frozen.cov_object = Factored(cov, frozen.allow_singular)
     return frozen
 
 
-class _Factored(stats.Covariance):  # type: ignore[misc]
+class Factored(stats.Covariance):  # type: ignore[misc]
     """Stands in for the eigendecomposition that SciPy keeps, whose vectors have no derivative at a tie."""
 
     def __init__(self, cov: Any, allow_singular: bool) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from pullback.primitives.registry import Sample, jvp, rule, sample
+from pullback.markers import stop_gradient
+from pullback.primitives.registry import Sample, decomposition, jvp, rule, sample
 from pullback.primitives.samples import complex_, positive, real
 from pullback.support import unbroadcast, unreduce
+from pullback.support.checks import is_between
 
 
 def _over_axes() -> list[Sample]:
@@ -82,6 +85,38 @@ def softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
 @rule(special.log_softmax, samples=_over_axes, typed=True)
 def log_softmax(dy: Any, y: Any, x: Any, axis: Any = None) -> Any:
     return dy - np.exp(y) * np.sum(dy, axis, keepdims=True)
+
+
+def _shifted(x: Any, axis: Any) -> Any:
+    top = stop_gradient(np.max(x, axis, keepdims=True))
+    if not np.all(np.isfinite(top)):
+        raise ValueError
+    return x - top
+
+
+@decomposition(special.softmax)
+def _softmax_in_parts(x: Any, axis: Any = None) -> Any:
+    terms = np.exp(_shifted(np.asarray(x), axis))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@decomposition(special.log_softmax)
+def _log_softmax_in_parts(x: Any, axis: Any = None) -> Any:
+    shifted = _shifted(np.asarray(x), axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@decomposition(special.logsumexp)
+def _weighted_in_parts(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    """Kernels have their own way without weights."""
+    if b is None or np.ndim(b) > np.ndim(a):
+        return NotImplemented
+    top = stop_gradient(np.max(a, axis, keepdims=True))
+    total = np.sum(b * np.exp(a - top), axis, keepdims=keepdims)
+    # The largest term may have no weight, and so be no guide to the others.
+    if not is_between(total, 1e-100, math.inf):
+        raise ValueError
+    return np.log(total) + np.sum(top, axis, keepdims=keepdims)
 
 
 @jvp(special.logsumexp)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pullback.primitives.registry import Sample, composite, refused, rule, sample
+from pullback.primitives.registry import Sample, composite, jvp, refused, rule, sample, usual
 from pullback.primitives.samples import complex_, positive_definite, real, regular
 from pullback.primitives.scipy.common import limited, untracked
+from pullback.primitives.staging import as_doubles, assume_finite, pinned
 from pullback.support import unbroadcast
 from pullback.support.matrices import cholesky_cotangent, cofactors, per_matrix
 from pullback.support.scipy.solvers import (
@@ -137,6 +138,17 @@ def cho_factor(
     return cholesky_cotangent(dy[0], y[0], lower) + untouched
 
 
+@usual(linalg.cho_factor)
+def _usual_cho_factor(a: Any, lower: Any = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    """Static code must know which triangle holds the factor."""
+    if np.ndim(a) != 2:
+        return NotImplemented
+    factor = linalg.cholesky(a, pinned(lower), check_finite=check_finite)
+    if _KEEPS_OTHER_TRIANGLE:
+        factor = factor + (np.triu(a, 1) if pinned(lower) else np.tril(a, -1))
+    return factor, pinned(lower)
+
+
 @composite(
     linalg.cho_solve,
     samples=lambda: [sample((regular(3, 3), False), real(3)), sample((regular(3, 3), True), complex_(3, 2))],
@@ -151,6 +163,50 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite:
         )
     half = linalg.solve_triangular(c, b, "N" if lower else "C", lower, check_finite=check_finite)
     return linalg.solve_triangular(c, half, "C" if lower else "N", lower, check_finite=False)
+
+
+@usual(linalg.cho_solve)
+def _usual_cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
+    return cho_solve((c_and_lower[0], pinned(c_and_lower[1])), b, False, check_finite)
+
+
+@usual(linalg.det)
+def _usual_det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    assume_finite(matrix := as_doubles(a))
+    return np.linalg.det(matrix)
+
+
+@jvp(linalg.solve_triangular)
+def _solve_triangular(
+    dx: Any, y: Any, a: Any, b: Any, trans: Any = 0, lower: bool = False, *, check_finite: bool = True
+) -> Any:
+    return (
+        -linalg.solve_triangular(a, _triangle_times(dx, y, trans, lower), trans, lower, check_finite=False),
+        linalg.solve_triangular(a, dx, trans, lower, check_finite=False),
+    )
+
+
+@jvp(linalg.cholesky)
+def _cholesky(dx: Any, y: Any, a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
+    if np.ndim(a) < 2:
+        return dx / (2 * y)
+    root, given = (y, dx) if lower else (np.swapaxes(y, -1, -2), np.swapaxes(dx, -1, -2))
+    whole = np.tril(given) + np.swapaxes(np.tril(given, -1), -1, -2)
+    half = linalg.solve_triangular(root, whole, lower=True, check_finite=False)
+    inner = linalg.solve_triangular(root, np.swapaxes(half, -1, -2), lower=True, check_finite=False)
+    found = root @ (0.5 * (np.tril(inner) + np.tril(inner, -1)))
+    return found if lower else np.swapaxes(found, -1, -2)
+
+
+@jvp(linalg.inv)
+def _inv(dx: Any, y: Any, a: Any, *, check_finite: bool = True) -> Any:
+    return -y @ dx @ y
+
+
+def _triangle_times(a: Any, y: Any, trans: Any, lower: bool) -> Any:
+    triangle = np.tril(a) if lower else np.triu(a)
+    triangle = triangle if trans in (0, "N") else np.swapaxes(triangle, -1, -2)
+    return (triangle @ y[..., None])[..., 0] if np.ndim(y) < np.ndim(a) else triangle @ y
 
 
 def _unpivoted() -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pullback.primitives.registry import elementwise, non_differentiable, sample
+from pullback.primitives.registry import decomposition, elementwise, non_differentiable, sample
 from pullback.primitives.samples import points, positive
 from pullback.support.scipy.special import (
     boxcox_slope,
@@ -239,6 +239,11 @@ def wrightomega(dy: Any, y: Any, x: Any) -> Any:
 @elementwise(special.softplus, samples=points(ANY))
 def softplus(dy: Any, y: Any, x: Any) -> Any:
     return -dy * np.expm1(-y)
+
+
+@decomposition(special.softplus)
+def _softplus_in_parts(x: Any) -> Any:
+    return np.logaddexp(0, x)
 
 
 @elementwise(special.lambertw, samples=lambda: [sample(positive(3)), sample(-0.2 + 0.1j, -1), sample(0.0)])

@@ -76,7 +76,7 @@ def beta_density(x: Any, a: Any, b: Any) -> Any:
 
 def finite_df(df: Any) -> Any:
     """So large in place of infinity that the slopes in it underflow."""
-    return np.where(np.isposinf(df), 1e200, np.asarray(df, float))
+    return np.where(np.equal(df, np.inf), 1e200, np.asarray(df, float))
 
 
 def log_student_density(square: Any, df: Any, dim: int) -> Any:

@@ -84,16 +84,27 @@ def exprel_slope(x: Any) -> Any:
     return np.where(near, series, (np.exp(safe) - special.exprel(safe)) / safe)
 
 
+def _trigamma_series(z: Any) -> Any:
+    """In the right half of the plane."""
+    u = 1 / (z + 16)
+    total = u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30 + 5 * u**11 / 66
+    for k in range(16):
+        total = total + (1 / (z + k)) ** 2
+    return total
+
+
+def _positive_trigamma(x: Any) -> Any:
+    """The series is quicker for one number, and kernels can hold it."""
+    return special.zeta(2, x) if np.ndim(x) else _trigamma_series(np.float64(x))
+
+
 def trigamma(x: Any) -> Any:
     if not np.iscomplexobj(x) and np.all(np.greater(x, 0)):
-        return special.zeta(2, x)
+        return _positive_trigamma(x)
     reflected = np.real(x) < 0
-    z = np.where(reflected, 1 - x, x)
-    u = 1 / (z + 16)
-    tail = u + u**2 / 2 + u**3 / 6 - u**5 / 30 + u**7 / 42 - u**9 / 30 + 5 * u**11 / 66
-    total = tail + sum([1 / (z + k) ** 2 for k in range(16)])
+    total = _trigamma_series(np.where(reflected, 1 - x, x))
     return np.where(
-        reflected, (math.pi / np.sin(math.pi * np.where(reflected, x - np.round(np.real(x)), 0.5))) ** 2 - total, total
+        reflected, (math.pi / np.sin(math.pi * np.where(reflected, x - np.rint(np.real(x)), 0.5))) ** 2 - total, total
     )
 
 
@@ -103,7 +114,7 @@ def gauss_legendre(count: int) -> tuple[Any, Any]:
     return (nodes + 1) / 2, weights / 2
 
 
-_NODES, _WEIGHTS = gauss_legendre(4)
+_QUADRATURE = tuple(zip(*(each.tolist() for each in gauss_legendre(4)), strict=True))
 
 
 def digamma_gap(a: Any, m: Any) -> Any:
@@ -113,7 +124,8 @@ def digamma_gap(a: Any, m: Any) -> Any:
     if not np.any(near):
         return plain
     start, step = np.where(near, a, 1.0), np.where(near, m, 0.0)
-    return np.where(near, step * (special.zeta(2, start[..., None] + step[..., None] * _NODES) @ _WEIGHTS), plain)
+    slope = sum([weight * _positive_trigamma(start + step * node) for node, weight in _QUADRATURE])
+    return np.where(near, step * slope, plain)
 
 
 def _is_pole(x: Any) -> Any:
@@ -121,7 +133,7 @@ def _is_pole(x: Any) -> Any:
 
 
 def rgamma_slope(x: Any, y: Any) -> Any:
-    whole = np.round(np.real(x))
+    whole = np.rint(np.real(x))
     near = (whole <= 0) & (np.abs(x - whole) < 0.25)
     at, angle = np.where(near, x, 0), math.pi * np.where(near, x - whole, 0)
     # From the reflection formula. The sine is zero at a pole, but its derivative is not.
