@@ -15,8 +15,8 @@ from pullback.ir.program import Program
 from pullback.ir.types import UNKNOWN
 from pullback.passes.dce import dce
 from pullback.support import structures
-from pullback.support.packing import packed_gradient
 from pullback.support.shapes import shapes_of
+from pullback.support.unpacking import packed_gradient
 
 
 def public_pullback(

@@ -17,7 +17,7 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, constant_of, length_of
-from pullback.frontend.pools import dispatch
+from pullback.frontend.pools import dispatch, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.values import (
     CONTENTS,
@@ -79,6 +79,7 @@ def consumed(code: Builder, value: Value) -> Value:
     """An iterator gives its items once, so it must be used where it was made."""
     value = code.present(value)
     if is_undecided(value):
+        unite_alike(code, value)
         cases, node = value, code.here("cases")
         return Stream(feed=lambda body, stop: dispatch(code, cases, lambda x: for_each(code, x, body, node, stop)))
     if is_on_heap(value, Form.MAPPING):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +24,7 @@ class Layout:
     # The ids of the caller's functions that are passed around as symbols.
     functions: set[int] = field(default_factory=set)
     pools: dict[Any, Pool] = field(default_factory=dict)
+    united: dict[Any, Any] = field(default_factory=dict)
     symbols: dict[Any, int] = field(default_factory=dict)
     held: list[Any] = field(default_factory=list)
     # Whether the code of the present attempt was written for a narrower layout.
@@ -42,7 +43,15 @@ class Layout:
             self.held.append(symbol)
         return self.symbols.setdefault(symbol_key(symbol), len(self.symbols))
 
+    def unite(self, pools: Iterable[Pool]) -> None:
+        """From the next attempt on they are one pool. What each pool has held is learnt again."""
+        first, *others = (key for key, pool in self.pools.items() if pool in pools)
+        self.united |= dict.fromkeys(others, first)
+        self.pools = {}
+
     def pool(self, key: Any, make: Callable[[int], P]) -> P:
+        while key in self.united:
+            key = self.united[key]
         if key not in self.pools:
             self.pools[key] = make(len(self.pools) + 1)
         return self.pools[key]  # type: ignore[return-value]

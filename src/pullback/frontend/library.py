@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import operator
 from collections import deque
 from types import FunctionType, SimpleNamespace
@@ -20,6 +21,7 @@ from pullback.frontend.heap import new_record
 from pullback.frontend.iteration import add_to_list, for_each
 from pullback.frontend.mappings import items_of, new_dict
 from pullback.frontend.numerics import constant_of
+from pullback.frontend.operators import operate, size_of
 from pullback.frontend.pools import dispatch
 from pullback.frontend.values import (
     MAPPINGS,
@@ -37,6 +39,7 @@ from pullback.frontend.values import (
     is_list,
     is_number,
     number_of,
+    same,
     tuple_of,
     wrapped,
 )
@@ -58,6 +61,20 @@ handles(operator.itemgetter)(lambda code, key, /, *keys: Partial(Const(records.i
 def _attrgetter(code: Builder, name: Value, /, *names: Value) -> Value:
     paths = tuple(tuple(str(constant_of(code, each)).split(".")) for each in (name, *names))
     return Partial(Const(records.attribute_or_all), (wrapped(paths),))
+
+
+@handles(np.fromiter)
+def _fromiter(code: Builder, iter: Value, dtype: Value, count: Value = Const(-1)) -> Value:  # noqa: B008
+    if not same(count, Const(-1)):
+        code.guess("the count of `np.fromiter` may be negative")
+        iter = code.call(Const(itertools.islice), [iter, count], {})
+    items = code.call(Const(list), [iter], {})
+    if not same(count, Const(-1)):
+        code.require(operate(code, operator.eq, size_of(code, items), count), ValueError, "iterator too short")
+    found = code.call(Const(np.array), [items, dtype], {})
+    if number_of(found).ndim != 1:
+        raise NotStatic("`np.fromiter` is given more than numbers")
+    return found
 
 
 @handles(copy.copy)

@@ -14,6 +14,7 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited
 from pullback.frontend.containers import count_of, get_item, new_list, runtime_list, set_item, with_entry
 from pullback.frontend.guards import MOST_ITEMS
+from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import all_items, as_counted, extend, for_each, from_zero
 from pullback.frontend.merging import is_text
 from pullback.frontend.numerics import constant_of, negated
@@ -55,6 +56,10 @@ _SEQUENCE = ("__len__", "__getitem__")
 
 def _is_fixed_list(value: Value) -> bool:
     return (is_sequence(value) and value.cls is list) or (isinstance(value, Ref) and value.pool.cls is list)
+
+
+def _is_tuple(value: Value) -> bool:
+    return (is_sequence(value) and value.cls is tuple) or (isinstance(value, Ref) and value.pool.cls is tuple)
 
 
 def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Value:
@@ -141,6 +146,11 @@ def _operate_on_sequences(code: Builder, function: Callable[..., Any], left: Val
         extend(code, made, left, code.here("left"))
         extend(code, made, right, code.here("right"))
         return made
+    if function is operator.add and all(_is_tuple(each) for each in (left, right)):
+        joined = new_heap_list(code, tuple, [], (code.here("joined"), code.call_path))
+        extend(code, joined, left, code.here("left"))
+        extend(code, joined, right, code.here("right"))
+        return joined
     if function in (operator.eq, operator.ne) and all(is_list(each) or _is_fixed_list(each) for each in (left, right)):
         equal = truth_of(code, code.call(Const(sequences.equal), [left, right], {}))
         return equal if function is operator.eq else negated(code, equal)
@@ -196,7 +206,14 @@ def _in_order(code: Builder, function: Callable[..., Any], a: list[Value], b: li
 
 
 def new_sequence(code: Builder, cls: type, items: list[Value], node: Any = None) -> Value:
-    return new_list(code, items, node) if cls is list else Items(tuple, tuple(items))
+    if cls is list:
+        return new_list(code, items, node)
+    site = (node or code.here("tuple"), code.call_path)
+    return (
+        new_heap_list(code, tuple, items, site)
+        if site in code.facts.heap.sites
+        else Items(tuple, tuple(items), site=site)
+    )
 
 
 def truth_of(code: Builder, value: Value) -> Atom:

@@ -37,6 +37,7 @@ from pullback.primitives import stranded
 from pullback.primitives.registry import has_ruled_twin
 from pullback.support import packing
 from pullback.support.packing import Form, Packing, Unpackable
+from pullback.support.unpacking import packed_tangent
 from pullback.syntax.memos import memo_names
 
 if TYPE_CHECKING:
@@ -175,8 +176,8 @@ class Packed:
 
     def tangent(self, source: GuardedPath) -> ir.Operand:
         """The same for a tangent that the caller gives."""
-        guards, found = self.code.guards, self.sample.tangent(source.value)
-        path = guards.derived("{}.tangent({})", found, self.path, source)
+        guards, found = self.code.guards, packed_tangent(self.sample, source.value)
+        path = guards.derived("{}({}, {})", found, packed_tangent, self.path, source)
         if guards.observe("{} is None", found is None, path):
             raise NotStatic("a tangent does not have the structure and types of its argument")
         columns = (guards.column(guards.item(path, at), f"d{self.hint}") for at in range(len(found or ())))
@@ -232,7 +233,9 @@ class Rows(Pool):
         return code.choose(is_set.get(code, row), lambda: slot.get(code, row), original)
 
     def set_field(self, code: Builder, row: Atom, name: Any, value: Value) -> None:
-        if not is_number(value) or (self.cls in MAPPINGS and name not in self.names):
+        if not (is_number(value) and ir.number_of(value).is_scalar) or (
+            self.cls in MAPPINGS and name not in self.names
+        ):
             self._lacks()
         if name not in self.changed:
             self.changed[name] = Slot(str(name)), Column(f"has_{name}", BOOL)

@@ -20,6 +20,7 @@ from pullback.frontend.values import (
     Maybe,
     NeedsHeap,
     Record,
+    Ref,
     Row,
     Top,
     Value,
@@ -45,6 +46,10 @@ def promote(code: Builder, error: NeedsHeap) -> bool:
     """Whether another attempt would differ."""
     layout, pending = code.facts.heap, list(error.values)
     sites, packed, functions = dict(layout.sites), set(layout.packed), set(layout.functions)
+    # Two values that did not merge. A tuple among them goes as a whole, since its length is what differs.
+    tuples = [each for each in pending if isinstance(each, Items) and each.site] if len(pending) == 2 else []
+    if all(isinstance(each, Items | Record | Ref) or is_list(each) for each in pending):
+        layout.sites |= {each.site: 1 for each in tuples}
     while pending:
         value = pending.pop()
         if isinstance(value, Items | Top):

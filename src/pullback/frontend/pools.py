@@ -7,8 +7,11 @@ So the passes after lowering see only lists of numbers. Nothing is ever freed, a
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
+
+import numpy as np
 
 from pullback import ir
 from pullback.errors import NotStatic, describe
@@ -36,6 +39,7 @@ from pullback.frontend.values import (
     ref,
     same,
     symbol_of,
+    wrapped,
 )
 from pullback.ir import Atom, Const, Var
 from pullback.ir.types import BOOL, INT, NOTHING, ListOf, TypeUnion
@@ -77,6 +81,10 @@ def seldom(code: Builder, lower: Callable[[], Value]) -> Value:
         give_up(code, str(error))
     code.env.layers[-1].update(layer)
     return found
+
+
+def _empty_like(code: Builder, array: Any) -> Atom:
+    return code.compute(np.zeros, wrapped(array.shape), Const(array.dtype.type))
 
 
 class Column:
@@ -163,7 +171,9 @@ class Slot:
             raise value.error()
         if value is UNDEFINED:
             own = list(self.columns())[self.has_none or len(self.pools) > 1 :]
-            return [placeholder(Var(each.type)) for each in own]
+            fillers = [placeholder(Var(each.type)) for each in own]
+            # A kernel takes a constant array for a mark that there is none, which it cannot store.
+            return [_empty_like(code, each.value) if np.ndim(each.value) else each for each in fillers]
         if is_number(value):
             self._become("number")
             self.words.type |= number_of(value)
@@ -180,6 +190,7 @@ class Slot:
         if isinstance(value, Ref):
             self._become("ref")
             self.pools.update(value.pools)
+            unite_alike(code, Ref(ZERO, ZERO, tuple(self.pools)))
             if len(self.pools) > MOST_POOLS:
                 raise NotStatic("a list or an attribute holds objects of too many classes")
             return [value.index]
@@ -284,6 +295,17 @@ class Pool:
         self._lacks()
 
 
+def unite_alike(code: Builder, value: Value) -> None:
+    """Lists or dicts that meet in one variable share a pool, which saves telling them apart."""
+    alike: dict[Any, list[Pool]] = {}
+    for pool in value.pools if isinstance(value, Ref) else ():
+        if pool.form is not Form.RECORD and not pool.is_packed and pool.cls is not deque and pool.factory is NONE:
+            alike.setdefault(pool.cls, []).append(pool)
+    if pools := next((each for each in alike.values() if len(each) > 1), None):
+        code.facts.heap.unite(pools)
+        raise Restart
+
+
 def dispatch(code: Builder, value: Value, use: Callable[[Any], Value | None]) -> Value:
     """`use` for each pool that a reference may be into, or for each constant that a symbol may be."""
     options: list[tuple[int, Value]]
@@ -292,6 +314,7 @@ def dispatch(code: Builder, value: Value, use: Callable[[Any], Value | None]) ->
             raise NotStatic("a string that is known only at run time is used for more than comparing and looking up")
         selector, options = value.number, [(code.facts.heap.number(each), Const(each)) for each in value.known]
     elif isinstance(value, Ref):
+        unite_alike(code, value)
         selector, options = value.tag, [(pool.tag, ref(value.index, [pool])) for pool in value.pools]
     else:
         return use(value) or NONE

@@ -145,6 +145,8 @@ class Items:
     cls: type
     items: tuple[Value, ...]
     whole: Operand | None = None
+    # Where a tuple was written or joined, in case its length turns out to vary.
+    site: Any = None
 
 
 class Record(Owner):

@@ -24,8 +24,8 @@ NUMBERS = (float, np.float64, int, np.int64, bool, np.bool_)
 FEW = 16
 _EXACT_INTEGERS = 2**53
 _LARGE = 1024
-_SEQUENCES = (list, tuple, deque, str)
-_MAPPINGS = (dict, OrderedDict)
+SEQUENCES = (list, tuple, deque, str)
+MAPPINGS = (dict, OrderedDict)
 # These are packed only as roots that get no gradient.
 READ_ONLY = (set, frozenset, defaultdict, Counter)
 _NONE = type(None)
@@ -141,7 +141,7 @@ class Packing:
         self._by_class: dict[type, Table] = {}
         self._pending: deque[tuple[Slot, list[Any], int]] = deque([(self._new_slot(), [root], 0)])
         # Each run of values that a slot was given, and each run of members that a table was, in order.
-        self._history: list[tuple[Slot | Table, int, int]] = []
+        self.history: list[tuple[Slot | Table, int, int]] = []
         while self._pending:
             self._fill(*self._pending.popleft())
         for slot in self.slots:
@@ -166,7 +166,7 @@ class Packing:
         containers = sorted((cls for cls in classes if _is_container(cls, values, not depth)), key=id)
         if not containers:
             return
-        self._history.append((slot, start, len(values)))
+        self.history.append((slot, start, len(values)))
         found = {}
         for cls in containers:
             members = values if len(classes) == 1 else [each for each in values if type(each) is cls]
@@ -183,7 +183,7 @@ class Packing:
             form, names = _form(cls, members, is_root)
             table = Table(len(self.tables), cls, form, {name: self._new_slot() for name in names})
             self.tables.append(table)
-            if cls not in (*_SEQUENCES, *_MAPPINGS):
+            if cls not in (*SEQUENCES, *MAPPINGS):
                 self._by_class[cls] = table
         slot.tables[cls] = table
         return table
@@ -201,7 +201,7 @@ class Packing:
             else:
                 known.update(zip(fresh, positions, strict=True))
         table.members += members
-        self._history.append((table, start, len(members)))
+        self.history.append((table, start, len(members)))
         columns: Iterable[Iterable[Any]]
         if table.form is Form.RECORD:
             columns = _fields(table, members)
@@ -303,7 +303,7 @@ class Packing:
     def __setitem__(self, field: tuple[int, Any], changes: tuple[list[bool], list[Any]]) -> None:
         """For a table and a name: whether each member has been given a new value, and that value."""
         table, (flags, values) = self.tables[field[0]], changes
-        store = operator.setitem if table.cls in _MAPPINGS else tree.store_attribute
+        store = operator.setitem if table.cls in MAPPINGS else tree.store_attribute
         for member, value in itertools.compress(zip(table.members, values, strict=True), flags):
             store(member, field[1], value)
 
@@ -314,54 +314,6 @@ class Packing:
             for table in self.tables
             if type(value) is table.cls or (type(value) is dict and table.cls.__dictoffset__)
         )
-
-    def gradient(self, columns: Sequence[Any]) -> Any:
-        """From that of each column that has floats."""
-        supply = iter(columns)
-        found: dict[Slot | Table, list[Any]] = {table: [None] * len(table.members) for table in self.tables}
-        for slot in self.slots:
-            found[slot] = _leaves(slot, next(supply)) if slot.has_floats else [None] * len(slot.values)
-        starts = {table: [0, *itertools.accumulate(table.lengths)] for table in self.tables}
-        runs = {slot: dict(slot.runs) for slot in self.slots}
-        # A table takes its members after the slot that they are in has begun its run, and before its own slots do.
-        waiting: list[tuple[Table, int, int]] = []
-        for owner, start, count in reversed(self._history):
-            if isinstance(owner, Table):
-                waiting.append((owner, start, count))
-                continue
-            for table, first, size in waiting:
-                parts = [found[slot] for slot in table.slots.values()]
-                found[table][first : first + size] = _containers(table, parts, starts[table], first, size)
-            waiting.clear()
-            run, values = runs[owner][start], owner.values[start : start + count]
-            if type(run) is range:
-                found[owner][start : start + count] = found[owner.tables[type(values[0])]][run.start : run.stop]
-            else:
-                tables = map(owner.tables.get, map(type, values))
-                found[owner][start : start + count] = [x and found[x][at] for x, at in zip(tables, run, strict=True)]
-        return found[self.slots[0]][0]
-
-    def tangent(self, root: Any) -> list[Any] | None:
-        """A column for each one that has floats, from a tree that mirrors the root. None if it does not."""
-        found: dict[Slot | Table, list[Any]] = defaultdict(list)
-        found[self.slots[0]].append(root)
-        try:
-            for owner, start, count in self._history:
-                if isinstance(owner, Slot):
-                    for value, each in zip(owner.values[start : start + count], found[owner][start:], strict=False):
-                        if type(value) in owner.tables:
-                            found[owner.tables[type(value)]].append(each)
-                    continue
-                for member, each in zip(owner.members[start : start + count], found[owner][start:], strict=False):
-                    for slot, parts in zip(owner.slots.values(), _tangent_parts(owner, member, each), strict=True):
-                        found[slot] += parts
-            return [_tangent_column(slot, found[slot]) for slot in self.slots if slot.has_floats]
-        except (TypeError, ValueError):
-            return None
-
-
-def packed_gradient(packing: Packing, *columns: Any) -> Any:
-    return packing.gradient(columns)
 
 
 def _integers(values: Iterable[int], count: int) -> Any:
@@ -377,7 +329,7 @@ def is_array_of_text(value: Any) -> bool:
 
 
 def _is_container(cls: type, values: list[Any], is_root: bool) -> bool:
-    if cls in _SEQUENCES or cls in _MAPPINGS:
+    if cls in SEQUENCES or cls in MAPPINGS:
         return cls is not str or is_root
     if is_root and (cls in READ_ONLY or is_array_of_text(values[0])):
         return True
@@ -393,13 +345,13 @@ def _form(cls: type, members: list[Any], is_root: bool) -> tuple[Form, Sequence[
     first = members[0]
     if cls in READ_ONLY or cls is np.ndarray:
         return (Form.SEQUENCE, ["item"]) if cls is np.ndarray else (Form.MAPPING, ["key", "value"])
-    if cls in _MAPPINGS:
+    if cls in MAPPINGS:
         is_fixed = len(first) <= FEW and set(map(type, first)) == {str} and len(set(map(tuple, members))) == 1
         return (Form.RECORD, list(first)) if is_fixed else (Form.MAPPING, ["key", "value"])
     is_short = cls is tuple and not is_root and len(first) <= FEW and len(set(map(len, members))) == 1
     if is_short or (cls is not tuple and issubclass(cls, tuple)):
         return Form.RECORD, range(len(first))
-    return (Form.SEQUENCE, ["item"]) if cls in _SEQUENCES else (Form.RECORD, list(tree.attributes(first) or ()))
+    return (Form.SEQUENCE, ["item"]) if cls in SEQUENCES else (Form.RECORD, list(tree.attributes(first) or ()))
 
 
 def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
@@ -408,7 +360,7 @@ def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
         fits = set(map(len, rows)) <= {len(names)}
         rows = rows if table.cls is tuple else [tuple(tuple.__iter__(each)) for each in rows]
     else:
-        if table.cls not in _MAPPINGS:
+        if table.cls not in MAPPINGS:
             is_plain = table.cls.__getattribute__ is object.__getattribute__ and bool(
                 members and table.cls.__dictoffset__
             )
@@ -418,71 +370,3 @@ def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
     if not fits:
         raise Unpackable(f"its values of class {table.cls.__name__} do not all have the same fields")
     return [map(operator.itemgetter(name), rows) for name in names]
-
-
-def _tangent_parts(table: Table, member: Any, tangent: Any) -> list[Sequence[Any]]:
-    """For each slot of its table."""
-    if isinstance(member, list | tuple | deque | str):
-        if tangent is not None and (not isinstance(tangent, list | tuple | deque) or len(tangent) != len(member)):
-            raise ValueError
-        items = [None] * len(member) if tangent is None else list(tangent)
-        return [items] if table.form is Form.SEQUENCE else [[each] for each in items]
-    given = {} if tangent is None else tangent if type(tangent) in _MAPPINGS else tree.attributes(tangent)
-    given = tangent._asdict() if isinstance(tangent, tuple) and hasattr(tangent, "_asdict") else given
-    keys = list(member if table.form is Form.MAPPING else table.slots)
-    if given is None or not given.keys() <= set(keys):
-        raise ValueError
-    parts = list(map(given.get, keys))
-    return [[None] * len(keys), parts] if table.form is Form.MAPPING else [[each] for each in parts]
-
-
-def _tangent_column(slot: Slot, tangents: list[Any]) -> Any:
-    filler = np.zeros_like(next(each for each in slot.values if each is not None), float)
-    parts = []
-    for value, each in zip(slot.values, tangents, strict=True):
-        if each is not None and not (tree.is_float(value) and type(each) in (*NUMBERS[:3], np.ndarray)):
-            raise ValueError
-        if each is not None and (np.shape(each) != np.shape(value) or np.iscomplexobj(each)):
-            raise ValueError
-        parts.append(each if each is not None else np.zeros(value.shape) if slot.content == "ragged" else filler)
-    return np.concatenate(parts, dtype=float) if slot.content == "ragged" else np.array(parts, float)
-
-
-def _leaves(slot: Slot, column: Any) -> list[Any]:
-    if slot.classes == {float}:
-        return column.tolist()  # type: ignore[no-any-return]
-    if slot.content == "number":
-        return [
-            type(x)(dx) if isinstance(x, float) else None for x, dx in zip(slot.values, column.tolist(), strict=True)
-        ]
-    parts = np.split(column, np.cumsum(list(map(len, slot.values[:-1])))) if slot.content == "ragged" else column
-    return [None if x is None else dx.astype(slot.detail[0]) for x, dx in zip(slot.values, parts, strict=True)]
-
-
-def _containers(table: Table, parts: list[list[Any]], starts: list[int], first: int, count: int) -> list[Any]:
-    """One without floats has None."""
-    cls, rows = table.cls, list[Any]()
-    if table.form is Form.RECORD:
-        rows += zip(*(part[first : first + count] for part in parts), strict=True) if parts else [()] * count
-    else:
-        rows += map(parts[-1].__getitem__, map(slice, starts[first : first + count], starts[first + 1 :]))
-    made: Iterable[Any]
-    if table.form is Form.MAPPING:
-        keys = table.slots["key"].values
-        made = (
-            cls(zip(keys[at : at + len(row)], row, strict=True)) for at, row in zip(starts[first:], rows, strict=False)
-        )
-    elif cls in _MAPPINGS:
-        made = (cls(zip(table.slots, row, strict=True)) for row in rows)
-    elif cls is deque:
-        made = (deque(row, each.maxlen) for row, each in zip(rows, table.members[first:], strict=False))
-    elif cls in _SEQUENCES:
-        made = rows if cls is not tuple else map(tuple, rows)
-    else:
-        record = cls if issubclass(cls, tuple) else type(tree.record(cls.__name__, dict.fromkeys(table.slots)))
-        made = map(tuple.__new__, itertools.repeat(record), rows)
-    if any(slot.has_floats and slot.classes <= {*NUMBERS[:2], np.ndarray} for slot in table.slots.values()):
-        is_sure = table.form is Form.RECORD or 0 not in table.lengths[first : first + count]
-        if is_sure and (table.form is not Form.MAPPING or table.slots["value"].has_floats):
-            return list(made)
-    return [each if any(x is not None for x in row) else None for each, row in zip(made, rows, strict=True)]

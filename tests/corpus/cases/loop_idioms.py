@@ -222,3 +222,25 @@ def arrangements_and_namespaces(x):
         state.seen.append(Pair(a, b)._replace(right=state.total))
     tail = sum(a * b for a, b in itertools.zip_longest(x, x[:2], fillvalue=2.0))
     return sum(pair.left * pair.right for pair in state.seen) + ({"k": 1.0} | {"k": tail})["k"]
+
+
+@case(rand(3, 3) + 3 * np.eye(3))
+def rows_from_two_places_are_swapped(a):
+    m = [[v for v in row] for row in a]
+    for i in range(len(m)):
+        pivot = max(range(i, len(m)), key=lambda r: abs(m[r][i]))
+        m[i], m[pivot] = m[pivot], m[i]
+        for r in range(i + 1, len(m)):
+            m[r] = [u - m[r][i] / m[i][i] * v for u, v in zip(m[r], m[i])]
+    return math.prod(m[i][i] for i in range(len(m)))
+
+
+@case(rand(5))
+def tuples_that_grow_and_lists_that_start_as_none(x):
+    path, rows, cells = (), [None] * len(x), {}
+    for i, v in enumerate(x):
+        path = path + (v * len(path),)
+        rows[i] = x[:2] * v
+        cells.setdefault(int(v > 0), []).append(i)
+    near = sum(x[j] for k in range(len(x)) for j in cells.get(k, ()))
+    return np.fromiter(path, float, 4).sum() * np.stack(rows).sum() + near
