@@ -19,7 +19,7 @@ from pullback.ad.sameness import ORDERS, WIDEST_TOLERANCE
 from pullback.dynamic import keys, probing
 from pullback.dynamic.doubts import calls_here
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.reach import reachable, varies
+from pullback.dynamic.reach import data_in, varies
 from pullback.dynamic.remembered import is_checking, remembered, running, suspect, variables
 from pullback.syntax.source import is_library
 from pullback.tree import is_float
@@ -106,7 +106,7 @@ def _note_equal(level: Level, left: Any, right: Any, where: Any, is_exact: bool 
         return
     for value, other in ((left, right), (right, left)):
         if is_float(value) and varies(level, value):
-            skipped = reachable(each for each, skippable in state if skippable)
+            skipped = data_in(each for each, skippable in state if skippable)
             if is_exact and are_numbers and varies(level, other) and any(each is value for each in skipped):
                 probing.doubt_unless_tied(level, (*_UNCHANGED, calls_here()), value, other, where)
         elif keys.is_held(value, state):
@@ -141,7 +141,7 @@ def _suspect_if_near(
 ) -> None:
     """If the state holds what a distance was taken from: a constant just subtracted, or next to an active variable."""
     given = [value for frame in frames for value in variables(frame).values()]
-    points = [each for each in reachable(given) if each is not distance and varies(level, each)]
+    points = [each for each in data_in(given) if each is not distance and varies(level, each)]
     constants = _constants(level, state)
     was_subtracted = tolerance == 0 and any(id(each) in level.doubts.subtracted for each in constants)
     if was_subtracted or any(_is_near(key, point, tolerance) for key in constants for point in points):
@@ -151,7 +151,7 @@ def _suspect_if_near(
 def _constants(level: Level, state: list[tuple[Any, bool]]) -> list[Any]:
     """A list of floats counts as one array too."""
     holders: list[Any] = []
-    found = [each for each in reachable((value for value, _ in state), holders) if not varies(level, each)]
+    found = [each for each in data_in((value for value, _ in state), holders) if not varies(level, each)]
     known = set(map(id, found))
     lists = [each for each in holders if type(each) in (list, tuple) and each and known.issuperset(map(id, each))]
     return [*filter(is_float, found), *(np.array(each) for each in lists if _are_floats(each))]

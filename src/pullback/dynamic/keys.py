@@ -15,7 +15,7 @@ from pullback.dynamic import probing
 from pullback.dynamic.classes import per_class
 from pullback.dynamic.doubts import calls_here
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.reach import reachable, varies
+from pullback.dynamic.reach import data_in, varies
 from pullback.dynamic.remembered import remembered, running, suspect
 from pullback.markers import stop_gradient
 from pullback.syntax.codemap import nested_codes
@@ -77,7 +77,7 @@ def compared_parts(key: Any) -> list[Any]:
     names = _compared_names(type(key))
     if not names or (parts := attributes(key)) is None:
         return []
-    return list(reachable(value for name, value in parts.items() if name in names or "__dict__" in names))
+    return list(data_in(value for name, value in parts.items() if name in names or "__dict__" in names))
 
 
 @per_class
@@ -100,7 +100,7 @@ def is_held(key: Any, state: list[tuple[Any, bool]]) -> bool:
     """Whether some state holds this very key, or a container in it has an equal one."""
     holders: list[Any] = []
     values = [value for value, _ in state]
-    if any(each is key for each in (*values, *reachable(values, holders), *holders)):
+    if any(each is key for each in (*values, *data_in(values, holders), *holders)):
         return type(key) is not int or abs(key) >= _LARGE
     if isinstance(key, np.ndarray) or (isinstance(key, int | float) and abs(key) in (0, 1)):
         return False
@@ -125,7 +125,7 @@ def note_read(level: Level, table: Any, key: Any, value: Any) -> None:
     if not found and not level.doubts.keys:
         return
     stored = level.doubts.keys.get((id(table), key))
-    floats = [each for each in reachable([value]) if is_float(each)] if found or stored else []
+    floats = [each for each in data_in([value]) if is_float(each)] if found or stored else []
     if type(value) is int and found and stored is None and _is_filled(table):
         # It may be the position of a stored result.
         suspect(level, remembered(running()), *_CACHED)
@@ -157,7 +157,7 @@ def _is_filled(table: Any) -> bool:
     """Whether the running code stores in it."""
     frames = running()
     holders: list[Any] = []
-    for _ in reachable((value for value, _ in remembered(frames, always=True)), holders):
+    for _ in data_in((value for value, _ in remembered(frames, always=True)), holders):
         pass
     return any(each is table for each in holders)
 

@@ -50,7 +50,7 @@ def reachable(
 ) -> Iterator[Any]:
     """Every number and array that code holding `values` could get at, nearest first.
 
-    `holders` collects all else on the way. With `is_data_only`, functions and classes are not entered.
+    `holders` collects all else on the way. With `is_data_only`, classes and the globals of functions are not entered.
     """
     near, seen = list(values), dict[int, Any]()
     while near:
@@ -81,8 +81,10 @@ def reachable(
             elif isinstance(value, (float, complex, np.number)):
                 yield value
                 continue
-            elif isinstance(value, _NOT_DATA) or (is_data_only and isinstance(value, (type, FunctionType))):
+            elif isinstance(value, _NOT_DATA) or (is_data_only and isinstance(value, type)):
                 continue
+            elif is_data_only and cls is FunctionType:
+                far += filter(None, (value.__closure__, value.__defaults__))
             else:
                 if isinstance(value, np.ndarray):
                     yield (array := np.ndarray.view(value, np.ndarray))
@@ -95,6 +97,11 @@ def reachable(
             if len(far) > limit:
                 raise TooFar
         near, limit = far, limit - len(far)
+
+
+def data_in(values: Iterable[Any], holders: list[Any] | None = None) -> Iterator[Any]:
+    """The numbers and arrays that are stored in `values`."""
+    return reachable(values, holders, is_data_only=True)
 
 
 def _referents(value: Any) -> Iterable[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback.dynamic.doubts import calls_here
 from pullback.dynamic.level import Level
-from pullback.dynamic.reach import reachable, varies
+from pullback.dynamic.reach import data_in, varies
 from pullback.markers import unwrapped
 from pullback.syntax import build, scopes, source
 from pullback.syntax.codemap import CodeMap
@@ -107,7 +107,7 @@ def remembered(frames: list[FrameType], always: bool = False) -> list[tuple[Any,
 def suspect(level: Level, state: list[tuple[Any, bool]], reason: str, remedy: str) -> None:
     """What a skipped store would have replaced is stale."""
     doubt = reason, remedy, calls_here()
-    for value in reachable(value for value, skippable in state if skippable):
+    for value in data_in(value for value, skippable in state if skippable):
         if is_float(value) and not varies(level, value):
             whole = level.root(value) if isinstance(value, np.ndarray) else value
             level.doubts.stale.setdefault(id(whole), (whole, doubt))
