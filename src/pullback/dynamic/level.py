@@ -56,6 +56,9 @@ class Observer(Protocol):
 
     allows_static: bool
 
+    def computed(self, function: object, operands: Sequence[Any], result: Any) -> None:
+        """A rule's function has run, and its step is about to be recorded."""
+
     def recorded(self, step: Step, cause: Any) -> Step: ...
 
     def stayed_dynamic(self, region: Any, reason: NotStatic) -> None: ...

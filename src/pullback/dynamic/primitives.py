@@ -61,6 +61,8 @@ def record_call(
         if level.tangents:
             _push(level, rule, function, plan, values, refs, keywords, result, outputs)
         else:
+            if level.observer:
+                level.observer.computed(function, values, result)
             level.record(_step(level, rule, plan, values, refs, keywords, result, outputs), function)
     return result
 
