@@ -9,7 +9,7 @@ QUICK := tests/ir tests/passes tests/ad tests/frontend tests/tree tests/fuzz tes
 	tests/api/test_forward.py tests/backend/test_generated_code.py tests/loops/test_kernels.py
 VERSIONS ?= 3.11,3.12,3.13,3.14,oldest
 
-.PHONY: demo check test test-interop test-all lint bench
+.PHONY: demo check test test-interop test-packages test-all lint bench
 
 demo: .venv/.has-core
 	$(BIN)/python examples/nile.py
@@ -22,6 +22,10 @@ check: lint .venv/.has-test
 
 test-interop: .venv/.has-interop
 	$(BIN)/python -m pytest -q tests/interop
+
+test-packages: .venv/.has-test
+	$(BIN)/python -m pip install -q --no-compile -r tests/packages/requirements.txt
+	$(BIN)/python -m pytest -n auto -q tests/packages
 
 test-all: .venv/.has-tox
 	$(BIN)/tox run --skip-missing-interpreters true -e $(VERSIONS) $(if $(ARGS),-- $(ARGS))

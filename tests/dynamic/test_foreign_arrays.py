@@ -204,11 +204,9 @@ def test_other_uses_of_pandas(f):
     require_right(f)
 
 
-@pytest.mark.parametrize(
-    ("argument", "name"), [(SERIES, "Series"), (FRAME, "DataFrame"), (MASKED, "MaskedArray"), (MATRIX, "matrix")]
-)
+@pytest.mark.parametrize(("argument", "name"), [(SERIES.astype("Float64"), "Series"), (pd.Index([1.5]), "Index")])
 @pytest.mark.parametrize("wrap", [lambda a: a, lambda a: {"a": [a], "b": 1.0}], ids=["bare", "nested"])
-def test_an_active_argument_is_refused(argument, name, wrap):
+def test_an_argument_that_cannot_be_followed_is_refused(argument, name, wrap):
     def loss(tree):
         return np.sum(np.asarray(tree["a"][0] if isinstance(tree, dict) else tree))
 

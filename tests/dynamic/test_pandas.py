@@ -158,3 +158,46 @@ def test_long_windows():
 )
 def test_what_cannot_be_followed_is_refused(f):
     require_refused(f, "pandas")
+
+
+def of_a_frame(made):
+    made["y"] = made["y"] * made["dose"]
+    return score(made.groupby("kind").y.sum())
+
+
+def test_a_frame_gets_a_frame_as_its_gradient():
+    given = frame(X)
+    gradient = pullback.grad(of_a_frame)(given)
+    assert list(gradient.columns) == ["dose", "y", "z"] and gradient.index.equals(DAYS)
+    np.testing.assert_allclose(gradient["y"], pullback.grad(lambda x: of_a_frame(frame(x)))(X))
+    np.testing.assert_allclose(gradient["dose"], gradient["y"] * X / DATA["dose"])
+    assert given["y"].equals(given["z"])
+    stepped = pullback.tree_map(lambda p, g: p - g, given, gradient)
+    pd.testing.assert_frame_equal(stepped, given.assign(y=given.y - gradient.y, dose=given.dose - gradient.dose))
+    assert pullback.grad(of_a_frame, only="dose")(frame(X)).equals(gradient[["dose"]])
+
+
+def test_a_series_as_argument_result_and_tangent():
+    result, back = pullback.pullback(lambda s: (s * s).iloc[::-1], series(X))
+    pd.testing.assert_series_equal(back(result * 0 + 1)[0], 2 * series(X))
+    pd.testing.assert_series_equal(pullback.pushforward(np.sin, (series(X),), (series(X),))[1], np.cos(X) * series(X))
+    np.testing.assert_allclose(pullback.jacobian(lambda x: series(x).cumsum())(X), np.tri(6))
+
+
+def doubled(s):
+    return s * 2
+
+
+pullback.rrule(doubled)(lambda s: (s * 2, lambda dy: (dy * 2,)))
+
+
+@programs(
+    {
+        "nested": lambda x: score(pullback.grad(lambda made: (made.y**3 * made.z).sum())(frame(x))),
+        "rule": lambda x: score(doubled(series(x))),
+        "hook": lambda x: score(pullback.hook(lambda dy: dy, frame(x))),
+        "checkpoint": lambda x: score(pullback.checkpoint(written)(x)),
+    }
+)
+def test_tables_pass_through_the_public_functions(f):
+    require_right(f, second=False)

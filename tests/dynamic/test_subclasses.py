@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from slopes_kit import X, programs, require_refused, require_right
 
+import pullback
+
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 
 MASK = np.array([False, True, False, False, True, False])
@@ -152,3 +154,14 @@ def test_arrays_of_objects(f):
 )
 def test_what_cannot_be_followed_is_refused(f):
     require_refused(f, "objects|memory|bytes")
+
+
+def test_the_gradient_of_a_subclass_is_a_plain_array():
+    gradient = pullback.grad(lambda a: (a * a).sum())(MASKED)
+    assert type(gradient) is np.ndarray
+    np.testing.assert_allclose(gradient, 2 * MASKED.filled(0))
+    np.testing.assert_allclose(pullback.grad(lambda a: float(np.sum(a * a)))(Scaled(X, 3.0)), 18 * X)
+    np.testing.assert_allclose(
+        pullback.grad(lambda a: (a * a).sum())(MATRIX)[0, 1], MATRIX[1].sum() + MATRIX[:, 0].sum()
+    )
+    np.testing.assert_allclose(pullback.grad(lambda a: np.sum(a * a).half)(Duck(X)).half, 4 * X)

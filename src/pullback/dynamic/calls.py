@@ -31,13 +31,13 @@ from pullback.dynamic.level import Function, Level
 from pullback.dynamic.libraries import (
     MEMOISER,
     call_library,
-    call_memoised,
     library_function,
     may_keep_state,
+    memoised_function,
     without_looking,
 )
 from pullback.dynamic.operands import python_method, special_method
-from pullback.dynamic.reach import reaches_active, run_foreign, unless_inactive
+from pullback.dynamic.reach import reaches_active, run_foreign
 from pullback.dynamic.replay import call_checkpointed
 from pullback.markers import Wrapper
 from pullback.primitives import stranded
@@ -163,7 +163,7 @@ def _routed(level: Level, function: Any) -> Function:
     if cls in _GETTERS:
         return functools.partial(protocols.call_getter, level, function)
     if cls is MEMOISER:
-        return unless_inactive(level, function, functools.partial(call_memoised, level, function))
+        return memoised_function(level, function)
     return functools.partial(_foreign, level, function)
 
 

@@ -24,6 +24,7 @@ from pullback.primitives.custom import Custom, Thunk, rule_name
 from pullback.primitives.strong_zero import rewritten_with_strong_zero
 from pullback.support import buffers, keep
 from pullback.syntax import build, source
+from pullback.tree import tables
 from pullback.tree.mirroring import Mirroring, mirrored
 from pullback.util.context import Dispatch
 
@@ -81,6 +82,9 @@ class _Call:
             return self._copies[-1][1]
         if tree.is_float(value):
             return self.level.fresh(value)
+        if tables.is_table(value):
+            columns = {key: self._private(column, ancestors) for key, column in tables.columns(value).items()}
+            return self.level.bind_outer(tables.with_columns)(value, columns) if columns else value
         items = None if id(value) in ancestors or hasattr(value, "__del__") else tree.children(value)
         is_object = not isinstance(value, list | tuple | dict | deque)
         if items is None or (is_object and tree.flatten(value, "an argument")[0] is None):

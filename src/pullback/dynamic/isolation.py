@@ -17,6 +17,7 @@ from pullback.dynamic.level import Level
 from pullback.dynamic.reach import INERT
 from pullback.errors import DifferentiationError, describe
 from pullback.support.memory import Ref, alias, layout_of
+from pullback.tree import tables
 
 _BARE = (dict, list)
 
@@ -52,6 +53,8 @@ class Isolation:
         self._copies: dict[int, list[_Copy]] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}
         self._ancestors: dict[int, Any] = {}
+        # Each with its stand-in, and a copy of it as it was.
+        self._tables: list[tuple[Any, Any, Any]] = []
 
     def isolate(self, value: Any, structure: tree.Structure) -> Any:
         """A stand-in for `value` whose leaves are active. Their refs join `refs` in the order of `flatten`."""
@@ -60,6 +63,8 @@ class Isolation:
             self.refs.append(self.level.activate(made))
         elif not isinstance(structure, tree.Node):
             return value if type(value) in INERT else self._relinked(value)
+        elif tables.is_table(value):
+            made = self._table(value, structure)
         elif isinstance(value, tuple):
             pairs = zip(tuple.__iter__(value), structure.children.values(), strict=True)
             made = tree.tuple_like(value, [self.isolate(*pair) for pair in pairs])
@@ -70,6 +75,15 @@ class Isolation:
             del self._ancestors[id(value)]
             self._track(_Copy(value, items, tree.refill(made, copied), copied))
         self._originals[id(made)] = (made, value)
+        return made
+
+    def _table(self, value: Any, structure: tree.Node) -> Any:
+        """pandas may share a table's memory with others until it is written, so the function gets a copy."""
+        items = {key: self.level.fresh(column) for key, column in tables.columns(value).items()}
+        self.refs += [self.level.activate(items[key]) for key, part in structure.children.items() if part]
+        made, before = tables.with_columns(value, items), value.copy()
+        self._tables.append((value, made, before))
+        self.level.originals[id(value)] = lambda: not _is_same(made, before)
         return made
 
     def _track(self, copy: _Copy) -> None:
@@ -99,6 +113,10 @@ class Isolation:
     def _leaf(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return self.level.fresh(value)
+        if type(value) is not np.ndarray:
+            made = np.ndarray.view(self._leaf(np.asarray(value)), type(value))
+            tree.instance_dict(made).update(tree.instance_dict(value))
+            return made
         if layout_of(value).overlaps_itself():
             made = self.level.fresh(value)
             made.flags.writeable = False
@@ -113,6 +131,13 @@ class Isolation:
         return self._originals.get(id(value), (None, value))[1]
 
     def write_back(self) -> None:
+        for original, made, before in self._tables:
+            if not _is_same(original, before):
+                raise _shared(original)
+            if not _is_same(made, before):
+                if self.level.outer or sum(each is original for each, _, _ in self._tables) > 1:
+                    raise _shared(original)
+                original._update_inplace(made.copy())
         for made, original in self._originals.values():
             if type(made) is np.ndarray and made.shape != original.shape:
                 original.shape = made.shape
@@ -128,6 +153,10 @@ class Isolation:
         for key, (first, *_) in self._copies.items():
             if key not in refilled and _differs(first.original, first.original_items):
                 raise _shared(first.original)
+
+
+def _is_same(table: Any, other: Any) -> bool:
+    return bool(table.equals(other))
 
 
 def _shared(container: Any) -> DifferentiationError:

@@ -244,7 +244,7 @@ class Level:
             self.layouts.append(_COMPLEX if isinstance(value, complex | np.complexfloating) else REAL)
             return slot
         root = self.root(value)
-        if type(value) is not np.ndarray or root.dtype.kind not in "fc" or not _owns_memory(root):
+        if root.dtype.kind not in "fc" or not _owns_memory(root):
             raise DifferentiationError(
                 f"an active value would be held in a {describe(type(value))} over {_storage(root)}",
                 "use a plain float array, such as one from np.zeros or np.array",

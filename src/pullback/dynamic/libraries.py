@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from types import (
     FunctionType,
 )
@@ -11,12 +12,13 @@ from typing import Any
 from pullback.dynamic import keys, protocols
 from pullback.dynamic.forms import ASYNCHRONOUS, transformed
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.reach import run_foreign, run_if_inactive, unless_inactive
+from pullback.dynamic.reach import NEAR, data_in, run_foreign, run_if_inactive, unless_inactive, varies
 from pullback.errors import DifferentiationError, describe
 from pullback.settings import settings
 from pullback.syntax import source
 from pullback.syntax.codemap import CodeMap
 from pullback.syntax.source import is_stateless_library, package_of
+from pullback.tree import is_float
 from pullback.util.context import enclosing, setting
 
 MEMOISER: Any = type(functools.cache(len))
@@ -70,7 +72,7 @@ def library_function(level: Level, function: Any) -> Function:
         if looks.skips():
             return form()(*args, **kwargs)
         before = looks.in_vain
-        result = run_if_inactive(level, function, args, kwargs, after_a_look, is_safe=True)
+        result = run_if_inactive(level, function, args, kwargs, after_a_look, NEAR)
         looks.in_vain = 0 if looks.in_vain == before else looks.in_vain
         return result
 
@@ -95,6 +97,32 @@ def call_library(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> A
         with setting(enclosing, level):
             return body(*args, **kwargs)
     return transformed(level, body)(*args, **kwargs)
+
+
+def memoised_function(level: Level, function: Any) -> Function:
+    """A package's cache that holds the key runs no code that could reach anything, so it needs no look."""
+    otherwise = unless_inactive(level, function, functools.partial(call_memoised, level, function))
+    body = function.__wrapped__
+    if type(body) is not FunctionType or not source.is_library(body.__code__):
+        return otherwise
+    tables = [each for each in gc.get_referents(function) if type(each) is dict and each is not vars(function)]
+    is_typed = function.cache_parameters()["typed"]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        key = (
+            (*args, *map(type, args))
+            if is_typed
+            else args[0]
+            if len(args) == 1 and type(args[0]) in (str, int)
+            else args
+        )
+        if not kwargs and not keys.sources(level, args) and len(tables) == 1 and key in tables[0]:
+            result = function(*args)
+            if not any(map(is_float, data_in([result]))) or not any(varies(level, each) for each in data_in(args)):
+                return result
+        return otherwise(*args, **kwargs)
+
+    return call
 
 
 def call_memoised(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> Any:

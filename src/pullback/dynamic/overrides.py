@@ -20,7 +20,7 @@ from pullback.dynamic.forms import transformed
 from pullback.dynamic.labels import is_labelled
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import PLAIN, is_subclass, overrides, python_method, special_method
-from pullback.dynamic.reach import reachable, reaches_active, run_if_inactive
+from pullback.dynamic.reach import NEAR, reachable, reaches_active, run_if_inactive
 from pullback.dynamic.subclasses import finalised, plain
 from pullback.dynamic.subscripts import getitem
 from pullback.errors import DifferentiationError, describe
@@ -111,7 +111,7 @@ def undispatched(
     delegates = module == "numpy._core.fromnumeric" and args and any(args[0] is each for each in given)
     is_followed = is_masked or (is_own and module.startswith("numpy")) or (delegates and not is_subclass(type(args[0])))
     if is_followed and module and not module.startswith(_COMPILED_INSIDE):
-        return run_if_inactive(level, body, args, kwargs, transformed(level, body), is_safe=True)
+        return run_if_inactive(level, body, args, kwargs, transformed(level, body), NEAR)
     if any(map(is_subclass, map(type, given))):
         return _both_ways(level, entry, body, general, args, kwargs)
     if args and is_labelled(args[0]) and "out" not in kwargs and not entry.effect:
@@ -143,7 +143,7 @@ def _both_ways(level: Level, entry: Entry, function: Any, general: Function, arg
         raise _otherwise(function, parents[0])
     if not reaches_active(level, (*values, *named.values())):
         return run_if_inactive(
-            level, function, args, kwargs, lambda *a, **k: finalised(level, function(*a, **k), parents[0]), True
+            level, function, args, kwargs, lambda *a, **k: finalised(level, function(*a, **k), parents[0]), NEAR
         )
     if getattr(function, "__name__", "") in ("array", "asarray", "asanyarray") and isinstance(args[0], list | tuple):
         return general(*args, **kwargs)

@@ -36,7 +36,7 @@ from pullback.tree import referents
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
 _MANY = 32
 # Python code that can reach more objects than this is transformed, which costs less than looking further.
-_NEAR = 150
+NEAR = 150
 _NOT_DATA = (Level, Inert, CodeType, FrameType, TracebackType, np.dtype)
 _names: CodeMap[list[str]] = CodeMap()
 
@@ -186,18 +186,18 @@ def run_if_inactive(
     args: Any,
     kwargs: dict[str, Any],
     otherwise: Function,
-    is_safe: bool = False,
+    limit: float = math.inf,
     stand_in: Any = None,
 ) -> Any:
     """Run a call untouched if no active value is in its reach. If one is, call `otherwise` in its place.
 
-    If that `is_safe` for constants too, it also takes a call whose reach is large. `stand_in` holds all that
+    If that is safe for constants too, it may take a call whose reach is over `limit`. `stand_in` holds all that
     the function itself can read.
     """
     exposed: list[tuple[Level, Array]] = []
     given = (*args, *kwargs.values())
     try:
-        is_reached = reaches_active(level, (*given, stand_in or function), exposed, _NEAR if is_safe else math.inf)
+        is_reached = reaches_active(level, (*given, stand_in or function), exposed, limit)
     except TooFar:
         is_reached = True
     if is_reached:

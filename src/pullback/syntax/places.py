@@ -11,10 +11,12 @@ from typing import Any
 
 from pullback.errors import Location
 from pullback.syntax import loading, source
+from pullback.syntax.codemap import CodeMap
 
 _MOST_CALLS_SHOWN = 12
 # A frame, with the offset and the line of the instruction that it had come to.
 Step = tuple[FrameType, int, int]
+_locations: CodeMap[dict[tuple[int, int], Location]] = CodeMap()
 
 
 def is_users(filename: str) -> bool:
@@ -22,9 +24,13 @@ def is_users(filename: str) -> bool:
 
 
 def location_at(code: Any, offset: int, line: int) -> Location:
-    first, last, start, end = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
-    columns = None if start is None else (start, end if first == last else None)
-    return Location(code.co_filename, first or line, code.co_name, columns)
+    if (known := _locations.get(code)) is None:
+        known = _locations[code] = {}
+    if (offset, line) not in known:
+        first, last, start, end = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
+        columns = None if start is None else (start, end if first == last else None)
+        known[offset, line] = Location(code.co_filename, first or line, code.co_name, columns)
+    return known[offset, line]
 
 
 def steps_of(trace: TracebackType | None) -> list[Step]:

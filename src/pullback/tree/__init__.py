@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError, describe
+from pullback.tree import tables
 from pullback.util.namespaces import namespace_of
 
 Path = tuple[Any, ...]
@@ -116,7 +117,7 @@ def attributes(value: object) -> dict[str, Any] | None:
     """The stored attributes of an object, read without running its code. None if it is opaque."""
     cls: type = type(value)
     slots = _slots(cls)
-    if slots is None:
+    if slots is None or tables.is_table(value):
         return None
     found = dict(instance_dict(value))
     for name in slots:
@@ -157,6 +158,12 @@ def children(value: Any) -> dict[Any, Any] | None:
     if is_sparse(value):
         return {"data": value.data} if value.format not in ("lil", "dok") else None
     return attributes(value)
+
+
+def parts(value: Any) -> dict[Any, Any] | None:
+    """`children`, or for a table of pandas, new views of its columns of floats."""
+    found = children(value)
+    return tables.columns(value) if found is None and tables.is_table(value) else found
 
 
 def differ(now: dict[Any, Any] | None, before: dict[Any, Any]) -> bool:
@@ -279,6 +286,8 @@ def _mirror_for(value: Any) -> Callable[[dict[Any, Any]], Any]:
     cls = type(value)
     if cls is dict:
         return dict
+    if tables.is_table(value):
+        return tables.mirror_for(value)
     if isinstance(value, tuple):
         return lambda items: tuple.__new__(cls, items.values())
     if isinstance(value, dict | list | deque):
@@ -304,12 +313,22 @@ def is_foreign_array(value: Any) -> bool:
     return any(word in str(dtype).lower() for dtype in dtypes for word in ("float", "complex"))
 
 
+def _is_followed(value: Any) -> bool:
+    """Whether a foreign array keeps its floats in NumPy's arrays, and computes with them at once, in Python."""
+    if tables.is_table(value):
+        return not tables.has_other_floats(value)
+    is_elsewhere = any(
+        hasattr(type(value), name) for name in ("__dlpack__", "__cuda_array_interface__", "__dask_graph__")
+    )
+    return isinstance(value, np.ndarray) or (not is_elsewhere and bool(attributes(value)))
+
+
 def flatten(
     value: Any, name: str, strict: bool = False, any_library: bool = False
 ) -> tuple[Structure, dict[Path, Any]]:
     """The structure of `value`, and its float leaves by path. A reference to an ancestor is a constant.
 
-    With `strict`, an array of any class but NumPy's own is refused; with `any_library`, those of Dask and CuPy are not.
+    With `strict`, an array that cannot be followed is refused; with `any_library`, those of Dask and CuPy are not.
     """
     if leaf := _NUMBERS.get(type(value)):
         return leaf, {(): value}
@@ -347,7 +366,7 @@ class _Walk:
                     "use `grad`, `value_and_grad`, `gradient` or `pullback`, or convert it to a NumPy array",
                 )
             return Leaf.of(self.leaves.setdefault(path, item)) if is_any_float(item) else None
-        if self.strict and type(item) not in _ATOMS and is_foreign_array(item):
+        if self.strict and type(item) not in _ATOMS and is_foreign_array(item) and not _is_followed(item):
             raise DifferentiationError(
                 f"{self.name} is or holds a {describe(type(item))}, which cannot be differentiated",
                 "convert it to a plain array; if it is only data, pass it by keyword or leave it out of argnums",
@@ -355,7 +374,7 @@ class _Walk:
         if is_float(item):
             self.leaves[path] = item
             return Leaf.of(item)
-        items = None if id(item) in self.ancestors else children(item)
+        items = None if id(item) in self.ancestors else parts(item)
         if not items or _FLOATLESS.issuperset(map(type, items.values())):
             return None
         self.repeats += len(items) if id(item) in self.seen else 0
@@ -380,13 +399,13 @@ class _Walk:
 def assemble(structure: Structure, leaf: Callable[[Leaf], Any]) -> Any:
     """Containers and records with this structure. `leaf` is called for each leaf, in the order of `flatten`."""
     if isinstance(structure, Node):
-        parts = structure.children.items()
-        return structure.mirror({key: leaf(x) if type(x) is Leaf else x and assemble(x, leaf) for key, x in parts})
+        items = structure.children.items()
+        return structure.mirror({key: leaf(x) if type(x) is Leaf else x and assemble(x, leaf) for key, x in items})
     return structure and leaf(structure)
 
 
 def leaves_of(structure: Structure, path: Path = ()) -> dict[Path, Leaf]:
     if isinstance(structure, Node):
-        parts = (leaves_of(child, (*path, key)) for key, child in structure.children.items())
-        return {at: leaf for part in parts for at, leaf in part.items()}
+        found = (leaves_of(child, (*path, key)) for key, child in structure.children.items())
+        return {at: leaf for part in found for at, leaf in part.items()}
     return {} if structure is None else {path: structure}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
+from pullback.tree import tables
 
 
 def remade(value: Any, structure: tree.Structure, leaf: Callable[[], Any], deep: bool = False) -> Any:
@@ -29,6 +30,11 @@ def _remade(value: Any, structure: tree.Structure, leaf: Callable[[], Any], deep
             return value.copy()
         if not (deep and isinstance(value, list | tuple | dict | deque)):
             return value
+    if structure and tables.is_table(value):
+        given = tables.columns(value)
+        return tables.with_columns(
+            value, {key: leaf() if x else given[key].copy() for key, x in structure.children.items()}
+        )
     made = open_[id(value)] = value if isinstance(value, tuple) else tree.blank_like(value)
     parts = structure.children if structure else {}
     found = tree.children(value) or {}

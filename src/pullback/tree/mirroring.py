@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from pullback import tree
 from pullback.errors import ArgumentValueError
 from pullback.tree import SEQUENCES, Leaf, Node, Path, Record, Structure, assemble, cast, children, leaves_of
 from pullback.util.context import Dispatch
@@ -74,8 +75,10 @@ class Mirroring(NamedTuple):
                 self._fail(path, problem, "give one item for each, with None for zero")
         elif isinstance(given, Record):
             items = given._asdict()
+        elif expected.children.keys() == {"values"} and isinstance(given, np.ndarray):
+            items = {"values": given}
         else:
-            items = children(given) if isinstance(given, dict | expected.cls) else None
+            items = tree.parts(given) if isinstance(given, dict | expected.cls) else None
         if items is None:
             self._fail(path, f"is a {type(given).__name__}, but {self.original} there is a {kind}")
         if extra := [key for key in items if key not in expected.children]:
