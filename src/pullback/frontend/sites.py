@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import field
 from typing import TypeVar
 
 from pullback import ir
 from pullback.frontend.builder import Builder
-from pullback.frontend.values import Items, Record, Value, atom
+from pullback.frontend.values import GuardedPath, Items, Record, Value, atom
 from pullback.ir import Const, Var
 from pullback.util.structs import struct
 
@@ -28,6 +28,11 @@ class Site:
     arguments: dict[str, Value]
     # The variables that it made and returned, each with a variable that has its name inside the helper.
     results: dict[Var, Var] = field(default_factory=dict)
+
+    def rename(self, values: Mapping[Var, ir.Operand]) -> None:
+        """Its operations have been replaced by copies, with these variables."""
+        self.results |= {made: name for var, name in self.results.items() if isinstance(made := values.get(var), Var)}
+        self.arguments = {name: values.get(x, x) if isinstance(x, Var) else x for name, x in self.arguments.items()}
 
 
 class Origin(ir.Line):
@@ -67,6 +72,22 @@ def folded(value: object, function: Callable[..., object], operands: Sequence[Va
 
 def sites_of(op: ir.Op) -> tuple[Site, ...]:
     return op.line.sites if isinstance(op.line, Origin) else ()
+
+
+def line_within(op: ir.Op, depth: int) -> Origin:
+    """The line that has led to an operation, in the helper that is so many calls deep."""
+    sites = sites_of(op)
+    made = Origin(*(sites[depth].line if sites[depth:] else op.line))
+    made.sites = sites[:depth]
+    return made
+
+
+def parts_given(site: Site) -> Iterator[Value]:
+    """Its arguments, with tuples taken apart."""
+    pending = list(site.arguments.values())
+    for value in pending:
+        pending += value.items if isinstance(value, Items) else ()
+        yield value.opened or value if isinstance(value, GuardedPath) else value
 
 
 def noted(

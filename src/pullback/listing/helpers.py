@@ -26,11 +26,15 @@ class Knowledge:
     shapes: dict[Var, tuple[Hashable, ...]]
     # Where the caller keeps each input, and each container that is passed on whole.
     paths: dict[Var, GuardedPath]
+    # For the parts of a list's items, which the code reads itself: the variable of the container that each is in.
+    holders: dict[Var, Var]
+    # The lists that have one field of every item of a list of the caller's.
+    columns: set[Var]
     # For each helper, the parameters that it can find for itself: in a container among the others, or as a global.
     places: dict[ir.Function, dict[Var, Place]] = field(default_factory=dict)
 
     def copy_to(self, made: Var, var: Var) -> None:
-        for members in (self.active, self.fragile):
+        for members in (self.active, self.fragile, self.columns):
             members.update([made] if var in members else [])
         self.shapes.update({made: self.shapes[var]} if var in self.shapes else {})
 
@@ -49,7 +53,10 @@ class Outliner:
 
     def __init__(self, known: Knowledge, inputs: Inputs, is_written: Callable[[Var], bool]) -> None:
         self.known, self.inputs, self.is_written = known, inputs, is_written
-        self.containers = dict(inputs.arguments)
+        self.containers = {
+            path: var for var, path in known.paths.items() if var not in known.holders and var.type == UNKNOWN
+        }
+        self.containers |= inputs.arguments
         self._shared: dict[Hashable, tuple[ir.Function, list[Var]]] = {}
 
     def function(self, function: ir.Function) -> None:
@@ -109,17 +116,33 @@ class Outliner:
             value = value.opened or value if isinstance(value, GuardedPath) else value
             if isinstance(value, External) and self.inputs.is_in_argument(value.source):
                 for var in (var for var in inputs if var not in names):
-                    if steps := steps_between(value.source, self.known.paths[var]):
-                        names.setdefault(container := self._container(value.source), name)
+                    steps = steps_between(value.source, self.known.paths[var])
+                    if var in self.known.holders and not self._is_in_item(value.source, var):
+                        continue
+                    if steps == () and var.type == UNKNOWN:
+                        names[var] = name
+                    elif steps:
+                        names.setdefault(container := self._container(value.source, var), name)
                         names[var], places[var] = var.hint, Place(container, steps)
             for var in (var for var in _variables(value) if var in read):
                 names.setdefault(var, name if var is value else var.hint)
-        for var in (var for var in inputs if var not in names):
+        for var in (var for var in inputs if var not in names and var not in self.known.holders):
             if isinstance((place := self.inputs.place_of(self.known.paths[var], var.hint)).holder, Const):
                 places[var] = place
         return names | {var: var.hint for var in read if var not in names}, places
 
-    def _container(self, path: GuardedPath) -> Var:
+    def _is_in_item(self, path: GuardedPath, part: Var) -> bool:
+        """Whether `path` is the item that a part is read from, or is inside it. Only there are its steps fixed."""
+        while part in self.known.holders:
+            if self.known.paths[part] is path:
+                return True
+            part = self.known.holders[part]
+        return False
+
+    def _container(self, path: GuardedPath, part: Var) -> Var:
+        while part in self.known.holders:
+            if self.known.paths[part := self.known.holders[part]] is path:
+                return part
         if path not in self.containers:
             self.containers[path] = Var(UNKNOWN)
             self.known.paths[self.containers[path]] = path

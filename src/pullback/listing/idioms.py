@@ -9,8 +9,10 @@ import numpy as np
 
 from pullback import ir
 from pullback.ad.adjoints import ARITHMETIC
-from pullback.ir import Const, Operand, Role, Var, number_of
+from pullback.frontend.sites import literal
+from pullback.ir import Atom, Const, Operand, Role, Var, number_of
 from pullback.ir.types import UNKNOWN
+from pullback.listing.columns import zeros_like_each
 from pullback.support import masked, structures, unbroadcast
 from pullback.support.checks import require_shape
 from pullback.support.products import matmul_left, matmul_right
@@ -36,8 +38,8 @@ def _original(var: Var) -> Var:
 class Rewriter:
     """It is given callees first."""
 
-    def __init__(self, shapes: Mapping[Var, tuple[Hashable, ...]]) -> None:
-        self.shapes = shapes
+    def __init__(self, shapes: Mapping[Var, tuple[Hashable, ...]], columns: set[Var]) -> None:
+        self.shapes, self.columns = shapes, columns
         # The results of each `back` that nothing else refers to, and those that are computed there.
         self._fresh: dict[ir.Function, list[bool]] = {}
         self._computed: dict[ir.Function, list[bool]] = {}
@@ -48,6 +50,7 @@ class Rewriter:
             _unpack(block)
         if back := function.back:
             back.body = ir.expanded(back.body, self._spelled_out)
+            self._index_columns(function, back)
             _index_lists(function, back)
             self._share_shapes(back)
             _drop_unread_residuals(function, back)
@@ -80,6 +83,38 @@ class Rewriter:
             case _:
                 return [op]
         return [*code.block[:-1], ir.replaced(code.block[-1], results=op.results)]
+
+    def _index_columns(self, function: ir.Function, back: ir.Function) -> None:
+        """The cotangent of a column of real arrays is a list of arrays, and no row counts from the end."""
+        lengths = {
+            x.results[0]
+            for x in filter(None, (_calls(op, len) for op in ir.walk(function.body)))
+            if x.args[0] in self.columns
+        }
+        remainders = filter(None, [_calls(op, operator.mod) for op in ir.walk(function.body)])
+        rows: dict[Operand, Operand] = {op.results[0]: op.args[0] for op in remainders if op.args[1] in lengths}
+        for op in ir.walk(function.body):
+            if isinstance(op, ir.Push):
+                op.values = [row if isinstance(row := rows.get(each), Var) else each for each in op.values]
+        for var in ir.variables(rows):
+            var.hint = "i"
+        plain = {var for var in self.columns if number_of(var).is_array and number_of(var).only_dtypes("f")}
+        same: dict[Var, Operand] = {}
+
+        def expand(op: ir.Op) -> ir.Block:
+            if not isinstance(op, ir.Apply):
+                return [op]
+            if op.function is dict and op.results and (column := op.results[0].subject) in plain:
+                return [ir.replaced(op, function=zeros_like_each, args=(column,))]
+            if not (op.args and isinstance(items := op.args[0], Var) and items.subject in plain):
+                return [op]
+            if op.function is structures.add_item and isinstance(value := op.args[2], Var | Const):
+                return [ir.Store(op.line, items, op.args[1], value, number_of(items), sign=1)]
+            same.update({op.results[0]: items} if op.function is structures.list_gradient else {})
+            return [] if op.function is structures.list_gradient else [op]
+
+        back.body = ir.expanded(back.body, expand)
+        _rename(back, same)
 
     def _share_shapes(self, back: ir.Function) -> None:
         """A step need not save a shape beside an array that has it."""
@@ -229,11 +264,16 @@ def _starts_empty(function: ir.Function, items: Var) -> bool:
 
 
 def _drop_unread_residuals(function: ir.Function, back: ir.Function) -> None:
+    """And those that a step saves twice."""
     uses, pops = ir.use_counts(back.body, back.results), [op for op in ir.walk(back.body) if isinstance(op, ir.Pop)]
+    same: dict[Var, Operand] = {}
     for push in (op for op in ir.walk(function.body) if isinstance(op, ir.Push)):
         for pop in (op for op in pops if _original(op.stack) is push.stack):
-            kept = [at for at, var in enumerate(pop.results) if uses[var]]
-            push.values, pop.results = [push.values[at] for at in kept], [pop.results[at] for at in kept]
+            kept: dict[Atom, Var] = {}
+            for value, var in zip(push.values, pop.results, strict=True):
+                same.update({var: kept[value]} if uses[var] and kept.setdefault(value, var) is not var else {})
+            push.values, pop.results = list(kept), list(kept.values())
+    _rename(back, same)
 
 
 def _postpone_signs(back: ir.Function) -> None:

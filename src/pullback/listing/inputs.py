@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -22,12 +23,16 @@ from pullback.frontend.values import External, GuardedPath
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import INT, UNKNOWN
-from pullback.listing.lengths import Axis
+from pullback.listing.lengths import Axis, Lengths
 from pullback.markers import Wrapper
 from pullback.support.arguments import assume, check_argument, check_separate, kind_of
 from pullback.util.structs import struct
 
 Step = tuple[bool, Any]
+# In place of a key: every item of a list.
+EACH = object()
+# A shorter list is not worth a loop.
+FEWEST_ITEMS = 3
 _TAKE_CONSTANTS = (ir.Apply, ir.Load, ir.Call, ir.Loop, ir.Copy, ir.If)
 _PLUMBING = (FunctionType, MethodType, functools.partial, Wrapper, ModuleType, type, CellType, MappingProxyType)
 
@@ -49,9 +54,24 @@ def steps_between(holder: GuardedPath, path: GuardedPath) -> tuple[Step, ...] | 
     return tuple(steps)
 
 
+def column_of(items: Any, steps: tuple[Step, ...]) -> list[Any]:
+    """It is printed as a comprehension."""
+    for is_attribute, key in steps:
+        items = [getattr(item, key) if is_attribute else item[key] for item in items]
+    return list(items)
+
+
+def agree_in_each_row(first: list[Any], axis: int, second: list[Any], other: int) -> bool:
+    """It is printed as a comprehension."""
+    return all(a.shape[axis] == b.shape[other] for a, b in zip(first, second, strict=True))
+
+
 def read(code: ir.Builder, holder: Operand, steps: tuple[Step, ...], result: Var | None = None) -> Operand:
     for at, (is_attribute, key) in enumerate(steps, 1):
-        made = result if result and at == len(steps) else Var(UNKNOWN)
+        made = result if result and (at == len(steps) or key is EACH) else Var(UNKNOWN)
+        if key is EACH:
+            code.emit(ir.Apply(code.line, [made], column_of, (holder, Const(steps[at:])), safe=True))
+            return made
         function = getattr if is_attribute else operator.getitem
         code.emit(ir.Apply(code.line, [made], function, (holder, Const(key)), safe=True))
         holder = made
@@ -134,6 +154,12 @@ class Inputs:
         self.homes: dict[str, str] = {}
         self._roots: dict[GuardedPath, Atom] = {}
 
+    def forget(self, cells: Iterable[Var], columns: Mapping[Var, list[Any]]) -> None:
+        """These inputs are now read from columns."""
+        for var in cells:
+            del self.samples[var]
+        self.samples |= columns
+
     def is_in_argument(self, path: GuardedPath) -> bool:
         return any(steps_between(holder, path) is not None for holder in self.arguments)
 
@@ -171,7 +197,7 @@ class Inputs:
         self.keywords[made := Var(UNKNOWN, name)] = root.value
         return made
 
-    def checks(self, assumed: Mapping[Axis, int | Axis], written: list[Var]) -> tuple[ir.Block, ir.Block]:
+    def checks(self, known: Lengths, written: list[Var]) -> tuple[ir.Block, ir.Block]:
         """What is checked before the inputs are read, and what afterwards."""
         first, code = ir.Builder(NO_LINE), ir.Builder(NO_LINE)
         for path, var in self.arguments.items():
@@ -180,11 +206,13 @@ class Inputs:
             elif (expected := self._expected(path)) is not None:
                 first.emit(ir.Apply(NO_LINE, [], check_argument, (Const(var.hint), var, Const(expected))))
         equal: dict[int | Axis, list[int | Axis]] = {}
-        for axis, length in assumed.items():
+        for axis, length in known.assumptions().items():
             equal.setdefault(length, [length]).append(axis)
         for lengths in equal.values():
             code.emit(ir.Apply(NO_LINE, [], assume, tuple([_length(code, each) for each in lengths])))
-        arrays = [var for var in self.guards.sources if number_of(var).may_be_array]
+        for a, b in known.paired:
+            code.emit(ir.Apply(NO_LINE, [], assume, (code.test(agree_in_each_row, a.var, a.axis, b.var, b.axis),)))
+        arrays = [var for var in self.samples if number_of(var).may_be_array]
         for var in written:
             if others := [each for each in arrays if each is not var]:
                 code.emit(ir.Apply(NO_LINE, [], check_separate, (var, *others)))
@@ -213,6 +241,9 @@ class Inputs:
                 key: parts.get(key, parts.get(name))
                 for key, name in zip(keys, getattr(value, "_fields", keys), strict=True)
             }
+        first, *others = [*parts.values(), None][: max(len(parts), 1)]
+        if type(value) in (list, tuple) and len(parts) >= FEWEST_ITEMS and all(each == first for each in others):
+            return kind_of(value), {...: first}, len(parts)
         return kind_of(value), parts
 
     def _assume_structure(self, code: ir.Builder, argument: Var, root: GuardedPath) -> None:
@@ -229,7 +260,9 @@ class Inputs:
 def _under(path: GuardedPath) -> Iterator[GuardedPath]:
     yield path
     for child in () if isinstance(path.value, _PLUMBING) else path.children.values():
-        yield from _under(child)
+        # The length of each item of a long list would take as many lines.
+        is_row = type(path.value) in (list, tuple) and len(path.value) >= FEWEST_ITEMS and type(child.value) is tuple
+        yield from itertools.islice(_under(child), int(is_row), None)
 
 
 def _length(code: ir.Builder, length: int | Axis) -> Operand:

@@ -47,10 +47,14 @@ _TRANSPOSES, _SWAPS, _RESHAPES = _both("transpose"), _both("swapaxes"), _both("r
 class Lengths:
     """With the `samples` of the inputs, two of their axes that meet and are as long there are assumed to agree."""
 
-    def __init__(self, function: ir.Function, samples: Mapping[Var, Any]) -> None:
-        self.samples = samples
+    def __init__(self, function: ir.Function, samples: Mapping[Var, Any], tables: Mapping[Var, object]) -> None:
+        """`tables` has the list of the caller's that each column is of."""
+        self.samples, self.tables = samples, tables
+        self._rows = {op.result: op for op in ir.walk(function.body) if isinstance(op, ir.Load) and op.base in tables}
         # Each axis of an input that is taken to have another length. The listing checks these.
         self.assumed: dict[Axis, int | Axis] = {}
+        # The same for the axes of two columns, row by row.
+        self.paired: dict[tuple[Axis, Axis], None] = {}
         self._shapes: dict[Var, Shape] = {}
         self._counts: dict[Var, Length] = {}
         self._block(function.body)
@@ -62,7 +66,7 @@ class Lengths:
         return tuple(map(self._resolved, self._shapes.get(operand) or [Axis(operand, at) for at in range(ndim)]))
 
     def assumptions(self) -> dict[Axis, int | Axis]:
-        found = {axis: self._resolved(axis) for axis in self.assumed}
+        found = {axis: self._resolved(axis) for axis in self.assumed if axis.var not in self._rows}
         return {axis: length for axis, length in found.items() if not isinstance(length, frozenset)}
 
     def _resolved(self, length: Length) -> Length:
@@ -81,6 +85,9 @@ class Lengths:
 
     def _agree(self, a: Length, b: Length) -> bool:
         a, b = self._resolved(a), self._resolved(b)
+        if a != b and isinstance(a, Axis) and isinstance(b, Axis) and self._agree_in_each_row(a, b):
+            self.assumed[b] = a
+            return True
         if a == b or (sample := self._sample(a)) != self._sample(b) or (sample or 0) < 2:
             return a == b
         if not isinstance(b, Axis) or (isinstance(a, Axis) and b.trim > a.trim):
@@ -88,6 +95,24 @@ class Lengths:
         assert isinstance(b, Axis) and not isinstance(a, frozenset)
         self.assumed[b._replace(trim=0)] = _trimmed(a, -b.trim)
         return True
+
+    def _agree_in_each_row(self, a: Axis, b: Axis) -> bool:
+        first, second = self._rows.get(a.var), self._rows.get(b.var)
+        if (
+            not (first and second and first.base in self.samples)
+            or a.axis is None
+            or b.axis is None
+            or a.trim
+            or b.trim
+        ):
+            return False
+        rows = [each.index.value if isinstance(each.index, Const) else each.index for each in (first, second)]
+        if rows[0] != rows[1] or self.tables[first.base] is not self.tables[second.base]:
+            return False
+        pairs = zip(self.samples[first.base], self.samples[second.base], strict=True)
+        if agree := all(x.shape[a.axis] == y.shape[b.axis] for x, y in pairs):
+            self.paired[a._replace(var=first.base), b._replace(var=second.base)] = None
+        return agree
 
     def _broadcast(self, shapes: Sequence[Shape | None]) -> Shape | None:
         known = [shape for shape in shapes if shape is not None]

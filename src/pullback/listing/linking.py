@@ -12,6 +12,7 @@ import enum
 import functools
 import inspect
 import math
+import operator
 import pickle
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -24,10 +25,14 @@ import numpy as np
 from pullback import ir
 from pullback.ad.pullbacks import NO_LINE
 from pullback.backend.python.expressions import ExpressionEmitter
+from pullback.backend.python.names import Namer
+from pullback.backend.python.scanning import rename, variable_of
 from pullback.errors import NotStatic, describe
 from pullback.frontend.sites import Folded, literal
-from pullback.ir.types import is_opaque
-from pullback.listing.inputs import is_importable
+from pullback.ir import Const, Var
+from pullback.ir.types import UNKNOWN, is_opaque
+from pullback.listing.columns import Rows, zeros_like_each
+from pullback.listing.inputs import agree_in_each_row, column_of, is_importable
 from pullback.listing.masking import Masked, masked_tree
 from pullback.primitives.strong_zero import with_strong_zero
 from pullback.support.alone import STAND_INS
@@ -96,8 +101,26 @@ class Linker(ExpressionEmitter):
     def application(self, op: ir.Apply) -> Node:
         if op.function is literal:
             return self.operand(op.args[0])
+        if op.function is column_of and isinstance(steps := op.args[1], Const):
+            item = build.name("item")
+            for is_attribute, key in steps.value:
+                reading = (getattr if is_attribute else operator.getitem), (Var(UNKNOWN), Const(key))
+                item = build.rewrite(
+                    super().application(ir.Apply(NO_LINE, [], *reading)),
+                    lambda x, whole=item: whole if variable_of(x) else None,
+                )
+            return build.expression("[part for item in items]", part=item, items=self.operand(op.args[0]))
+        if op.function is agree_in_each_row:
+            parts = dict(zip(("first", "axis", "second", "other"), map(self.operand, op.args), strict=True))
+            return build.expression("all(a.shape[axis] == b.shape[other] for a, b in zip(first, second))", **parts)
+        if op.function is zeros_like_each:
+            return build.expression(
+                "[np.zeros_like(x) for x in items]", np=self.refer(np), items=self.operand(op.args[0])
+            )
         if op.function is assume:
             first, *others = map(self.operand, op.args)
+            if not others:
+                return first
             return gast.Compare(
                 first, [gast.Is() if ir.is_literal(x, None) else gast.Eq() for x in op.args[1:]], others
             )
@@ -108,9 +131,19 @@ class Linker(ExpressionEmitter):
         return super().application(op)
 
     def operand(self, operand: ir.Operand, as_index: bool = False) -> Node:
+        if isinstance(operand, Rows):
+            return self._rows(operand)
         if isinstance(operand, Folded):
             return self.application(ir.Apply(NO_LINE, [], *operand.call))
         return super().operand(operand, as_index)
+
+    def _rows(self, rows: Rows) -> Node:
+        names = Namer(self.names, {}).claim_all(rows.fields, {})
+        rename([row := self.operand(rows.template)], names)
+        target = build.as_target(build.one_or_tuple([build.name(names[var]) for var in rows.fields]))
+        columns = list(map(self.operand, rows.items))
+        clause = gast.comprehension(target, self.call(zip, *columns) if columns[1:] else columns[0], [], 0)
+        return gast.ListComp(row, [clause]) if rows.cls is list else self.call(tuple, gast.GeneratorExp(row, [clause]))
 
     def refer(self, value: Any) -> Node:
         if isinstance(value, Masked) and not self.is_exported and self._is_imported(value.helper):

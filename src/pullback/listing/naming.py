@@ -47,6 +47,8 @@ def name_calls(function: ir.Function) -> None:
     """In a pullback: each `back` after the value that it is for, and what that gives after the parameters."""
     calls = {op.back: op for op in ir.walk(function.body) if isinstance(op, ir.Call) and op.back}
     for back, op in calls.items():
+        if back:
+            back.hint = f"{op.function.name.strip('_')}_back"
         if (
             back
             and len(op.results) == 1

@@ -25,6 +25,7 @@ from pullback.ir.types import UNKNOWN, TypeUnion
 from pullback.jit.attempts import or_refusal
 from pullback.jit.specialisations import Request, analyse, segments_outlined, with_tangents
 from pullback.listing import simplifying
+from pullback.listing.columns import Columns
 from pullback.listing.helpers import Knowledge, Outliner, pass_literals
 from pullback.listing.idioms import Rewriter
 from pullback.listing.inputs import Inputs, Signature, is_plain, read, read_inputs, signature_of
@@ -90,7 +91,9 @@ def static_definitions(call: Call, linker: Linker) -> list[Node]:
     if isinstance(program, NotStatic):
         guards, program = _lower(call, signature.kwargs, Notes(keeps_parameters=False))
     if isinstance(program, NotStatic):
-        raise program
+        refusal = NotStatic(f"its data must be packed by the library, since otherwise {program}")
+        refusal.where = program.where
+        raise refusal
     written, program = analyse(program.function), with_chosen(program, call.request.positions, call.request.chosen)
     _require_text(program.function)
     if call.tangents:
@@ -145,26 +148,30 @@ class _Pullbacks:
     def __init__(self, program: Program, inputs: Inputs, has_aux: bool, written: list[Var]) -> None:
         self.program, self.inputs, entry = program, inputs, program.function
         self.tidier = Tidier()
-        floats = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         outputs = [(path, var) for path, var in program.result_paths if not has_aux or path[:1] == (0,)]
         hazards = Hazards(entry, detached=False)
+        paths = dict(inputs.guards.sources)
+        columns = Columns(program, inputs, paths, hazards.is_written)
+        paths = {var: path for var, path in paths.items() if var not in columns.cells}
+        inputs.forget(columns.cells, columns.samples)
         for function in ir.functions_from(entry):
             simplifying.simplify_primal(function, hazards)
+        floats = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         active = active_variables(entry, floats, [var for _, var in outputs])
         seeds = [(path, var) for path, var in outputs if var in active]
         # An exported module takes any lengths, so it assumes nothing of them.
-        lengths = Lengths(entry, {} if inputs.is_exported else inputs.samples)
+        lengths = Lengths(entry, {} if inputs.is_exported else inputs.samples, columns.tables)
         variables = [*entry.params, *(var for op in ir.walk(entry.body) for var in op.defined())]
         shapes = {var: shape for var in variables if (shape := lengths.of(var)) is not None}
-        paths = dict(inputs.guards.sources)
-        self.known = Knowledge(active, fragile_results(entry, active, inputs.samples), dict(shapes), paths)
+        fragile = fragile_results(entry, active, inputs.samples)
+        self.known = Knowledge(active, fragile, dict(shapes), paths, columns.holders, set(columns.columns))
         outliner = Outliner(self.known, inputs, hazards.is_written)
         for function in ir.functions_from(entry):
             outliner.function(function)
-        entry.params = list(paths)
+        entry.params = [var for var in paths if var not in columns.holders]
         entry = ir.verified(segments_outlined(entry) if active else entry, "outlining helpers")
         self.functions = self._reversed(entry, seeds, has_aux)
-        self._connect(*inputs.checks(lengths.assumptions(), written))
+        self._connect(*inputs.checks(lengths, written))
 
     def _context(self, entry: ir.Function) -> Context:
         known, functions = self.known, ir.functions_from(entry)
@@ -196,7 +203,11 @@ class _Pullbacks:
     def _reversed(self, entry: ir.Function, seeds: list[tuple[Path, Var]], has_aux: bool) -> list[ir.Function]:
         context, program = self._context(entry), self.program
         program.accesses = {}
-        places = {var: self.inputs.place_of(path, var.hint) for var, path in self.known.paths.items()}
+        places = {
+            var: self.inputs.place_of(path, var.hint)
+            for var, path in self.known.paths.items()
+            if var not in self.known.holders
+        }
         self.known.places[entry] = {var: place for var, place in places.items() if place.holder is not var}
         top = public_pullback(program, entry, context, [var for _, var in seeds], [])
         if top.back:
@@ -215,11 +226,11 @@ class _Pullbacks:
             given = zip(op.args, op.function.params, strict=True)
             op.args = [arg for arg, param in given if param not in self.places[op.function]]
         top.body[:0] = then
-        rewriter = Rewriter(self.known.shapes)
+        rewriter = Rewriter(self.known.shapes, self.known.columns)
         self.tidier.scalars = rewriter.scalars
         for function in _callees_first(top, []):
             found = read_inputs(function, self.places[function])
-            self.tidier.stable.update(() if self.program.write_backs else found)
+            self.tidier.stable.update(() if self.program.write_backs else set(found) - self.known.columns)
             if function.back:
                 function.back.body = ir.expanded(function.back.body, with_masks)
             rewriter.rewrite(function)

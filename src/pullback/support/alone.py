@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback import markers
-from pullback.support import doubts, snapshots
+from pullback.support import doubts, snapshots, structures
 
 
 def nan_at(where: Any, doubt: object) -> Any:
@@ -31,11 +31,18 @@ def keep(value: Any) -> Any:
     return value.copy("K") if isinstance(value, np.ndarray) else value
 
 
+def list_gradient(cotangents: dict[int, Any], shapes: list[tuple[int, ...]], cls: type, dtype: Any) -> list[Any]:
+    """The gradient of a list, from the cotangents of its items by position."""
+    found = [np.array(np.conjugate(cotangents.get(at, np.zeros(shape))), dtype) for at, shape in enumerate(shapes)]
+    return found if cls is np.ndarray else list(map(cls, found))
+
+
 STAND_INS: dict[object, Any] = {
     doubts.nan_at: nan_at,
     doubts.is_used: is_used,
     doubts.is_probing: never,
     doubts.has_doubt: never,
     snapshots.keep: keep,
+    structures.list_gradient: list_gradient,
     markers.stop_gradient: keep,
 }

@@ -20,8 +20,8 @@ def kind_of(value: Any) -> str:
 
 
 def check_argument(name: str, value: Any, expected: Any) -> None:
-    """`expected` is a kind, an integer's value, None for anything, or a kind with what to expect of each part."""
-    kind, parts = expected if isinstance(expected, tuple) else (expected, None)
+    """`expected` is a kind, an integer's value, None for anything, or `(kind, parts)` and perhaps a length."""
+    kind, parts, *length = expected if isinstance(expected, tuple) else (expected, None)
     if isinstance(kind, int):
         found, kind = repr(value.item() if isinstance(value, np.generic) else value), repr(kind)
     else:
@@ -32,7 +32,7 @@ def check_argument(name: str, value: Any, expected: Any) -> None:
         return
     if isinstance(value, dict | list | tuple):
         items = value if isinstance(value, dict) else dict(enumerate(value))
-        parts = dict.fromkeys(items, parts[...]) if ... in parts else parts
+        parts = dict.fromkeys(range(*length) if length else items, parts[...]) if ... in parts else parts
         if list(items) != list(parts):
             raise TypeError(f"{name} has the items {list(items)}, but this code is for {list(parts)}")
         for key, item in items.items():
