@@ -22,10 +22,12 @@ from pullback.jit import cache
 from pullback.jit.attempts import or_refusal
 from pullback.jit.specialisations import CallSpecialisation, Request
 from pullback.listing.dynamic import dynamic_text, place_of
+from pullback.listing.emitter import Emitter
 from pullback.listing.linking import Linker
 from pullback.listing.static import Call, static_definitions
 from pullback.listing.text import module_text
 from pullback.markers import unwrapped
+from pullback.syntax import source as sources
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.signatures import signature
 
@@ -63,15 +65,17 @@ def source(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Source:
     """
     call = _call(f, args, kwargs)
     specialised, values = _specialised(call)
-    if isinstance(specialised, NotStatic):
-        with deep_stack():
-            return Source(dynamic_text(call, specialised, False, pullback, pushforward))
-    if call.request.native == "always":
-        specialised.tier_up(values)
-    text = _static_text(call, is_exported=False)
+    is_static = not isinstance(specialised, NotStatic)
+    text = specialised if isinstance(specialised, NotStatic) else _static_text(call, is_exported=False)
     if isinstance(text, NotStatic):
         with deep_stack():
-            text = dynamic_text(call, text, True, pullback, pushforward)
+            text = dynamic_text(call, text, is_static)
+    # So that the library can differentiate its functions, where it is run without a file.
+    sources.receive(text)
+    if isinstance(specialised, NotStatic):
+        return Source(text)
+    if call.request.native == "always":
+        specialised.tier_up(values)
     return Source(text, list(map(str, (specialised.compiled or specialised).kernels)))
 
 
@@ -122,7 +126,7 @@ def _call(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
             raise ArgumentTypeError(f"{describe(f)}: {error}", "give sample arguments: source(f, *args)") from None
     names = (getattr(f, "__name__", None), function.__code__.co_name, "anonymous")
     name = next(each for each in names if isinstance(each, str) and each.isidentifier() and each.isascii())
-    return Call(name, f, args, kwargs, request)
+    return Call(name, f, args, kwargs, request, pullback, pushforward)
 
 
 def _specialised(call: Call) -> tuple[CallSpecialisation | NotStatic, Any]:
@@ -133,5 +137,5 @@ def _specialised(call: Call) -> tuple[CallSpecialisation | NotStatic, Any]:
 
 
 def _static_text(call: Call, is_exported: bool) -> str | NotStatic:
-    linker = Linker(is_exported)
-    return or_refusal(lambda: module_text(static_definitions(call, linker), linker))
+    linker = Linker(Emitter(is_exported))
+    return or_refusal(lambda: module_text(static_definitions(call, linker.emitter), linker))

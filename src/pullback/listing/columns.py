@@ -12,7 +12,7 @@ import numpy as np
 from pullback import ir
 from pullback.frontend.sites import Site, line_within, parts_given, sites_of
 from pullback.frontend.values import External, GuardedPath
-from pullback.ir import Atom, Const, Operand, Var, number_of
+from pullback.ir import Atom, Const, Operand, Var
 from pullback.ir.program import Program
 from pullback.ir.types import UNKNOWN, ListOf, TypeUnion, number
 from pullback.listing.inputs import EACH, FEWEST_ITEMS, Inputs, Step, steps_between
@@ -57,13 +57,13 @@ class Columns:
             mirrors = [_with_rows(each, cells) for each in gradients]
             if not cells or any(var in cells for var in ir.variables(mirrors)):
                 continue
-            if Roller(entry, cells, is_written).moving:
+            if Roller(entry, cells, is_written).finds_loop(entry.body):
                 self.cells, gradients = self.cells | cells, mirrors
         if not self.cells:
             return
         roller = Roller(entry, self.cells, is_written)
         self._moving, program.gradients = roller.moving, gradients
-        entry.body = self._with_loads(roller.body, 0, {})
+        entry.body = self._with_loads(roller.rolled(entry.body), 0, {})
         for column in dict.fromkeys(cell.column for cell in self.cells.values()):
             table, steps = self.columns[column]
             for step in ((False, EACH), *steps):

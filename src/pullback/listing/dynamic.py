@@ -21,6 +21,7 @@ from pullback.ir.types import TypeUnion
 from pullback.jit.attempts import or_refusal
 from pullback.jit.cache import python_function
 from pullback.jit.specialisations import Request
+from pullback.listing.emitter import Emitter
 from pullback.listing.inputs import is_plain, signature_of
 from pullback.listing.linking import Linker
 from pullback.listing.static import Call, sites_reached, static_definitions
@@ -45,16 +46,11 @@ def place_of(reason: NotStatic) -> tuple[str, int]:
     return filename, int(line or 0)
 
 
-def dynamic_text(
-    call: Call, reason: NotStatic, is_static: bool, pullback: Callable[..., Any], pushforward: Callable[..., Any]
-) -> str:
-    """`pullback` and `pushforward` are the public functions, by which the text runs the user's code.
-
-    `is_static` is for static code that cannot be written out.
-    """
-    linker, functions = Linker(is_exported=False), _with_helpers(call.function)
-    linker.leaves_gaps = True
-    names = {each: linker.define(_name(each), each) for each in functions}
+def dynamic_text(call: Call, reason: NotStatic, is_static: bool) -> str:
+    """`is_static` is for static code that cannot be written out."""
+    emitter, functions = Emitter(is_exported=False), _with_helpers(call.function)
+    linker = Linker(emitter, leaves_gaps=True)
+    names = {each: emitter.define(_name(each), each) for each in functions}
     static = {site.function: site for site in sites_reached(call) if site.function in functions[1:]}
     nodes: list[Node] = []
     for function in reversed(functions):
@@ -63,21 +59,18 @@ def dynamic_text(
                 linker.copied_function(names[function], function, False, keeps_lines=True), function, reason, is_static
             )
         )
-        if function in static and (adjoint := _static_adjoint(function, static[function], linker)):
+        if function in static and (adjoint := _static_adjoint(call, function, static[function], emitter)):
             nodes += adjoint
         elif function is not functions[0]:
-            nodes.append(_recorded(function, names[function], linker, pullback))
-    nodes += _entry(call, functions[0], names[functions[0]], linker, pullback, pushforward)
+            nodes.append(_recorded(function, names[function], emitter, call.pullback))
+    nodes += _entry(call, functions[0], names[functions[0]], emitter)
     filename, line = place_of(reason)
     where = [printing.printable(f"See {cell_name(filename) or os.path.basename(filename)}:{line}.")] * bool(line)
     if is_static:
         rows = [*_commented(f"{call.name} is static code, but its reverse pass has no text: {reason}"), *where]
     else:
         rows = [*_commented(f"{call.name} runs in dynamic form: {reason}"), *where, *_commented(_RECORDED)]
-    text = module_text(nodes, linker, "\n".join(f"# {row}" for row in rows))
-    # So that its functions can be differentiated where it is run without a file.
-    source.receive(text)
-    return text
+    return module_text(nodes, linker, "\n".join(f"# {row}" for row in rows))
 
 
 def _name(function: FunctionType) -> str:
@@ -131,7 +124,7 @@ def _sample(value: Value) -> Any:
     raise NotStatic("there is no example of an argument")
 
 
-def _static_adjoint(function: FunctionType, site: Site, linker: Linker) -> list[Node]:
+def _static_adjoint(call: Call, function: FunctionType, site: Site, emitter: Emitter) -> list[Node]:
     """For the types of a call that lowering got to."""
 
     def make() -> list[Node]:
@@ -140,26 +133,25 @@ def _static_adjoint(function: FunctionType, site: Site, linker: Linker) -> list[
         args = tuple(given.pop(name) for name in code.co_varnames[: code.co_argcount])
         positions = tuple(at for at, arg in enumerate(args) if tree.has_floats(arg, "an argument"))
         request = Request(tuple(range(len(args))), False, False, "never")
-        return static_definitions(Call(_name(function), function, args, given, request), linker) if positions else []
+        return (
+            static_definitions(
+                Call(_name(function), function, args, given, request, call.pullback, call.pushforward), emitter
+            )
+            if positions
+            else []
+        )
 
     found = or_refusal(make)
     return [] if isinstance(found, NotStatic) else found
 
 
-def _recorded(function: FunctionType, name: str, linker: Linker, pullback: Callable[..., Any]) -> Node:
-    body = build.statements("return pullback(f, *args, **kwargs)", pullback=linker.refer(pullback), f=build.name(name))
+def _recorded(function: FunctionType, name: str, emitter: Emitter, pullback: Callable[..., Any]) -> Node:
+    body = build.statements("return pullback(f, *args, **kwargs)", pullback=emitter.refer(pullback), f=build.name(name))
     spec = build.statements("def f(*args, **kwargs): pass")[0].args
-    return build.function_def(linker.define(f"{_name(function)}_pullback"), spec, body)
+    return build.function_def(emitter.define(f"{_name(function)}_pullback"), spec, body)
 
 
-def _entry(
-    call: Call,
-    function: FunctionType,
-    name: str,
-    linker: Linker,
-    pullback: Callable[..., Any],
-    pushforward: Callable[..., Any],
-) -> list[Node]:
+def _entry(call: Call, function: FunctionType, name: str, emitter: Emitter) -> list[Node]:
     """Nothing for a callable that is more than a function and its `self`."""
     whole, positions = unwrapped(call.function), call.request.positions
     is_bound = isinstance(whole, MethodType) or python_function(type(whole).__call__) is function
@@ -174,14 +166,14 @@ def _entry(
     varied, spec = [args[at] for at in positions], build.arguments(names[at] for at in positions)
     if tangents:
         pair = build.tuple_of(varied), build.tuple_of(map(build.name, tangents))
-        inner = build.subscript(linker.call(pushforward, gast.Lambda(spec, inner), *pair), build.constant(1))
+        inner = build.subscript(emitter.call(call.pushforward, gast.Lambda(spec, inner), *pair), build.constant(1))
     if len(positions) == count and not tangents and not is_bound:
-        result: Node = gast.Call(linker.refer(pullback), [build.name(name), *args], keywords)
+        result: Node = gast.Call(emitter.refer(call.pullback), [build.name(name), *args], keywords)
     else:
-        result = linker.call(pullback, gast.Lambda(spec, inner), *varied)
+        result = emitter.call(call.pullback, gast.Lambda(spec, inner), *varied)
     own = build.arguments([*names[:count], *tangents, *names[count : signature.positional]])
     own.kwonlyargs = build.arguments([*names[signature.positional :], *["self"] * is_bound]).args
-    defaults = {key: linker.constant(value) for key, value in signature.defaults.items() if is_plain(value)}
+    defaults = {key: emitter.constant(value) for key, value in signature.defaults.items() if is_plain(value)}
     own.kw_defaults = [defaults.get(each.id) for each in own.kwonlyargs]
     own.defaults = [defaults[x.id] for at, x in enumerate(own.args) if all(y.id in defaults for y in own.args[at:])]
-    return [build.function_def(linker.define(f"{call.name}_pullback"), own, [gast.Return(result)])]
+    return [build.function_def(emitter.define(f"{call.name}_pullback"), own, [gast.Return(result)])]

@@ -9,9 +9,8 @@ import numpy as np
 
 from pullback import ir
 from pullback.ad.adjoints import ARITHMETIC
-from pullback.frontend.sites import literal
 from pullback.ir import Atom, Const, Operand, Role, Var, number_of
-from pullback.ir.types import UNKNOWN
+from pullback.ir.types import FLOAT, UNKNOWN, number
 from pullback.listing.columns import zeros_like_each
 from pullback.support import masked, structures, unbroadcast
 from pullback.support.checks import require_shape
@@ -21,7 +20,8 @@ from pullback.support.shapes import reduced_count
 
 # These give a number or a new array, and keep no reference to an operand.
 _COMPUTING = {*ARITHMETIC, ir.method("sum"), masked.times, masked.over, masked.dot} - {operator.pos}
-_ALLOCATING = {*_COMPUTING, matmul_left, matmul_right, np.zeros, ir.method("copy"), np.concatenate}
+_ALLOCATING = {*_COMPUTING, matmul_left, matmul_right, np.zeros, np.array, ir.method("copy"), np.concatenate}
+_VECTOR, _DOUBLES = number(np.zeros(1)), (FLOAT, number(0.0))
 # For each function, how many of its first operands it is linear in.
 _LINEAR: dict[object, int] = dict.fromkeys((operator.mul, operator.matmul, masked.times, masked.dot), 2)
 _LINEAR |= dict.fromkeys((operator.truediv, masked.over, operator.getitem, ir.method("sum"), unbroadcast), 1)
@@ -46,9 +46,9 @@ class Rewriter:
         self.scalars: set[Var] = set()
 
     def rewrite(self, function: ir.Function) -> None:
-        for block in ir.blocks(function.body):
-            _unpack(block)
+        unpack(function)
         if back := function.back:
+            _repack(function, back)
             back.body = ir.expanded(back.body, self._spelled_out)
             self._index_columns(function, back)
             _index_lists(function, back)
@@ -170,8 +170,33 @@ def _rename(function: ir.Function, same: Mapping[Var, Operand]) -> None:
     function.results = [ir.substituted(each, final) for each in function.results]
 
 
-def _unpack(block: ir.Block) -> None:
+def unpack(function: ir.Function) -> None:
     """`a, b = x` and `m, n = x.shape` become one statement again."""
+    for block in ir.blocks(function.body):
+        _unpack(block)
+
+
+def _repack(function: ir.Function, back: ir.Function) -> None:
+    """The cotangent of a vector that was unpacked is written as a list of its elements."""
+    unpacked = filter(None, [_calls(op, tuple) for op in ir.walk(function.body)])
+    counts = {op.args[0]: len(op.results) for op in unpacked if op.unpacks and ir.type_of(op.args[0]) == _VECTOR}
+    for block in ir.blocks(back.body):
+        for op in filter(None, [_calls(each, np.zeros) for each in block]):
+            at, vector, items = block.index(op), op.results[0], dict[int, Operand]()
+            for store in block[at + 1 :] if vector.subject in counts else ():
+                if not (isinstance(store, ir.Store) and store.base is vector and isinstance(store.index, Const)):
+                    break
+                is_double = number_of(store.value).cotangent_dtype == float
+                if store.sign != 1 or store.index.value not in set(range(counts[vector.subject])) - {*items} or not is_double:
+                    break
+                items[store.index.value] = store.value
+            if items:
+                listed = ir.List(tuple(items.get(each, Const(0.0)) for each in range(counts[vector.subject])))
+                options = (Const(float),) if any(ir.type_of(each) not in _DOUBLES for each in items.values()) else ()
+                block[at : at + 1 + len(items)] = [ir.replaced(op, function=np.array, args=(listed, *options))]
+
+
+def _unpack(block: ir.Block) -> None:
     for op in list(block):
         if op not in block:
             continue

@@ -25,7 +25,6 @@ _WORDS: dict[object, tuple[str, str]] = {
 }
 _FUNCTIONS: dict[object, str] = {
     operator.neg: "minus",
-    operator.not_: "not",
     np.linalg.solve: "solution",
     np.concatenate: "joined",
     np.stack: "stacked",
@@ -94,6 +93,8 @@ def _hint(op: ir.Op) -> str:
             return _first(("one" if a == "1" else a) + between + b if joins else "", otherwise)
         case ir.Apply(args=(Var() as whole, Const(value=key))) if op.function in (getattr, operator.getitem):
             return _first(f"{whole.hint}_{key}" if whole.hint else "", "part")
+        case ir.Apply() if op.function is operator.not_:
+            return _first(f"not_{_word(op.args[0]).removesuffix('_out')}", "is_false")
         case ir.Apply() if op.function is np.transpose:
             return _first(f"{_word(op.args[0])}_T".lstrip("_"), "transposed")
         case ir.Apply():

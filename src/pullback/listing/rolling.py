@@ -86,12 +86,18 @@ class Roller:
         self.cells, self.is_written = cells, is_written
         self.moving: dict[ir.Loop, list[Var]] = {}
         self._uses = ir.use_counts(function.body, function.results)
-        self.body = self._block(function.body)
+
+    def finds_loop(self, body: ir.Block) -> bool:
+        for block in ir.blocks(body):
+            read = list(map(self._cells_in, block))
+            if any(read[at] and self._longest(block, read, 0, at) for at in range(len(block))):
+                return True
+        return False
 
     def _cells_in(self, op: ir.Op) -> list[Cell]:
         return [self.cells[var] for each in ir.walk([op]) for var in ir.variables(each.operands()) if var in self.cells]
 
-    def _block(self, block: ir.Block) -> ir.Block:
+    def rolled(self, block: ir.Block) -> ir.Block:
         made: ir.Block = []
         read, done, at = list(map(self._cells_in, block)), 0, 0
         while at < len(block):
@@ -103,7 +109,7 @@ class Roller:
         return [*made, *map(self._op, block[done:])]
 
     def _op(self, op: ir.Op) -> ir.Op:
-        return ir.with_blocks(op, list(map(self._block, op.blocks())))
+        return ir.with_blocks(op, list(map(self.rolled, op.blocks())))
 
     def _longest(self, block: ir.Block, read: list[list[Cell]], first: int, at: int) -> _Run | None:
         """Among the runs whose first step has the operation `at`."""

@@ -26,24 +26,28 @@ from pullback.jit.attempts import or_refusal
 from pullback.jit.specialisations import Request, analyse, segments_outlined, with_tangents
 from pullback.listing import simplifying
 from pullback.listing.columns import Columns
+from pullback.listing.emitter import Emitter
 from pullback.listing.helpers import Knowledge, Outliner, pass_literals
 from pullback.listing.idioms import Rewriter
 from pullback.listing.inputs import Inputs, Signature, is_plain, read, read_inputs, signature_of
 from pullback.listing.lengths import Lengths, link_shapes
-from pullback.listing.linking import Linker
 from pullback.listing.masking import Fragile, with_masks
 from pullback.listing.naming import name_calls, name_temporaries
 from pullback.listing.singularities import fragile_results
+from pullback.listing.solvers import write_solvers
 from pullback.listing.tidying import Tidier
 from pullback.passes.aliases import Hazards
 from pullback.passes.dce import dce
 from pullback.passes.summaries import summarise
 from pullback.support.checkpoints import recomputed
 from pullback.support.precision import DOUBLE
+from pullback.syntax import printing
 from pullback.syntax.build import Node
 from pullback.tree import Path
 from pullback.util.context import setting
 from pullback.util.structs import struct
+
+_GUESSED = "This is the usual path. Where the function would leave it, as for an `except` clause, this raises."
 
 
 @struct
@@ -55,6 +59,9 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     request: Request
+    # The public functions, which lie above this package.
+    pullback: Callable[..., Any]
+    pushforward: Callable[..., Any]
 
     @property
     def tangents(self) -> int:
@@ -83,7 +90,7 @@ def sites_reached(call: Call) -> list[Site]:
     return notes.sites
 
 
-def static_definitions(call: Call, linker: Linker) -> list[Node]:
+def static_definitions(call: Call, emitter: Emitter) -> list[Node]:
     """The pullbacks of a function and of its helpers, callees first. Raises `NotStatic`."""
     count = len(call.args) - call.tangents
     signature = signature_of(call.function, count, call.kwargs)
@@ -95,7 +102,6 @@ def static_definitions(call: Call, linker: Linker) -> list[Node]:
         refusal.where = program.where
         raise refusal
     written, program = analyse(program.function), with_chosen(program, call.request.positions, call.request.chosen)
-    _require_text(program.function)
     if call.tangents:
         signature.names[count:count] = [f"{signature.names[at]}_dot" for at in call.request.positions]
         signature.positional += call.tangents
@@ -103,28 +109,25 @@ def static_definitions(call: Call, linker: Linker) -> list[Node]:
         written = analyse(program.function)
     for var, name in zip(program.arguments, signature.names, strict=True):
         var.hint, var.named = name, True
-    inputs = Inputs(guards, program, linker.is_exported)
-    pullbacks = _Pullbacks(program, inputs, call.request.has_aux, written)
-    linker.avoided = {*linker.avoided, *signature.names, *(var.hint for var in inputs.keywords)}
-    linker.homes |= inputs.homes
+    inputs = Inputs(guards, program, emitter.is_exported)
+    pullbacks = _Pullbacks(program, inputs, call, written)
+    emitter.avoided = {*emitter.avoided, *signature.names, *(var.hint for var in inputs.keywords)}
+    emitter.homes |= inputs.homes
     functions = pullbacks.functions
-    linker.functions = {each: linker.define(f"{each.name}_pullback") for each in functions}
-    nodes = [definition(each, linker, finish=pullbacks.tidier).node for each in functions]
+    emitter.functions = {each: emitter.define(f"{each.name}_pullback") for each in functions}
+    emitter.avoided.update(var.hint for each in pullbacks.plain for var in each.params)
+    emitter.functions |= {each: emitter.define(each.name) for each in pullbacks.plain}
+    plain = [definition(each, emitter, finish=Tidier()).node for each in dict.fromkeys(pullbacks.plain)]
+    nodes = [definition(each, emitter, finish=pullbacks.tidier).node for each in functions]
     for function, node in zip(functions, nodes, strict=True):
-        node.decorator_list = [linker.refer(recomputed)] if function.is_segment else []
+        node.decorator_list = [emitter.refer(recomputed)] if function.is_segment else []
+    if program.has_guessed:
+        nodes[0].body.insert(0, printing.comment(_GUESSED))
     _set_signature(
-        nodes[0].args, signature, [inputs.keywords[x] for x in functions[0].params if x in inputs.keywords], linker
+        nodes[0].args, signature, [inputs.keywords[x] for x in functions[0].params if x in inputs.keywords], emitter
     )
     order = _callees_first(functions[0], [])
-    return [nodes[functions.index(each)] for each in order]
-
-
-def _require_text(entry: ir.Function) -> None:
-    for op in ir.all_ops(entry):
-        if isinstance(op, ir.Apply) and isinstance(op.function, ir.Unbound):
-            refusal = NotStatic("a solver is differentiated by a rule of the library's")
-            refusal.where = f"{op.line.filename}:{op.line.number}"
-            raise refusal
+    return [*plain, *(nodes[functions.index(each)] for each in order)]
 
 
 def _callees_first(function: ir.Function, seen: list[ir.Function]) -> list[ir.Function]:
@@ -133,9 +136,9 @@ def _callees_first(function: ir.Function, seen: list[ir.Function]) -> list[ir.Fu
     return [*(each for callee in callees if callee not in seen for each in _callees_first(callee, seen)), function]
 
 
-def _set_signature(spec: Node, signature: Signature, further: list[Any], linker: Linker) -> None:
-    defaults = [linker.constant(signature.defaults[x]) if x in signature.defaults else None for x in signature.names]
-    defaults += [linker.constant(value) if is_plain(value) else None for value in further]
+def _set_signature(spec: Node, signature: Signature, further: list[Any], emitter: Emitter) -> None:
+    defaults = [emitter.constant(signature.defaults[x]) if x in signature.defaults else None for x in signature.names]
+    defaults += [emitter.constant(value) if is_plain(value) else None for value in further]
     count = signature.positional
     spec.args, spec.kwonlyargs, spec.kw_defaults = spec.args[:count], spec.args[count:], defaults[count:]
     required = max((at + 1 for at in range(count) if defaults[at] is None), default=0)
@@ -143,11 +146,11 @@ def _set_signature(spec: Node, signature: Signature, further: list[Any], linker:
 
 
 class _Pullbacks:
-    """`functions` starts with that of the entry."""
+    """`functions` starts with that of the entry. `plain` has the functions that are left to the library."""
 
-    def __init__(self, program: Program, inputs: Inputs, has_aux: bool, written: list[Var]) -> None:
+    def __init__(self, program: Program, inputs: Inputs, call: Call, written: list[Var]) -> None:
         self.program, self.inputs, entry = program, inputs, program.function
-        self.tidier = Tidier()
+        self.tidier, has_aux = Tidier(), call.request.has_aux
         outputs = [(path, var) for path, var in program.result_paths if not has_aux or path[:1] == (0,)]
         hazards = Hazards(entry, detached=False)
         paths = dict(inputs.guards.sources)
@@ -159,6 +162,7 @@ class _Pullbacks:
         floats = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         active = active_variables(entry, floats, [var for _, var in outputs])
         seeds = [(path, var) for path, var in outputs if var in active]
+        self.plain = write_solvers(entry, active, None if inputs.is_exported else call.pullback)
         # An exported module takes any lengths, so it assumes nothing of them.
         lengths = Lengths(entry, {} if inputs.is_exported else inputs.samples, columns.tables)
         variables = [*entry.params, *(var for op in ir.walk(entry.body) for var in op.defined())]
@@ -197,6 +201,8 @@ class _Pullbacks:
             x for op in loops for each in op.carried for x in (each.initial, each.param, each.result)
         )
         numbers = (var for x in functions for var in (*x.params, *ir.makers(x.body)) if isinstance(var.type, TypeUnion))
+        calls = (op for op in ir.all_ops(entry) if isinstance(op, ir.Apply) and op.function is np.seterr)
+        self.tidier.errstates.update(var for op in calls for var in op.results)
         self.tidier.unwritten.update(var for var in numbers if not hazards.is_written(var))
         return Context(known.active, hazards, hints=Hints(doubles, again, held, buffered))
 

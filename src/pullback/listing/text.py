@@ -35,4 +35,4 @@ def module_text(functions: list[Node], linker: Linker, heading: str = "") -> str
 def _text(node: Node, linker: Linker) -> str:
     if isinstance(node, gast.ClassDef):
         return printing.to_source([node]).rstrip()
-    return "\n".join(row for row, _ in Layout(linker, False, wraps=True).statement(node, "")).rstrip()
+    return "\n".join(row for row, _ in Layout(linker.emitter, False, wraps=True).statement(node, "")).rstrip()

@@ -25,6 +25,8 @@ _LONGEST_EXPRESSION, _LONGEST_GROUP = 32, 20
 class Tidier:
     # The inputs that can be read from their container wherever they are needed.
     stable: set[Var] = field(default_factory=set)
+    # The results of `np.seterr`.
+    errstates: set[Var] = field(default_factory=set)
     # The numbers, and the arrays that never change.
     unwritten: set[Var] = field(default_factory=set)
     # The results of a `back` that are never arrays.
@@ -44,6 +46,19 @@ class Tidier:
                 if isinstance(statement, gast.For):
                     _iterate_directly(statement, reads)
             block[:] = _grouped(block)
+        for block in list(blocks(body)):
+            self._with_errstates(block)
+
+    def _with_errstates(self, block: list[Node]) -> None:
+        """A `with`, so that the state is restored after an exception too. The innermost comes first."""
+        for start in reversed(range(len(block))):
+            if (saved := simple_target(block[start])) in self.errstates:
+                ends = [at for at in range(start + 1, len(block)) if saved in variables_in(block[at])]
+                if len(ends) == 1 and isinstance(block[ends[0]], gast.Expr):
+                    call = block[start].value
+                    call.func.attr = "errstate"
+                    inside = block[start + 1 : ends[0]] or [gast.Pass()]
+                    block[start : ends[0] + 1] = [gast.With([gast.withitem(call, None)], inside, None)]
 
     def _is_fixed(self, value: Node) -> bool:
         """Whether it is arithmetic on what nothing writes to."""

@@ -134,6 +134,9 @@ class Layout:
                 yield from self.block(node.orelse, indent + _INDENT)
             self.open.pop()
             self.current = line if self.current == line else None
+        elif isinstance(node, gast.With):
+            yield indent + printing.heading(node), self.current
+            yield from self.block(node.body, indent + _INDENT)
         elif self.wraps:
             yield from ((row, self.current) for row in wrapping.wrapped(node, indent))
         else:
