@@ -1,26 +1,87 @@
-"""Runs exported modules. As a script, it does so for a folder of jobs, where `pullback` cannot be imported."""
+"""Every static case of the corpus, exported, against the library's own gradient.
 
+`python tests/corpus/exports.py` checks them all, each in a process in which `pullback` cannot be imported.
+"""
+
+import builtins
 import contextlib
-import pickle
+import os
 import sys
 import warnings
-from pathlib import Path
+
+import forms
+import numpy as np
+import oracle
+
+import pullback
+
+ALLOWED = sys.stdlib_module_names | {"numpy", "scipy"}
 
 
-def run(text, name, args, kwargs, dy):
-    """The result and the gradients."""
-    names = {"__name__": "exported"}
-    exec(compile(text, f"{name}.py", "exec"), names)
-    y, back = names[name](*args, **kwargs)
-    return y, back(dy)
+def restricted_import(name, *args, **kwargs):
+    if name.partition(".")[0] not in ALLOWED:
+        raise ImportError(f"an exported module imports {name}")
+    return __import__(name, *args, **kwargs)
+
+
+def exported(case):
+    """None if the case is refused."""
+    try:
+        return pullback.export(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
+    except pullback.DifferentiationError:
+        return None
+
+
+def comparison(case, text):
+    """A function that runs the module, and needs the library no more."""
+    y, back = pullback.pullback(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
+    dy = oracle.noise_like(y, np.random.default_rng(0))
+    expected = back(dy)
+
+    def compare():
+        names = {"__name__": "exported", "__builtins__": vars(builtins) | {"__import__": restricted_import}}
+        exec(text, names)
+        own = f"{getattr(case.f, '__name__', '')}_pullback"
+        entry = names.get(own) or [value for name, value in names.items() if name.endswith("_pullback")][-1]
+        found, reverse = entry(*oracle.fresh(case.args), **oracle.fresh(case.kwargs))
+        oracle.require_same(found, y, "the value", typed=False)
+        oracle.require_same(reverse(dy), expected, "the gradient")
+        assert max(map(len, text.splitlines())) <= 120
+
+    return compare
+
+
+def holds_without_the_library(compare):
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] == "pullback"})
+    try:
+        compare()
+    except BaseException as error:
+        print(f"  {error!r}"[:200], file=sys.stderr)
+        os._exit(1)
+    os._exit(0)
+
+
+def main():
+    outcomes = {"agree": [], "differ": [], "are dynamic": [], "are static, and refused": []}
+    for path in sorted(forms.FOLDER.glob("*.py")):
+        for case in filter(forms.has_gradient, forms.load(path)):
+            with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
+                if text := exported(case):
+                    outcome = "agree" if holds_without_the_library(comparison(case, text)) else "differ"
+                else:
+                    shown = pullback.source(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
+                    outcome = "are dynamic" if "runs in dynamic form" in shown else "are static, and refused"
+            outcomes[outcome].append(f"{path.stem}-{case.name}")
+            if outcome in ("differ", "are static, and refused"):
+                print(f"{outcomes[outcome][-1]}: among those that {outcome}", flush=True)
+    print(", ".join(f"{len(names)} {outcome}" for outcome, names in outcomes.items()))
+    return bool(outcomes["differ"])
 
 
 if __name__ == "__main__":
-    sys.modules["pullback"] = None
-    for job in Path(sys.argv[1]).glob("*.job"):
-        with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
-            try:
-                found = run(*pickle.loads(job.read_bytes()))[1]
-            except Exception as error:
-                found = repr(error)
-        job.with_suffix(".result").write_bytes(pickle.dumps(found))
+    from pullback.settings import settings
+
+    settings.strict, os.environ["PULLBACK_NATIVE"] = True, "never"
+    sys.exit(main())

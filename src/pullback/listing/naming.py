@@ -79,6 +79,8 @@ def _hint(op: ir.Op) -> str:
         case ir.Load(base=base):
             part = _word(op.index) if op.index else "T"
             return _first(f"{base.hint}_{part or 'part'}" if base.hint else "", "part")
+        case ir.CustomVJP(values=[value]):
+            return value.hint
         case ir.Copy():
             return "chosen"
         case ir.Apply(args=(left, right)) if op.function in _WORDS:

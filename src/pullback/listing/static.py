@@ -121,7 +121,7 @@ def static_definitions(call: Call, emitter: Emitter) -> list[Node]:
     nodes = [definition(each, emitter, finish=pullbacks.tidier).node for each in functions]
     for function, node in zip(functions, nodes, strict=True):
         node.decorator_list = [emitter.refer(recomputed)] if function.is_segment else []
-    if program.has_guessed:
+    if program.has_guessed and not pullbacks.plain:
         nodes[0].body.insert(0, printing.comment(_GUESSED))
     _set_signature(
         nodes[0].args, signature, [inputs.keywords[x] for x in functions[0].params if x in inputs.keywords], emitter
