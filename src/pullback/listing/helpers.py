@@ -43,7 +43,9 @@ class Knowledge:
             members.update([kept] if other in members else [])
         if isinstance(kept.type, TypeUnion):
             kept.type |= number_of(other)
-        if kept in self.shapes:
+        if other not in self.shapes:
+            self.shapes.pop(kept, None)
+        elif kept in self.shapes:
             pairs = zip(self.shapes[kept], self.shapes[other], strict=True)
             self.shapes[kept] = tuple(1 if pair == (1, 1) else pair for pair in pairs)
 
