@@ -158,3 +158,24 @@ def test_a_function_without_lines_and_a_refusal(form):
     assert explain(np.tanh, X).saved_bytes == X.nbytes
     with pytest.raises(DifferentiationError, match="tobytes"):
         explain(lambda x: x.tobytes(), X)
+
+
+def test_every_line_that_computes_has_seconds_and_the_report_ends_with_advice(form):
+    def chain(x):
+        for _ in range(50):
+            x = np.tanh(x)
+        return np.sum(x)
+
+    report = explain(chain, X)
+    assert row(report, "np.tanh").seconds > 0 and row(report, "np.sum").seconds > 0
+    assert report.seconds == pytest.approx(sum(each.seconds for each in report.rows))
+    assert 1 <= len(report.advice) <= 2 and str(report).endswith(report.advice[-1])
+
+
+def test_a_reason_quotes_its_line_and_has_a_way_out():
+    def keyed(x):
+        table = {x: 2.0 * x}
+        return table[x] * x
+
+    found = row(explain(keyed, 1.0), "return")
+    assert "`table = {x: 2.0 * x}`" in found.reason and found.remedy

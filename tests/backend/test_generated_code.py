@@ -15,6 +15,9 @@ from pullback import grad, gradient, hvp, source
 
 SAMPLES = Path(__file__).with_name("samples")
 VECTOR = np.array([0.5, -1.5, 2.0])
+ROW, SQUARE = np.ones(4), np.ones((4, 4))
+ATTENTION = dict.fromkeys(["g1", "b1", "g2", "b2"], ROW) | {"qkv": np.ones((4, 12)), "out": SQUARE}
+ATTENTION |= {"up": np.ones((4, 8)), "down": np.ones((8, 4))}
 
 CASES = {
     "dense_layer": (programs.dense_layer, {"w": np.eye(3), "b": VECTOR}, np.ones((2, 3))),
@@ -25,7 +28,11 @@ CASES = {
     "custom_rule": (programs.logistic_loss, VECTOR, np.ones((2, 3))),
     "one_argument": (grad(programs.ridge), VECTOR, np.ones((2, 3)), np.ones(2)),
     "hessian_product": (hvp(programs.quartic), VECTOR, VECTOR),
-    "dynamic_form": (programs.guarded_log, 2.0),
+    "usual_path": (programs.guarded_log, 2.0),
+    "dynamic_form": (programs.lookup, 2.0),
+    "layers": (grad(programs.mlp_loss), [{"W": SQUARE, "b": ROW}] * 3, np.ones((5, 4)), np.arange(5) % 4),
+    "runge_kutta": (grad(programs.sir_loss), np.array([0.4, 0.1]), np.zeros(30)),
+    "attention": (grad(programs.attention_block), ATTENTION, np.ones((2, 3, 4))),
 }
 
 

@@ -16,12 +16,17 @@ import oracle
 import pullback
 
 ALLOWED = sys.stdlib_module_names | {"numpy", "scipy"}
+RECORDED = forms.recorded()
 
 
 def restricted_import(name, *args, **kwargs):
     if name.partition(".")[0] not in ALLOWED:
         raise ImportError(f"an exported module imports {name}")
     return __import__(name, *args, **kwargs)
+
+
+def is_static(path, case):
+    return forms.has_gradient(case) and not RECORDED[f"{path.stem}-{case.name}"].dynamic_lines
 
 
 def exported(case):
@@ -66,7 +71,7 @@ def holds_without_the_library(compare):
 def main():
     outcomes = {"agree": [], "differ": [], "are dynamic": [], "are static, and refused": []}
     for path in sorted(forms.FOLDER.glob("*.py")):
-        for case in filter(forms.has_gradient, forms.load(path)):
+        for case in [each for each in forms.load(path) if is_static(path, each)]:
             with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
                 if text := exported(case):
                     outcome = "agree" if holds_without_the_library(comparison(case, text)) else "differ"

@@ -5,6 +5,7 @@ import re
 import warnings
 
 import checks
+import exports
 import forms
 import pytest
 from forms import FOLDER, load
@@ -92,3 +93,19 @@ HIGHER_RUNS = [
 def test_case_forward_and_at_second_order(path, case, form, check, use_form):
     use_form(form)
     require_right_or_refused(check, path, case)
+
+
+# `exports.py` checks them all.
+EXPORTED = [run.values[:2] for run in RUNS if run.values[2] == "static" and exports.is_static(*run.values[:2])][::25]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(("path", "case"), [pytest.param(*x, id=f"{x[0].stem}-{x[1].name}") for x in EXPORTED])
+def test_case_as_an_exported_module(path, case, use_form):
+    use_form("static")
+    text = exports.exported(case)
+    if text is None:
+        with pytest.raises(pullback.DifferentiationError, match="must be packed|needs the library"):
+            pullback.export(case.f, *case.args, **case.kwargs)
+    else:
+        exports.comparison(case, text)()

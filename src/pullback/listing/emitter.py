@@ -11,6 +11,7 @@ import keyword
 import math
 import operator
 import pickle
+import sys
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -121,11 +122,11 @@ class Emitter(ExpressionEmitter):
                 "lambda owner, *args: method(*args)", method=build.attribute(build.name("owner"), value.name)
             )
         owner = getattr(value, "__self__", None) if isinstance(value, MethodType | BuiltinMethodType) else None
+        name = str(getattr(value, "__name__", ""))
+        if callable(value) and vars(sys.modules.get("numpy.random", np)).get(name) is value and name not in vars(np):
+            return build.attribute(build.attribute(self.refer(np), "random"), name)
         if owner is not None and not isinstance(owner, ModuleType):
-            is_global_draw = getattr(np.random, name := str(getattr(value, "__name__", "")), None) is value
-            return build.attribute(
-                build.attribute(self.refer(np), "random") if is_global_draw else self.constant(owner), name
-            )
+            return build.attribute(self.constant(owner), name)
         if inspect.ismethoddescriptor(value) and hasattr(value, "__objclass__"):
             return build.attribute(self.refer(value.__objclass__), value.__name__)
         if isinstance(value, enum.Enum) and value.name:

@@ -51,7 +51,7 @@ class Knowledge:
 
 
 class Outliner:
-    """`is_written` tells the arrays of which no view may cross a call."""
+    """`is_written` tells the arrays of which no view may leave a call, or enter one that writes."""
 
     def __init__(self, known: Knowledge, inputs: Inputs, is_written: Callable[[Var], bool]) -> None:
         self.known, self.inputs, self.is_written = known, inputs, is_written
@@ -82,7 +82,7 @@ class Outliner:
         inside = ir.use_counts(group)
         defined = dict.fromkeys(var for op in ir.walk(group) for var in op.defined())
         body = self._block(group, depth + 1)
-        written = (op.base for op in ir.walk(group) if isinstance(op, ir.Store | ir.Append))
+        written = [op.base for op in ir.walk(group) if isinstance(op, ir.Store | ir.Append)]
         if self.known.active.isdisjoint([*defined, *written]):
             return body
         leaving = [var for var in dict.fromkeys([*site.results, *defined]) if self.uses[var] > inside[var]]
@@ -90,7 +90,7 @@ class Outliner:
         after = views_for(self.views, leaving, defined.__contains__)
         leaving += [var for var in ir.free_variables(after) if var in defined]
         results = [var for var in dict.fromkeys(leaving) if var not in self.views]
-        body = [*views_for(self.views, ir.free_variables(body), lambda _: True), *body]
+        body = [*views_for(self.views, ir.free_variables(body), lambda _: bool(written)), *body]
         # The views that each side makes for itself are further readers.
         self.uses.update(ir.variables(each for op in after for each in op.operands()))
         names, places = self._parameters(site, ir.free_variables(body))

@@ -186,8 +186,12 @@ def _repack(function: ir.Function, back: ir.Function) -> None:
             for store in block[at + 1 :] if vector.subject in counts else ():
                 if not (isinstance(store, ir.Store) and store.base is vector and isinstance(store.index, Const)):
                     break
-                is_double = number_of(store.value).cotangent_dtype == float
-                if store.sign != 1 or store.index.value not in set(range(counts[vector.subject])) - {*items} or not is_double:
+                is_double = number_of(store.value).cotangent_dtype == np.float64
+                if (
+                    store.sign != 1
+                    or store.index.value not in set(range(counts[vector.subject])) - {*items}
+                    or not is_double
+                ):
                     break
                 items[store.index.value] = store.value
             if items:

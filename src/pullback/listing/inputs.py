@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import itertools
@@ -286,12 +287,16 @@ def _name_of(path: GuardedPath) -> str:
 def _as_read(path: GuardedPath) -> Any:
     """A value with only the parts that the code reads, in plain containers."""
     value = path.value
-    if isinstance(path.opened, Var | Const) or isinstance(value, np.ndarray):
+    if (
+        isinstance(path.opened, Var)
+        or isinstance(value, np.ndarray)
+        or (path.opened and not path.children and not isinstance(path.opened, External))
+    ):
         return value
     parts = {step: _as_read(child) for step, child in path.children.items() if step != (True, "__dict__")}
     if isinstance(value, dict):
         return {key: part for (_, key), part in parts.items()}
     if type(value) in (list, tuple):
         return type(value)(parts.get((False, at)) for at in range(len(value)))
-    is_object = tree.attributes(value) is not None or isinstance(value, tuple)
+    is_object = tree.attributes(value) is not None or isinstance(value, tuple | enum.Enum)
     return SimpleNamespace(**{key: part for (_, key), part in parts.items()}) if is_object else value

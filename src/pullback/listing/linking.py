@@ -111,7 +111,12 @@ class Linker:
                 name, self.emitter.call(collections.namedtuple, title, self.emitter.constant(list(cls._fields)))
             )
         if issubclass(cls, enum.Enum):
-            return build.assign(name, self.emitter.call(enum.Enum, title, self.emitter.constant(list(cls.__members__))))
+            return build.assign(
+                name,
+                self.emitter.call(
+                    enum.Enum, title, self.emitter.constant({key: each.value for key, each in cls.__members__.items()})
+                ),
+            )
         bases = [self.emitter.refer(base) for base in cls.__mro__[:-1] if base.__module__ == "builtins"][:1]
         return gast.ClassDef(name, bases, [], [gast.Pass()], [], [])
 

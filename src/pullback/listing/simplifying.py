@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -71,12 +71,12 @@ def cheap_values(function: ir.Function, hazards: Hazards) -> Iterator[Var]:
             yield result
 
 
-def updated_in_place(function: ir.Function, hazards: Hazards) -> Iterator[Var]:
+def updated_in_place(function: ir.Function, written: Collection[int]) -> Iterator[Var]:
     """The parameters whose cotangents `back` must be given: it would be wrong, or slow, to return new ones."""
     ops = list(ir.walk(function.body))
     views = ir.Views(ops)
     picked = {views.root(op.base) for op in ops if isinstance(op, ir.Load) and any(ir.variables([op.index]))}
     is_recursive = any(isinstance(op, ir.Call) and op.function is function for op in ir.all_ops(function))
-    for var in function.params:
-        if ir.is_list(var) or var in picked or is_recursive or hazards.is_written(var):
+    for at, var in enumerate(function.params):
+        if ir.is_list(var) or var in picked or is_recursive or at in written:
             yield var

@@ -191,7 +191,7 @@ class _Pullbacks:
         again = {var for function in functions for var in simplifying.cheap_values(function, hazards)}
         for function in functions:
             name_temporaries(function)
-        buffered = {var for each in functions for var in simplifying.updated_in_place(each, hazards)}
+        buffered = {var for each in functions for var in simplifying.updated_in_place(each, summaries[each].writes)}
         # `unbroadcast` sums short floats more accurately than `sum` does.
         doubles = {var: x for var, x in known.shapes.items() if number_of(var).cotangent_dtype in DOUBLE}
         held = {var for each in functions for var in (*each.params, *(x for op in each.body for x in op.defined()))}

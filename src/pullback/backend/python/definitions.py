@@ -63,6 +63,9 @@ def definition(
     returned = [build.one_or_tuple(list(map(emitter.operand, function.results)))]
     returned += [build.name("back") if function.back else build.constant(None)] * function.is_pullback
     body.append(gast.Return(build.one_or_tuple(returned)))
+    # The last operations may be folded into it.
+    for op in [op for op in function.body if op.line.filename and not is_kernel][-1:]:
+        emitter.at(op.line, body[-1:])
     merged = _simplify(function, body, function.params, captured, Code.KERNEL if is_kernel else Code.PRIMAL, finish)
     reverse = _reverse_body(function.back, emitter, finish) if function.back else None
     namer = Namer(_taken(emitter, [*body, *(reverse[0] if reverse else ())]), {})

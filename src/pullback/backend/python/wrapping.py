@@ -30,6 +30,9 @@ def wrapped(statement: Node, indent: str) -> list[str]:
     if len(indent + text) <= WIDTH or "\n" in text:
         return [indent + row for row in text.split("\n")]
     match statement:
+        case gast.Assign(targets=[_, _, *_] as targets, value=gast.Constant() as value):
+            halves = targets[: len(targets) // 2], targets[len(targets) // 2 :]
+            return [row for half in halves for row in wrapped(gast.Assign(half, value, None), indent)]
         case gast.Assign(targets=[gast.Tuple() as target]) if len(flat(target)) > WIDTH // 2:
             *rows, last = _rows(indent, "", target, " = ")
             return [*rows, *_rows(indent, last.lstrip(), statement.value, "")]
