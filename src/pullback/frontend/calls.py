@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import inspect
 import itertools
@@ -28,7 +29,7 @@ from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
-from pullback.frontend.shortcuts import shortcut
+from pullback.frontend.shortcuts import inside_library, shortcut
 from pullback.frontend.sites import noted, noting
 from pullback.frontend.values import (
     NONE,
@@ -80,7 +81,9 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
     if isinstance(function, External) and function.cls is types.FunctionType:
         if handler := public_handler(function.source.value):
             return handled(code, handler, function.source.value, args, kwargs)
-        return _enter(code, _callee(code, function.source.value, function.source, function), args, kwargs)
+        known = function.source.value
+        with inside_library(code, known) if source.is_stateless_library(known) else contextlib.nullcontext():
+            return _enter(code, _callee(code, known, function.source, function), args, kwargs)
     if isinstance(function, Const):
         return _call_known(code, function.value, [code.env.opened(arg) for arg in args], kwargs)
     if method := special_method(code, function, "__call__"):
@@ -141,8 +144,12 @@ def _fitted(
 def _callee(code: Builder, function: types.FunctionType, at: GuardedPath | None, identity: Value) -> Callee:
     """`at` is None for one of the library's own functions, which do not change."""
     bytecode = function.__code__
-    if bytecode.co_flags & _LAZY or (at is not None and source.is_stateless_library(function)):
-        raise NotStatic(f"{describe(function)} is asynchronous, or library bytecode without a rule")
+    if bytecode.co_flags & _LAZY:
+        raise NotStatic(f"{describe(function)} is asynchronous")
+    # A rule's formula has no guard, and so can read nothing of SciPy's.
+    is_readable = source.package_of(function) == "scipy" and code.guards.roots
+    if at is not None and source.is_stateless_library(function) and not is_readable:
+        raise NotStatic("the function has no rule")
     try:
         definition = source.definition(bytecode, function.__globals__)
     except source.NoSource as error:
