@@ -18,6 +18,7 @@ from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.namespaces import asks_for_host_value
 from pullback.frontend.pools import dispatch
 from pullback.frontend.values import (
     NONE,
@@ -117,6 +118,10 @@ def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs
     entry = built_in(function)
     if not isinstance(entry, Rule | NonDifferentiable) or not (entry.typed or entry.effect):
         raise NotStatic(f"static code does not know the type that {describe(function)} returns")
+    if asks_for_host_value(code, function) and not _constant_result(entry, function, args, kwargs):
+        value, op = emit_call(code, entry, function, args, kwargs)
+        op.is_explicit = True
+        return value
     if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
         args = [operand := as_operand(code, args[0])]
         if isinstance(operand, Var) and is_number(operand) and number_of(operand).is_array:
