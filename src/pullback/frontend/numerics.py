@@ -15,6 +15,7 @@ import numpy as np
 
 from pullback import ir
 from pullback.errors import DifferentiationError, NotStatic, describe
+from pullback.frontend import sites
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.guards import is_namedtuple
@@ -155,7 +156,7 @@ def _constant_result(entry: Primitive, function: Any, operands: list[Value], kwa
         with contextlib.suppress(Exception):
             value = function(*(operand.value for operand in operands))  # type: ignore[union-attr]
             if type(value) in (int, float, bool, complex, str):
-                return Const(value)
+                return sites.folded(value, function, operands)
     return None
 
 
