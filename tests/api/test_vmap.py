@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from pullback import (
     value_and_grad,
     vmap,
 )
+from pullback.api import batching
 
 RNG = np.random.default_rng(0)
 W, XS, YS = RNG.normal(size=(8, 7)), RNG.normal(size=(9, 7)), RNG.normal(size=9)
@@ -198,3 +200,16 @@ def test_what_the_items_share_is_computed_before_the_loop():
 
     text = source(vmap(f, (None, 0)), W, XS)
     assert text.index("np.exp") < text.index("for ")
+
+
+def test_a_long_loop_is_shared_between_threads(use_form, monkeypatch):
+    use_form("compiled")
+    monkeypatch.setenv("PULLBACK_NUM_THREADS", "3")
+    monkeypatch.setattr(batching, "_WORTH_A_THREAD", 1e-9)
+    threads, original = set(), batching.value_by
+    monkeypatch.setattr(batching, "value_by", lambda *args: threads.add(threading.get_ident()) or original(*args))
+    batched, xs, ys = vmap(value_and_grad(newton), (None, 0, 0), -1), np.tile(XS, (5, 1)), RNG.normal(size=45)
+    (values, slopes), _, (again, slopes_again) = (batched(W, xs, ys) for _ in range(3))
+    assert len(threads) > 1
+    np.testing.assert_array_equal(again, values)
+    np.testing.assert_array_equal(slopes_again, slopes)

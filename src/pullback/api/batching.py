@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import contextvars
 import functools
 import operator
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from types import MethodType
 from typing import Any
 
@@ -16,15 +21,21 @@ from pullback.api.values import static_code, value_by
 from pullback.errors import ArgumentValueError, NotStatic, require_callable
 from pullback.frontend import batches  # noqa: F401  Importing it lets static code call `vmap`.
 from pullback.pickling import Pickled
+from pullback.settings import thread_count
 from pullback.tree.axes import axes_of_children, is_array, over_leaves, require_axes
-from pullback.util.context import Dispatch
+from pullback.util.context import Dispatch, enclosing
 
+# The seconds of work that repay starting a thread, and the items that keep its share from counting as tiny.
+_WORTH_A_THREAD, _FEWEST_ITEMS = 1e-3, 8
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _SAME_RESULTS = "return the same structure and shapes for every item; pad those whose lengths vary"
 
 
 class Batched(Pickled):
     """What `vmap` returns."""
+
+    # How long the latest call would have taken on one thread, if it was a compiled loop.
+    _seconds = 0.0
 
     def __init__(self, f: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
         require_callable(f, "pass the function itself: vmap(f)(xs)")
@@ -43,7 +54,7 @@ class Batched(Pickled):
         code, values = static_code(self, args, kwargs, self)
         # Code with effects cannot start again, so the axes are first checked here.
         is_pure = not isinstance(code, NotStatic) and code.is_pure
-        if is_pure and (found := value_by(code, values)):
+        if is_pure and (found := self._purely(code, values, args, kwargs)):
             return found[0]
         axes = axes_of_children(self.in_axes, tuple, range(len(args)), "in_axes", "the tuple of arguments")
         count = _length(args, axes, kwargs)
@@ -52,19 +63,62 @@ class Batched(Pickled):
         with dispatching() as dispatch:
             return self._looped(args, axes, kwargs, count, dispatch)
 
+    def _purely(self, code: Any, values: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
+        """The items of pure code are independent, so a long compiled loop over them is shared between threads."""
+        is_loop = code.has_loops and code.compiled and code.compiled.kernels and enclosing.get() is None
+        shares = min(thread_count(), int(self._seconds / _WORTH_A_THREAD)) if is_loop else 1
+        start = time.perf_counter()
+        found = self._on_threads(shares, args, kwargs) if shares > 1 else None
+        shares, found = (shares, found) if found else (1, value_by(code, values))
+        self._seconds = shares * (time.perf_counter() - start) if is_loop else 0.0
+        return found
+
+    def _on_threads(self, shares: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
+        axes = axes_of_children(self.in_axes, tuple, range(len(args)), "in_axes", "the tuple of arguments")
+        if (count := _length(args, axes, kwargs)) < _FEWEST_ITEMS * shares:
+            return None
+        parts = (slice(count * at // shares, count * (at + 1) // shares) for at in range(shares))
+        first, *others = [
+            static_code(self, *_taken(args, axes, kwargs, part, operator.getitem), self) for part in parts
+        ]
+        with ThreadPoolExecutor(len(others)) as pool:
+            futures = [pool.submit(contextvars.copy_context().run, value_by, *each) for each in others]
+            found = [value_by(*first), *(future.result() for future in futures)]
+        leaves: dict[str, list[Any]] = collections.defaultdict(list)
+
+        def note(leaf: Any, _: int | None, where: str) -> Any:
+            leaves[where].append(leaf)
+            return leaf
+
+        def joined(leaf: Any, axis: int | None, where: str) -> Any:
+            return np.concatenate(leaves[where], axis) if axis is not None and is_array(leaf) else leaf
+
+        results = [over_leaves(each[0], self.out_axes, "out_axes", "", note) for each in found if each]
+        # Shapes that differ between the shares are left to one thread, which says so.
+        with contextlib.suppress(ValueError):
+            return (over_leaves(results[0], self.out_axes, "out_axes", "", joined),) if all(found) else None
+        return None
+
     def _looped(
         self, args: tuple[Any, ...], axes: list[Any], kwargs: dict[str, Any], count: int, dispatch: Dispatch
     ) -> Any:
         call, read, stacks = dispatch(self.function), dispatch(operator.getitem), _Stacks(self.out_axes, dispatch)
         for at in range(count):
-
-            def item(leaf: Any, axis: int, _: str, at: int = at) -> Any:
-                is_mapped = is_array(leaf) and leaf.ndim
-                return read(leaf, (*[slice(None)] * (axis % leaf.ndim), at)) if is_mapped else leaf
-
-            given = [over_leaves(*pair, "in_axes", "", item) for pair in zip(args, axes, strict=True)]
-            stacks.add(call(*given, **(kwargs and over_leaves(kwargs, 0, "in_axes", "", item))))
+            given, named = _taken(args, axes, kwargs, at, read)
+            stacks.add(call(*given, **named))
         return stacks.result()
+
+
+def _taken(
+    args: tuple[Any, ...], axes: list[Any], kwargs: dict[str, Any], at: int | slice, read: Callable[[Any, Any], Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments for one item, or for some."""
+
+    def part(leaf: Any, axis: int, _: str) -> Any:
+        return read(leaf, (*[slice(None)] * (axis % leaf.ndim), at)) if is_array(leaf) and leaf.ndim else leaf
+
+    given = tuple([over_leaves(*pair, "in_axes", "", part) for pair in zip(args, axes, strict=True)])
+    return given, kwargs and over_leaves(kwargs, 0, "in_axes", "", part)
 
 
 def _length(args: tuple[Any, ...], axes: list[Any], kwargs: dict[str, Any]) -> int:
