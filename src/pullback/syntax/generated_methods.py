@@ -16,6 +16,8 @@ _initialisers: weakref.WeakKeyDictionary[FunctionType, FunctionType] = weakref.W
 
 def is_generated(function: FunctionType) -> bool:
     """Whether `dataclasses` or `namedtuple` made this method. Such a method only moves references or compares."""
+    if type(function) is not FunctionType:
+        return False
     if str(function.__globals__.get("__name__")).startswith("namedtuple_"):
         return True
     return function.__code__.co_qualname.startswith("__create_fn__.")

@@ -32,18 +32,23 @@ def holds_sparse_matrix(node: Node) -> bool:
     return node.cls.__module__.startswith("scipy.sparse")
 
 
+def name_of(cls: type | None, key: Any) -> str:
+    """One step of a path."""
+    fields = getattr(cls, "_fields", None) if cls and issubclass(cls, tuple) else None
+    return str(fields[key] if fields else key)
+
+
 def _named(structure: Structure, path: Path, names: tuple[str, ...]) -> Iterator[tuple[Path, str]]:
     if not isinstance(structure, Node):
         yield from [(path, ".".join(names))] if structure else ()
         return
-    fields = getattr(structure.cls, "_fields", None) if issubclass(structure.cls, tuple) else None
     for key, child in structure.children.items():
-        name = () if holds_sparse_matrix(structure) else (str(fields[key] if fields else key),)
+        name = () if holds_sparse_matrix(structure) else (name_of(structure.cls, key),)
         yield from _named(child, (*path, key), names + name)
 
 
 @functools.lru_cache(maxsize=256)
-def _matching(patterns: tuple[str, ...], names: tuple[str, ...]) -> frozenset[str]:
+def matching(patterns: tuple[str, ...], names: tuple[str, ...]) -> frozenset[str]:
     found = {pattern: [name for name in names if fnmatch.fnmatchcase(name, pattern)] for pattern in patterns}
     for pattern, matches in found.items():
         if not matches:
@@ -68,7 +73,7 @@ def chosen_paths(only: Chooser, trees: Mapping[int, Any]) -> frozenset[Path] | N
         leaves.update(((at, *path), leaf) for path, leaf in found.items())
     if callable(only):
         return frozenset(path for path, name in names.items() if only(name, leaves[path]))
-    matches = _matching(only, tuple(names.values()))
+    matches = matching(only, tuple(names.values()))
     return frozenset(path for path, name in names.items() if name in matches)
 
 
