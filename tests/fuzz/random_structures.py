@@ -57,7 +57,7 @@ START = [
     'chosen, name, pending, rng = None, "north", [(b, 0)], np.random.default_rng(5)',
 ]
 CELLS = ["cells[$I]", "cells[$I]", "cells[int($S > 0)]", "(chosen or cells[0])"]
-KEYS = ["name", '"south"', "NAMES[$I % 3]"]
+KEYS = ["name", '"south"', "NAMES[($I) % 3]"]
 SCALARS = [
     *("$C.level", "$C.level", "$C.age", "sum($C.marks)", "sum(chain($C))", "depth($C, 2)", "table[$K]"),
     *("table.get($K, 0.5)", "sum(table.values())", "rows[$I][-1]", "len(rows[$I])", "max(rows[$I][:2])"),

@@ -80,7 +80,19 @@ class Facts:
     # Whether a loop leaves what may be a number or an array, and whether that is taken to be an array.
     has_sums_from_numbers: bool = False
     sums_are_arrays: bool = False
+    # Whether handlers are lowered, and whether any has been.
+    may_handle: bool = True
+    has_handled: bool = False
     steps: int = 0
+
+
+@dataclass
+class Catching:
+    """The innermost `try`: where its layers begin, and the state at each `Raise` that Python raises just so."""
+
+    depth: int
+    sites: dict[ir.Op, dict[Key, Value]] = field(default_factory=dict)
+    is_open: bool = True
 
 
 class Upcalls(NamedTuple):
@@ -100,6 +112,7 @@ class Builder:
         self.line = self.last_line = line
         self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
         self.has_guessed = False
+        self.catching: Catching | None = None
         # The variables that are true in the arm being lowered.
         self.holding: list[Operand | None] = []
         self.block: ir.Block = []
@@ -201,12 +214,24 @@ class Builder:
         if self.facts.steps > MOST_STEPS:
             raise NotStatic("the function is too large once its helpers are inlined")
 
-    def throw(self, exception: type[BaseException], *args: Operand) -> NoReturn:
+    def throw(self, exception: type[BaseException], *args: Operand, is_exact: bool = False) -> NoReturn:
+        """Only an exception that `is_exact` may go to a handler. Any other makes the call start again."""
         self.emit(ir.Raise(self.line, exception, args))
+        if is_exact and self.catching and self.catching.is_open:
+            layers = self.env.layers[self.catching.depth :]
+            self.catching.sites[self.block[-1]] = {key: value for layer in layers for key, value in layer.items()}
         raise Diverges
 
-    def require(self, flag: Value, exception: type[BaseException], message: str) -> None:
-        self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message)))
+    def require(self, flag: Value, exception: type[BaseException], message: str, is_exact: bool = False) -> None:
+        self.choose(flag, lambda: NONE, lambda: self.throw(exception, Const(message), is_exact=is_exact))
+
+    @contextlib.contextmanager
+    def catching_by(self, catching: Catching | None) -> Iterator[None]:
+        outer, self.catching = self.catching, catching
+        try:
+            yield
+        finally:
+            self.catching = outer
 
     def guess(self, reason: str) -> None:
         """What is emitted next may raise where Python does not, so the call must be able to start again."""
@@ -263,12 +288,22 @@ class Builder:
                 test, is_negated = op.args[0], not is_negated
         return (None, test) if is_negated else (test, None)
 
-    def choose(self, test: Value, then: Callable[[], Value | None], orelse: Callable[[], Value | None]) -> Value:
-        """Lower both arms of a branch, and merge their values and the variables that they assign."""
+    def choose(
+        self,
+        test: Value,
+        then: Callable[[], Value | None],
+        orelse: Callable[[], Value | None],
+        *,
+        since: int | None = None,
+    ) -> Value:
+        """Lower both arms of a branch, and merge their values and the variables that they assign.
+
+        What has been made `since` belongs to one arm.
+        """
         if isinstance(test, Const):
             return (then() if test.value else orelse()) or NONE
         flag = variable(test)
-        born, result = next(clock), (Owner(), "")
+        born, result = next(clock) if since is None else since, (Owner(), "")
         blocks, layers = [], []
         for arm, holding in zip((then, orelse), self._implied(flag), strict=True):
             with self.nested(repeats=False) as (block, layer), contextlib.suppress(Diverges):

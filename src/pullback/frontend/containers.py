@@ -26,6 +26,7 @@ from pullback.frontend.numerics import as_operand, constant_of
 from pullback.frontend.pools import ZERO, are_equal, dispatch, integer
 from pullback.frontend.references import heap_length, position
 from pullback.frontend.values import (
+    MAPPINGS,
     NONE,
     UNBOUND,
     Closure,
@@ -105,9 +106,9 @@ def with_entry(
     if isinstance(key, Symbol) and needs_cases(key.known):
         return dispatch(code, key, lambda each: with_entry(code, owner, each, found, missing))
     if is_on_heap(owner, Form.MAPPING):
-        entry = owner.pool.find(code, owner.index, key)
-        is_there = integer(code, operator.ge, entry, ZERO)
-        return code.choose(is_there, lambda: found(owner.pool.value(code, entry)), lambda: missing(key))
+        at = owner.pool.find(code, owner.index, key)
+        is_found = integer(code, operator.ge, at, ZERO)
+        return code.choose(is_found, lambda: found(owner.pool.value(code, at)), lambda: missing(key))
     if is_fixed(code, key):
         name = constant_of(code, key)
         value = code.env.field(owner, name)
@@ -115,11 +116,24 @@ def with_entry(
     keys = list(owner.pool.names if isinstance(owner, Ref) else code.env.contents(owner))
     if len(keys) > FEW and not (isinstance(owner, External) and code.guards.pack is None and len(keys) <= 4 * FEW):
         raise NeedsHeap("a large dict is indexed by a key that is known only at run time", owner, alone=True)
-    return _first_equal(code, key, keys, lambda name: found(code.env.field(owner, name)), lambda: missing(key))
+
+    def entry(name: Any) -> Value:
+        return found(code.env.field(owner, name))
+
+    if not code.catching or not keys:
+        return _first_equal(code, key, keys, entry, lambda: missing(key))
+    # A handler can be reached only from the outermost branch.
+    is_there = _first_equal(code, key, keys, lambda _: Const(True), lambda: Const(False))
+    return code.choose(
+        is_there, lambda: _first_equal(code, key, keys[:-1], entry, lambda: entry(keys[-1])), lambda: missing(key)
+    )
 
 
 def _entry(code: Builder, owner: Value, index: Value) -> Value:
     factory = owner.pool.factory if isinstance(owner, Ref) else owner.factory if isinstance(owner, Record) else NONE
+
+    # A `defaultdict` of the caller's would call its factory.
+    is_plain = not (isinstance(owner, Ref) and owner.pool.is_packed and owner.pool.cls not in MAPPINGS)
 
     def missing(key: Value) -> Value:
         if isinstance(owner, Ref) and owner.pool.cls is Counter:
@@ -128,9 +142,9 @@ def _entry(code: Builder, owner: Value, index: Value) -> Value:
             set_item(code, owner, key, made := code.call(factory, [], {}))
             return made
         if isinstance(key, Const):
-            code.throw(KeyError, key)
+            code.throw(KeyError, key, is_exact=is_plain)
         code.guess("a key may be missing from a dict, in code that has effects")
-        code.throw(KeyError)
+        code.throw(KeyError, is_exact=is_plain)
 
     return with_entry(code, owner, index, lambda value: value, missing)
 

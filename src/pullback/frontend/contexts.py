@@ -1,4 +1,4 @@
-"""Lowers `try` and `with`. Static code handles no exception: after one, the call starts again in dynamic form."""
+"""Lowers `with`. If its body raises, the call starts again in dynamic form."""
 
 from __future__ import annotations
 
@@ -11,25 +11,16 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
+from pullback.frontend.exceptions import run_try
 from pullback.frontend.expressions import assign, evaluate
-from pullback.frontend.iteration import all_items
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.objects import special_method
-from pullback.frontend.values import NONE, Value, is_sequence, same
+from pullback.frontend.values import NONE, Value, same
 from pullback.ir import Const, Var
 from pullback.ir.types import UNKNOWN
 from pullback.support.errstate import restore_errstate
 from pullback.syntax.build import Node
 from pullback.util import numpy_errors
-
-
-def begin_try(code: Builder, node: Node) -> None:
-    code.guess("a `try` is in code that has effects, and so cannot start again")
-    for handler in node.handlers:
-        caught = evaluate(code, handler.type) if handler.type else NONE
-        for each in all_items(code, caught) if is_sequence(caught) else [caught]:
-            if isinstance(each, Const) and isinstance(each.value, type) and issubclass(each.value, Warning):
-                raise NotStatic("a warning is caught, and kernels give none")
 
 
 def within(code: Builder, items: list[Node], body: Callable[[], object]) -> None:
@@ -44,11 +35,12 @@ def within(code: Builder, items: list[Node], body: Callable[[], object]) -> None
     else:
         code.guess("a `with` is in code that has effects, and so cannot start again")
         if same(function, Const(contextlib.suppress)) and not target:
-            begin_try(code, gast.Try([], [gast.ExceptHandler(each, None, []) for each in node.args], [], []))
-            within(code, items[1:], body)
+            clauses = [gast.ExceptHandler(each, None, []) for each in node.args]
+            run_try(code, lambda: within(code, items[1:], body), clauses, [bool] * len(clauses))
             return
         leave = _enter(code, code.present(evaluate(code, node)), target)
-    within(code, items[1:], body)
+    with code.catching_by(None):
+        within(code, items[1:], body)
     leave()
 
 

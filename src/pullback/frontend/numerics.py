@@ -18,6 +18,7 @@ from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.frontend import sites
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import require_inherited
+from pullback.frontend.domains import check_domain
 from pullback.frontend.guards import is_namedtuple
 from pullback.frontend.namespaces import asks_for_host_value
 from pullback.frontend.pools import dispatch
@@ -135,6 +136,7 @@ def emit_call(
 ) -> tuple[Value, ir.Apply]:
     """The function itself, whatever kind of entry it has: its value, and the operation."""
     operands = [as_operand(code, value) for value in (*args, *kwargs.values())]
+    check_domain(code, function, [*operands])
     count = len(args)
     if isinstance(function, np.ufunc) and (count > function.nin or not kwargs.keys().isdisjoint(("out", "where"))):
         raise NotStatic("a call writes to `out`")

@@ -282,8 +282,11 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
         if facts.has_sums_from_numbers and facts.may_guess and not facts.sums_are_arrays:
             facts.sums_are_arrays = True
             continue
+        if facts.has_handled and facts.may_handle:
+            facts = Facts(may_handle=False)
+            continue
         if facts.heap.has_preferred:
-            facts = Facts(heap=Layout(prefers_loops=False))
+            facts = Facts(heap=Layout(prefers_loops=False), may_handle=facts.may_handle)
             continue
         if code.last_line.filename:
             failure.where = f"{code.last_line.filename}:{code.last_line.number}"

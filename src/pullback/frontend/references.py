@@ -51,16 +51,11 @@ def position(code: Builder, owner: Ref, index: Value) -> Atom:
         raise NotStatic("a list of varying length is indexed by something other than an integer")
     given, length = index if number_of(index) == INT else integer(code, int, index), heap_length(code, owner)
 
-    def from_end() -> Atom:
-        at = integer(code, operator.add, given, length)
-        code.require(integer(code, operator.ge, at, ZERO), IndexError, "index out of range")
-        return at
-
-    def from_start() -> Atom:
-        code.require(integer(code, operator.lt, given, length), IndexError, "index out of range")
-        return given
-
-    return atom(code.choose(integer(code, operator.lt, given, ZERO), from_end, from_start))
+    is_negative = integer(code, operator.lt, given, ZERO)
+    at = atom(code.choose(is_negative, lambda: integer(code, operator.add, given, length), lambda: given))
+    tests = integer(code, operator.ge, at, ZERO), integer(code, operator.lt, at, length)
+    code.require(integer(code, operator.and_, *tests), IndexError, "index out of range", is_exact=True)
+    return at
 
 
 def heap_view(code: Builder, owner: Ref, view: View) -> Stream:

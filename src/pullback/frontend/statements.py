@@ -13,14 +13,15 @@ import gast
 import numpy as np
 
 from pullback import ir
-from pullback.errors import NotStatic
+from pullback.errors import DifferentiationError, NotStatic
 from pullback.frontend.arrays import update, update_item
 from pullback.frontend.builder import Builder, Facts, Upcalls
 from pullback.frontend.builtins import classes_of
 from pullback.frontend.calls import call
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.containers import require_no_tuple, set_item
-from pullback.frontend.contexts import begin_try, within
+from pullback.frontend.contexts import within
+from pullback.frontend.exceptions import run_try
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
 from pullback.frontend.guards import Guards
 from pullback.frontend.iteration import extend, for_each
@@ -75,7 +76,7 @@ def _generator(code: Builder, statements: list[Node]) -> Stream:
         consumer, line, consumer_path = code.frame, code.line, code.call_path
 
         def deliver(item: Value) -> Value:
-            with code.within(consumer, consumer_path):
+            with code.within(consumer, consumer_path), code.catching_by(None):
                 code.line = line
                 body(item)
             return FALSE if stop is None else code.env.get(stop)
@@ -146,8 +147,12 @@ def _statement(code: Builder, node: Any) -> None:
         case exits.Enclosed(original=gast.With()):
             within(code, node.original.items, lambda: run(code, node.body))
         case exits.Enclosed():
-            begin_try(code, node.original)
-            run(code, [*node.body, *node.last])
+            blocks = [functools.partial(run, code, block) for block in (node.body, *node.handlers)]
+            run_try(code, blocks[0], node.original.handlers, blocks[1:])
+            run(code, node.last)
+        case exits.EndOfTry():
+            assert code.catching is not None
+            code.catching.is_open = False
         case gast.Raise(cause=None) if node.exc is not None:
             is_call = isinstance(node.exc, gast.Call) and not node.exc.keywords
             _raise(code, evaluate(code, node.exc.func if is_call else node.exc), node.exc.args if is_call else [])
@@ -212,7 +217,7 @@ def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
     args = [as_operand(code, message(code, node)) for node in nodes]
     if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
         raise NotStatic("an exception carries a value")
-    code.throw(cls.value, *args)
+    code.throw(cls.value, *args, is_exact=not issubclass(cls.value, DifferentiationError | NotStatic))
 
 
 def _test(code: Builder, node: Node) -> Value:

@@ -43,11 +43,19 @@ class Branch:
 
 @struct
 class Enclosed:
-    """A `try` or `with` statement without early exits. `body` takes in the `else`, and `last` is the `finally`."""
+    """A `try` or `with` statement without early exits.
+
+    `body` takes in the `else`, after an `EndOfTry`. `last` is the `finally`.
+    """
 
     original: Node
     body: list[Any]
+    handlers: list[list[Any]]
     last: list[Any]
+
+
+class EndOfTry(gast.Pass):
+    pass
 
 
 class Test(gast.expr):
@@ -145,8 +153,10 @@ def _block(statements: list[Node], depth: int, stops: list[str]) -> list[Any]:
         elif isinstance(node, gast.For | gast.While):
             made += _loop(node, depth, stops)
         elif isinstance(node, gast.Try | gast.With) and not escapes(last := getattr(node, "finalbody", [])):
-            body = _block([*node.body, *getattr(node, "orelse", [])], depth, stops)
-            made.append(Enclosed(node, body, _block(last, depth, stops)))
+            rest = [placed(EndOfTry(), node), *node.orelse] if getattr(node, "orelse", None) else []
+            body = _block([*node.body, *rest], depth, stops)
+            handlers = [_block(_simplified(each.body), depth, stops) for each in getattr(node, "handlers", [])]
+            made.append(Enclosed(node, body, handlers, _block(last, depth, stops)))
         else:
             made.append(node)
         if jumps:

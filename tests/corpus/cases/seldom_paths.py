@@ -43,6 +43,80 @@ def writes_before_an_exception_are_made_once(x):
     return total
 
 
+class TooLarge(ValueError):
+    pass
+
+
+def checked(v):
+    if v > 1:
+        raise TooLarge("too large")
+    return 2 * v
+
+
+@case(np.array([0.55, 1.6, -0.7, 0.1, 0.9, -900.3]))
+def each_exception_finds_its_handler_and_state(x):
+    total, table, seen = 0.0, {0: x[0], 1: x[1]}, []
+    for v in x:
+        stage = 1.0
+        try:
+            w = checked(v)
+            stage = stage * w + 1
+            seen.append(stage)
+            total += math.exp(-v) * (1.0 / int(4 * w))
+            stage = 3.0 * v
+            total += table[math.floor(2 * v) - 1] * math.sqrt(v - 0.6)
+        except TooLarge:
+            total += stage * v
+        except (ZeroDivisionError, OverflowError):
+            continue
+        except ValueError:
+            total -= stage
+        except KeyError as error:
+            total *= stage
+        else:
+            total += 1.0
+        finally:
+            total *= 0.9
+    return total + sum(seen)
+
+
+@case(np.array([0.5, -0.7]))
+def an_exception_from_else_or_an_inner_try_passes_the_handler(x):
+    total = 0.0
+    for v in x:
+        try:
+            try:
+                total += v
+            except ValueError:
+                total += 100.0
+            else:
+                total += math.log(v)
+            finally:
+                total *= 2
+        except ValueError:
+            total *= v
+    return total
+
+
+def logarithms(x):
+    for v in x:
+        try:
+            yield math.log(v + 1)
+        except ValueError:
+            yield v
+
+
+@case(np.array([0.5, -1.7, -0.5]))
+def a_generator_does_not_catch_for_its_consumer(x):
+    total = 0.0
+    try:
+        for v in logarithms(x):
+            total += math.sqrt(v + 1)
+    except ValueError:
+        total *= x[2]
+    return total
+
+
 @case(rand(4), 4)
 @case(rand(4), 6)
 def suppressed(x, n):
