@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pullback import tree
-from pullback.errors import DifferentiationError, Location, NotStatic
+from pullback.errors import DifferentiationError, Location, NotStatic, describe
 from pullback.ir import Var, number_of
 from pullback.ir.types import ListOf
 from pullback.jit.specialisations import CallSpecialisation
@@ -75,14 +75,22 @@ def needs_static_code(
     return error
 
 
-def require_no_device_array(result: object, may_hold_one: bool) -> None:
+def require_no_device_array(result: object) -> None:
     """The dynamic form would take one in its result for a constant. One that is written in Python need not be."""
-    if (namespace_of(result) or may_hold_one) and _library_in(result, is_lazy_counted=False):
-        raise DifferentiationError("the result holds an array that is on a device", "convert it to a NumPy array")
+    leaves = () if tree.is_float(result) else tree.flatten(result, "the result")[1].values()
+    if found := next((type(leaf) for leaf in leaves if namespace_of(leaf) and not is_lazy(type(leaf))), None):
+        raise DifferentiationError(
+            f"the result holds a {describe(found)}, which only a first derivative of static code in reverse mode may",
+            "use `grad` or `pullback`, or convert the arrays to NumPy's",
+        )
 
 
-def _library_in(value: object, is_lazy_counted: bool = True, depth: int = 8) -> str:
-    if namespace := namespace_of(value):
-        return namespace.__name__.partition(".")[0] if is_lazy_counted or not is_lazy(type(value)) else ""
-    children = (tree.children(value) or {}).values() if depth else ()
-    return next(filter(None, (_library_in(child, is_lazy_counted, depth - 1) for child in children)), "")
+def _library_in(value: object) -> str:
+    pending, seen = [value], set[int]()
+    for item in pending:
+        if namespace := namespace_of(item):
+            return namespace.__name__.partition(".")[0]
+        if id(item) not in seen:
+            seen.add(id(item))
+            pending += (tree.children(item) or {}).values()
+    return ""

@@ -125,7 +125,6 @@ def _forward(
     try:
         with inquiring() as current:
             trace = run_dynamic(outer, function, args, kwargs, request)
-        foreign.require_no_device_array(trace.result, bool(refusal or getattr(specialised, "library", "")))
     except Exception as error:
         if isinstance(specialised, NotStatic) and isinstance(error, DifferentiationError):
             refusal = foreign.needs_static_code(specialised, function, (args, kwargs))
@@ -152,6 +151,7 @@ def run_dynamic(
         made = trace(level, function, args, kwargs, request.positions, tangents, request.chosen)
     if observer:
         observer.require_no_nan(made.result[0] if request.has_aux and type(made.result) is tuple else made.result)
+    foreign.require_no_device_array(made.result)
     made.report(request.has_aux)
     return made
 

@@ -6,24 +6,30 @@ So `np.zeros` allocates like whatever is later added to it, and work on shapes a
 from __future__ import annotations
 
 import functools
-import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from pullback.foreign.chunks import quietly
 from pullback.foreign.libraries import Function, Unsupported, current, is_basic, leaves, mapped
+from pullback.foreign.methods import Methods
+from pullback.foreign.selections import Count, count_in, refuse_length
 from pullback.primitives.registry import Rule, built_in
 from pullback.support.shapes import Shape
 
 # A NumPy array that is larger than this, and repeats along an axis, is held without the repeats.
 _WORTH_HOLDING_BROADCAST = 64
-_SHAPE_ONLY = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+_FROM_DTYPE = (np.result_type, np.iscomplexobj, np.isrealobj)
+_FROM_SHAPE: dict[Function, Function] = {
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+}
 
 
-class Array(NDArrayOperatorsMixin):
+class Array(Methods):
     """`held` broadcasts to `shape`. Large zeros and the cotangents of sums thereby take no memory, and need no chunks.
 
     A view has a `root`. If a write replaces what that holds, the view is taken again by `derive`, or is lost.
@@ -39,7 +45,7 @@ class Array(NDArrayOperatorsMixin):
     # Whether it is on the host, and made from the caller's floats there.
     is_hosts_data = False
 
-    def __init__(self, held: Any, shape: Shape | None = None) -> None:
+    def __init__(self, held: Any, shape: Any = None) -> None:
         self.shape: Shape = held.shape if shape is None else shape
         self.dtype: np.dtype[Any] = held.dtype
         if type(held) is np.ndarray and held.size > _WORTH_HOLDING_BROADCAST and 0 in held.strides:
@@ -62,25 +68,17 @@ class Array(NDArrayOperatorsMixin):
         return type(self.held) is not np.ndarray
 
     @property
+    def count(self) -> Count | None:
+        return next((length for length in self.shape[:1] if isinstance(length, Count)), None)
+
+    @property
     def dense(self) -> Any:
         held = self.held
+        if self.count is not None:
+            refuse_length()
         if held.shape == self.shape:
             return held
         return current.get().broadcast(held, self.shape) if self.is_foreign else np.broadcast_to(held, self.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[at] for at in range(len(self)))
 
     def on_host(self) -> Any:
         if self.is_foreign:
@@ -89,24 +87,6 @@ class Array(NDArrayOperatorsMixin):
                 "choose between values with np.where, and loop a fixed number of times",
             )
         return self.dense
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.on_host(), dtype, copy=copy)
-
-    def __bool__(self) -> bool:
-        return bool(self.on_host())
-
-    def __float__(self) -> float:
-        return float(self.on_host())
-
-    def __complex__(self) -> complex:
-        return complex(self.on_host())
-
-    def __int__(self) -> int:
-        return int(self.on_host())
-
-    def __index__(self) -> int:
-        return operator.index(self.on_host())
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if method == "at" and ufunc is np.add:
@@ -126,21 +106,13 @@ class Array(NDArrayOperatorsMixin):
         return out[0]
 
     def __array_function__(self, function: Function, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function in _SHAPE_ONLY:
-            return function(*mapped(args, _blank), **kwargs)
+        if function in _FROM_SHAPE:
+            return _FROM_SHAPE[function](*args, **kwargs)
+        if function in _FROM_DTYPE:
+            return function(*(np.empty(0, each.dtype) if isinstance(each, Array) else each for each in args))
         if kwargs.get("out") is not None:
             raise Unsupported("writes to `out`")
         return FORMULAS[function](*args, **kwargs) if function in FORMULAS else dispatch(function, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        """NumPy's methods, as the functions of their names."""
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        if name in ("real", "imag"):
-            return getattr(np, name)(self)
-        if name in ("sort", "partition", "put", "resize") or not callable(getattr(np, name, None)):
-            return getattr(self.writable() if name in ("sort", "partition", "put", "flat") else self.on_host(), name)
-        return functools.partial(getattr(np, name), self)
 
     @property
     def T(self) -> Array:
@@ -149,21 +121,6 @@ class Array(NDArrayOperatorsMixin):
     @property
     def mT(self) -> Array:
         return self._view(lambda: dispatch(np.swapaxes, (self, -1, -2), {}), lambda new: self.fill(new.mT))
-
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
-
-    def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def flatten(self, order: Any = "C") -> Any:
-        return np.ravel(self, order).copy()
-
-    def compress(self, condition: Any, axis: Any = None) -> Any:
-        return np.compress(condition, self, axis)
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
 
     def copy(self, order: Any = "C") -> Array:
         return self._alike(self.held.copy() if self.is_foreign else self.held.copy(order))
@@ -197,6 +154,8 @@ class Array(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         index = _parts(index)
+        if (mask := self._lazy_mask(index)) is not None:
+            return Array(self.held if self.is_foreign else current.get().placed(self.held), (Count(mask.dense),))
         if self.is_foreign or has_foreign(index):
             taken = functools.partial(performed, current.get().item, self, index)
         else:
@@ -208,24 +167,39 @@ class Array(NDArrayOperatorsMixin):
             else taken()
         )
 
+    def _lazy_mask(self, index: tuple[Any, ...]) -> Array | None:
+        """The index, if it selects single elements, and only a computation could tell how many."""
+        is_mask = len(index) == 1 and isinstance(index[0], Array) and index[0].dtype == bool
+        return index[0] if is_mask and index[0].shape == self.shape and not current.get().has_views else None
+
+    def _spread_over(self, mask: Array, value: Any) -> Any:
+        """A value for the elements that `mask` selects, in the shape of the whole."""
+        count_in((Count(mask.dense), np.shape(value)))
+        return Array(value.held, self.shape) if isinstance(value, Array) else value
+
     def __setitem__(self, index: Any, value: Any) -> None:
         index, value = _parts(index), as_array(value) if isinstance(value, list | tuple) else value
         if np.iscomplexobj(value) and self.dtype.kind != "c":
             value = np.real(value)
+        if (mask := self._lazy_mask(index)) is not None:
+            index, value = (...,), np.where(mask, self._spread_over(mask, value), self)
         is_whole = len(index) == 1 and index[0] is ... and np.ndim(value) <= self.ndim
         if is_whole and self.root is None and self.origin is None and not self._is_in_place(value):
             value = as_array(value)
-            if np.broadcast_shapes(value.shape, self.shape) == self.shape:
+            if _broadcast(value.shape, self.shape) == self.shape:
                 return self._replace(value.astype(self.dtype).held)
         self._write(operator.setitem, current.get().stored, index, value)
 
     def add_at(self, index: Any, value: Any) -> None:
-        self._write(np.add.at, current.get().added_at, _parts(index), value)
+        if (mask := self._lazy_mask(_parts(index))) is not None:
+            self[...] = self + np.where(mask, self._spread_over(mask, value), 0)
+        else:
+            self._write(np.add.at, current.get().added_at, _parts(index), value)
 
     def _is_in_place(self, value: Any) -> bool:
         """Whether what it holds can take this value as it is."""
         fits = current.get().has_views if self.is_foreign else not has_foreign(value)
-        return fits and self.held.shape == self.shape
+        return fits and self.count is None and self.held.shape == self.shape
 
     def _write(self, on_numpy: Function, on_library: Function, index: tuple[Any, ...], value: Any) -> None:
         library = current.get()
@@ -308,8 +282,11 @@ def _parts(index: Any) -> tuple[Any, ...]:
     return tuple(map(part, index if isinstance(index, tuple) else (index,)))
 
 
-def _blank(value: Any) -> Any:
-    return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, Array) else value
+def _broadcast(*shapes: Any) -> tuple[Any, ...]:
+    count = count_in(shapes)
+    if count is not None and max(map(len, shapes)) > 1:
+        refuse_length()
+    return np.broadcast_shapes(*shapes) if count is None else (count,)
 
 
 def _host_value(value: Any) -> Any:
@@ -330,7 +307,7 @@ def _require_movable(value: Any) -> None:
 
 
 def has_foreign(value: Any) -> bool:
-    return any(isinstance(each, Array) and each.is_foreign for each in leaves(value))
+    return any(each.is_foreign if isinstance(each, Array) else isinstance(each, Count) for each in leaves(value))
 
 
 def _boxed(value: Any) -> Any:
@@ -402,10 +379,13 @@ def elementwise(function: Function, *args: Any, operation: Function | None = Non
     args = tuple(as_array(each) if isinstance(each, list | tuple) else each for each in args)
     if "where" in kwargs:
         raise Unsupported("takes `where`", "use np.where")
-    shape = np.broadcast_shapes(*(each.shape for each in args if isinstance(each, Array | np.ndarray)))
+    shape = _broadcast(*(each.shape for each in args if isinstance(each, Array | np.ndarray)))
     held, library = tuple(each.held if isinstance(each, Array) else each for each in args), current.get()
     if is_foreign := has_foreign(args):
         _require_movable(args)
+        if operation is None and count_in(shape) is not None:
+            # The elements that are not selected are computed too, and must give no warning.
+            function, kwargs = functools.partial(quietly, function=function, options=kwargs), {}
         found = library.perform(operation or functools.partial(library.elementwise, function), held, kwargs)
     else:
         found = function(*held, **kwargs)

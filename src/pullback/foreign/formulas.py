@@ -12,6 +12,7 @@ import numpy as np
 from pullback import tree
 from pullback.foreign.arrays import FORMULAS, Array, as_array, dispatch, elementwise, has_foreign, on_host, performed
 from pullback.foreign.libraries import Function, Unsupported, current
+from pullback.foreign.selections import Count, count_in, refuse_length
 from pullback.support import (
     checks,
     doubts,
@@ -49,7 +50,6 @@ def formula(*functions: Any, always: bool = False) -> Callable[[F], F]:
 
 @formula(np.full, always=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
-    shape = tuple(map(int, shape if np.ndim(shape) else [shape]))
     made = broadcast_to(fill_value, shape).astype(np.result_type(fill_value) if dtype is None else dtype)
     return made if made.is_foreign or made.size > _SMALL else Array(made.dense.copy(order))
 
@@ -72,7 +72,11 @@ formula(np.ones_like, always=True)(lambda a, *args, **kwargs: full_like(a, 1, *a
 
 @formula(np.broadcast_to, shapes.spread, always=True)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
-    array, shape = as_array(array), tuple(map(int, shape if np.ndim(shape) else [shape]))
+    array = as_array(array)
+    if (count := count_in(shape)) is not None:
+        count_in((count, array.shape))
+        return Array(array.held if array.is_foreign else current.get().placed(array.held), shape).sharing(array)
+    shape = tuple(map(int, shape if np.ndim(shape) else [shape]))
     if np.broadcast_shapes(array.shape, shape) != shape:
         raise ValueError(f"an array of shape {array.shape} cannot be broadcast to {shape}")
     return Array(array.held, shape).sharing(array)
@@ -176,6 +180,10 @@ def _reduction(function: Function, combine: Function, neutral: Any) -> None:
     def reduction(*args: Any, **kwargs: Any) -> Any:
         options = signature.bind(*args, **kwargs).arguments
         a, mask, initial = as_array(options.pop("a")), options.pop("where", True), options.pop("initial", None)
+        if (count := a.count) is not None:
+            if neutral is None or mask is not True or options.get("keepdims"):
+                refuse_length()
+            a, mask, options["axis"] = Array(a.held, count.mask.shape), Array(count.mask), None
         if not a.size and not has_foreign((mask, initial)):
             return on_host(function, (np.zeros(a.shape, a.dtype), *args[1:]), kwargs)
         if mask is not True:
@@ -188,6 +196,20 @@ _reduction(np.sum, np.add, 0)
 _reduction(np.prod, np.multiply, 1)
 for _function, _combine in ((np.max, np.maximum), (np.amax, np.maximum), (np.min, np.minimum), (np.amin, np.minimum)):
     _reduction(_function, _combine, None)
+
+
+@formula(np.mean)
+def mean(a: Any, *args: Any, **kwargs: Any) -> Any:
+    count = a.count if isinstance(a, Array) else None
+    if count is None:
+        return dispatch(np.mean, (a, *args), kwargs)
+    total = np.sum(a, *args, **kwargs)
+    return as_array(total / np.sum(Array(count.mask)), np.result_type(total, 1.0))
+
+
+@formula(shapes.reduced_count)
+def reduced_count(shape: tuple[Count], axis: Any) -> Any:
+    return np.maximum(np.sum(Array(shape[0].mask)), 1)
 
 
 @formula(np.diff)

@@ -32,8 +32,8 @@ def _pads_past_the_far_end(array: Any, pad_width: Any, mode: Any = "constant", *
 _UNLIKE_NUMPY: dict[Function, Callable[..., bool]] = {
     # It gives the upper factor.
     np.linalg.cholesky: lambda *_, **__: True,
-    # It is an approximation.
-    np.percentile: lambda *_, **__: True,
+    # For a vector it is an approximation.
+    np.percentile: lambda a, *_, weights=None, **__: a.ndim == 1 or weights is not None,
     np.pad: _pads_past_the_far_end,
     # It takes rows where NumPy flattens.
     np.take: lambda a, *_, axis=None, **__: axis is None and np.ndim(a) > 1,
@@ -152,7 +152,7 @@ class Lazy(Library):
         return _as_class(value, _Uncomputed)
 
     def elementwise(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not self.is_reversing or getattr(function, "nout", 1) > 1:
+        if not (self.is_reversing or isinstance(function, functools.partial)) or getattr(function, "nout", 1) > 1:
             return function(*self._all_placed(args), **kwargs)
         return self._by_chunk(functools.partial(chunks.quietly, function=function, options=kwargs), args)
 

@@ -13,6 +13,7 @@ from pullback.errors import DifferentiationError, Location, describe
 from pullback.foreign.arrays import Array, as_array, boxed, has_foreign, on_host, unboxed
 from pullback.foreign.libraries import Function, Unsupported, current
 from pullback.foreign.lifting import in_one_piece, lifted
+from pullback.foreign.selections import Count, refuse_length
 from pullback.ir import Const, Operand, Var, number_of
 from pullback.ir.types import UNKNOWN
 from pullback.primitives.effects import Effect
@@ -108,7 +109,7 @@ def given(value: Any) -> Any:
     if isinstance(value, list):
         return [given(item) for item in value]
     if not isinstance(value, Array):
-        return value
+        return refuse_length() if isinstance(value, Count) else value
     if value.origin is not None:
         return value.origin
     return value.dense if value.held.shape == value.shape else value.dense.copy()

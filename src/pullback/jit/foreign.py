@@ -38,17 +38,11 @@ class ForeignSpecialisation(CallSpecialisation):
         gradients = ir.Tuple(tuple(self.program.gradients or ()))
         self.inputs += [var for var in ir.variables([gradients]) if var not in known]
         written = [self.entry.params[at] for at in self.written]
-        self.shown = self.module
         self.module = Module(
-            handed_over(list(self.shown.definitions), self.inputs, written, self.active, gradients), "_pullback"
+            handed_over(list(self.module.definitions), self.inputs, written, self.active, gradients), "_pullback"
         )
         self.run = self.module.load()[0]
         self.filename = self.run.__code__.co_filename
-
-    @property
-    def source(self) -> str:
-        note = f"# On arrays of {self.namespace.__name__}, each step below is handed to that library.\n"
-        return note + "\n\n".join(filter(None, [self.shown.preamble, self.shown.body]))
 
     def started(self, values: Sequence[Any]) -> tuple[Any, Callable[[Sequence[Any]], tuple[Any, ...]]]:
         """The result, and a function from the cotangents of `seeds` to the gradients."""

@@ -17,4 +17,5 @@ def namespace_of(value: object) -> ModuleType | None:
         return None
     if is_lazy(cls):
         return sys.modules["dask.array"]
-    return sys.modules.get(cls.__module__.partition(".")[0]) if hasattr(cls, "__cuda_array_interface__") else None
+    is_on_device = hasattr(cls, "__cuda_array_interface__") and hasattr(value, "dtype")
+    return sys.modules.get(cls.__module__.partition(".")[0]) if is_on_device else None
