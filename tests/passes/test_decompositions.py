@@ -71,8 +71,11 @@ CALLS = {
     np.count_nonzero: [lambda v, m: v * np.count_nonzero(m > 0, 1) + np.count_nonzero(v > 0)],
     np.isclose: [lambda v, m: v * np.isclose(v, m[:, 0], atol=0.5)],
     np.allclose: [lambda v, m: v * np.allclose(v, 0.0, atol=9.0) + np.allclose(v, m[:, 1])],
-    np.argsort: [lambda v, m: v[np.argsort(m[:, 0])] * KNOTS],
-    np.sort: [lambda v, m: np.sort(v) * KNOTS, lambda v, m: np.sort(m, axis=0).T * KNOTS],
+    np.sort: [
+        lambda v, m: np.sort(np.maximum(v, 0.2) + v * 0) * KNOTS + v[np.argsort(np.round(m[:, 0]))],
+        lambda v, m: np.sort(v) * KNOTS,
+        lambda v, m: np.sort(m, axis=0).T * KNOTS,
+    ],
     np.take_along_axis: [lambda v, m: np.take_along_axis(m, np.argmax(m, axis=1, keepdims=True), 1)],
     np.median: [lambda v, m: np.median(v), lambda v, m: np.median(m, axis=1)],
     np.quantile: [lambda v, m: np.quantile(v, 0.3)],

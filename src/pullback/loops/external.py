@@ -1,4 +1,4 @@
-"""The machine code of other libraries that a kernel may call: BLAS, LAPACK, and the inner loops of ufuncs."""
+"""The machine code that a kernel may call: BLAS, LAPACK, NumPy's sorts, and the inner loops of ufuncs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ _WIDE_NAMES = ("scipy_cblas_dgemm64_", "cblas_dgemm64_", "cblas_dgemm$NEWLAPACK$
 _NARROW_NAMES = ("scipy_cblas_dgemm", "cblas_dgemm") if sys.platform != "darwin" and sys.byteorder == "little" else ()
 _FORTRAN_NAMES = ("scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64", "scipy_{}_", "{}_")
 _ROUTINES = ("dgemm", "dtrmm", "dtrsm", "dgetrf", "dgetrs", "dgetri", "dtrtrs", "dpotrf", "dsyevd")
+# The version of NumPy's ABI, a place in its table of functions, and that of `argsort` in `PyArray_ArrFuncs`.
+_NUMPY_ABI, _GET_ARR_FUNCS, _ARGSORTS = 2, 365, 36
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
@@ -59,6 +61,20 @@ def _blas_libraries() -> Iterator[ctypes.CDLL]:
     yield from (ctypes.CDLL(each["filepath"]) for each in loaded.info())
     if sys.platform == "darwin":
         yield ctypes.CDLL(_ACCELERATE)
+
+
+@functools.cache
+def argsort(dtype: np.dtype[Any], is_stable: bool) -> int | None:
+    """The address of `argsort(keys, order, count, NULL)`, from the dtype's `PyArray_ArrFuncs` in NumPy's C API."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    api = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        imported("numpy._core._multiarray_umath")._ARRAY_API, None
+    )
+    if ctypes.PYFUNCTYPE(ctypes.c_uint)(api[0])() >> 24 != _NUMPY_ABI:
+        return None
+    functions = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)(api[_GET_ARR_FUNCS])(dtype)
+    found: list[int] = [functions[_ARGSORTS + kind] for kind in (0, 2)]
+    return found[is_stable] if all(found) else None
 
 
 class _Ufunc(ctypes.Structure):

@@ -85,6 +85,10 @@ def fortran(name: str, *args: Any) -> Any:
     """A routine of BLAS or LAPACK. If the call has a result, that is the routine's last argument, `info`."""
 
 
+def argsort(order: Any, keys: Any, is_stable: bool) -> Any:
+    """Sort positions by their keys, with NumPy's routine. It gives a negative number if it fails."""
+
+
 def halve(matrix: Any, size: int) -> None:
     """Clear a matrix below its diagonal, and halve the diagonal."""
 

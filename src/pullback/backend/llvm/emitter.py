@@ -190,6 +190,8 @@ class Emitter:
                 return found.get()
             case intrinsics.numpy_map if isinstance(first, Const):
                 ufuncs.run_loop(code, first.value, [(array.data, 8)] * 2, array.size)
+            case intrinsics.argsort if isinstance(others[0], Var) and isinstance(others[1], Const):
+                return ufuncs.argsort(array, self.buffers[others[0]], others[1].value)
             case intrinsics.halve:
                 fortran.halve(array, self.value(others[0]))
             case intrinsics.clear:

@@ -1,4 +1,4 @@
-"""Calls the inner loops of ufuncs, which give NumPy's and SciPy's own results."""
+"""Calls the inner loops of ufuncs, and NumPy's sorts, which give NumPy's and SciPy's own results."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pullback.backend.llvm.assembly import DOUBLE, POINTER, SINGLE, Code, Number, Place, Value, word
+from pullback.backend.llvm.assembly import C_INT, DOUBLE, INT, POINTER, SINGLE, Code, Number, Place, Value, word
+from pullback.backend.llvm.memory import Buffer
+from pullback.loops import external
 from pullback.loops.external import inner_loop
 
 
@@ -37,6 +39,15 @@ def on_scalars(code: Code, ufunc: np.ufunc, args: Sequence[Value], is_single: bo
     run_loop(own, ufunc, [(place.address, 4 if is_single else 8) for place in places], 1, "f" if is_single else "d")
     own.give(places[-1].get().cast("fpext", DOUBLE) if is_single else places[-1].get())
     return code.call(own, *(code.convert(arg, DOUBLE) for arg in args))
+
+
+def argsort(order: Buffer, keys: Buffer, is_stable: bool) -> Value:
+    code, address = order.data.code, external.argsort(keys.dtype, is_stable)
+    assert address is not None
+    function = code.symbol(f"argsort.{keys.dtype.kind}{int(is_stable)}", address)
+    return code.convert(
+        code.call(function, keys.data, order.data, keys.size, code.constant(0, POINTER), result=C_INT), INT
+    )
 
 
 def total(code: Code, data: Value, count: Value) -> Value:

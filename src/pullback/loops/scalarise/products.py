@@ -13,7 +13,7 @@ from pullback.ir import Atom, Var
 from pullback.ir.types import INT
 from pullback.loops import external
 from pullback.loops.affine import Affine
-from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, broadcast_index, fixed
+from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Index, Shape, broadcast_index, fixed
 from pullback.loops.scalarise.expansions import DType, as_array, expands
 from pullback.loops.scalarise.indexing import subscripted
 from pullback.loops.scalarise.reductions import mapped, summed, tabulated, total
@@ -21,6 +21,12 @@ from pullback.loops.scalarise.scalars import DOUBLE, ZERO
 
 # Where BLAS cannot be called, loops do at most this many multiplications of two matrices.
 MOST_WITHOUT_BLAS = 6_000
+
+
+def _is_thin(inner: Atom, columns: Atom) -> bool:
+    """Whether the right factor is known to be so small that loops beat BLAS."""
+    lengths = fixed((inner, columns))
+    return lengths is not None and lengths[0] * lengths[1] <= TINY_LENGTH**2
 
 
 def can_call_blas(dtype: DType) -> bool:
@@ -35,7 +41,7 @@ def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
         return _with_vector(code, result, a, b)
     stack = code.broadcast_shape([a.shape[:-2], b.shape[:-2]])
     inner = code.require_equal(a.shape[-1], b.shape[-2])
-    if can_call_blas(result) and not fixed((inner, b.shape[-1])):
+    if can_call_blas(result) and not _is_thin(inner, b.shape[-1]):
         return _by_blas(code, a, b, stack)
     left, right = (each if each.ndim == 2 else code.broadcast(each, (*stack, *each.shape[-2:])) for each in (a, b))
     left, right = (code.materialise(each) if each.ndim == 2 else each for each in (left, right))
@@ -66,7 +72,7 @@ def dot(code: Arrays, result: DType, a: Any, b: Any, /) -> Array:
     if max(a.ndim, b.ndim) > 2:
         return product(code, result, a, b)
     inner, shape = code.require_equal(a.shape[-1], b.shape[0]), (*a.shape[:-1], *b.shape[1:])
-    if len(shape) == 2 and not fixed((inner, shape[1])):
+    if len(shape) == 2 and not _is_thin(inner, shape[1]):
         if can_call_blas(result):
             return _by_blas(code, a, b, ())
         code.require(Affine(constant=8 * MOST_WITHOUT_BLAS).plus(code.form(code.size((inner, *shape))), -1))

@@ -18,6 +18,7 @@ from pullback.loops.scalarise import (
     contractions,  # noqa: F401
     positions,  # noqa: F401
     products,  # noqa: F401
+    sorting,  # noqa: F401
     sums,  # noqa: F401
 )
 from pullback.loops.scalarise.arrays import Array, Arrays

@@ -125,18 +125,26 @@ def _allclose_in_parts(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> An
     return bool(np.all(np.isclose(a, b, rtol, atol)))
 
 
-def _bisected(a: Any, value: Any, side: str) -> Any:
+def _is_before(entry: Any, value: Any, side: str) -> Any:
     """NaN sorts last."""
-    low, high = 0, len(a)
+    first, second = (entry, value) if side == "left" else (value, entry)
+    return ((first < second) | ((second != second) & (first == first))) == (side == "left")
+
+
+def _bisected(a: Any, value: Any, side: str, low: int, high: int) -> Any:
     while low < high:
         middle = (low + high) // 2
-        first, second = (a[middle], value) if side == "left" else (value, a[middle])
-        is_less = first < second or (second != second and first == first)
-        if is_less == (side == "left"):
-            low = middle + 1
-        else:
-            high = middle
+        is_before = _is_before(a[middle], value, side)
+        low, high = (middle + 1, high) if is_before else (low, middle)
     return low
+
+
+def _sought_near(a: Any, value: Any, side: str, guess: int) -> Any:
+    """Values often come in order, so that each lies a few places after the one before it."""
+    low, high = max(guess - 1, 0), min(guess + 3, len(a))
+    if (low > 0 and not _is_before(a[low - 1], value, side)) or (high < len(a) and _is_before(a[high], value, side)):
+        low, high = 0, len(a)
+    return _bisected(a, value, side, low, high)
 
 
 @decomposition(np.searchsorted, np.ndarray.searchsorted)
@@ -145,48 +153,9 @@ def _searchsorted_in_parts(a: Any, v: Any, side: str = "left") -> Any:
     if np.iscomplexobj(a) or np.iscomplexobj(v) or a.dtype.itemsize < 8:
         return NotImplemented
     if np.ndim(v) == 0:
-        return _bisected(a, v, side)
+        return _bisected(a, v, side, 0, len(a))
     v = np.asarray(v)
-    found = np.empty(v.shape, np.intp)
+    found, last = np.empty(v.shape, np.intp), 0
     for at in np.ndindex(v.shape):
-        found[at] = _bisected(a, v[at], side)
+        found[at] = last = _sought_near(a, v[at], side, last)
     return found
-
-
-def _merge_sort(keys: Any, needs_distinct: bool) -> Any:
-    """The stable order of a vector without NaN. Each pass merges the runs of one row into the other row."""
-    count = len(keys)
-    order, side, width = np.empty((2, count), np.intp), 0, 1
-    order[0] = np.arange(count)
-    while width < count:
-        for low in range(0, count, 2 * width):
-            middle, high = min(low + width, count), min(low + 2 * width, count)
-            left, right = low, middle
-            for at in range(low, high):
-                first, second = order[side, min(left, middle - 1)], order[side, min(right, high - 1)]
-                takes_right = (left >= middle) | ((right < high) & (keys[second] < keys[first]))
-                order[1 - side, at] = second if takes_right else first
-                right += 1 if takes_right else 0
-                left += 0 if takes_right else 1
-        side, width = 1 - side, 2 * width
-    found = order[side].copy()
-    if needs_distinct and np.any(keys[found[1:]] == keys[found[:-1]]):
-        raise ValueError
-    return found
-
-
-@decomposition(np.argsort, np.ndarray.argsort)
-def _argsort_in_parts(a: Any, axis: Any = -1, kind: Any = None) -> Any:
-    """Only a stable sort has one answer at ties."""
-    a = np.ravel(a) if axis is None else np.asarray(a)
-    if np.iscomplexobj(a) or a.dtype.kind == "b":
-        return NotImplemented
-    if np.any(a != a):
-        raise ValueError
-    if a.ndim == 1:
-        return _merge_sort(a, kind != "stable")
-    rows = np.swapaxes(a, axis, -1)
-    found = np.empty(rows.shape, np.intp)
-    for at in np.ndindex(rows.shape[:-1]):
-        found[at] = _merge_sort(rows[at], kind != "stable")
-    return np.swapaxes(found, axis, -1)

@@ -95,7 +95,7 @@ def _median_in_parts(a: Any, axis: Any = None) -> Any:
     if ordered.dtype != np.float64:
         return NotImplemented
     found = (_ranked(ordered, axis, (count - 1) // 2) + _ranked(ordered, axis, count // 2)) / 2
-    if not np.all(np.isfinite(found)):
+    if not np.all(np.isfinite(found + 0 * _ranked(ordered, axis, -1))):
         raise ValueError
     return found
 
@@ -159,7 +159,7 @@ def _quantile_in_parts(a: Any, q: Any, axis: Any = None) -> Any:
         raise ValueError
     rank = min(int(last * q), last - 1)
     below, above, weight = _ranked(ordered, axis, rank), _ranked(ordered, axis, rank + 1), last * q - rank
-    if not np.all(np.isfinite(above - below)):
+    if not np.all(np.isfinite(above - below + 0 * _ranked(ordered, axis, -1))):
         raise ValueError
     return below + (above - below) * weight if weight < 0.5 else above - (above - below) * (1 - weight)
 
