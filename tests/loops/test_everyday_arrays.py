@@ -1,5 +1,7 @@
 """NumPy's functions inside compiled loops."""
 
+import math
+
 import numpy as np
 import pytest
 from kernels_kit import assert_compiled_as_plain, normal
@@ -11,7 +13,7 @@ PLACES = np.array([3, 0, 3, 5, 1, 2, 2, 7])
 
 
 def masks(m):
-    v = m[0] * 1.0
+    v = m[0].astype(float)
     ripe = v > 0.1
     v[ripe] *= 0.5 * v[ripe]
     rows = m[:, 0] > 0
@@ -56,6 +58,14 @@ def joined_lists(m):
     return np.sum(np.stack(rows, axis=1) @ m) + np.sum(np.concatenate(rows) ** 2) + np.sum(np.hstack(ends) ** 2)
 
 
+def short_last_batches(m):
+    return sum(m[0, i : i + 3].sum() ** 2 for i in range(0, m.shape[1], 3)) + np.sum(m[1, :11] ** 2)
+
+
+def counts(m):
+    return math.fsum(v * math.comb(7, k) / math.factorial(k) for k, v in enumerate(m[:, 0]))
+
+
 def test_ties_along_an_axis_share_the_gradient():
     def f(m):
         return sum(np.max(m * k, axis=1) @ m[:, 0] + np.sum(np.minimum.accumulate(m[k] * k)) for k in range(1, 3))
@@ -64,7 +74,9 @@ def test_ties_along_an_axis_share_the_gradient():
     np.testing.assert_allclose(found, wanted, atol=1e-13)
 
 
-@pytest.mark.parametrize("step", [masks, scans, stacks, blocks, slides, scatters, extremes, joined_lists])
+@pytest.mark.parametrize(
+    "step", [masks, scans, stacks, blocks, slides, scatters, extremes, joined_lists, short_last_batches, counts]
+)
 def test_in_each_step_of_a_loop(step):
     def f(x):
         total = 0.0

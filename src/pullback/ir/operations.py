@@ -109,7 +109,9 @@ class Apply(_Operation):
     def may_view(self) -> bool:
         """Whether a result may be an operand, or a view of one."""
         rule = self.rule
-        return rule is not None and rule.views and (rule.views_up_to is None or len(self.args) <= rule.views_up_to)
+        if rule is None or not rule.views or rule.views_only_with not in (None, *self.parameters):
+            return False
+        return rule.views_up_to is None or len(self.args) <= rule.views_up_to
 
     def operands(self) -> list[Operand]:
         return [*self.args, *self.kwargs.values()]

@@ -66,9 +66,9 @@ class Driver:
     # What it holds is not kept for any one reverse pass.
     kept_bytes = 0
 
-    def __init__(self, plan: Plan, make_larger: Callable[[], Driver | None]) -> None:
-        # Gives the driver for arrays that have outgrown this kernel.
-        self.larger = functools.cache(make_larger)
+    def __init__(self, plan: Plan, instead: Callable[[int], Driver | None]) -> None:
+        # From how a call has ended to the driver that takes it over: for large arrays, or for unusual shapes.
+        self.instead = functools.cache(instead)
         self.plan, self.pool, self.spare = plan, Pool(), Pool()
         self.rooms = [_LEAST_ROOM] * len(plan.scalarised.rooms)
         function, code, scalarised = plan.function, plan.code, plan.scalarised
@@ -169,7 +169,7 @@ class Driver:
                 if saved:
                     saved.undo()
                 if not self.recover(found, work):
-                    return other.run(*given) if found == Status.OUTGROWN and (other := self.larger()) else None
+                    return other.run(*given) if (other := self.instead(found)) else None
             readers = self.readers
             result = readers[0](found, outputs) if len(readers) == 1 else tuple([f(found, outputs) for f in readers])
             for at, items in [(at, read(found, outputs)) for at, read in self.changed] if self.changed else ():
@@ -214,7 +214,7 @@ class Driver:
         given = (*args, *self.rooms) if self.rooms else args
         found = self.forward(tape, work, *given)
         if type(found) is not tuple:
-            other = self if self.recover(found, work) else self.larger() if found == Status.OUTGROWN else None
+            other = self if self.recover(found, work) else self.instead(found)
             self.pool.give_back(memory)
             # The general way repeats a call in a loop, as often as the lists need.
             return other.whole(args, buffers) if other and found < Status.LIST_FULL else None

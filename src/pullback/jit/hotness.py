@@ -12,7 +12,7 @@ from pullback.backend.llvm import disk
 # About what the first compilation in a process takes.
 _COMPILE_SECONDS = 0.5
 # What the kernels of one module may take to make, unless its static code has run for far longer.
-_BUDGET, _LARGEST_BUDGET = 3.0, 30.0
+_BUDGET, _LARGEST_BUDGET = 4.0, 30.0
 # Code is taken to go on for a few times as long as it has run. For more than the budget, that is not taken on trust.
 _HOPE, _CAUTION = 3, 10
 # Only the forward pass is timed.

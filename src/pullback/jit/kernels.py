@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback import ir
 from pullback.ad.conventions import Convention, convention
+from pullback.backend.llvm.interface import Status
 from pullback.backend.python.modules import Module
 from pullback.errors import NotStatic
 from pullback.ir import Var, number_of
@@ -53,7 +55,7 @@ class Kernel:
         self.budget = planner.budget
         stored = ir.written_roots(function.body)
         self.written = {at for at, var in enumerate(function.params) if var in stored and not ir.is_list(var)}
-        self.plans: dict[tuple[Signature, bool], Plan | NotStatic] = {}
+        self.plans: dict[tuple[Signature, bool, bool], Plan | NotStatic] = {}
         self.drivers: dict[Signature, Driver | None] = {}
         self.current: Callable[..., Any] = _nothing
         # Why the last call that did not use the kernel did not.
@@ -70,20 +72,20 @@ class Kernel:
     def is_on_trial(self) -> bool:
         return self.trial is not None and self.trial.is_open
 
-    def plan(self, signature: Signature, is_large: bool) -> Plan | NotStatic:
+    def plan(self, signature: Signature, is_large: bool, may_guess: bool = True) -> Plan | NotStatic:
         with building:
-            if (key := (signature, is_large)) not in self.plans:
+            if (key := (signature, is_large, may_guess)) not in self.plans:
                 try:
                     self.plans[key] = self._plan(*key)
                 except NotStatic as reason:
                     self.plans[key] = NotStatic(str(reason))
             return self.plans[key]
 
-    def _plan(self, signature: Signature, is_large: bool) -> Plan:
+    def _plan(self, signature: Signature, is_large: bool, may_guess: bool) -> Plan:
         function, hazards = self.function, self.hazards
         if self.layouts.mislaid(function, signature):
             raise NotStatic(MISLAID)
-        found = scalarise(function, signature, self.escaping, self.budget)
+        found = scalarise(function, signature, self.escaping, self.budget, may_guess)
         inner, last = found.function, list(ir.walk(function.body))[-1]
         originals = dict(zip(inner.params, function.params, strict=False))
         originals |= {buffer: var for var, (buffer, _) in found.outputs.items()}
@@ -115,7 +117,7 @@ class Kernel:
         return Plan(function, self.calling, signature, found, code, self.written, kept, self.is_whole, self.is_hasty)
 
     def __str__(self) -> str:
-        keys = list(self.plans) if self.drivers else [(self.expected, self.is_large)]
+        keys = list(self.plans) if self.drivers else [(self.expected, self.is_large, True)]
         codes = [plan.code for key in keys if isinstance(plan := self.plan(*key), Plan)]
         heading = f"# {self.title}_kernel takes over a part of the static code, with the machine code for:"
         texts = []
@@ -145,7 +147,7 @@ class Kernel:
             signature = signature_of(args, 1)
         if signature not in self.drivers and len(self.drivers) < 2 * _MOST_SPECIALISED:
             with building_at_length(), deep_stack():
-                self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature, self.is_large)
+                self.drivers[signature] = self.drivers.get(signature) or self._compiled(signature, self.is_large, True)
         driver = self.drivers.get(signature)
         if driver is None:
             self.current = self.current if any(self.drivers.values()) else self.python
@@ -155,19 +157,24 @@ class Kernel:
         self.obstacle = "" if found else "the kernel met a case that it leaves to Python, such as an overflow"
         return found
 
-    def _for_large(self, signature: Signature) -> Driver | None:
+    def _instead(self, signature: Signature, is_large: bool, may_guess: bool, status: int) -> Driver | None:
+        if status not in (Status.OUTGROWN, Status.WRONG_GUESS):
+            return None
         obstacle = self.obstacle
         with building_at_length(), deep_stack():
-            found = self._compiled(signature, True)
+            found = self._compiled(
+                signature, is_large or status == Status.OUTGROWN, may_guess and status == Status.OUTGROWN
+            )
         self.obstacle = obstacle
         return found
 
-    def _compiled(self, signature: Signature, is_large: bool) -> Driver | None:
+    def _compiled(self, signature: Signature, is_large: bool, may_guess: bool) -> Driver | None:
         try:
-            plan = self.plan(signature, is_large)
+            plan = self.plan(signature, is_large, may_guess)
             if isinstance(plan, NotStatic):
                 self.obstacle = str(plan)
-            return Driver(plan, lambda: self._for_large(signature)) if isinstance(plan, Plan) else None
+            instead = functools.partial(self._instead, signature, is_large, may_guess)
+            return Driver(plan, instead) if isinstance(plan, Plan) else None
         except NotStatic as reason:
             self.obstacle = str(reason)
             return None

@@ -10,7 +10,7 @@ from pullback.ir import number_of
 # Seconds for a kernel, for an operation on floats, and for a loop: in our own passes, and in LLVM's.
 _OWN, _OPTIMISING = (0.05, 1.0e-3, 5e-3), (0.05, 0.8e-3, 18e-3)
 # An operation on integers has no adjoint. A loop over a large array is also compiled for threads.
-_INTEGER_SHARE, _LARGE_LOOP = 0.4, 3
+_INTEGER_SHARE, _LARGE_LOOP = 0.4, 2.5
 MOST_OPERATIONS = 12_000
 
 
@@ -27,7 +27,8 @@ class Effort(NamedTuple):
         loops = sum(isinstance(op, ir.Loop) for op in ops) * (_LARGE_LOOP if is_large else 1)
         counts = 1, floats + _INTEGER_SHARE * (len(ops) - floats), loops
         own, optimising = (sum(a * b for a, b in zip(counts, each, strict=True)) for each in (_OWN, _OPTIMISING))
-        return Effort(own + optimising, own)
+        # Without vectors, a loop over a large array is no match for NumPy.
+        return Effort(own + optimising, own + optimising * is_large)
 
 
 def most_operations(seconds: float) -> int:

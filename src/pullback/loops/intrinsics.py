@@ -21,6 +21,10 @@ class ListFull(Exception):
     """A list needs more room. The argument is the number of that room."""
 
 
+class WrongGuess(BailOut):
+    """A shape is not what it usually is, so the call is for the kernel that guesses none."""
+
+
 class Outgrown(Exception):
     """The arguments call for the kernel for large arrays."""
 

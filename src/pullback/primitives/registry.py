@@ -99,6 +99,8 @@ class Rule(Primitive):
     views: bool = False
     # Calls in static code with more positional arguments than this give a new array all the same.
     views_up_to: int | None = None
+    # So do those that leave out this parameter.
+    views_only_with: str | None = None
     # Parameters that take a sequence of arrays, as opposed to one array-like. Their cotangent is a sequence.
     sequences: Collection[str] = ()
     # Integer parameters whose values decide the result's type, so that static code must know them.

@@ -27,7 +27,8 @@ _MOST_ON_STACK = 256
 def _status(op: ir.Raise) -> int:
     if op.exception is intrinsics.ListFull and isinstance(room := op.args[0], Const):
         return Status.LIST_FULL + int(room.value)
-    return Status.OUTGROWN if op.exception is intrinsics.Outgrown else Status.BAILED_OUT
+    statuses: dict[type, Status] = {intrinsics.Outgrown: Status.OUTGROWN, intrinsics.WrongGuess: Status.WRONG_GUESS}
+    return statuses.get(op.exception, Status.BAILED_OUT)
 
 
 class Facts:

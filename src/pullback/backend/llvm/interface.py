@@ -28,5 +28,6 @@ class Status(enum.IntEnum):
     OUTGROWN = 3
     # A Python exception has been set.
     RAISED = 4
+    WRONG_GUESS = 5
     # The number of the room that is too small is added to this.
-    LIST_FULL = 5
+    LIST_FULL = 6

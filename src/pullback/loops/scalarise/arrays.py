@@ -37,6 +37,8 @@ class Array:
     weight: int = 0
     reads: frozenset[Var] = field(default_factory=frozenset)
     hint: str = ""
+    # Whether more than one operation reads its elements.
+    is_shared: bool = False
     # For one in memory: the formula that filled it, and the versions of the buffers that it read then.
     recipe: tuple[Callable[[Index], Atom], dict[Var, int]] | None = None
 

@@ -136,7 +136,8 @@ def _extreme(function: Any, start: float) -> Callable[..., Array]:
         if result.kind == "i":
             return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: of_integers(code, *each))
         (first, *others) = axes_of(a, axis) or [0, 0]
-        if a.ndim > 1 and not others and not code.is_tiny((a.shape[first],)):
+        # If others read it too, the reverse pass goes through all of it anyway.
+        if a.ndim > 1 and not others and not a.is_shared and not code.is_tiny((a.shape[first],)):
             return _along_axis(code, function, start, a, first, keepdims)
         a = code.materialise(a) if a.weight > LIGHT else a
         return reduced(code, result, a, axes_of(a, axis), keepdims, lambda *each: reducer(code, *each))

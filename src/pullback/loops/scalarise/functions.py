@@ -81,7 +81,15 @@ class Scalarised:
         return self
 
 
-def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], seconds: float) -> Scalarised:
+class _Terms(NamedTuple):
+    loose: set[Var]
+    seconds: float
+    may_guess: bool
+
+
+def scalarise(
+    function: ir.Function, signature: Signature, escaping: set[Var], seconds: float, may_guess: bool = True
+) -> Scalarised:
     """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`.
 
     Fewer arrays count as tiny if the kernel would otherwise take over `seconds` to make.
@@ -93,7 +101,7 @@ def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], s
     function, origins = decompose(separated.function)
     escaping = escaping | {var for var, original in separated.results.items() if original in escaping}
     try:
-        found = _of_core(function, signature, escaping, separated.loose, seconds)
+        found = _of_core(function, signature, escaping, _Terms(separated.loose, seconds, may_guess))
     except Unsupported as obstacle:
         op = origins.get(obstacle.op, obstacle.op)
         op = separated.origins.get(op, op)
@@ -101,12 +109,10 @@ def scalarise(function: ir.Function, signature: Signature, escaping: set[Var], s
     return found.renamed(separated.results)
 
 
-def _of_core(
-    function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var], seconds: float
-) -> Scalarised:
+def _of_core(function: ir.Function, signature: Signature, escaping: set[Var], terms: _Terms) -> Scalarised:
     values = [x for op in ir.walk(function.body) for x in (*op.defined(), *op.operands())]
     if not any(map(is_complex, [*function.params, *values])):
-        return _of_reals(function, signature, escaping, loose, seconds)
+        return _of_reals(function, signature, escaping, terms)
     split = Split(function, escaping)
     paired = tuple(
         ArraySignature((*(form.lengths if form else ()), 2), not form or form.is_contiguous)
@@ -115,22 +121,21 @@ def _of_core(
         for var, form in zip(function.params, signature, strict=True)
     )
     try:
-        found = _of_reals(split.function, paired, split.escaping, loose, seconds)
+        found = _of_reals(split.function, paired, split.escaping, terms)
     except Unsupported as obstacle:
         raise Unsupported(split.origins.get(obstacle.op, obstacle.op), str(obstacle)) from None
     return found.renamed(split.results)
 
 
-def _of_reals(
-    function: ir.Function, signature: Signature, escaping: set[Var], loose: set[Var], seconds: float
-) -> Scalarised:
+def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var], terms: _Terms) -> Scalarised:
     extents: dict[Var, Extent] = {}
     sizes = list(_TINY_SIZES)
     while True:
         try:
-            code = Arrays(function.line, most_operations(seconds), sizes[0])
-            found = _attempt(code, Variables(code, function, extents, escaping, loose), function, signature)
-            if Effort.of(found.function).hasty <= seconds or len(sizes) == 1:
+            code = Arrays(function.line, most_operations(terms.seconds), sizes[0])
+            code.may_guess = terms.may_guess
+            found = _attempt(code, Variables(code, function, extents, escaping, terms.loose), function, signature)
+            if Effort.of(found.function).hasty <= terms.seconds or len(sizes) == 1:
                 return found
         except Again:
             continue

@@ -22,12 +22,21 @@ class Slice:
     step: Atom | None
 
 
+def _is_usual(code: Arrays, length: Atom) -> bool:
+    return code.may_guess and not code.varies(length)
+
+
+def _guess(code: Arrays, *nonnegative: Affine) -> None:
+    with code.guessing():
+        for form in nonnegative:
+            code.require(form)
+
+
 def _bound(code: Arrays, given: Atom, length: Atom) -> Atom:
     """A slice's bound, between zero and `length`. A literal one is taken to lie there already, and checked."""
     at = code.wrapped(given, length)
-    if isinstance(given, Const) and isinstance(at, Var) | isinstance(length, Var) and not code.varies(length):
-        code.require(code.form(at))
-        code.require(code.form(length).plus(code.form(at), -1))
+    if isinstance(given, Const) and isinstance(at, Var) | isinstance(length, Var) and _is_usual(code, length):
+        _guess(code, code.form(at), code.form(length).plus(code.form(at), -1))
         return at
     return code.least(code.least(at, ZERO, -1), length)
 
@@ -51,17 +60,16 @@ def _range(code: Arrays, part: Slice, length: Atom) -> tuple[Atom, int | Var, At
             for given, default in ((part.start, last), (part.stop, before))
         )
         return start, step, steps_in(code, code.add(start, stop, -1), -step)
-    if isinstance(part.start, Var) and isinstance(part.stop, Var):
+    if isinstance(part.start, Var) and isinstance(part.stop, Var) and code.may_guess:
         width = code.form(part.stop).plus(code.form(part.start), -1)
         if not width.terms and code.is_tiny((Const(width.constant),)) and width.constant > 0:
-            code.require(code.form(part.start))
-            code.require(code.form(length).plus(code.form(part.stop), -1))
+            _guess(code, code.form(part.start), code.form(length).plus(code.form(part.stop), -1))
             return part.start, step, Const(-(-width.constant // step))
     start = ZERO if part.start is None else _bound(code, part.start, length)
     count = code.add(length if part.stop is None else _bound(code, part.stop, length), start, -1)
     is_literal = not isinstance(part.start, Var) and not isinstance(part.stop, Var)
-    if isinstance(count, Var) and is_literal and not code.varies(length):
-        code.require(code.form(count))
+    if isinstance(count, Var) and is_literal and _is_usual(code, length):
+        _guess(code, code.form(count))
     count = steps_in(code, count, step)
     if isinstance(count, Var) and code.varies(length):
         code.vary(count)

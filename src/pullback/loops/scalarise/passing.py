@@ -67,7 +67,7 @@ class _OfArray(Passage):
             gap = code.form(its).plus(code.form(mine), -1)
             is_open = any(var in code.varying or not code.is_steady(var, depth) for var, _ in gap.terms)
             is_tiny = any(isinstance(each, Const) and each.value <= TINY_LENGTH for each in (mine, its))
-            if is_open or (is_tiny if gap.terms else gap.constant):
+            if is_open or (is_tiny or not code.may_guess if gap.terms else gap.constant):
                 settle(env.extents, self.var, self.shape, value.shape)
 
 
@@ -95,8 +95,9 @@ class _Steady(_OfArray):
 
     def send(self, value: Any) -> list[Atom]:
         if value is not None and value is not self.memory:
-            for pair in zip(self.shape, value.shape, strict=True):
-                self.code.require_equal(*pair)
+            with self.code.guessing():
+                for pair in zip(self.shape, value.shape, strict=True):
+                    self.code.require_equal(*pair)
             self.code.assign(self.memory, value)
         return []
 

@@ -62,7 +62,7 @@ def _seem_equal(old: Atom, new: Atom) -> bool:
 def _staying(code: Arrays, old: Shape, given: Shape) -> tuple[int, int]:
     """How many axes at the start and at the end are taken to stay, while the first or last few are regrouped."""
     kept = min(len(given), len(old)) - 1
-    if kept < 1 or len(given) == len(old):
+    if kept < 1 or len(given) == len(old) or not code.may_guess:
         return 0, 0
     if code.form(given[0]) != code.form(old[0]) and code.form(given[-1]) == code.form(old[-1]):
         return 0, kept * all(map(_seem_equal, old[-kept:], given[-kept:]))
@@ -87,7 +87,8 @@ def reshaped(code: Arrays, array: Array, given: Shape) -> Array:
         raise NotStatic("it reshapes to or from no axes")
     before, after = _staying(code, old, given)
     for at in (*range(before), *range(-after, 0)):
-        code.require_equal(old[at], given[at])
+        with code.guessing():
+            code.require_equal(old[at], given[at])
     flat = _joined(code, array, before, len(old) - before - after)
     lengths = _completed(code, given[before : len(given) - after], flat.shape[before])
     return flat if len(lengths) == 1 else _split(code, flat, before, lengths)

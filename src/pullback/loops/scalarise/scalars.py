@@ -15,7 +15,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import BOOL, INT, TypeUnion, number
 from pullback.loops.affine import Affine, Forms
-from pullback.loops.intrinsics import BailOut
+from pullback.loops.intrinsics import BailOut, WrongGuess
 from pullback.primitives.adjoints import parameter_names
 from pullback.primitives.registry import Rule, built_in
 
@@ -63,6 +63,8 @@ class Scalars:
         self.small: set[Var] = set()
         # Lengths that come from data, or change from step to step. Nothing is taken for granted about them.
         self.varying: set[Var] = set()
+        # Whether it may take shapes to be as they usually are, and check that.
+        self.may_guess, self._failure = True, BailOut
         # That of the operation being rewritten.
         self.rounding = ir.Rounding.CLOSE
 
@@ -141,9 +143,18 @@ class Scalars:
     def bail_out_if(self, failure: Atom) -> None:
         """Leaves the whole kernel's work to its Python form."""
         if isinstance(failure, Var):
-            self.emit(ir.If(self.line, failure, [ir.Raise(self.line, BailOut)], []))
+            self.emit(ir.If(self.line, failure, [ir.Raise(self.line, self._failure)], []))
         elif failure.value:
             raise NotStatic("an index or a shape does not fit")
+
+    @contextlib.contextmanager
+    def guessing(self) -> Iterator[None]:
+        """For checks that valid code may fail."""
+        outer, self._failure = self._failure, WrongGuess
+        try:
+            yield
+        finally:
+            self._failure = outer
 
     # Integers
 

@@ -24,7 +24,7 @@ INDEX = np.dtype(np.int64)
 
 def _sort(code: Arrays, keys: Array, order: Array, is_stable: bool) -> None:
     code.assign(order, Array(keys.shape, INDEX, lambda index: index[0]))
-    args = (*order.reads, *keys.reads, Const(is_stable))
+    args: tuple[Atom, ...] = (*order.reads, *keys.reads, Const(is_stable))
     code.emit(ir.Apply(code.line, [status := Var(INT)], intrinsics.argsort, args, effect=Effect.WRITE))
     code.touch(order.reads)
     code.bail_out_if(code.test(operator.lt, status, 0))

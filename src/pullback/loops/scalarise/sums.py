@@ -1,14 +1,18 @@
-"""NumPy's weighted, sliding and scattered sums, in terms of elements."""
+"""Weighted, sliding, scattered and exact sums, and counts, in terms of elements."""
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
+from pullback import ir
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Const
+from pullback.ir import Atom, Const, number_of
+from pullback.ir.types import INT
 from pullback.loops.scalarise.arrays import Array, Arrays, Index
 from pullback.loops.scalarise.expansions import DType, as_array, elementwise, expands, literal, one_axis, transposed
 from pullback.loops.scalarise.indexing import Slice, subscripted
@@ -16,6 +20,7 @@ from pullback.loops.scalarise.products import dot
 from pullback.loops.scalarise.reductions import combined, mapped, mean, summed, tabulated, total
 from pullback.loops.scalarise.reshaping import reshaped
 from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
+from pullback.primitives.python.builtins import exact_sum
 from pullback.support.scatter import added_at
 
 _ALL = Slice(None, None, None)
@@ -182,3 +187,51 @@ def _bincount(code: Arrays, result: DType, x: Array, /, weights: Any = None, min
     found = code.stored(code.uniform(ZERO, (length,), result))
     _scatter(code, subscripted(code, found, [x]), values)
     return found
+
+
+@expands(exact_sum)
+def _exact_sum(code: Arrays, result: DType, terms: Array, /) -> Atom:
+    """By Knuth's two-sum, as if in twice the precision. It is left to Python where that may not give the same bits."""
+    if terms.ndim != 1 or terms.dtype != DOUBLE:
+        raise NotStatic("it sums other than a sequence of doubles")
+    terms = code.materialise(terms)
+    add, sub = (functools.partial(code.call, each) for each in (operator.add, operator.sub))
+
+    def step(index: Index, before: list[Atom]) -> list[Atom]:
+        (head, tail, size), x = before, code.detached(code.element(terms, index))
+        taken = sub(after := add(head, x), head)
+        return [after, add(tail, add(sub(head, sub(after, taken)), sub(x, taken))), add(size, code.call(abs, x))]
+
+    head, tail, size = code.fold(terms.shape, [Const(0.0)] * 3, step, is_map=False)
+    count = code.cast(terms.shape[0], DOUBLE)
+    doubt = functools.reduce(functools.partial(code.call, operator.mul), [count, count, size, Const(2.0**-104)])
+    low, high = (add(head, shift(tail, doubt)) for shift in (sub, add))
+    if code.rounding is ir.Rounding.EXACT:
+        code.bail_out_if(code.test(operator.ne, low, high))
+    else:
+        code.bail_out_if(
+            code.test(
+                operator.not_,
+                code.test(operator.le, sub(high, low), code.call(operator.mul, code.call(abs, low), 5e-16)),
+            )
+        )
+    plain = summed(code, terms.shape, lambda index: code.element(terms, index), DOUBLE)
+    return code.with_gradient(add(head, tail), lambda _, dy: [(plain, dy)])
+
+
+def _count(code: Arrays, n: Atom, k: Atom, divides: bool) -> Atom:
+    """The product of the `k` integers up to `n`, over the factorial of `k` if it divides. An overflow bails out."""
+
+    def step(at: Atom, before: list[Atom]) -> list[Atom]:
+        product = code.call(operator.mul, before[0], code.call(operator.sub, n, at, type=INT), type=INT)
+        return [code.call(operator.floordiv, product, code.add(at, 1), type=INT) if divides else product]
+
+    for each in (n, k):
+        if not number_of(each).only_dtypes("i"):
+            raise NotStatic("it counts with other than integers")
+        code.require(code.form(each))
+    return code.loop(code.least(k, code.call(operator.add, n, 1, type=INT)), [ONE], step, is_map=False)[0]
+
+
+expands(math.factorial)(lambda code, result, n, /: _count(code, n, n, False))
+expands(math.comb)(lambda code, result, n, k, /: _count(code, n, k, True))

@@ -137,10 +137,10 @@ class Variables:
             value = self.code.derived(
                 value.shape, value.dtype, functools.partial(self.code.element, value), value, cost=0
             )
-        self.values[var] = value
+        self.values[var], value.is_shared = value, var in self.uses.repeated or len(self.uses.sinks[var]) > 1
         if value.place is None:
             self._formulas[var], self.code.scopes[-1].known["made", value] = value, True
-            if value.weight > LIGHT and (var in self.uses.repeated or len(self.uses.sinks[var]) > 1):
+            if value.weight > LIGHT and value.is_shared:
                 self.code.materialise(value)
 
     def _classed(self, atom: Atom, var: Var) -> Atom:

@@ -103,7 +103,13 @@ def with_layout(dy: Any, y: Any, a: Any, dtype: Any = None, *, like: Any = None)
 
 
 @rule(
-    np.ndarray.astype, np.astype, samples=lambda: [sample(real(3), complex)], typed=True, views=True, linearity=LINEAR
+    np.ndarray.astype,
+    np.astype,
+    samples=lambda: [sample(real(3), complex)],
+    typed=True,
+    views=True,
+    views_only_with="copy",
+    linearity=LINEAR,
 )
 def astype(
     dy: Any,
