@@ -22,7 +22,7 @@ TAGS: dict[type, int] = {bool: 0, np.bool_: 2, int: 4, float: 5, np.float32: 7, 
 _BESIDE_COMPLEX = {int, float, complex, np.float64, np.complex128}
 
 _VECTORISED = ("exp", "log", "expm1", "log1p", "logaddexp", "sin", "cos", "sinh", "cosh", "tanh", "erf")
-_FROM_LIBRARY = ("erfc", "fmod")
+_FROM_LIBRARY = ("erfc", "lgamma", "fmod")
 _INVERSES = ("log2", "log10", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _CHEAP = ("fabs", "copysign", "isnan", "isinf", "isfinite")
 

@@ -26,6 +26,7 @@ from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT, DTy
 from pullback.loops.scalarise.extremes import largest
 from pullback.loops.scalarise.reductions import mapped, total
 from pullback.loops.scalarise.scalars import DOUBLE
+from pullback.loops.scalarise.slopes import with_inlined_adjoint
 from pullback.loops.scalarise.solving import SCIPY
 
 
@@ -69,4 +70,4 @@ def expansion_of(function: Any) -> Expansion | None:
         return _BY_NAME[name]
     if name in SCIPY and function is getattr(sys.modules.get("scipy.linalg"), name, None):
         return SCIPY[name]
-    return EXPANSIONS.get(function)
+    return EXPANSIONS.get(function) or with_inlined_adjoint(function)
