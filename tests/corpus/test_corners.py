@@ -90,12 +90,13 @@ class Ranked(Model):
         return bool(self.norm)
 
 
+# Static code inlines the special methods of these.
+INLINED = [lambda m: any([m]), lambda m: m or 1, lambda m: bisect.bisect([m], m)]
+
+
 @pytest.mark.parametrize("form", ["dynamic", "static"])
-@pytest.mark.parametrize(
-    "use",
-    [lambda m: {m}, lambda m: range(m), lambda m: any([m]), lambda m: m or 1, lambda m: bisect.bisect([m], m)],
-)
-def test_a_cache_filled_from_c_code_is_refused(use, form, use_form):
+@pytest.mark.parametrize("use", [lambda m: {m}, lambda m: range(m), *INLINED])
+def test_a_cache_filled_from_c_code_is_right_or_refused(use, form, use_form):
     def loss(w):
         model, total = Ranked(w), 0.0
         use(model)
@@ -104,6 +105,9 @@ def test_a_cache_filled_from_c_code_is_refused(use, form, use_form):
         return total
 
     use_form(form)
+    if form == "static" and use in INLINED:
+        np.testing.assert_allclose(pullback.grad(loss)(np.array([1.0, 2.0])), [6.0, 12.0])
+        return
     with pytest.raises(pullback.DifferentiationError, match=r"`\.norm` may have been computed inside"):
         pullback.grad(loss)(np.array([1.0, 2.0]))
 
