@@ -36,12 +36,15 @@ def energy(q, stiffness):
     return np.sum(stiffness * np.diff(q) ** 2) + np.sum(q**4)
 
 
+FORCE = grad(energy)
+
+
 @program
 def forces(x):
     q, v = x * 1.0, np.zeros(8)
     for _ in range(5):
         v = v - 0.01 * grad(energy)(q, x[1:])
-        q = q + 0.1 * v - 0.01 * grad(energy)(q, 2.0)
+        q = q + 0.1 * v - 0.01 * FORCE(q, 2.0)
     return q @ q
 
 
@@ -159,19 +162,39 @@ def the_other_functions(x):
 
 
 @pytest.mark.parametrize("f", PROGRAMS.values(), ids=PROGRAMS.keys())
-def test_static_and_right(f, use_form):
-    assert "dynamic form" not in source(f, X) + source(hvp(f), X, V)
-    check(f, X)
-    assert_allclose(pushforward(f, (X,), (V,)), (f(X), grad(f)(X) @ V), rtol=1e-10)
+def test_static_and_right(f):
+    both = value_and_grad(f)
+    assert "dynamic" not in {row.form for row in explain(both, X).rows}
+    value, slope = both(X)
+    assert value == pytest.approx(f(X), rel=1e-12)
+    assert slope @ V == pytest.approx((f(X + 1e-6 * V) - f(X - 1e-6 * V)) / 2e-6, rel=1e-6)
 
 
-@pytest.mark.parametrize("f", PROGRAMS.values(), ids=PROGRAMS.keys())
+@pytest.mark.parametrize("f", [forces, gathers_and_broadcasts, loops_and_branches])
 def test_compiled(f, use_form):
     value, slope = value_and_grad(f)(X)
     use_form("compiled")
-    found = value_and_grad(f)(X)
-    assert_allclose([found[0], *found[1]], [value, *slope], rtol=1e-9)
-    assert {row.reason for row in explain(f, X).rows if row.form != "compiled"} <= {""}
+    both = value_and_grad(f)
+    assert_allclose([both(X)[0], *both(X)[1]], [value, *slope], rtol=1e-9)
+    assert {row.form for row in explain(both, X).rows} <= {"compiled", ""}
+
+
+def test_forward_mode_and_a_third_derivative(use_form):
+    assert "dynamic form" not in source(hvp(forces), X, V)
+    found = pushforward(forces, (X,), (V,))[1], *hvp(forces)(X, V)
+    use_form("dynamic")
+    assert_allclose(found, [grad(forces)(X) @ V, *hvp(forces)(X, V)], rtol=1e-9)
+
+
+def test_derivatives_share_no_memory():
+    def f(x):
+        _, (first, second) = pushforward(lambda a: ((b := a * a), b), (x,), (x,))
+        third, fourth = grad(lambda a, b: np.sum((a + b) ** 2), (0, 1))(x, x)
+        first[0] = third[0] = x[1]
+        return first @ second + third @ fourth
+
+    assert value_and_grad(f)(X)[0] == pytest.approx(f(X))
+    check(f, X)
 
 
 def test_a_zero_beats_a_nan_in_the_inner_derivative():

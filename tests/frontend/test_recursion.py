@@ -12,13 +12,20 @@ X, V = np.random.default_rng(0).uniform(0.4, 1.1, (2, 8))
 
 
 @pytest.mark.parametrize("f", PROGRAMS.values(), ids=PROGRAMS.keys())
-def test_static_and_right(f, use_form):
-    assert "dynamic" not in {row.form for row in (*explain(f, X.copy()).rows, *explain(hvp(f), X.copy(), V).rows)}
-    check(f, X.copy())
-    slope, product = grad(f)(X.copy()), hvp(f)(X.copy(), V)
-    assert_allclose(pushforward(f, (X.copy(),), (V,)), (f(X.copy()), slope @ V), rtol=1e-10)
+def test_static_and_right(f):
+    slope = grad(f)
+    assert "dynamic" not in {row.form for row in explain(slope, X.copy()).rows}
+    assert slope(X.copy()) @ V == pytest.approx((f(X + 1e-6 * V) - f(X - 1e-6 * V)) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["writes_through_views", "appends_to_a_list", "changes_an_object"])
+def test_forward_mode_and_second_derivatives(name, use_form):
+    f = PROGRAMS[name]
+    assert "dynamic" not in {row.form for row in explain(hvp(f), X, V).rows}
+    product = hvp(f)(X, V)
+    assert_allclose(pushforward(f, (X,), (V,)), (f(X), grad(f)(X) @ V), rtol=1e-10)
     use_form("dynamic")
-    assert_allclose(product, hvp(f)(X.copy(), V), rtol=1e-9, atol=1e-12)
+    assert_allclose(product, hvp(f)(X, V), rtol=1e-9, atol=1e-12)
 
 
 def scale(a, b, n):

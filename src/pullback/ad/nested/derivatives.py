@@ -20,7 +20,6 @@ from pullback.ad.pullbacks import Context, pullback
 from pullback.ad.sameness import Sameness
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder, Diverges
-from pullback.frontend.custom import writes_outside
 from pullback.frontend.iteration import all_items
 from pullback.frontend.values import (
     NONE,
@@ -152,12 +151,12 @@ class Inner:
         if code.has_custom_rules:
             raise NotStatic("the function of an inner derivative has rules of the user's")
         code.has_custom_rules = had_rules
-        has_assigned = any(key[0].born < born or contents.get(key, now) is not now for key, now in layer.items())
-        if has_assigned or writes_outside(block):
-            raise NotStatic("the function of an inner derivative changes its arguments, or what it captures")
         results: list[Operand] = list(dict.fromkeys(ir.variables(self.result.leaves())))
         self.function = dce(ir.Function("inner", [], block, results, code.line))
         self.function.params = list(dict.fromkeys([*self.given, *ir.free_variables(block, results)]))
+        has_assigned = any(key[0].born < born or contents.get(key, now) is not now for key, now in layer.items())
+        if has_assigned or not ir.written_roots(block).isdisjoint(self.function.params):
+            raise NotStatic("the function of an inner derivative changes its arguments, or what it captures")
         self._require_plain()
 
     def _input(self, value: Atom) -> Var:
@@ -256,10 +255,11 @@ def pushed_forward(inner: Inner, tangents: dict[int, Value]) -> tuple[Value, Val
     transform = JVPTransform(function, list(moving), list(ir.variables(function.results)), is_final=False)
     transform.tangents |= moving
     transform.run(function.body)
-    owned = {leaf: transform.owned(leaf) for leaf in inner.result.floats()}
+    # An array that is returned twice has two tangents.
+    owned = [(transform.owned(leaf), leaf) for leaf in inner.result.floats()]
     code.block[start:] = ir.renamed([*code.block[start:], *transform.code.block], inner.given)
     for var in (var for op in ir.walk(code.block[start:]) for var in op.defined()):
         var.like = like.like if isinstance(like := inner.given.get(var.like), Var) else var.like
-    found = {leaf: inner.checked(tangent, leaf) for leaf, tangent in owned.items()}
+    found = iter([inner.checked(*pair) for pair in owned])
     result = inner.result.built(code, lambda leaf: inner.given.get(leaf, leaf))  # type: ignore[arg-type]
-    return result, inner.result.built(code, found.__getitem__, is_derivative=True)
+    return result, inner.result.built(code, lambda _: next(found), is_derivative=True)
