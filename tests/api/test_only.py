@@ -9,7 +9,18 @@ import pytest
 import scipy.sparse
 import scipy.special
 
-from pullback import DifferentiationError, destructure, grad, hessian, jacobian, source, tree_map, value_and_grad
+from pullback import (
+    DifferentiationError,
+    check_gradient,
+    destructure,
+    grad,
+    hessian,
+    jacobian,
+    source,
+    tree_map,
+    value_and_grad,
+    vmap,
+)
 
 Layer = collections.namedtuple("Layer", "w b")
 
@@ -126,3 +137,23 @@ def test_a_constant_leaf_needs_no_derivative(form):
 
     p = {"w": 2.0, "level": 0.5}
     assert grad(f, only="w")(p) == {"w": scipy.special.kolmogi(0.5), "level": None}
+
+
+@pytest.mark.parametrize("only", [None, *CHOICES[:3]])
+def test_gradients_of_an_object_for_each_example_are_static(only, monkeypatch):
+    m, xs = model(), np.array([X, -2 * X])
+    expected = [grad(loss, only=only)(m, x) for x in xs]
+    monkeypatch.delattr("pullback.api.batching.Batched._looped")
+    found = vmap(grad(loss, only=only), (None, 0))(m, xs)
+    for at, each in enumerate(expected):
+        item = tree_map(lambda leaf, at=at: leaf[at], found)
+        assert type(item) is type(each) and (item.eps is None) == (each.eps is None)
+        np.testing.assert_allclose(destructure(item)[0], destructure(each)[0])
+
+
+def test_an_inner_gradient_of_an_object():
+    def penalty(x, m):
+        slopes = grad(loss, only="layers.1.*")(m, x)
+        return np.sum(slopes.layers[1].w ** 2) + np.sum(slopes[0][1].b)
+
+    check_gradient(penalty, X, model())

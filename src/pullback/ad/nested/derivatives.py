@@ -7,8 +7,9 @@ an argument and captured, the two levels cannot be confused.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -43,6 +44,8 @@ from pullback.ir.types import BOOL
 from pullback.passes.aliases import Hazards, written_inputs
 from pullback.passes.dce import dce
 from pullback.support import checks
+from pullback.tree import record
+from pullback.tree.choosing import matching, name_of
 from pullback.util.structs import struct
 
 Function = Callable[[list[Value]], Value]
@@ -66,6 +69,13 @@ class Tree:
     def floats(self) -> list[Atom]:
         return [leaf for leaf in self.leaves() if _is_float(leaf)]
 
+    def names(self, path: tuple[str, ...] = ()) -> Iterator[str]:
+        """The path of each float, as `only=` sees it."""
+        if self.parts is None and _is_float(self.leaf):
+            yield ".".join(path)
+        for key, part in (self.parts or {}).items():
+            yield from part.names((*path, name_of(self.cls, key)))
+
     def built(self, code: Builder, leaf: Callable[[Atom], Value], is_derivative: bool = False) -> Value:
         """With each leaf replaced. A derivative has None wherever there is no float, and a record for an object."""
         if is_derivative and not self.floats():
@@ -76,7 +86,9 @@ class Tree:
         if issubclass(self.cls, tuple):
             return Items(self.cls, tuple(items.values()))
         if is_derivative and not issubclass(self.cls, list | dict):
-            raise NotStatic("an inner derivative is of an object, or with respect to one")
+            if issubclass(self.cls, Collection):
+                raise NotStatic("an inner derivative is of a collection other than a list, a tuple or a dict")
+            return Items(type(record(self.cls.__name__, dict.fromkeys(map(str, items)))), tuple(items.values()))
         return code.env.record(self.cls, items)
 
     def matched(self, code: Builder, given: Value) -> Iterator[tuple[Atom, Atom]]:
@@ -130,15 +142,31 @@ def taken_apart(code: Builder, value: Value, leaf: Callable[[Atom], Atom], depth
     return Tree(NONE, cls, {key: taken_apart(code, item, leaf, depth + 1) for key, item in contents.items()})
 
 
+def _chosen(code: Builder, args: list[Value], only: tuple[str, ...]) -> Iterator[bool]:
+    names = tuple(name for arg in args for name in taken_apart(code, arg, lambda leaf: leaf).names())
+    return map(matching(only, names).__contains__, names)
+
+
 class Inner:
     """`function` is the IR of one call. `given` has what the caller passes for each of its inputs."""
 
-    def __init__(self, code: Builder, call: Function, args: Sequence[Value], positions: Sequence[int]) -> None:
+    def __init__(
+        self,
+        code: Builder,
+        call: Function,
+        args: Sequence[Value],
+        positions: Sequence[int],
+        only: tuple[str, ...] | None = None,
+    ) -> None:
         if code.in_rule:
             raise NotStatic("a rule takes a derivative")
         code.guess("a derivative is taken inside code that has effects, which cannot start again if that meets a NaN")
         self.code, self.given = code, dict[Var, Atom]()
-        self.arguments = {at: taken_apart(code, args[at], self._input) for at in positions}
+        chosen = itertools.repeat(True) if only is None else _chosen(code, [args[at] for at in positions], only)
+        self.arguments = {
+            at: taken_apart(code, args[at], lambda leaf: self._input(leaf) if next(chosen) else leaf)
+            for at in positions
+        }
         born, had_rules, code.has_custom_rules = next(clock), code.has_custom_rules, False
         with code.nested() as (block, layer):
             own = {at: each.built(code, lambda leaf: leaf) for at, each in self.arguments.items()}
@@ -242,7 +270,10 @@ class Pullback:
             var: inner.checked(atom(self.replay.value(result)), var)
             for var, result in zip(inner.given, back.results, strict=True)
         }
-        return [each.built(code, found.__getitem__, is_derivative=True) for each in inner.arguments.values()]
+        return [
+            each.built(code, lambda leaf: found.get(leaf, NONE), is_derivative=True)
+            for each in inner.arguments.values()
+        ]
 
 
 def pushed_forward(inner: Inner, tangents: dict[int, Value]) -> tuple[Value, Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Const
 from pullback.support.inner import by_rows
+from pullback.tree.choosing import chooser
 
 _FIRST, _ONE = Const(0), Const(1.0)
 # From the settings of a derivative, and the arguments of a call of it, to what that gives.
@@ -60,8 +62,17 @@ def _unpacked(code: Builder, settings: dict[str, Value], found: list[Value]) -> 
     return found[0] if constant_of(code, settings["is_single"]) else tuple_of(*found)
 
 
-def _inner(code: Builder, call: Function, args: Sequence[Value], positions: Sequence[int]) -> Inner:
-    inner = Inner(code, call, args, positions)
+def _strings(code: Builder, value: Value) -> Any:
+    return (
+        [constant_of(code, each) for each in all_items(code, value)] if is_sequence(value) else constant_of(code, value)
+    )
+
+
+def _inner(code: Builder, call: Function, args: Sequence[Value], positions: Sequence[int], only: Value = NONE) -> Inner:
+    patterns = None if same(only, NONE) else chooser(_strings(code, only))
+    if callable(patterns):
+        raise NotStatic("`only` is a function")
+    inner = Inner(code, call, args, positions, patterns)
     if not inner.given:
         raise NotStatic("an inner derivative has no float to differentiate with respect to")
     return inner
@@ -81,7 +92,8 @@ def _gradients(inner: Inner, has_aux: bool) -> tuple[Value, list[Value]]:
 def _grad(code: Builder, settings: dict[str, Value], args: list[Value], kwargs: dict[str, Value]) -> Value:
     has_aux, with_value = (constant_of(code, settings[name]) for name in ("has_aux", "with_value"))
     positions = _selected(code, settings, args)
-    result, found = _gradients(_inner(code, _bound(code, settings["function"], kwargs), args, positions), has_aux)
+    inner = _inner(code, _bound(code, settings["function"], kwargs), args, positions, settings["only"])
+    result, found = _gradients(inner, has_aux)
     result = tuple_of(*all_items(code, result)) if has_aux else result
     if with_value:
         return tuple_of(result, _unpacked(code, settings, found))
@@ -192,11 +204,19 @@ def _new(code: Builder, derivative: Derivative, f: Value, argnums: Value, **opti
 
 def _gradient_maker(with_value: Value) -> Handler:
     def make(
-        code: Builder, f: Value, argnums: Value = _FIRST, *, has_aux: Value = FALSE, native: Value = NONE
+        code: Builder,
+        f: Value,
+        argnums: Value = _FIRST,
+        *,
+        has_aux: Value = FALSE,
+        only: Value = NONE,
+        native: Value = NONE,
     ) -> Value:
         if constant_of(code, code.env.opened(native)) not in (None, "auto", "always", "never"):
             raise NotStatic("`native` is not valid")
-        return _new(code, _grad, f, argnums, has_aux=code.env.opened(has_aux), with_value=with_value)
+        return _new(
+            code, _grad, f, argnums, has_aux=code.env.opened(has_aux), only=code.env.opened(only), with_value=with_value
+        )
 
     return make
 
@@ -234,7 +254,7 @@ PUBLIC.update(
         "gradient": _gradient,
         "pullback": _pullback,
         "pushforward": _pushforward,
-        "GradientFunction.__call__": _caller(_grad, "GradientFunction", "has_aux", "with_value"),
+        "GradientFunction.__call__": _caller(_grad, "GradientFunction", "has_aux", "with_value", "only"),
         "ElementwiseGradient.__call__": _caller(_elementwise, "ElementwiseGradient"),
         "Jacobian.__call__": _caller(_jacobian, "Jacobian"),
         "Hessian.__call__": _caller(_hessian, "Hessian"),
