@@ -10,9 +10,16 @@ from scipy import integrate, optimize
 
 from pullback import DifferentiationError, grad, hessian, jacobian, pullback, pushforward, stop_gradient, value_and_grad
 from pullback.api import passes
-from pullback.implicit import sites
 
-P = np.array([0.7, 1.3])
+P, T = np.array([0.7, 1.3]), np.linspace(0, 1, 5)
+
+
+def decay(t, size, rate):
+    return size - rate * t
+
+
+def slopes(t, size, rate):
+    return np.column_stack([np.ones(len(t)), -t])
 
 
 def excess(x, p):
@@ -84,6 +91,14 @@ STATIC = {
         lambda t, y, p: -p[1] * y, (0, 9), [1], events=[empty], args=(p,), rtol=1e-10, atol=1e-12
     ).t_events[0][0],
     "minimize": lambda p: optimize.minimize(lambda x: np.sum((x - p) ** 2), [0, 0], bounds=[(0, p[1] / 2)] * 2).fun,
+    "singular": lambda p: integrate.quad(lambda t: t ** -p[0] * np.exp(-t), 0, p[1], epsabs=0, epsrel=1e-12)[0],
+    "started": lambda p: np.sum(
+        integrate.solve_ivp(
+            lambda t, y: -p[0] * y * y[::-1], (0, 1), [1, p[0]], "BDF", [0.5, 1], rtol=1e-9, atol=1e-11
+        ).y
+    ),
+    "curve_fit": lambda p: optimize.curve_fit(decay, T, np.cos(p[0] * T), sigma=p[1] + T, jac=slopes)[0][1],
+    "residuals": lambda p: optimize.least_squares(lambda x: p * x[0] - 1, [0.0], lambda x: p[:, None]).fun[1],
     "minimize_scalar": lambda p: optimize.minimize_scalar(lambda x: p[0] * x * x - p[1] * x).x,
     "least_squares": lambda p: optimize.least_squares(lambda x: p * x[0] - 1, [0.0], gtol=1e-14).cost,
 }
@@ -99,12 +114,15 @@ def test_static_code_gives_the_plain_value_and_its_slope(f, use_form, monkeypatc
     assert_allclose(found, [(f(P + h) - f(P - h)) / 2e-4 for h in 1e-4 * np.eye(2)], rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["in a loop", "newton", "fsolve", "limits", "tail", "whole line"])
+@pytest.mark.parametrize(
+    "name",
+    ["in a loop", "fsolve", "tail", "singular", "odeint", "started", "curve_fit", "residuals", "minimize_scalar"],
+)
 def test_easy_calls_need_no_dynamic_form_at_all(name, use_form, monkeypatch):
     use_form("dynamic")
     expected = grad(STATIC[name])(P)
-    use_form("compiled")
-    monkeypatch.setattr(sites, "pullback", lambda *_, **__: pytest.fail("the solver's rule ran"))
+    use_form("static")
+    monkeypatch.setattr(passes, "run_dynamic", lambda *_: pytest.fail("something ran in dynamic form"))
     assert_allclose(grad(STATIC[name])(P), expected, rtol=1e-7)
 
 

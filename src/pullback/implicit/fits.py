@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
+from pullback.errors import NotStatic
+from pullback.frontend.builder import Builder
+from pullback.frontend.iteration import all_items
+from pullback.frontend.values import Top, Value, is_number, is_sequence, number_of
 from pullback.implicit.minimisers import OUTCOME, Given, as_tuple, revalued, solver_rule
 from pullback.implicit.optima import minimum
-from pullback.implicit.staging import REAL, VECTOR, Usage, report, staged
+from pullback.implicit.static.lowering import REAL, VECTOR, Usage, count_of_parameters, report, staged
+from pullback.implicit.static.minima import regular_minimum
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
+from pullback.ir.types import TypeUnion
 from pullback.primitives.registry import sample
 from pullback.primitives.scipy.common import constant, refuse
 
@@ -95,7 +101,7 @@ def curve_fit(found: Any, given: Given) -> Any:
         sigma = sigma if sigma.size == 1 else sigma[kept] if sigma.ndim == 1 else sigma[kept][:, kept]
     is_full = sigma.ndim == 2 and sigma.size > 1
     whitening = linalg.inv(linalg.cholesky(sigma, lower=True)) if is_full else 1 / np.ravel(sigma)
-    positions, whiten = range(len(found[0])), np.matmul if is_full else np.multiply
+    positions, whiten = tuple(range(len(found[0]))), np.matmul if is_full else np.multiply
 
     def residuals(x: Any) -> Any:
         misfit = model(places, *[x[at] for at in positions]) - data
@@ -137,5 +143,31 @@ staged(
         report(optimize.OptimizeResult, x=VECTOR, cost=REAL, fun=VECTOR, **OUTCOME),
         ("kwargs", "callback"),
         wraps=False,
+        shortcut=regular_minimum(lambda given, x: np.ravel(given["fun"](x.copy())), "x0", is_fit=True),
+    ),
+)
+
+
+def _model_types(code: Builder, named: dict[str, Value]) -> dict[str, tuple[TypeUnion, ...]]:
+    places, start = named["xdata"], named.get("p0")
+    if not (is_number(places) and number_of(places).is_array and number_of(places).only_dtypes("f")):
+        raise NotStatic("static code needs an array of floats for the `xdata` of curve_fit")
+    is_listed = start is not None and is_sequence(start)
+    count = len(all_items(code, start)) if start and is_listed else count_of_parameters(code, named["f"]) - 1
+    return dict.fromkeys(("f", "jac"), (number_of(places), *[REAL] * count))
+
+
+def _misfit(given: Given, x: Any) -> Any:
+    misfit = given["f"](given["xdata"], *[x[at] for at in given["positions"]]) - np.asarray(given["ydata"])
+    return np.ravel(misfit if given.get("sigma") is None else misfit / np.asarray(given["sigma"]))
+
+
+staged(
+    optimize.curve_fit,
+    Usage(
+        _model_types,
+        (VECTOR, Top("the covariance from curve_fit has no derivative")),
+        ("full_output", "args"),
+        shortcut=regular_minimum(_misfit, "p0", is_fit=True),
     ),
 )

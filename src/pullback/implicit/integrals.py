@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit import shortcuts
 from pullback.implicit.minimisers import Given, as_tuple, solver_rule
 from pullback.implicit.panels import WEIGHTS, Quadrature, sampled, smooth_integral
-from pullback.implicit.staging import REAL, Usage, staged
+from pullback.implicit.static.integrals import resolved_integral
+from pullback.implicit.static.lowering import REAL, Usage, staged
 from pullback.implicit.untracked import Scope, adapting, scoped, withheld, withhold_diagnostics
 from pullback.ir.types import number
 from pullback.primitives.registry import composite, sample
@@ -178,7 +178,7 @@ def multiple(found: Any, given: Given) -> Any:
 
 staged(
     integrate.quad,
-    Usage({"func": (number(0.0),)}, (REAL, REAL), ("full_output", "complex_func"), shortcut=shortcuts.smooth_integral),
+    Usage({"func": (number(0.0),)}, (REAL, REAL), ("full_output", "complex_func"), shortcut=resolved_integral),
 )
 _LIMITS = {"gfun": (REAL,), "hfun": (REAL,), "qfun": (REAL, REAL), "rfun": (REAL, REAL)}
 for _solver, _count in ((integrate.dblquad, 2), (integrate.tplquad, 3)):

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import optimize, sparse
 
 from pullback.implicit.optima import minimum
-from pullback.implicit.staging import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
+from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
+from pullback.implicit.static.minima import regular_minimum
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
@@ -275,6 +276,14 @@ staged(
         {**dict.fromkeys(("fun", "jac", "hess"), (VECTOR,)), "hessp": (VECTOR, VECTOR)},
         report(optimize.OptimizeResult, x=VECTOR, fun=REAL, **OUTCOME),
         ("callback",),
+        shortcut=regular_minimum(lambda given, x: given["fun"](x.copy()), "x0"),
     ),
 )
-staged(optimize.minimize_scalar, Usage({"fun": (REAL,)}, report(optimize.OptimizeResult, x=REAL, fun=REAL, **OUTCOME)))
+staged(
+    optimize.minimize_scalar,
+    Usage(
+        {"fun": (REAL,)},
+        report(optimize.OptimizeResult, x=REAL, fun=REAL, **OUTCOME),
+        shortcut=regular_minimum(lambda given, x: given["fun"](x[0]), ""),
+    ),
+)

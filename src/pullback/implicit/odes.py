@@ -16,7 +16,19 @@ from pullback.errors import DifferentiationError
 from pullback.frontend.builder import Builder
 from pullback.frontend.values import Value
 from pullback.implicit.marching import Sensitivities, subdivided, tracked
-from pullback.implicit.staging import COUNT, FLAG, MATRIX, REAL, VECTOR, Fields, Usage, count_of_events, report, staged
+from pullback.implicit.static.equations import fixed_times
+from pullback.implicit.static.lowering import (
+    COUNT,
+    FLAG,
+    MATRIX,
+    REAL,
+    VECTOR,
+    Fields,
+    Usage,
+    count_of_events,
+    report,
+    staged,
+)
 from pullback.implicit.trajectories import Run, run_odeint, run_solve_ivp
 from pullback.implicit.untracked import Scope, adapting, doubted, scoped, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
@@ -164,8 +176,7 @@ def _in_place(times: Any, first: Any, last: Any) -> Any:
 def odeint(func: Any, y0: Any, t: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     options = dict(zip(_ODEINT_OPTIONS, more, strict=False), **options)
     values, report, run = untracked(run_odeint, func, y0, t, args, options)
-    times, swapped = np.array(t, float, ndmin=1), adapting(lambda time, state, *args: func(state, time, *args), func)
-    slope = _slope_of(func if options.get("tfirst") else swapped, args, False, False)
+    times, slope = np.array(t, float, ndmin=1), _odeint_slope(func, args, options)
     if len(times) > 1 and "successful" not in report["message"] and times[0] != times[-1]:
         refuse(f"an integration that failed ({report['message']})", "make it succeed first")
     if values.size:
@@ -198,6 +209,11 @@ def _slope_of(fun: Any, args: tuple[Any, ...], is_complex: bool, is_vectorised: 
         return np.concatenate([found.real, found.imag])
 
     return adapting(in_parts if is_complex else real, fun)
+
+
+def _odeint_slope(func: Any, args: Any, options: dict[str, Any]) -> Any:
+    swapped = adapting(lambda time, state, *args: func(state, time, *args), func)
+    return _slope_of(func if options.get("tfirst") else swapped, args, False, False)
 
 
 def _ending(result: Any, events: list[Any]) -> int | None:
@@ -262,6 +278,24 @@ def solve_ivp(
     return result
 
 
+def _by_odeint(given: dict[str, Any]) -> tuple[Any, Any, Any, Run] | None:
+    options = dict(given)
+    func, y0, t = map(options.pop, ("func", "y0", "t"))
+    values, outcome, run = run_odeint(func, y0, t, (), options)
+    if "successful" not in outcome["message"]:
+        return None
+    return values, _odeint_slope(func, (), options), np.append(np.ravel(t)[:1], t).astype(float), run
+
+
+def _by_solve_ivp(given: dict[str, Any]) -> tuple[Any, Any, Any, Run] | None:
+    options: dict[str, Any] = {"method": "RK45", "t_eval": None} | given
+    fun, span, y0, method, t_eval = [options.pop(name) for name in ("fun", "t_span", "y0", "method", "t_eval")]
+    result, run = run_solve_ivp(fun, span, y0, method, t_eval, options)
+    if not result.success:
+        return None
+    return result, _slope_of(fun, (), False, False), np.append(float(span[0]), result.t), run
+
+
 def _solution(code: Builder, named: dict[str, Value]) -> Fields:
     count = count_of_events(code, named)
     events = {"t_events": [VECTOR] * count} if count else {}
@@ -272,10 +306,21 @@ def _solution(code: Builder, named: dict[str, Value]) -> Fields:
 staged(
     integrate.solve_ivp,
     Usage(
-        dict.fromkeys(("fun", "jac", "events"), (REAL, VECTOR)), _solution, ("vectorized", "dense_output"), wraps=False
+        dict.fromkeys(("fun", "jac", "events"), (REAL, VECTOR)),
+        _solution,
+        ("vectorized", "dense_output"),
+        wraps=False,
+        shortcut=fixed_times(_by_solve_ivp, True),
     ),
 )
 staged(
     integrate.odeint,
-    Usage(dict.fromkeys(("func", "Dfun"), (VECTOR, REAL)), MATRIX, ("full_output",), wraps=False, swaps="tfirst"),
+    Usage(
+        dict.fromkeys(("func", "Dfun"), (VECTOR, REAL)),
+        MATRIX,
+        ("full_output",),
+        wraps=False,
+        swaps="tfirst",
+        shortcut=fixed_times(_by_odeint, False),
+    ),
 )

@@ -13,12 +13,12 @@ from scipy import optimize
 from pullback.api.forward import pushforward
 from pullback.api.gradients import pullback
 from pullback.errors import DifferentiationError
-from pullback.implicit import shortcuts
 from pullback.implicit.factors import Singular, has_changed, inverse_of
 from pullback.implicit.linear import Linear, apply, largest, of_matrix
 from pullback.implicit.minimisers import Given, as_tuple, solver_rule
 from pullback.implicit.probes import Probe
-from pullback.implicit.staging import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
+from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
+from pullback.implicit.static.roots import scalar_root, small_system
 from pullback.implicit.untracked import Scope, adapting, scoped, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import composite, non_differentiable, sample
@@ -317,10 +317,10 @@ for _name in ("broyden1", "broyden2", "anderson", "linearmixing", "diagbroyden",
 _SCALARS = dict.fromkeys(("f", "func", "fprime", "fprime2"), (REAL,))
 _VECTORS = dict.fromkeys(("func", "fprime", "fun", "jac"), (VECTOR,))
 for _solver in _BRACKETING:
-    staged(_solver, Usage(_SCALARS, REAL, ("full_output",), shortcut=shortcuts.scalar_root("f")))
+    staged(_solver, Usage(_SCALARS, REAL, ("full_output",), shortcut=scalar_root("f")))
 staged(
     optimize.newton,
-    Usage(_SCALARS, REAL, ("full_output",), {"x0": 0}, wraps=False, shortcut=shortcuts.scalar_root("func")),
+    Usage(_SCALARS, REAL, ("full_output",), {"x0": 0}, wraps=False, shortcut=scalar_root("func")),
 )
 staged(
     optimize.root_scalar,
@@ -328,10 +328,10 @@ staged(
         _SCALARS,
         report(optimize.RootResults, root=REAL, converged=FLAG, iterations=COUNT, flag=UNKNOWN),
         starts={"x0": 0},
-        shortcut=shortcuts.scalar_root("f", "root"),
+        shortcut=scalar_root("f", "root"),
     ),
 )
-staged(optimize.fsolve, Usage(_VECTORS, VECTOR, ("full_output",), shortcut=shortcuts.small_system("func")))
+staged(optimize.fsolve, Usage(_VECTORS, VECTOR, ("full_output",), shortcut=small_system("func")))
 staged(
     optimize.root,
     Usage(
@@ -339,6 +339,6 @@ staged(
         report(optimize.OptimizeResult, x=VECTOR, success=FLAG, message=UNKNOWN),
         ("callback",),
         {"x0": 1},
-        shortcut=shortcuts.small_system("fun", "x"),
+        shortcut=small_system("fun", "x"),
     ),
 )

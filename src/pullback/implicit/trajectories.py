@@ -32,6 +32,8 @@ class Run(Inert):
         self.states_at: Callable[[Array], Array] | None = None
         # The method for solving it again, or None for `odeint`.
         self.method: Any = None
+        # What `odeint` was given: the function, its `args` and `tfirst`. That is quicker to call than an adapter.
+        self.call: tuple[Any, Any, Any] | None = None
 
 
 def run_odeint(func: Any, y0: Any, t: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any], Run]:
@@ -51,7 +53,7 @@ def run_odeint(func: Any, y0: Any, t: Any, args: Any, options: dict[str, Any]) -
     rtol, atol = (_ODEINT_TOLERANCE if options.get(name) is None else options[name] for name in ("rtol", "atol"))
     bands = options.get("ml"), options.get("mu")
     run = Run(steps, report["nje"].any(), rtol, atol, options.get("hmax") or np.inf, bands)
-    run.sizes = np.abs(values).max(0, initial=0)
+    run.sizes, run.call = np.abs(values).max(0, initial=0), (func, args, options.get("tfirst", False))
     return values, report, run
 
 
@@ -101,22 +103,22 @@ def _thinned(steps: Array) -> Array:
 def _by_odeint(run: Run, slope: Any, start: Array, first: float, last: float, options: dict[str, Any]) -> Any:
     """None if it fails. It has no dense output, so it is asked for the stages of the steps that it takes."""
     ml, mu = run.bands
-    options = options | {"tfirst": True, "ml": ml, "mu": mu, "mxstep": 10**6, "tcrit": [last]}
+    rates, args, tfirst = run.call or (lambda t, y: np.zeros(len(y)) + slope(t, y.copy()), (), True)
+    options = options | {"tfirst": tfirst, "ml": ml, "mu": mu, "mxstep": 10**6, "tcrit": [last]}
     options["hmax"] = 0.0 if np.isinf(run.max_step) else run.max_step
-
-    def rates(t: float, y: Array) -> Any:
-        return np.zeros(len(y)) + slope(t, y.copy())
 
     with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
         steps = (
-            run.steps if run.rtol <= options["rtol"] else run_odeint(rates, start, [first, last], (), options)[2].steps
+            run.steps
+            if run.rtol <= options["rtol"]
+            else run_odeint(rates, start, [first, last], args, options)[2].steps
         )
         mesh = np.union1d(_thinned(steps[(steps > min(first, last)) & (steps < max(first, last))]), [first, last])
         mesh = mesh if first < last else mesh[::-1]
         times = np.column_stack([mesh[:-1, None] + np.diff(mesh)[:, None] * STAGES[:2], mesh[1:]])
         # A first output time that is too close to the start is an error.
         times = np.where(np.abs(times - first) < 1e-13 * abs(first), first, times)
-        values, report = integrate.odeint(rates, start, np.append(first, times), full_output=True, **options)
+        values, report = integrate.odeint(rates, start, np.append(first, times), args, full_output=True, **options)
     if "successful" not in report["message"]:
         return None
     cubics = CUBIC @ np.concatenate([values[:-1:3, None], values[1:].reshape(len(times), 3, -1)], 1)

@@ -37,7 +37,7 @@ from pullback.frontend.values import (
     number_of,
     same,
 )
-from pullback.implicit.sites import Callback, Path, Shortcut, Site, is_float, new_link, pulled
+from pullback.implicit.static.sites import Callback, Path, Shortcut, Site, is_float, new_link, pulled
 from pullback.ir import Const, Operand, Var
 from pullback.ir.types import BOOL, INT, UNKNOWN, Type, TypeUnion, number
 from pullback.jit.specialisations import analyse
@@ -58,8 +58,9 @@ class Fields:
     known: Mapping[str, Shape]
 
 
-Shape = Type | Fields | tuple["Shape", ...] | list["Shape"]
+Shape = Type | Top | Fields | tuple["Shape", ...] | list["Shape"]
 Named = dict[str, Value]
+Types = Mapping[str, tuple[TypeUnion, ...]]
 
 
 @struct
@@ -67,7 +68,7 @@ class Usage:
     """How a solver is called, as far as static code can follow."""
 
     # The types that each callback gets, before `args`.
-    callbacks: Mapping[str, tuple[TypeUnion, ...]]
+    callbacks: Types | Callable[[Builder, Named], Types]
     result: Shape | Callable[[Builder, Named], Shape]
     # Options that change those types, or have effects. A call that sets one stays dynamic.
     unless: tuple[str, ...] = ()
@@ -76,7 +77,7 @@ class Usage:
     # Whether `args` that are no tuple count as one argument.
     wraps: bool = True
     # Callbacks that do not get `args`.
-    limits: Mapping[str, tuple[TypeUnion, ...]] = field(default_factory=dict)
+    limits: Types = field(default_factory=dict)
     # The option that reverses the order of those types.
     swaps: str = ""
     shortcut: Shortcut | None = None
@@ -94,9 +95,9 @@ def staged(solver: Function, usage: Usage) -> None:
             raise NotStatic(f"a call does not match the parameters of {describe(solver)}") from None
         named |= named.pop(rest, {})
         for name, value in named.items():
-            if (name in usage.unless and not (isinstance(value, Const) and not value.value)) or _axes(
-                code, value
-            ) > usage.starts.get(name, 64):
+            is_unset = isinstance(value, Const) and not value.value
+            has_more_axes = name in usage.starts and _axes(code, value) > usage.starts[name]
+            if has_more_axes or (name in usage.unless and not is_unset):
                 raise NotStatic(f"static code cannot call {describe(solver)} with this `{name}`")
         return _call(code, solver, usage, named)
 
@@ -111,13 +112,14 @@ def _axes(code: Builder, value: Value) -> int:
 def _call(code: Builder, solver: Function, usage: Usage, named: Named) -> Value:
     code.guess(f"{describe(solver)} is called beside an effect or a write, so the call could not start again")
     shape = usage.result(code, named) if callable(usage.result) else usage.result
+    signatures = usage.callbacks(code, named) if callable(usage.callbacks) else usage.callbacks
     extra, callbacks = _extra(code, named.pop("args", Items(tuple, ())), usage.wraps), list[Callback]()
     order = -1 if constant_of(code, named.get(usage.swaps, NONE)) else 1
 
     def operand(name: str, value: Value) -> Operand:
         if name == "events" and is_sequence(value):
             return ir.List(tuple(operand(name, each) for each in all_items(code, value)))
-        if not ((types := usage.callbacks.get(name) or usage.limits.get(name)) and _is_function(value)):
+        if not ((types := signatures.get(name) or usage.limits.get(name)) and _is_function(value)):
             return _data(code, value)
         callbacks.append(_outlined(code, name, value, types[::order], [] if name in usage.limits else extra))
         return callbacks[-1].holder
@@ -151,6 +153,8 @@ def _call(code: Builder, solver: Function, usage: Usage, named: Named) -> Value:
 
 
 def _result(code: Builder, shape: Shape, path: Path, site: Site, vjp: ir.CustomVJP) -> Value:
+    if isinstance(shape, Top):
+        return shape
     if isinstance(shape, Fields):
         known = {name: _result(code, each, (*path, name), site, vjp) for name, each in shape.known.items()}
         return code.env.record(shape.cls, known | {"": Top("a solver's whole report leaves the static code")})
@@ -223,6 +227,14 @@ def _outlined(code: Builder, name: str, function: Value, types: tuple[TypeUnion,
 def count_of_events(code: Builder, named: Named) -> int:
     events = named.get("events", NONE)
     return len(all_items(code, events)) if is_sequence(events) else int(not same(events, NONE))
+
+
+def count_of_parameters(code: Builder, function: Value) -> int:
+    if isinstance(function, Closure):
+        return len(function.node.args.posonlyargs) + len(function.node.args.args)
+    if isinstance(function, External) and function.cls is FunctionType:
+        return int(function.source.value.__code__.co_argcount)
+    raise NotStatic("static code cannot count the parameters of this kind of function")
 
 
 def report(cls: type, **known: Any) -> Fields:

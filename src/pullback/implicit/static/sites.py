@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from pullback import ir
 from pullback.api.decorator import differentiable
@@ -28,6 +31,8 @@ Quick = Callable[..., tuple[Any, Back] | None]
 Shortcut = Callable[[Function, Arguments, tuple[int, ...], Any], Quick]
 # The keys that lead to a part of a result.
 Path = tuple[int | str, ...]
+# What a callback may raise where a shortcut tries it, and the solver did not.
+FAILURES = (ArithmeticError, ValueError, TypeError)
 
 
 @struct
@@ -123,13 +128,11 @@ class Site(ir.Unbound):
         entry, arguments, paths = built_in(self.solver), self.arguments, tuple(self.outputs)
         place = self.line.filename, self.line.number, self.caller
         assert isinstance(entry, Composite)
+        merged = merger(moving, len(self.inputs))
         rule, has_floats = entry.body, list(map(is_float, self.outputs.values()))
 
-        def parts_of(*moved: Any, inputs: Sequence[Any]) -> list[Any]:
-            given = list(inputs)
-            for at in range(len(moving)):
-                given[moving[at]] = moved[at]
-            found = rule(**arguments(*given))
+        def parts_of(*moved: Any, inputs: tuple[Any, ...]) -> list[Any]:
+            found = rule(**arguments(*merged(moved, inputs)))
             return [_part(found, path) for path in paths]
 
         function = differentiable(native=native)(adapting(parts_of, arguments))
@@ -160,3 +163,26 @@ def pulled(link: tuple[Back, list[int | None]], *cotangents: Any) -> list[Any]:
 
 def new_link() -> ir.Var:
     return ir.Var(UNKNOWN, "solved")
+
+
+def scaled(slopes: Sequence[Any], factor: float, dy: Any, *_: Any) -> list[Any]:
+    return [dy * factor * slope for slope in slopes]
+
+
+def are_finite(slopes: Sequence[Any]) -> bool:
+    return math.isfinite(sum([np.vdot(each, each) if type(each) is np.ndarray else each for each in slopes]))
+
+
+def combined(weights: Any, stack: Any) -> Any:
+    return (weights @ stack.reshape(len(stack), -1)).reshape(stack.shape[1:])[()]
+
+
+def merger(moving: tuple[int, ...], count: int) -> Callable[[tuple[Any, ...], tuple[Any, ...]], list[Any]]:
+    """A function that puts other values in the places of the inputs that move."""
+    order = tuple(moving.index(at) if at in moving else len(moving) + at for at in range(count))
+
+    def merged(moved: tuple[Any, ...], inputs: tuple[Any, ...]) -> list[Any]:
+        both = (*moved, *inputs)
+        return [both[at] for at in order]
+
+    return merged
