@@ -34,7 +34,13 @@ def _rho(z: Any, loss: Any) -> Any:
 
 
 def _fitted(
-    residuals: Any, found: Any, bounds: Any = _FREE, loss: Any = "linear", scale: Any = 1.0, succeeded: Any = True
+    given: Given,
+    residuals: Any,
+    found: Any,
+    bounds: Any = _FREE,
+    loss: Any = "linear",
+    scale: Any = 1.0,
+    succeeded: Any = True,
 ) -> Any:
     """The place of the optimum, and the cost there."""
 
@@ -49,7 +55,7 @@ def _fitted(
     low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     limits = np.asarray(low), np.asarray(high)
     cost = adapting(squares if loss == "linear" else robust, residuals)
-    return minimum(cost, np.array(constant(found), float).reshape(-1), limits, succeeded=bool(succeeded))
+    return minimum(cost, np.array(constant(found), float).reshape(-1), given, limits, succeeded=bool(succeeded))
 
 
 def _residuals(function: Any, args: Any, kwargs: Any = None) -> Any:
@@ -71,7 +77,9 @@ def _line(x: Any, slope: Any = 1) -> Any:
 @solver_rule(optimize.least_squares, sample(_line, [0]))
 def least_squares(result: Any, given: Given) -> Any:
     residuals = _residuals(given["fun"], given["args"], given["kwargs"])
-    x, cost = _fitted(residuals, result["x"], given["bounds"], given["loss"], given["f_scale"], result["success"])
+    x, cost = _fitted(
+        given, residuals, result["x"], given["bounds"], given["loss"], given["f_scale"], result["success"]
+    )
     return _reported(result, "least_squares", residuals, x, cost)
 
 
@@ -87,7 +95,9 @@ def _listed(found: tuple[Any, ...], name: str, residuals: Any, x: Any) -> Any:
 @solver_rule(optimize.leastsq, sample(_line, [0]))
 def leastsq(found: Any, given: Given) -> Any:
     residuals = _residuals(given["func"], as_tuple(given["args"]))
-    return _listed(found, "leastsq", residuals, _fitted(residuals, found[0], succeeded=found[-1] in (1, 2, 3, 4))[0])
+    return _listed(
+        found, "leastsq", residuals, _fitted(given, residuals, found[0], succeeded=found[-1] in (1, 2, 3, 4))[0]
+    )
 
 
 @solver_rule(optimize.curve_fit, sample(_line, [1, 2], [1, 4]))
@@ -109,7 +119,12 @@ def curve_fit(found: Any, given: Given) -> Any:
 
     more = given["kwargs"]
     x, _ = _fitted(
-        adapting(residuals, model), found[0], given["bounds"], more.get("loss", "linear"), more.get("f_scale", 1.0)
+        given,
+        adapting(residuals, model),
+        found[0],
+        given["bounds"],
+        more.get("loss", "linear"),
+        more.get("f_scale", 1.0),
     )
     return _listed(found, "curve_fit", residuals, x)
 
@@ -125,13 +140,16 @@ def _linear(matrix: Any, target: Any) -> Any:
 def lsq_linear(result: Any, given: Given) -> Any:
     residuals = _linear(given["A"], given["b"])
     return _reported(
-        result, "lsq_linear", residuals, *_fitted(residuals, result["x"], given["bounds"], succeeded=result["success"])
+        result,
+        "lsq_linear",
+        residuals,
+        *_fitted(given, residuals, result["x"], given["bounds"], succeeded=result["success"]),
     )
 
 
 @solver_rule(optimize.nnls, sample([[1], [2]], [1, 1]))
 def nnls(found: Any, given: Given) -> Any:
-    x, cost = _fitted(_linear(given["A"], given["b"]), found[0], (0.0, np.inf))
+    x, cost = _fitted(given, _linear(given["A"], given["b"]), found[0], (0.0, np.inf))
     # At a perfect fit the norm has a kink, where its slope is zero by convention.
     return revalued(x, found[0]), revalued(np.sqrt(2 * cost) if found[1] else 0.0, found[1])
 

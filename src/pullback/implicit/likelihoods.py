@@ -32,7 +32,7 @@ def fit(self: Any, data: Any, *args: Any, **kwds: Any) -> Any:
 
     # Equal bounds keep the places of the fixed parameters out of the problem.
     start, is_free = np.array(found, float), np.array([each is None for each in fixed])
-    x, _ = minimum(surprise, start, (np.where(is_free, -np.inf, start), np.where(is_free, np.inf, start)))
+    x, _ = minimum(surprise, start, (args, kwds), (np.where(is_free, -np.inf, start), np.where(is_free, np.inf, start)))
     return tuple([revalued(x[at], found[at]) if each is None else each for at, each in enumerate(fixed)])
 
 

@@ -28,6 +28,8 @@ from pullback.support.memory import Array
 # With up to this many inputs, the sensitivities are integrated forwards. With more, an adjoint goes backwards.
 _MOST_COLUMNS = 8
 _MOST_PARTS, _MOST_STEPS = 8, 200_000
+# SciPy strides over a solution at rest, whose sensitivities may still meet a pulse.
+_FEWEST_STEPS = 16
 # The most steps in a piece, and the most numbers that it may hold for each stage.
 _LONGEST, _MOST_NUMBERS = 1024, 2**17
 
@@ -91,6 +93,8 @@ class Sensitivities(Inert):
         else:
             steps, self.probe = run.steps, Probe(self.scope, slope, stepped, start, times)
             make = functools.partial(Explicit, self.probe)
+            if self.probe.is_static and len(steps) < _FEWEST_STEPS:
+                steps = np.union1d(steps, np.linspace(times[0], times[-1], _FEWEST_STEPS))
         own = start if self.moves else start[:0]
         self.directions, is_whole = self.probe.directions(own, _MOST_COLUMNS)
         nudge = self.probe.nudge(own)

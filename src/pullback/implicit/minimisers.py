@@ -21,6 +21,9 @@ from pullback.primitives.scipy.common import constant, untracked
 Given = dict[str, Any]
 # A function of `x`, and the least and the most that it may be.
 Constraint = tuple[Callable[[Any], Any], Any, Any]
+# These methods of `minimize` only warn of them.
+_IGNORE_BOUNDS = ("cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov")
+_IGNORE_CONSTRAINTS = (*_IGNORE_BOUNDS, "nelder-mead", "powell", "l-bfgs-b", "tnc")
 
 
 def _bound(solver: Any, args: Any, kwargs: Any) -> Given:
@@ -119,15 +122,17 @@ def _objective(function: Any, args: Any, gives_slope: Any = False, shape: Any = 
     return adapting(lambda x: np.sum(valued(x.reshape(shape).copy(), *args)), function)
 
 
-def _minimum(objective: Any, x: Any, value: Any, bounds: Any, constraints: list[Constraint], succeeded: Any) -> Any:
+def _minimum(
+    given: Given, objective: Any, x: Any, value: Any, bounds: Any, constraints: list[Constraint], succeeded: Any
+) -> Any:
     found = np.array(constant(x), float).reshape(-1)
-    place, least = minimum(objective, found, bounds, *_stacked(constraints, found), bool(succeeded))
+    place, least = minimum(objective, found, given, bounds, *_stacked(constraints, found), bool(succeeded))
     return revalued(place, x), None if value is None else revalued(least, value)
 
 
-def _reported(result: Any, name: str, objective: Any, bounds: Any, constraints: Any = None) -> Any:
+def _reported(result: Any, given: Given, name: str, objective: Any, bounds: Any, constraints: Any = None) -> Any:
     x, value = _minimum(
-        objective, result["x"], result["fun"], bounds, _constraints(constraints), result.get("success", True)
+        given, objective, result["x"], result["fun"], bounds, _constraints(constraints), result.get("success", True)
     )
     withhold_diagnostics(result, name, "x", "fun")
     result["x"], result["fun"] = x, value
@@ -135,12 +140,18 @@ def _reported(result: Any, name: str, objective: Any, bounds: Any, constraints: 
 
 
 def _listed(
-    found: Any, name: str, objective: Any, bounds: Any = (-np.inf, np.inf), constraints: Any = (), has_value: Any = True
+    found: Any,
+    given: Given,
+    name: str,
+    objective: Any,
+    bounds: Any = (-np.inf, np.inf),
+    constraints: Any = (),
+    has_value: Any = True,
 ) -> Any:
     """For the older functions, which return `x` alone, or a tuple that starts with it and perhaps the value."""
     if not isinstance(found, tuple):
-        return _minimum(objective, found, None, bounds, list(constraints), True)[0]
-    pair = _minimum(objective, found[0], found[1] if has_value else None, bounds, list(constraints), True)
+        return _minimum(given, objective, found, None, bounds, list(constraints), True)[0]
+    pair = _minimum(given, objective, found[0], found[1] if has_value else None, bounds, list(constraints), True)
     count = 2 if has_value else 1
     return (*pair[:count], *withheld(found[count:], f"the report of {name}"))
 
@@ -160,20 +171,25 @@ def _gives_slope(options: Given) -> bool:
 @solver_rule(optimize.minimize, sample(_bowl, [0]))
 def minimize(result: Any, given: Given) -> Any:
     objective = _objective(given["fun"], as_tuple(given["args"]), _gives_slope(given))
-    return _reported(result, "minimize", objective, _limits(given["bounds"]), given["constraints"])
+    method = given["method"].lower() if isinstance(given["method"], str) else ""
+    bounds = None if method in _IGNORE_BOUNDS else given["bounds"]
+    constraints = None if method in _IGNORE_CONSTRAINTS else given["constraints"]
+    return _reported(result, given, "minimize", objective, _limits(bounds), constraints)
 
 
 @solver_rule(optimize.minimize_scalar, sample(_bowl))
 def minimize_scalar(result: Any, given: Given) -> Any:
     bounds = _limits(None if given["bounds"] is None else [given["bounds"]])
-    return _reported(result, "minimize_scalar", _objective(given["fun"], as_tuple(given["args"]), shape=()), bounds)
+    return _reported(
+        result, given, "minimize_scalar", _objective(given["fun"], as_tuple(given["args"]), shape=()), bounds
+    )
 
 
 @solver_rule(optimize.basinhopping, sample(_bowl, [0], 1, rng=0))
 def basinhopping(result: Any, given: Given) -> Any:
     local = given["minimizer_kwargs"] or {}
     objective = _objective(given["func"], as_tuple(local.get("args", ())), _gives_slope(local))
-    return _reported(result, "basinhopping", objective, _limits(local.get("bounds")), local.get("constraints"))
+    return _reported(result, given, "basinhopping", objective, _limits(local.get("bounds")), local.get("constraints"))
 
 
 @solver_rule(optimize.differential_evolution, sample(_bowl, [(0, 2)], maxiter=2, rng=0))
@@ -182,7 +198,7 @@ def differential_evolution(result: Any, given: Given) -> Any:
     bounds = _limits(given["bounds"])
     if given["integrality"] is not None:
         bounds = tuple([np.where(given["integrality"], result["x"], each) for each in bounds])
-    return _reported(result, "differential_evolution", objective, bounds, given["constraints"])
+    return _reported(result, given, "differential_evolution", objective, bounds, given["constraints"])
 
 
 @solver_rule(optimize.shgo, sample(_bowl, [(0, 3)], n=4))
@@ -190,20 +206,25 @@ def shgo(result: Any, given: Given) -> Any:
     local = given["minimizer_kwargs"] or {}
     objective = _objective(given["func"], given["args"], _gives_slope(local) or _gives_slope(given["options"] or {}))
     return _reported(
-        result, "shgo", objective, _limits(given["bounds"]), given["constraints"] or local.get("constraints")
+        result, given, "shgo", objective, _limits(given["bounds"]), given["constraints"] or local.get("constraints")
     )
 
 
 @solver_rule(optimize.dual_annealing, sample(_bowl, [(0, 3)], maxiter=2, rng=0))
 @solver_rule(optimize.direct, sample(_bowl, [(0, 2)], maxfun=20))
 def in_a_box(result: Any, given: Given) -> Any:
-    return _reported(result, "a global minimiser", _objective(given["func"], given["args"]), _limits(given["bounds"]))
+    return _reported(
+        result, given, "a global minimiser", _objective(given["func"], given["args"]), _limits(given["bounds"])
+    )
 
 
 @solver_rule(optimize.brute, sample(_bowl, [(0, 2)], Ns=3))
 def brute(found: Any, given: Given) -> Any:
     return _listed(
-        found, "brute", _objective(given["func"], given["args"] if np.iterable(given["args"]) else [given["args"]])
+        found,
+        given,
+        "brute",
+        _objective(given["func"], given["args"] if np.iterable(given["args"]) else [given["args"]]),
     )
 
 
@@ -214,14 +235,14 @@ def brute(found: Any, given: Given) -> Any:
 @solver_rule(optimize.fmin_ncg, sample(_bowl, [0.5], _slope, lambda x, v: 2 * v, disp=0))
 def fmin(found: Any, given: Given) -> Any:
     objective = _objective(given["func" if "func" in given else "f"], given["args"])
-    return _listed(found, "fmin", objective, has_value=given["full_output"])
+    return _listed(found, given, "fmin", objective, has_value=given["full_output"])
 
 
 @solver_rule(optimize.fmin_l_bfgs_b, sample(_bowl, [0], _slope))
 @solver_rule(optimize.fmin_tnc, sample(_bowl, [0], _slope, disp=0))
 def fmin_with_bounds(found: Any, given: Given) -> Any:
     objective = _objective(given["func"], given["args"], given["fprime"] is None and not given["approx_grad"])
-    return _listed(found, "fmin", objective, _limits(given["bounds"]), has_value="factr" in given)
+    return _listed(found, given, "fmin", objective, _limits(given["bounds"]), has_value="factr" in given)
 
 
 @solver_rule(optimize.fmin_slsqp, sample(_bowl, [0], iprint=0))
@@ -232,7 +253,9 @@ def fmin_slsqp(found: Any, given: Given) -> Any:
         for function in (*given[name], given["f_" + name])
         if function is not None
     ]
-    return _listed(found, "fmin_slsqp", _objective(given["func"], given["args"]), _limits(given["bounds"]), constraints)
+    return _listed(
+        found, given, "fmin_slsqp", _objective(given["func"], given["args"]), _limits(given["bounds"]), constraints
+    )
 
 
 @solver_rule(optimize.fmin_cobyla, sample(_bowl, [0], [np.sum]))
@@ -240,7 +263,7 @@ def fmin_cobyla(found: Any, given: Given) -> Any:
     args = given["args"] if given["consargs"] is None else given["consargs"]
     functions = [given["cons"]] if callable(given["cons"]) else given["cons"]
     constraints = [(_with_args(function, args), 0.0, np.inf) for function in functions]
-    return _listed(found, "fmin_cobyla", _objective(given["func"], given["args"]), constraints=constraints)
+    return _listed(found, given, "fmin_cobyla", _objective(given["func"], given["args"]), constraints=constraints)
 
 
 @solver_rule(optimize.fminbound, sample(_bowl, 0, 3))
@@ -248,7 +271,7 @@ def fmin_cobyla(found: Any, given: Given) -> Any:
 @solver_rule(optimize.golden, sample(_bowl))
 def on_a_line(found: Any, given: Given) -> Any:
     bounds = _limits([(given["x1"], given["x2"])] if "x1" in given else None)
-    return _listed(found, "a scalar minimiser", _objective(given["func"], given["args"], shape=()), bounds)
+    return _listed(found, given, "a scalar minimiser", _objective(given["func"], given["args"], shape=()), bounds)
 
 
 @solver_rule(optimize.bracket, sample(_bowl))

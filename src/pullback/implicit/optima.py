@@ -221,12 +221,16 @@ class Optimum(Inert):
 def minimum(
     objective: Callable[[Any], Any],
     found: Any,
+    call: Any,
     bounds: tuple[Any, Any] = (-np.inf, np.inf),
     constraints: Callable[[Any], Any] | None = None,
     is_equality: Any = (),
     succeeded: bool = True,
 ) -> tuple[Any, Any]:
-    """The exact minimiser near the vector `found`, and the objective there. `constraints(x)` are zero or positive."""
+    """The exact minimiser near the vector `found`, and the objective there. `constraints(x)` are zero or positive.
+
+    `call` holds all that the solver was given. The place of a degenerate optimum may depend on any of that.
+    """
 
     def lagrangian(x: Any, weights: Any) -> Any:
         return objective(x) if constraints is None else objective(x) - np.sum(weights * constraints(x))
@@ -240,7 +244,7 @@ def minimum(
         if order() > 1:
             raise DifferentiationError(optimum.flaw.reason, optimum.flaw.remedy)
         # The envelope theorem needs no curvature.
-        return doubted(x, (lagrangian, bounds), optimum.flaw), lagrangian(x, weights)
+        return doubted(x, (lagrangian, bounds, call), optimum.flaw), lagrangian(x, weights)
     inverse, slope = untracked(optimum.spread_inverse), grad(lagrangian)
     # Each Newton step with the matrix held fixed makes one more order of derivatives right.
     for _ in range(order()):

@@ -18,7 +18,7 @@ from pullback.implicit.linear import Linear, apply, largest, of_matrix
 from pullback.implicit.minimisers import Given, as_tuple, solver_rule
 from pullback.implicit.probes import Probe
 from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
-from pullback.implicit.static.roots import scalar_root, small_system
+from pullback.implicit.static.roots import NEAR, scalar_root, small_system
 from pullback.implicit.untracked import Scope, adapting, scoped, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import composite, non_differentiable, sample
@@ -33,6 +33,15 @@ _RESIDUALS = ("fun", "fvec", "qtf")
 
 def _no_root() -> DifferentiationError:
     return DifferentiationError("the solver stopped at a point that is not a root", "start it closer to the root")
+
+
+def _require_progress(step: float, second: float, size: float) -> None:
+    """Where the function jumps across zero, a second Newton step is no shorter than the first."""
+    if step > NEAR * (1 + size) and not second < step / 2:
+        raise DifferentiationError(
+            "the solver stopped at a point that is not a root: the function jumps across zero there, or is noisy",
+            "solve for the place of the jump itself, or tighten the tolerances inside the function",
+        )
 
 
 def _not_simple(what: str) -> DifferentiationError:
@@ -61,25 +70,31 @@ def _inverse(residual: Any, root: Any) -> Linear:
     step = apply(value, inverse, False)
     if not largest(step) <= _FARTHEST * (1 + largest(root)):
         raise _no_root()
-    if np.any(root - step != root) and has_changed(slope, inverse, _linearised_at(residual, root - step)[1]):
-        raise _not_simple("vanishes towards the solution")
+    if np.any(root - step != root):
+        value, closer = _linearised_at(residual, root - step)
+        if has_changed(slope, inverse, closer):
+            raise _not_simple("vanishes towards the solution")
+        _require_progress(largest(step), largest(apply(value, inverse, False)), largest(root))
     return inverse
 
 
-def _require_simple(slope_at: Any, root: float, value: Any, slope: Any, reach: Any) -> None:
-    """The checks of `_inverse`, for one equation."""
+def _require_simple(linearised: Any, root: float, value: Any, slope: Any, reach: Any) -> None:
+    """The checks of `_inverse`, for one equation. `linearised` gives the value and the slope at a point."""
     if not (slope and math.isfinite(slope)):
         raise _not_simple("at the solution is singular")
     if not abs(step := value / slope) <= (reach or 0) + _FARTHEST * (1 + abs(root)):
         raise _no_root()
-    # Near a multiple root, a Newton step at least halves the slope.
-    if root - step != root and not abs(slope_at(float(root - step)) - slope) < 0.4 * abs(slope):
-        raise _not_simple("vanishes towards the solution")
+    if root - step != root:
+        value, closer = linearised(float(root - step))
+        # Near a multiple root, a Newton step at least halves the slope.
+        if not abs(closer - slope) < 0.4 * abs(slope):
+            raise _not_simple("vanishes towards the solution")
+        _require_progress(abs(step), abs(value / slope), abs(root))
 
 
 def _slope(residual: Any, root: float, reach: Any) -> float:
     value, slope = pushforward(residual, (root,), (1.0,))
-    _require_simple(lambda x: pushforward(residual, (x,), (1.0,))[1], root, value, slope, reach)
+    _require_simple(lambda x: pushforward(residual, (x,), (1.0,)), root, value, slope, reach)
     return float(slope)
 
 
@@ -135,12 +150,16 @@ def _quickly(scope: Scope, solver: Any, f: Any, a: Any, b: Any, args: Any, more:
         return found, False
     if not ((probe := Probe.at_once(scope, _scalar(f, args), _once, float(found))) and probe.size):
         return found, False
+
+    def linearised(x: float) -> tuple[Any, Any]:
+        value, back = probe.pull_at_once(_once, x)
+        return value, back(1.0, False)[0]
+
     try:
         with np.errstate(all="ignore"):
             value, back = probe.pull_at_once(_once, float(found))
             slope, leaves = back(1.0, False)
-            xtol = options.get("xtol")
-            _require_simple(lambda x: probe.pull_at_once(_once, x)[1](1.0, False)[0], found, value, slope, xtol)
+            _require_simple(linearised, found, value, slope, options.get("xtol"))
     except (ArithmeticError, ValueError, TypeError):
         return found, False
     if not math.isfinite(leaves @ leaves):
@@ -175,7 +194,9 @@ def _separate_slopes(residual: Any, root: Any) -> Any:
     step = value / slope
     if not np.all(np.abs(step) <= _FARTHEST * (1 + np.abs(root))):
         return None
-    closer = pushforward(residual, (root - step,), (ones,))[1]
+    rest, closer = pushforward(residual, (root - step,), (ones,))
+    if not np.all(np.abs(rest / slope) <= np.abs(step) / 2 + NEAR * (1 + np.abs(root))):
+        return None
     is_separate = np.allclose(pushforward(residual, (root,), (mixed,))[1], mixed * slope, 1e-5, 0)
     return slope if is_separate and np.all(np.abs(closer - slope) < 0.25 * np.abs(slope)) else None
 

@@ -34,7 +34,8 @@ def _gauss(count: int, has_start: bool, has_end: bool) -> Rule:
 
 def _tanh_sinh(starts_at_zero: bool) -> Rule:
     """For singular ends of (0, 1). Its error is the change from twice the step, and a multiple of the last terms."""
-    s = np.arange(-78 if starts_at_zero else -48, 49) / 16
+    # Off centre, or both steps would be exact for a jump in the middle.
+    s = (np.arange(-78 if starts_at_zero else -48, 49) - 0.29) / 16
     ratios = np.exp(-np.pi * np.sinh(s))
     nodes, weights = 1 / (1 + ratios), np.pi / 16 * np.cosh(s) * ratios / (1 + ratios) ** 2
     signs = (-1.0) ** np.arange(len(s))

@@ -15,7 +15,7 @@ from pullback.primitives.registry import Function
 from pullback.support.memory import Array
 
 # A Newton step from a root that was found to the usual tolerances is shorter than this, relative to the root.
-_NEAR = 1e-6
+NEAR = 1e-6
 # The share of itself by which that step may change the slope. Near a multiple root it changes by half at least.
 _STEADY = 1e-3
 _MOST_EQUATIONS = 12
@@ -38,7 +38,7 @@ def scalar_root(name: str, field: str = "") -> Shortcut:
                 root = float(root)
                 value, (slope, *slopes) = linearised(root, *inputs)
                 step = float(value) / float(slope)
-                if not (abs(step) <= _NEAR * (1 + abs(root)) and are_finite([slope, *slopes])):
+                if not (abs(step) <= NEAR * (1 + abs(root)) and are_finite([slope, *slopes])):
                     return None
                 if root - step != root and not abs(linearised(root - step, *inputs)[1][0] / slope - 1) < _STEADY:
                     return None
@@ -76,7 +76,7 @@ def small_system(name: str, field: str = "") -> Shortcut:
                 if info or not (are_finite([inverse, matrix, *slopes]) and (abs(inverse) @ abs(matrix)).max() < 1e8):
                     return None
                 step = inverse @ values
-                if not (abs(step) <= _NEAR * (1 + abs(root))).all():
+                if not (abs(step) <= NEAR * (1 + abs(root))).all():
                     return None
                 if ((closer := root - step) != root).any():
                     after = [linearised(closer, at, *inputs)[1][0] for at in range(len(root))]
