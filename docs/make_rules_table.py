@@ -68,6 +68,7 @@ STATUS = {
 IN_SOME_VERSIONS = (
     *("itertools.batched", "math.fma", "math.sumprod"),
     *("numpy.in1d", "numpy.row_stack", "numpy.trapz", "numpy.ndarray.tostring"),
+    "scipy.sparse.linalg.funm_multiply_krylov",
 )
 # Whole modules and classes that only move references. Their members differ between versions.
 _WHOLE = ("heapq", "list", "tuple", "deque", "set", "frozenset", "dict", "OrderedDict", "defaultdict")

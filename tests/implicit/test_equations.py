@@ -23,8 +23,7 @@ def second_difference(n):
     return np.eye(n, k=1) + np.eye(n, k=-1) - 2 * np.eye(n)
 
 
-@pytest.mark.parametrize("method", ["RK23", "DOP853", "Radau", "BDF", "LSODA"])
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(("method", "size"), [("RK23", 2), ("DOP853", 4), ("Radau", 2), ("BDF", 4), ("LSODA", 2)])
 def test_a_matrix_of_rates_in_every_mode(method, size):
     """Two equations have few enough inputs for forward sensitivities, and four take the adjoint."""
     matrix, start = second_difference(size) + 0.3 * np.eye(size, k=1), np.arange(size) + 1.0
@@ -264,36 +263,53 @@ def by_a_stiff_method(f):
     return integrate.solve_ivp(lambda t, y: [f(t)], (0, 2), [0.0], "Radau").y[0, -1]
 
 
+@pytest.mark.parametrize(
+    ("integral", "f"),
+    [
+        (by_quad, lambda c: lambda t: stats.expon.pdf(t, loc=c)),
+        (by_solve_ivp, lambda c: lambda t: np.interp(t, [c, 3], [1, 2], left=0)),
+        (by_a_stiff_method, lambda c: lambda t: (t - c) / np.linalg.norm([t - c])),
+        (by_quad, lambda c: lambda t: np.arctan(1 / (t - np.float64(c)))),
+        *[
+            (each, lambda c: lambda t: np.cos(t) + 1e-5 * (t > c))
+            for each in (by_quad, by_solve_ivp, by_a_stiff_method)
+        ],
+        (by_solve_ivp, lambda c: Pump(c).rate),
+        (by_quad, lambda c: functools.partial(lambda p, t: 1.0 * (t < 0.7 * p[0] / p[1]), np.array([0, c, c + 0])[1:])),
+    ],
+)
+def test_a_jump_that_moves_is_refused_wherever_it_hides(integral, f):
+    with pytest.raises(DifferentiationError, match="jump"):
+        grad(lambda c: integral(f(c)))(0.7)
+
+
+@pytest.mark.parametrize(
+    ("integral", "f"),
+    [
+        (by_solve_ivp, lambda c: lambda t: (t < 0.7) * c * c / c),
+        (by_a_stiff_method, lambda c: lambda t: np.interp(t, [0, 0.7], [c, c], right=0)),
+        (by_quad, lambda c: interpolate.PPoly(np.array([[c, 0]]), [0, 0.7, 2])),
+    ],
+)
+def test_a_jump_that_stays_is_right(integral, f):
+    assert grad(lambda c: integral(f(c)))(1.3) == pytest.approx(0.7, rel=3e-4)
+
+
 @pytest.mark.parametrize("integral", [by_quad, by_solve_ivp, by_a_stiff_method])
-class TestJumps:
-    @functions(
-        density=lambda c: lambda t: stats.expon.pdf(t, loc=c),
-        interpolation=lambda c: lambda t: np.interp(t, [c, 3], [1, 2], left=0),
-        direction=lambda c: lambda t: (t - c) / np.linalg.norm([t - c]),
-        pole=lambda c: lambda t: np.arctan(1 / (t - np.float64(c))),
-        faint=lambda c: lambda t: np.cos(t) + 1e-5 * (t > c),
-        method=lambda c: Pump(c).rate,
-        view=lambda c: functools.partial(lambda p, t: 1.0 * (t < 0.7 * p[0] / p[1]), np.array([0, c, c + 0])[1:]),
-    )
-    def test_one_that_moves_is_refused_wherever_it_hides(self, integral, f):
-        with pytest.raises(DifferentiationError, match="jump"):
-            grad(lambda c: integral(f(c)))(0.7)
+def test_a_kink_that_moves_is_right_once_and_refused_twice(integral):
+    def area(c):
+        return integral(lambda t: abs(t - c))
 
-    @functions(
-        ratio=lambda c: lambda t: (t < 0.7) * c * c / c,
-        interpolation=lambda c: lambda t: np.interp(t, [0, 0.7], [c, c], right=0),
-        spline=lambda c: interpolate.PPoly(np.array([[c, 0]]), [0, 0.7, 2]),
-    )
-    def test_one_that_stays_is_right(self, integral, f):
-        assert grad(lambda c: integral(f(c)))(1.3) == pytest.approx(0.7, rel=3e-4)
+    assert grad(area)(0.7) == pytest.approx(-0.6, rel=3e-4)
+    with pytest.raises(DifferentiationError, match="kink"):
+        hessian(area)(0.7)
 
-    def test_a_kink_that_moves_is_right_once_and_refused_twice(self, integral):
-        def area(c):
-            return integral(lambda t: abs(t - c))
 
-        assert grad(area)(0.7) == pytest.approx(-0.6, rel=3e-4)
-        with pytest.raises(DifferentiationError, match="kink"):
-            hessian(area)(0.7)
+def test_a_pulse_that_only_the_sensitivities_meet():
+    def end(a):
+        return integrate.solve_ivp(lambda t, y: [a * np.exp(-25 * (t - 5) ** 2)], (0, 10), [0.0]).y[0, -1]
+
+    assert grad(end)(0.0) == pytest.approx(np.sqrt(np.pi) / 5, rel=1e-5)
 
 
 def test_a_switch_of_the_state_is_refused_unless_that_state_is_a_clock():

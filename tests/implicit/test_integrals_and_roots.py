@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special
-from scipy.optimize import elementwise
 
 from pullback import DifferentiationError, grad, gradient, hessian, jacobian, pushforward
 from pullback.implicit import factors
-from pullback.primitives.registry import built_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning")
 
@@ -101,6 +99,8 @@ def test_single_precision_and_complex_inputs():
         (lambda a: quad(lambda t: a, 0, 1, weight="cauchy", wvar=0.3), "weight"),
         (lambda a: integrate.dblquad(lambda y, x: 1.0 * (y < a), 0, 1, 0, 1)[0], "jump"),
         (lambda a: integrate.RK45(lambda t, y: a * y, 0, [1.0], 1).y[0], "solve_ivp"),
+        (lambda a: quad(lambda t: np.sign(t - a) + 2, 0, 1), "jump"),
+        (lambda a: optimize.brentq(lambda x: x - 0.50001 + 1e-4 * np.sign(x - a), 0, 3), "jumps across zero"),
         (lambda a: optimize.newton(lambda x: x * x - a + 0.5, 1.0, lambda x: 2 * x), "Jacobian"),
     ],
 )
@@ -159,35 +159,3 @@ def test_a_root_inside_an_integral_at_second_order():
         return quad(lambda t: optimize.brentq(lambda x: x * x - a * t, 0, 9), 1, 4)
 
     assert hessian(area)(1.0) == pytest.approx(-14 / 12)
-
-
-# These take no steps of their own choosing: they hold data, or are formulas that are differentiated as written.
-NO_SOLVERS = {
-    *(
-        "Bounds",
-        "LinearConstraint",
-        "NonlinearConstraint",
-        "OptimizeResult",
-        "RootResults",
-        "DenseOutput",
-        "OdeSolution",
-    ),
-    *(
-        "BFGS",
-        "SR1",
-        "HessianUpdateStrategy",
-        "LbfgsInvHessProduct",
-        "BroydenFirst",
-        "InverseJacobian",
-        "KrylovJacobian",
-    ),
-    *("approx_fprime", "check_grad", "rosen", "rosen_der", "rosen_hess", "rosen_hess_prod", "show_options"),
-    *("linprog_verbose_callback", "fixed_quad", "qmc_quad", "romb", "newton_cotes", "lebedev_rule"),
-}
-
-
-@pytest.mark.parametrize("module", [optimize, elementwise, integrate], ids=lambda module: module.__name__)
-def test_every_solver_has_a_rule_or_is_refused(module):
-    members = {name: getattr(module, name) for name in set(module.__all__) - NO_SOLVERS}
-    solvers = {name: each for name, each in members.items() if callable(each) and not hasattr(each, "with_traceback")}
-    assert [name for name, solver in solvers.items() if built_in(solver) is None] == []

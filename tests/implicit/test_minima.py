@@ -98,6 +98,13 @@ def test_a_bound_that_binds_and_moves(method):
     assert gradient(solved, 2.0, 0.5) == pytest.approx((30, 1 - 30))
 
 
+def test_a_bound_that_the_method_ignores_does_not_bind():
+    def solved(a):
+        return optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], method="BFGS", bounds=[(0, 1)]).x[0]
+
+    assert grad(solved)(1.001) == pytest.approx(1)
+
+
 def disc(radius):
     return {
         "dict": [{"type": "ineq", "fun": lambda x, r: r * r - x @ x, "args": (radius,)}, {"type": "ineq", "fun": sum}],
@@ -154,6 +161,7 @@ def test_many_variables_need_no_dense_hessian():
         (lambda a: optimize.minimize_scalar(lambda x: x**4 + (a - 2) * x).x, "degenerate"),
         (lambda a: optimize.minimize(lambda x: (x[0] + x[1] - a) ** 2, [0.0, 0.0]).x[0], "degenerate"),
         (lambda a: optimize.minimize(lambda x: (x[0] * x[1] - a) ** 2, [1.0, 1.5]).x[0], "degenerate"),
+        (lambda a: optimize.least_squares(lambda x: x[:1] + x[1] - 1, [a, 0.0]).x[0], "degenerate"),
         (lambda a: optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0], bounds=[(0, 2)]).x[0], "about to bind"),
         (lambda a: optimize.minimize(well, [0.0], (a,)).hess_inv[0, 0], "solver's own steps"),
         (lambda a: optimize.minimize(well, [0.0], (a,), bounds=BOX).hess_inv.sk[0, 0], "solver's own steps"),

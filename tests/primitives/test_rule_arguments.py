@@ -105,6 +105,12 @@ PASSED_ON = {
     **dict.fromkeys(["cg", "bicg", "bicgstab", "cgs"], TOLERANCES),
     "gmres": f"{TOLERANCES} restart callback_type",
     "lgmres": f"{TOLERANCES} inner_m outer_k outer_v store_outer_Av prepend_outer_v",
+    "qmr": f"{TOLERANCES} M1 M2",
+    "tfqmr": f"{TOLERANCES} show",
+    "gcrotmk": f"{TOLERANCES} m k CU discard_C truncate",
+    **dict.fromkeys(["lsqr", "lsmr"], "btol conlim show calc_var"),
+    "lobpcg": "B largest verbosityLevel retLambdaHistory retResidualNormsHistory restartControl",
+    "expm_multiply": "num traceA",
     "minres": f"{TOLERANCES} shift show check",
 }
 

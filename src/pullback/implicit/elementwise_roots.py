@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import elementwise
 
 from pullback.api.forward import pushforward
-from pullback.implicit.minimisers import solver_rule
+from pullback.implicit.calls import solver_rule
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
 from pullback.primitives.registry import composite, sample
 from pullback.primitives.scipy.agreement import with_value

@@ -11,7 +11,8 @@ from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.iteration import all_items
 from pullback.frontend.values import Top, Value, is_number, is_sequence, number_of
-from pullback.implicit.minimisers import OUTCOME, Given, as_tuple, revalued, solver_rule
+from pullback.implicit.calls import Given, as_tuple, revalued, solver_rule
+from pullback.implicit.minimisers import OUTCOME
 from pullback.implicit.optima import minimum
 from pullback.implicit.static.lowering import REAL, VECTOR, Usage, count_of_parameters, report, staged
 from pullback.implicit.static.minima import regular_minimum

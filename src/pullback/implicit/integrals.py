@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.implicit.minimisers import Given, as_tuple, solver_rule
+from pullback.implicit.calls import Given, as_tuple, solver_rule
 from pullback.implicit.panels import WEIGHTS, Quadrature, sampled, smooth_integral
 from pullback.implicit.static.integrals import resolved_integral
 from pullback.implicit.static.lowering import REAL, Usage, staged

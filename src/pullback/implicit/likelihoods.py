@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from pullback.implicit.minimisers import revalued
+from pullback.implicit.calls import revalued
 from pullback.implicit.optima import minimum
 from pullback.primitives.registry import composite, refused, sample
 from pullback.primitives.scipy.common import constant, refuse, untracked

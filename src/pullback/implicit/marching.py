@@ -30,6 +30,7 @@ _MOST_COLUMNS = 8
 _MOST_PARTS, _MOST_STEPS = 8, 200_000
 # SciPy strides over a solution at rest, whose sensitivities may still meet a pulse.
 _FEWEST_STEPS = 16
+_WORTH_A_PIECE = 100
 # The most steps in a piece, and the most numbers that it may hold for each stage.
 _LONGEST, _MOST_NUMBERS = 1024, 2**17
 
@@ -116,15 +117,19 @@ class Sensitivities(Inert):
         self.largest, self.reached = np.maximum(np.abs(self.start), 1e-3 * self.run.sizes), np.zeros(len(rows))
         most = _MOST_STEPS if self.run.is_stiff else 10 * len(mesh) + 20_000
         self.pieces, self.kept, outputs, count = list[Piece](), list[Array](), [rows[:, None]], _LONGEST
-        meshes, times = [mesh[:1]], np.sort(self.times)
+        meshes, times, settled = [mesh[:1]], np.sort(self.times), 0
         while len(mesh) > 1:
-            piece = make(mesh[: min(count, self._longest()) + 1], rows[0].copy())
+            # Many steps that have passed once wait until those before them have, so that they are not taken in vain.
+            doubtful = len(mesh) - 1 - settled if _WORTH_A_PIECE < settled < len(mesh) - 1 else count
+            piece = make(mesh[: min(count, doubtful, self._longest()) + 1], rows[0].copy())
             states, ratios = self._attempt(piece, rows[1:])
             tried, good = len(ratios), int(np.argmin(np.append(ratios <= 1, False)))
             # A step that gives NaN is tried again alone, when it gets the strong zero.
             count = 2 * count if np.isfinite(ratios[: good + 1]).all() else 1
             if good < tried and (count > 1 or tried == 1):
                 refined = self._refined(mesh, np.where(np.arange(tried) < good, 0, ratios), piece)
+                if self.run.is_stiff and tried == len(mesh) - 1:
+                    settled = int(np.argmin(ratios[::-1] <= 1))
                 mesh, most = refined, most - (len(refined) - len(mesh))
             if good:
                 piece.keep(good)

@@ -2,66 +2,26 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
 
+from pullback.implicit.calls import Given, as_tuple, revalued, solver_rule
 from pullback.implicit.optima import minimum
 from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
 from pullback.implicit.static.minima import regular_minimum
 from pullback.implicit.untracked import adapting, withheld, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
-from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
-from pullback.primitives.scipy.agreement import with_value
+from pullback.primitives.registry import non_differentiable, refused, sample
 from pullback.primitives.scipy.common import constant, untracked
 
-Given = dict[str, Any]
 # A function of `x`, and the least and the most that it may be.
 Constraint = tuple[Callable[[Any], Any], Any, Any]
 # These methods of `minimize` only warn of them.
 _IGNORE_BOUNDS = ("cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov")
 _IGNORE_CONSTRAINTS = (*_IGNORE_BOUNDS, "nelder-mead", "powell", "l-bfgs-b", "tnc")
-
-
-def _bound(solver: Any, args: Any, kwargs: Any) -> Given:
-    call = inspect.signature(solver).bind(*args, **kwargs)
-    call.apply_defaults()
-    return call.arguments
-
-
-def _unshared(solver: Any, args: Any, kwargs: Any) -> Any:
-    """A solver may write to its start, or return it."""
-    call = inspect.signature(solver).bind(*args, **kwargs)
-    call.arguments.update(
-        {name: constant(call.arguments[name]) for name in ("x0", "p0", "xin") if name in call.arguments}
-    )
-    return solver(*call.args, **call.kwargs)
-
-
-def solver_rule(solver: Any, *samples: Sample) -> Callable[[Any], Any]:
-    """Registers `follow(found, given)`, which gets SciPy's result and the arguments by name, and adds derivatives."""
-
-    def decorate(follow: Any) -> Any:
-        def solve(*args: Any, **kwargs: Any) -> Any:
-            return follow(untracked(_unshared, solver, args, kwargs), untracked(_bound, solver, args, kwargs))
-
-        composite(solver, samples=lambda: samples)(solve)
-        return follow
-
-    return decorate
-
-
-def as_tuple(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
-
-
-def revalued(path: Any, value: Any) -> Any:
-    """SciPy's own value, with the derivative of `path`."""
-    shape = np.shape(value)
-    return with_value(np.reshape(path, shape) if shape else np.sum(path), constant(value), 1)
 
 
 def _limits(bounds: Any) -> tuple[Any, Any]:

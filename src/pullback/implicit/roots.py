@@ -2,122 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from pullback.api.forward import pushforward
-from pullback.api.gradients import pullback
-from pullback.errors import DifferentiationError
-from pullback.implicit.factors import Singular, has_changed, inverse_of
-from pullback.implicit.linear import Linear, apply, largest, of_matrix
-from pullback.implicit.minimisers import Given, as_tuple, solver_rule
+from pullback.implicit.calls import Given, as_tuple, solver_rule, stepwise
+from pullback.implicit.following import FARTHEST, NEAR, following, require_simple, slope_at_root
+from pullback.implicit.linear import of_matrix
 from pullback.implicit.probes import Probe
 from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
-from pullback.implicit.static.roots import NEAR, scalar_root, small_system
+from pullback.implicit.static.roots import scalar_root, small_system
 from pullback.implicit.untracked import Scope, adapting, scoped, withhold_diagnostics
 from pullback.ir.types import UNKNOWN
 from pullback.primitives.registry import composite, non_differentiable, sample
-from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.primitives.scipy.common import constant, untracked
 from pullback.support.higher_order import order, varies
 
-# The Newton step from a root is rounding and the solver's tolerance. From a point that is none, it is large.
-_FARTHEST = 1e-3
 # At the root these are zero whatever the parameters, so they are rightly constants.
 _RESIDUALS = ("fun", "fvec", "qtf")
-
-
-def _no_root() -> DifferentiationError:
-    return DifferentiationError("the solver stopped at a point that is not a root", "start it closer to the root")
-
-
-def _require_progress(step: float, second: float, size: float) -> None:
-    """Where the function jumps across zero, a second Newton step is no shorter than the first."""
-    if step > NEAR * (1 + size) and not second < step / 2:
-        raise DifferentiationError(
-            "the solver stopped at a point that is not a root: the function jumps across zero there, or is noisy",
-            "solve for the place of the jump itself, or tighten the tolerances inside the function",
-        )
-
-
-def _not_simple(what: str) -> DifferentiationError:
-    remedy = "solve an equation that has one simple root there, with as many equations as unknowns"
-    return DifferentiationError(f"the equation's Jacobian {what}", remedy)
-
-
-def _linearised_at(residual: Any, x: Any) -> tuple[Any, Linear]:
-    value, back = pullback(residual, x)
-    if value.size != x.size:
-        raise _not_simple("is not square")
-    if value.dtype.kind != "f":
-        raise _not_simple("is zero, or complex")
-    # The user's function may have changed by the time that a product is wanted, but its reverse pass has not.
-    again = functools.cache(lambda: pullback(lambda u: back(u)[0], np.ones(x.size))[1])
-    return value, Linear((x.size, x.size), lambda v: again()(v)[0], lambda u: back(u)[0])
-
-
-def _inverse(residual: Any, root: Any) -> Linear:
-    """Of the residual's Jacobian at the root."""
-    value, slope = _linearised_at(residual, root)
-    try:
-        inverse = inverse_of(slope)
-    except Singular:
-        raise _not_simple("at the solution is singular") from None
-    step = apply(value, inverse, False)
-    if not largest(step) <= _FARTHEST * (1 + largest(root)):
-        raise _no_root()
-    if np.any(root - step != root):
-        value, closer = _linearised_at(residual, root - step)
-        if has_changed(slope, inverse, closer):
-            raise _not_simple("vanishes towards the solution")
-        _require_progress(largest(step), largest(apply(value, inverse, False)), largest(root))
-    return inverse
-
-
-def _require_simple(linearised: Any, root: float, value: Any, slope: Any, reach: Any) -> None:
-    """The checks of `_inverse`, for one equation. `linearised` gives the value and the slope at a point."""
-    if not (slope and math.isfinite(slope)):
-        raise _not_simple("at the solution is singular")
-    if not abs(step := value / slope) <= (reach or 0) + _FARTHEST * (1 + abs(root)):
-        raise _no_root()
-    if root - step != root:
-        value, closer = linearised(float(root - step))
-        # Near a multiple root, a Newton step at least halves the slope.
-        if not abs(closer - slope) < 0.4 * abs(slope):
-            raise _not_simple("vanishes towards the solution")
-        _require_progress(abs(step), abs(value / slope), abs(root))
-
-
-def _slope(residual: Any, root: float, reach: Any) -> float:
-    value, slope = pushforward(residual, (root,), (1.0,))
-    _require_simple(lambda x: pushforward(residual, (x,), (1.0,)), root, value, slope, reach)
-    return float(slope)
-
-
-non_differentiable(_inverse, _slope)
-
-
-def _following(root: Any, residual: Any, function: Any) -> Any:
-    """`root`, with the derivatives that keep `residual` at zero. Each Newton step makes one more order right."""
-    shape = np.shape(root)
-
-    def flat(x: Any) -> Any:
-        return np.ravel(residual(x.reshape(shape).copy()))
-
-    if np.iscomplexobj(root):
-        refuse(
-            "a complex root of coupled equations, or one that is not simple,", "solve for its real and imaginary parts"
-        )
-    x = np.array(root, float).reshape(-1)
-    inverse = _inverse(adapting(flat, function), x)
-    for _ in range(order()):
-        value = flat(x)
-        x = x - apply(value - constant(value), inverse, False)
-    return x.reshape(shape)
 
 
 def _scalar(f: Any, args: Any) -> Any:
@@ -132,7 +37,7 @@ def _scalar(f: Any, args: Any) -> Any:
 
 def _bracketed(root: Any, f: Any, args: Any, xtol: Any) -> Any:
     x, residual = float(root), _scalar(f, args)
-    slope = _slope(residual, x, xtol)
+    slope = slope_at_root(residual, x, xtol)
     for _ in range(order()):
         value = residual(x)
         x = x - (value - constant(value)) / slope
@@ -159,7 +64,7 @@ def _quickly(scope: Scope, solver: Any, f: Any, a: Any, b: Any, args: Any, more:
         with np.errstate(all="ignore"):
             value, back = probe.pull_at_once(_once, float(found))
             slope, leaves = back(1.0, False)
-            _require_simple(linearised, found, value, slope, options.get("xtol"))
+            require_simple(linearised, found, value, slope, options.get("xtol"))
     except (ArithmeticError, ValueError, TypeError):
         return found, False
     if not math.isfinite(leaves @ leaves):
@@ -192,7 +97,7 @@ def _separate_slopes(residual: Any, root: Any) -> Any:
     if np.shape(value) != np.shape(root) or not (np.all(np.isfinite(slope)) and np.all(slope)):
         return None
     step = value / slope
-    if not np.all(np.abs(step) <= _FARTHEST * (1 + np.abs(root))):
+    if not np.all(np.abs(step) <= FARTHEST * (1 + np.abs(root))):
         return None
     rest, closer = pushforward(residual, (root - step,), (ones,))
     if not np.all(np.abs(rest / slope) <= np.abs(step) / 2 + NEAR * (1 + np.abs(root))):
@@ -207,32 +112,24 @@ non_differentiable(_separate_slopes)
 def _is_near(residual: Any, root: Any) -> bool:
     """Whether each equation alone is nearly solved."""
     value, slope = pushforward(residual, (root,), (np.ones_like(root)[()],))
-    return bool(np.all(np.abs(value) <= _FARTHEST * (1 + np.abs(root)) * np.abs(slope)))
+    return bool(np.all(np.abs(value) <= FARTHEST * (1 + np.abs(root)) * np.abs(slope)))
 
 
 non_differentiable(_is_near)
 
 
 def _iterated(root: Any, residual: Any, function: Any) -> Any:
-    """`_following` for the solvers that take a number, or an array of equations that are usually separate."""
+    """`following` for the solvers that take a number, or an array of equations that are usually separate."""
     slope, x = _separate_slopes(adapting(residual, function), root), root
     if slope is None:
-        return _following(root, lambda x: residual(x[()]), function)[()]
+        return following(root, lambda x: residual(x[()]), function)[()]
     for _ in range(order()):
         value = residual(x)
         x = x - (value - constant(value)) / slope
     return x
 
 
-def _stepwise(solver: Any) -> Any:
-    """A twin of the solver that has no rule, so that its source is transformed.
-
-    It is for a call that is meant to stop short of the root, whose result is a function of those few steps.
-    """
-    return FunctionType(solver.__code__, solver.__globals__, None, solver.__defaults__, solver.__closure__)
-
-
-_NEWTON, _ROOT_SCALAR = _stepwise(optimize.newton), _stepwise(optimize.root_scalar)
+_NEWTON, _ROOT_SCALAR = stepwise(optimize.newton), stepwise(optimize.root_scalar)
 
 
 def _cubic(x: Any, c: Any) -> Any:
@@ -309,7 +206,7 @@ def fixed_point(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) 
 def fsolve(func: Any, x0: Any, args: Any = (), *more: Any, **options: Any) -> Any:
     found = untracked(optimize.fsolve, func, constant(x0), args, *more, **options)
     extra = as_tuple(args)
-    x = _following(found[0] if isinstance(found, tuple) else found, lambda x: func(x, *extra), func)
+    x = following(found[0] if isinstance(found, tuple) else found, lambda x: func(x, *extra), func)
     if not isinstance(found, tuple):
         return x
     withhold_diagnostics(found[1], "fsolve", *_RESIDUALS)
@@ -323,12 +220,12 @@ def root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = Non
 
     residual = (lambda x: fun(x, *extra)[0]) if gives_both else lambda x: fun(x, *extra)
     withhold_diagnostics(result, "root", "x", *_RESIDUALS)
-    result["x"] = _following(result.x, residual, fun)
+    result["x"] = following(result.x, residual, fun)
     return result
 
 
 def _quasi_newton(found: Any, given: Given) -> Any:
-    return _following(found, given["F"], given["F"])
+    return following(found, given["F"], given["F"])
 
 
 for _name in ("broyden1", "broyden2", "anderson", "linearmixing", "diagbroyden", "excitingmixing", "newton_krylov"):

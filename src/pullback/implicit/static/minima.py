@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from pullback.api.decorator import differentiable
 from pullback.api.forward import hvp
 from pullback.api.gradients import grad
+from pullback.implicit.calls import Given
 from pullback.implicit.static.sites import FAILURES, Arguments, Back, Quick, Shortcut, are_finite, combined, merger
 from pullback.implicit.untracked import adapting
 from pullback.primitives.registry import Function
@@ -18,7 +19,6 @@ from pullback.support import keep
 from pullback.support.higher_order import vanishes
 from pullback.support.memory import Array
 
-Given = dict[str, Any]
 _MOST_VARIABLES = 12
 # With any of these, the problem is another than the shortcut knows.
 _OPTIONS = ("constraints", "loss", "nan_policy")

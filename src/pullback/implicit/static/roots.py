@@ -9,13 +9,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pullback.api.gradients import value_and_grad
+from pullback.implicit.following import NEAR
 from pullback.implicit.static.sites import FAILURES, Arguments, Back, Quick, Shortcut, are_finite, combined, scaled
 from pullback.implicit.untracked import adapting
 from pullback.primitives.registry import Function
 from pullback.support.memory import Array
 
-# A Newton step from a root that was found to the usual tolerances is shorter than this, relative to the root.
-NEAR = 1e-6
 # The share of itself by which that step may change the slope. Near a multiple root it changes by half at least.
 _STEADY = 1e-3
 _MOST_EQUATIONS = 12

@@ -150,7 +150,10 @@ def _definite() -> list[Sample]:
     return [sample(example() + example().T, real(3))]
 
 
-for _method in (linalg.cg, linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gmres, linalg.lgmres, linalg.minres):
+for _method in (
+    *(linalg.cg, linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gmres, linalg.lgmres, linalg.minres),
+    *(linalg.qmr, linalg.tfqmr, linalg.gcrotmk),
+):
     composite(_method, samples=_definite)(_iterative(_method))
 
 
