@@ -187,7 +187,7 @@ class Sensitivities(Inert):
 
     def _refined(self, mesh: Array, ratios: Array, piece: Piece) -> Array:
         tried, is_unknown = len(ratios), ~np.isfinite(ratios)
-        parts = np.where(ratios > 0.7, np.clip(1.2 * ratios ** (1 / piece.power), 2, _MOST_PARTS), 1)
+        parts = np.where(ratios > 0.5, np.clip(1.4 * ratios ** (1 / piece.power), 2, _MOST_PARTS), 1)
         parts[is_unknown] = _MOST_PARTS if tried == 1 else 1
         if piece.growth:
             # An implicit step damps what it does not resolve, so the steps after it have seen nothing of that.
