@@ -89,6 +89,7 @@ PROGRAMS = {
     "softmax": softmax_loss,
     "swap": swapped,
     "lists": accumulated,
+    "splits": lambda w, x: (np.split(x * w, 3, axis=-1), np.array_split(x, 2), np.split(w, [1, 2])),
     "unused": lambda w, x: np.sum(w),
     "identity": lambda w, x: (w, x.T),
     "ties": lambda w, x: np.max(0 * x + w[0]) + np.sum(np.maximum(w, w[0])),
@@ -209,6 +210,7 @@ def test_refusals_name_the_line(kind, f, reason, text):
         lambda f, w: pullback.hvp(f)(w, w),
         lambda f, w: pullback.jacobian(f)(w),
         lambda f, w: pullback.grad(lambda w: pullback.grad(f)(w)[0])(w),
+        lambda f, w: pullback.jacobian(lambda a: a * w)(1.0),
         lambda f, w: pullback.destructure(w),
     ],
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -217,6 +219,18 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     shape = [1 if at == axis % np.ndim(a) else length for at, length in enumerate(np.shape(a))]
     parts = [x if np.ndim(x) else broadcast_to(x, shape) for x in (prepend, a, append) if x is not None]
     return dispatch(np.diff, (np.concatenate(parts, axis) if n and parts[1:] else a, n, axis), {})
+
+
+def _split(function: Function, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    """By slices, at the places where NumPy would cut."""
+    before, places = (slice(None),) * (axis % ary.ndim), np.asarray(indices_or_sections)
+    if not np.ndim(places):
+        places = np.cumsum([len(part) for part in function(np.broadcast_to(0, ary.shape[axis]), places)])[:-1]
+    return [ary[(*before, slice(*ends))] for ends in itertools.pairwise([0, *places, None])]
+
+
+for _function in (np.split, np.array_split):
+    formula(_function)(functools.partial(_split, _function))
 
 
 @formula(np.concatenate)

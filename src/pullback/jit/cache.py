@@ -143,7 +143,9 @@ def specialised_call(
         )
     if any_library or not getattr(found[0], "is_foreign", False):
         return found
-    return NotStatic("only `pullback`, `gradient`, `grad` and `value_and_grad` take arrays of Dask or CuPy"), ()
+    obstacle = NotStatic("only `pullback`, `gradient`, `grad` and `value_and_grad` take such arrays")
+    obstacle.library = "Dask or CuPy"
+    return obstacle, ()
 
 
 def _reads_foreign_arrays(program: Program) -> bool:
