@@ -74,7 +74,7 @@ def test_a_kernel_is_not_optimised_if_that_would_exceed_the_budget(monkeypatch):
     def f(x):
         return squares(np.sin(x) * np.tanh(x)) + np.sum(np.log(x))
 
-    monkeypatch.setattr(hotness, "_BUDGET", 0.12)
+    monkeypatch.setattr(hotness, "_BUDGET", 0.14)
     code = specialised_call(f, (X,), {}, Request((0,), False, False, "auto"))[0]
     code._hotness.seconds = 1.0
     assert_allclose(np.append(*value_and_grad(f)(X)), np.append(*value_and_grad(f, native="never")(X)))

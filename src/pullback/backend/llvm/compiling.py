@@ -68,29 +68,22 @@ def target() -> str:
     return f"{sys.version} {llvmlite.__version__} {_host()} {_SPEED_LEVEL}"
 
 
-def _parsed(text: str) -> Any:
-    machine, module = _machine(), binding.parse_assembly(text, binding.create_context())
+def optimised(text: str, level: int = _SPEED_LEVEL) -> Any:
+    machine, module = _machine(level), binding.parse_assembly(text, binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=level)
+    options.loop_vectorization, options.slp_vectorization = level == _SPEED_LEVEL, False
+    if level < _SPEED_LEVEL:
+        options.loop_unrolling = options.loop_interleaving = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
     return module
 
 
 def compiled_in_haste(text: str) -> bytes:
-    """Variables go to registers, and nothing else is optimised. That takes a tenth of the time."""
-    module, passes = _parsed(text), binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, binding.create_pass_builder(_machine(0), binding.create_pipeline_tuning_options(speed_level=0)))
-    return bytes(_machine(0).emit_object(module))
-
-
-def optimised(text: str) -> Any:
-    machine, module = _machine(), _parsed(text)
-    options = binding.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
-    options.loop_vectorization, options.slp_vectorization = True, False
-    builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    return module
+    """No loop is vectorised or unrolled. Level zero is quicker still, but has been seen to miscompile an address."""
+    return bytes(_machine(1).emit_object(optimised(text, 1)))
 
 
 def compiled(text: str) -> bytes:
