@@ -1,5 +1,6 @@
 """Sparse Jacobians and Hessians: equal to the dense ones on every call, with patterns that come from the code."""
 
+import math
 import pickle
 
 import numpy as np
@@ -190,6 +191,23 @@ def test_the_pattern_is_found_once(f, monkeypatch):
     function(X).eliminate_zeros()
     monkeypatch.delattr(jacobians.Recorder, "record")
     agree(function, jacobian(f), -2 * X)
+
+
+@pytest.mark.parametrize("first", [1.0, -1.0])
+def test_a_path_through_a_handler_has_its_own_pattern(first):
+    def f(x):
+        try:
+            return x**2 * math.sqrt(x[0])
+        except ValueError:
+            return (x[::-1] * np.roll(x, 2))[1:]
+
+    def loss(x):
+        return np.sum(f(x))
+
+    slopes, curvatures = jacobian(f, sparse=True), hessian(loss, sparse=True)
+    for x in (first * X, -first * X, first * X):
+        agree(slopes, jacobian(f), x)
+        agree(curvatures, hessian(loss), x)
 
 
 def test_a_branch_that_changes_only_a_length_is_noticed():

@@ -81,14 +81,17 @@ def dense(f, case):
     return Single(f, args, oracle.fresh(case.kwargs), request, Flat(differentiated(args, request))).matrix()
 
 
-def require_close(found, expected):
+def require_close(found, expected, case):
+    """In the lowest precision that the case has."""
+    leaves = [expected, *tree.flatten(case.args, "the arguments")[1].values()]
+    eps = max(np.finfo(np.asarray(each).dtype).eps for each in leaves)
     scale = np.max(np.abs(expected), initial=1, where=np.isfinite(expected))
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e5 * np.finfo(expected.dtype).eps * scale)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=eps**0.7 * scale)
 
 
 def require_same_jacobians(case):
     function = pullback.jacobian(case.f, positions(case), sparse=True)
-    require_close(function(*oracle.fresh(case.args), **oracle.fresh(case.kwargs)).toarray(), dense(case.f, case))
+    require_close(function(*oracle.fresh(case.args), **oracle.fresh(case.kwargs)).toarray(), dense(case.f, case), case)
 
 
 @pytest.mark.parametrize("case", corpus(60))
@@ -103,7 +106,7 @@ def test_a_sparse_hessian_is_the_dense_one(case):
     except pullback.DifferentiationError:
         pytest.skip("it has no second derivative")
     function = pullback.hessian(case.f, positions(case), sparse=True)
-    require_close(function(*oracle.fresh(case.args), **oracle.fresh(case.kwargs)).toarray(), expected)
+    require_close(function(*oracle.fresh(case.args), **oracle.fresh(case.kwargs)).toarray(), expected, case)
 
 
 @pytest.mark.parametrize("case", list(samples()))
@@ -138,4 +141,4 @@ def test_vmap_is_a_loop(case):
     found = tree.flatten(pullback.vmap(f, axes)(*args), "the result")[1]
     for at, each in enumerate(expected):
         for path, leaf in tree.flatten(each, "the result")[1].items():
-            require_close(found[path][at], np.asarray(leaf))
+            require_close(found[path][at], np.asarray(leaf), case)

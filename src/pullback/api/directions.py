@@ -166,6 +166,11 @@ def _joined(of_real: Any, of_imaginary: Any, is_complex: bool) -> Any:
     return dispatched(np.conjugate)(of_real)
 
 
+def _require_static(reverse: passes.Reverse) -> None:
+    if not isinstance(reverse, passes.StaticReverse):
+        raise NotStatic("static code has given up on this call")
+
+
 class Repeated:
     """Calls of a function that can run many times without anyone noticing."""
 
@@ -176,7 +181,10 @@ class Repeated:
         self.function, self.args, self.kwargs, self.request, self.inputs = f, args, kwargs, request, inputs
 
     def result(self) -> Any:
-        return passes.forward(self.function, self.args, self.kwargs, self.request._replace(native="never"))[0]
+        """Raises `NotStatic` if static code gives up, as it does where the function catches an exception."""
+        y, reverse = passes.forward(self.function, self.args, self.kwargs, self.request._replace(native="never"))
+        _require_static(reverse)
+        return y
 
     def question(self, vectors: Any, is_curved: bool) -> tuple[Any, ...]:
         """The arguments of `together.pushed`."""
@@ -195,10 +203,14 @@ class Repeated:
             self.code = code
         return found and found[0]
 
-    def pushed(self, outputs: Flat, vectors: Any) -> Any:
+    def pushed(self, outputs: Flat, vectors: Any, is_planned: bool = False) -> Any:
+        """If it `is_planned`, the outputs are those of static code, and not known from this call."""
         if (found := self.together(vectors)) is not None:
             return outputs.joined(found, len(vectors))
         request = self.request._replace(mode="forward")
+        if is_planned:
+            # Forward mode would hand over to the dynamic form, which may take a path that static code lacks.
+            _require_static(self.single.reverse)
 
         def column(vector: Any) -> Any:
             return push(self.function, self.args, self.kwargs, self.inputs.tree(vector), request)[1]
@@ -210,6 +222,7 @@ class Repeated:
         return Single(self.function, self.args, self.kwargs, self.request, self.inputs)
 
     def pulled(self, vectors: Any) -> Any:
+        _require_static(self.single.reverse)
         return self.single.pulled(vectors)
 
     def curved(self, vectors: Any, has_loops: bool) -> Any:

@@ -135,8 +135,8 @@ def batched(
         templates[:] = [_template(code, found, out, results, True)]
 
     code.loop(code.here("vmap"), (count,), step, None)
-    loop = code.block.pop()
-    assert isinstance(loop, ir.Loop)
+    if not isinstance(loop := code.block.pop(), ir.Loop) or not templates:
+        raise NotStatic("the function of `vmap` always raises")
     stacks = _stacked(code, loop, dict(zip(items, mapped, strict=True)), results, prefers_loop)
     return templates[0](stacks.__getitem__)
 

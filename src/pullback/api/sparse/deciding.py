@@ -9,7 +9,8 @@ from typing import assert_never
 import numpy as np
 
 from pullback import ir
-from pullback.api.sparse.spreading import has_fixed_shape, is_elementwise
+from pullback.api.sparse.calls import is_elementwise
+from pullback.api.sparse.spreading import has_fixed_shape
 from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
 from pullback.loops.intrinsics import BailOut

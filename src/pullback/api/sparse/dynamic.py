@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pullback import tree
+from pullback.api.sparse.calls import Call
 from pullback.api.sparse.graph import Graph, Marks
-from pullback.api.sparse.spreading import Call, spread
+from pullback.api.sparse.spreading import spread
 from pullback.dynamic.interpreter import Interpreter
 from pullback.dynamic.jvp import CallJVP
 from pullback.dynamic.nans import Locator

@@ -118,10 +118,10 @@ class SparseJacobian(Derivative):
             outputs, compression = proof.outputs, proof.compression
         else:
             outputs, compression = self._analysed(subject, calls, proof.recorder if proof and is_same else None)
+        curved = functools.partial(calls.curved, has_loops=subject.has_loops)
+        pushed = curved if self.is_curved else functools.partial(calls.pushed, outputs, is_planned=True)
         if not compression.blocks:
             calls.result()
-        curved = functools.partial(calls.curved, has_loops=subject.has_loops)
-        pushed = curved if self.is_curved else functools.partial(calls.pushed, outputs)
         return self._filled(compression, pushed, pushed if self.is_curved else calls.pulled, inputs)
 
     def _analysed(self, subject: Subject, calls: Repeated, known: Recorder | None) -> tuple[Flat, Compression]:

@@ -11,9 +11,10 @@ import numpy as np
 
 from pullback import ir
 from pullback.ad.activity import active_variables
+from pullback.api.sparse.calls import Call, curved_pairs, is_elementwise
 from pullback.api.sparse.deciding import Decisions, is_check
 from pullback.api.sparse.graph import Graph, Marks
-from pullback.api.sparse.spreading import Call, curved_pairs, is_elementwise, spread
+from pullback.api.sparse.spreading import spread
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.types import INT, UNKNOWN, ListOf, Type, TypeUnion, number

@@ -6,116 +6,23 @@ import functools
 import itertools
 import math
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pullback.api.sparse.graph import Graph, Marks
+from pullback.api.sparse.calls import Call, arrays_in, curved, curved_pairs, everything, for_each, is_elementwise
+from pullback.api.sparse.graph import Marks
 from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.registry import Linearity, Rule
 from pullback.support.einsum import labels_of
 from pullback.tree import is_float
-from pullback.util.structs import struct
-
-
-@struct
-class Call:
-    """`values` has the positional arguments, then those for `keywords`. Each has a name, and marks or None."""
-
-    graph: Graph
-    function: Callable[..., Any]
-    rule: Rule
-    names: Sequence[str]
-    keywords: Sequence[str]
-    values: Sequence[Any]
-    marks: Sequence[Marks | None]
-    result: Any
-
-    def option(self, name: str, otherwise: Any = None) -> Any:
-        if name in self.names:
-            return self.values[self.names.index(name)]
-        parameter = adjoint_of(self.rule).signature.parameters.get(name)
-        return otherwise if parameter is None else parameter.default
-
-    def marks_at(self, at: int) -> Any:
-        """As one array, for a constant too."""
-        marks = self.marks[at]
-        return np.zeros(np.shape(self.values[at]), np.int64) if marks is None else np.asarray(marks, np.int64)
-
-    @property
-    def active(self) -> list[int]:
-        return [at for at, marks in enumerate(self.marks) if marks is not None]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(np.shape(self.result))
-
-    def again(self, values: Sequence[Any]) -> Any:
-        count = len(values) - len(self.keywords)
-        return self.function(*values[:count], **dict(zip(self.keywords, values[count:], strict=True)))
-
 
 # It gives None for a form of call that it does not cover.
 Spreader = Callable[[Call], Marks | None]
 # By the names of functions that have rules, since many of those must not be imported before the user does.
 _SPREADERS: dict[str, Spreader] = {}
-
-# These have no second derivative, though their rules do not say that they are linear.
-_FLAT = frozenset(
-    [
-        "add",
-        "sub",
-        "subtract",
-        "neg",
-        "negative",
-        "pos",
-        "positive",
-        "where",
-        "abs",
-        "absolute",
-        "fabs",
-        "clip",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "copysign",
-        "float",
-        "float64",
-        "float32",
-        "longdouble",
-        "real",
-        "conj",
-        "conjugate",
-        "mod",
-        "fmod",
-        "remainder",
-        "degrees",
-        "radians",
-        "deg2rad",
-        "rad2deg",
-        "max",
-        "amax",
-        "min",
-        "amin",
-        "nanmax",
-        "nanmin",
-        "nansum",
-        "nanmean",
-        "sort",
-        "partition",
-        "median",
-        "bincount",
-        "added_at",
-        "extreme_at",
-        "summed_into",
-        "unbroadcast",
-        "exact_sum",
-    ]
-)
-_PRODUCTS, _QUOTIENTS = ("mul", "multiply"), ("truediv", "divide")
 
 
 def _spreads(names: str) -> Callable[[Spreader], Spreader]:
@@ -126,23 +33,10 @@ def _spreads(names: str) -> Callable[[Spreader], Spreader]:
     return register
 
 
-def is_elementwise(function: object, rule: Rule | None) -> bool:
-    return bool(rule and rule.elementwise) or (isinstance(function, np.ufunc) and function.signature is None)
-
-
 def has_fixed_shape(function: object, rule: Rule | None) -> bool:
     """Whether the floats that it is differentiated in have no say in the shape of its result."""
     name = getattr(function, "__name__", "")
     return is_elementwise(function, rule) or (rule is not None and (bool(rule.linearity) or name in _SPREADERS))
-
-
-def curved_pairs(function: object, rule: Rule, active: Sequence[int]) -> list[tuple[int, int]]:
-    """The positions of the operands in which an elementwise function has a second derivative."""
-    name = getattr(function, "__name__", "")
-    if name in _FLAT or rule.linearity is Linearity.LINEAR:
-        return []
-    pairs = itertools.combinations_with_replacement(active, 2)
-    return [(a, b) for a, b in pairs if not (a == b and (name in _PRODUCTS or (name in _QUOTIENTS and a == 0)))]
 
 
 def spread(call: Call) -> Marks:
@@ -150,44 +44,12 @@ def spread(call: Call) -> Marks:
     if is_elementwise(call.function, call.rule):
         for a, b in curved_pairs(call.function, call.rule, call.active) if call.graph.curved else ():
             call.graph.pairs(call.marks[a], call.marks[b])
-        return _for_each(call, *(call.marks[at] for at in call.active))
+        return for_each(call, *(call.marks[at] for at in call.active))
     spreader = _SPREADERS.get(call.function.__name__, _moved if call.rule.linearity is Linearity.LINEAR else None)
     found = spreader(call) if spreader else None
     if found is None:
-        found = _for_each(call, _curved(call, _everything(call, call.active)))
+        found = for_each(call, curved(call, everything(call, call.active)))
     return found
-
-
-def _arrays(marks: Marks) -> Iterator[Any]:
-    if isinstance(marks, list | tuple):
-        yield from (array for item in marks for array in _arrays(item))
-    elif marks is not None:
-        yield np.ravel(marks)
-
-
-def _everything(call: Call, positions: Sequence[int]) -> Any:
-    """One mark for all of these operands."""
-    flat = np.concatenate([np.zeros(1, np.int64), *_arrays([call.marks[at] for at in positions])])
-    return call.graph.across(flat)[0]
-
-
-def _for_each(call: Call, *marks: Marks) -> Marks:
-    """The same marks for each of several results."""
-
-    def fitted(result: Any) -> Marks:
-        if isinstance(result, list | tuple):
-            return list(map(fitted, result))
-        return call.graph.union(np.shape(result), *marks) if is_float(result) else np.zeros(np.shape(result), np.int64)
-
-    return fitted(call.result)
-
-
-def _curved(call: Call, marks: Marks) -> Marks:
-    """Unless the function is linear, all that meets in one of these marks may have a second derivative."""
-    is_linear = call.rule.linearity is Linearity.LINEAR or (call.rule.linearity and len(call.active) == 1)
-    if not is_linear and call.function.__name__ not in _FLAT:
-        call.graph.pairs(marks, marks)
-    return marks
 
 
 def _mapped(function: Callable[..., Any], value: Any, *others: Any) -> Any:
@@ -232,12 +94,12 @@ def _moved(call: Call) -> Marks | None:
         return made if isinstance(places, np.ndarray) else made[()]
 
     moved = call.again(given)
-    if not all(np.isrealobj(each) and np.all((each >= 0) & (each < size)) for each in _arrays(moved)):
+    if not all(np.isrealobj(each) and np.all((each >= 0) & (each < size)) for each in arrays_in(moved)):
         return None
     shaken = call.again(
         [_mapped(noisy, x) if name in varying else x for name, x in zip(call.names, given, strict=True)]
     )
-    if not all(map(np.array_equal, _arrays(shaken), _arrays(_mapped(noisy, moved)))):
+    if not all(map(np.array_equal, arrays_in(shaken), arrays_in(_mapped(noisy, moved)))):
         return None
     marks = np.concatenate(table)
     return _mapped(lambda places: np.array(marks[np.asarray(places, np.intp)]), moved)
@@ -269,9 +131,9 @@ def _reduced(call: Call) -> Marks | None:
     lanes = call.graph.across(call.marks_at(0), _axes(call.option("axis")))
     if lanes.size != math.prod(call.shape):
         return None
-    others = [_everything(call, rest)] if (rest := [at for at in call.active if at]) else []
+    others = [everything(call, rest)] if (rest := [at for at in call.active if at]) else []
     marks = call.graph.union(call.shape, lanes.reshape(call.shape), *others)
-    return marks if call.function.__name__ == "average" and call.active == [0] else _curved(call, marks)
+    return marks if call.function.__name__ == "average" and call.active == [0] else curved(call, marks)
 
 
 @_spreads("sort partition softmax log_softmax fft ifft rfft irfft dct idct dst idst unwrap cumprod cumulative_prod")
@@ -279,7 +141,7 @@ def _mixed_along_an_axis(call: Call) -> Marks | None:
     if call.active != [0] or not np.ndim(call.values[0]):
         return None
     lanes = call.graph.across(call.marks_at(0), _axes(call.option("axis")))
-    return _for_each(call, _curved(call, lanes.ravel() if lanes.size == 1 else lanes))
+    return for_each(call, curved(call, lanes.ravel() if lanes.size == 1 else lanes))
 
 
 @_spreads("cumsum")
@@ -308,14 +170,14 @@ def _differenced(call: Call) -> Marks | None:
 @_spreads("trace")
 def _traced(call: Call) -> Marks:
     diagonal = np.diagonal(call.marks_at(0), *map(call.option, ("offset", "axis1", "axis2")))
-    return _for_each(call, call.graph.across(diagonal, [-1])[..., 0])
+    return for_each(call, call.graph.across(diagonal, [-1])[..., 0])
 
 
 @_spreads("unbroadcast")
 def _unbroadcast(call: Call) -> Marks:
     marks = call.marks_at(0)
     shape = ((1,) * marks.ndim + call.shape)[len(call.shape) :]
-    return _for_each(call, call.graph.across(marks, [at for at, n in enumerate(shape) if n == 1]).reshape(call.shape))
+    return for_each(call, call.graph.across(marks, [at for at, n in enumerate(shape) if n == 1]).reshape(call.shape))
 
 
 @_spreads("added_at extreme_at log_sum_at")
@@ -323,7 +185,7 @@ def _scattered_into(call: Call) -> Marks:
     size = math.prod(call.shape)
     targets = np.arange(size).reshape(call.shape)[call.option("indices")]
     sent = call.graph.scattered(size, targets, call.marks_at(1)).reshape(call.shape)
-    return _curved(call, call.graph.union(call.shape, call.marks_at(0), sent))
+    return curved(call, call.graph.union(call.shape, call.marks_at(0), sent))
 
 
 @_spreads("bincount summed_into")
@@ -348,8 +210,8 @@ def _at_points(call: Call) -> Marks | None:
     at = call.names.index("x")
     if call.marks_at(at).shape != call.shape:
         return None
-    others = _everything(call, [each for each in call.active if each != at])
-    return _curved(call, call.graph.union(call.shape, call.marks_at(at), others))
+    others = everything(call, [each for each in call.active if each != at])
+    return curved(call, call.graph.union(call.shape, call.marks_at(at), others))
 
 
 @_spreads("convolve fftconvolve oaconvolve correlate correlated_inside")
@@ -363,7 +225,7 @@ def _convolved(call: Call) -> Marks | None:
     windows = sliding_window_view(np.pad(signal, [(length - 1,) * 2 for length in window]), window)
     middle = tuple(slice((n - m) // 2, (n - m) // 2 + m) for n, m in zip(windows.shape, call.shape, strict=False))
     near = call.graph.across(windows[middle], range(signal.ndim, windows.ndim)).reshape(call.shape)
-    weights = _everything(call, [1 - at])
+    weights = everything(call, [1 - at])
     call.graph.pairs(signal, weights)
     return call.graph.union(call.shape, near, weights)
 
@@ -381,7 +243,7 @@ def _on_stacks(call: Call) -> Marks | None:
     ):
         return None
     lanes = (call.graph.across(call.marks_at(at), [-2, -1])[..., 0, 0] for at in call.active)
-    marks = _curved(call, call.graph.union(stack, *lanes))
+    marks = curved(call, call.graph.union(stack, *lanes))
     found = [
         call.graph.union(np.shape(each), marks.reshape(stack + (1,) * (np.ndim(each) - len(stack)))) for each in results
     ]
@@ -395,7 +257,7 @@ def _crossed(call: Call) -> Marks | None:
     lanes = [call.graph.across(call.marks_at(at), [-1]) for at in (0, 1)]
     call.graph.pairs(*lanes)
     is_number = len(call.shape) < max(each.ndim for each in lanes)
-    return _for_each(call, *(each[..., 0] if is_number else each for each in lanes))
+    return for_each(call, *(each[..., 0] if is_number else each for each in lanes))
 
 
 def _subscripts(call: Call) -> str | None:
@@ -445,4 +307,4 @@ def _contracted(call: Call) -> Marks | None:
     for a, b in itertools.combinations(labels, 2) if call.graph.curved else ():
         shared = "".join(x for x in dict.fromkeys(labels[a]) if x in labels[b])
         call.graph.pairs(along(a, shared), along(b, shared))
-    return _for_each(call, *(along(at, output) for at in labels))
+    return for_each(call, *(along(at, output) for at in labels))
