@@ -121,6 +121,13 @@ def test_results_of_several_types_are_promoted(form):
     assert vmap(lambda x: x * 2)(XS.astype("f")).dtype == np.float32
 
 
+def test_a_recursive_function_reads_its_item(form):
+    def power(x, n):
+        return 1.0 if n == 0 else x * power(x, n - 1)
+
+    np.testing.assert_allclose(vmap(power, (0, None))(YS, 3), YS**3)
+
+
 def test_it_pickles():
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(vmap(network, (None, 0, 0))))(W, XS, YS), looped(network, XS, YS)

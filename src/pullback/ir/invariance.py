@@ -15,6 +15,9 @@ def split_by_invariance(loop: ir.Loop) -> tuple[ir.Block, ir.Block]:
 
     The loop must take a step, carry nothing, have no effects, and write only to what its body makes.
     """
+    if any(isinstance(op, ir.Call) for op in ir.walk(loop.body)):
+        # Until lowering ends, a call does not list what its function captures.
+        return [], loop.body
     reads = {op: ir.free_variables([op]) for op in loop.body}
     defines = {op: {var for each in ir.walk([op]) for var in each.defined()} for op in loop.body}
     # The variables whose memory each may share, and the memory that each operation may write.
@@ -28,7 +31,6 @@ def split_by_invariance(loop: ir.Loop) -> tuple[ir.Block, ir.Block]:
                 memory[var] = {var} if is_fresh else {var, *given}
         inner = list(ir.walk([op]))
         bases = [each.base for each in inner if isinstance(each, ir.Store | ir.Append)]
-        bases += [var for each in inner if isinstance(each, ir.Call) for var in variables(each.args)]
         is_local = {var for each in inner if isinstance(each, ir.Apply) and not each.may_view for var in each.results}
         writes[op] = {each for var in bases for each in ([var] if var in is_local else memory.get(var, ()))}
 
