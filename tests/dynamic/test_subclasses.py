@@ -26,6 +26,11 @@ class Summarised(np.ndarray):
         self.total = float(np.sum(np.asarray(self) ** 2))
 
 
+class Tripled(np.ndarray):
+    def __array_wrap__(self, array, context=None, return_scalar=False):
+        return np.asarray(array) * 3
+
+
 class Scaled(np.ndarray):
     """Its numbers are in units of `scale`."""
 
@@ -73,6 +78,12 @@ def updated(made, x):
     return made
 
 
+def column_written(x):
+    made = MATRIX.copy()
+    made[:, 0] = np.matrix(x[:3]).T
+    return (made * made).sum()
+
+
 def plain_updated(x):
     total = x * x
     total += Scaled(x, 3.0)
@@ -111,6 +122,7 @@ def test_a_class_is_followed_through_its_own_methods(f):
         "integrand": lambda x: np.trapezoid(x * MASKED) + np.trapezoid(MASKED, x),
         "masked_zero": lambda x: np.diff(np.ma.array(x - X, mask=MASK)).sum(),
         "matrix": lambda x: (x[:3] * MATRIX**2 * np.matrix(x[3:]).T)[0, 0] + np.sum(MATRIX @ x[:3]),
+        "column_written": column_written,
         "inverse": lambda x: (np.asmatrix(np.outer(x[:3], x[3:])) + MATRIX).I.sum(axis=0).A1[1],
         "solve": lambda x: np.linalg.solve(x[0] * MATRIX, np.matrix(x[:3]).T).trace()[0, 0],
         "blocks": lambda x: np.linalg.norm(np.bmat([[MATRIX, np.matrix(x.reshape(3, 2))]])[1]),
@@ -148,12 +160,13 @@ def test_arrays_of_objects(f):
 @programs(
     {
         "objects": lambda x: np.dot(cells(x)[1], X[:2]),
+        "changed_unseen": lambda x: np.sum(np.add.accumulate((x - X).view(Tripled))),
         "memory": lambda x: np.frombuffer(x.view(Named).data).sum(),
         "bytes": lambda x: np.frombuffer(x.view(Named).tobytes()).sum(),
     }
 )
 def test_what_cannot_be_followed_is_refused(f):
-    require_refused(f, "objects|memory|bytes")
+    require_refused(f, "objects|otherwise|memory|bytes")
 
 
 def test_the_gradient_of_a_subclass_is_a_plain_array():

@@ -36,7 +36,7 @@ from pullback.dynamic.libraries import (
     memoised_function,
     without_looking,
 )
-from pullback.dynamic.operands import python_method, special_method
+from pullback.dynamic.operands import BINDING, python_method, special_method
 from pullback.dynamic.reach import reaches_active, run_foreign
 from pullback.dynamic.replay import call_checkpointed
 from pullback.markers import Wrapper
@@ -65,6 +65,9 @@ def resolve(level: Level, function: Any) -> Function:
     cls = type(function)
     if cls is MethodType and (found := level.methods.get(id(function.__func__))) is not None:
         return MethodType(found, function.__self__)
+    if cls is BuiltinFunctionType and (descriptor := routes.of_container(function)) and not custom(function):
+        found = resolve(level, descriptor)
+        return function if found is descriptor else MethodType(found, function.__self__)
     if own := custom(function) or stranded.received_rules(function):
         return functools.partial(call_custom, level, own, functools.partial(_without_own_rules, level, function))
     found = _resolve(level, function)
@@ -100,10 +103,10 @@ def _resolve(level: Level, function: Any) -> Function:
     if known := routes.known.get(id(function)):
         return function if known[1] is None else MethodType(known[1], level)
     cls = type(function)
-    if handler := packages.handler_for(level, function):
-        return handler
     if cls is FunctionType and (form := without_looking(level, function)):
         return form
+    if cls is not MethodType and (handler := packages.handler_for(level, function)):
+        return handler
     if cls is MethodType:
         method = with_source(function.__func__, type(function.__self__))
         return MethodType(resolve(level, method), function.__self__)
@@ -139,7 +142,7 @@ def _routed(level: Level, function: Any) -> Function:
     cls = type(function)
     if isinstance(function, functools.partial) and not python_method(function, "__call__"):
         return functools.partial(resolve(level, function.func), *function.args, **function.keywords)
-    if cls is FunctionType and source.is_rule(function.__code__):
+    if cls is FunctionType and (source.is_rule(function.__code__) or function.__code__ is BINDING):
         return transformed(level, function)
     # A generator may find active values in its globals later, though it reaches none when it is made.
     if cls is FunctionType and function.__code__ is _MAKES_MANAGER.__code__:

@@ -131,6 +131,14 @@ def _as_numpy(level: Level, _: Any, function: Any, classes: Any, args: Any, kwar
     return (body if isinstance(entry, NonDifferentiable) else level.callee(body))(*args, **kwargs)
 
 
+def _deep_copy(level: Level, array: Any, memo: Any) -> Any:
+    """Only objects need `memo`, through which all that has been copied so far is in reach."""
+    entry = built_in(np.ndarray.__deepcopy__)
+    assert entry
+    return call_entry(level, entry, np.ndarray.__deepcopy__, array, memo if array.dtype.hasobject else {})
+
+
+protocols.HANDLERS[np.ndarray.__deepcopy__] = _deep_copy
 protocols.HANDLERS[np.ndarray.__array_function__] = _as_numpy
 protocols.HANDLERS[np.ndarray.__array_ufunc__] = overrides.ufunc_as_numpy
 protocols.HANDLERS[np.ndarray.__array_wrap__] = overrides.wrap_as_numpy

@@ -10,8 +10,8 @@ import numpy as np
 
 from pullback.dynamic.classes import per_class
 
-# These lead to the same data, or to frames of which only pandas' own warnings take notice.
-_BOOKKEEPING = frozenset({"_mgr", "_flags", "_item_cache", "_is_copy", "_cache", "_references", "_id"})
+# These lead to the same data, or to the frame that a column was taken from, whose other columns pandas leaves alone.
+_BOOKKEEPING = frozenset({"_mgr", "_flags", "_item_cache", "_cacher", "_is_copy", "_cache", "_references", "_id"})
 
 
 def is_labelled(value: Any) -> bool:

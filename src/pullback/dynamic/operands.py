@@ -50,11 +50,15 @@ def special_method(cls: type, name: str) -> Any:
     return None
 
 
+@functools.lru_cache(maxsize=256)
 def _as_function(descriptor: Any) -> Any:
     def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         return descriptor.__get__(owner, type(owner))(*args, **kwargs)
 
     return method
+
+
+BINDING = _as_function(None).__code__
 
 
 def python_method(value: Any, name: str) -> FunctionType | None:

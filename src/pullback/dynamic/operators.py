@@ -161,7 +161,7 @@ def _declines(owner: Any, other: Any) -> bool:
         return not (isinstance(owner, _NUMBERS) and isinstance(other, _NUMBERS)) and not isinstance(owner, str)
     if hasattr(type(other), "__array_ufunc__"):
         return type(other).__array_ufunc__ is None
-    if getattr(other, "__array_priority__", 0) > getattr(owner, "__array_priority__", 0):
+    if getattr(other, "__array_priority__", 0) > max(owner.__array_priority__, 0):
         return True
     return isinstance(owner, np.generic) and not hasattr(other, "__array__") and not hasattr(other, "__len__")
 

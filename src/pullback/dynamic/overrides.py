@@ -174,6 +174,11 @@ def _joined(level: Level, function: Any, real: Any, found: Any, parent: Any, ope
     values = np.asarray(plain(real)) if tree.is_float(real) else np.empty(0)
     if values.size != np.size(found) or not agree(np.reshape(found, values.shape), values, operands):
         raise _otherwise(function, parent)
+    # Values may agree by chance, as zeros do, though the class changes what it wraps.
+    if python_method(parent, "__array_wrap__"):
+        probe = np.full_like(values, np.pi)
+        if not np.array_equal(plain(parent.__array_wrap__(probe.copy())), probe):
+            raise _otherwise(function, parent)
     if np.shape(found) != values.shape:
         found = level.callee(np.reshape)(found, values.shape)
     if type(real) is type(found):

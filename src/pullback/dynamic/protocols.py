@@ -226,7 +226,7 @@ HANDLERS: dict[Any, Function] = {
     np.ndarray.__iter__: iteration.rows,
     np.ndarray.view: subclasses.view,
     **{vars(GeneratorType)[name]: _resuming(vars(GeneratorType)[name]) for name in _GENERATOR_METHODS},
-    **{vars(base)["__getitem__"]: subscripts.builtin_getitem for base in (dict, list, tuple, deque)},
+    **{vars(base)["__getitem__"]: subscripts.builtin_getitem for base in (dict, list, tuple, deque, np.flatiter)},
     **{method: functools.partial(keys.watching, method) for method in _LOOKUPS},
     **{function: _named(operators.unary, name) for name, function in operators.UNARY.items()},
     **{f: _named(operators.binary, name) for name, f in (operators.BINARY | operators.COMPARISONS).items()},

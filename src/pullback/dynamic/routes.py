@@ -79,10 +79,16 @@ def _entry_by_analogy(function: Any) -> Any:
     return _UNTOUCHED if isinstance(owner, type) and issubclass(owner, BaseException) else None
 
 
+def of_container(method: Any) -> Any:
+    """The descriptor behind a method of a built-in container, once `unbound` has found it."""
+    cls = type(method.__self__)
+    return _descriptors.get((cls, method.__name__)) if type(cls) is type else None
+
+
 def unbound(method: Any) -> Any:
     """The descriptor behind a built-in bound method."""
     owner = method.__self__
-    if found := _descriptors.get((type(owner), method.__name__)) if type(type(owner)) is type else None:
+    if found := of_container(method):
         return found
     if owner is None or isinstance(owner, ModuleType) or (isinstance(owner, type) and method.__name__ != "__call__"):
         return None

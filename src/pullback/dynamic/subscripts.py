@@ -17,7 +17,7 @@ from pullback.dynamic.operands import as_array, converted, is_subclass, python_m
 from pullback.dynamic.reach import run_foreign
 from pullback.dynamic.subclasses import finalised, plain
 from pullback.errors import DifferentiationError, describe
-from pullback.support import keep, scatter_add, take_overwritten
+from pullback.support import is_basic_index, keep, scatter_add, take_overwritten
 from pullback.support.memory import Array
 
 CONTAINERS: tuple[Any, ...] = (dict, list, tuple, deque, str, bytes, range, MappingProxyType)
@@ -127,6 +127,9 @@ def setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
 def builtin_setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
     """`owner[index] = value` as the built-in base class of `owner` does it."""
     if isinstance(owner, np.ndarray):
+        # NumPy assigns to the view that a subclass's own `__getitem__` gives, if the index makes one.
+        if python_method(owner, "__getitem__") and index is not ... and _makes_view(plain(owner), index):
+            owner, index = getitem(level, owner, index), ...
         write(level, plain(owner), index, value)
     elif isinstance(owner, list) and isinstance(index, slice):
         owner[index] = level.callee(list)(value)
@@ -143,6 +146,10 @@ def builtin_setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
         run_foreign(level, operator.setitem, (owner, index, value))
 
 
+def _makes_view(array: Array, index: Any) -> bool:
+    return is_basic_index(index) and isinstance(array[index], np.ndarray)
+
+
 def delitem(level: Level, owner: Any, index: Any) -> None:
     if method := python_method(owner, "__delitem__"):
         level.callee(method)(owner, index)
@@ -155,6 +162,8 @@ def write(level: Level, array: Array, index: Any, value: Any) -> None:
     if array.dtype.kind == "O":
         array[index] = objects.stored(level, array, index, value)
         return
+    if type(value) is np.ndarray and value.dtype.kind == "O" and array.dtype.kind in "fc":
+        value = value.tolist()
     value = converted(level, value, is_subclass(type(value)) and not isinstance(array[index], np.ndarray))
     source = as_array(refs_in(level, value), value)
     if level.sharing:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-import numpy as np
-
 from pullback.dynamic.level import Function, Level
 from pullback.util.locks import imported
 
 _MODULES = {"pandas.": "pandas", "numba.": "numba", "scipy.spatial.": "scipy", "scipy.stats._kde.": "scipy"}
 _PREFIXES = tuple(_MODULES)
-_FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.random.Generator.normal), type)
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, type)
 
 
 def handler_for(level: Level, function: Any) -> Function | None:
@@ -20,7 +18,7 @@ def handler_for(level: Level, function: Any) -> Function | None:
     owner = type(function)
     if owner is BuiltinFunctionType and isinstance(function.__self__, type):
         owner = function.__self__
-    elif owner in _FUNCTIONS:
+    elif owner in _FUNCTIONS or owner.__name__ == "cython_function_or_method":
         owner = function
     elif owner.__module__ == "builtins":
         owner = getattr(function, "__objclass__", owner)

@@ -40,7 +40,7 @@ _MOVES = """
     set_index drop dropna fillna ffill bfill where mask shift asfreq sort_index tolist to_list to_dict item
     stack unstack melt pivot merge join combine_first filter select_dtypes truncate droplevel swaplevel reorder_levels
     repeat explode tz_convert tz_localize to_period to_timestamp between_time at_time
-    add_prefix add_suffix infer_objects
+    _pad_or_backfill add_prefix add_suffix infer_objects
 """
 _PICKS = "sort_values nlargest nsmallest cummax cummin"
 _CHANGES = "__setitem__ __delitem__ insert isetitem pop update"
@@ -53,7 +53,7 @@ _FACTS = """
 _REDUCTIONS = "sum mean prod max min median std var quantile cumsum cumprod"
 _OPERATORS = "add sub mul truediv pow mod"
 _ALIASES = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
-_GROUP_MOVES = "shift ffill bfill head tail get_group asfreq nearest"
+_GROUP_MOVES = "shift ffill bfill head tail get_group asfreq nearest _nth"
 _PREDICATES = (
     *(pd.isna, pd.notna, types.is_list_like, types.is_scalar, types.is_integer, types.is_float, types.is_bool),
     *(types.is_complex, types.is_iterator, types.infer_dtype, types.is_hashable, types.is_numeric_dtype),
@@ -207,7 +207,11 @@ def _register() -> None:
     for name in (*tables.STATISTICS, "cumsum"):
         _add(holders, name, partial(aggregates.statistic, name))
     for cls in holders:
-        _add((cls,), [name for name in dir(cls) if not name.startswith("_") and name not in ("pipe", "ndim")], _refuse)
+        _add(
+            (cls,),
+            [name for name in dir(cls) if not name.startswith("_") and name not in ("pipe", "ndim", "nth")],
+            _refuse,
+        )
 
     for function in (pd.concat, pd.merge, pd.merge_asof, pd.melt, pd.pivot):
         _handlers[id(function)] = function, move

@@ -33,6 +33,9 @@ def hold(level: Level, function: Function, owner: Any, /, *args: Any, **kwargs: 
     if reaches_active(level, (*args, *kwargs.values())):
         raise DifferentiationError("pandas groups rows by active values", "pass the keys through stop_gradient")
     made, table = function(owner, *args, **kwargs), owner if labels.is_table(owner) else owner.obj
+    keys = [table[name] for name in getattr(made, "exclusions", ()) if table.ndim == 2 and name in table.columns]
+    if reaches_active(level, keys):
+        raise DifferentiationError("pandas groups rows by active values", "pass the keys through stop_gradient")
     if made.obj is not table:
         names = [made.obj.name] if made.obj.ndim == 1 else list(made.obj.columns)
         for name in names:
@@ -132,6 +135,11 @@ def _exponential(level: Level, holder: Any, name: str, values: Array) -> Any:
     return level.callee(tables.exponential_mean)(values, np.isfinite(values), alpha, *options)
 
 
+def _is_key(holder: Any, source: Any, label: Any, result: Any) -> bool:
+    """Whether a column of the result holds the keys of the groups."""
+    return result.ndim == 2 and any(each in getattr(holder, "exclusions", ()) for each in (source, label))
+
+
 def _assembled(level: Level, holder: Any, result: Any, formula: Formula, plan: Callable[[Any], tuple[Any, Any]]) -> Any:
     """`plan` takes the label of a column of the result, and gives that of its source, and the statistic."""
     for at, label in enumerate([result.name] if result.ndim == 1 else result.columns):
@@ -139,11 +147,9 @@ def _assembled(level: Level, holder: Any, result: Any, formula: Formula, plan: C
         if how in COUNTS or (holder.obj.ndim == 2 and source not in holder.obj.columns):
             continue
         column = _column(level, holder.obj, source)
-        is_key = source in getattr(holder, "exclusions", ()) or source == getattr(holder, "on", None) is not None
-        if not reaches_active(level, [column, getattr(holder, "_com", None)]) or (is_key and column.dtype.kind != "f"):
+        is_key = source == getattr(holder, "on", None) is not None or _is_key(holder, source, label, result)
+        if is_key or not reaches_active(level, [column, getattr(holder, "_com", None)]):
             continue
-        if is_key:
-            raise DifferentiationError("pandas groups rows by active values", "pass the keys through stop_gradient")
         if how not in (*tables.STATISTICS, "cumsum"):
             raise refusal(f"pandas' statistic {how!r} of groups or windows has no rule")
         values = numbers(level, column)
