@@ -161,6 +161,41 @@ def test_detect_nan_names_the_line(f, x, line):
     assert line in caught.value.calls[-1].text
 
 
+def made_early(x):
+    logs = np.log(x)
+    doubled = 2 * logs[0] + logs[1]
+    return doubled**2
+
+
+def two_faults(x):
+    real = np.sqrt(x[1] - 1)
+    harmless = x[0] * np.sqrt(x[0])
+    return real + harmless
+
+
+def from_a_constant(x):
+    weights = 1 / np.arange(2.0)
+    return np.sum(weights * x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("f", "x", "line", "advice"),
+    [
+        (made_early, [-1.0, 1.0], "logs = ", "logsumexp"),
+        (made_early, [0.0, 1.0], "logs = ", "logsumexp"),
+        (made_early, [np.nan, 1.0], "logs = ", "isfinite"),
+        (two_faults, [0.0, 1.0], "real = ", "sqrt(x + eps)"),
+        (two_faults, [0.0, 2.0], "harmless = ", "sqrt(x + eps)"),
+        (from_a_constant, [1.0, 1.0], "weights = ", "divisors"),
+    ],
+)
+def test_detect_nan_names_the_line_that_made_the_value_which_matters(f, x, line, advice):
+    with detect_nan(), pytest.raises(FloatingPointError) as caught:
+        grad(f)(np.array(x))
+    assert line in caught.value.calls[-1].text and advice in caught.value.remedy
+
+
 def test_detect_nan_passes_finite_gradients_and_ends_with_its_block():
     with detect_nan():
         assert_allclose(grad(norm)(X), 2 * X / np.linalg.norm(X))

@@ -236,6 +236,8 @@ def _enter(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, V
 def _is_helper(code: Builder, callee: Callee) -> bool:
     """Whether it is a function of the user's with a name of its own."""
     is_own = not callee.new_frame(set()).file.filename.startswith((source.PACKAGE_ROOT, "<pullback"))
+    if isinstance(callee.identity, External) and source.is_stateless_library(callee.identity.source.value):
+        return False
     return is_own and not code.in_rule and callee.node.name.isidentifier()
 
 

@@ -114,7 +114,7 @@ class Emitter(ExpressionEmitter):
         if isinstance(value, ir.Function):
             return build.name(self.functions[value])
         if isinstance(value, Masked) and not self.is_exported and home_of(value.helper, False):
-            return self.call(with_strong_zero, self.refer(value.helper))
+            return build.call(build.name(self.bind("masked", with_strong_zero)), self.refer(value.helper))
         if isinstance(value, Masked):
             value = self._masked.setdefault(value.helper, value)
         if isinstance(value, ir.Method):

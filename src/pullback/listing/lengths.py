@@ -307,6 +307,12 @@ def _sliced(length: Length, part: ir.Slice) -> Length | None:
     return _trimmed(length, (start or 0) - (stop or 0)) if trims and not isinstance(length, frozenset) else None
 
 
+def _has_only_numbers(op: ir.Op) -> bool:
+    return all(
+        isinstance(each, Var) or (isinstance(each, Const) and np.ndim(each.value) == 0) for each in op.operands()
+    )
+
+
 def link_shapes(function: ir.Function, shapes: Mapping[Var, tuple[Hashable, ...]]) -> None:
     """Make each array `like` the first of its function that has the same shape."""
     first: dict[Hashable, Var] = {}
@@ -317,6 +323,17 @@ def link_shapes(function: ir.Function, shapes: Mapping[Var, tuple[Hashable, ...]
 
     def block(ops: ir.Block) -> None:
         for op in ops:
+            operands = [var for var in ir.variables(op.operands()) if not number_of(var).is_scalar]
+            is_elementwise = isinstance(op, ir.Apply) and op.rule and op.rule.elementwise and not op.unpacks
+            if (
+                is_elementwise
+                and len(operands) == 1
+                and operands[0] in op.operands()
+                and not shapes.get(op.defined()[0])
+            ):
+                # Its number of axes is not fixed, but it is that of its operand.
+                op.defined()[0].like = operands[0].like if _has_only_numbers(op) else op.defined()[0]
+                continue
             carried = op.carried if isinstance(op, ir.Loop) else []
             visit([carry.param for carry in carried])
             for inner in op.blocks():

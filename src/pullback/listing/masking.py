@@ -12,8 +12,8 @@ import gast
 import numpy as np
 
 from pullback import ir
-from pullback.ir import Const, Operand, number_of
-from pullback.ir.types import TypeUnion
+from pullback.ir import Const, Operand, Var, number_of
+from pullback.ir.types import INT, TypeUnion
 from pullback.primitives.registry import SUM_OF_PRODUCTS, built_in
 from pullback.primitives.strong_zero import with_strong_zero
 from pullback.support import checks, indexing, masked, rearranging, selection, shapes, snapshots, structures
@@ -70,6 +70,9 @@ def masked_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_harmless(operand: Operand) -> bool:
+    """A single integer is as a rule a count."""
+    if isinstance(operand, Var):
+        return operand.type == INT
     return isinstance(operand, Const) and type(operand.value) in (int, float) and 0 < abs(operand.value) < math.inf
 
 
@@ -83,7 +86,9 @@ def with_masks(op: ir.Op) -> ir.Block:
         may_raise = not number_of(op.args[0]).is_array and not ir.is_literal(op.args[1], 2)
         return [ir.replaced(op, function=power) if may_raise else op]
     if op.function in OPERATORS:
-        is_plain = op.kwargs or any(map(_is_harmless, op.args[op.function in (operator.truediv, np.divide) :]))
+        is_quotient = op.function in (operator.truediv, np.divide)
+        factors = op.args[1:] if is_quotient else [each for each in op.args if isinstance(each, Const)]
+        is_plain = op.kwargs or any(map(_is_harmless, factors))
         return [op if is_plain else ir.replaced(op, function=OPERATORS[op.function])]
     if is_product(op.function):
         return [ir.replaced(op, function=masked.without_zero_terms, args=(Const(op.function), *op.args))]

@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback import ir
 from pullback.ir import Const, Operand, Role, Var, number_of
+from pullback.support import masked
 
 _LONGEST = 20
 # For an operator: the word between the names of its operands, and the name if they have none.
@@ -30,6 +31,9 @@ _FUNCTIONS: dict[object, str] = {
     np.stack: "stacked",
     np.arange: "positions",
     np.absolute: "abs",
+    masked.times: "product",
+    masked.dot: "product",
+    masked.over: "ratio",
     operator.getitem: "part",
 }
 

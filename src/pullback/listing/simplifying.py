@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from pullback import ir
-from pullback.ir import Operand, Var, number_of
+from pullback.ir import Const, Operand, Var, number_of
 from pullback.passes.aliases import Hazards
 from pullback.primitives.adjoints import parameter_names
 from pullback.primitives.registry import Rule, built_in
+from pullback.support.arguments import assume
 from pullback.support.checks import BrokenAssumption
 
 _CHEAP = {operator.add, operator.sub, operator.mul, operator.neg, len, operator.lt, operator.le, operator.gt}
@@ -19,10 +20,10 @@ _CHEAP |= {operator.truediv, operator.ge, operator.eq, operator.ne}
 _MOST_RECOMPUTED = 3
 
 
-def simplify_primal(function: ir.Function, hazards: Hazards) -> None:
+def simplify_primal(function: ir.Function, hazards: Hazards, may_assert: bool) -> None:
     """A transpose of what is never written gets a cotangent of its own, and not a view of its base's.
 
-    The zero that `sum` starts from goes.
+    `python -O` skips an `assert`, so only `may_assert` makes checks into those.
     """
     rule = built_in(np.transpose)
     assert isinstance(rule, Rule)
@@ -31,19 +32,37 @@ def simplify_primal(function: ir.Function, hazards: Hazards) -> None:
         if isinstance(op, ir.Load) and op.index is None and not hazards.is_written(op.base):
             names = parameter_names(rule, np.transpose, 1, ())
             return [ir.Apply(op.line, [op.result], np.transpose, (op.base,), rule=rule, parameters=names, safe=True)]
-        if isinstance(op, ir.Apply) and op.function is operator.add and ir.is_literal(op.args[0], 0):
-            term, total = op.args[1], op.results[0]
-            is_same = isinstance(term, Var) and term.type == total.type and number_of(term).is_scalar
-            if is_same and not total.named and term not in same and total not in function.results:
-                same[total] = term
-                return []
+        if isinstance(op, ir.Apply) and (term := _unchanged(op)) and op.results[0] not in function.results:
+            same[op.results[0]] = same.get(term, term)
+            return []
+        if isinstance(op, ir.If) and may_assert and not op.then and op.orelse and op.orelse[0] in guesses:
+            return [ir.Apply(op.line, [], assume, (op.test,))]
         if isinstance(op, ir.Raise) and op.exception is BrokenAssumption:
             # A listing has no slower form to start again in.
-            return [ir.Raise(op.line, ValueError, op.args[:1])]
+            guesses.append(ir.Raise(op.line, ValueError, op.args[:1]))
+            return guesses[-1:]
         return [] if isinstance(op, ir.Discard) else [op]
 
     same: dict[Var, Operand] = {}
+    guesses: ir.Block = []
     function.body = ir.renamed(ir.expanded(function.body, expand), same)
+
+
+def _unchanged(op: ir.Apply) -> Var | None:
+    """The number that an unnamed `0 + x`, `x - 0.0` or `np.float64(x)` comes to."""
+    match op.args:
+        case (Const(value=0), Var() as term) if op.function is operator.add:
+            pass
+        case (Var() as term, Const(value=0)) if op.function is operator.sub:
+            pass
+        case (Var() as term,) if op.function is np.float64:
+            pass
+        case _:
+            return None
+    (result,) = op.results
+    return (
+        term if term.type == result.type == number_of(term) and number_of(term).is_scalar and not result.named else None
+    )
 
 
 def cheap_values(function: ir.Function, hazards: Hazards) -> Iterator[Var]:

@@ -101,7 +101,8 @@ def _finite_slopes(op: ir.Apply, names: tuple[str, ...], examples: Mapping[Var, 
     return functools.reduce(np.logical_and, (x if op.rule.elementwise else np.all(x) for x in finite), True)
 
 
-def _elementwise(op: ir.Apply, ranges: Mapping[Var, Range], names: tuple[str, ...]) -> Behaviour:
+def _on_grid(op: ir.Apply, ranges: Mapping[Var, Range]) -> tuple[dict[Var, Any], Any]:
+    """Every combination of points in these ranges, and what an elementwise function gives there."""
     constants = [x.value for x in op.operands() if isinstance(x, Const) and type(x.value) in (int, float)]
     constants = [float(each) for each in constants]
     points = [*_POINTS, *constants, *(-each for each in constants)]
@@ -113,7 +114,26 @@ def _elementwise(op: ir.Apply, ranges: Mapping[Var, Range], names: tuple[str, ..
         # The functions of `math` take one number, and raise where NumPy's give NaN.
         singly = (_on_examples(op, op.function, dict(zip(ranges, at, strict=True))) for at in zip(*grids, strict=True))
         result = np.array([math.nan if each is None else each for each in singly])
-    is_finite, given = np.isfinite(result), np.array(grids)
+    return examples, result
+
+
+def _domain(op: ir.Apply) -> dict[Var, Range]:
+    """What each operand may be, if the result is finite."""
+    examples, result = _on_grid(op, dict.fromkeys(ir.variables(op.operands()), FINITE | WILD))
+    return {var: range_of(points[np.isfinite(result)]) for var, points in examples.items()}
+
+
+def _is_elementwise(op: ir.Apply) -> bool:
+    has_few = len(set(ir.variables(op.operands()))) <= _MOST_OPERANDS
+    return bool(
+        op.rule and op.rule.elementwise and has_few and not any(isinstance(x, ir.Aggregate) for x in op.operands())
+    )
+
+
+def _elementwise(op: ir.Apply, ranges: Mapping[Var, Range], names: tuple[str, ...]) -> Behaviour:
+    examples, result = _on_grid(op, ranges)
+    constants = [float(x.value) for x in op.operands() if isinstance(x, Const) and type(x.value) is float]
+    is_finite, given = np.isfinite(result), np.array(list(examples.values()))
     absorbs = np.any(is_finite & ~np.isfinite(given).all(0)) or not np.isfinite(constants).all()
     is_steep = np.any(is_finite & np.isfinite(given).all(0) & ~np.asarray(_finite_slopes(op, names, examples, result)))
     return Behaviour(range_of(result), bool(absorbs), bool(is_steep))
@@ -143,6 +163,9 @@ class _Analysis:
         self.ranges: dict[Var, Range] = defaultdict(lambda: Range(0))
         self.behaviours: dict[ir.Apply, Behaviour] = {}
         self._known: dict[object, Behaviour] = {}
+        # What each value may be, given that the result is finite.
+        self.limits: dict[Var, Range] = {}
+        self._domains: dict[object, list[Range]] = {}
         self._views = ir.Views(self.ops)
         pairs = (pair for op in self.ops for pair in self._flows(op))
         self.sources = [(result, var) for operand, result in pairs for var in ir.variables([operand], shapes=False)]
@@ -163,9 +186,65 @@ class _Analysis:
             return range_of(operand.value) if number_of(operand).members else Range(0)
         found = number_of(operand)
         if found.has_dtype("fc"):
-            return self.ranges[operand]
+            return self.ranges[operand] & self.limits.get(operand, FINITE | WILD)
         # A single integer is as a rule a count.
         return Range.ZERO | Range.POSITIVE if found.has_dtype("b") else FINITE if found.is_array else Range.POSITIVE
+
+    def limit(self) -> None:
+        """Only a single number as the result shows that all which goes into it is finite."""
+        results = self.entry.results
+        if (
+            len(results) == 1
+            and isinstance(results[0], Var)
+            and results[0].type == number_of(results[0])
+            and number_of(results[0]).is_scalar
+        ):
+            written = {self._views.root(op.base) for op in self.ops if isinstance(op, ir.Store)}
+            limits = self._limited(self.entry.body, {results[0]: FINITE})
+            is_real = [var for var in limits if not number_of(var).has_dtype("c")]
+            self.limits = {var: limits[var] for var in is_real if self._views.root(var) not in written}
+
+    def _limited(self, block: ir.Block, given: Mapping[Var, Range]) -> dict[Var, Range]:
+        limits = dict(given)
+
+        def is_finite(var: Var) -> bool:
+            return not limits.get(var, WILD) & WILD
+
+        def narrow(operand: Operand, to: Range) -> None:
+            if isinstance(operand, Var):
+                limits[operand] = limits.get(operand, to) & to
+
+        for op in reversed(block):
+            if isinstance(op, ir.Apply) and op.results and is_finite(op.results[0]):
+                for var, allowed in self._allowed(op):
+                    narrow(var, allowed)
+            elif isinstance(op, ir.Copy) and is_finite(op.result):
+                narrow(op.source, FINITE)
+            elif isinstance(op, ir.If):
+                first, second = (self._limited(arm, limits) for arm in op.blocks())
+                for arm, found in ((op.then, first), (op.orelse, second)):
+                    limits |= {var: found[var] for var in ir.makers(arm) if var in found and var not in given}
+                limits |= {var: first[var] | second[var] for var in first.keys() & second.keys()}
+            elif isinstance(op, ir.Loop):
+                kept = [carry for carry in op.carried if is_finite(carry.result) and isinstance(carry.next, Var)]
+                while True:
+                    found = self._limited(op.body, limits | dict.fromkeys(ir.variables(x.next for x in kept), FINITE))
+                    if kept == (kept := [carry for carry in kept if not found.get(carry.param, WILD) & WILD]):
+                        break
+                limits.update(found)
+                for carry in (each for each in op.carried if is_finite(each.param)):
+                    narrow(carry.initial, FINITE)
+        return limits
+
+    def _allowed(self, op: ir.Apply) -> Iterator[tuple[Operand, Range]]:
+        if op.function in (*_SUMS, operator.matmul) and not op.kwargs.keys() - {"axis", "keepdims"}:
+            yield from ((each, FINITE) for each in op.args)
+        elif _is_elementwise(op):
+            variables = list(dict.fromkeys(ir.variables(op.operands())))
+            key = (inference.signature_key(op.function, list(op.args), op.kwargs), len(variables))
+            if key not in self._domains:
+                self._domains[key] = list((_tried(_domain, op) or {}).values())
+            yield from zip(variables, self._domains[key], strict=False)
 
     def settle(self) -> None:
         before = None
@@ -192,9 +271,9 @@ class _Analysis:
         )
         key = (inference.signature_key(op.function, list(op.args), op.kwargs), names, *ranges.values())
         if key not in self._known:
-            is_small = op.rule.elementwise and len(ranges) <= _MOST_OPERANDS
-            is_small = is_small and not any(isinstance(each, ir.Aggregate) for each in op.operands())
-            self._known[key] = _tried(_elementwise if is_small else _on_arrays, op, ranges, names) or _UNKNOWN
+            self._known[key] = (
+                _tried(_elementwise if _is_elementwise(op) else _on_arrays, op, ranges, names) or _UNKNOWN
+            )
         found = self.behaviours[op] = self._known[key]
         if self._is_shifted(op):
             return found._replace(gives=found.gives & ~Range.POSITIVE)
@@ -236,14 +315,14 @@ def fragile_results(entry: ir.Function, active: set[Var], samples: Mapping[Var, 
     An input counts as finite, unless its sample is not or the code itself allows for that.
     """
     analysis = _Analysis(entry, active)
-    analysis.ranges.update(dict.fromkeys(entry.params, FINITE))
-    analysis.settle()
     asking = [op for op in analysis.ops if isinstance(op, ir.Apply) and op.function in _ALLOW_FOR_NAN]
     doubted = ir.reachable((var for op in asking for var in ir.variables(op.operands())), analysis.sources)
     seen = {var for var, value in samples.items() if number_of(var).has_dtype("fc") and not _is_finite(value)}
-    analysis.ranges.update(dict.fromkeys((var for var in entry.params if var in doubted or var in seen), FINITE | WILD))
+    analysis.ranges.update({var: FINITE | WILD if var in doubted or var in seen else FINITE for var in entry.params})
+    if not seen:
+        analysis.limit()
     analysis.settle()
-    wild = {var for var, found in analysis.ranges.items() if found & WILD}
+    wild = {var for var in list(analysis.ranges) if analysis.of(var) & WILD}
     dropped = wild if seen else wild.intersection(ir.variables(analysis.dropped(), shapes=False))
     found = ir.reachable(dropped, (edge for edge in analysis.sources if edge[1] in wild))
     for op, behaviour in analysis.behaviours.items():

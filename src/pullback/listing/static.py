@@ -158,7 +158,7 @@ class _Pullbacks:
         paths = {var: path for var, path in paths.items() if var not in columns.cells}
         inputs.forget(columns.cells, columns.samples)
         for function in ir.functions_from(entry):
-            simplifying.simplify_primal(function, hazards)
+            simplifying.simplify_primal(function, hazards, may_assert=not inputs.is_exported)
         floats = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         active = active_variables(entry, floats, [var for _, var in outputs])
         seeds = [(path, var) for path, var in outputs if var in active]

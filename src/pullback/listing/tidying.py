@@ -11,14 +11,16 @@ import gast
 
 from pullback.backend.python import readability
 from pullback.backend.python.scanning import blocks, mentions, simple_target, variable_of, variables_in
-from pullback.ir import Var, number_of
+from pullback.ir import Role, Var, number_of
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed
 from pullback.util.structs import struct
 
 # In nodes of the tree.
-_LONGEST_EXPRESSION, _LONGEST_GROUP = 32, 20
+_LONGEST_EXPRESSION, _LONGEST_GROUP = 40, 30
+# In characters.
+_WIDEST = 116
 
 
 @struct
@@ -32,20 +34,30 @@ class Tidier:
     # The results of a `back` that are never arrays.
     scalars: set[Var] = field(default_factory=set)
 
+    def fits(self, parts: list[Node]) -> bool:
+        return (
+            _width(parts) <= _WIDEST and sum(isinstance(x, gast.expr) for x in build.walk(parts)) <= _LONGEST_EXPRESSION
+        )
+
     def finish(self, body: list[Node], held: Collection[Var], is_reverse: bool) -> None:
         _write_out(body, self.stable.difference(held))
+        for block in blocks(body):
+            _short_circuits(block)
         may_move = _is_length if is_reverse else self._is_fixed
-        readability.inline_temporaries(body, held, may_move, _LONGEST_EXPRESSION)
+        readability.inline_temporaries(body, held, may_move, self.fits)
         if is_reverse:
             _without_transposes(body)
             readability.fold_signs(body)
+            for block in blocks(body):
+                self._join_sums(block)
+                _join_updates(block)
             _return_directly(body)
         reads = Counter(mentions(body)[0])
         for block in blocks(body):
             for statement in block:
                 if isinstance(statement, gast.For):
                     _iterate_directly(statement, reads)
-            block[:] = _grouped(block)
+            block[:] = _grouped(block, is_reverse)
         for block in list(blocks(body)):
             self._with_errstates(block)
 
@@ -60,10 +72,36 @@ class Tidier:
                     inside = block[start + 1 : ends[0]] or [gast.Pass()]
                     block[start : ends[0] + 1] = [gast.With([gast.withitem(call, None)], inside, None)]
 
+    def _join_sums(self, block: list[Node]) -> None:
+        """`dx = a` and then `dx += b` is `dx = a + b`, if they come from one line and nothing between them matters."""
+        for first in list(block):
+            if first not in block or not (var := simple_target(first)) or isinstance(first.value, gast.Name):
+                continue
+            at, inputs = block.index(first), set(variables_in(first.value))
+            for later in block[at + 1 :]:
+                if (term := _term_added(later, var)) and vars(later).get("lineno") == vars(first).get("lineno"):
+                    if var not in variables_in(term[1]) and _width([first, later]) <= _WIDEST:
+                        total = build.assign(first.targets[0], gast.BinOp(first.value, *term))
+                        block[block.index(later)] = placed(total, later)
+                        block.remove(first)
+                    break
+                target = simple_target(later) or (
+                    variable_of(later.target) if isinstance(later, gast.AugAssign) else None
+                )
+                # An update in place could be seen through an input that is the same array.
+                is_plain = simple_target(later) or (target and number_of(target).is_scalar)
+                if (
+                    _may_write(first)
+                    or not is_plain
+                    or target in inputs
+                    or var in variables_in(later)
+                    or _may_write(later)
+                ):
+                    break
+
     def _is_fixed(self, value: Node) -> bool:
-        """Whether it is arithmetic on what nothing writes to."""
-        is_plain = not any(isinstance(node, gast.Call) for node in build.walk(value))
-        return _is_length(value) or (is_plain and self.unwritten.issuperset(variables_in(value)))
+        """Whether it reads only what nothing writes to. An operation with an effect always keeps its statement."""
+        return _is_length(value) or (not self.errstates and self.unwritten.issuperset(variables_in(value)))
 
 
 def _is_length(value: Node) -> bool:
@@ -84,6 +122,50 @@ def _write_out(body: list[Node], inputs: set[Var]) -> None:
         return build.rewrite(values[var], replace) if var and var in values else None
 
     body[:] = [build.rewrite(each, replace) for each in body if simple_target(each) not in values]
+
+
+def _term_added(statement: Node, var: Var) -> tuple[Node, Node] | None:
+    """The operator and the term, if it adds to `var` or takes from it."""
+    match statement:
+        case gast.AugAssign(op=gast.Add() | gast.Sub()) if variable_of(statement.target) is var:
+            return statement.op, statement.value
+        case gast.Assign(value=gast.BinOp(op=gast.Add() | gast.Sub()) as value) if simple_target(statement) is var:
+            return (value.op, value.right) if variable_of(value.left) is var else None
+    return None
+
+
+def _join_updates(block: list[Node]) -> None:
+    """`dx += a` and then `dx += b`, for one line, is `dx += a + b`."""
+    for at in reversed(range(len(block) - 1)):
+        first, second = block[at : at + 2]
+        var = (
+            variable_of(first.target) if isinstance(first, gast.AugAssign) and isinstance(first.op, gast.Add) else None
+        )
+        if var and (term := _term_added(second, var)) and vars(first).get("lineno") == vars(second).get("lineno"):
+            # Only a variable without a role or a name can be a view of `dx`.
+            is_apart = var not in variables_in(term[1])
+            is_view = any(x.role is Role.VALUE and not x.named and number_of(x).is_array for x in variables_in(term[1]))
+            if is_apart and not is_view and isinstance(second, gast.AugAssign) and _width([first, term[1]]) <= _WIDEST:
+                first.value = gast.BinOp(first.value, *term)
+                del block[at + 1]
+
+
+def _may_write(statement: Node) -> bool:
+    return any(isinstance(node, gast.Call) for node in build.walk(statement))
+
+
+def _short_circuits(block: list[Node]) -> None:
+    """`a and b` and `a or b`, which lowering has made branches of."""
+    for at in reversed(range(len(block) - 1)):
+        match block[at : at + 2]:
+            case [first, gast.If(test=test, body=[second], orelse=[])] if (
+                var := simple_target(first)
+            ) and not var.named:
+                is_negated = isinstance(test, gast.UnaryOp) and isinstance(test.op, gast.Not)
+                is_own = variable_of(test.operand if is_negated else test) is var and simple_target(second) is var
+                if is_own and var not in variables_in(second.value):
+                    first.value = gast.BoolOp(gast.Or() if is_negated else gast.And(), [first.value, second.value])
+                    del block[at + 1]
 
 
 def _without_transposes(body: list[Node]) -> None:
@@ -127,31 +209,25 @@ def _iterate_directly(loop: Node, reads: Counter[Var]) -> None:
                 loop.iter = build.call(build.name("enumerate"), item.value)
 
 
-def _kind(statement: Node) -> object:
+def _kind(statement: Node, is_reverse: bool) -> object:
     """Equal for neighbouring assignments that a person would put on one line."""
-    match statement.value if simple_target(statement) else None:
-        case gast.Constant(value=float(number)):
-            kind: object = repr(number)
-        case gast.Subscript(slice=gast.Constant()) | gast.Attribute():
-            kind = gast.Attribute
-        case gast.Call(func=gast.Attribute(attr="zeros" | "copy" as name)):
-            kind = name
-        case gast.Name():
-            kind = gast.Name
-        case _:
-            return statement
-    return kind, vars(statement).get("lineno")
+    if not simple_target(statement):
+        return statement
+    if not is_reverse and (isinstance(statement.value, gast.Constant) or getattr(statement.value, "elts", None) == []):
+        return gast.Constant
+    is_zero = isinstance(statement.value, gast.Constant) and statement.value.value == 0
+    return is_zero and repr(statement.value.value), vars(statement).get("lineno")
 
 
-def _grouped(block: list[Node]) -> list[Node]:
+def _grouped(block: list[Node], is_reverse: bool) -> list[Node]:
     made: list[Node] = []
-    for _, run in itertools.groupby(block, _kind):
+    for _, run in itertools.groupby(block, lambda statement: _kind(statement, is_reverse)):
         groups: list[list[Node]] = []
         for statement in run:
             last = groups[-1] if groups else []
             is_apart = {*map(simple_target, last)}.isdisjoint(variables_in(statement))
             size = len(build.walk([each.value for each in (*last, statement)])) if last else 0
-            if last and is_apart and size <= _LONGEST_GROUP:
+            if last and is_apart and size <= _LONGEST_GROUP and _width([*last, statement]) <= _WIDEST:
                 last.append(statement)
             else:
                 groups.append([statement])
@@ -159,11 +235,23 @@ def _grouped(block: list[Node]) -> list[Node]:
     return made
 
 
+def _width(statements: list[Node]) -> int:
+    """An estimate, since the variables have no names yet."""
+    width = 0
+    for node in build.walk(statements):
+        if var := variable_of(node):
+            width += len(var.subject.hint or "value") + 3 + (var.role is Role.COTANGENT)
+        elif isinstance(node, gast.Name | gast.Attribute | gast.Constant | gast.keyword):
+            text = getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "arg", None) or node.value
+            width += len(str(text)) + 2
+    return width
+
+
 def _joined(group: list[Node]) -> Node:
     if len(group) == 1:
         return group[0]
     targets = [each.targets[0] for each in group]
-    if isinstance(group[0].value, gast.Constant):
+    if all(isinstance(each.value, gast.Constant) for each in group) and len({repr(x.value.value) for x in group}) == 1:
         made: Node = gast.Assign(targets, group[0].value, None)
     else:
         made = build.assign(build.tuple_of(targets), build.tuple_of(each.value for each in group))

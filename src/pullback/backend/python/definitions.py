@@ -47,6 +47,9 @@ class Finish(Protocol):
     # Variables that are known never to be arrays.
     scalars: set[Var]
 
+    def fits(self, parts: list[Node]) -> bool:
+        """Whether these may be put together on one line."""
+
     def finish(self, body: list[Node], held: Collection[Var], is_reverse: bool) -> None:
         """`held` has the variables that other code reads or gives."""
 
@@ -129,7 +132,10 @@ def _simplify(
     updated = (op.base for op in ops if isinstance(op, ir.Store) and op.sign and ir.is_literal(op.index, ...))
     held = {merged.get(var, var) for var in (*captured, *effects, *given, *updated)}
     mutable = {merged.get(var, var) for var in _mutable(ops)} if is_pure else set()
-    readability.inline_temporaries(body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)))
+    options = [finish.fits] if finish else []
+    readability.inline_temporaries(
+        body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)), *options
+    )
 
     shared = _may_be_arrays(function, ops, finish.scalars if finish else ()) if code is Code.REVERSE else set()
 

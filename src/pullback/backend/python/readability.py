@@ -17,11 +17,15 @@ _LONGEST_EXPRESSION = 24
 _FARTHEST_MOVE = 12
 
 
+def _is_short(parts: list[Node]) -> bool:
+    return sum(isinstance(node, gast.expr) for node in build.walk(parts)) <= _LONGEST_EXPRESSION
+
+
 def inline_temporaries(
     statements: list[Node],
     outside: Collection[Var],
     may_move: Callable[[Node], bool],
-    longest: int = _LONGEST_EXPRESSION,
+    fits: Callable[[list[Node]], bool] = _is_short,
 ) -> None:
     """Put each temporary that is read once where it is read. That also lets NumPy reuse its memory."""
     reads, writes = map(Counter, mentions(statements))
@@ -33,7 +37,7 @@ def inline_temporaries(
             var = simple_target(block[at])
             if var and not var.named and reads[var] == writes[var] == 1 and var not in outside:
                 reach = _FARTHEST_MOVE if may_move(block[at].value) else 1
-                if _move_into_reader(var, block[at].value, block, at + 1, reach, longest):
+                if _move_into_reader(var, block[at].value, block, at + 1, reach, fits):
                     del block[at]
 
 
@@ -53,13 +57,14 @@ def _as_conditional(branch: Node) -> Node | None:
     return placed(build.assign(branch.body[0].targets[0], value), branch)
 
 
-def _move_into_reader(var: Var, value: Node, block: list[Node], start: int, reach: int, longest: int) -> bool:
+def _move_into_reader(
+    var: Var, value: Node, block: list[Node], start: int, reach: int, fits: Callable[[list[Node]], bool]
+) -> bool:
     inputs = set(variables_in(value))
     for statement in block[start : start + reach]:
         parts = header(statement)
         reads, writes = mentions(parts)
         if var in reads:
-            size = sum(isinstance(node, gast.expr) for node in build.walk([*parts, value]))
             is_trivial = (
                 isinstance(value, gast.Name)
                 or isinstance(statement, gast.Assert)
@@ -68,7 +73,7 @@ def _move_into_reader(var: Var, value: Node, block: list[Node], start: int, reac
                     and isinstance(statement.value, gast.Name)
                 )
             )
-            if isinstance(statement, gast.While) or (size > longest and not is_trivial):
+            if isinstance(statement, gast.While) or not (is_trivial or fits([*parts, value])):
                 return False
             _substitute(parts, statement, var, value)
             return True

@@ -79,7 +79,7 @@ def _rows(indent: str, before: str, node: Node, after: str) -> list[str]:
     if len(row) <= WIDTH:
         return [row]
     match node:
-        case gast.Call(func=gast.Name() | gast.Attribute()) if len(flat(node.func)) < WIDTH // 3:
+        case gast.Call(func=gast.Name() | gast.Attribute() | gast.Call()) if len(flat(node.func)) < WIDTH // 2:
             items = [("", arg) for arg in node.args] + [
                 (f"{x.arg}=" if x.arg else "**", x.value) for x in node.keywords
             ]
