@@ -74,7 +74,7 @@ def test_the_tour_runs_and_prints_what_it_shows(shell, tmp_path, capsys):
             results.append(outcome.result)
     dparams, code, whole, in_segments = results
     assert dparams.keys() == {"w", "b"}
-    assert "dhidden = " in code and "# cell:3  return np.sum(hidden**2)" in code
+    assert "dhidden = " in code and "# cell:7  return np.sum(hidden**2)" in code and "def dense_pullback(" in code
     assert "monospace" in code._repr_html_()
     assert "In[6]:3" in whole._repr_html_()
     assert in_segments.saved_bytes < whole.saved_bytes / 10
