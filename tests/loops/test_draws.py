@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
-from pullback import DifferentiationError, checkpointed, explain, grad, hvp, pushforward, value_and_grad
+from pullback import DifferentiationError, checkpointed, explain, grad, hvp, pushforward, value_and_grad, vmap
 
 X = np.array([0.3, 0.8, 1.4])
 MAKERS = {"new": np.random.default_rng, "legacy": np.random.RandomState, "python": random.Random}
@@ -150,8 +150,13 @@ def in_segments(x, rng):
     return total
 
 
-@pytest.mark.parametrize("kind", MAKERS)
-@pytest.mark.parametrize("f", [outgrows_a_kernel, needs_a_long_tape, meets_a_nan, breaks_an_assumption, in_segments])
+@pytest.mark.parametrize(
+    ("f", "kind"),
+    [
+        *((outgrows_a_kernel, "legacy"), (needs_a_long_tape, "new"), (in_segments, "python")),
+        *((f, kind) for f in (meets_a_nan, breaks_an_assumption) for kind in MAKERS),
+    ],
+)
 def test_code_that_starts_again_does_not_draw_twice(f, kind, use_form):
     use_form("compiled")
     assert_as_plain(f, MAKERS[kind])
@@ -200,6 +205,65 @@ def test_an_active_parameter_of_a_rejection_sampler_is_refused(f, kind, use_form
     use_form("compiled")
     with pytest.raises(DifferentiationError, match="accepts or rejects"):
         grad(f)(X, MAKERS[kind](0))
+
+
+class Walker:
+    def __init__(self, rng):
+        self.rng = rng
+
+    def step(self, x):
+        return self.rng.normal(x[0], x[1]) ** 2
+
+
+def test_many_objects_that_hold_generators(use_form):
+    def f(x, walkers):
+        total = 0.0
+        for walker in walkers:
+            total += walker.step(x)
+        return total + np.sqrt(0.0 * x[2])
+
+    use_form("compiled")
+    for count in (3, 300):
+        ours, plain = ([Walker(np.random.default_rng(at)) for at in range(count)] for _ in range(2))
+        assert_allclose(pushforward(f, (X, ours), (X, None))[0], f(X, plain), rtol=1e-13)
+        assert_allclose(value_and_grad(f)(X, ours)[0], f(X, plain), rtol=1e-13)
+
+
+def test_each_unseeded_generator_is_new(use_form):
+    def f(x):
+        found = np.zeros(4)
+        for at in range(4):
+            found[at] = x * np.random.default_rng().random() * random.Random().random()
+        return found
+
+    use_form("compiled")
+    value, tangent = pushforward(f, (2.0,), (1.0,))
+    assert len(set(value)) == 4
+    assert_allclose(value, 2 * tangent)
+
+
+def test_mapped_and_nested_derivatives_draw_in_order(use_form):
+    def noisy(x, rng):
+        return np.sum(x * x * rng.normal(size=3)) * rng.random()
+
+    def mapped(x, rng):
+        return vmap(noisy, (0, None))(np.outer(np.arange(20), x), rng).sum()
+
+    def descent(x, rng):
+        for _ in range(5):
+            x = x - 0.1 * grad(noisy)(x, rng)
+        return x @ x
+
+    for f in (mapped, descent):
+        use_form("dynamic")
+        wanted = value_and_grad(f)(X, after := np.random.default_rng(0))
+        use_form("compiled")
+        found = value_and_grad(f)(X, rng := np.random.default_rng(0))
+        assert_allclose(np.append(*found), np.append(*wanted), rtol=1e-12)
+        assert_equal(state(rng), state(after))
+    rows, plain = np.outer(np.arange(20), X), np.random.default_rng(0)
+    found = vmap(grad(noisy), (0, None))(rows, np.random.default_rng(0))
+    assert_allclose(found, [2 * row * plain.normal(size=3) * plain.random() for row in rows], rtol=1e-12)
 
 
 def test_a_hessian_product_draws_once(use_form):

@@ -27,7 +27,7 @@ CALLS = {
     is_between: [lambda v, m: v * is_between(m, -9.0, 9.0) + v * v * is_between(v[0], 1.0, 2.0)],
     log_rising: [lambda v, m: log_rising(v * v + 0.1, np.abs(m[:, 0]))],
     distances._squared: [lambda v, m: cdist(m, m * v[0], "sqeuclidean")],
-    distances._minkowski: [lambda v, m: cdist(m, m) + cdist(m, m * v[0], "cityblock")],
+    distances._euclidean: [lambda v, m: cdist(m, m) + cdist(m, m * v[0])],
     np.interp: [
         lambda v, m: np.interp(m, KNOTS, v),
         lambda v, m: np.interp(v[0], KNOTS + 0.01 * v, m[:, 0]),

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable, Sequence
+from random import Random
 
 from pullback.backend.llvm.assembly import C_INT, DOUBLE, INT, POINTER, PURE, Code, Place, Value, word
-from pullback.backend.llvm.cpython import field, python, release
+from pullback.backend.llvm.cpython import field, owned, python, release
 from pullback.backend.llvm.interface import Status
 from pullback.backend.llvm.memory import Buffer, Exits
 from pullback.loops import samplers
+
+_GAUSS_NEXT = sys.intern("gauss_next")
 
 
 def _called(code: Code, symbol: str, *args: Value, result: str) -> Value:
@@ -42,8 +47,7 @@ def _legacy_gauss(state: Value, bits: Value) -> Value:
                 x, y = (2.0 * _called(code, samplers.UNIFORM.symbol, bits, result=DOUBLE) - 1.0 for _ in range(2))
                 square = x * x + y * y
                 code.leave_unless((square >= 1.0) | square.equals(0.0), end)
-            log = code.external("log", DOUBLE, square, attributes=f"nobuiltin {PURE}")
-            factor = code.intrinsic("sqrt", -2.0 * log / square)
+            factor = code.intrinsic("sqrt", -2.0 * _libm("log", square) / square)
             spare.set(factor * x)
             found.set(factor * y)
         has_spare.set(int(not has_one))
@@ -55,6 +59,9 @@ def call_python(
 ) -> Value | None:
     """The kernel holds the GIL. An array is passed as its address and its lengths."""
     code = exits.code
+    if function is Random.gauss:
+        mu, sigma = (each for each in (*args, *(0.0, 1.0)[len(args) :]) if not isinstance(each, Buffer))
+        return mu + _python_gauss(exits, stream) * sigma
     parts = [[each.data.cast("ptrtoint", INT), *each.shape] if isinstance(each, Buffer) else [each] for each in args]
     numbers = [number for part in parts for number in part]
     boxes = [
@@ -75,6 +82,37 @@ def call_python(
         release(box)
     exits.leave_if(found.get().equals(0), Status.RAISED)
     return _taken(exits, found, result)
+
+
+def _python_gauss(exits: Exits, stream: Buffer) -> Value:
+    """The steps of `Random.gauss`, which spends most of its time in the interpreter."""
+    code, owner = exits.code, word(stream.data, samplers.OBJECT, POINTER).get()
+    name, none = code.symbol("gauss_next", id(_GAUSS_NEXT)), code.symbol("none", id(None))
+    found, spare, following = code.variable(DOUBLE), code.variable(POINTER), code.variable(POINTER)
+    spare.set(python(code, "PyObject_GetAttr", POINTER, owner, name))
+    exits.leave_if(spare.get().equals(0), Status.RAISED)
+    for has_none in code.arms(spare.get().equals(none)):
+        if has_none:
+            release(spare.get())
+            turn, share = (call_python(exits, stream, Random.random, (), DOUBLE) for _ in range(2))
+            assert turn is not None and share is not None
+            angle, radius = turn * math.tau, code.intrinsic("sqrt", -2.0 * _libm("log", 1.0 - share))
+            found.set(_libm("cos", angle) * radius)
+            following.set(python(code, "PyFloat_FromDouble", POINTER, _libm("sin", angle) * radius))
+            exits.leave_if(following.get().equals(0), Status.RAISED)
+        else:
+            taken = _taken(exits, spare, DOUBLE)
+            assert taken is not None
+            found.set(taken)
+            following.set(owned(none))
+    status = python(code, "PyObject_SetAttr", C_INT, owner, name, following.get())
+    release(following.get())
+    exits.leave_if(status.differs(0), Status.RAISED)
+    return found.get()
+
+
+def _libm(name: str, x: Value) -> Value:
+    return x.code.external(name, DOUBLE, x, attributes=f"nobuiltin {PURE}")
 
 
 def _taken(exits: Exits, found: Place, result: str | None) -> Value | None:

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from pullback.primitives.effects import Effect
-from pullback.primitives.registry import F, Function, composite, non_differentiable, rejecting, sample
+from pullback.primitives.registry import F, Function, composite, decomposition, non_differentiable, rejecting, sample
 
 
 def _real(*_: Any, **__: Any) -> float:
@@ -55,6 +55,7 @@ def lognormvariate(self: Random, mu: Any, sigma: Any) -> Any:
     return math.exp(self.normalvariate(mu, sigma))
 
 
+@decomposition(Random.uniform)
 @_drawing(Random.uniform, -0.5, 1.5)
 def uniform(self: Random, a: Any, b: Any) -> Any:
     return a + (b - a) * self.random()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from pullback.primitives.registry import Sample, composite, decomposition, non_differentiable, rule, sample, usual
+from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import positive, positive_definite, real
 from pullback.primitives.scipy.agreement import checked
 from pullback.primitives.scipy.common import floating, refuse
@@ -53,20 +53,34 @@ def squared_between(dy: Any, y: Any, a: Any, b: Any) -> Any:
     return 2 * pull_together(dy, a, b), 2 * pull_together(dy.T, b, a)
 
 
-@decomposition(_squared)
-def _squared_in_parts(a: Any, b: Any) -> Any:
-    if a.shape[1] != b.shape[1]:
-        raise ValueError
-    return np.sum(np.square(a[:, None] - b), -1)
+def _euclidean(a: Any, b: Any) -> Any:
+    return distance.cdist(a, b)
 
 
-@decomposition(_minkowski)
-def _minkowski_in_parts(a: Any, b: Any, p: Any) -> Any:
-    if p not in (1, 2):
-        return NotImplemented
+@rule(_euclidean, samples=lambda: [sample(real(3, 2), real(2, 2))], typed=True)
+def euclidean_between(dy: Any, y: Any, a: Any, b: Any) -> Any:
+    return minkowski_cotangent(dy, y, a, b, 2), minkowski_cotangent(dy.T, y.T, b, a, 2)
+
+
+@jvp(_squared)
+def _squared_jvp(dx: Any, y: Any, a: Any, b: Any) -> Any:
+    return 2 * along_differences(dx, a, b), 2 * along_differences(dx, b, a).T
+
+
+@jvp(_euclidean)
+def _euclidean_jvp(dx: Any, y: Any, a: Any, b: Any) -> Any:
+    inverse = np.where(y == 0, 0.0, 1 / np.where(y == 0, 1.0, y))
+    return inverse * along_differences(dx, a, b), inverse * along_differences(dx, b, a).T
+
+
+def _differences(a: Any, b: Any) -> Any:
     if a.shape[1] != b.shape[1]:
         raise ValueError
-    return np.linalg.norm(a[:, None] - b, axis=-1) if p == 2 else np.sum(np.abs(a[:, None] - b), -1)
+    return a[:, None] - b
+
+
+decomposition(_squared)(lambda a, b: np.sum(np.square(_differences(a, b)), -1))
+decomposition(_euclidean)(lambda a, b: np.linalg.norm(_differences(a, b), axis=-1))
 
 
 def _directions(x: Any, w: Any, centred: bool) -> Any:
@@ -168,7 +182,7 @@ def _usual_cdist(XA: Any, XB: Any, metric: Any = "euclidean", **kwargs: Any) -> 
     if not isinstance(metric, str) or len(kwargs) or at_once(_order, metric) is None:
         return NotImplemented
     a, b, p = as_doubles(XA, True), as_doubles(XB, True), at_once(_order, metric)
-    return _minkowski(a, b, p) if p else _squared(a, b)
+    return _euclidean(a, b) if p == 2 else _minkowski(a, b, p) if p else _squared(a, b)
 
 
 @composite(distance.pdist, samples=lambda: _metrics(real(5, 3)))
