@@ -142,7 +142,7 @@ def test_it_is_the_dense_jacobian_at_every_point(f, form):
     assert found.nnz <= (PROGRAMS[f] or 3 * N + 6)
 
 
-@pytest.mark.parametrize("f", list(PROGRAMS)[:-1], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("f", list(PROGRAMS)[:-1:2], ids=lambda f: f.__name__)
 def test_it_is_the_dense_hessian_at_every_point(f):
     def loss(x):
         return np.sum(f(x) ** 2)

@@ -153,7 +153,7 @@ def test_it_pickles():
         (lambda: vmap(lambda y: (y, y) if y > 0 else y)(YS), "only one has a leaf"),
     ],
 )
-def test_bad_input(call, message, form):
+def test_bad_input(call, message):
     with pytest.raises(DifferentiationError, match=message):
         call()
 

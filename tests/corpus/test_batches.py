@@ -94,12 +94,12 @@ def require_same_jacobians(case):
     require_close(function(*oracle.fresh(case.args), **oracle.fresh(case.kwargs)).toarray(), dense(case.f, case), case)
 
 
-@pytest.mark.parametrize("case", corpus(60))
+@pytest.mark.parametrize("case", corpus(100))
 def test_a_sparse_jacobian_is_the_dense_one(case):
     require_same_jacobians(case)
 
 
-@pytest.mark.parametrize("case", [each for each in corpus(60) if is_scalar(each.values[0])])
+@pytest.mark.parametrize("case", [each for each in corpus(100) if is_scalar(each.values[0])])
 def test_a_sparse_hessian_is_the_dense_one(case):
     try:
         expected = dense(pullback.grad(case.f, positions(case)), case)
@@ -124,7 +124,7 @@ def is_mapped(arg):
     return type(arg) in (float, np.ndarray) and np.asarray(arg).dtype == float
 
 
-@pytest.mark.parametrize("case", [each for each in corpus(60) if any(map(is_mapped, each.values[0].args))])
+@pytest.mark.parametrize("case", [each for each in corpus(100) if any(map(is_mapped, each.values[0].args))])
 def test_vmap_is_a_loop(case):
     def batch():
         args = oracle.fresh(case.args)
