@@ -14,6 +14,7 @@ import numpy as np
 
 from pullback.primitives.registry import elementwise, jvp, rule, sample
 from pullback.primitives.samples import complex_, points, real
+from pullback.support import unbroadcast
 from pullback.support.selection import direction, share_of_larger
 
 ANY = (-2.0, 2.0)
@@ -74,9 +75,9 @@ def remainder(dy: Any, y: Any, a: Any, b: Any, dtype: Any = None) -> Any:
     return dy, -dy * np.rint((a - y) / b)
 
 
-@rule(divmod, np.divmod, samples=points((-5, 5), POSITIVE))
+@rule(divmod, np.divmod, samples=points((-5, 5), POSITIVE), typed=True)
 def quotient_and_remainder(dy: Any, y: Any, a: Any, b: Any) -> Any:
-    return dy[1], -dy[1] * y[0]
+    return unbroadcast(dy[1], np.shape(a)), unbroadcast(-dy[1] * y[0], np.shape(b))
 
 
 @elementwise(np.square, samples=points(ANY, holomorphic=True))

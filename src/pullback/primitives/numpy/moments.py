@@ -235,7 +235,7 @@ def cov(
 ) -> Any:
     if ddof is not None and ddof != int(ddof):
         raise ValueError("ddof must be integer")
-    if np.ndim(m) > 2 or np.ndim(y) > 2:
+    if np.ndim(m) > 2 or (y is not None and np.ndim(y) > 2):
         raise ValueError(f"{'m' if np.ndim(m) > 2 else 'y'} has more than 2 dimensions")
     lost = (0 if bias else 1) if ddof is None else int(ddof)
     rows = _variables(m, rowvar, dtype)
@@ -245,7 +245,7 @@ def cov(
         # NumPy takes a single row of `y` for one variable, whatever `rowvar` says.
         rows = np.concatenate([rows, _variables(y, rowvar or np.shape(y)[:1] == (1,), dtype)])
     if dtype is None:
-        rows = np.asarray(rows, np.promote_types(rows.dtype, np.float64))
+        rows = rows * np.float64(1)
     if fweights is None and aweights is None:
         centred = weighted = rows - np.mean(rows, 1, keepdims=True)
         degrees = rows.shape[1] - lost

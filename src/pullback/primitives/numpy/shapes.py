@@ -294,7 +294,7 @@ def broadcast_to(dy: Any, y: Any, array: Any, shape: Any, subok: bool = False) -
     return unbroadcast(dy, np.shape(array))
 
 
-@rule(np.broadcast_arrays, samples=lambda: [sample(real(2, 1), [0.5, 2, 1], 0.7, 1)], views=True)
+@rule(np.broadcast_arrays, samples=lambda: [sample(real(2, 1), [0.5, 2, 1], 0.7, 1)], typed=True, views=True)
 def broadcast_arrays(dy: Any, y: Any, *args: Any, subok: bool = False) -> Any:
     return unbroadcast_each(dy, shapes_of(args))
 
