@@ -131,6 +131,10 @@ def _call(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
 
 def _specialised(call: Call) -> tuple[CallSpecialisation | NotStatic, Any]:
     found, values = cache.specialised_call(call.function, call.args, call.kwargs, call.request)
+    if isinstance(found, NotStatic) and found.library:
+        raise DifferentiationError(
+            f"there is no source for arrays of {found.library}", "give NumPy's arrays: the steps are the same"
+        )
     if not isinstance(found, NotStatic) and found.written and not found.accepts(values):
         return NotStatic("an array that it writes to shares memory with another"), values
     return found, values
