@@ -118,7 +118,6 @@ class Explainer:
                     row.rules.add(_rule(op, specialised))
                     if not isinstance(op, ir.Load) or not op.is_view:
                         row.ran(*specialised.form_of(function, op))
-                        row.awaits_compiler = specialised.planner is None
             for loop in (op for op in ir.walk(function.body) if isinstance(op, ir.Loop)):
                 for op in ir.walk([loop]):
                     if self.report.has_row(op.line.filename, op.line.number):

@@ -7,6 +7,7 @@ import os
 from dataclasses import field
 from typing import Any
 
+from pullback.api.explain.causes import cause_of
 from pullback.errors import cell_name
 from pullback.util.structs import struct
 
@@ -17,9 +18,6 @@ _HEADINGS = ("line", "rule", "time", "kept", "form", "source", "why no faster")
 _LONGEST_SOURCE = 60
 _FORM, _SOURCE, _WHY = map(_HEADINGS.index, ("form", "source", "why no faster"))
 _NUMBERS = tuple(map(_HEADINGS.index, ("time", "kept")))
-_LEAVE_DYNAMIC = "write that step another way, move it out of the loop or the function, or give its call an `rrule`"
-_LEAVE_STATIC = "move that step out of the loop, or replace the loop by operations on whole arrays"
-_ASK_FOR_KERNELS = 'native="always" compiles it at once'
 # A change is suggested only for this share of the time, or for so many bytes.
 _WORTH_TIME, _WORTH_BYTES = 0.1, 50e6
 
@@ -35,21 +33,21 @@ class Row:
     # In both passes.
     seconds: float = 0.0
     is_in_loop: bool = False
-    # Whether no one has yet tried to compile it.
-    awaits_compiler: bool = False
 
     @property
     def place(self) -> str:
         return f"{cell_name(self.filename) or os.path.basename(self.filename)}:{self.line}"
 
     @property
+    def code(self) -> str:
+        """The kind of its `reason`."""
+        return self.reason and cause_of(self.form, self.reason).code
+
+    @property
     def remedy(self) -> str:
         """A way out of its `reason`."""
-        if self.form == "dynamic":
-            return _LEAVE_DYNAMIC
-        if self.form != "static" or not self.is_in_loop:
-            return ""
-        return _ASK_FOR_KERNELS if self.awaits_compiler else _LEAVE_STATIC
+        is_slow = self.form == "dynamic" or (self.form == "static" and self.is_in_loop)
+        return cause_of(self.form, self.reason).remedy if is_slow else ""
 
     @property
     def source(self) -> str:
@@ -66,7 +64,7 @@ class Row:
 
     def cells(self) -> tuple[str, ...]:
         costs = _duration(self.seconds), _amount(self.saved_bytes)
-        why = "; ".join(filter(None, (self.reason, self.reason and self.remedy)))
+        why = "; ".join(filter(None, (self.reason and f"{self.code}: {self.reason}", self.reason and self.remedy)))
         return self.place, self.rule, *costs, self.form or ("static" if self.rules else "plain"), self.source, why
 
 
