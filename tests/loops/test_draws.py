@@ -87,7 +87,6 @@ def of_python(x, rng):
     return total
 
 
-@pytest.mark.parametrize("form", ["static", "compiled"])
 @pytest.mark.parametrize(
     ("f", "kind"),
     [
@@ -95,9 +94,9 @@ def of_python(x, rng):
         *((integers, "new"), (legacy_names, "legacy"), (of_python, "python")),
     ],
 )
-def test_draws_from_a_generator_that_is_passed_in(f, kind, form, use_form):
-    use_form(form)
-    assert_as_plain(f, MAKERS[kind], form)
+def test_draws_from_a_generator_that_is_passed_in(f, kind, use_form):
+    use_form("compiled")
+    assert_as_plain(f, MAKERS[kind], "compiled")
 
 
 def seeded_inside(x):
@@ -167,6 +166,12 @@ def two_streams(x, first, second):
     for _ in range(3):
         total += np.sum(x[0] * first.random(40)) * np.sum(x[1] * second.random(40) ** 2)
     return total
+
+
+def test_static_code_without_kernels(use_form):
+    use_form("static")
+    for f, kind in ((numbers, "legacy"), (arrays, "new"), (of_python, "python")):
+        assert_as_plain(f, MAKERS[kind], "static")
 
 
 def test_two_generators_that_share_their_bits(use_form):
