@@ -64,7 +64,10 @@ def seconds_in_python(block: ir.Block, sizes: Sizes, element: float = _ELEMENT_S
             calls = [each for each in ops if isinstance(each, ir.Call)]
             branches = len(calls) > 1 or any(isinstance(each, ir.Loop) for each in ops)
             flat: ir.Block = [each for each in ops if not each.blocks() and each not in calls]
-            total += UNKNOWN_STEPS ** (3 if branches else 1) * seconds_in_python(flat, sizes, element)
+            # A quick look decides whether a first call waits for the compiler, so it does not count on a deep tree.
+            total += UNKNOWN_STEPS ** (3 if branches and not sizes.is_quick else 1) * seconds_in_python(
+                flat, sizes, element
+            )
         else:
             total += _ARRAY_SECONDS + element * sizes.elements(op) if is_on_arrays(op) else _SCALAR_SECONDS
     return total
