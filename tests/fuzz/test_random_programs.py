@@ -1,4 +1,5 @@
 import pytest
+import random_arrays
 import random_structures
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -30,6 +31,11 @@ def test_forward_mode_and_second_derivatives(seed, use_form):
 @given(seed=st.integers(0, 2**32))
 def test_compiled_forward_mode_and_second_derivatives(seed, use_form):
     check_higher(seed, use_form, ["compiled"])
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_changing_arrays_agree(seed, use_form):
+    check(seed, use_form, ["static", "compiled"], random_arrays.make_case)
 
 
 @settings(max_examples=12, **SEEDED)
