@@ -104,6 +104,15 @@ def test_a_helper_is_written_once_whatever_is_active_or_written(listing):
     assert re.findall(r"def (\w+_pullback\w*)", text) == ["shifted_pullback", "halved_pullback", "thrice_pullback"]
 
 
+def symmetrised(m):
+    m[:] = m.T + 0.1 * m
+    return np.sum(m * m * OFFSETS)
+
+
+def test_what_is_added_to_a_view_reaches_its_base(listing):
+    agreeing(listing, symmetrised, normal((3, 3)))
+
+
 def entropy(p):
     return -np.sum(np.where(p > 0, p * np.log(p), 0))
 

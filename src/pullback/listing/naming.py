@@ -51,7 +51,7 @@ def name_calls(function: ir.Function) -> None:
     calls = {op.back: op for op in ir.walk(function.body) if isinstance(op, ir.Call) and op.back}
     for back, op in calls.items():
         if back:
-            back.hint = f"{op.function.name.strip('_')}_back"
+            back.hint = f"{_first(op.function.name.strip('_'), 'helper')}_back"
         if (
             back
             and len(op.results) == 1
@@ -79,7 +79,7 @@ def _first(*names: str) -> str:
 def _hint(op: ir.Op) -> str:
     match op:
         case ir.Call():
-            return f"{op.function.name.strip('_')}_out"
+            return _first(f"{op.function.name.strip('_')}_out", "result")
         case ir.Load(base=base):
             part = _word(op.index) if op.index else "T"
             return _first(f"{base.hint}_{part or 'part'}" if base.hint else "", "part")

@@ -77,6 +77,9 @@ class Tidier:
         for first in list(block):
             if first not in block or not (var := simple_target(first)) or isinstance(first.value, gast.Name):
                 continue
+            # What is added to a view goes to its base.
+            if var.role is not Role.COTANGENT or isinstance(first.value, gast.Attribute | gast.Subscript):
+                continue
             at, inputs = block.index(first), set(variables_in(first.value))
             for later in block[at + 1 :]:
                 if (term := _term_added(later, var)) and vars(later).get("lineno") == vars(first).get("lineno"):
@@ -141,7 +144,12 @@ def _join_updates(block: list[Node]) -> None:
         var = (
             variable_of(first.target) if isinstance(first, gast.AugAssign) and isinstance(first.op, gast.Add) else None
         )
-        if var and (term := _term_added(second, var)) and vars(first).get("lineno") == vars(second).get("lineno"):
+        if (
+            var
+            and var.role is Role.COTANGENT
+            and (term := _term_added(second, var))
+            and vars(first).get("lineno") == vars(second).get("lineno")
+        ):
             # Only a variable without a role or a name can be a view of `dx`.
             is_apart = var not in variables_in(term[1])
             is_view = any(x.role is Role.VALUE and not x.named and number_of(x).is_array for x in variables_in(term[1]))
