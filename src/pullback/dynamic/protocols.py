@@ -16,6 +16,7 @@ import numpy as np
 
 from pullback.dynamic import attributes, callbacks, iteration, keys, operators, subclasses, subscripts, text
 from pullback.dynamic.direct import DirectCall
+from pullback.dynamic.forms import transformed
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import converted, python_method
 from pullback.dynamic.primitives import apply_rule
@@ -266,3 +267,13 @@ def call_getter(level: Level, getter: Any, owner: Any) -> Any:
     else:
         found = [functools.reduce(functools.partial(attributes.get, level), key.split("."), owner) for key in keys]
     return found[0] if len(found) == 1 else tuple(found)
+
+
+def _block_matrix(level: Level, obj: Any, ldict: Any = None, gdict: Any = None) -> Any:
+    if isinstance(obj, str) and gdict is None:
+        raise DifferentiationError("np.bmat looks names up in its caller's variables", "pass it nested lists of blocks")
+    return transformed(level, cast(FunctionType, np.bmat))(obj, ldict, gdict)
+
+
+HANDLERS[np.bmat] = _block_matrix
+HANDLERS[np.asmatrix] = lambda level, data, dtype=None: level.callee(np.matrix)(data, dtype, copy=False)
