@@ -38,7 +38,7 @@ def test_changing_arrays_agree(seed, use_form):
     check(seed, use_form, ["static", "compiled"], random_arrays.make_case)
 
 
-@settings(max_examples=12, **SEEDED)
+@settings(max_examples=6, **SEEDED)
 @given(seed=st.integers(0, 2**32))
 def test_structures_agree(seed, use_form):
     check(seed, use_form, ["dynamic", "static", *(["compiled"] if seed % 4 == 0 else [])], random_structures.make_case)

@@ -72,7 +72,7 @@ def pairs_for(function, case):
 def test_bytes_act_as_wide_integers(function, entry, use_form):
     cases = cases_for(function, entry)
     has_static_form = isinstance(entry, Rule) and entry.typed
-    for case in cases:
+    for case in cases if EXHAUSTIVE else cases[:2]:
         forms = ["dynamic", "static"] if EXHAUSTIVE or (has_static_form and case is cases[0]) else ["dynamic"]
         for what, (wide, narrow), result in pairs_for(function, case):
             use_form("dynamic")

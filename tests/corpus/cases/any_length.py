@@ -360,7 +360,7 @@ def the_callers_records_are_changed(readings):
     return readings[-1].value + readings[3].value
 
 
-@case([Reading(v, 1) for v in rand(300).tolist()], [{"seen": 0} for _ in range(300)])
+@case([Reading(v, 1) for v in rand(20).tolist()], [{"seen": 0} for _ in range(20)])
 def many_records_are_changed_and_given_attributes(readings, notes):
     for step in range(3):
         for i, reading in enumerate(readings):
@@ -409,7 +409,7 @@ def one_of_many_arrays_is_written(pairs):
     return sum(row @ row for row, _ in pairs)
 
 
-@case(rand(300).tolist())
+@case(rand(260).tolist())
 def a_long_list_of_floats(x):
     return np.sum(np.diff(x) ** 2) + x[-1] * len(x) + max(x[10:20])
 

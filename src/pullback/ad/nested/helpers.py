@@ -124,7 +124,13 @@ _lowers(structures.metadata)(lambda code, value: value)
 _lowers(operator.is_)(identical)
 _lowers(operator.is_not)(lambda code, a, b: negated(code, identical(code, a, b)))
 _lowers(as_axes)(lambda code, axis: wrapped(constant_of(code, axis)))
-_lowers(np.real, np.conj)(lambda code, x: as_atom(code, x))
+
+
+@_lowers(np.real, np.conj)
+def _real(code: Builder, x: Value) -> Value:
+    if number_of(found := as_atom(code, x)).has_dtype("c"):
+        raise NotStatic("an inner derivative is static only in float64, and an adjoint computes with complex numbers")
+    return found
 
 
 @_lowers(getattr)
