@@ -229,8 +229,8 @@ def _split(function: Function, ary: Any, indices_or_sections: Any, axis: int = 0
     return [ary[(*before, slice(*ends))] for ends in itertools.pairwise([0, *places, None])]
 
 
-for _function in (np.split, np.array_split):
-    formula(_function)(functools.partial(_split, _function))
+formula(np.split)(functools.partial(_split, np.split))
+formula(np.array_split)(functools.partial(_split, np.array_split))
 
 
 @formula(np.concatenate)
