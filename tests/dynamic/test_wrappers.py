@@ -48,6 +48,17 @@ def test_a_special_method_may_be_a_property():
     require_right(loss)
 
 
+def test_the_bases_of_a_class_that_holds_active_values_can_be_listed():
+    class Holder:
+        pass
+
+    def loss(x):
+        Holder.value = x * x
+        return np.sum(Holder.mro()[0].value) + len(Holder.__subclasses__())
+
+    require_right(loss)
+
+
 def test_a_file_that_has_not_changed_is_not_said_to_have():
     require_refused(made("def f(x): return inner(x) * 2", __file__), "not compiled from the text that this file has")
 

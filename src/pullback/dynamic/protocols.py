@@ -188,6 +188,8 @@ def _named(handler: Function, name: str) -> Function:
 HANDLERS: dict[Any, Function] = {
     **callbacks.HANDLERS,
     functools.cmp_to_key: lambda level, mycmp: functools.partial(Ranked, mycmp),
+    type.mro: lambda _, cls: type.mro(cls),
+    type.__subclasses__: lambda _, cls: type.__subclasses__(cls),
     getattr: _getattr,
     hasattr: _hasattr,
     setattr: attributes.put,

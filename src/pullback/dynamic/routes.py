@@ -30,6 +30,7 @@ WATCHERS = coincidences.WATCHERS | keys.WATCHERS
 known: dict[int, tuple[Any, Function | None]] = {}
 # The descriptors behind the methods of built-in classes.
 _descriptors: dict[tuple[type, str], Any] = {}
+_OF_TYPE = ("__call__", "mro", "__subclasses__")
 _CONTAINERS = (list, tuple, dict, set, deque, defaultdict, str, np.ndarray)
 
 
@@ -90,7 +91,7 @@ def unbound(method: Any) -> Any:
     owner = method.__self__
     if found := of_container(method):
         return found
-    if owner is None or isinstance(owner, ModuleType) or (isinstance(owner, type) and method.__name__ != "__call__"):
+    if owner is None or isinstance(owner, ModuleType) or (isinstance(owner, type) and method.__name__ not in _OF_TYPE):
         return None
     for base in type(owner).__mro__:
         found = vars(base).get(method.__name__)
