@@ -1,10 +1,11 @@
 """NumPy's functions inside compiled loops."""
 
 import math
+import re
 
 import numpy as np
 import pytest
-from kernels_kit import assert_compiled_as_plain, normal
+from kernels_kit import assert_compiled_as_plain, kernel_of, normal
 
 from pullback import grad
 
@@ -64,6 +65,14 @@ def short_last_batches(m):
 
 def counts(m):
     return math.fsum(v * math.comb(7, k) / math.factorial(k) for k, v in enumerate(m[:, 0]))
+
+
+def test_the_reverse_of_an_extreme_visits_only_the_winners():
+    def f(a, b):
+        return np.sum(((a[:, None] - b) ** 2).sum(axis=-1).min(axis=1) ** 2)
+
+    reverse = kernel_of(f, [(9, 7), (8, 7)]).split("_reverse(")[1]
+    assert not re.search(r"np\.(zeros|empty)\(\(\w+, \w+\)\)", reverse)
 
 
 def test_ties_along_an_axis_share_the_gradient():

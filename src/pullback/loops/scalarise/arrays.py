@@ -165,7 +165,7 @@ class Arrays(Scalars):
             return found
         if array.place is not None:
             return self._read(array, *array.place(index))
-        key = (array, *map(self.form, index), *(self.versions.get(buffer, 0) for buffer in array.reads))
+        key = (array, self._is_anew, *map(self.form, index), *(self.versions.get(buffer, 0) for buffer in array.reads))
         assert array.formula is not None
         found = self.cse(key, functools.partial(array.formula, index))
         if isinstance(found, Var) and array.hint and not found.hint:
