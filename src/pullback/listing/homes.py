@@ -49,13 +49,13 @@ def statements_of(module: str) -> dict[str, Node]:
 
 def home_of(value: Any, is_exported: bool, name: str = "") -> tuple[str, str] | None:
     """A module, and the name there. `name` is the one that some code has for it."""
-    own = getattr(value, "__name__", "")
+    own, public = getattr(value, "__name__", ""), sys.modules["pullback"]
     module = getattr(value, "__module__", None) or ("scipy" if isinstance(value, np.ufunc) else "")
     module = module.lstrip("_") if module.lstrip("_") in _ALLOWED else module
     if isinstance(value, np.ndarray | int | float | tuple) and not name:
         return None
     if is_own(value) or not module:
-        if not is_exported and own in vars(sys.modules["pullback"])["__all__"]:
+        if not is_exported and own in vars(public)["__all__"] and getattr(public, own) is value:
             return "pullback", own
         found = None if is_exported else defining_module(value, own or name)
         return (found, own or name) if found else None

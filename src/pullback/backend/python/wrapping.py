@@ -41,6 +41,13 @@ def wrapped(statement: Node, indent: str) -> list[str]:
             return _rows(indent, printing.to_source([bare]).rstrip()[:-1], statement.value, "")
         case gast.Raise(cause=None) if statement.exc:
             return _rows(indent, "raise ", statement.exc, "")
+        case gast.Assert(msg=None, test=gast.Compare(ops=[_, _, *_] as ops) as chain):
+            half, terms = len(ops) // 2, chain.comparators
+            tests = (
+                gast.Compare(chain.left, ops[:half], terms[:half]),
+                gast.Compare(terms[half - 1], ops[half:], terms[half:]),
+            )
+            return [row for test in tests for row in wrapped(gast.Assert(test, None), indent)]
         case gast.Assert(msg=None):
             return _rows(indent, "assert ", statement.test, "")
         case gast.If() | gast.While():
