@@ -388,3 +388,30 @@ def test_an_index_that_is_tested_for_none_stays_static_beside_a_write(count):
         return x * a[last, 0]
 
     agrees(f, A.copy(), count, static=True)
+
+
+class Part:
+    def __init__(self, a, b=None, parts=()):
+        self.a, self.b, self.parts = a, b, list(parts)
+
+
+def test_packed_data_whose_fields_are_met_in_another_order():
+    def f(x, wholes):
+        return sum(x * part.a[0] for whole in wholes for part in whole.parts if part.a is not None)
+
+    parts = [Part([1.0, 2.0], [30.0, 40.0]), Part(None)]
+    for given in (([1.0, 2.0], None), (None, [30.0, 40.0])):
+        assert agrees(f, [Part(*given, parts) for _ in range(20)], static=True) == 20
+
+
+def test_many_objects_that_are_changed_and_read_through_their_dicts():
+    def f(x, parts, dicts):
+        for part in parts:
+            part.a = part.a * x
+        return sum(each["a"] for each in dicts)
+
+    for is_shared in (False, True):
+        parts, others = ([Part(1.0) for _ in range(20)] for _ in range(2))
+        assert value_and_grad(f)(2.0, parts, list(map(vars, parts if is_shared else others))) == (
+            (40, 20) if is_shared else (20, 0)
+        )

@@ -137,6 +137,7 @@ class Builder:
         self.columns: dict[Column, Var] = {}
         # Those that start with an item for each row of the caller's, and how many that is.
         self.prefilled: dict[Var, Var] = {}
+        self.factories: dict[Pool, Value] = {}
         self.allocated: set[Pool] = set()
         self.resizes = collections.Counter[Any]()
         self.fixed_fields: dict[Slot, Value] = {}

@@ -42,6 +42,7 @@ from pullback.frontend.values import (
     Row,
     Stream,
     Symbol,
+    Top,
     Value,
     atom,
     is_list,
@@ -130,7 +131,9 @@ def with_entry(
 
 
 def _entry(code: Builder, owner: Value, index: Value) -> Value:
-    factory = owner.pool.factory if isinstance(owner, Ref) else owner.factory if isinstance(owner, Record) else NONE
+    factory = owner.factory if isinstance(owner, Record) else NONE
+    if isinstance(owner, Ref) and owner.pool.has_factory:
+        factory = code.factories.get(owner.pool) or Top("a defaultdict is read in an earlier line than it is made in")
 
     # A `defaultdict` of the caller's would call its factory.
     is_plain = not (isinstance(owner, Ref) and owner.pool.is_packed and owner.pool.cls not in MAPPINGS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ from pullback.frontend.values import (
     UNBOUND,
     UNDEFINED,
     AtEnd,
+    Closure,
     Counted,
     Maybe,
     NeedsHeap,
@@ -39,6 +41,7 @@ from pullback.frontend.values import (
     atom,
     is_mapping,
     ref,
+    same,
     wrapped,
 )
 from pullback.ir import Atom, Const
@@ -195,6 +198,8 @@ class Lists(Pool):
         length, resizes = self.length(code, row), code.resizes[self]
 
         def require_same_length() -> None:
+            if code.resizes[self] != resizes and self.cls is deque:
+                raise NotStatic("a deque may be changed while it is iterated over")
             if code.resizes[self] != resizes and not self.is_watched:
                 self.is_watched = code.facts.heap.has_widened = True
             if self.is_watched:
@@ -342,7 +347,11 @@ def new_heap_list(code: Builder, cls: type, items: list[Value], site: Any, most:
 
 def new_table(code: Builder, cls: type, entries: dict[Any, Value], site: Any, factory: Value = NONE) -> Ref:
     pool = code.facts.heap.pool((cls, site), lambda tag: Tables(tag, cls, _hint(code, "table")))
-    row, pool.factory = pool.new(code), factory
+    known = code.factories.setdefault(pool, factory)
+    is_same_lambda = isinstance(known, Closure) and isinstance(factory, Closure) and known.node is factory.node
+    if not (same(known, factory) or is_same_lambda):
+        raise NotStatic("the defaultdicts that one line makes have different factories")
+    row, pool.has_factory = pool.new(code), not same(factory, NONE)
     for key, value in entries.items():
         pool.put(code, row, wrapped(key), value)
     return ref(row, [pool])

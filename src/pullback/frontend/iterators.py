@@ -42,6 +42,7 @@ from pullback.frontend.values import (
     Value,
     atom,
     is_list,
+    is_on_heap,
     is_sequence,
     number_of,
     same,
@@ -49,6 +50,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Atom, Const
 from pullback.support import iterators
+from pullback.support.packing import Form
 
 _MOST_LOOPS = 8
 
@@ -336,6 +338,14 @@ def _next(code: Builder, iterator: Value, /, *default: Value) -> Value:
     if not isinstance(iterator, Stream) or len(default) > 1:
         raise NotStatic("`next` is given an iterator that static code has not made")
     return code.call(Const(iterators.first), [iterator, *default], {})
+
+
+@handles(iterators.as_sequence)
+def _as_sequence(code: Builder, value: Value) -> Value:
+    is_plain = is_sequence(value) and value.cls in (list, tuple)
+    if not (is_plain or is_list(value) or is_on_heap(value, Form.SEQUENCE) or number_of(value).is_array):
+        raise NotStatic("static code can zip only lists, tuples and arrays in this way")
+    return value
 
 
 handles(filter)(inlining(iterators.kept))

@@ -71,7 +71,7 @@ def _ordered_dict(code: Builder, source: Value | None = None, /, **entries: Valu
 @handles(defaultdict)
 def _defaultdict(code: Builder, factory: Value = NONE, source: Value | None = None, /, **entries: Value) -> Value:
     is_closed = isinstance(factory, Closure) and not any(map(factory.frame.owner_of, scopes.read_names(factory.node)))
-    if not (is_closed or isinstance(factory, Const | External)):
+    if not ((is_closed and not getattr(factory, "defaults", None)) or isinstance(factory, Const | External)):
         raise NotStatic("the factory of a defaultdict reads local variables")
     return new_dict(code, call_site(code), lambda made: _update(code, made, source, **entries), defaultdict, factory)
 

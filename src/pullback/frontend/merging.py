@@ -74,7 +74,8 @@ class Merger:
         if isinstance(a, dict):
             return self._contents(a, b, place)
         self._depth += 1
-        merged = Top("a structure holds itself", (a, b)) if self._depth > 20 else self._merge(a, b, place)
+        is_too_deep = self._depth > 20 and (has_class(a) or has_class(b)) and not isinstance(a, Ref)
+        merged = Top("a structure holds itself", (a, b)) if is_too_deep else self._merge(a, b, place)
         self._depth -= 1
         self.reshaped |= type(merged) is not type(a)
         return merged

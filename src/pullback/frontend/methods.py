@@ -91,7 +91,10 @@ def _take_end(code: Builder, owner: Value, is_first: bool) -> Value:
 handles(deque.popleft)(lambda code, owner: _take_end(code, owner, True))
 
 
-@handles(list.pop, deque.pop)
+handles(deque.pop)(lambda code, owner: _take_end(code, owner, False))
+
+
+@handles(list.pop)
 def _pop(code: Builder, owner: Value, index: Value = Const(-1)) -> Value:  # noqa: B008
     if isinstance(owner, Record) and is_fixed(code, index):
         items, at = all_items(code, owner), constant_of(code, index)
@@ -148,7 +151,9 @@ def _require_ordered(code: Builder, rank: Value) -> None:
         for part in rank.items:
             _require_ordered(code, part)
     elif is_number(rank) and number_of(rank).has_dtype("f") and number_of(rank).is_scalar:
-        code.choose(code.compute(operator.eq, rank, rank), lambda: NONE, lambda: give_up(code, "a NaN is sorted"))
+        code.choose(
+            code.compute(operator.eq, rank, rank), lambda: NONE, lambda: give_up(code, "a NaN is sorted or sought")
+        )
 
 
 handles(sequences.as_number)(as_atom)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence, Sized
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -255,16 +256,10 @@ class Rows(Pool):
     def write_backs(self, code: Builder) -> Iterator[WriteBack]:
         """Each object must have one row, and no other way to it."""
         packed, _ = self._bound(code)
-        rivals = [each.source for each in code.guards.externals if each.cls in (self.cls, dict)]
-        is_alone = not any(
-            self.cls is t.cls
-            for other in code.packed
-            for t in other.sample.tables
-            if (other, t.number) != (packed, self.number)
-        )
-        parts = [packed.path, self.number, *rivals]
-        holds = packed.sample.is_apart(self.number, *(each.value for each in rivals))
-        if not (code.guards.observe("{}.is_apart(" + "{}, " * len(parts[1:]) + ")", holds, *parts) and is_alone):
+        objects = [each.source for each in code.guards.externals if each.cls is not FunctionType]
+        rivals = [*objects, *(other.path for other in code.packed if other is not packed)]
+        holds, template = packed.sample.is_apart(self.number, *(each.value for each in rivals)), "{}, " * len(rivals)
+        if not code.guards.observe(f"{{}}.is_apart({self.number}, {template})", holds, packed.path, *rivals):
             raise NotStatic(f"a {describe(self.cls)} that is changed may be reached by two paths")
         for name in self.changed:
             slot, is_set = self._changes(code, name)
@@ -292,6 +287,9 @@ class Rows(Pool):
         slot = table.slots["item"]
         if not slot.classes or not (slot.classes <= {float, np.float64} or slot.classes <= {int, np.int64}):
             return None
+        if not slot.has_floats:
+            reason = "an empty list is used as an array"
+            code.choose(self.length(code, row), lambda: NONE, lambda: give_up(code, reason))
         bounds = (self._start(code, each) for each in (row, integer(code, operator.add, row, ONE)))
         return variable(code.compute(np.array, packed.load("column", slot.number, "item", ir.Slice((*bounds, NONE)))))
 

@@ -233,9 +233,7 @@ class Pool:
     """Each method takes the row. One that a pool lacks belongs to another form, or writes to what is packed."""
 
     names: tuple[Any, ...] = ()
-    is_packed = has_late_fields = False
-    # Of a `defaultdict`.
-    factory: Value = NONE
+    is_packed = has_late_fields = has_factory = False
 
     def __init__(self, tag: int, cls: type, form: Form) -> None:
         self.tag, self.cls, self.form = tag, cls, form
@@ -299,7 +297,7 @@ def unite_alike(code: Builder, value: Value) -> None:
     """Lists or dicts that meet in one variable share a pool, which saves telling them apart."""
     alike: dict[Any, list[Pool]] = {}
     for pool in value.pools if isinstance(value, Ref) else ():
-        if pool.form is not Form.RECORD and not pool.is_packed and pool.cls is not deque and pool.factory is NONE:
+        if pool.form is not Form.RECORD and not pool.is_packed and pool.cls is not deque and not pool.has_factory:
             alike.setdefault(pool.cls, []).append(pool)
     if pools := next((each for each in alike.values() if len(each) > 1), None):
         code.facts.heap.unite(pools)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -29,7 +30,7 @@ from pullback.frontend.numerics import apply, as_operand
 from pullback.frontend.objects import get_attribute, is_plain_field, set_attribute, special_method
 from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted, truth_of
 from pullback.frontend.patterns import matches
-from pullback.frontend.pools import dispatch, seldom
+from pullback.frontend.pools import dispatch, give_up, seldom
 from pullback.frontend.values import (
     DICTS,
     FALSE,
@@ -74,6 +75,9 @@ def _generator(code: Builder, statements: list[Node]) -> Stream:
 
     def feed(body: Callable[[Value], None], stop: Any) -> None:
         consumer, line, consumer_path = code.frame, code.line, code.call_path
+        enclosing = (x for x in build.walk(statements, stop=scopes.FUNCTIONS) if isinstance(x, gast.Try | gast.With))
+        if stop is not None and any(_yields(each) for each in enclosing):
+            raise NotStatic("a generator may be left unfinished inside a `try` or a `with`")
 
         def deliver(item: Value) -> Value:
             with code.within(consumer, consumer_path), code.catching_by(None):
@@ -147,6 +151,9 @@ def _statement(code: Builder, node: Any) -> None:
         case exits.Enclosed(original=gast.With()):
             within(code, node.original.items, lambda: run(code, node.body))
         case exits.Enclosed():
+            caught = [clause.type for clause in node.original.handlers if clause.type]
+            if not scopes.bound_names(node.original.body).isdisjoint(scopes.read_names(caught)):
+                raise NotStatic("the body of a `try` assigns the class that it catches")
             blocks = [functools.partial(run, code, block) for block in (node.body, *node.handlers)]
             run_try(code, blocks[0], node.original.handlers, blocks[1:])
             run(code, node.last)
@@ -188,6 +195,8 @@ def _delete(code: Builder, target: Node) -> None:
     def delete(owner: Value) -> None:
         (cls,) = classes_of(code, owner) if not is_number(owner) else [None]
         if cls is list and isinstance(index, Items):
+            if index.cls is not slice or not same(index.items[2], NONE):
+                raise NotStatic("a slice with a step is deleted")
             set_item(code, owner, index, tuple_of())
         elif cls in (list, *DICTS):
             code.call(Const(cls.pop), [owner, index], {})
@@ -213,11 +222,29 @@ def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
     """An exception must carry no active value, since a handler could read it."""
     if not (isinstance(cls, Const) and isinstance(cls.value, type) and issubclass(cls.value, Exception)):
         raise NotStatic("what is raised is not a class of exception")
-    require_inherited(code, cls.value, "__init__")
+    if issubclass(cls.value, StopIteration):
+        give_up(code, "what a `StopIteration` does depends on what is iterating")
+    for name in ("__new__", "__init__"):
+        require_inherited(code, cls.value, name)
     args = [as_operand(code, message(code, node)) for node in nodes]
     if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
         raise NotStatic("an exception carries a value")
-    code.throw(cls.value, *args, is_exact=not issubclass(cls.value, DifferentiationError | NotStatic))
+    # An `OSError` picks its class by its arguments.
+    is_exact = not issubclass(cls.value, DifferentiationError | NotStatic | OSError) and all(map(_always_formats, args))
+    code.throw(cls.value, *args, is_exact=is_exact)
+
+
+def _always_formats(text: ir.Operand) -> bool:
+    if isinstance(text, ir.FormatString):
+        return all(map(_always_formats, text.items))
+    if not isinstance(text, ir.FormatField):
+        return True
+    value, parts = text.items[0], getattr(text.items[1], "items", text.items[1:])
+    spec = "".join(str(part.value) if isinstance(part, Const) else "?" for part in parts)
+    is_real = (
+        text.conversion < 0 and is_number(value) and number_of(value).is_scalar and number_of(value).only_dtypes("if")
+    )
+    return not spec or (is_real and bool(re.fullmatch(r"\d*(\.\d+)?[efg]", spec)))
 
 
 def _test(code: Builder, node: Node) -> Value:

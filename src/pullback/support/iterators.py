@@ -84,13 +84,28 @@ def _sliced(iterable: Any, start: int, stop: int | None, step: int) -> Iterator[
             return
 
 
+def as_sequence(value: Any) -> Any:
+    """Lowering has its own form of this, which refuses whatever is not iterated over by position."""
+    return value
+
+
 def zip_longest(first: Any, second: Any, /, *, fillvalue: Any = None) -> Iterator[Any]:
-    """Of two sequences."""
-    for at in range(max(len(first), len(second))):
-        yield first[at] if at < len(first) else fillvalue, second[at] if at < len(second) else fillvalue
+    at, has_first, has_second = 0, True, True
+    while True:
+        has_first, has_second = has_first and at < len(as_sequence(first)), has_second and at < len(as_sequence(second))
+        if not (has_first or has_second):
+            return
+        yield first[at] if has_first else fillvalue, second[at] if has_second else fillvalue
+        at += 1
 
 
 def transposed(rows: Any) -> Iterator[Any]:
-    """`zip(*rows)`."""
-    for at in range(min((len(row) for row in rows), default=0)):
+    """`zip(*rows)`, of at least one row."""
+    return _columns([as_sequence(row) for row in rows])
+
+
+def _columns(rows: Any) -> Iterator[Any]:
+    at = 0
+    while all(at < len(row) for row in rows):
         yield tuple(row[at] for row in rows)
+        at += 1

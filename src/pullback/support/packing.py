@@ -120,6 +120,11 @@ class Table:
         self.positions: dict[int, int] = {}
 
     @property
+    def is_mutable(self) -> bool:
+        """Whether it has fields or entries that can be set."""
+        return self.form is not Form.SEQUENCE and not issubclass(self.cls, tuple)
+
+    @property
     def length(self) -> int | None:
         """Of every sequence in it, if they have one, and are short."""
         first = self.lengths[0] if self.form is Form.SEQUENCE else FEW + 1
@@ -149,7 +154,7 @@ class Packing:
             if is_tree and slot.content == "opaque" and not has_no_floats(slot.values):
                 raise Unpackable("it holds floats beside other kinds of value")
         self.signature = (
-            [(each.ordered_classes, each.content, each.detail) for each in self.slots],
+            [(x.ordered_classes, x.content, x.detail, {c: t.number for c, t in x.tables.items()}) for x in self.slots],
             [(each.cls, each.form, list(each.slots), each.length) for each in self.tables],
         )
 
@@ -294,11 +299,18 @@ class Packing:
         return len(self.tables[number].members)
 
     def is_apart(self, number: int, *others: Any) -> bool:
-        """Whether the members of a table are distinct from each other and from these, and so are their dicts."""
+        """Whether the members of a table are distinct from each other and from all else, and so are their dicts.
+
+        `others` are objects and packings.
+        """
         table = self.tables[number]
-        stores = list(map(vars, table.members)) if table.cls.__dictoffset__ else []
-        own = set(map(id, (*table.members, *stores)))
-        return len(own) == len(table.members) + len(stores) and own.isdisjoint(map(id, others))
+        packings = [self, *(each for each in others if type(each) is Packing)]
+        rest = [
+            each.members for packing in packings for each in packing.tables if each is not table and each.is_mutable
+        ]
+        own = _with_dicts(table.members)
+        rivals = itertools.chain.from_iterable(map(_with_dicts, [*rest, *([each] for each in others)]))
+        return len(distinct := set(map(id, own))) == len(own) and distinct.isdisjoint(map(id, rivals))
 
     def __setitem__(self, field: tuple[int, Any], changes: tuple[list[bool], list[Any]]) -> None:
         """For a table and a name: whether each member has been given a new value, and that value."""
@@ -314,6 +326,11 @@ class Packing:
             for table in self.tables
             if type(value) is table.cls or (type(value) is dict and table.cls.__dictoffset__)
         )
+
+
+def _with_dicts(members: list[Any]) -> list[Any]:
+    """They are all of one class."""
+    return [*members, *map(tree.instance_dict, members)] if members and type(members[0]).__dictoffset__ else members
 
 
 def _integers(values: Iterable[int], count: int) -> Any:

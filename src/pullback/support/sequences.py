@@ -35,6 +35,8 @@ def hypot(coordinates: Any) -> float:
 
 
 def equal(a: Any, b: Any) -> bool:
+    for item in a:
+        require_ordered(item)
     return len(a) == len(b) and all(x in (y,) for x, y in zip(a, b, strict=False))
 
 
@@ -123,10 +125,12 @@ def rotate(items: Any, steps: int = 1) -> None:
 
 
 def contains(items: Any, item: Any) -> bool:
+    require_ordered(item)
     return any(item in (each,) for each in items)
 
 
 def count(items: Any, item: Any) -> int:
+    require_ordered(item)
     return sum(1 for each in items if item in (each,))
 
 
@@ -136,6 +140,7 @@ def count_into(counts: Any, items: Any) -> None:
 
 
 def index(items: Any, item: Any) -> int:
+    require_ordered(item)
     for at, each in enumerate(items):
         if item in (each,):
             return at
@@ -190,7 +195,7 @@ def _precedes(a: Any, b: Any, reverse: bool) -> Any:
 
 
 def require_ordered(rank: Any) -> None:
-    """Lowering has its own form of this: that no NaN is in it."""
+    """Lowering has its own form of this: that no NaN is in it, whose identity would matter."""
 
 
 def _rise(heap: Any, top: int, at: int, item: Any) -> None:

@@ -244,3 +244,74 @@ def tuples_that_grow_and_lists_that_start_as_none(x):
         cells.setdefault(int(v > 0), []).append(i)
     near = sum(x[j] for k in range(len(x)) for j in cells.get(k, ()))
     return np.fromiter(path, float, 4).sum() * np.stack(rows).sum() + near
+
+
+@case(rand(3), {0: 5.0, 1: 7.0}, [{0: 5.0 + i, 1: 7.0} for i in range(18)])
+def dicts_are_zipped_by_their_keys(x, table, rows):
+    return sum(k * v for k, v in itertools.zip_longest(table, x, fillvalue=1.0)) + sum(sum(c) * x[0] for c in zip(*rows))
+
+
+@case(pos(3))
+def each_defaultdict_has_its_own_factory(x):
+    tables, key = [collections.defaultdict(f) for f in (int, lambda: 2.0)], int(x[2] > 0)
+    return tables[0][key] * x[0] + tables[1][key] * x[1]
+
+
+@case(rand(4))
+def a_slice_with_a_step_is_deleted(x):
+    items = list(x)
+    try:
+        del items[::2]
+    except ValueError:
+        return x[0]
+    return sum(items)
+
+
+@case(rand(3))
+def a_full_deque_extends_itself(x):
+    window = collections.deque(x, maxlen=3)
+    window.extend(window)
+    return window[0] + 2 * window[1] + 5 * window[2]
+
+
+@case(rand(3))
+def a_generator_that_is_left_is_not_closed(x):
+    state = types.SimpleNamespace(scale=1.0)
+
+    def values():
+        try:
+            yield from x
+        finally:
+            state.scale = 5.0
+
+    waiting = values()
+    for v in waiting:
+        break
+    return v * state.scale
+
+
+@case(np.array([0.7, -1.3, 2.1]))
+def exceptions_that_python_turns_into_others(x):
+    total = sum(map(lambda least: next(v for v in x if v > least), [0.0, 1.0, 5.0, 0.0]))
+    try:
+        if x[1] < 0:
+            raise OSError(2, "gone")
+    except FileNotFoundError:
+        return total * x[1]
+    except OSError:
+        return total
+
+
+def chained(count):
+    head = None
+    for k in range(count):
+        head = Tank(float(k), head, 0.0)
+    return head
+
+
+@case(rand(2), chained(20))
+def a_chain_of_the_callers_objects(x, tank):
+    total = 0.0
+    while tank is not None:
+        total, tank = total * x[1] + x[0] * tank.volume, tank.flows
+    return total

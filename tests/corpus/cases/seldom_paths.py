@@ -193,13 +193,10 @@ def patterns_at_run_time(x):
 
 
 def halving(v, trace):
-    try:
-        while True:
-            trace.append(v)
-            yield v
-            v = v / 2
-    finally:
-        pass
+    while True:
+        trace.append(v)
+        yield v
+        v = v / 2
 
 
 @case(rand(4))
