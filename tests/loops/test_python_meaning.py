@@ -173,3 +173,14 @@ def test_a_loop_whose_last_state_is_auxiliary():
     (_, state), gradient = compiled(f, *args, has_aux=True)(*args)
     assert_allclose(state, f(*args)[1])
     assert_allclose(gradient, grad(f, has_aux=True, native="never")(*args)[0])
+
+
+def test_a_large_integer_that_meets_a_float_keeps_its_last_digits():
+    def f(x):
+        a = b = 0.5
+        for i in range(len(x)):
+            a, b = b, (2**60 + i if i else 0.5)
+        return (b - a) * x[0]
+
+    value, dx = value_and_grad(f, native="always")(np.ones(3))
+    assert (value, dx.tolist()) == (1, [1, 0, 0])

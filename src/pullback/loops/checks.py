@@ -37,6 +37,7 @@ def checked(function: ir.Function, small: set[Var]) -> ir.Function:
             if isinstance(op, ir.Apply) and op.results and not op.effect:
                 checks.apply(ir.replaced(op, safe=True))
             else:
+                checks.joins(op)
                 code.emit(ir.replaced(op, safe=True) if isinstance(op, ir.Load | ir.Loop) and _ends(op) else op)
                 if isinstance(op, ir.Load) and op.result.type == _INT64:
                     checks.within(op.result, INTEGER_LIMIT / 2)
@@ -59,6 +60,14 @@ class _Checks:
             return
         holds = code.test(operator.le, code.apply(math.fabs, FLOAT, value), float(limit))
         code.raise_if(code.test(operator.not_, holds), BailOut)
+
+    def joins(self, op: ir.Op) -> None:
+        """What may be an integer or a float is held as a double."""
+        pairs = [(op.source, op.result)] if isinstance(op, ir.Copy) else []
+        pairs += [(carry.initial, carry.param) for carry in op.carried] if isinstance(op, ir.Loop) else []
+        for source, var in pairs:
+            if is_integer(source) and number_of(var).is_scalar and number_of(var).has_dtype("f"):
+                self.within(source, EXACT_FLOATS - 1)
 
     def apply(self, op: ir.Apply) -> None:
         code, (result,), function, args = self.code, op.results, op.function, op.args
