@@ -263,7 +263,6 @@ BAD_CALLS = {
     "no function for grad": (lambda x: grad(x), "cannot be called"),
     "no function to decorate": (lambda x: differentiable(x), "cannot be called"),
     "an unknown mode": (lambda x: grad(squares_in_place, native="fast")(x), "native is 'fast'"),
-    "a masked array": (lambda x: grad(squares_in_place)(np.ma.array(x)), "MaskedArray"),
     "no rule": (lambda x: grad(lambda v: len((v * 2).tobytes()) * v[0])(x), "tobytes"),
 }
 

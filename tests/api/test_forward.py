@@ -316,7 +316,7 @@ def test_static_code_names_tangents_after_their_values_and_drops_the_unused_valu
     use_form("static")
     text = source(hvp(spread), X, V)
     code = "\n".join(line for line in text.splitlines() if "#" not in line)
-    assert "centred_dot = x_dot - np.mean(x_dot)" in code
+    assert "centred, centred_dot = x - np.mean(x), x_dot - np.mean(x_dot)" in code
     assert "np.log" not in code and " y = " not in code
 
 

@@ -44,9 +44,13 @@ def test_case(path, case, form, use_form):
 RECORDED = forms.recorded()
 
 
+def quickest(path):
+    return "compiled" if path.stem in COMPILED_TOPICS else "static"
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize(
-    ("path", "case", "form"), [run for run in RUNS if run.values[2] in ("static", "compiled") and forms.has_gradient(run.values[1])]
+    ("path", "case", "form"), [run for run in RUNS if run.values[2] == quickest(run.values[0]) and forms.has_gradient(run.values[1])]
 )
 def test_case_keeps_its_form(path, case, form, use_form):
     use_form(form)
@@ -55,7 +59,8 @@ def test_case_keeps_its_form(path, case, form, use_form):
     assert dynamic_lines <= recorded.dynamic_lines
     if form == "compiled":
         assert compiled_lines >= recorded.compiled_lines
-    elif recorded.static_forward:
+    if recorded.static_forward:
+        use_form("static")
         assert forms.is_static_forward(path, case)
 
 

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import pytest
 
 from pullback import clear_cache
+from pullback.primitives import registry
 from pullback.settings import Settings, settings
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +57,8 @@ def run_page(tmp_path, monkeypatch):
     monkeypatch.delenv("PULLBACK_NATIVE")
     monkeypatch.setattr(settings, "repeats", Settings().repeats)
     monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
+    # A page may give one of NumPy's functions a rule.
+    monkeypatch.setattr(registry, "_customs", dict(registry._customs))
     clear_cache()
 
     def run(name, text):

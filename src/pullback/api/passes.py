@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -228,9 +229,15 @@ def _conjugated(seed: Any, dispatch: Dispatch) -> Any:
 
 
 def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
+    # In a context of its own, which an interrupt cannot leave half restored.
+    return contextvars.copy_context().run(_silent_gradients, reverse, seeds)
+
+
+def _silent_gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
     outer: Level | None = enclosing.get()
     dispatch = directly if outer is None else outer.callee
-    with setting(enclosing, None), np.errstate(all="ignore"), inquiring() as current:
+    np.seterr(all="ignore")
+    with setting(enclosing, None), inquiring() as current:
         found = _reverse_pass(reverse, seeds, dispatch)
         if current.asked and _finds_more_uses(reverse, seeds, dispatch, current):
             found = _reverse_pass(reverse, seeds, dispatch)

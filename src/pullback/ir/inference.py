@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -105,8 +106,14 @@ def _key(operand: Operand) -> Any:
 
 
 def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
+    # In a context of its own, which an interrupt cannot leave half restored.
+    return contextvars.copy_context().run(_silent_outcomes, function, args, kwargs)
+
+
+def _silent_outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     found = []
-    with np.errstate(all="ignore"), quietly():
+    np.seterr(all="ignore")
+    with quietly():
         for kinds in _combinations([*args, *kwargs.values()]):
             for fill in _FILLS:
                 try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -25,8 +26,13 @@ class Sizes:
     def __init__(self, function: ir.Function, inputs: dict[Var, Any], is_quick: bool) -> None:
         self.examples, self.inputs, self.is_quick = dict(inputs), set(inputs), is_quick
         self.steps: dict[ir.Op, int] = {}
-        with np.errstate(all="ignore"), quietly():
-            self._run(function.body)
+        # In a context of its own, which an interrupt cannot leave half restored.
+        contextvars.copy_context().run(self._run_silently, function.body)
+
+    def _run_silently(self, block: ir.Block) -> None:
+        np.seterr(all="ignore")
+        with quietly():
+            self._run(block)
 
     def _value(self, operand: Operand) -> Any:
         if isinstance(operand, Var):
