@@ -81,7 +81,9 @@ class Lazy(Library):
         operands = [each for each in leaves((args, kwargs)) if isinstance(each, da.Array)]
         waits = {name: array for each in operands for name, array in self.waits.get(each.name, {}).items()}
         if waits and self.is_reversing:
-            args, kwargs = mapped((args, kwargs), functools.partial(self._after, waits))
+            # A scheduler would make every chunk at once, if it then had to wait for what they are to meet.
+            small = [each for each in operands if self.waits.get(each.name) and not self._is_large(each)]
+            args, kwargs = mapped((args, kwargs), functools.partial(self._after, waits, small))
         self.has_gathered = False
         found = operation(*args, **kwargs)
         followed = [each for each in operands if each.name in self.waits or self._is_large(each)]
@@ -95,12 +97,12 @@ class Lazy(Library):
                 self.waits.setdefault(each.name, waits | {each.name: each} if is_barrier else waits)
         return found
 
-    def _after(self, waits: dict[str, Any], value: Any) -> Any:
+    def _after(self, waits: dict[str, Any], small: list[Any], value: Any) -> Any:
         if not (isinstance(value, da.Array) and self._is_large(value)) or len(self.waits.get(value.name, ())) == len(
             waits
         ):
             return value
-        names, parents = tuple(sorted(waits)), list(waits.values())
+        names, parents = tuple(sorted(waits)), [*waits.values(), *small]
         if (value.name, *names) not in self.again:
             self.again[value.name, *names] = bind(value, parents, omit=parents, seed=names)
         return self.again[value.name, *names]
