@@ -4,16 +4,13 @@ Some of their steps make a faster form start again, which must not draw twice.
 Run this file to check many of them: `python tests/fuzz/random_draws.py 2000 [first seed]`.
 """
 
-import os
 import random
 import sys
-import warnings
 
 import numpy as np
-from random_programs import Writer, loaded, oracle
+from random_programs import Writer, loaded, oracle, run_seeds
 
 import pullback
-from pullback.settings import settings
 
 MAKERS = [np.random.default_rng, np.random.RandomState, random.Random]
 _OF_NUMPY = [
@@ -85,21 +82,7 @@ def check(seed, use_form, forms):
 
 
 def main(count, first=0, compile_every=4):
-    def use_form(form):
-        settings.static = form != "dynamic"
-        os.environ["PULLBACK_NATIVE"] = "always" if form == "compiled" else "never"
-
-    os.environ["PULLBACK_CACHE_DIR"], settings.strict, settings.repeats = "", True, 0
-    warnings.simplefilter("ignore", RuntimeWarning)
-    failures = 0
-    for seed in range(first, first + count):
-        try:
-            check(seed, use_form, ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])])
-        except Exception as error:
-            failures += 1
-            print(f"seed {seed}, static={settings.static}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}", flush=True)
-    print(f"{count - failures} passed, {failures} failed")
-    return int(failures > 0)
+    return run_seeds([check], count, first, compile_every)
 
 
 if __name__ == "__main__":

@@ -4,16 +4,14 @@ Run this file to check many of them: `python tests/fuzz/random_nestings.py 1000 
 """
 
 import linecache
-import os
 import random
 import sys
-import warnings
 
 import numpy as np
 from numpy.testing import assert_allclose
+from random_programs import run_seeds
 
 import pullback
-from pullback.settings import settings
 
 NUMBERS = ["a", "b", "u[{i}]", "v[{i}]", "x[{i}]", "0.4", "np.sin({n})", "{n} * {n}", "({n} + {n}) / 2", "np.mean({v})"]
 VECTORS = ["u", "v", "x", "np.cos({v})", "{v} * {n}", "({v} + {v}) / 2", "{v}[::-1]", "{v}[[0, 2, 2]]"]
@@ -111,21 +109,7 @@ def check(seed, use_form, forms):
 
 
 def main(count, first=0, compile_every=5):
-    def use_form(form):
-        settings.static = form != "dynamic"
-        os.environ["PULLBACK_NATIVE"] = "always" if form == "compiled" else "never"
-
-    os.environ["PULLBACK_CACHE_DIR"], settings.strict, settings.repeats = "", True, 0
-    warnings.simplefilter("ignore", RuntimeWarning)
-    failures = 0
-    for seed in range(first, first + count):
-        try:
-            check(seed, use_form, ["static", *(["compiled"] if seed % compile_every == 0 else [])])
-        except Exception as error:
-            failures += 1
-            print(f"seed {seed}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}", flush=True)
-    print(f"{count - failures} passed, {failures} failed")
-    return int(failures > 0)
+    return run_seeds([check], count, first, compile_every, ["static"])
 
 
 if __name__ == "__main__":

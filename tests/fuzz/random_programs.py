@@ -3,6 +3,7 @@
 Run this file to check many of them: `python tests/fuzz/random_programs.py 20000 [first seed]`.
 """
 
+import functools
 import linecache
 import os
 import random
@@ -356,7 +357,9 @@ def check_higher(seed, use_form, forms, make=make_case):
         raise
 
 
-def main(count, first=0, compile_every=20, make=make_case):
+def run_seeds(checks, count, first, compile_every, forms=("dynamic", "static")):
+    """For a generator that is run as a script. It gives the exit status."""
+
     def use_form(form):
         settings.static = form != "dynamic"
         os.environ["PULLBACK_NATIVE"] = "always" if form == "compiled" else "never"
@@ -366,19 +369,21 @@ def main(count, first=0, compile_every=20, make=make_case):
     failures = 0
     for seed in range(first, first + count):
         try:
-            forms = ["dynamic", "static", *(["compiled"] if seed % compile_every == 0 else [])]
-            check(seed, use_form, forms, make)
-            check_higher(seed, use_form, forms, make)
+            for each in checks:
+                each(seed, use_form, [*forms, *(["compiled"] if seed % compile_every == 0 else [])])
         except Exception as error:
             failures += 1
-            print(
-                f"seed {seed}, static={settings.static}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}",
-                flush=True,
-            )
+            print(f"seed {seed}, static={settings.static}, {os.environ['PULLBACK_NATIVE']}: {error!r:.200}", flush=True)
         if seed % 200 == 0:
             pullback.clear_cache()
     print(f"{count - failures} passed, {failures} failed")
     return int(failures > 0)
+
+
+def main(count, first=0, compile_every=20, make=make_case):
+    return run_seeds(
+        [functools.partial(each, make=make) for each in (check, check_higher)], count, first, compile_every
+    )
 
 
 if __name__ == "__main__":

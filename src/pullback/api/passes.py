@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -31,6 +30,7 @@ from pullback.syntax.places import definition_site
 from pullback.tree.mirroring import mirrored
 from pullback.util.context import Dispatch, detecting, directly, enclosing, setting
 from pullback.util.locks import building
+from pullback.util.numpy_errors import ignoring
 
 if TYPE_CHECKING:
     from pullback.dynamic.interpreter import Interpreter
@@ -228,15 +228,10 @@ def _conjugated(seed: Any, dispatch: Dispatch) -> Any:
     return dispatch(np.conjugate)(seed) if buffers.is_complex(seed) else seed
 
 
+@ignoring
 def gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
-    # In a context of its own, which an interrupt cannot leave half restored.
-    return contextvars.copy_context().run(_silent_gradients, reverse, seeds)
-
-
-def _silent_gradients(reverse: Reverse, seeds: Seeds) -> tuple[Any, ...]:
     outer: Level | None = enclosing.get()
     dispatch = directly if outer is None else outer.callee
-    np.seterr(all="ignore")
     with setting(enclosing, None), inquiring() as current:
         found = _reverse_pass(reverse, seeds, dispatch)
         if current.asked and _finds_more_uses(reverse, seeds, dispatch, current):

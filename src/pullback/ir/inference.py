@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from pullback.ir.operands import (
 from pullback.ir.types import ArrayType, ListOf, Opaque, Type, TypeUnion, array_type_of, is_opaque, number
 from pullback.support.generators import has_stream
 from pullback.util.locks import quietly
+from pullback.util.numpy_errors import ignoring
 
 _MOST_COMBINATIONS = 256
 _MOST_REMEMBERED = 10_000
@@ -105,14 +105,9 @@ def _key(operand: Operand) -> Any:
     return operand.type if isinstance(operand, Var) else (type(operand), *map(_key, operand.items))
 
 
+@ignoring
 def _outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
-    # In a context of its own, which an interrupt cannot leave half restored.
-    return contextvars.copy_context().run(_silent_outcomes, function, args, kwargs)
-
-
-def _silent_outcomes(function: Callable[..., Any], args: list[Operand], kwargs: dict[str, Operand]) -> list[Any]:
     found = []
-    np.seterr(all="ignore")
     with quietly():
         for kinds in _combinations([*args, *kwargs.values()]):
             for fill in _FILLS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from pullback.ir.inference import evaluated
 from pullback.primitives.effects import Effect
 from pullback.support.generators import on_copies
 from pullback.util.locks import quietly
+from pullback.util.numpy_errors import ignoring
 
 UNKNOWN_STEPS = 10
 _INITIALISED: dict[Any, Callable[..., Any]] = {np.empty: np.ones, np.empty_like: np.ones_like}
@@ -26,13 +26,8 @@ class Sizes:
     def __init__(self, function: ir.Function, inputs: dict[Var, Any], is_quick: bool) -> None:
         self.examples, self.inputs, self.is_quick = dict(inputs), set(inputs), is_quick
         self.steps: dict[ir.Op, int] = {}
-        # In a context of its own, which an interrupt cannot leave half restored.
-        contextvars.copy_context().run(self._run_silently, function.body)
-
-    def _run_silently(self, block: ir.Block) -> None:
-        np.seterr(all="ignore")
         with quietly():
-            self._run(block)
+            ignoring(self._run)(function.body)
 
     def _value(self, operand: Operand) -> Any:
         if isinstance(operand, Var):
