@@ -15,6 +15,7 @@ import numpy as np
 from loops import sum_squares
 
 import pullback
+from pullback.settings import settings
 
 IMPORTS = """
 from time import perf_counter as t
@@ -72,8 +73,11 @@ def pendulum(angle: float, steps: int) -> float:
     return angle
 
 
-def long_loop(native: str) -> None:
-    slope, costs = pullback.grad(pendulum, native=native), []
+def long_loop(form: str) -> None:
+    """A step is two statements."""
+    settings.static = form != "dynamic"
+    slope, costs = pullback.grad(pendulum, native="never" if form == "static" else "always"), []
+    slope(1.0, 10)
     for steps in (100_000, 1_000_000):
         tracemalloc.start()
         slope(1.0, steps)
@@ -82,9 +86,22 @@ def long_loop(native: str) -> None:
         costs.append((min(timeit.repeat(lambda steps=steps: slope(1.0, steps), number=1, repeat=5)), peak))
     (short, small), (long, large) = costs
     print(
-        f"a million steps, native={native}: {long * 1e3:.0f} ms and {large / 1e6:.0f} MB, "
+        f"a million steps, {form}: {long * 1e3:.0f} ms and {large / 1e6:.0f} MB, "
         f"{long / short:.1f}x and {large / small:.1f}x those of a tenth of the steps"
     )
+
+
+def total_of(tree: dict[str, list[float]]) -> float:
+    return sum(sum(row) for row in tree.values())
+
+
+def many_leaves() -> None:
+    tree = {str(row): [float(at) for at in range(10)] for row in range(1000)}
+    for form in ("dynamic", "static"):
+        settings.static = form == "static"
+        gradient = pullback.grad(total_of)
+        seconds = min(timeit.repeat(lambda gradient=gradient: gradient(tree), number=1, repeat=10))
+        print(f"a tree of 10,000 leaves, {form}: {seconds * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":
@@ -92,6 +109,6 @@ if __name__ == "__main__":
         importing(scratch)
         transforming(scratch)
     tiny_call()
-    pullback.grad(pendulum, native="always")(1.0, 10)
-    long_loop("never")
-    long_loop("always")
+    for form in ("static", "compiled", "dynamic"):
+        long_loop(form)
+    many_leaves()

@@ -1,5 +1,6 @@
 """The short ways of a direct level, in Python and compiled, against the general way of a level with an observer."""
 
+import copy
 import gc
 import itertools
 import math
@@ -14,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pullback import DifferentiationError, grad, gradient, pullback, pushforward, rrule
-from pullback.dynamic import level, reach, static_calls
+from pullback.dynamic import level, libraries, reach, static_calls
 from pullback.settings import Settings, settings
 
 
@@ -170,6 +171,77 @@ def test_a_class_or_a_function_that_changes_during_the_call(direct):
     assert grad(f)(3.0) == 1 + 2 + 6 + 5
 
 
+class Doubling(type):
+    @property
+    def doubled(cls):
+        return 2 * cls.held
+
+    def __getattr__(cls, name):
+        if name != "tripled":
+            raise AttributeError(name)
+        return 3 * cls.held
+
+
+class Base(metaclass=Doubling):
+    held = 0.0
+
+    @property
+    def square(self):
+        return self.x * self.x
+
+    def cube(self):
+        return self.x**3
+
+
+class Hooked(Base):
+    @property
+    def square(self):
+        return 2 * super().square
+
+    @property
+    def absent(self):
+        raise AttributeError("absent")
+
+    def cube(self):
+        return 2 * super().cube()
+
+    def __getattr__(self, name):
+        if name in ("absent", "other"):
+            return 5 * self.x
+        raise AttributeError(name)
+
+
+class Tagged(np.ndarray):
+    @property
+    def total(self):
+        return self.scale * self.T.sum()
+
+
+READS = {
+    "property": (lambda box: box.square, 12),
+    "super": (lambda box: box.cube(), 54),
+    "hook": (lambda box: box.other + box.absent + getattr(box, "none", box.x), 11),
+    "class": (lambda box: type(box).held + box.__class__.doubled + Hooked.tripled, 6),
+    "dict": (lambda box: box.__dict__["x"] * "ab".startswith("a") + vars(box).get("x"), 2),
+    "array": (lambda box: box.array.total * box.array.size, 24),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_attributes_that_run_code(name, direct, monkeypatch):
+    read, slope = READS[name]
+    monkeypatch.setattr(Hooked, "held", 0.0, raising=False)
+
+    def f(x):
+        box = Hooked()
+        box.x = Hooked.held = x
+        box.array = (x * np.ones(2)).view(Tagged)
+        box.array.scale = x
+        return read(box) + read(box)
+
+    assert grad(f)(3.0) == 2 * slope
+
+
 def test_a_rule_that_is_registered_during_the_call(direct):
     def f(x):
         def double(value):
@@ -225,6 +297,28 @@ def test_library_code_is_not_searched_beyond_a_bound(direct, monkeypatch):
     monkeypatch.setattr(reach, "is_active", lambda *args, original=reach.is_active: visits.append(0) or original(*args))
     assert grad(lambda x: x * dataclasses.replace(model, rate=3.0).rate)(1.0) == 3.0
     assert len(visits) < 200
+
+
+def test_text_of_an_object_costs_no_search_of_its_class(direct, monkeypatch):
+    class Unit(int):
+        table = tuple([float(at)] for at in range(20_000))
+
+    unit, visits = Unit(12), []
+    monkeypatch.setattr(reach, "is_active", lambda *args, original=reach.is_active: visits.append(0) or original(*args))
+    assert grad(lambda x: x * len(f"{unit}"))(1.0) == 2.0
+    assert len(visits) < 200
+
+
+def test_a_library_function_that_looks_do_not_repay_gets_few(with_default_settings, direct, monkeypatch):
+    def f(x):
+        for _ in range(5000):
+            x = copy.deepcopy([x])[0]
+        return x
+
+    looks = []
+    monkeypatch.setattr(libraries, "look", lambda *args, it=libraries.look: looks.append(0) or it(*args))
+    assert grad(f)(1.0) == 1.0
+    assert len(looks) < 1000
 
 
 def test_compiled_code_is_refused_however_far_the_value_is(direct):

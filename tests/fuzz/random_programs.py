@@ -357,12 +357,12 @@ def check_higher(seed, use_form, forms, make=make_case):
         raise
 
 
-def run_seeds(checks, count, first, compile_every, forms=("dynamic", "static")):
+def run_seeds(checks, count, first, compile_every, forms=("dynamic", "recorded", "static")):
     """For a generator that is run as a script. It gives the exit status."""
 
     def use_form(form):
-        settings.static = form != "dynamic"
-        os.environ["PULLBACK_NATIVE"] = "always" if form == "compiled" else "never"
+        settings.static = form not in ("dynamic", "recorded")
+        os.environ["PULLBACK_NATIVE"] = "always" if form in ("compiled", "recorded") else "never"
 
     os.environ["PULLBACK_CACHE_DIR"], settings.strict, settings.repeats = "", True, 0
     warnings.simplefilter("ignore", RuntimeWarning)

@@ -35,6 +35,10 @@ def _compiled_size(cls: type) -> int:
     return 0
 
 
+def _may_point(cls: type) -> bool:
+    return _compiled_size(cls) > _HEADER or bool(_CTYPES and issubclass(cls, _CTYPES))
+
+
 def _words(holder: Any) -> list[int]:
     """Whatever may be an address in an object's own memory, as a conservative garbage collector would take it."""
     if _CTYPES and issubclass(type(holder), _CTYPES):
@@ -48,9 +52,11 @@ def _read(start: int, size: int) -> list[int]:
     return list(memoryview(ctypes.string_at(start, size - size % _WORD)).cast("P")) if size >= _WORD else []
 
 
-def points_into(holders: Iterable[Any], numbers: Iterable[int], buffers: Iterable[Array]) -> bool:
+def points_into(holders: list[Any], numbers: Iterable[int], buffers: Iterable[Array]) -> bool:
     """Whether one of `numbers`, or a word in one of `holders`, is the address of an element of one of `buffers`."""
-    words = sorted([*numbers, *(word for holder in holders for word in _words(holder) if word in ADDRESSES)])
+    compiled = {id(cls) for cls in {id(type(each)): type(each) for each in holders}.values() if _may_point(cls)}
+    held = (word for holder in holders if id(type(holder)) in compiled for word in _words(holder))
+    words = sorted([*numbers, *filter(ADDRESSES.__contains__, held)])
     for buffer in buffers if words else ():
         low, high = (address(buffer) + offset for offset in layout_of(buffer).extent())
         if buffer.size and bisect.bisect_left(words, low) < bisect.bisect_left(words, high):

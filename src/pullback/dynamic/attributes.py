@@ -11,6 +11,7 @@ from weakref import ProxyTypes
 import numpy as np
 
 from pullback.dynamic.classes import per_class
+from pullback.dynamic.direct import Heat
 from pullback.dynamic.labels import is_labelled, is_labelled_class
 from pullback.dynamic.level import Level, forget_callees
 from pullback.dynamic.operands import python_method, special_method
@@ -44,14 +45,16 @@ _STORED = INERT | {
     type,
     staticmethod,
 }
-_SPECIAL = (type, super, ModuleType, FunctionType, np.ndarray, np.generic, float, complex, *ProxyTypes)
+_SPECIAL = (type, super, ModuleType, FunctionType, np.generic, float, complex, *ProxyTypes)
 # Compiled code reads this too.
 ORDINARY: dict[int, bool] = {}
 
 
 def _is_ordinary(cls: type) -> bool:
     """Whether only descriptors and hooks can make its attributes more than stored references."""
-    return not issubclass(cls, _SPECIAL) and not is_labelled_class(cls) and not memo_names(cls)
+    return (
+        cls is not np.ndarray and not issubclass(cls, _SPECIAL) and not is_labelled_class(cls) and not memo_names(cls)
+    )
 
 
 is_ordinary = per_class(_is_ordinary, ORDINARY)
@@ -59,6 +62,7 @@ is_ordinary = per_class(_is_ordinary, ORDINARY)
 
 def get(level: Level, owner: Any, name: str) -> Any:
     cls: Any = type(owner)
+    Heat.count += 1
     if cls is ModuleType or cls in INERT or (cls is np.ndarray and name not in RAW_MEMORY):
         return getattr(owner, name)
     if is_ordinary(cls) and cls.__getattribute__ is _GENERIC and id(owner) not in level.originals:
@@ -91,6 +95,11 @@ def get(level: Level, owner: Any, name: str) -> Any:
         if hook := python_method(owner, "__getattr__"):
             return level.callee(hook)(owner, name)
         raise
+
+
+def missing(level: Level, owner: Any, name: str) -> Any:
+    """For a class with `__getattr__`, after the usual search has failed."""
+    return level.callee(special_method(type(owner), "__getattr__"))(owner, name)
 
 
 def _get_memo(level: Level, owner: Any, name: str) -> Any:

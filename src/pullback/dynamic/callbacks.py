@@ -90,7 +90,9 @@ def logging_call(function: Function, level: Level, /, *args: Any, stacklevel: in
 def compared(level: Level, value: Any) -> Any:
     """Something that compares as `value` does."""
     if type(value) is not tuple:
-        return operators.comparable(level, value)
+        return value if type(value) in PLAIN else operators.comparable(level, value)
+    if PLAIN.issuperset(map(type, value)):
+        return value
     items = tuple(compared(level, item) for item in value)
     return value if all(a is b for a, b in zip(value, items, strict=True)) else items
 
@@ -132,6 +134,9 @@ def searched(level: Level, container: Any) -> Any:
 
 
 def sort(level: Level, items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
+    if key is None and PLAIN.issuperset(map(type, items)):
+        list.sort(items, reverse=reverse)
+        return
     rank: Function = (lambda item: item) if key is None else level.callee(key)
     list.sort(items, key=lambda item: compared(level, rank(item)), reverse=reverse)
 

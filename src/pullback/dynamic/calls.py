@@ -7,8 +7,10 @@ import functools
 import inspect
 import operator
 import weakref
+from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     GenericAlias,
     MethodDescriptorType,
@@ -34,7 +36,6 @@ from pullback.dynamic.libraries import (
     library_function,
     may_keep_state,
     memoised_function,
-    without_looking,
 )
 from pullback.dynamic.operands import BINDING, python_method, special_method
 from pullback.dynamic.reach import reaches_active, run_foreign
@@ -46,6 +47,7 @@ from pullback.primitives.registry import (
     custom,
     find,
     has_rules_for_objects,
+    listeners,
     lookup,
 )
 from pullback.support import higher_order
@@ -57,6 +59,11 @@ _MAKES_MANAGER: Any = contextlib.contextmanager(lambda: iter(()))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _LASTING = frozenset({FunctionType, _DISPATCHER, MEMOISER, np.ufunc, MethodDescriptorType, WrapperDescriptorType})
 
+Way = Callable[[Level, Any], Function]
+# By the id of a function, with the code that it had.
+_ways: dict[int, tuple[CodeType, Way, object]] = {}
+listeners.append(_ways.clear)
+
 
 def resolve(level: Level, function: Any) -> Function:
     """The dynamic form of a user's function, so that a call takes one frame; a wrapper for anything else."""
@@ -65,8 +72,13 @@ def resolve(level: Level, function: Any) -> Function:
     cls = type(function)
     if cls is MethodType and (found := level.methods.get(id(function.__func__))) is not None:
         return MethodType(found, function.__self__)
+    if cls is MethodType and id(function.__func__) in _ways and _is_the_same_for_all(function.__func__):
+        level.remember(function.__func__, found := resolve(level, function.__func__), level.methods)
+        return MethodType(found, function.__self__)
     if cls is BuiltinFunctionType and (descriptor := routes.of_container(function)) and not custom(function):
         found = resolve(level, descriptor)
+        if id(descriptor) not in level.methods and not has_rules_for_objects():
+            level.remember(descriptor, found, level.methods)
         return function if found is descriptor else MethodType(found, function.__self__)
     if own := custom(function) or stranded.received_rules(function):
         return functools.partial(call_custom, level, own, functools.partial(_without_own_rules, level, function))
@@ -103,8 +115,8 @@ def _resolve(level: Level, function: Any) -> Function:
     if known := routes.known.get(id(function)):
         return function if known[1] is None else MethodType(known[1], level)
     cls = type(function)
-    if cls is FunctionType and (form := without_looking(level, function)):
-        return form
+    if cls is FunctionType and (way := _ways.get(id(function))) and way[0] is function.__code__:
+        return way[1](level, function)
     if cls is not MethodType and (handler := packages.handler_for(level, function)):
         return handler
     if cls is MethodType:
@@ -115,7 +127,7 @@ def _resolve(level: Level, function: Any) -> Function:
     if cls is Checkpoint:
         return functools.partial(call_checkpointed, level, function.function)
     if cls is FunctionType and not source.is_library(function.__code__) and built_in(function) is None:
-        return transformed(level, function)
+        return _settled(transformed, level, function)
     if issubclass(cls, BuiltinFunctionType) or cls is MethodWrapperType:
         descriptor = routes.unbound(function)
         if descriptor is not None:
@@ -131,6 +143,14 @@ def _resolve(level: Level, function: Any) -> Function:
     return dispatched
 
 
+def _settled(way: Way, level: Level, function: Any) -> Function:
+    """Later levels take the same way with this function."""
+    if type(function) is FunctionType and not find(routes.WATCHERS, function):
+        key, forget = id(function), _ways.pop
+        _ways[key] = function.__code__, way, weakref.ref(function, lambda _: forget(key, None))
+    return way(level, function)
+
+
 def _foreign(level: Level, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = run_foreign(level, function, args, kwargs)
     if level.doubts.digests or level.printed_numbers:
@@ -143,14 +163,14 @@ def _routed(level: Level, function: Any) -> Function:
     if isinstance(function, functools.partial) and not python_method(function, "__call__"):
         return functools.partial(resolve(level, function.func), *function.args, **function.keywords)
     if cls is FunctionType and (source.is_rule(function.__code__) or function.__code__ is BINDING):
-        return transformed(level, function)
+        return _settled(transformed, level, function)
     # A generator may find active values in its globals later, though it reaches none when it is made.
     if cls is FunctionType and function.__code__ is _MAKES_MANAGER.__code__:
         return contextlib.contextmanager(resolve(level, function.__wrapped__))
     if cls is FunctionType and function.__code__.co_flags & inspect.CO_GENERATOR and may_keep_state(function):
         return transformed(level, function)
     if cls is FunctionType or cls is _DISPATCHER:
-        return library_function(level, function)
+        return _settled(library_function, level, function)
     if method := python_method(function, "__call__"):
         return MethodType(resolve(level, method), function)
     if cls is GenericAlias:

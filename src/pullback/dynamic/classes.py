@@ -1,12 +1,22 @@
-"""Facts about classes, each found once."""
+"""What classes hold, and facts about them that are found once."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class Members:
+    @staticmethod
+    def find(cls: type, name: str) -> Any:
+        """What a class or one of its bases has under a name, or None. The compiled recorder replaces this."""
+        for base in cls.__mro__:
+            if name in base.__dict__:
+                return base.__dict__[name]
+        return None
 
 
 def per_class(function: Callable[[type], T], known: dict[int, T] | None = None) -> Callable[[type], T]:

@@ -28,7 +28,7 @@ from pullback.support.integers import widened
 from pullback.support.structures import metadata
 from pullback.util.numpy_errors import IGNORING
 
-_ACTIVE = int("1" * 20, 8)
+ACTIVE = int("1" * 20, 8)
 _MOST_PATTERNS = 256
 
 
@@ -101,7 +101,7 @@ class DirectCall:
         if self.keywords:
             count = len(values) - len(self.keywords)
             args, kwargs = values[:count], dict(zip(self.keywords, values[count:], strict=True))
-        if not kinds & _ACTIVE:
+        if not kinds & ACTIVE:
             if level.printed_numbers:
                 return apply_rule(level, self.rule, function, args, kwargs)
             return function(*args, **kwargs) if kwargs else function(*args)
@@ -109,6 +109,9 @@ class DirectCall:
         pattern = self.patterns.get(key := 32 * kinds + len(values)) or self._pattern(key, kinds, len(values))
         cls = type(y)
         if cls is np.ndarray:
+            first = values[0]
+            if y is first or (y.base is not None and y.dtype is DOUBLE and _is_view_of(y, first)):
+                return y
             is_usual = y.base is None and y.dtype is DOUBLE and level.tangents is None
             if is_usual and self.may_overflow:
                 is_usual = level.is_finite(y)
@@ -146,6 +149,11 @@ class DirectCall:
 
 
 _NONE: dict[str, Any] = {}
+
+
+def _is_view_of(view: Any, value: Any) -> bool:
+    """A view is active by its memory, and needs no step."""
+    return type(value) is np.ndarray and (view.base is value or view.base is value.base)
 
 
 def _entered(level: Level, pattern: _Pattern, y: float, values: Sequence[Any], refs: Sequence[Any]) -> bool:

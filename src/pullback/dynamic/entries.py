@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from pullback.dynamic import callbacks, iteration, objects, overrides, protocols, text
-from pullback.dynamic.direct import DirectCall
+from pullback.dynamic.direct import ACTIVE, DirectCall
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.operands import PLAIN, converted
 from pullback.dynamic.overwriting import call_overwriting
 from pullback.dynamic.primitives import apply_rule
 from pullback.dynamic.protocols import unshared
-from pullback.dynamic.reach import reaches_active, run_if_inactive
+from pullback.dynamic.reach import reaches_active, run_if_inactive, shows_active
 from pullback.dynamic.subscripts import write
 from pullback.errors import DifferentiationError, describe
 from pullback.primitives.adjoints import adjoint_of
@@ -58,16 +58,21 @@ def caller(entry: Entry, function: Function) -> Function:
         values = (*args, *kwargs.values()) if kwargs else args
         if direct and (seen := level.survey(values)):
             return direct.run(level, values, *seen)
+        if direct and _are_bare(values):
+            return apply_rule(level, direct.rule, function, args, kwargs)
         return call_entry(level, entry, function, *args, **kwargs)
 
     def call_flat(level: Level, /, *args: Any, **kwargs: Any) -> Any:
         if is_draw and _is_constant(level, args, kwargs):
             return function(*args, **kwargs)
-        if kwargs or not PLAIN.issuperset(map(type, args)):
-            return call_entry(level, entry, function, *args, **kwargs)
-        if (is_simple := forms.get(len(args))) is None:
-            is_simple = forms[len(args)] = _is_as_written(entry, function, args, kwargs)
-        return _call_flat(level, function, args, kwargs) if is_simple else call_entry(level, entry, function, *args)
+        form = (len(args), *kwargs) if kwargs else len(args)
+        if (is_simple := forms.get(form)) is None:
+            is_simple = _is_as_written(entry, function, args, kwargs)
+            if len(forms) < _MOST_FORMS:
+                forms[form] = is_simple
+        if is_simple:
+            return _call_flat(level, function, args, kwargs)
+        return call_entry(level, entry, function, *args, **kwargs)
 
     def call_moving(level: Level, /, *args: Any, **kwargs: Any) -> Any:
         assert isinstance(entry, PassThrough)
@@ -83,6 +88,14 @@ def caller(entry: Entry, function: Function) -> Function:
                 is_simple = forms[len(args)] = _is_as_written(entry, function, args, kwargs)
             if is_simple:
                 return level.callee(entry.body)(*args)
+        elif not entry.always and (seen := level.survey((*args, *kwargs.values()))) and seen[0] & ACTIVE:
+            form = (len(args), *kwargs)
+            if (is_simple := forms.get(form)) is None:
+                is_simple = _is_as_written(entry, function, args, kwargs) and _covers(entry, args, kwargs)
+                if len(forms) < _MOST_FORMS:
+                    forms[form] = is_simple
+            if is_simple:
+                return level.callee(entry.body)(*args, **kwargs)
         elif not entry.always and _is_constant(level, args, kwargs):
             return function(*args, **kwargs)
         return call_entry(level, entry, function, *args, **kwargs)
@@ -91,6 +104,18 @@ def caller(entry: Entry, function: Function) -> Function:
     return callers.get(type(entry)) or (
         lambda level, /, *args, **kwargs: call_entry(level, entry, function, *args, **kwargs)
     )
+
+
+def _are_bare(values: Any) -> bool:
+    """Whether they are only numbers, arrays of numbers, and lists of those."""
+    for value in values:
+        cls = type(value)
+        if cls is np.ndarray:
+            if value.dtype.hasobject:
+                return False
+        elif cls not in PLAIN and value is not float and not ((cls is list or cls is tuple) and _are_bare(value)):
+            return False
+    return True
 
 
 def _is_constant(level: Level, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -206,13 +231,20 @@ def _replace(level: Level, entry: Composite, function: Function, /, *args: Any, 
     return level.callee(entry.body)(*args, **kwargs)
 
 
+def _covers(entry: Composite, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        return bool(_signature(entry.body).bind(*args, **kwargs))
+    except TypeError:
+        return False
+
+
 def _call_flat(level: Level, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if function in _SHOWING:
         args = [callbacks.shown(level, arg) for arg in args]
     result = function(*args, **kwargs)
-    if isinstance(result, str) and text.has_number(result) and reaches_active(level, (*args, *kwargs.values())):
+    if isinstance(result, str) and text.has_number(result) and shows_active(level, (*args, *kwargs.values())):
         text.note_printed(level, result)
-    elif function is print and kwargs.get("file") and reaches_active(level, args):
+    elif function is print and kwargs.get("file") and shows_active(level, args):
         text.note_printed(level, " ".join(map(str, args)))
     elif isinstance(result, np.ndarray) and result.dtype.kind in "fc" and level.tracks(result):
         return result.copy("K")

@@ -12,7 +12,7 @@ from pullback.dynamic import attributes, callbacks, calls, forms, iteration, ope
 from pullback.dynamic.direct import Heat
 from pullback.dynamic.level import Function, Level, Observer
 from pullback.dynamic.operands import special_method
-from pullback.dynamic.reach import reaches_active
+from pullback.dynamic.reach import shows_active
 from pullback.errors import DifferentiationError
 from pullback.util.locks import imported
 
@@ -134,7 +134,7 @@ class Interpreter(Level):
     def format(self, value: Any, conversion: int, spec: str) -> str:
         dispatched = callbacks.shown(self, value)
         shown = format(_CONVERSIONS[conversion](dispatched) if conversion in _CONVERSIONS else dispatched, spec)
-        if text.has_number(shown) and reaches_active(self, [value]):
+        if text.has_number(shown) and shows_active(self, value):
             text.note_printed(self, shown)
         return shown
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dynamic.classes import per_class
 from pullback.dynamic.level import Level
 from pullback.dynamic.operands import python_method
 from pullback.dynamic.reach import reaches_active, reaches_own
@@ -79,8 +80,7 @@ def stepping(level: Level, iterator: Any) -> Any:
         is_ours = _routed.get(iterator.gi_code) or iterator.gi_code.co_filename == __file__
         trusted = is_ours and _sees(level, iterator)
     else:
-        moves = any(package_of(base) in _MOVING_PACKAGES and "__iter__" in vars(base) for base in cls.__mro__)
-        trusted = (moves and cls not in (_INDEXING_ITERATOR, memoryview)) or not _is_iterable(cls)
+        trusted = _only_moves(cls) or not _is_iterable(cls)
     if not trusted and reaches_active(level, [iterator]):
         made = "a generator that was made outside the differentiated call"
         raise DifferentiationError(
@@ -88,6 +88,12 @@ def stepping(level: Level, iterator: Any) -> Any:
             "loop over indices, or make the generator inside the function",
         )
     return iterator
+
+
+@per_class
+def _only_moves(cls: type) -> bool:
+    moves = any(package_of(base) in _MOVING_PACKAGES and "__iter__" in vars(base) for base in cls.__mro__)
+    return moves and cls not in (_INDEXING_ITERATOR, memoryview)
 
 
 def _is_iterable(cls: type) -> bool:

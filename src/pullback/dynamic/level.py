@@ -123,6 +123,9 @@ class Level:
         """What to call in place of `function`."""
         raise NotImplementedError
 
+    def getattr(self, owner: Any, name: str) -> Any:
+        raise NotImplementedError
+
     @classmethod
     def make(
         cls, native: str, outer: Level | None = None, pushes: bool = False, observer: Observer | None = None
@@ -283,7 +286,12 @@ class Level:
                 kind = Kind.CONSTANT
             elif cls in INTEGERS or (cls is np.ndarray and value.dtype in INTEGER_DTYPES and not self.tracks(value)):
                 kind = Kind.INTEGERS
-            elif cls in OPTIONS or (cls is tuple and {*map(type, value)} <= {int}):
+            elif (
+                cls in OPTIONS
+                or value is float
+                or value is np.float64
+                or (cls is tuple and {*map(type, value)} <= {int})
+            ):
                 kind = Kind.OPTION
             else:
                 return None

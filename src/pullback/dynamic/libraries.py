@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import gc
-from types import (
-    FunctionType,
-)
+from time import perf_counter
+from types import FunctionType
 from typing import Any
 
 from pullback.dynamic import keys, protocols
 from pullback.dynamic.forms import ASYNCHRONOUS, transformed
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.reach import NEAR, data_in, run_foreign, run_if_inactive, unless_inactive, varies
+from pullback.dynamic.reach import NEAR, data_in, look, run_foreign, run_unreached, unless_inactive, varies
 from pullback.errors import DifferentiationError, describe
 from pullback.settings import settings
 from pullback.syntax import source
@@ -24,59 +23,68 @@ from pullback.util.context import enclosing, setting
 MEMOISER: Any = type(functools.cache(len))
 _CONCURRENT_PACKAGES = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask"})
 _MOST_DOUBLINGS = 12
+# About how many times as long a function takes once it is transformed, and the seconds that transforming takes.
+_SLOWDOWN, _TRANSFORMING = 6, 2e-3
+_MOST_CREDIT = 1e-2
 
 
 class _Looks:
-    """Transforming is always right, so a function whose looks keep being in vain gets ever fewer."""
+    """The seconds that looks have saved one function. Transforming is always right, so one that loses gets fewer."""
 
-    def __init__(self, may_skip: bool) -> None:
-        self.may_skip, self.in_vain, self.to_skip = may_skip, 0, 0
+    __slots__ = ("balance", "rests", "to_skip")
+
+    def __init__(self) -> None:
+        self.balance, self.rests, self.to_skip = _TRANSFORMING, 0, 0
 
     def skips(self) -> bool:
         self.to_skip -= 1
         return self.to_skip >= 0 and settings.repeats > 0
 
+    def settle(self, saved: float) -> None:
+        self.balance = min(self.balance + saved, _MOST_CREDIT)
+        if self.balance < 0:
+            self.rests += 1
+            self.balance, self.to_skip = 0.0, 1 << min(3 * self.rests, _MOST_DOUBLINGS)
+        elif self.balance > _TRANSFORMING:
+            self.rests = 0
+
 
 _looks: CodeMap[_Looks] = CodeMap()
 
 
-def without_looking(level: Level, function: FunctionType) -> Function | None:
-    """The dynamic form of a package's function, if it is to get no look at this level."""
-    looks = _looks.get(function.__code__)
-    return transformed(level, function) if looks and looks.skips() else None
-
-
 def library_function(level: Level, function: Any) -> Function:
     body = getattr(function, "_implementation", function)
-    package = package_of(body) if type(body) is FunctionType else ""
-    if package in ("", "pullback", *_CONCURRENT_PACKAGES) or body.__code__.co_flags & ASYNCHRONOUS:
+    if type(body) is not FunctionType or (looks := _looks.get(body.__code__) or _open_account(body)) is None:
         return unless_inactive(level, function, functools.partial(call_library, level, function))
-    if (looks := _looks.get(body.__code__)) is None:
-        # The packages that keep no state are quick to look into, and slow to run transformed.
-        looks = _looks[body.__code__] = _Looks(not is_stateless_library(body))
+    # The level keeps what this gives for all of its calls, so the rest has to be a long one.
+    if looks.rests > 1 and body is function and looks.skips():
+        return transformed(level, body)
     made: list[Function] = []
 
-    def form() -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not looks.skips():
+            start = perf_counter()
+            exposed = look(level, function, args, kwargs, NEAR)
+            if exposed is not None:
+                middle = perf_counter()
+                result = run_unreached(level, function, args, kwargs, exposed)
+                looks.settle((_SLOWDOWN - 1) * (perf_counter() - middle) - (middle - start))
+                return result
+            # It is transformed by now, so that cost is no longer to be saved.
+            looks.settle(start - perf_counter() - (not looks.rests) * _TRANSFORMING / 2)
         if not made:
             made.append(transformed(level, body))
-        return made[0]
-
-    def after_a_look(*args: Any, **kwargs: Any) -> Any:
-        looks.to_skip, looks.in_vain = (
-            looks.may_skip * (1 << min(2 * looks.in_vain, _MOST_DOUBLINGS)),
-            looks.in_vain + 1,
-        )
-        return form()(*args, **kwargs)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if looks.skips():
-            return form()(*args, **kwargs)
-        before = looks.in_vain
-        result = run_if_inactive(level, function, args, kwargs, after_a_look, NEAR)
-        looks.in_vain = 0 if looks.in_vain == before else looks.in_vain
-        return result
+        return made[0](*args, **kwargs)
 
     return call
+
+
+def _open_account(body: FunctionType) -> _Looks | None:
+    """None for a function that is transformed only if it does reach an active value."""
+    if package_of(body) in ("", "pullback", *_CONCURRENT_PACKAGES) or body.__code__.co_flags & ASYNCHRONOUS:
+        return None
+    made = _looks[body.__code__] = _Looks()
+    return made
 
 
 def may_keep_state(function: FunctionType) -> bool:

@@ -33,6 +33,8 @@ _LARGE = 10_000
 # So many patterns of types are lowered without waiting, for a region with a loop.
 _EAGER_PATTERNS = 2
 _FARTHEST_LOOK = 60
+# After a pause for lowering, the program runs so many times as long before the next.
+_PATIENCE = 2
 
 
 class _Account:
@@ -40,6 +42,12 @@ class _Account:
         self.site, self.is_eager = Site(region), region.urgent and not is_library
         self.rests = self.waits = 0
         self.balance = _ALLOWANCE
+
+
+class _Pace:
+    """When lowering may go on, for the regions that can wait."""
+
+    resumes = 0.0
 
 
 class Offers:
@@ -61,6 +69,8 @@ class Offers:
             outcome, spent, saved = static_calls.attempt(
                 level, account.site, frame, lambda: _is_due(level, account, frame)
             )
+        if len(account.site.entries) > known and not account.is_eager:
+            _Pace.resumes = (now := perf_counter()) + _PATIENCE * (now - start)
         if outcome is None:
             account.balance -= _ALLOWANCE / 2 if account.site.entries else 2 * _ALLOWANCE
         elif len(account.site.entries) == known:
@@ -90,7 +100,7 @@ def _is_due(level: Level, account: _Account, frame: FrameType) -> bool:
     if size < (0 if region.urgent or not level.is_direct else 1):
         return False
     account.waits += 1
-    if account.waits > (0 if size >= _LARGE else 2) + patterns:
+    if account.waits > (0 if size >= _LARGE else 2) + patterns and perf_counter() > _Pace.resumes:
         account.waits = 0
         return True
     return False

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 from collections import deque
-from types import FunctionType
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 
-from pullback.dynamic.classes import per_class
+from pullback.dynamic.classes import Members, per_class
 from pullback.dynamic.labels import is_labelled
 from pullback.dynamic.level import Level
 from pullback.dynamic.reach import INERT, reaches_active
@@ -23,6 +23,7 @@ from pullback.syntax.source import package_of
 _SCALARS = (np.float64, np.float32, np.float16, np.longdouble, np.complex128, np.complex64, np.clongdouble)
 NUMERIC = frozenset({float, complex, int, bool, np.ndarray, np.int64, np.int32, np.bool_, *_SCALARS})
 PLAIN = NUMERIC | INERT
+_AS_FOUND = frozenset({FunctionType, WrapperDescriptorType, MethodDescriptorType})
 _SEQUENCES = (list, tuple, deque)
 _METHOD_MAKERS = (staticmethod, functools.partialmethod, functools.singledispatchmethod, type(functools.cache(len)))
 # A property under one of these names gives the method. Under any other, such as `__dict__`, it gives data.
@@ -39,15 +40,12 @@ _CALLED -= {"__name__", "__doc__", "__all__", "__file__"}
 
 def special_method(cls: type, name: str) -> Any:
     """An attribute as Python finds special methods: on the class, and without binding it."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            found = base.__dict__[name]
-            if type(found) is FunctionType:
-                return found
-            found = unwrapped(found)
-            is_made = type(found) in _METHOD_MAKERS or (type(found) is property and name in _CALLED)
-            return _as_function(found) if is_made and name.startswith("__") else found
-    return None
+    found = Members.find(cls, name)
+    if found is None or type(found) in _AS_FOUND:
+        return found
+    found = unwrapped(found)
+    is_made = type(found) in _METHOD_MAKERS or (type(found) is property and name in _CALLED)
+    return _as_function(found) if is_made and name.startswith("__") else found
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,8 +60,10 @@ BINDING = _as_function(None).__code__
 
 
 def python_method(value: Any, name: str) -> FunctionType | None:
-    found = special_method(type(value), name)
-    return found if isinstance(found, FunctionType) else None
+    found = Members.find(type(value), name)
+    if found is not None and type(found) not in _AS_FOUND:
+        found = special_method(type(value), name)
+    return found if type(found) is FunctionType else None
 
 
 @per_class

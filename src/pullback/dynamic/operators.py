@@ -26,7 +26,7 @@ from pullback.dynamic.operands import (
     special_method,
 )
 from pullback.dynamic.primitives import apply_rule
-from pullback.dynamic.reach import reaches_active, run_foreign
+from pullback.dynamic.reach import run_foreign, shows_active
 from pullback.dynamic.subscripts import write
 from pullback.primitives.registry import Rule, built_in
 
@@ -34,6 +34,7 @@ _CONTAINERS = (list, tuple, dict, deque, Set, str, bytes, type)
 _ARRAYS = (np.ndarray, np.generic)
 _NUMBERS = (*_ARRAYS, float, complex, int)
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_COMPARING = [f"__{name}__" for name in ("eq", "lt", "gt", "le", "ge", "ne")]
 
 BINARY: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")},
@@ -170,7 +171,7 @@ def builtin_binary(level: Level, name: str, left: Any, right: Any) -> Any:
     function = _FUNCTIONS[name]
     if isinstance(left, str | bytes):
         result = function(left, right)
-        if name == "mod" and isinstance(result, str) and reaches_active(level, [right]):
+        if name == "mod" and isinstance(result, str) and shows_active(level, right):
             text.note_printed(level, result)
         return result
     repeats = name == "mul" and (isinstance(left, np.integer) or isinstance(right, np.integer))
@@ -245,8 +246,10 @@ for _name in _REFLECTED:
 def comparable(level: Level, value: Any) -> Any:
     if type(value) in _BUILT_IN or is_labelled(value):
         return value
-    overloaded = any(python_method(value, f"__{name}__") for name in _REFLECTED)
-    return Comparable(level, value) if overloaded else value
+    for name in _COMPARING:
+        if python_method(value, name):
+            return Comparable(level, value)
+    return value
 
 
 def chained(level: Level, value: Any) -> Any:

@@ -5,6 +5,8 @@ If they do, as a matrix and its transpose may, a branch that relies on it is the
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,19 +15,26 @@ from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.doubts import Doubt
 from pullback.dynamic.level import Level
 from pullback.dynamic.tape import COUNT
+from pullback.support.buffers import has_nan
 from pullback.support.memory import Ref
 from pullback.util.context import directly
+from pullback.util.numpy_errors import ignoring
 
 # Smaller slopes are put down to rounding.
 _NEGLIGIBLE = 1e-7
 
 
 class _Probe(Cotangents):
-    """A reverse pass from the differences that raised one doubt."""
+    """A reverse pass from the differences that raised some doubts, each with a weight of its own."""
 
-    def __init__(self, level: Level, doubt: Doubt) -> None:
-        super().__init__(level.tape, directly, uses_strong_zero=True)
-        self.doubt, self.rng = doubt, np.random.default_rng(0)
+    def __init__(self, level: Level, doubts: Collection[Doubt], uses_strong_zero: bool) -> None:
+        super().__init__(level.tape, directly, uses_strong_zero)
+        self.doubts, self.drawn = doubts, 0
+
+    def weights(self, shape: tuple[int, ...]) -> Any:
+        """Unrelated numbers between 1 and 2, so that no differences cancel."""
+        first, self.drawn = self.drawn, self.drawn + math.prod(shape)
+        return 1.5 + 0.5 * np.sin(np.arange(first + 1.0, self.drawn + 1.0) ** 2).reshape(shape)
 
 
 def doubt_unless_tied(level: Level, doubt: Doubt, left: Any, right: Any, where: Any = True) -> None:
@@ -47,8 +56,8 @@ def _record(level: Level, doubt: Doubt, refs: tuple[Ref | None, Ref | None], whe
     shape = np.broadcast_shapes(where.shape, *(level.layout(ref).shape for ref in refs if ref is not None))
 
     def step(cotangents: Cotangents) -> None:
-        if isinstance(cotangents, _Probe) and cotangents.doubt == doubt:
-            weights = where * cotangents.rng.uniform(1, 2, shape)
+        if isinstance(cotangents, _Probe) and doubt in cotangents.doubts:
+            weights = where * cotangents.weights(shape)
             cotangents.add(refs[0], weights)
             cotangents.add(refs[1], -weights)
 
@@ -58,14 +67,20 @@ def _record(level: Level, doubt: Doubt, refs: tuple[Ref | None, Ref | None], whe
 
 
 def settle(level: Level) -> None:
-    """Run a reverse pass for each open doubt. What it leaves is the gradient of the differences."""
-    for doubt in level.unsettled:
-        if level.has_hooks or _moves(level, doubt):
-            level.doubts.found[doubt] = None
+    """Run a reverse pass for the open doubts, and if anything moves, one for each."""
+    doubts = level.unsettled
+    if doubts and (level.has_hooks or _moves(level, doubts)):
+        for doubt in doubts:
+            if level.has_hooks or len(doubts) == 1 or _moves(level, [doubt]):
+                level.doubts.found[doubt] = None
 
 
-def _moves(level: Level, doubt: Doubt) -> bool:
-    probe = _Probe(level, doubt)
-    with np.errstate(all="ignore"):
+@ignoring
+def _moves(level: Level, doubts: Collection[Doubt]) -> bool:
+    """What the pass leaves is the gradient of the differences."""
+    for uses_strong_zero in (False, True):
+        probe = _Probe(level, doubts, uses_strong_zero)
         probe.unwind()
-        return any(np.any(np.abs(left) > _NEGLIGIBLE) for left in probe.leftovers())
+        if not has_nan(leftovers := probe.leftovers()):
+            break
+    return any((np.abs(left) > _NEGLIGIBLE).any() for left in leftovers)

@@ -33,7 +33,7 @@ _LOOKUPS: list[Function] = [dict.get, dict.pop, dict.setdefault, OrderedDict.pop
 
 def _getattr(level: Level, owner: Any, name: str, *default: Any) -> Any:
     try:
-        return attributes.get(level, owner, name)
+        return level.getattr(owner, name)
     except AttributeError:
         if default:
             return default[0]

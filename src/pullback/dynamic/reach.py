@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import math
 import operator
@@ -34,11 +35,13 @@ from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, pac
 from pullback.tree import referents
 
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
+_PLAIN_DATA = frozenset({float, np.float64, np.ndarray})
 _MANY = 32
 # Python code that can reach more objects than this is transformed, which costs less than looking further.
 NEAR = 150
 _NOT_DATA = (Level, Inert, CodeType, FrameType, TracebackType, np.dtype)
 _names: CodeMap[list[str]] = CodeMap()
+_stateless: CodeMap[bool] = CodeMap()
 
 
 class TooFar(Exception):
@@ -74,6 +77,8 @@ def reachable(
                     raise TooFar
                 far += value
                 far += value.values() if cls is dict else ()
+            elif _only_refers.get(id(cls)):
+                far += gc.get_referents(value)
             elif cls in weakref.ProxyTypes:
                 with contextlib.suppress(ReferenceError):
                     far.append(unproxied(value))
@@ -106,7 +111,7 @@ def data_in(values: Iterable[Any], holders: list[Any] | None = None) -> Iterator
 
 def _referents(value: Any) -> Iterable[Any]:
     if type(value) is FunctionType:
-        held = [] if is_stateless_library(value) else [namespace[name] for namespace, name in global_places(value)]
+        held = [] if _keeps_no_state(value) else [namespace[name] for namespace, name in global_places(value)]
         return [*held, *filter(None, (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__))]
     if isinstance(value, type):
         return () if _is_stateless_class(value) else (*vars(value).values(), *value.__bases__)
@@ -122,7 +127,19 @@ def _referents(value: Any) -> Iterable[Any]:
         return [target, *referents(value)]
     if type(value) is weakref.finalize:
         return [value.peek()]
+    _note_only_refers(type(value))
     return referents(value)
+
+
+# The classes whose instances hold just what the garbage collector sees, by id.
+_only_refers: dict[int, bool] = {}
+_note_only_refers = per_class(lambda cls: not issubclass(cls, (np.ndarray, weakref.ref)), _only_refers)
+
+
+def _keeps_no_state(function: FunctionType) -> bool:
+    if (found := _stateless.get(function.__code__)) is None:
+        found = _stateless[function.__code__] = is_stateless_library(function)
+    return found
 
 
 def unproxied(value: Any) -> Any:
@@ -160,6 +177,14 @@ def varies(level: Level, value: Any) -> bool:
     return is_active(level, value) or (level.outer is not None and varies(level.outer, value))
 
 
+def shows_active(level: Level, value: Any) -> bool:
+    """Whether the text of a value may hold an active number: one that is near it, or that is stored in it."""
+    try:
+        return reaches_active(level, [value], limit=NEAR)
+    except TooFar:
+        return any(varies(level, each) for each in data_in([value]))
+
+
 def reaches_own(level: Level, values: Iterable[Any]) -> bool:
     return any(is_active(level, value) for value in reachable(values))
 
@@ -194,23 +219,43 @@ def run_if_inactive(
     If that is safe for constants too, it may take a call whose reach is over `limit`. `stand_in` holds all that
     the function itself can read.
     """
+    exposed = look(level, stand_in or function, args, kwargs, limit)
+    return otherwise(*args, **kwargs) if exposed is None else run_unreached(level, function, args, kwargs, exposed)
+
+
+def look(
+    level: Level, function: Any, args: Any, kwargs: dict[str, Any], limit: float
+) -> list[tuple[Level, Array]] | None:
+    """None if a call may reach an active value. Otherwise the arrays that it can reach in an argument's memory."""
+    if level.is_direct:
+        # Most calls that reach an active value are handed one.
+        for value in args:
+            if type(value) in _PLAIN_DATA and is_active(level, value):
+                return None
     exposed: list[tuple[Level, Array]] = []
-    given = (*args, *kwargs.values())
     try:
-        is_reached = reaches_active(level, (*given, stand_in or function), exposed, limit)
+        return None if reaches_active(level, (*args, *kwargs.values(), function), exposed, limit) else exposed
     except TooFar:
-        is_reached = True
-    if is_reached:
-        return otherwise(*args, **kwargs)
+        return None
+
+
+def run_unreached(
+    level: Level, function: Function, args: Any, kwargs: dict[str, Any], exposed: list[tuple[Level, Array]]
+) -> Any:
+    """Run a call that `look` has cleared."""
+    given = (*args, *kwargs.values())
     for value in reachable((function, *given)) if level.doubts.stale else ():
         level.doubts.note_use(level.root(value) if isinstance(value, np.ndarray) else value)
     if level.doubts.filled:
         level.note_addresses([], [arg for arg in given if type(arg) is int and arg in ADDRESSES])
-    before = [array.tobytes() for _, array in exposed]
-    result = function(*args, **kwargs)
-    for (owner, array), held in zip(exposed, before, strict=True):
-        if array.tobytes() != held:
-            owner.note_write(array)
+    if exposed:
+        before = [array.tobytes() for _, array in exposed]
+        result = function(*args, **kwargs)
+        for (owner, array), held in zip(exposed, before, strict=True):
+            if array.tobytes() != held:
+                owner.note_write(array)
+    else:
+        result = function(*args, **kwargs)
     if level.printed_numbers and text.may_parse(args):
         text.require_not_parsed(level, reachable([result]))
     return result

@@ -71,12 +71,14 @@ def watched(watcher: Function, route: Function, level: Level, /, *args: Any, **k
 
 
 def _entry_by_analogy(function: Any) -> Any:
-    """NumPy's scalars have the methods of arrays, and exceptions only store their arguments."""
+    """NumPy's scalars have the methods of arrays, exceptions only store their arguments, and text's tests only read."""
     owner = getattr(function, "__objclass__", None) if inspect.ismethoddescriptor(function) else None
     if isinstance(function, BuiltinFunctionType) and function.__name__ == "__new__":
         owner = function.__self__
     if isinstance(owner, type) and issubclass(owner, np.generic):
         return built_in(getattr(np.ndarray, function.__name__, None))
+    if owner is str and (function.__name__.startswith("is") or function.__name__.endswith("with")):
+        return _UNTOUCHED
     return _UNTOUCHED if isinstance(owner, type) and issubclass(owner, BaseException) else None
 
 

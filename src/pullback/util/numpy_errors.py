@@ -25,7 +25,7 @@ def ignoring(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def silent(*args: P.args, **kwargs: P.kwargs) -> T:
         context = contextvars.copy_context()
-        context.run(np.seterr, all="ignore")
+        context.run(_state.set, IGNORING[_state])
         return context.run(function, *args, **kwargs)
 
     return silent

@@ -10,8 +10,9 @@ import sysconfig
 from typing import Any
 
 from pullback.backend.llvm import loading
+from pullback.dynamic.classes import Members
 from pullback.dynamic.level import Level, Observer
-from pullback.dynamic.recorder import arithmetic, arrays, objects, sweep, table
+from pullback.dynamic.recorder import arithmetic, arrays, attributes, items, sweep, table
 from pullback.dynamic.recorder.methods import Methods
 from pullback.jit.attempts import warn_of_fault
 from pullback.settings import settings
@@ -35,7 +36,8 @@ def compiled_class(base: Any) -> Any:
             floats = table.write(methods)
             arithmetic.write(methods, floats)
             arrays.write(methods, floats)
-            objects.write(methods, floats)
+            items.write(methods, floats)
+            attributes.write(methods)
             sweep.write(methods)
             # The machine code is unloaded once nothing refers to its entry.
             Recorder.entry = entry = loading.load(methods.finished(), is_extra=True)[0]
@@ -46,6 +48,7 @@ def compiled_class(base: Any) -> Any:
             raise
         warn_of_fault("compiling the recorder", error)
         return None
-    # It reads nothing of its level, and a tape must not keep one alive.
-    sweeper = object.__new__(Recorder).sweep
+    # These read nothing of their level, and must not keep one alive.
+    blank = object.__new__(Recorder)
+    sweeper, Members.find = blank.sweep, blank.member  # type: ignore[method-assign]
     return Recorder

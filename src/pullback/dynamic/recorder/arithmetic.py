@@ -20,7 +20,6 @@ from pullback.util.numpy_errors import IGNORING
 Formula = Callable[[Value, Value, Value], tuple[Value, Number, Number]]
 # In the order of `Py_LT` to `Py_GE`.
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
-_NAMES = (str, type(None), int, bool, bytes, type)
 _OWN_TRUTH = (bool, type(None), int, str, list, tuple, dict, set, np.bool_, np.ndarray)
 
 
@@ -149,10 +148,12 @@ def _write_comparison(body: Body, floats: Floats) -> None:
     which: Value = code.constant(-1, INT)
     for at, each in enumerate(_COMPARISONS):
         which = code.select(name.equals(body.constant(sys.intern(each))), at, which)
-    body.require((which >= 0) & body.is_empty(body.doubts("digests")))
+    body.require(which >= 0)
+    with code.when(~body.is_empty(body.doubts("digests"))):
+        body.require(body.is_plain_name(a) & body.is_plain_name(b))
     for are_numbers in code.arms(body.has_class(a, *DOUBLES, *INTEGERS) & body.has_class(b, *DOUBLES, *INTEGERS)):
         if not are_numbers:
-            body.require(body.has_class(a, *_NAMES) & body.has_class(b, *_NAMES) & body.has_no_keys())
+            body.require(body.is_plain_name(a) & body.is_plain_name(b))
             continue
         with code.when(body.is_one_of(type_of(a), DOUBLES) | body.is_one_of(type_of(b), DOUBLES)):
             (x, i), (y, j) = operand(body, floats, a), operand(body, floats, b)

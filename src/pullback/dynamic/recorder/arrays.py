@@ -219,6 +219,7 @@ def _write_survey(body: Body, ref_of: Code) -> None:
         for found, classes in simple:
             kind.set(found)
             code.leave_unless(~body.is_one_of(type_of(value), sorted(classes, key=repr)), done)
+        code.leave_unless(~body.is_one_of(value, (float, np.float64)), done)
         with code.when(~body.has_class(value, np.ndarray)):
             body.require(body.has_class(value, tuple))
             with code.counting(length(value)) as position, code.when(~body.has_class(item(value, position), int)):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pullback.backend.llvm import cpython
-from pullback.backend.llvm.assembly import INT, POINTER, VOID, Code, Module, Number, Place, Value, word
+from pullback.backend.llvm.assembly import BIT, INT, POINTER, VOID, Code, Module, Number, Place, Value, word
 from pullback.backend.llvm.cpython import DATA, array_field, field, python, release
 from pullback.backend.llvm.interface import NAME
 from pullback.dynamic.doubts import Doubts
@@ -143,10 +143,25 @@ class Body:
     def is_empty(self, table: Value) -> Value:
         return self.python("PyDict_Size", table, result=INT).equals(0)
 
+    def require_own(self, container: Value) -> None:
+        """The caller's original of a differentiated container may be out of date."""
+        self.require(self.by_id(self.slot("originals"), container).equals(0))
+
     def has_no_keys(self) -> Value:
         """Whether no text or integer stands for an active value."""
         is_unprinted = self.python("PySet_Size", self.slot("printed_numbers"), result=INT).equals(0)
         return is_unprinted & self.is_empty(self.doubts("digests")) & self.is_empty(self.doubts("keys"))
+
+    def is_plain_name(self, value: Value) -> Value:
+        """Whether it is a string, an integer or the like, and stands for no active value."""
+        code, answer = self.code, self.code.variable(BIT)
+        answer.set(self.has_class(value, str, int, bool, type(None), type))
+        with code.when(answer.get() & ~self.has_no_keys()):
+            is_unprinted = self.python("PySet_Size", self.slot("printed_numbers"), result=INT).equals(0)
+            # An integer may equal a float that is a key.
+            is_apart = ~self.has_class(value, int, bool) | self.is_empty(self.doubts("keys"))
+            answer.set(is_unprinted & is_apart & self.python("PyDict_GetItem", self.doubts("digests"), value).equals(0))
+        return answer.get()
 
     def by_id(self, table: Value, key: Value) -> Value:
         """What a dict has under an address or an integer, or null."""
