@@ -182,3 +182,12 @@ def test_the_example_fits_its_model_on_a_cluster(monkeypatch):
     ):
         w = example.train(steps=8, chunks=2, rows=4000)
     np.testing.assert_allclose(w, example.TRUTH, atol=0.4)
+
+
+def test_vmap_says_how_to_batch_a_lazy_array():
+    lazy, scores = da.from_array(X, chunks=(2, 3)), pullback.vmap(lambda x: pullback.grad(logistic)(W, x))
+    with pytest.raises(DifferentiationError, match=r"(?s)argument 0 is one of Dask's.*map_blocks"):
+        scores(lazy)
+    with pytest.raises(DifferentiationError, match="the result is one of Dask's"):
+        pullback.vmap(np.multiply, (0, None))(X, lazy)
+    np.testing.assert_allclose(lazy.map_blocks(scores, dtype=float).compute(), scores(X))

@@ -55,6 +55,7 @@ def over_leaves(value: Any, axes: Any, name: str, where: str, leaf: Callable[[An
     def visit(item: Any, axes: Any, where: str) -> Any:
         if axes is None and name == "in_axes":
             return item
+        _require_at_hand(item, where)
         is_leaf = id(item) in ancestors or tree.is_sparse(item) or is_array(item)
         children = None if is_leaf else tree.children(item)
         if children is None:
@@ -74,6 +75,20 @@ def over_leaves(value: Any, axes: Any, name: str, where: str, leaf: Callable[[An
         )
 
     return visit(value, axes, where)
+
+
+def _require_at_hand(value: object, where: str) -> None:
+    """Another library's array would otherwise be taken for an object, and mapped attribute by attribute."""
+    if hasattr(type(value), "__dask_graph__"):
+        raise ArgumentTypeError(
+            f"`vmap` cannot map or stack a lazy value, and {where} is one of Dask's",
+            "call `.compute()` on it first, or batch each chunk: `x.map_blocks(vmap(f), dtype=float)`",
+        )
+    if hasattr(type(value), "__dlpack__") and not is_array(value):
+        raise ArgumentTypeError(
+            f"`vmap` cannot map or stack {where}, which is a {type(value).__name__} of another library",
+            "convert it with `np.asarray`",
+        )
 
 
 def is_array(value: object) -> bool:
