@@ -33,7 +33,7 @@ from pullback.frontend.values import (
     tuple_of,
     variable,
 )
-from pullback.frontend.vectorising import ALL, Vectoriser, broadcast
+from pullback.frontend.vectorising import ALL, Vectoriser, broadcast, is_product
 from pullback.ir import Atom, Const, Var
 from pullback.ir.invariance import split_by_invariance
 from pullback.ir.types import BOOL, ListOf
@@ -164,8 +164,7 @@ def _stacked(
 
 
 def _is_product(op: ir.Op) -> bool:
-    is_named = isinstance(op, ir.Apply) and getattr(op.function, "__name__", "") in ("matmul", "dot")
-    return is_named and any(number_of(each).ndim == 2 for each in op.operands())
+    return isinstance(op, ir.Apply) and is_product(op) and any(number_of(each).ndim == 2 for each in op.operands())
 
 
 def _moved(code: Builder, array: Atom, source: int, destination: int, is_copy: bool = False) -> Var:

@@ -17,6 +17,7 @@ from pullback.frontend.numerics import as_operand, constant_of
 from pullback.frontend.values import NONE, Items, Record, Value, atom, tuple_of, variable, wrapped
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.primitives.adjoints import adjoint_of
+from pullback.primitives.tables import FunctionTable
 from pullback.support import checks, unbroadcast
 from pullback.support.einsum import labels_of
 
@@ -27,16 +28,8 @@ _LOGICAL = (operator.and_, operator.or_, operator.xor)
 _TAME = (operator.add, operator.sub, operator.mul, operator.neg, abs)
 
 BatchingRule = Callable[["Vectoriser", ir.Apply], Value]
-# By name, which a function shares with the method of arrays.
-_RULES: dict[str, BatchingRule] = {}
-
-
-def _batches(names: str) -> Callable[[BatchingRule], BatchingRule]:
-    def register(rule: BatchingRule) -> BatchingRule:
-        _RULES.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
+_RULES = FunctionTable[BatchingRule]()
+_batches = _RULES.add
 
 
 def _ndim(operand: Operand) -> int:
@@ -247,9 +240,8 @@ def _rule_for(op: ir.Apply) -> BatchingRule:
         and (is_numpy or function in _COMPARISONS or (is_float and function in _TAME))
     ):
         return _elementwise
-    package = str(getattr(getattr(function, "__objclass__", function), "__module__", "")).partition(".")[0]
-    if package in ("numpy", "scipy", "pullback", "_operator") and function.__name__ in _RULES:
-        return _RULES[function.__name__]
+    if found := _RULES.get(function):
+        return found
     raise NotStatic(f"{describe(function)} has no batching rule")
 
 
@@ -274,7 +266,7 @@ def _shifted(batch: Vectoriser, axis: Value, ndim: int) -> Value:
     return wrapped(axes[0] if len(axes) == 1 else tuple(axes))
 
 
-@_batches("sum mean prod max min amax amin var std logsumexp softmax log_softmax any all")
+@_batches("sum mean prod max min amax amin var std logsumexp softmax log_softmax any all", "scipy.special")
 def _reduced(batch: Vectoriser, op: ir.Apply) -> Value:
     options, whole = _options(batch, op, "axis", "keepdims", "ddof"), batch.whole(op.args[0])
     if _ndim(whole) == 1:
@@ -284,7 +276,7 @@ def _reduced(batch: Vectoriser, op: ir.Apply) -> Value:
     )
 
 
-@_batches("cumsum cumprod diff roll flip sort norm argmax argmin")
+@_batches("cumsum cumprod diff roll flip sort norm argmax argmin", "numpy.linalg")
 def _along_one_axis(batch: Vectoriser, op: ir.Apply) -> Value:
     options, whole = _options(batch, op, "axis", "n", "shift", "ord", "keepdims"), batch.whole(op.args[0])
     default = adjoint_of(op.rule).signature.parameters["axis"].default if op.rule else None
@@ -303,19 +295,19 @@ def _alike(batch: Vectoriser, op: ir.Apply) -> Value:
 
 @_batches("reshape ravel")
 def _reshaped(batch: Vectoriser, op: ir.Apply) -> Value:
-    if op.kwargs or (op.function.__name__ == "ravel" and len(op.args) > 1):
+    if op.kwargs or (op.function in (np.ravel, np.ndarray.ravel) and len(op.args) > 1):
         raise NotStatic("an item is reshaped in an order")
     shape = [each for arg in op.args[1:] for each in _items(batch.constant(arg))] if op.args[1:] else [Const(-1)]
     return batch.applied(np.reshape, batch.whole(op.args[0]), tuple_of(batch.count, *shape))
 
 
-@_batches("spread broadcast_to")
+@_batches("spread broadcast_to", "pullback.support.shapes")
 def _spread(batch: Vectoriser, op: ir.Apply) -> Value:
     shape = _items(_options(batch, op, "shape")["shape"])
     return batch.applied(op.function, batch.aligned(op.args[0], len(shape)), tuple_of(batch.count, *shape))
 
 
-@_batches("unbroadcast")
+@_batches("unbroadcast", "pullback.support.shapes")
 def _unbroadcast(batch: Vectoriser, op: ir.Apply) -> Value:
     shape = _items(_options(batch, op, "shape")["shape"])
     whole, extra = variable(batch.aligned(op.args[0], len(shape))), _ndim(op.args[0]) - len(shape)
@@ -334,7 +326,7 @@ def _joined(batch: Vectoriser, op: ir.Apply) -> Value:
     )
 
 
-@_batches("outer")
+@_batches("outer", "numpy.linalg")
 def _outer(batch: Vectoriser, op: ir.Apply) -> Value:
     if len(op.operands()) != 2 or list(map(_ndim, op.args)) != [1, 1]:
         raise NotStatic("an item is flattened")
@@ -342,7 +334,7 @@ def _outer(batch: Vectoriser, op: ir.Apply) -> Value:
     return batch.applied(operator.mul, column, batch.aligned(op.args[1], 2))
 
 
-@_batches("matmul dot")
+@_batches("matmul dot", "operator", "numpy.linalg")
 def _product(batch: Vectoriser, op: ir.Apply) -> Value:
     """Vectors that meet a shared matrix make one product of matrices."""
     if len(op.operands()) != 2 or not {*map(_ndim, op.args)} <= {1, 2}:
@@ -361,6 +353,10 @@ def _product(batch: Vectoriser, op: ir.Apply) -> Value:
     if _ndim(a) == 1 and batch.varies(a):
         return batch.part(batch.applied(operator.matmul, batch.aligned(a, 2), right), ALL, Const(0))
     return batch.applied(operator.matmul, left, right)
+
+
+def is_product(op: ir.Apply) -> bool:
+    return _RULES.get(op.function) is _product
 
 
 @_batches("einsum")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from pullback.api.sparse.graph import Graph, Marks
 from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.registry import Linearity, Rule
+from pullback.primitives.tables import FunctionTable
 from pullback.tree import is_float
 from pullback.util.structs import struct
 
@@ -53,59 +55,21 @@ class Call:
 
 
 # These have no second derivative, though their rules do not say that they are linear.
-_FLAT = frozenset(
-    [
-        "add",
-        "sub",
-        "subtract",
-        "neg",
-        "negative",
-        "pos",
-        "positive",
-        "where",
-        "abs",
-        "absolute",
-        "fabs",
-        "clip",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "copysign",
-        "float",
-        "float64",
-        "float32",
-        "longdouble",
-        "real",
-        "conj",
-        "conjugate",
-        "mod",
-        "fmod",
-        "remainder",
-        "degrees",
-        "radians",
-        "deg2rad",
-        "rad2deg",
-        "max",
-        "amax",
-        "min",
-        "amin",
-        "nanmax",
-        "nanmin",
-        "nansum",
-        "nanmean",
-        "sort",
-        "partition",
-        "median",
-        "bincount",
-        "added_at",
-        "extreme_at",
-        "summed_into",
-        "unbroadcast",
-        "exact_sum",
-    ]
-)
-_PRODUCTS, _QUOTIENTS = ("mul", "multiply"), ("truediv", "divide")
+_FLAT = FunctionTable[bool]()
+_FLAT.add(
+    """add sub subtract neg negative pos positive where abs absolute fabs clip maximum minimum fmax fmin copysign float
+    float64 float32 longdouble real conj conjugate mod fmod remainder degrees radians deg2rad rad2deg max amax min amin
+    nanmax nanmin nansum nanmean sort partition median bincount added_at extreme_at summed_into
+    unbroadcast exact_sum""",
+    "builtins",
+    "operator",
+    "math",
+    "pullback.support.scatter",
+    "pullback.support.shapes",
+    "pullback.support.scipy.sparse",
+    "pullback.primitives.python.builtins",
+)(True)
+_PRODUCTS, _QUOTIENTS = (operator.mul, np.multiply), (operator.truediv, np.divide)
 
 
 def is_elementwise(function: object, rule: Rule | None) -> bool:
@@ -114,11 +78,10 @@ def is_elementwise(function: object, rule: Rule | None) -> bool:
 
 def curved_pairs(function: object, rule: Rule, active: Sequence[int]) -> list[tuple[int, int]]:
     """The positions of the operands in which an elementwise function has a second derivative."""
-    name = getattr(function, "__name__", "")
-    if name in _FLAT or rule.linearity is Linearity.LINEAR:
+    if _FLAT.get(function) or rule.linearity is Linearity.LINEAR:
         return []
     pairs = itertools.combinations_with_replacement(active, 2)
-    return [(a, b) for a, b in pairs if not (a == b and (name in _PRODUCTS or (name in _QUOTIENTS and a == 0)))]
+    return [(a, b) for a, b in pairs if not (a == b and (function in _PRODUCTS or (function in _QUOTIENTS and a == 0)))]
 
 
 def arrays_in(marks: Marks) -> Iterator[Any]:
@@ -148,6 +111,6 @@ def for_each(call: Call, *marks: Marks) -> Marks:
 def curved(call: Call, marks: Marks) -> Marks:
     """Unless the function is linear, all that meets in one of these marks may have a second derivative."""
     is_linear = call.rule.linearity is Linearity.LINEAR or (call.rule.linearity and len(call.active) == 1)
-    if not is_linear and call.function.__name__ not in _FLAT:
+    if not is_linear and not _FLAT.get(call.function):
         call.graph.pairs(marks, marks)
     return marks

@@ -16,27 +16,20 @@ from pullback.api.sparse.calls import Call, arrays_in, curved, curved_pairs, eve
 from pullback.api.sparse.graph import Marks
 from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.registry import Linearity, Rule
+from pullback.primitives.tables import FunctionTable
 from pullback.support.einsum import labels_of
 from pullback.tree import is_float
 
 # It gives None for a form of call that it does not cover.
 Spreader = Callable[[Call], Marks | None]
-# By the names of functions that have rules, since many of those must not be imported before the user does.
-_SPREADERS: dict[str, Spreader] = {}
-
-
-def _spreads(names: str) -> Callable[[Spreader], Spreader]:
-    def register(spreader: Spreader) -> Spreader:
-        _SPREADERS.update(dict.fromkeys(names.split(), spreader))
-        return spreader
-
-    return register
+_SPREADERS = FunctionTable[Spreader]()
+_spreads = _SPREADERS.add
+_OWN = "pullback.primitives."
 
 
 def has_fixed_shape(function: object, rule: Rule | None) -> bool:
     """Whether the floats that it is differentiated in have no say in the shape of its result."""
-    name = getattr(function, "__name__", "")
-    return is_elementwise(function, rule) or (rule is not None and (bool(rule.linearity) or name in _SPREADERS))
+    return is_elementwise(function, rule) or bool(rule and (rule.linearity or _SPREADERS.get(function)))
 
 
 def spread(call: Call) -> Marks:
@@ -45,7 +38,7 @@ def spread(call: Call) -> Marks:
         for a, b in curved_pairs(call.function, call.rule, call.active) if call.graph.curved else ():
             call.graph.pairs(call.marks[a], call.marks[b])
         return for_each(call, *(call.marks[at] for at in call.active))
-    spreader = _SPREADERS.get(call.function.__name__, _moved if call.rule.linearity is Linearity.LINEAR else None)
+    spreader = _SPREADERS.get(call.function) or (_moved if call.rule.linearity is Linearity.LINEAR else None)
     found = spreader(call) if spreader else None
     if found is None:
         found = for_each(call, curved(call, everything(call, call.active)))
@@ -61,7 +54,11 @@ def _mapped(function: Callable[..., Any], value: Any, *others: Any) -> Any:
 
 @_spreads(
     """append dstack joined_by flipud fliplr rot90 rollaxis matrix_transpose meshgrid resize sliding_window_view
-    diagflat broadcast_arrays choose pad python_number python_numbers item tolist array_of_items require __array__"""
+    diagflat broadcast_arrays choose pad python_number python_numbers item tolist array_of_items require __array__""",
+    "numpy:generic",
+    "numpy.lib.stride_tricks",
+    _OWN + "numpy.joins",
+    _OWN + "numpy.conversions",
 )
 def _moved(call: Call) -> Marks | None:
     """A function that only moves elements moves their positions too. Random numbers show whether it is one."""
@@ -123,7 +120,12 @@ def _axes(axis: Any) -> Any:
 
 @_spreads(
     """sum mean prod max amax min amin var std median nansum nanmean nanprod nanmax nanmin nanvar nanstd nanmedian norm
-    vector_norm average logsumexp _log_sum _length exact_sum"""
+    vector_norm average logsumexp _log_sum _length exact_sum""",
+    "numpy.linalg",
+    "scipy.linalg",
+    "scipy.special",
+    _OWN + "numpy.ufuncs",
+    _OWN + "python.builtins",
 )
 def _reduced(call: Call) -> Marks | None:
     if isinstance(call.result, tuple) or call.names[0] not in ("a", "x", "items") or not np.ndim(call.values[0]):
@@ -136,7 +138,12 @@ def _reduced(call: Call) -> Marks | None:
     return marks if call.function.__name__ == "average" and call.active == [0] else curved(call, marks)
 
 
-@_spreads("sort partition softmax log_softmax fft ifft rfft irfft dct idct dst idst unwrap cumprod cumulative_prod")
+@_spreads(
+    "sort partition softmax log_softmax fft ifft rfft irfft dct idct dst idst unwrap cumprod cumulative_prod",
+    "numpy.fft",
+    "scipy.fft",
+    "scipy.special",
+)
 def _mixed_along_an_axis(call: Call) -> Marks | None:
     if call.active != [0] or not np.ndim(call.values[0]):
         return None
@@ -173,14 +180,14 @@ def _traced(call: Call) -> Marks:
     return for_each(call, call.graph.across(diagonal, [-1])[..., 0])
 
 
-@_spreads("unbroadcast")
+@_spreads("unbroadcast", "pullback.support.shapes")
 def _unbroadcast(call: Call) -> Marks:
     marks = call.marks_at(0)
     shape = ((1,) * marks.ndim + call.shape)[len(call.shape) :]
     return for_each(call, call.graph.across(marks, [at for at, n in enumerate(shape) if n == 1]).reshape(call.shape))
 
 
-@_spreads("added_at extreme_at log_sum_at")
+@_spreads("added_at extreme_at log_sum_at", "pullback.support.scatter")
 def _scattered_into(call: Call) -> Marks:
     size = math.prod(call.shape)
     targets = np.arange(size).reshape(call.shape)[call.option("indices")]
@@ -188,13 +195,13 @@ def _scattered_into(call: Call) -> Marks:
     return curved(call, call.graph.union(call.shape, call.marks_at(0), sent))
 
 
-@_spreads("bincount summed_into")
+@_spreads("bincount summed_into", "pullback.support.scipy.sparse")
 def _binned(call: Call) -> Marks:
     targets = np.asarray(call.option("x" if "x" in call.names else "slots"), np.intp)
     return call.graph.scattered(len(call.result), targets, call.marks_at(call.active[0]))
 
 
-@_spreads("times")
+@_spreads("times", "pullback.support.scipy.sparse")
 def _times_sparse(call: Call) -> Marks:
     rows, columns, width = call.option("rows"), call.option("columns"), math.prod(call.shape[1:])
     data, x = call.marks_at(0)[:, None], call.marks_at(1).reshape(len(call.values[1]), width)[columns]
@@ -214,7 +221,7 @@ def _at_points(call: Call) -> Marks | None:
     return curved(call, call.graph.union(call.shape, call.marks_at(at), others))
 
 
-@_spreads("convolve fftconvolve oaconvolve correlate correlated_inside")
+@_spreads("convolve fftconvolve oaconvolve correlate correlated_inside", "scipy.signal", _OWN + "scipy.images")
 def _convolved(call: Call) -> Marks | None:
     """Whatever the mode, the result is the middle of the full one. Correlation rounds that middle the other way."""
     at = int(np.size(call.values[1]) > np.size(call.values[0]))
@@ -230,7 +237,12 @@ def _convolved(call: Call) -> Marks | None:
     return call.graph.union(call.shape, near, weights)
 
 
-@_spreads("inv det slogdet cofactors cholesky solve eigh eigvalsh svdvals pinv expm")
+@_spreads(
+    "inv det slogdet cofactors cholesky solve eigh eigvalsh svdvals pinv expm",
+    "numpy.linalg",
+    "scipy.linalg",
+    "pullback.support.matrices",
+)
 def _on_stacks(call: Call) -> Marks | None:
     """Each matrix of a stack is on its own."""
     stack = np.shape(call.values[0])[:-2]
@@ -250,7 +262,7 @@ def _on_stacks(call: Call) -> Marks | None:
     return found if isinstance(call.result, tuple) else found[0]
 
 
-@_spreads("cross space_cross plane_cross")
+@_spreads("cross space_cross plane_cross", "numpy.linalg", _OWN + "numpy.products")
 def _crossed(call: Call) -> Marks | None:
     if any(call.option(name, -1) not in (-1, None) for name in ("axis", "axisa", "axisb", "axisc")):
         return None
@@ -287,7 +299,7 @@ def _subscripts(call: Call) -> str | None:
     )
 
 
-@_spreads("einsum matmul dot tensordot inner outer vdot vecdot matvec vecmat")
+@_spreads("einsum matmul dot tensordot inner outer vdot vecdot matvec vecmat", "operator", "numpy.linalg")
 def _contracted(call: Call) -> Marks | None:
     if (subscripts := _subscripts(call)) is None:
         return None
