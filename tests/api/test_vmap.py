@@ -220,3 +220,34 @@ def test_a_long_loop_is_shared_between_threads(use_form, monkeypatch):
     assert len(threads) > 1
     np.testing.assert_array_equal(again, values)
     np.testing.assert_array_equal(slopes_again, slopes)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_zero_that_meets_an_infinity_in_an_outer_product(form):
+    def f(w, x):
+        return np.sum(np.sqrt(w @ x))
+
+    w, xs = np.array([[1.0, 0.0], [1.0, 1.0]]), np.array([[0.0, 4.0], [1.0, 3.0]])
+    np.testing.assert_array_equal(vmap(grad(f), (None, 0))(w, xs), [[[0, np.inf], [0, 1]], [[0.5, 1.5], [0.25, 0.75]]])
+
+
+def test_gradients_of_loops_that_read_constant_and_changing_arrays(form):
+    def f(p, rows):
+        state, rates, total = np.ones(2), p * 1.0, 0.0
+        for row in rows:
+            a, b = state
+            state = np.array([p[0] * a * b, (a - p[1]) * rates[2] * b]) / 4
+            rates[2] = rates[2] * a + row[0]
+            total += np.sum((state - row) ** 2)
+        return total
+
+    ps, rows = XS[:4, :3].copy(), RNG.normal(size=(4, 5, 2))
+    np.testing.assert_allclose(vmap(grad(f))(ps, rows), [grad(f)(*each) for each in zip(ps, rows, strict=True)])
+
+
+def test_a_large_batch_with_items_of_other_lengths(use_form):
+    use_form("compiled")
+    scores = vmap(grad(lambda w, x: np.sin(x @ w)), (None, 0))
+    for width in (10, 12, 10):
+        w, xs = RNG.normal(size=width), RNG.normal(size=(14_000, width))
+        np.testing.assert_allclose(scores(w, xs), np.cos(xs @ w)[:, None] * xs, atol=1e-13)

@@ -16,6 +16,8 @@ import numpy as np
 from pullback import ir
 from pullback.ad.activity import active_variables
 from pullback.ad.cotangents import OWNED, Cotangents
+from pullback.ad.hints import Hints
+from pullback.ad.nested.recomputing import cheap_values
 from pullback.ad.nested.replay import Replay
 from pullback.ad.pullbacks import Context, pullback
 from pullback.ad.sameness import Sameness
@@ -209,12 +211,30 @@ class Inner:
     def checked(self, derivative: Atom, like: Atom) -> Atom:
         """Of the class of `like`. Only the dynamic form has the strong zero here, so a NaN is left to that."""
         code, kinds = self.code, number_of(like)
-        total = code.compute(np.sum, derivative) if kinds.is_array else derivative
+        total = _nan_if_any(code, derivative) if kinds.is_array else derivative
         is_number = code.simple(operator.eq, BOOL, total, total)
         code.require(is_number, checks.BrokenAssumption, "an inner derivative meets a NaN")
         if kinds.is_array:
             return derivative
         return code.compute(float if all(kind.cls is float for kind in kinds.members) else np.float64, derivative)
+
+
+def _nan_if_any(code: Builder, array: Atom) -> Atom:
+    """An outer product has no NaN if its factors are finite, and they are much shorter to read."""
+    recent = itertools.takewhile(lambda op: not any(isinstance(x, ir.Store) for x in ir.walk([op])), code.block[::-1])
+    makers = {var: op for op in recent for var in op.defined()}
+
+    def is_repeated(factor: Var) -> bool:
+        source = view.base if isinstance(view := makers.get(factor), ir.Load) and view.is_view else factor
+        return 0 < min(number_of(each).ndim or 0 for each in (factor, source)) < (number_of(array).ndim or 0)
+
+    op = makers.get(variable(array))
+    if isinstance(op, ir.Apply) and op.function in (operator.mul, np.outer):
+        factors = list(filter(is_repeated, ir.variables(op.args)))
+        if len(factors) == 2:
+            total = code.compute(operator.add, *(code.compute(np.sum, each) for each in factors))
+            return code.compute(operator.sub, total, total)
+    return code.compute(np.sum, array)
 
 
 def _simplified(op: ir.Op) -> ir.Block:
@@ -244,7 +264,9 @@ class Pullback:
             return [cotangents.ensure(var, OWNED) for var in inner.given]
 
         primal = {var for op in ir.walk(function.body) for var in op.defined()}
-        self.function = pullback(function, Context(active, Hazards(function, detached)), self.seeds, [], finish)
+        hazards = Hazards(function, detached)
+        context = Context(active, hazards, hints=Hints(recomputed=cheap_values(function.body, hazards)))
+        self.function = pullback(function, context, self.seeds, [], finish)
         self.replay = Replay(inner.code, {var: inner.given.get(var, var) for var in function.params}, primal)
         self.replay.run(self.function.body, is_reverse=False)
         self.outputs = {leaf: self.replay.value(leaf) for leaf in inner.result.leaves()}

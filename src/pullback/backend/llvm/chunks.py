@@ -47,6 +47,10 @@ class Chunks:
             word(record, at, DOUBLE if at < len(self.loop.carried) else x.type).get()
             for at, x in enumerate(self.values)
         ]
+        # A length that the kernel assumes stays a literal.
+        first = len(self.loop.carried)
+        for at, x in enumerate(self.values[first:], first):
+            found[at] = code.constant(int(x.text), INT) if x.type == INT and x.text.isdecimal() else found[at]
         for var, at in self.fields.items():
             if buffer := self.buffers.get(var):
                 own.buffers[var] = buffer.with_parts(found[at : at + len(buffer.parts())])

@@ -15,7 +15,7 @@ from pullback.backend.llvm import draws, fortran, ufuncs
 from pullback.backend.llvm.assembly import BIT, DOUBLE, INT, POINTER, Code, Place, Value
 from pullback.backend.llvm.interface import Status
 from pullback.backend.llvm.memory import Arena, Buffer, Exits, new_family
-from pullback.backend.llvm.products import Product
+from pullback.backend.llvm.products import BESIDE_THREADS, Product
 from pullback.backend.llvm.scalars import held_as, scalar
 from pullback.ir import Const, Operand, Var, number_of
 from pullback.loops import dependence, intrinsics
@@ -38,6 +38,7 @@ class Facts:
         ops = list(ir.walk(function.body))
         self.makers, self.forms = ir.makers(function.body), Forms.of_block(function.body)
         self.outliving = {op.args[0] for op in ops if isinstance(op, ir.Apply) and op.function is intrinsics.address_of}
+        self.has_threads = any(isinstance(op, ir.Loop) and op.is_parallel for op in ops)
         # The variables that only count up from zero.
         self.counters = {op.index for op in ops if isinstance(op, ir.Loop) and len(op.bounds) == 1}
 
@@ -78,7 +79,8 @@ class Emitter:
                     self._store(op)
                 case ir.Product():
                     result, left, right = map(self._matrix, (op.result, op.left, op.right), op.places)
-                    Product(result, left, right, op.flips).emit(self.value(op.adds), bool(self.chunk), op.strong_zero)
+                    alone = math.inf if self.chunk else BESIDE_THREADS * self.facts.has_threads
+                    Product(result, left, right, op.flips).emit(self.value(op.adds), alone, op.strong_zero)
                 case ir.Copy():
                     self._merged[op.result].set(self.value(op.source))
                 case ir.CustomVJP():

@@ -156,6 +156,8 @@ class Arena:
         size: Value = functools.reduce(operator.mul, shape)
         with code.when(size > capacity.get()):
             wanted = (code.greatest(size, capacity.get() * 2) + (_ALIGNMENT - 1)) & -_ALIGNMENT
+            # Arrays that lay a power of two apart would compete for the same few places in the cache.
+            wanted |= _ALIGNMENT
             start = self.used.get()
             self.used.set(end := start + wanted)
             capacity.set(0 if is_kept else wanted)

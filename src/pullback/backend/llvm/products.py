@@ -13,6 +13,8 @@ from pullback.loops.external import dgemm
 _ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
 # BLAS starts threads of its own for more multiplications than this, and they then spin on the cores that ours need.
 _MOST_ON_ONE_THREAD = 1 << 18
+# In a kernel that has threads of its own, BLAS's do not repay that below this many.
+BESIDE_THREADS = 1 << 22
 # A product is thin if its two shorter lengths multiply to at most this. It loses nothing by being cut into pieces.
 _THIN = 1 << 10
 
@@ -45,8 +47,9 @@ class Product:
         self.code, self.lengths = c.data.code, _lengths(c, a, flips[0])
         self.a, self.b, self.c, self.flips = a, b, c, flips
 
-    def emit(self, adds: Value, is_chunk: bool, strong_zero: bool) -> None:
-        by_blas = self.in_pieces if is_chunk else self.at_once
+    def emit(self, adds: Value, most_alone: float, strong_zero: bool) -> None:
+        """A thin product of up to `most_alone` multiplications stays on this thread."""
+        by_blas = functools.partial(self.in_pieces, most_alone) if most_alone else self.at_once
         if not strong_zero:
             by_blas(adds)
             return
@@ -71,11 +74,12 @@ class Product:
     def at_once(self, adds: Value) -> None:
         self.call([0] * 3, self.lengths, adds)
 
-    def in_pieces(self, adds: Value) -> None:
+    def in_pieces(self, most: float, adds: Value) -> None:
         """A thin product is cut along its longest axis, into pieces that BLAS leaves on this thread."""
         code, (flags, others) = self.code, _longest(self.lengths)
         longest = code.greatest(*self.lengths)
-        piece = code.select(others <= _THIN, code.constant(_MOST_ON_ONE_THREAD, others.type) // others, longest)
+        is_cut = (others <= _THIN) & (code.convert(longest, DOUBLE) * others <= float(most))
+        piece = code.select(is_cut, code.constant(_MOST_ON_ONE_THREAD, others.type) // others, longest)
         with code.counting(longest, step=piece) as start:
             lengths = map(code.select, flags, [code.least(piece, longest - start)] * 3, self.lengths)
             self.call([code.select(flag, start, 0) for flag in flags], list(lengths), adds | (flags[2] & (start > 0)))

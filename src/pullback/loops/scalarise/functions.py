@@ -29,10 +29,12 @@ from pullback.passes.dce import remove_dead
 from pullback.passes.decompose import decompose
 
 _TINY_SIZES = (TINY_LENGTH**2, 16, 4)
+# A loop this short spends much of its time on starting and ending, unless LLVM knows its length.
+_SHORT_LENGTH = 64
 
 
 class ArraySignature(NamedTuple):
-    """What a kernel assumes of an array: the lengths that are tiny, and whether it is in C order."""
+    """What a kernel assumes of an array: the lengths that are tiny or short, and whether it is in C order."""
 
     lengths: tuple[int | None, ...]
     is_contiguous: bool
@@ -51,6 +53,11 @@ Signature = tuple[ArraySignature | None, ...]
 
 def signature_of(args: Sequence[Any], most: int = TINY_LENGTH) -> Signature:
     return tuple(ArraySignature.of(arg, most) if has_signature(arg) else None for arg in args)
+
+
+def longest_assumed(is_batch: bool) -> int:
+    """In a large kernel that gives only values, a short axis is one of the items', and so is likely to stay."""
+    return _SHORT_LENGTH if is_batch else TINY_LENGTH
 
 
 def has_signature(value: Any) -> bool:
@@ -182,7 +189,9 @@ def _parameter(code: Arrays, env: Variables, var: Var, form: ArraySignature | No
 
 def _given(code: Arrays, buffer: Var, form: ArraySignature) -> Array:
     shape = [
-        Const(length) if length else code.integer(operator.getitem, ir.ShapeOf((buffer,)), axis, nonnegative=True)
+        Const(length)
+        if length and length <= TINY_LENGTH
+        else code.integer(operator.getitem, ir.ShapeOf((buffer,)), axis, nonnegative=True)
         for axis, length in enumerate(form.lengths)
     ]
     return code.memory(buffer, tuple(shape), next(iter(number_of(buffer).members)).dtype)

@@ -8,10 +8,11 @@ from typing import Any
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var
+from pullback.ir.types import INT
 from pullback.loops.scalarise.arrays import Array, Arrays, Index
 from pullback.loops.scalarise.expansions import as_array, transposed
 from pullback.loops.scalarise.indexing import subscripted
-from pullback.loops.scalarise.lists import Layout, Ragged, Rows, require_own, settle
+from pullback.loops.scalarise.lists import Integers, Layout, Ragged, Rows, require_own, settle
 from pullback.loops.scalarise.variables import Variables
 
 
@@ -95,7 +96,9 @@ def new_list(code: Arrays, env: Variables, var: Var) -> Rows:
         made: Rows = Ragged(code, var, extent, room_for)
     else:
         room = room_for("items")
-        made = Rows(code, layout, env.own_memory(var, (room.size, *map(Const, extent)), layout.dtype), room)
+        rows = env.own_memory(var, (room.size, *map(Const, extent)), layout.dtype)
+        is_counting = layout.item == INT and env.is_filled_in_one_place(var)
+        made = Integers(code, rows, room, var, env.extents) if is_counting else Rows(code, layout, rows, room)
     code.final |= made.data.reads if isinstance(made, Ragged) else frozenset()
     code.final |= frozenset() if var in env.targets else made.rows.reads
     env.values[var] = made

@@ -162,6 +162,31 @@ class Rows:
         self.counter.set(given.shape[0])
 
 
+class Integers(Rows):
+    """Of Python's integers. If all are one literal, as the lengths of tiny arrays are, an item is that literal.
+
+    `extents` has the lists for which that was assumed, and has turned out to be wrong.
+    """
+
+    def __init__(self, code: Arrays, rows: Array, room: Room, var: Var, extents: dict[Var, Extent]) -> None:
+        super().__init__(code, Layout(INT, False), rows, room)
+        self.var, self.extents, self.is_assumed = var, extents, False
+        self.seen: set[int | None] = {None} if var in extents else set()
+
+    def get(self, at: Atom) -> Array | Atom:
+        if len(self.seen) != 1 or None in self.seen:
+            return super().get(at)
+        self.is_assumed = True
+        return Const(next(iter(self.seen)))
+
+    def put(self, at: Atom, value: Any, is_first: bool = False) -> None:
+        self.seen.add(value.value if isinstance(value, Const) else None)
+        if self.is_assumed and len(self.seen) > 1:
+            self.extents[self.var] = ()
+            raise Again
+        super().put(at, value, is_first)
+
+
 class Ragged(Rows):
     """A list of arrays of any shapes. Their elements follow each other in `data`, and are never overwritten.
 

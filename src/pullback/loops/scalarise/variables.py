@@ -78,6 +78,9 @@ class Variables:
             self.code.small.add(size)
         return self.rooms[key]
 
+    def is_filled_in_one_place(self, items: Var) -> bool:
+        return len(self._fillers[items]) == 1 and items not in self.targets and items not in self.wanted
+
     def get(self, operand: Operand) -> Any:
         if isinstance(operand, Var):
             found = self.values[operand]
