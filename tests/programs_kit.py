@@ -8,6 +8,9 @@ import checks
 from kit import Case
 
 import pullback
+from pullback.errors import NotStatic
+from pullback.jit.cache import specialised_call
+from pullback.jit.specialisations import Request
 
 
 def check(function, *args, expect=None):
@@ -16,3 +19,9 @@ def check(function, *args, expect=None):
 
 def gradient(function, x):
     return pullback.pullback(function, x)[1](1.0)[0]
+
+
+def is_static(function, *args):
+    """Whether it has static code. That then runs, and raises if it would start again in dynamic form."""
+    code, values = specialised_call(function, args, {}, Request((0,), False, False, "never"))
+    return not isinstance(code, NotStatic) and bool(code.run(*values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import gc
 import itertools
 import math
@@ -34,7 +35,8 @@ from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
 from pullback.tree import referents
 
-INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_})
+_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_, *_TIMES})
 _PLAIN_DATA = frozenset({float, np.float64, np.ndarray})
 _MANY = 32
 # Python code that can reach more objects than this is transformed, which costs less than looking further.

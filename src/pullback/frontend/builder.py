@@ -21,6 +21,7 @@ from pullback.frontend.values import (
     NONE,
     TRUE,
     UNBOUND,
+    External,
     Frame,
     GuardedPath,
     Maybe,
@@ -41,6 +42,7 @@ from pullback.syntax.build import Node
 from pullback.syntax.source import SourceFile
 
 if TYPE_CHECKING:
+    from pullback.frontend.functions import Parts
     from pullback.frontend.packed import Packed
     from pullback.frontend.pools import Column, Pool, Slot
     from pullback.frontend.recursion import Outline
@@ -83,6 +85,14 @@ class Facts:
     # Whether handlers are lowered, and whether any has been.
     may_handle: bool = True
     has_handled: bool = False
+    # Whether the caller's flags are constants, since one such as `verbose` may be all that stands before a `print`.
+    pins_flags: bool = False
+    # The caller's variables that the code assigns, each by the id of its namespace or cell, and its name.
+    assigned: set[tuple[int, str]] = field(default_factory=set)
+    # The places that make an iterator whose items are taken one at a time.
+    pulled: set[Any] = field(default_factory=set)
+    # What each memoised function had stored when lowering began, by id.
+    cached: dict[int, dict[Any, Any]] = field(default_factory=dict)
     steps: int = 0
 
 
@@ -100,7 +110,7 @@ class Upcalls(NamedTuple):
 
     apply: Callable[[Builder, Callable[..., Any], list[Value], dict[str, Value]], Value]
     call: Callable[[Builder, Value, list[Value], dict[str, Value]], Value]
-    run_function: Callable[[Builder, list[Node]], Value]
+    run_function: Callable[[Builder, list[Node], bool], Value]
 
 
 class Builder:
@@ -132,6 +142,8 @@ class Builder:
         self.list_sites: dict[Var, Any] = {}
         self.read_lists: set[Var] = set()
         self.grown: dict[Var, int] = {}
+        # Those whose items are taken one at a time, each with the time from which it must not grow.
+        self.waiting: list[tuple[Var, int]] = []
         # The heap: its lists, how often a pool's lists have changed length, the fields that hold one known object,
         # the caller's data that is packed, and which of that each pool reads.
         self.columns: dict[Column, Var] = {}
@@ -141,6 +153,7 @@ class Builder:
         self.allocated: set[Pool] = set()
         self.resizes = collections.Counter[Any]()
         self.fixed_fields: dict[Slot, Value] = {}
+        self.functions: dict[Slot, Parts] = {}
         self.packed: list[Packed] = []
         self.bindings: dict[Pool, Packed | None] = {}
         # Where each enclosing loop is that could be unrolled.
@@ -149,10 +162,19 @@ class Builder:
         self.from_data: set[Var] = set()
         # The functions that are being inlined or outlined, and the lines that have called a helper.
         self.inlining: list[Node] = []
+        # The frames of the calls that have returned, and the names that any function declares nonlocal.
+        self.finished_frames: set[Frame] = set()
+        self.nonlocals: set[str] = set()
         self.outlining: list[Outline] = []
         self.inlined: set[ir.Line] = set()
         # The free variables that inlined closures of the caller's read once, at entry.
         self.cells_read: set[str] = set()
+        # The caller's flags that have been tested, and the owners of the caller's variables that are assigned.
+        self.flags: set[Var] = set()
+        self.holders: dict[int, External] = {}
+        # What the guard finds in each memoised function, and in SciPy's objects.
+        self.cached: dict[int, GuardedPath] = {}
+        self.structures: dict[Any, GuardedPath] = {}
         self.argument_names: dict[GuardedPath, str] = {}
         # When a region is lowered: its frame, and the caller's variables.
         self.region: tuple[Frame, GuardedPath] | None = None
@@ -179,7 +201,11 @@ class Builder:
         return (self.line, purpose)
 
     def local_frame(self, names: set[str]) -> Frame:
-        return Frame(names, self.frame.file, self.frame)
+        return self.opened_frame(Frame(names, self.frame.file, self.frame))
+
+    def opened_frame(self, frame: Frame) -> Frame:
+        frame.is_unique = len(self.env.layers) == 1
+        return frame
 
     @contextlib.contextmanager
     def within(self, frame: Frame, call_path: tuple[Node, ...] | None = None) -> Iterator[None]:

@@ -14,6 +14,7 @@ from pullback.errors import NotStatic
 from pullback.frontend.arrays import shape_of
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, require_inherited
+from pullback.frontend.containers import new_list
 from pullback.frontend.handlers import Handler, handles
 from pullback.frontend.namespaces import with_foreign_class
 from pullback.frontend.numerics import as_atom, constant_of, folded, negated
@@ -28,6 +29,7 @@ from pullback.frontend.values import (
     Items,
     Maybe,
     Partial,
+    Record,
     Ref,
     Super,
     Top,
@@ -176,6 +178,8 @@ def _hasattr(code: Builder, owner: Value, name: Value) -> Value:
             lambda: _hasattr(code, maybe.value, name),
             lambda: folded(code, functools.partial(hasattr, None), name),
         )
+    if isinstance(owner, Record) and isinstance(lack := code.env.contents(owner).get(""), Top):
+        raise lack.error()
     if has_class(owner) and not class_member(code, owner.cls, "__getattr__") and owner.cls is not FunctionType:
         require_inherited(code, owner.cls, "__getattribute__")
         member = class_member(code, owner.cls, constant_of(code, name))
@@ -237,5 +241,11 @@ for _name in (
     "islower",
     "index",
     "find",
+    "count",
 ):
     handles(getattr(str, _name))(_folding(getattr(str, _name)))
+
+
+@handles(str.split)
+def _split(code: Builder, *values: Value) -> Value:
+    return new_list(code, list(map(Const, folded(code, str.split, *values).value)), None)

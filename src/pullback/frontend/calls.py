@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gast
+import numpy as np
 
 from pullback.errors import NotStatic, describe
 from pullback.frontend import (
@@ -20,6 +21,7 @@ from pullback.frontend import (
     library,  # noqa: F401  Importing them fills HANDLERS.
     mappings,  # noqa: F401  Importing them fills HANDLERS.
     methods,  # noqa: F401  Importing them fills HANDLERS.
+    wrappers,  # noqa: F401  Importing them fills HANDLERS.
 )
 from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.custom import call_custom
@@ -27,6 +29,8 @@ from pullback.frontend.guards import is_known
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
+from pullback.frontend.operators import assign_item
+from pullback.frontend.outer import assigned_value, global_value
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import inside_library, shortcut
@@ -39,15 +43,18 @@ from pullback.frontend.values import (
     GuardedPath,
     Items,
     Partial,
+    Stream,
     Value,
+    is_number,
     is_undecided,
+    number_of,
     same,
     wrapped,
 )
 from pullback.ir import Const, Var
 from pullback.primitives import arguments
 from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find
-from pullback.syntax import scopes, source
+from pullback.syntax import build, scopes, source
 from pullback.syntax.build import Node, names_in
 from pullback.util.structs import struct
 
@@ -106,6 +113,8 @@ def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwa
     if handler := find(HANDLERS, function):
         return handled(code, handler, function, args, kwargs)
     entry = built_in(function)
+    if isinstance(function, np.ufunc) and function.nout == 1 and (len(args) > function.nin or "out" in kwargs):
+        return _call_into(code, function, args, dict(kwargs))
     if entry is not None:
         args, kwargs = _fitted(code, entry, function, args, kwargs)
     if entry is not None and (found := shortcut(code, entry, function, args, kwargs)) is not None:
@@ -115,6 +124,10 @@ def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwa
     elif entry is not None:
         return code.apply(function, args, kwargs)
     if isinstance(function, type):
+        # The usual form of an `__init__` of SciPy's gets the class, and gives the object.
+        entry = built_in(function.__init__) if source.package_of(function) == "scipy" else None  # type: ignore[misc]
+        if entry and entry.usual and (found := shortcut(code, entry, function, [Const(function), *args], kwargs)):
+            return found
         return construct(code, function, args, kwargs)
     if isinstance(function, types.FunctionType) and source.is_rule(function.__code__):
         return _enter(code, _callee(code, function, None, Const(function)), args, kwargs)
@@ -123,6 +136,22 @@ def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwa
         code.guards.require("{}.__code__ is {}", place, function.__code__)
         return _enter(code, _callee(code, function, place, Const(function)), args, kwargs)
     raise NotStatic(f"{describe(function)} has no rule")
+
+
+def _call_into(code: Builder, function: np.ufunc, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """NumPy reads operands that overlap `out` as they were, so this is the call and then an assignment."""
+    targets = [*args[function.nin :], *([kwargs.pop("out")] if "out" in kwargs else [])]
+    if len(targets) != 1 or kwargs:
+        raise NotStatic("a call writes to `out`")
+    found = code.call(Const(function), args[: function.nin], {})
+    if same(out := targets[0], NONE):
+        return found
+    pairs = [(a.dtype, b.dtype) for a in number_of(found).members for b in number_of(out).members]
+    fits = is_number(out) and number_of(out).is_array and all(np.can_cast(*pair, "same_kind") for pair in pairs)
+    if not fits or (function.signature and number_of(found).ndim != number_of(out).ndim):
+        raise NotStatic("a call writes to `out`")
+    assign_item(code, out, Const(...), found)
+    return out
 
 
 def _fitted(
@@ -164,10 +193,22 @@ def _callee(code: Builder, function: types.FunctionType, at: GuardedPath | None,
             code.guards.attribute(place, "cell_contents") if owner == "__closure__" else place, keys[1]
         )
 
+    def place(name: str) -> GuardedPath | None:
+        if at is None or name not in bytecode.co_freevars:
+            return at and code.guards.globals_of(at)
+        return code.guards.item(code.guards.attribute(at, "__closure__"), bytecode.co_freevars.index(name))
+
+    def new_frame(names: set[str]) -> Frame:
+        made = Frame(names, definition.file, None, outside)
+        made.place, made.origin = place, at or function
+        return made
+
     def outside(name: str) -> Value:
         if name in bytecode.co_freevars:
             code.cells_read.update([name] if at else [])
             try:
+                if (cell := place(name)) and (found := assigned_value(code, cell, name)) is not None:
+                    return found
                 return read("__closure__", bytecode.co_freevars.index(name), name)
             except ValueError:
                 raise NotStatic(f"the free variable `{name}` is not set") from None
@@ -182,16 +223,7 @@ def _callee(code: Builder, function: types.FunctionType, at: GuardedPath | None,
         from_end = positional.index(name) - len(positional)
         return read("__defaults__", from_end, name) if -from_end <= len(function.__defaults__ or ()) else None
 
-    return Callee(identity, definition.node, lambda names: Frame(names, definition.file, None, outside), default)
-
-
-def global_value(code: Builder, place: GuardedPath, name: str) -> Value:
-    if name not in place.value:
-        code.guards.require("{} not in {}", name, place)
-        place = code.guards.fixed(vars(builtins))
-        if not code.guards.contains(place, name):
-            raise NotStatic(f"the name `{name}` is not defined")
-    return code.guards.specialise_type(code.guards.item(place, name))
+    return Callee(identity, definition.node, new_frame, default)
 
 
 def _bound_arguments(code: Builder, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> dict[str, Value]:
@@ -248,7 +280,11 @@ def _name_arguments(code: Builder, bound: dict[str, Value]) -> None:
 
 
 def _inlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
-    frame = callee.new_frame(_local_names(callee.node))
+    names, declared, assigned = _local_names(callee.node)
+    code.nonlocals |= assigned
+    frame = code.opened_frame(callee.new_frame(set(names)))
+    if frame.parent and any(frame.parent.owner_of(name) or not _is_global(frame, name) for name in declared):
+        raise NotStatic("a function declares a global that has the name of a variable around it")
     _name_arguments(code, bound)
     for name, value in bound.items():
         if isinstance(value, Var) and not value.hint:
@@ -259,9 +295,15 @@ def _inlined(code: Builder, callee: Callee, bound: dict[str, Value]) -> Value:
     code.inlining.append(callee.node)
     try:
         with code.within(frame):
-            return code.upcalls.run_function(code, callee.node.body)
+            found = code.upcalls.run_function(code, callee.node.body, False)
+        code.finished_frames.update([] if isinstance(found, Stream) else [frame])
+        return found
     finally:
         code.inlining.pop()
+
+
+def _is_global(frame: Frame, name: str) -> bool:
+    return (place := frame.place(name)) is not None and type(place.value) is dict
 
 
 def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -278,8 +320,9 @@ def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[st
 
 
 @functools.lru_cache(maxsize=1024)
-def _local_names(function: Node) -> set[str]:
-    body = function.body
-    if scopes.declared_names(body, gast.Global):
-        raise NotStatic("a function declares a global")
-    return scopes.bound_names(body).union(names_in(function.args)) - scopes.declared_names(body, gast.Nonlocal)
+def _local_names(function: Node) -> tuple[set[str], set[str], set[str]]:
+    """Those, the names that it declares global, and those that it or a function inside it declares nonlocal."""
+    body, foreign = function.body, scopes.declared_names(function.body, (gast.Global, gast.Nonlocal))
+    names = scopes.bound_names(body).union(names_in(function.args)) - foreign
+    shared = {name for node in build.walk(body) if isinstance(node, gast.Nonlocal) for name in node.names}
+    return names, scopes.declared_names(body, gast.Global), shared

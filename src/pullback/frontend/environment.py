@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from types import MemberDescriptorType
+from types import CellType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from pullback.errors import NotStatic
@@ -76,6 +76,8 @@ class Environment:
         if not isinstance(owner, External):
             return UNBOUND
         source = owner.source
+        if owner.cls is CellType:
+            return self.guards.specialise_type(self.guards.attribute(source, name))
         if owner.cls in MAPPINGS:
             return (
                 self.guards.specialise_type(self.guards.item(source, name))

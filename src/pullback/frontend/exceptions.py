@@ -20,7 +20,6 @@ from pullback.frontend.merging import Key
 from pullback.frontend.pools import seldom
 from pullback.frontend.values import NONE, UNBOUND, Top, Value, clock, is_sequence
 from pullback.ir import Const
-from pullback.primitives.effects import Effect
 from pullback.syntax import build
 from pullback.syntax.build import Node
 
@@ -84,7 +83,7 @@ def _handle(code: Builder, before: ir.Block, state: dict[Key, Value], name: Any,
         if target:
             assign(code, target, Top("static code has no object for an exception"))
         handler()
-        if any(isinstance(op, ir.Apply) and op.effect & ~Effect.DRAW for op in ir.walk(code.block[start:])):
+        if any(isinstance(op, ir.Apply) and op.effect.lasts for op in ir.walk(code.block[start:])):
             raise NotStatic("a handler has effects")
         if target:
             assign(code, target, UNBOUND)

@@ -23,6 +23,7 @@ from pullback.frontend.merging import Key, is_text
 from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
+from pullback.frontend.outer import assign_outer
 from pullback.frontend.output import is_enabled, is_skipped
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.references import VIEWS
@@ -52,7 +53,7 @@ from pullback.ir import Const, Var
 from pullback.ir.types import Opaque
 from pullback.primitives.registry import NonDifferentiable, Rule, find, lookup
 from pullback.support import sequences
-from pullback.syntax import build, scopes, source
+from pullback.syntax import build, resuming, scopes, source
 from pullback.syntax.build import Node
 from pullback.syntax.normalise import normalise
 
@@ -417,7 +418,12 @@ def _comprehension(code: Builder, node: Node, element: Callable[[Node], Value] |
             _clauses(code, node.generators, first, deliver, stop)
 
     if isinstance(node, gast.GeneratorExp):
-        return Stream(feed=feed)
+        if (node, path) not in code.facts.pulled:
+            return Stream(feed=feed, site=(node, path))
+        code.env.put((frame, resuming.SOURCE), first)
+        frame.names.add(resuming.SOURCE)
+        with code.within(frame):
+            return code.upcalls.run_function(code, resuming.as_generator(node), True)
     if isinstance(node, gast.SetComp):
         return new_set(code, Stream(feed=feed))
     if isinstance(node, gast.DictComp):
@@ -472,7 +478,8 @@ def assign(code: Builder, target: Node, value: Value) -> None:
         case gast.Name():
             frame = code.frame if target.id.startswith("<") else code.frame.owner_of(target.id)
             if frame is None:
-                raise NotStatic(f"`{target.id}` belongs to a scope outside the static code")
+                assign_outer(code, target.id, value)
+                return
             name_variable(value, target.id, firmly=not frame.file.filename.startswith(source.PACKAGE_ROOT))
             code.env.put((frame, target.id), value)
         case gast.Attribute():

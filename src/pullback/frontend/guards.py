@@ -27,6 +27,7 @@ from pullback.primitives import stranded
 from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
 from pullback.support import checks
 from pullback.support.packing import FEW, READ_ONLY, is_array_of_text
+from pullback.support.wrappers import MEMOISER, cached_result, is_elementwise, vectorised
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.syntax.memos import unseen_filler
 from pullback.syntax.source import is_public
@@ -46,9 +47,14 @@ def is_namedtuple(cls: type) -> bool:
 
 
 def stored_attributes(value: object) -> dict[str, Any] | None:
-    """SciPy's distributions are no trees, but static code reads their parameters."""
-    is_distribution = str(type(value).__module__).startswith("scipy.stats.")
-    return tree.instance_dict(value) if is_distribution else tree.attributes(value)
+    """SciPy's distributions, interpolators and matrices are opaque, but static code reads their parameters."""
+    module = str(type(value).__module__)
+    if module.startswith("scipy.interpolate."):
+        slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+        return tree.instance_dict(value) | {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return (
+        tree.instance_dict(value) if module.startswith(("scipy.stats.", "scipy.sparse._")) else tree.attributes(value)
+    )
 
 
 def _is_detached(function: FunctionType) -> bool:
@@ -257,6 +263,11 @@ class Guards:
                 tuple(self.specialise_type(self.item(args, at)) for at in self.keys(args)),
                 named,
             )
+        if cls is np.vectorize:
+            return self._vectorised(source)
+        if cls is MEMOISER:
+            self.require("{} is {}", source, source.value)
+            return Partial(Const(cached_result), (Const(source.value),))
         if cls is slice:
             return Items(
                 slice, tuple(self.specialise_type(self.attribute(source, part)) for part in ("start", "stop", "step"))
@@ -273,6 +284,12 @@ class Guards:
                 raise NotStatic(f"static code cannot look inside a {describe(cls)}")
         self.externals.append(External(source))
         return self.externals[-1]
+
+    def _vectorised(self, source: GuardedPath) -> Value:
+        if not self.observe("{}({})", is_elementwise(source.value), is_elementwise, source):
+            raise NotStatic("static code does not have this form of np.vectorize")
+        has_types = self.observe("{}.otypes is not None", source.value.otypes is not None, source)
+        return Partial(Const(vectorised), (self.specialise_type(self.attribute(source, "pyfunc")), Const(has_types)))
 
     def function(self, value: FunctionType) -> Value:
         """One of the caller's, that has been passed around as a symbol."""
@@ -318,7 +335,8 @@ class Guards:
         """Static code holds an object's changes back until it ends, so no other path may lead to that object."""
         own, others = self._storage(written), [each for each in self.externals if each is not written]
         if written.cls is dict:
-            rivals = [*map(self._storage, others), *self.namespaces.values()]
+            namespaces = (each for each in self.namespaces.values() if each is not own)
+            rivals = [*map(self._storage, others), *namespaces]
         else:
             rivals = [self._storage(each) for each in others if each.cls is written.cls or own is not written.source]
         rivals = [each for each in rivals if type(each.value) is type(own.value)]

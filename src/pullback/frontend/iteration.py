@@ -13,15 +13,17 @@ from typing import Any
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import append, load
-from pullback.frontend.builder import Builder
+from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.merging import Key
-from pullback.frontend.numerics import as_literal, constant_of, length_of
+from pullback.frontend.numerics import as_literal, constant_of, length_of, negated
 from pullback.frontend.pools import dispatch, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.values import (
     CONTENTS,
     FALSE,
+    TRUE,
+    UNDEFINED,
     AtEnd,
     Counted,
     Marker,
@@ -87,9 +89,9 @@ def consumed(code: Builder, value: Value) -> Value:
     elif has_class(value) and _has_own_iterator(code, value.cls):
         value = code.call(Const(getattr), [value, Const("__iter__")], {})
         return consumed(code, code.call(value, [], {}))
-    if isinstance(value, Stream):
+    if isinstance(value, Stream) and value.pull is None:
         if value.used or value.born < code.repeating_since:
-            raise NotStatic("an iterator is used more than once")
+            require_pull(code, value, "an iterator is used more than once")
         if any(code.grown.get(read, -1) > value.born for read in getattr(value.source, "reads", ())):
             raise NotStatic("a list grows while an iterator over it is waiting")
         value.used = True
@@ -97,6 +99,69 @@ def consumed(code: Builder, value: Value) -> Value:
     if has_class(value):
         require_inherited(code, value.cls, "__iter__")
     return value
+
+
+def require_pull(code: Builder, stream: Stream, reason: str) -> None:
+    if stream.pull is None:
+        if stream.site is None or stream.site in code.facts.pulled:
+            raise NotStatic(reason)
+        code.facts.pulled.add(stream.site)
+        raise Restart
+
+
+def pulled_stream(code: Builder, pull: Callable[[], tuple[Value, Value]], node: Hashable) -> Stream:
+    def feed(body: Body, stop: Key | None) -> None:
+        running = (code.local_frame(set()), "<running>")
+
+        def goes_on() -> Value:
+            return TRUE if stop is None else negated(code, atom(code.env.get(stop)))
+
+        def step(_: Var) -> None:
+            def take() -> Value:
+                body(item)
+                return goes_on()
+
+            has_item, item = pull()
+            code.env.put(running, code.choose(has_item, take, lambda: FALSE))
+
+        code.env.put(running, goes_on())
+        code.loop((node, code.line), None, step, running)
+
+    made = Stream(feed=feed)
+    made.pull = pull
+    return made
+
+
+def counted_stream(code: Builder, source: Value) -> Stream:
+    """An iterator over a `Counted`, or over fixed items."""
+    site = (code.here("iterator"), code.call_path)
+    if site not in code.facts.pulled:
+        return Stream(source, site=site)
+    steps = source if isinstance(source, Counted) else indexed(code, source)
+    steps, position = from_zero(code, steps), (code.local_frame(set()), "<position>")
+    code.env.put(position, Const(0))
+
+    def pull() -> tuple[Value, Value]:
+        def take() -> Value:
+            code.env.put(position, code.compute(operator.add, at, Const(1)))
+            return steps.item(at)
+
+        def end() -> Value:
+            end_count(code, steps, None)
+            return UNDEFINED
+
+        code.waiting.extend((read, position[0].born) for read in steps.reads if is_list(read))
+        has_item = code.compute(operator.lt, at := atom(code.env.get(position)), steps.bounds[0])
+        return has_item, code.choose(has_item, take, end)
+
+    return pulled_stream(code, pull, site)
+
+
+def indexed(code: Builder, items: Value) -> Counted:
+    def item(at: Atom) -> Value:
+        return code.call(Const(operator.getitem), [items, at], {})
+
+    return Counted((Const(len(code.env.contents(items))),), item)
 
 
 def _has_own_iterator(code: Builder, cls: type) -> bool:

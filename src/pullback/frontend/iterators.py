@@ -18,21 +18,26 @@ from pullback.frontend.iteration import (
     all_items,
     as_counted,
     consumed,
+    counted_stream,
     end_count,
     extend,
     fixed_items,
     for_each,
     from_zero,
+    pulled_stream,
     require_fixed_lengths,
+    require_pull,
 )
 from pullback.frontend.numerics import as_atom, constant_of, negated
 from pullback.frontend.objects import special_method
 from pullback.frontend.operators import contains, operate, size_of, truth_of
+from pullback.frontend.pools import give_up
 from pullback.frontend.values import (
     FALSE,
     NONE,
     TRUE,
     UNBOUND,
+    UNDEFINED,
     AtEnd,
     Counted,
     Items,
@@ -68,8 +73,9 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
     sources = tuple(map(functools.partial(consumed, code), sources))
     counted = [as_counted(code, source) for source in sources]
     streams = [at for at, source in enumerate(sources) if isinstance(source, Stream)]
-    if len(streams) == 1 and not constant_of(code, strict):
-        return _zip_stream(code, sources, streams[0])
+    if streams and not constant_of(code, strict):
+        is_driven = len(streams) == 1 and (code.here("zip"), code.call_path) not in code.facts.pulled
+        return _zip_stream(code, sources, streams[0]) if is_driven else _zip_in_turn(code, sources)
     if any(each and _varies(code, source, each) for source, each in zip(sources, counted, strict=True)):
         counted = [each or _indexable(code, source) for each, source in zip(counted, sources, strict=True)]
     if all(counted) and counted:
@@ -83,11 +89,33 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
 
         reads = tuple(read for part in parts for read in part.reads)
         reads += (AtEnd(require_equal_lengths),) if constant_of(code, strict) else ()
-        return Stream(Counted((atom(length),), lambda at: tuple_of(*(part.item(at) for part in parts)), reads))
+        rows = Counted((atom(length),), lambda at: tuple_of(*(part.item(at) for part in parts)), reads)
+        return counted_stream(code, rows)
     columns = [_listed(code, source) for source in sources]
     if len(set(map(len, columns))) > 1 and constant_of(code, strict):
         raise NotStatic("sequences of different lengths are zipped")
-    return Stream(tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
+    return counted_stream(code, tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
+
+
+def _zip_in_turn(code: Builder, sources: tuple[Value, ...]) -> Stream:
+    """Each is advanced only if those before it have an item."""
+    streams = []
+    for at, source in enumerate(sources):
+        with code.calling(at):
+            streams.append(stream := source if isinstance(source, Stream) else _iter(code, source))
+        require_pull(code, stream, "an iterator that cannot pause is zipped with another")
+
+    def row(found: list[Value]) -> Value:
+        if len(found) == len(streams):
+            return tuple_of(TRUE, tuple_of(*found))
+        has_item, item = streams[len(found)].pull()  # type: ignore[misc]
+        return code.choose(has_item, lambda: row([*found, item]), lambda: tuple_of(FALSE, UNDEFINED))
+
+    def pull() -> tuple[Value, Value]:
+        has_item, item = code.env.contents(row([])).values()
+        return has_item, item
+
+    return pulled_stream(code, pull, code.here("zip"))
 
 
 def _zip_stream(code: Builder, sources: tuple[Value, ...], place: int) -> Stream:
@@ -126,7 +154,7 @@ def _zip_stream(code: Builder, sources: tuple[Value, ...], place: int) -> Stream
             require_fixed_lengths(code.block[start:], part.reads)
             end_count(code, part, None)
 
-    return Stream(feed=feed)
+    return Stream(feed=feed, site=(code.here("zip"), code.call_path))
 
 
 def _varies(code: Builder, source: Value, steps: Counted) -> bool:
@@ -159,7 +187,7 @@ def _enumerate(code: Builder, iterable: Value, start: Value | None = None) -> Va
         return _numbered_stream(code, source, numbered)
     if counted := as_counted(code, source):
         steps = from_zero(code, counted)
-        return Stream(Counted(steps.bounds, lambda at: numbered(at, steps.item(at)), steps.reads))
+        return counted_stream(code, Counted(steps.bounds, lambda at: numbered(at, steps.item(at)), steps.reads))
     return Stream(tuple_of(*(numbered(Const(at), item) for at, item in enumerate(_listed(code, source)))))
 
 
@@ -324,20 +352,23 @@ def _pairwise(code: Builder, iterable: Value) -> Value:
 
 
 @handles(iter)
-def _iter(code: Builder, iterable: Value, /) -> Value:
+def _iter(code: Builder, iterable: Value, /) -> Stream:
+    if isinstance(iterable, Stream) and iterable.site:
+        return iterable
     source = consumed(code, iterable)
-    return (
-        Stream(feed=source.feed)
-        if isinstance(source, Stream)
-        else Stream(as_counted(code, source) or tuple_of(*_listed(code, source)))
-    )
+    if isinstance(source, Stream):
+        return source if source.pull else Stream(feed=source.feed, site=source.site)
+    return counted_stream(code, as_counted(code, source) or tuple_of(*_listed(code, source)))
 
 
 @handles(next)
 def _next(code: Builder, iterator: Value, /, *default: Value) -> Value:
     if not isinstance(iterator, Stream) or len(default) > 1:
         raise NotStatic("`next` is given an iterator that static code has not made")
-    return code.call(Const(iterators.first), [iterator, *default], {})
+    if iterator.pull is None:
+        return code.call(Const(iterators.first), [iterator, *default], {})
+    has_item, item = iterator.pull()
+    return code.choose(has_item, lambda: item, lambda: default[0] if default else give_up(code, "an iterator runs out"))
 
 
 @handles(iterators.as_sequence)
@@ -349,7 +380,18 @@ def _as_sequence(code: Builder, value: Value) -> Value:
 
 
 handles(filter)(inlining(iterators.kept))
-for _name in ("chain", "compress", "cycle", "dropwhile", "filterfalse", "islice", "repeat", "takewhile", "zip_longest"):
+for _name in (
+    "chain",
+    "compress",
+    "cycle",
+    "dropwhile",
+    "filterfalse",
+    "groupby",
+    "islice",
+    "repeat",
+    "takewhile",
+    "zip_longest",
+):
     handles(getattr(itertools, _name))(inlining(getattr(iterators, _name)))
 
 

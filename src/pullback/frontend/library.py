@@ -17,12 +17,12 @@ from pullback.frontend.classes import class_member, require_inherited
 from pullback.frontend.containers import new_list, set_item, unpacked
 from pullback.frontend.guards import is_namedtuple
 from pullback.frontend.handlers import call_site, handles, inlining
-from pullback.frontend.heap import new_record
+from pullback.frontend.heap import new_record, new_table
 from pullback.frontend.iteration import add_to_list, for_each
 from pullback.frontend.mappings import items_of, new_dict
 from pullback.frontend.numerics import constant_of
-from pullback.frontend.operators import operate, size_of
-from pullback.frontend.pools import dispatch
+from pullback.frontend.operators import contains, operate, size_of
+from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.values import (
     MAPPINGS,
     NONE,
@@ -91,19 +91,32 @@ def _deepcopy(code: Builder, x: Value) -> Value:
     elif root is not None and code.guards.pack and not any(each.written for each in code.guards.externals):
         roots = [root]
     else:
-        roots = []
         _require_separate(code, x, set())
+        return _copied(
+            code,
+            x,
+            0,
+            new_table(code, set, {}, (code.here("copied"), code.call_path)) if _is_on_heap(code, x) else None,
+        )
     if any(code.guards.observe("{}({})", has_sharing(each.value), has_sharing, each) for each in roots):
         raise NotStatic("a structure that reaches one object by two paths is copied")
     return _copied(code, x, 0)
 
 
+def _is_on_heap(code: Builder, value: Value) -> bool:
+    """Whether any part of it is."""
+    value = value.value if isinstance(value, Maybe) else value
+    parts = code.env.contents(value).values() if isinstance(value, Record | Items) else ()
+    return isinstance(value, Ref) or any(_is_on_heap(code, each) for each in parts)
+
+
 def _require_separate(code: Builder, value: Value, seen: set[Any]) -> None:
+    """What is on the heap is checked as it is copied. An array there is changed only if it has no other name."""
     value = value.value if isinstance(value, Maybe) else value
     is_shareable = isinstance(value, Record) or is_list(value) or number_of(value).may_be_array
     # Two variables may be one array, so there may be only one.
     mark = np.ndarray if number_of(value).may_be_array else value
-    is_unknown = isinstance(value, Ref | External) or (isinstance(value, Record) and len(value.origins) > 1)
+    is_unknown = isinstance(value, External) or (isinstance(value, Record) and len(value.origins) > 1)
     if is_unknown or (is_shareable and mark in seen) or (is_list(value) and number_of(value).may_be_array):
         raise NotStatic("a structure that may reach one object by two paths is copied")
     seen.update([mark] if is_shareable else [])
@@ -111,19 +124,21 @@ def _require_separate(code: Builder, value: Value, seen: set[Any]) -> None:
         _require_separate(code, item, seen)
 
 
-def _copied(code: Builder, value: Value, level: int | None) -> Value:
-    """A shallow copy if there is no level."""
+def _copied(code: Builder, value: Value, level: int | None, visited: Ref | None = None) -> Value:
+    """A shallow copy if there is no level. `visited` is a set of the rows that have been copied."""
 
     def part(item: Value, key: Any = None) -> Value:
         with code.calling(key):
-            return item if level is None else _copied(code, item, level + 1)
+            return item if level is None else _copied(code, item, level + 1, visited)
 
     if level is not None and level > _MOST_LEVELS:
         raise NotStatic("a structure that is copied is nested too deeply")
     if isinstance(maybe := value, Maybe):
-        return code.choose(maybe.flag, lambda: _copied(code, maybe.value, level), lambda: NONE)
+        return code.choose(maybe.flag, lambda: _copied(code, maybe.value, level, visited), lambda: NONE)
     if isinstance(value, Ref) and len(value.pools) > 1:
-        return dispatch(code, value, lambda each: _copied(code, each, level))
+        return dispatch(code, value, lambda each: _copied(code, each, level, visited))
+    if visited and isinstance(value, Ref | External):
+        _visit(code, value, visited)
     if is_number(value) and (number_of(value).is_scalar or number_of(value).is_array):
         return code.compute(np.copy, value) if number_of(value).is_array else value
     is_constant = isinstance(value, Const) and (value.value is None or is_symbol_class(type(value.value)))
@@ -168,6 +183,15 @@ def _copied(code: Builder, value: Value, level: int | None) -> Value:
             raise NotStatic(f"{describe(cls)} defines how it is copied")
     fields = {name: part(item, name) for name, item in code.env.contents(value).items()}
     return Items(cls, tuple(fields.values())) if _is_plain_tuple(cls) else new_record(code, cls, fields, cls)
+
+
+def _visit(code: Builder, value: Ref | External, visited: Ref) -> None:
+    reason = "a structure that may reach one object by two paths is copied"
+    if not isinstance(value, Ref) or value.pool.is_packed:
+        raise NotStatic(reason)
+    key = tuple_of(value.tag, value.index)
+    code.choose(contains(code, visited, key), lambda: give_up(code, reason), lambda: NONE)
+    visited.pool.put(code, visited.index, key, NONE)
 
 
 def _is_plain_tuple(cls: type) -> bool:

@@ -38,6 +38,8 @@ from pullback.ir import Const, is_literal
 from pullback.support import sequences
 from pullback.support.checks import is_integer_tree
 
+_FEW_TO_SORT = 4
+
 
 @handles(list, list.copy)
 def _list(code: Builder, source: Value | None = None) -> Value:
@@ -133,10 +135,31 @@ def _sorted(code: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Va
     if isinstance(source, Stream):
         source.used = False
     items = fixed_items(code, source) if is_sequence(source) or is_mapping(source) else None
+    is_plain = items is not None and same(key, NONE) and same(reverse, Const(False))
+    if (
+        items
+        and is_plain
+        and len(items) <= _FEW_TO_SORT
+        and not all(map(_is_constant, items))
+        and all(map(is_number, items))
+    ):
+        return new_list(code, _sorted_in_place(code, items), call_site(code))
     if items is None or not same(key, NONE) or not all(map(_is_constant, items)):
         return code.call(Const(sequences.in_order), [source, key, reverse], {})
     ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), tuple_of(*items), reverse)
     return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
+
+
+def _sorted_in_place(code: Builder, items: list[Value]) -> list[Value]:
+    """Their number stays known, so that they can make a key."""
+    for item in items:
+        _require_ordered(code, item)
+    for end in range(len(items) - 1, 0, -1):
+        for at in range(end):
+            pair = items[at : at + 2]
+            arms = (functools.partial(tuple_of, *each) for each in (pair[::-1], pair))
+            items[at : at + 2] = all_items(code, code.choose(code.compute(operator.lt, *pair[::-1]), *arms))
+    return items
 
 
 def _is_constant(value: Value) -> bool:

@@ -20,6 +20,7 @@ from pullback.frontend.classes import BUILT_IN_MEMBERS, class_member, is_inherit
 from pullback.frontend.containers import count_of, get_item, with_entry
 from pullback.frontend.guards import FIELD, is_namedtuple
 from pullback.frontend.heap import Lists, placed
+from pullback.frontend.outer import assigned_value
 from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.values import (
     NONE,
@@ -203,7 +204,8 @@ def _constant_attribute(code: Builder, owner: Any, name: str) -> Value:
         is_fixed = owner.__name__.partition(".")[0] in _FIXED_MODULES
         if is_fixed and type(getattr(owner, name)) is float:
             return Const(getattr(owner, name))
-        return code.guards.specialise_type(code.guards.attribute(code.guards.fixed(owner), name))
+        assigned = assigned_value(code, code.guards.fixed(vars(owner)), name) if code.facts.assigned else None
+        return assigned or code.guards.specialise_type(code.guards.attribute(code.guards.fixed(owner), name))
     if isinstance(owner, type):
         return _class_attribute(code, owner, name)
     if isinstance(owner, np.dtype) and name in ("kind", "itemsize", "type"):

@@ -234,6 +234,11 @@ def truth_of(code: Builder, value: Value) -> Atom:
         return truth_of(code, size_of(code, value))
     if isinstance(value, Const) and not isinstance(value.value, np.ndarray):
         return Const(bool(value.value))
+    source = code.guards.sources.get(value) if isinstance(value, Var) else None
+    if source and isinstance(value, Var) and type(source.value) in (bool, int):
+        code.flags.add(value)
+        if code.facts.pins_flags:
+            return Const(code.guards.observe("{}", bool(source.value), source))
     if is_number(value):
         return value
     if is_list(value) or (isinstance(value, Var) and value.type == TREE):

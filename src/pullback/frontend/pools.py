@@ -16,16 +16,19 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.functions import Parts, parts_of
 from pullback.frontend.merging import placeholder
 from pullback.frontend.values import (
     NONE,
     TEXT,
     UNDEFINED,
+    Closure,
     Counted,
     External,
     Items,
     Maybe,
     NeedsHeap,
+    Partial,
     Ref,
     Symbol,
     Top,
@@ -197,6 +200,11 @@ class Slot:
         if isinstance(value, External | Const) and self.may_be_fixed and self.content in ("", "fixed"):
             self._become("fixed" if same(code.fixed_fields.setdefault(self, value), value) else "")
             return []
+        if isinstance(value, Closure | Partial):
+            parts = parts_of(code, value)
+            if code.functions.setdefault(self, parts).kind != parts.kind:
+                raise NotStatic("a list or an attribute that is built at run time holds different functions")
+            value = Items(Parts, tuple(parts.values))
         if not isinstance(value, Items):
             raise NeedsHeap("a function or an iterator is kept in a container that is built at run time", value)
         if not self.content:
@@ -221,6 +229,9 @@ class Slot:
             value = code.fixed_fields.get(self) or Top("an attribute is read in an earlier line than it is set in")
         elif self.content == "tuple":
             value = Items(self.cls, tuple(part.get(code, at) for part in self.parts))
+            if self.cls is Parts:
+                known = code.functions.get(self)
+                value = known.rebuilt(list(value.items)) if known else Top("a function is read before it is stored")
         elif self.content == "ref":
             value = ref(self.words.get(code, at), self.pools, tag)
         else:

@@ -12,7 +12,6 @@ from pullback import ir, tree
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.frontend.arrays import shape_of
 from pullback.frontend.builder import Builder, Diverges, Facts, Restart
-from pullback.frontend.calls import global_value
 from pullback.frontend.containers import new_list
 from pullback.frontend.contexts import hoist_errstates
 from pullback.frontend.expressions import region_variable
@@ -20,6 +19,7 @@ from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_atom
+from pullback.frontend.outer import global_value
 from pullback.frontend.placement import allow_packing, finish_heap, packed_write_backs, promote, require_fresh_packings
 from pullback.frontend.pools import are_equal
 from pullback.frontend.statements import UPCALLS, run_region
@@ -150,6 +150,8 @@ def mirror(code: Builder, source: GuardedPath, depth: int = 0, primal: GuardedPa
         code.guards.require("{}({})", checks.has_no_floats, source)
         return Const(None)
     value = code.guards.specialise_type(source, code.argument_names.get(source, ""))
+    if tree.is_sparse(source.value):
+        raise NotStatic("static code cannot give the gradient of a sparse matrix")
     if isinstance(value, Var):
         return value
     if isinstance(value, Ref) and not is_tangent:
@@ -178,10 +180,14 @@ def finished(
     leaving = dict.fromkeys(ir.variables([result, *(x for each in write_backs for x in (each.value, each.flag))]))
     results: list[Operand] = [var for var in leaving if not code.region or var not in code.guards.sources]
     function = ir.Function(name, list(code.guards.sources), code.block, results, code.line)
+    _require_unchanged(code, function, write_backs)
     _pass_captured_variables(function)
     hoist_errstates(function.body)
     finish_heap(code, function)
     require_fresh_packings(code, function)
+    if not code.facts.pins_flags and code.flags and any(map(_has_lasting_effect, ir.all_ops(function))):
+        code.facts.pins_flags = True
+        raise Restart
     if code.has_guessed and not _can_start_again(function):
         code.facts.may_guess = False
         raise Restart
@@ -202,9 +208,19 @@ def finished(
     )
 
 
+def _require_unchanged(code: Builder, function: ir.Function, write_backs: list[WriteBack]) -> None:
+    """What has been read ahead of its use."""
+    written = ir.written_roots(function.body).intersection(function.params) if code.cached or code.structures else ()
+    if code.cached and (write_backs or written):
+        raise NotStatic("a memoised function may read what the code changes")
+    if any(number_of(each).has_dtype("iu") for each in written):
+        raise NotStatic("an array of integers is written, and may share memory with a sparse matrix")
+    if any(code.grown.get(items, -1) > since for items, since in code.waiting):
+        raise NotStatic("a list grows while an iterator over it is waiting")
+
+
 def _has_lasting_effect(op: ir.Op) -> bool:
-    """The executor undoes draws."""
-    return isinstance(op, ir.Apply) and bool(op.effect & ~Effect.DRAW)
+    return isinstance(op, ir.Apply) and op.effect.lasts
 
 
 def _has_effects(function: ir.Function) -> bool:

@@ -17,12 +17,13 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.draws import draw, is_generator
 from pullback.frontend.handlers import handles
 from pullback.frontend.numerics import as_atom, constant_of
-from pullback.frontend.values import NONE, Top, Value, number_of, same, wrapped
+from pullback.frontend.values import NONE, External, Record, Top, Value, number_of, same, wrapped
 from pullback.ir import Const, Var
 from pullback.primitives import staging
 from pullback.primitives.effects import Effect
 from pullback.primitives.registry import Composite, Entry
 from pullback.support import checks
+from pullback.syntax.source import package_of
 
 _BECAUSE = ", where "
 
@@ -83,6 +84,29 @@ def _pinned(code: Builder, value: Value) -> Value:
         raise NotStatic("an attribute of a library's object is known only at run time")
     code.guards.require("{} == {}", source, source.value)
     return Const(np.asarray(source.value).item())
+
+
+@handles(staging.part_of)
+def _part_of(code: Builder, owner: Value, name: Value) -> Value:
+    if isinstance(owner, External) and package_of(owner.cls) == "scipy" and not owner.written:
+        return code.guards.specialise_type(code.guards.attribute(owner.source, constant_of(code, name)))
+    if not _is_partly_built(code, owner).value:
+        raise NotStatic("it is of a subclass, or one of many")
+    return code.env.field(owner, constant_of(code, name))
+
+
+@handles(staging.is_partly_built)
+def _is_partly_built(code: Builder, value: Value) -> Const:
+    return Const(isinstance(value, Record) and "" in code.env.contents(value))
+
+
+@handles(staging.structure_of)
+def _structure_of(code: Builder, function: Value, owner: Value) -> Value:
+    if not isinstance(owner, External) or package_of(owner.cls) != "scipy" or owner.written:
+        raise NotStatic("it is of a subclass, or one of many")
+    if (key := (find := constant_of(code, function), owner.source)) not in code.structures:
+        code.structures[key] = code.guards.derived("{}({})", find(owner.source.value), find, owner.source)
+    return code.guards.specialise_type(code.structures[key])
 
 
 @handles(staging.as_doubles)

@@ -49,7 +49,7 @@ def spread(code: Builder, value: Value, expected: Callable[[], int | None] = lam
 
 
 def arguments_needed(function: Value, named: set[str]) -> int | None:
-    """How many positional arguments a call must have, besides these keywords."""
+    """How many positional arguments a call must have, besides these keywords; or if none, how many it may have."""
     if isinstance(function, Partial):
         needed = arguments_needed(function.function, named | function.kwargs.keys())
         return needed and needed - len(function.args)
@@ -65,9 +65,8 @@ def arguments_needed(function: Value, named: set[str]) -> int | None:
         return None
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):
         return None
-    return sum(
-        each.kind < each.VAR_POSITIONAL and each.default is each.empty and each.name not in named for each in parameters
-    )
+    positional = [each for each in parameters if each.kind < each.VAR_POSITIONAL and each.name not in named]
+    return sum(each.default is each.empty for each in positional) or len(positional)
 
 
 def around_star(code: Builder, value: Value, before: int, after: int) -> list[Value]:

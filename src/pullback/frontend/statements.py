@@ -25,7 +25,16 @@ from pullback.frontend.contexts import within
 from pullback.frontend.exceptions import run_try
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
 from pullback.frontend.guards import Guards
-from pullback.frontend.iteration import extend, for_each
+from pullback.frontend.iteration import (
+    as_counted,
+    consumed,
+    end_count,
+    extend,
+    for_each,
+    from_zero,
+    indexed,
+    pulled_stream,
+)
 from pullback.frontend.numerics import apply, as_operand
 from pullback.frontend.objects import get_attribute, is_plain_field, set_attribute, special_method
 from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted, truth_of
@@ -38,10 +47,12 @@ from pullback.frontend.values import (
     TRUE,
     UNBOUND,
     Items,
+    Marker,
     Maybe,
     Ref,
     Stream,
     Value,
+    atom,
     is_list,
     is_mapping,
     is_number,
@@ -55,7 +66,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Const, Line, Var
 from pullback.support.packing import Form
-from pullback.syntax import build, exits, scopes, source
+from pullback.syntax import build, exits, resuming, scopes, source
 from pullback.syntax.build import Node
 
 
@@ -89,12 +100,34 @@ def _generator(code: Builder, statements: list[Node]) -> Stream:
         with code.within(frame, path):
             run_region(code, statements)
 
-    return Stream(feed=feed)
+    return Stream(feed=feed, site=(statements[0], path))
 
 
-def run_function(code: Builder, statements: list[Node]) -> Value:
+def _resumable(code: Builder, statements: list[Node]) -> Stream:
+    """Its variables last from one item to the next, and one of them tells where it is to go on."""
+    frame, path = code.frame, code.call_path
+    machine = resuming.state_machine(
+        frozenset(frame.names - scopes.bound_names(statements) - code.nonlocals), *statements
+    )
+    if machine is None:
+        raise NotStatic("a generator whose items are taken one at a time yields inside a `try`, a `with` or a `match`")
+    frame.names |= machine.names
+    code.env.put((frame, resuming.STATE), Const(0))
+
+    def pull() -> tuple[Value, Value]:
+        with code.within(frame, path), code.catching_by(None):
+            run_region(code, machine.statements)
+        item = code.env.get((frame, resuming.ITEM))
+        has_item = operate(code, operator.ge, code.env.get((frame, resuming.STATE)), Const(0))
+        return has_item, item.value if isinstance(item, Maybe) and item.absent is UNBOUND else item
+
+    return pulled_stream(code, pull, statements[0])
+
+
+def run_function(code: Builder, statements: list[Node], is_pulled: bool) -> Value:
     if _yields(*statements):
-        return _generator(code, statements)
+        is_pulled = is_pulled or (statements[0], code.call_path) in code.facts.pulled
+        return (_resumable if is_pulled else _generator)(code, statements)
     returned, result = run_region(code, statements)
     return code.choose(returned, lambda: result, lambda: NONE)
 
@@ -146,8 +179,13 @@ def _statement(code: Builder, node: Any) -> None:
             _run_for(code, node)
         case exits.Loop():
             _run_while(code, node)
-        case gast.FunctionDef() if not node.decorator_list:
-            assign(code, build.target(node.name), new_closure(code, node))
+        case gast.FunctionDef():
+            decorators = [evaluate(code, each) for each in node.decorator_list]
+            value = new_closure(code, node)
+            for each, decorator in zip(node.decorator_list[::-1], decorators[::-1], strict=True):
+                with code.calling(each):
+                    value = code.call(decorator, [value], {})
+            assign(code, build.target(node.name), value)
         case exits.Enclosed(original=gast.With()):
             within(code, node.original.items, lambda: run(code, node.body))
         case exits.Enclosed():
@@ -180,7 +218,7 @@ def _statement(code: Builder, node: Any) -> None:
             for alias in node.names:
                 value = get_attribute(code, _imported(code, package), alias.name)
                 assign(code, build.target(alias.asname or alias.name), value)
-        case gast.Pass() | gast.Nonlocal() | gast.AnnAssign():
+        case gast.Pass() | gast.Global() | gast.Nonlocal() | gast.AnnAssign():
             pass
         case _:
             raise NotStatic(f"static code cannot hold this `{type(node).__name__.lower()}` statement")
@@ -250,10 +288,31 @@ def _always_formats(text: ir.Operand) -> bool:
 def _test(code: Builder, node: Node) -> Value:
     if isinstance(node, exits.Matches):
         return truth_of(code, matches(code, node.case, read(code, exits.SUBJECT)))
+    if isinstance(node, resuming.HasItem):
+        return _take_item(code, node)
     if isinstance(node, exits.Yields):
         assert code.frame.deliver is not None
         return code.frame.deliver(evaluate(code, node.value))
     return condition(code, node)  # type: ignore[no-any-return]
+
+
+def _take_item(code: Builder, node: resuming.HasItem) -> Value:
+    source, at = consumed(code, evaluate(code, node.source)), read(code, node.position)
+    steps = indexed(code, source) if is_sequence(source) else as_counted(code, source)
+    if steps is None or (steps.reads and any(isinstance(each, Marker) for each in steps.reads)):
+        raise NotStatic("a generator whose items are taken one at a time loops over something that has no length")
+    steps = from_zero(code, steps)
+
+    def take() -> Value:
+        assign(code, node.target, steps.item(atom(at)))
+        assign(code, build.target(node.position), operate(code, operator.add, at, Const(1)))
+        return TRUE
+
+    def end() -> Value:
+        end_count(code, steps, None)
+        return FALSE
+
+    return code.choose(operate(code, operator.lt, at, steps.bounds[0]), take, end)
 
 
 def _run_branch(code: Builder, node: exits.Branch) -> None:

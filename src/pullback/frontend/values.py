@@ -197,7 +197,12 @@ class Frame(Owner):
         super().__init__()
         self.names, self.file, self.parent = names, file, parent
         self.outside: Callable[[str], Value] = outside or parent.outside  # type: ignore[union-attr]
-        self.nonlocals: set[str] = set()
+        # The namespace or cell of a name that `outside` finds.
+        self.place: Callable[[str], GuardedPath | None] = parent.place if parent else lambda _: None
+        # The function of the caller's whose globals and cells those are.
+        self.origin: Any = parent.origin if parent else None
+        # Whether it was made outside all loops and branches.
+        self.is_unique = False
         # In a generator: hands an item to the loop that runs it, and gives whether that loop has ended.
         self.deliver: Callable[[Value], Value] | None = None
 
@@ -249,13 +254,22 @@ class AtEnd:
 
 
 class Stream(Owner):
-    """An iterator, which can be used once. `feed(body)` runs a loop over it; `source` is set if it has a length."""
+    """An iterator. `feed(body)` runs a loop over it; `source` is set if it has a length.
+
+    It can be used once, unless it has a `pull`, which gives whether there is another item, and that item. One with a
+    `site` gets that in the next attempt if it needs it.
+    """
+
+    pull: Callable[[], tuple[Value, Value]] | None = None
 
     def __init__(
-        self, source: Value | None = None, feed: Callable[[Callable[[Value], None], Any], object] | None = None
+        self,
+        source: Value | None = None,
+        feed: Callable[[Callable[[Value], None], Any], object] | None = None,
+        site: Any = None,
     ) -> None:
         super().__init__()
-        self.source, self.feed, self.used = source, feed, False
+        self.source, self.feed, self.site, self.used = source, feed, site, False
 
 
 # A `dict` is the contents of a `Record`, and an `Aggregate` an operand that has been put together already.

@@ -110,7 +110,7 @@ class Specialisation:
         self.program, self.native, self.active = program, native, active
         effects = summarise(entry)[entry].effects
         # Draws are not counted, since a `Snapshot` undoes them.
-        self.has_effects, self.draws = bool(effects & ~Effect.DRAW), Effect.DRAW in effects
+        self.has_effects, self.draws = effects.lasts, Effect.DRAW in effects
         self.has_arrays = any(
             isinstance(op, ir.Apply) and number_of(x).may_be_array for op in ops for x in op.defined()
         )

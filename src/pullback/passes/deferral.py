@@ -13,7 +13,7 @@ from pullback.primitives.effects import Effect
 
 
 def _has_effect(op: ir.Op) -> bool:
-    return isinstance(op, ir.Apply) and bool(op.effect & ~Effect.DRAW)
+    return isinstance(op, ir.Apply) and op.effect.lasts
 
 
 def _makes_text(op: ir.Op) -> bool:

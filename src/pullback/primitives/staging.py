@@ -23,8 +23,20 @@ def pinned(value: Any) -> Any:
     """One of the caller's numbers as a literal. The guard then requires that value."""
 
 
+def part_of(owner: Any, name: str) -> Any:
+    """An attribute of one of SciPy's objects, however this version stores it, or of one that is partly built."""
+
+
+def structure_of(function: Function, owner: Any) -> Any:
+    """The integers that a pure function finds in one of SciPy's objects. The guard calls it, once for each call."""
+
+
 def as_doubles(value: Any, may_be_single: bool = False) -> Any:
     """A real number, array or list as a double or an array of them."""
+
+
+def is_partly_built(value: Any) -> Any:
+    """Whether it comes from `partly_built`."""
 
 
 def partly_built(cls: type, /, **attributes: Any) -> Any:

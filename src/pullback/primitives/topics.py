@@ -45,11 +45,11 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "numpy.fft": ("numpy.fourier",),
     "numpy.polynomial": ("numpy.series",),
     # SciPy.
-    "scipy.interpolate": ("scipy.piecewise", "scipy.splines"),
+    "scipy.interpolate": ("scipy.piecewise", "scipy.splines", "scipy.usual_interpolators"),
     "scipy.integrate": ("scipy.quadrature", ".implicit.odes", ".implicit.integrals"),
     "scipy.optimize": (".implicit.minimisers", ".implicit.roots", ".implicit.fits"),
     "scipy.optimize.elementwise": (".implicit.elementwise_roots",),
-    "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic"),
+    "scipy.sparse": ("scipy.sparse_structure", "scipy.sparse_arithmetic", "scipy.usual_sparse"),
     "scipy.stats": ("scipy.usual_distributions", "scipy.usual_multivariate", ".implicit.likelihoods"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers", ".implicit.krylov"),
     "scipy.differentiate": ("scipy.differences",),

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pullback.support.sequences import require_ordered
+
 Test = Callable[[Any], Any]
 
 
@@ -87,6 +89,33 @@ def _sliced(iterable: Any, start: int, stop: int | None, step: int) -> Iterator[
 def as_sequence(value: Any) -> Any:
     """Lowering has its own form of this, which refuses whatever is not iterated over by position."""
     return value
+
+
+def groupby(iterable: Any, key: Test | None = None) -> Iterator[Any]:
+    """As in C, one item is read ahead, and its key is computed once."""
+    items, at = as_sequence(iterable), 0
+    if len(items) == 0:
+        return
+    rank, is_ahead = items[0] if key is None else key(items[0]), True
+
+    def is_in(group: Any) -> Any:
+        nonlocal rank, is_ahead
+        if not is_ahead and at < len(items):
+            rank, is_ahead = items[at] if key is None else key(items[at]), True
+        return is_ahead and rank in (group,)
+
+    def members(group: Any) -> Iterator[Any]:
+        nonlocal at, is_ahead
+        while is_in(group):
+            at, is_ahead = at + 1, False
+            yield items[at - 1]
+
+    while is_ahead:
+        group = rank
+        require_ordered(group)
+        yield group, members(group)
+        while is_in(group):
+            at, is_ahead = at + 1, False
 
 
 def zip_longest(first: Any, second: Any, /, *, fillvalue: Any = None) -> Iterator[Any]:

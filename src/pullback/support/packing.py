@@ -26,7 +26,7 @@ _EXACT_INTEGERS = 2**53
 _LARGE = 1024
 SEQUENCES = (list, tuple, deque, str)
 MAPPINGS = (dict, OrderedDict)
-# These are packed only as roots that get no gradient.
+# These are packed only in data that gets no gradient.
 READ_ONLY = (set, frozenset, defaultdict, Counter)
 _NONE = type(None)
 
@@ -168,7 +168,8 @@ class Packing:
         slot.classes |= classes
         if depth >= tree.MAX_DEPTH or len(slot.values) > 1 << 26:
             raise Unpackable("it is nested too deeply, or holds itself")
-        containers = sorted((cls for cls in classes if _is_container(cls, values, not depth)), key=id)
+        allowed = classes.difference(READ_ONLY) if self.is_tree else classes
+        containers = sorted((cls for cls in allowed if _is_container(cls, values, not depth)), key=id)
         if not containers:
             return
         self.history.append((slot, start, len(values)))
@@ -188,7 +189,7 @@ class Packing:
             form, names = _form(cls, members, is_root)
             table = Table(len(self.tables), cls, form, {name: self._new_slot() for name in names})
             self.tables.append(table)
-            if cls not in (*SEQUENCES, *MAPPINGS):
+            if cls not in (*SEQUENCES, *MAPPINGS, *READ_ONLY):
                 self._by_class[cls] = table
         slot.tables[cls] = table
         return table
@@ -348,7 +349,7 @@ def is_array_of_text(value: Any) -> bool:
 def _is_container(cls: type, values: list[Any], is_root: bool) -> bool:
     if cls in SEQUENCES or cls in MAPPINGS:
         return cls is not str or is_root
-    if is_root and (cls in READ_ONLY or is_array_of_text(values[0])):
+    if cls in READ_ONLY or (is_root and is_array_of_text(values[0])):
         return True
     if cls in NUMBERS or cls is _NONE or cls is np.ndarray or issubclass(cls, (dict, list, deque, enum.Enum)):
         return False

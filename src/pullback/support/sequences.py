@@ -19,6 +19,10 @@ def as_number(item: Any) -> Any:
     return np.array(item) if isinstance(item, list | tuple) else item
 
 
+def unchanged(value: Any) -> Any:
+    return value
+
+
 def numbers(items: Any) -> Any:
     return [as_number(item) for item in items]
 

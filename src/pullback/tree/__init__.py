@@ -225,7 +225,7 @@ def refill(target: Any, items: dict[Any, Any]) -> Any:
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
     """Set an attribute without running the owner's code."""
-    if isinstance(getattr(type(owner), name, None), types.MemberDescriptorType):
+    if type(owner) is types.CellType or isinstance(getattr(type(owner), name, None), types.MemberDescriptorType):
         object.__setattr__(owner, name, value)
     else:
         instance_dict(owner)[name] = value

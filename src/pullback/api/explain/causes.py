@@ -19,7 +19,7 @@ class Cause(NamedTuple):
 DYNAMIC = (
     Cause(
         "effects",
-        "start again|has (an )?effects?|code that (prints|writes)|a warning is|declares a global",
+        "start again|has (an )?effects?|code that (prints|writes)|a warning is|declares a global|scope outside",
         "print, warn and write to arguments outside the differentiated function, or work on a copy",
     ),
     Cause(
@@ -27,6 +27,7 @@ DYNAMIC = (
         "(inner|nested) (derivative|gradient|Jacobian)|kind of derivative",
         "give the inner derivative a function of float64 arrays that changes nothing, or write that derivative out",
     ),
+    Cause("cache", "memoised|cache is full", "call it with integers and strings, or compute its results beforehand"),
     Cause("recursion", "recursi", "pass and return numbers, arrays or objects, or write it as a loop"),
     Cause("solver", "solver|callback", "give the solver callbacks that only compute numbers from their arguments"),
     Cause("batch", "batch|`vmap`|between items", "write the mapped function with whole arrays, or as a loop"),

@@ -9,8 +9,9 @@ import numpy as np
 
 from pullback.primitives.numpy.reductions import masked, with_nans
 from pullback.primitives.plain import require_complex_kept
-from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample
+from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import complex_, positive, real
+from pullback.primitives.staging import assume
 from pullback.support import spread, unbroadcast, unreduce
 from pullback.support.reducing import (
     aligned_weights,
@@ -233,6 +234,26 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Any:
+    products, degrees = _products(m, y, rowvar, bias, ddof, fweights, aweights, dtype)
+    if degrees <= 0:
+        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
+        degrees = 0.0
+    return np.reshape(products / degrees, ()) if len(products) == 1 else products / degrees
+
+
+@usual(np.cov)
+def _usual_cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None, **others: Any) -> Any:
+    """Here the number of axes follows from the types."""
+    if others:
+        return NotImplemented
+    products, degrees = _products(m, y, rowvar, bias, ddof, None, None, None)
+    is_single = y is None and np.ndim(m) < 2
+    assume(degrees > 0 and (is_single or len(products) > 1))
+    return np.reshape(products / degrees, ()) if is_single else products / degrees
+
+
+def _products(m: Any, y: Any, rowvar: bool, bias: bool, ddof: Any, fweights: Any, aweights: Any, dtype: Any) -> Any:
+    """The sums of products of deviations, and their degrees of freedom."""
     if ddof is not None and ddof != int(ddof):
         raise ValueError("ddof must be integer")
     if np.ndim(m) > 2 or (y is not None and np.ndim(y) > 2):
@@ -240,7 +261,7 @@ def cov(
     lost = (0 if bias else 1) if ddof is None else int(ddof)
     rows = _variables(m, rowvar, dtype)
     if len(rows) == 0:
-        return np.zeros((0, 0))
+        return np.zeros((0, 0)), 1
     if y is not None:
         # NumPy takes a single row of `y` for one variable, whatever `rowvar` says.
         rows = np.concatenate([rows, _variables(y, rowvar or np.shape(y)[:1] == (1,), dtype)])
@@ -256,11 +277,7 @@ def cov(
         centred = rows - np.average(rows, 1, weights, keepdims=True)
         weighted = centred * weights
         degrees = np.sum(weights) - lost * np.sum(weights * importance) / np.sum(weights)
-    if degrees <= 0:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=2)
-        degrees = 0.0
-    matrix = (centred @ np.conjugate(weighted).T) / degrees
-    return np.reshape(matrix, ()) if len(matrix) == 1 else matrix
+    return centred @ np.conjugate(weighted).T, degrees
 
 
 def _excess(ratios: Any) -> Any:

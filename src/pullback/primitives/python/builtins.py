@@ -41,7 +41,9 @@ non_differentiable(round, typed=lambda number, ndigits=None: round(number, ndigi
 non_differentiable(operator.is_, operator.is_not, operator.contains, float.is_integer)
 non_differentiable(str, repr, ascii, format, str.format, str.format_map, float.__format__, float.__repr__)
 non_differentiable(print, warnings.warn, effect=Effect.OUTPUT)
-non_differentiable(time.time, time.perf_counter, time.monotonic, effect=Effect.OUTPUT, typed=lambda: 0.0)
+non_differentiable(
+    time.time, time.perf_counter, time.monotonic, time.process_time, effect=Effect.CLOCK, typed=lambda: 0.0
+)
 
 pass_through(isinstance, issubclass, type, id, hash, callable, dir, range, slice, super, globals, breakpoint)
 pass_through(

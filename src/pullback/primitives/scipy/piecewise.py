@@ -105,12 +105,15 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
     return self.construct_fast(c, self.x, self.extrapolate != "periodic" and self.extrapolate, self.axis)
 
 
-def _store_cubics(poly: Any, x: Any, y: Any, slopes: Any) -> None:
+def cubics(x: Any, y: Any, slopes: Any) -> Any:
     widths = _per_row(np.diff(x), y.ndim)
     secants = np.diff(y, axis=0) / widths
     left, right = slopes[:-1] - secants, slopes[1:] - secants
-    c = np.stack([(left + right) / widths**2, -(2 * left + right) / widths, slopes[:-1], y[:-1]])
-    poly.c = agreed(c, poly.c, type(poly).__name__, y, np.min(widths) ** -3)
+    return np.stack([(left + right) / widths**2, -(2 * left + right) / widths, slopes[:-1], y[:-1]])
+
+
+def _store_cubics(poly: Any, x: Any, y: Any, slopes: Any) -> None:
+    poly.c = agreed(cubics(x, y, slopes), poly.c, type(poly).__name__, y, np.min(np.diff(x)) ** -3)
     poly.x = x
 
 
@@ -138,7 +141,7 @@ def _end_row(condition: Any, h: Any, secants: Any, sign: int) -> tuple[Any, Any,
     return 2.0, 1.0, 3 * secants[0] - sign * h[0] * np.asarray(value) / 2
 
 
-def _spline_slopes(h: Any, secants: Any, start: Any, end: Any) -> Any:
+def spline_slopes(h: Any, secants: Any, start: Any, end: Any) -> Any:
     """The slopes at the knots that make the second derivative continuous."""
     first, last = _end_row(start, h, secants, 1), _end_row(end, h[::-1], secants[::-1], -1)
     if len(h) == 2 and start == end == "not-a-knot":
@@ -155,8 +158,8 @@ def _spline_slopes(h: Any, secants: Any, start: Any, end: Any) -> Any:
 
 def _periodic_slopes(h: Any, secants: Any) -> Any:
     """The slopes are linear in the one that the two ends share, and the seam's own equation gives that."""
-    base = _spline_slopes(h, secants, "clamped", "clamped")
-    unit = _per_row(_spline_slopes(h, np.zeros(len(h)), (1, 1.0), (1, 1.0)), secants.ndim)
+    base = spline_slopes(h, secants, "clamped", "clamped")
+    unit = _per_row(spline_slopes(h, np.zeros(len(h)), (1, 1.0), (1, 1.0)), secants.ndim)
     seam = h[0] * (3 * secants[-1] - base[-2]) + h[-1] * (3 * secants[0] - base[1])
     return base + unit * (seam / (h[0] * (2 + unit[-2]) + h[-1] * (2 + unit[1])))
 
@@ -170,7 +173,7 @@ def make_cubic_spline(
     h = np.diff(x)
     secants = np.diff(y, axis=0) / _per_row(h, y.ndim)
     start, end = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
-    slopes = _periodic_slopes(h, secants) if start == "periodic" else _spline_slopes(h, secants, start, end)
+    slopes = _periodic_slopes(h, secants) if start == "periodic" else spline_slopes(h, secants, start, end)
     _store_cubics(self, x, y, slopes)
 
 

@@ -26,7 +26,7 @@ def _along_last_axis(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     y = np.moveaxis(np.asarray(y), axis, -1)
     if x is None:
         dx = np.moveaxis(np.array(dx, ndmin=y.ndim), axis, -1) if np.ndim(dx) else dx
-        return y, dx * np.ones(y.shape[-1] - 1, np.result_type(y.real.dtype, 1.0))
+        return y, dx * np.ones(y.shape[-1] - 1, floating(y.real).dtype)
     return y, np.diff(np.moveaxis(np.asarray(x), axis, -1) if np.ndim(x) > 1 else x)
 
 

@@ -27,16 +27,23 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     filled = np.flatnonzero(inner[1:] > inner[:-1])
     # A step function holds its last value at a repeated last knot.
     first = np.clip(cell_of(inner, x), filled[0], filled[-1]) if k else cell_of(inner, x)
-    values = [np.full(np.shape(x), float(nu <= k))]
-    for degree in range(1, k + 1):
-        raised: list[Any] = [0.0]
+    return first, basis_in_cell(t, tuple(range(1, k + 1)), x, nu, first)
+
+
+def basis_in_cell(t: Any, degrees: tuple[int, ...], x: Any, nu: int, first: Any) -> list[Any]:
+    k = len(degrees)
+    values = [np.zeros(np.shape(x)) + (nu <= k)]
+    for degree in degrees:
+        raised: list[Any] = []
+        carried: Any = 0.0
         for j, value in enumerate(values):
             left, right = t[first + k + j + 1 - degree], t[first + k + j + 1]
             falling, rising = (-degree, degree) if degree > k - nu else (right - x, x - left)
             share = value / (right - left)
-            raised[j:] = [raised[j] + share * falling, share * rising]
-        values = raised
-    return first, values
+            raised.append(carried + share * falling)
+            carried = share * rising
+        values = [*raised, carried]
+    return values
 
 
 def _spline_at(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:

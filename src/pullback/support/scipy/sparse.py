@@ -10,7 +10,7 @@ from scipy import sparse
 
 from pullback.support.shapes import Shape
 
-_BLOCK = 1 << 20
+_BLOCK, _FEW = 1 << 20, 4000
 
 
 def holding(matrix: Any, data: Any) -> Any:
@@ -39,6 +39,10 @@ def assembled(data: Any, rows: Any, columns: Any, shape: Shape) -> Any:
 
 
 def times(data: Any, x: Any, rows: Any, columns: Any, shape: Shape) -> Any:
+    # Making a matrix takes as long as a few thousand products.
+    if x.ndim == 1 and 0 < len(data) < _FEW and data.dtype == x.dtype == np.float64:
+        with np.errstate(all="ignore"):
+            return np.bincount(rows, data * x[columns], shape[0])
     return np.reshape(assembled(data, rows, columns, shape) @ x, (shape[0], *x.shape[1:]))
 
 
