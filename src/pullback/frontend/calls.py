@@ -34,7 +34,7 @@ from pullback.frontend.outer import assigned_value, global_value
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import inside_library, shortcut
-from pullback.frontend.sites import noted, noting
+from pullback.frontend.sites import noted, noted_call, noting
 from pullback.frontend.values import (
     NONE,
     Closure,
@@ -106,6 +106,8 @@ def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[st
     kwargs = {name: code.env.opened(value) for name, value in kwargs.items()}
     if own := custom(function):
         return call_custom(code, own, args, kwargs, functools.partial(_call_without_own_rules, code, function))
+    if noting.get():
+        return noted_call(code, function, args, kwargs, lambda: _call_without_own_rules(code, function, args, kwargs))
     return _call_without_own_rules(code, function, args, kwargs)
 
 

@@ -89,6 +89,8 @@ class Guards:
         # It gives a reference to the packed form of a value. Only a public call has it, whose data is all plain.
         self.pack: Callable[[GuardedPath, str], Value] | None = None
         self._symbols: GuardedPath | None = None
+        # What each value that the guard computes is computed from.
+        self.derivations: dict[GuardedPath, tuple[Any, ...]] = {}
 
     def fixed(self, value: Any) -> GuardedPath:
         """An object that the guard itself holds. Users' keys and text reach the guard only in this way."""
@@ -126,6 +128,7 @@ class Guards:
         """What the guard computes. `value` is what that comes to for the call that is being lowered."""
         made = GuardedPath(f"v{len(self.lines)}", value)
         self.lines.append(f"{made.name} = {self._text(template, parts)}")
+        self.derivations[made] = parts
         return made
 
     def symbols(self) -> GuardedPath:

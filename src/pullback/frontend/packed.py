@@ -13,7 +13,20 @@ from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.numerics import length_of
-from pullback.frontend.pools import ONE, ZERO, Column, Pool, Slot, are_equal, give_up, hashed, integer, repeat
+from pullback.frontend.pools import (
+    ONE,
+    ZERO,
+    Column,
+    Pool,
+    Slot,
+    are_equal,
+    give_up,
+    hashed,
+    integer,
+    key_words,
+    repeat,
+)
+from pullback.frontend.sites import noting
 from pullback.frontend.values import (
     MAPPINGS,
     NONE,
@@ -37,6 +50,7 @@ from pullback.ir.types import BOOL, INT, number
 from pullback.primitives import stranded
 from pullback.primitives.registry import has_ruled_twin
 from pullback.support import packing
+from pullback.support.columns import Columns
 from pullback.support.packing import Form, Packing, Unpackable
 from pullback.support.unpacking import packed_tangent
 from pullback.syntax.memos import memo_names
@@ -314,6 +328,11 @@ class Rows(Pool):
         packed, table = self._bound(code)
         if not table.slots["key"].classes:
             return Const(-1)
+        if noting.get():
+            # A listing is never compiled, so it can search one of Python's dicts.
+            (kind, words), (own, _) = key_words(code, key), key_words(code, self.key(code, ZERO))
+            operands = code.guards.passed(packed.path), Const(self.number), row, *words
+            return code.simple(Columns.find, INT, *operands) if kind == own else Const(-1)
         count = integer(code, operator.sub, length_of(code, packed.input("bucket_starts", self.number, "buckets")), ONE)
         bucket = integer(code, operator.mod, hashed(code, row, key), count)
         first, last = (packed.word("bucket_starts", self.number, "buckets", x) for x in (bucket, _next(code, bucket)))

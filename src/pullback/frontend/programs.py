@@ -22,6 +22,7 @@ from pullback.frontend.numerics import as_atom
 from pullback.frontend.outer import global_value
 from pullback.frontend.placement import allow_packing, finish_heap, packed_write_backs, promote, require_fresh_packings
 from pullback.frontend.pools import are_equal
+from pullback.frontend.sites import noting
 from pullback.frontend.statements import UPCALLS, run_region
 from pullback.frontend.values import (
     CONTENTS,
@@ -330,6 +331,8 @@ def lower_call(
         named = {key: guards.item(guards.roots["kwargs"], key) for key in guards.keys(guards.roots["kwargs"])}
         if may_pack:
             allow_packing(code, [given[at] for at in positions])
+        if notes := noting.get():
+            notes.packed = code.packed
         found = code.call(
             guards.specialise_type(guards.roots["function"], "self"), [*given[: len(given) - tangents]], dict(named)
         )
