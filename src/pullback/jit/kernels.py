@@ -21,7 +21,7 @@ from pullback.loops.kernels import Options, kernel_ir
 from pullback.loops.layouts import MISLAID
 from pullback.loops.partition import Planner
 from pullback.loops.scalar_ops import is_complex
-from pullback.loops.scalarise.functions import Signature, scalarise, signature_of
+from pullback.loops.scalarise.functions import Signature, longest_assumed, scalarise, signature_of
 from pullback.settings import settings
 from pullback.syntax.depth import deep_stack
 from pullback.util.locks import building, building_at_length
@@ -142,7 +142,7 @@ class Kernel:
         return run
 
     def _try_others(self, args: Sequence[Any]) -> Any:
-        signature = signature_of(args)
+        signature = signature_of(args, longest_assumed(self.is_large and not self.calling.has_back))
         if signature not in self.drivers and len(self.drivers) >= _MOST_SPECIALISED:
             signature = signature_of(args, 1)
         if signature not in self.drivers and len(self.drivers) < 2 * _MOST_SPECIALISED:
