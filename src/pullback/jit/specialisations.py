@@ -338,7 +338,7 @@ class CallSpecialisation(Specialisation):
 def with_tangents(program: Program, mode: str) -> Program:
     from pullback.ad.jvp_programs import jvp_of_call
 
-    if program.write_backs or summarise(program.function)[program.function].effects & ~Effect.DRAW:
+    if program.write_backs or summarise(program.function)[program.function].effects.lasts:
         raise NotStatic("it has effects, and forward mode must be able to start again if it meets a NaN")
     function, tangent = jvp_of_call(program, program.gradients or [], program.tangents, mode == "forward")
     if mode == "forward":
