@@ -1,10 +1,12 @@
 """Iterators, closures, caches and outer variables keep a program static, and keep Python's meaning."""
 
 import copy
+import dataclasses
 import functools
 import heapq
 import itertools
 import math
+import random
 import sys
 import time
 from dataclasses import dataclass
@@ -156,7 +158,46 @@ def timed_and_quiet(x, verbose=False):
     return total + np.cov(x.reshape(2, 10))[0, 1] + np.cov(x)
 
 
+def fields_by_name(x):
+    cell, total = Cell(x[0], x[1]), 0.0
+    for v in x:
+        cell = Cell(**{each.name: v * getattr(cell, each.name) + 1 for each in dataclasses.fields(cell)})
+        total += dataclasses.astuple(cell)[1] * dataclasses.asdict(cell)["level"] + sum(vars(cell).values())
+    return total
+
+
+class Tank:
+    def __init__(self, level):
+        self.level = level
+
+
+def objects_as_keys(x):
+    tanks = [Tank(v) for v in x]
+    flows = {tank: tank.level**2 for tank in tanks}
+    return sum(flows[a] * b.level for a, b in itertools.pairwise(tanks)) + flows.get(Tank(x[0]), 0.5)
+
+
+def a_list_that_becomes_an_array(x):
+    state, other = [1, x[0]], (x[1], 1.0)
+    for v in x:
+        state = state + v * np.sin(state)[::-1]
+    while other[0] < 3:
+        other = np.array(other) * (1 + x[2])
+    return state @ other
+
+
+def weighted_choices(x):
+    rng = random.Random(0)
+    return sum(rng.choices(x, weights=x)[0] * sum(rng.choices(x, k=2)) for _ in range(20))
+
+
+def a_long_dict_from_short_loops(x):
+    table = {(i, j): x[i] * x[j] for i in range(7) for j in range(7)}
+    return sum(table[key] * table.get((key[1], key[0] + 1), 1.0) for key in table)
+
+
 PROGRAMS = [
+    *(fields_by_name, objects_as_keys, a_list_that_becomes_an_array, weighted_choices, a_long_dict_from_short_loops),
     *(one_item_at_a_time, counters, generators_in_step, an_expression_in_parts, a_generator_that_sees_later_writes),
     *(groups, closures_in_lists, a_local_cache, a_cache_of_the_callers, vectorised, sets_and_sorted_keys),
     *(deep_copies, into_buffers, timed_and_quiet),
@@ -229,9 +270,25 @@ def an_iterator_that_runs_out(x):
         return total
 
 
+def attributes_that_change_under_their_dict(x):
+    cell = Cell(x[0])
+    attributes = vars(cell)
+    cell.level = x[1]
+    attributes["rate"] = x[2]
+    return attributes["level"] * cell.rate
+
+
+def a_list_that_stays_one(x):
+    state = [x[0], x[1]]
+    for v in x[x > 2]:
+        state = v * np.array(state)
+    return len(state * 2) * state[0]
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        *(attributes_that_change_under_their_dict, a_list_that_stays_one),
         *(a_list_that_grows_under_an_iterator, a_closure_that_counts, closures_from_many_calls),
         *(a_cache_that_overflows, an_integer_first, a_copy_that_shares, an_iterator_that_runs_out),
     ],

@@ -19,6 +19,7 @@ from pullback.dynamic.reach import INERT, reachable, reaches_active, run_foreign
 from pullback.dynamic.subclasses import finalised
 from pullback.dynamic.subscripts import setitem, write
 from pullback.errors import DifferentiationError, describe
+from pullback.frontend.guards import FIELD
 from pullback.syntax.memos import memo_names, unseen_filler
 from pullback.syntax.source import package_of
 from pullback.tree import children, instance_dict, is_float
@@ -35,6 +36,7 @@ _GENERIC = object.__getattribute__
 COMPILED_FUNCTION = type(np.random.Generator.normal)
 _STORED = INERT | {
     COMPILED_FUNCTION,
+    FIELD,
     float,
     FunctionType,
     MemberDescriptorType,

@@ -30,7 +30,9 @@ from pullback.frontend.values import (
     Value,
     atom,
     clock,
+    is_list,
     is_number,
+    is_sequence,
     same,
     variable,
 )
@@ -73,6 +75,7 @@ class Facts:
     recursive: set[Node] = field(default_factory=set)
     region_inputs: set[str] = field(default_factory=set)
     unrolled: set[Any] = field(default_factory=set)
+    peeled: set[Any] = field(default_factory=set)
     heap: Layout = field(default_factory=Layout)
     carried_types: dict[Any, TypeUnion] = field(default_factory=dict)
     # Only code that can start again in dynamic form may rest on a guess.
@@ -424,6 +427,9 @@ class Builder:
             merger.own_records = own_records
             keys = [key for key in layer if key[0].born < born]
             merged = {key: merger.merge(self._seen(start, key), self._seen(layer, key), key) for key in keys}
+            for place, value in merged.items():
+                if isinstance(value, Top) and _becomes_array(*value.culprits):
+                    merged[place] = Top(value.reason, value.culprits, value.loop or (site, self.call_path))
             changed = changed or merger.reshaped
             start = start | merger.records | merged
         self.last_carried[site, self.call_path] = {
@@ -463,6 +469,11 @@ class Builder:
         if isinstance(value, Maybe) and value.absent is UNBOUND:
             return value.flag
         return Const(value is not UNBOUND)
+
+
+def _becomes_array(*values: Value) -> bool:
+    """As a state does that starts as a list."""
+    return len(values) == 2 and (is_sequence(values[0]) or is_list(values[0])) and is_number(values[1])
 
 
 def _is_bound_to_number(value: Value) -> bool:

@@ -17,7 +17,7 @@ from pullback.frontend.builder import Builder, Restart
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, constant_of, length_of, negated
-from pullback.frontend.pools import dispatch, unite_alike
+from pullback.frontend.pools import dispatch, give_up, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.values import (
     CONTENTS,
@@ -30,6 +30,7 @@ from pullback.frontend.values import (
     NeedsHeap,
     Record,
     Ref,
+    Row,
     Stream,
     Value,
     atom,
@@ -47,7 +48,7 @@ from pullback.frontend.values import (
 from pullback.ir import Append, Atom, Const, Var
 from pullback.ir.types import INT
 from pullback.support.checkpoints import segment_length
-from pullback.support.packing import Form
+from pullback.support.packing import FEW, Form
 from pullback.support.sequences import steps_between
 
 MOST_UNROLLED = 64
@@ -244,6 +245,7 @@ def for_each(code: Builder, source: Value, body: Body, node: Hashable, stop: Key
     items = fixed_items(code, counted or source)
     if items is None:
         raise NotStatic("static code cannot loop over this kind of value")
+    prefer_loop(code, source, len(items))
     before = code.env.get((source, CONTENTS)) if isinstance(source, Record) else None
     for item in items:
         code.choose(FALSE if stop is None else code.env.get(stop), lambda: None, functools.partial(body, item))
@@ -264,6 +266,13 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
     if len(source.bounds) == 1 and ir.is_literal(source.bounds[0], 0):
         end_count(code, source, stop)
         return
+    if site in code.facts.peeled:
+        source, start = from_zero(code, source), len(code.block)
+        require_a_step(code, code.compute(operator.gt, source.bounds[0], Const(0)))
+        with code.calling("first step"):
+            body(source.item(Const(0)))
+        require_fixed_lengths(code.block[start:], source.reads)
+        source = Counted((Const(1), source.bounds[0]), source.item, source.reads)
     may_unroll = _may_unroll(code, source.bounds)
 
     def step(index: Var) -> None:
@@ -277,6 +286,20 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
         code.counters = [each for each in code.counters if each != site]
     require_fixed_lengths(code.block[-1:], source.reads)
     end_count(code, source, stop)
+
+
+def require_a_step(code: Builder, has_step: Value) -> None:
+    """Of a loop whose first step is lowered apart."""
+    code.choose(has_step, lambda: None, lambda: give_up(code, "a loop that turns a list into an array has no step"))
+
+
+def prefer_loop(code: Builder, container: Value, count: int) -> None:
+    """Over a long container that the code has made, in place of writing out each step."""
+    is_made = (isinstance(container, Record) and container.site) or (
+        isinstance(container, Row) and not container.pool.is_packed
+    )
+    if is_made and count > 2 * FEW and code.facts.heap.is_many(count, count):
+        raise NeedsHeap("a long container cannot be kept in lists", container)
 
 
 def _may_unroll(code: Builder, bounds: tuple[Atom, ...]) -> bool:

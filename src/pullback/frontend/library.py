@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import copy
+import dataclasses
+import functools
 import itertools
 import operator
 from collections import deque
@@ -21,6 +24,7 @@ from pullback.frontend.heap import new_record, new_table
 from pullback.frontend.iteration import add_to_list, for_each
 from pullback.frontend.mappings import items_of, new_dict
 from pullback.frontend.numerics import constant_of
+from pullback.frontend.objects import get_attribute
 from pullback.frontend.operators import contains, operate, size_of
 from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.values import (
@@ -37,6 +41,7 @@ from pullback.frontend.values import (
     Value,
     has_class,
     is_list,
+    is_mapping,
     is_number,
     number_of,
     same,
@@ -45,6 +50,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Const, Var
 from pullback.primitives.numpy.conversions import python_numbers
+from pullback.primitives.staging import partly_built
 from pullback.support import records, sequences
 from pullback.support.copies import has_sharing
 from pullback.support.packing import is_symbol_class
@@ -61,6 +67,61 @@ handles(operator.itemgetter)(lambda code, key, /, *keys: Partial(Const(records.i
 def _attrgetter(code: Builder, name: Value, /, *names: Value) -> Value:
     paths = tuple(tuple(str(constant_of(code, each)).split(".")) for each in (name, *names))
     return Partial(Const(records.attribute_or_all), (wrapped(paths),))
+
+
+@handles(vars)
+def _vars(code: Builder, owner: Value, /) -> Value:
+    """The real dict is live and this one is not, so neither it nor the object may change from here on."""
+    has_slots = has_class(owner) and any(
+        "__slots__" in vars(base) for base in owner.cls.__mro__[:-1] if base is not abc.ABC
+    )
+    if not isinstance(owner, Record | External) or has_slots or not owner.cls.__dictoffset__ or is_mapping(owner):
+        raise NotStatic("static code cannot list the attributes of this kind of value")
+    made = code.env.record(dict, dict(code.env.contents(owner)))
+    made.may_alias = owner.may_alias = True
+    made.origins = {made, owner}
+    return made
+
+
+@handles(dataclasses.fields)
+def _fields(code: Builder, value: Value, /) -> Value:
+    names = declared_fields(code, value)
+    return tuple_of(*(code.call(Const(partly_built), [Const(_Field)], {"name": Const(name)}) for name in names))
+
+
+class _Field:
+    """Stands for a `dataclasses.Field`."""
+
+
+def declared_fields(code: Builder, value: Value) -> list[str]:
+    cls: Any = value.value if isinstance(value, Const) else value.cls if has_class(value) else None
+    declared = class_member(code, cls, "__dataclass_fields__") if isinstance(cls, type) else None
+    if declared is None:
+        raise NotStatic("the fields are asked for of something other than a dataclass")
+    code.guards.require("{} is {}", declared, declared.value)
+    return [each.name for each in dataclasses.fields(cls)]
+
+
+def _flattened(as_dict: bool, code: Builder, value: Value, /) -> Value:
+    """`asdict` and `astuple`, of numbers, arrays, strings and other dataclasses."""
+
+    def part(name: str) -> Value:
+        with code.calling(name):
+            item = get_attribute(code, value, name)
+            return (
+                _flattened(as_dict, code, item)
+                if has_class(item) or isinstance(item, Ref | Maybe) or is_list(item)
+                else _copied(code, item, 0)
+            )
+
+    if isinstance(value, Const):
+        raise NotStatic("a class is given in place of an instance")
+    parts = {name: part(name) for name in declared_fields(code, value)}
+    return new_record(code, dict, parts, call_site(code)) if as_dict else tuple_of(*parts.values())
+
+
+handles(dataclasses.asdict)(functools.partial(_flattened, True))
+handles(dataclasses.astuple)(functools.partial(_flattened, False))
 
 
 @handles(np.fromiter)

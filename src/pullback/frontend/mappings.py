@@ -15,7 +15,7 @@ from pullback.frontend.classes import class_member
 from pullback.frontend.containers import is_dict, is_fixed, set_item, unpacked, with_entry
 from pullback.frontend.handlers import call_site, handles
 from pullback.frontend.heap import new_table, placed
-from pullback.frontend.iteration import for_each
+from pullback.frontend.iteration import for_each, prefer_loop
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.objects import get_attribute
 from pullback.frontend.pools import ZERO, dispatch, give_up, integer
@@ -181,6 +181,7 @@ def _view(view: View, code: Builder, owner: Value) -> Value:
         return heap_view(code, owner, view)
     # A dict's view is live, and this one is not, so the dict must not change from here on.
     assert isinstance(owner, Record | External)
+    prefer_loop(code, owner, len(code.env.contents(owner)))
     owner.may_alias = True
     return Stream(tuple_of(*map(entry, code.env.contents(owner))))
 

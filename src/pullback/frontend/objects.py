@@ -7,7 +7,14 @@ import functools
 import operator
 import sys
 from collections import deque
-from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    ClassMethodDescriptorType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -146,6 +153,8 @@ def _instance_attribute(code: Builder, owner: Instance, name: str) -> Value:
         require_inherited(code, owner.cls, name)
         return Const(owner.cls)
     member = class_member(code, owner.cls, name)
+    if name == "__dict__" and member is not None and type(member.value) is GetSetDescriptorType:
+        return code.call(Const(vars), [owner], {})
     if member is not None and type(member.value) is FIELD and is_sequence(owner):
         code.guards.require("{} is {}", member, member.value)
         return get_item(code, owner, Const(member.value.__get__(tuple(range(count_of(code, owner))))))

@@ -16,6 +16,7 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.classes import is_inherited
 from pullback.frontend.functions import Parts, parts_of
 from pullback.frontend.merging import placeholder
 from pullback.frontend.values import (
@@ -29,6 +30,7 @@ from pullback.frontend.values import (
     Maybe,
     NeedsHeap,
     Partial,
+    Record,
     Ref,
     Symbol,
     Top,
@@ -356,6 +358,12 @@ def key_words(code: Builder, key: Value) -> tuple[Any, list[Atom]]:
     if isinstance(key, Items) and key.cls is tuple:
         parts = [key_words(code, each) for each in key.items]
         return tuple(kind for kind, _ in parts), [word for _, words in parts for word in words]
+    classes = [pool.cls for pool in key.pools] if isinstance(key, Ref) else [key.cls] if isinstance(key, Record) else []
+    if classes and all(is_inherited(code, cls, name, object) for cls in classes for name in ("__eq__", "__hash__")):
+        if not isinstance(key, Ref):
+            raise NeedsHeap("an object is the key of a dict", key)
+        if not any(pool.is_packed for pool in key.pools):
+            return "object", [key.tag, key.index]
     raise NotStatic("a key that is known only at run time is not a string, an integer or a tuple of them")
 
 

@@ -283,7 +283,12 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
         except Restart:
             continue
         except NeedsHeap as error:
+            if error.loop and error.loop not in facts.peeled:
+                facts.peeled.add(error.loop)
+                continue
             if promote(code, error):
+                # What is on the heap needs no constant keys, for whose sake a loop may have been unrolled.
+                facts.unrolled.clear()
                 continue
             failure = NotStatic(*error.args)
         except Diverges:

@@ -34,6 +34,7 @@ from pullback.frontend.iteration import (
     from_zero,
     indexed,
     pulled_stream,
+    require_a_step,
 )
 from pullback.frontend.numerics import apply, as_operand
 from pullback.frontend.objects import get_attribute, is_plain_field, set_attribute, special_method
@@ -345,12 +346,16 @@ def _run_while(code: Builder, node: exits.Loop) -> None:
         test = condition(code, node.original.test)
         return test if number_of(test).only_dtypes("b") and number_of(test).is_scalar else code.apply(bool, [test], {})
 
-    def step(_: Var) -> None:
+    def step(_: Var | None) -> None:
         run(code, node.body)
         stopped = read(code, node.stop_flag) if node.stop_flag else FALSE
         code.env.put(running, code.choose(stopped, lambda: FALSE, goes_on))
 
     code.env.put(running, goes_on())
+    if (node.original, code.call_path) in code.facts.peeled:
+        require_a_step(code, code.env.get(running))
+        with code.calling("first step"):
+            step(None)
     if not same(code.env.get(running), FALSE):
         code.loop(node.original, None, step, running)
 

@@ -54,9 +54,13 @@ class Top:
     reason: str
     # They may have one once these are on the heap.
     culprits: tuple[Value, ...] = ()
+    # Or once the first step of this loop is lowered apart.
+    loop: Any = None
 
     def error(self) -> NotStatic:
-        return NeedsHeap(self.reason, *self.culprits)
+        made = NeedsHeap(self.reason, *self.culprits)
+        made.loop = self.loop
+        return made
 
 
 class NeedsHeap(NotStatic):
@@ -64,6 +68,8 @@ class NeedsHeap(NotStatic):
 
     One of the caller's takes the list that it is in with it, unless it is to go `alone`.
     """
+
+    loop: Any = None
 
     def __init__(self, reason: str, *values: Value, alone: bool = False) -> None:
         super().__init__(reason)

@@ -22,6 +22,7 @@ from pullback.backend.llvm.assembly import BIT, C_INT, INT, POINTER, VOID, Code,
 from pullback.backend.llvm.cpython import field, item, length, release, type_of
 from pullback.dynamic import attributes, calls, routes
 from pullback.dynamic.recorder.methods import Body, Methods
+from pullback.frontend.guards import FIELD
 
 # From `typeslots.h` and `object.h`, which are part of the stable ABI.
 _DESCRIPTOR_GET, _DESCRIPTOR_SET, _GET_ATTRIBUTE, _SET_ATTRIBUTE = 54, 55, 58, 69
@@ -29,7 +30,7 @@ _IS_A_CLASS = 1 << 31
 _CONTAINERS = (list, dict, deque, set, tuple, defaultdict, str, np.ndarray)
 # Finding one of these in a class runs none of the user's code.
 _PASSIVE = (FunctionType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
-_PASSIVE_TOO = (staticmethod, classmethod, attributes.COMPILED_FUNCTION)
+_PASSIVE_TOO = (staticmethod, classmethod, attributes.COMPILED_FUNCTION, FIELD)
 # Compiled properties that give no number which could be active.
 _FACTS = [
     vars(object)["__class__"],
@@ -44,10 +45,6 @@ class _Sample:
     pass
 
 
-def _type_slot(body: Body, cls: Value, which: int) -> Value:
-    return body.python("PyType_GetSlot", cls, body.code.constant(which, C_INT))
-
-
 def _name(body: Body, text: str) -> Value:
     return body.constant(sys.intern(text))
 
@@ -58,7 +55,7 @@ def _is_in(body: Body, names: frozenset[str], name: Value) -> Value:
 
 def _is_generic(body: Body, owner: Value, slot: int, generic: str) -> Value:
     """A hook on the class, even one that was added later, takes the place of the generic function."""
-    return _type_slot(body, type_of(owner), slot).equals(cpython.symbol(body.code, generic))
+    return body.type_slot(type_of(owner), slot).equals(cpython.symbol(body.code, generic))
 
 
 def _require_ordinary(body: Body, owner: Value) -> None:
@@ -116,7 +113,7 @@ class _Writer:
             with code.when(body.has_class(found, GetSetDescriptorType)):
                 code.give(body.is_one_of(found, _FACTS) | name.equals(_name(body, "__dict__")))
             is_known = body.has_class(found, *_PASSIVE, *_PASSIVE_TOO)
-            code.give(is_known | _type_slot(body, type_of(found), _DESCRIPTOR_GET).equals(0))
+            code.give(is_known | body.type_slot(type_of(found), _DESCRIPTOR_GET).equals(0))
         return code
 
     def _write_resolver(self) -> Code:
@@ -222,7 +219,7 @@ class _Writer:
         _require_ordinary(body, owner)
         with code.when((found := self.member(body, type_of(owner), name)).differs(0)):
             is_slot = body.has_class(found, MemberDescriptorType)
-            body.require(is_slot | _type_slot(body, type_of(found), _DESCRIPTOR_SET).equals(0))
+            body.require(is_slot | body.type_slot(type_of(found), _DESCRIPTOR_SET).equals(0))
         body.give_status(body.python("PyObject_GenericSetAttr", owner, name, value, result=C_INT))
 
 

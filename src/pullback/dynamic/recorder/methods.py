@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pullback.backend.llvm import cpython
-from pullback.backend.llvm.assembly import BIT, INT, POINTER, VOID, Code, Module, Number, Place, Value, word
+from pullback.backend.llvm.assembly import BIT, C_INT, INT, POINTER, VOID, Code, Module, Number, Place, Value, word
 from pullback.backend.llvm.cpython import DATA, array_field, field, python, release
 from pullback.backend.llvm.interface import NAME
 from pullback.dynamic.doubts import Doubts
 from pullback.dynamic.tape import Tape
 
+# From `typeslots.h`, which is part of the stable ABI.
+_HASH, _COMPARE = 59, 67
 # Machine code refers to these, and is never unloaded.
 _constants: list[object] = []
 
@@ -112,6 +114,9 @@ class Body:
             word(listed, at, POINTER).set(arg)
         return self.python("PyObject_Vectorcall", function, listed, len(args), self.code.constant(0, POINTER))
 
+    def type_slot(self, cls: Value, which: int) -> Value:
+        return self.python("PyType_GetSlot", cls, self.code.constant(which, C_INT))
+
     def checked(self, made: Value) -> Value:
         """Raise if a call has failed."""
         with self.code.when(made.equals(0), is_rare=True):
@@ -153,9 +158,13 @@ class Body:
         return is_unprinted & self.is_empty(self.doubts("digests")) & self.is_empty(self.doubts("keys"))
 
     def is_plain_name(self, value: Value) -> Value:
-        """Whether it is a string, an integer or the like, and stands for no active value."""
+        """Whether it is a string, an integer or an object that only equals itself, and stands for no active value."""
         code, answer = self.code, self.code.variable(BIT)
         answer.set(self.has_class(value, str, int, bool, type(None), type))
+        with code.when(~answer.get()):
+            own, plain = cpython.type_of(value), self.constant(object)
+            by_hash, by_test = (self.type_slot(own, at).equals(self.type_slot(plain, at)) for at in (_HASH, _COMPARE))
+            answer.set(by_hash & by_test)
         with code.when(answer.get() & ~self.has_no_keys()):
             is_unprinted = self.python("PySet_Size", self.slot("printed_numbers"), result=INT).equals(0)
             # An integer may equal a float that is a key.

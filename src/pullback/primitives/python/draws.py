@@ -5,6 +5,8 @@ As with NumPy's, one with active parameters is a function of noise that does not
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
 import random
 from collections.abc import Callable
@@ -81,6 +83,24 @@ def gammavariate(self: Random, alpha: Any, beta: Any) -> Any:
     if beta <= 0.0:
         raise ValueError("gammavariate: alpha and beta must be > 0.0")
     return standard_gamma(self, alpha) * beta
+
+
+@composite(
+    Random.choices, samples=lambda: [sample(Random(0), [0.5, 2.0, 1.5], *each, k=4) for each in ((), ([1, 2, 3],))]
+)
+def choices(self: Random, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1) -> Any:
+    count = len(population)
+    if weights is None and cum_weights is None:
+        return [population[math.floor(self.random() * (count + 0.0))] for _ in range(k)]
+    if weights is not None and cum_weights is not None:
+        raise TypeError("Cannot specify both weights and cumulative weights")
+    bounds = list(itertools.accumulate(weights)) if cum_weights is None else cum_weights
+    if len(bounds) != count:
+        raise ValueError("The number of weights does not match the population")
+    total = bounds[-1] + 0.0
+    if not 0.0 < total < math.inf:
+        raise ValueError("Total of weights must be finite and greater than zero")
+    return [population[bisect.bisect(bounds, self.random() * total, 0, count - 1)] for _ in range(k)]
 
 
 @composite(Random.choice, samples=lambda: [sample(Random(0), [0.5, 2.0, 1.5])])

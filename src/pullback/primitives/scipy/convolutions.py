@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, signal
 
-from pullback.primitives.registry import Sample, composite, non_differentiable, rule, sample
+from pullback.primitives.registry import Sample, composite, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import complex_, real
 from pullback.primitives.scipy.agreement import agreed, checked
 from pullback.primitives.scipy.common import floating, limited, refuse, untracked
-from pullback.primitives.scipy.edges import extended
+from pullback.primitives.scipy.edges import extended, shifted_sum
+from pullback.primitives.staging import assume
 from pullback.support.scipy.filters import chosen_method, convolved_along, convolved_array
 
 _MODES = ("full", "same", "valid")
@@ -96,6 +97,29 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", 
     )
     # SciPy conjugates the smaller operand, whichever that is.
     return np.conjugate(found) if mode == "valid" and np.size(in1) < np.size(in2) else found
+
+
+def _by_shifts(image: Any, mask: Any, mode: str, boundary: str, late: bool) -> Any:
+    assume(image.ndim == mask.ndim == 2 and boundary in ("fill", "wrap", "symm") and mode in _MODES)
+    rows, columns = mask.shape
+    assume(rows <= image.shape[0] and columns <= image.shape[1])
+    if mode == "same":
+        below, right = (rows - 1 + late) // 2, (columns - 1 + late) // 2
+        margins = (rows - 1 - below, below), (columns - 1 - right, right)
+    else:
+        margins = ((rows - 1, rows - 1), (columns - 1, columns - 1)) if mode == "full" else ((0, 0), (0, 0))
+    padding = "constant" if boundary == "fill" else "wrap" if boundary == "wrap" else "symmetric"
+    return shifted_sum(image, mask, margins, padding)
+
+
+@usual(signal.convolve2d)
+def _usual_convolution(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
+    return _by_shifts(np.asarray(in1), np.asarray(in2)[::-1, ::-1], mode, boundary, False)
+
+
+@usual(signal.correlate2d)
+def _usual_correlation(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
+    return _by_shifts(np.asarray(in1), np.asarray(in2), mode, boundary, True)
 
 
 @composite(

@@ -18,7 +18,7 @@ from pullback.primitives.scipy.edges import extended
 from pullback.primitives.scipy.grids import multilinear
 from pullback.support.convolution import window
 
-_PADDING = {
+PADDING = {
     **dict.fromkeys(["reflect", "grid-mirror"], "symmetric"),
     **dict.fromkeys(["constant", "grid-constant"], "constant"),
     **dict.fromkeys(["wrap", "grid-wrap"], "wrap"),
@@ -94,13 +94,13 @@ def _correlated(x: Any, weights: Any, axes: list[int], mode: str, cval: Any, ori
     origins = dict(zip(axes if len(axes) < x.ndim else sorted(axes), per_axis(origin, len(axes)), strict=True))
     for (axis, shift), m in zip(sorted(origins.items()), weights.shape, strict=True):
         before = m - 1 - (m // 2 + int(shift)) if flip else m // 2 + int(shift)
-        x, shape[axis] = extended(x, axis, before, m - 1 - before, _PADDING[mode], cval), m
+        x, shape[axis] = extended(x, axis, before, m - 1 - before, PADDING[mode], cval), m
     weights = np.flip(weights) if flip else np.conjugate(weights)
     return correlated_inside(x, weights.reshape(shape))
 
 
 def _kernels(*shape: int) -> list[Sample]:
-    modes = [sample(real(4, 3), real(*shape), mode=mode, cval=0.5) for mode in _PADDING]
+    modes = [sample(real(4, 3), real(*shape), mode=mode, cval=0.5) for mode in PADDING]
     return [*modes, sample(real(4, 3), complex_(*shape), origin=-1), sample(real(2, 1), real(*shape))]
 
 

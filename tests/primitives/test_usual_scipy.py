@@ -1,10 +1,10 @@
-"""SciPy's interpolators and sparse matrices in static code, against SciPy's own values."""
+"""SciPy's interpolators, sparse matrices and filters in static code, against SciPy's own values."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from programs_kit import check, is_static
-from scipy import interpolate, sparse
+from scipy import interpolate, ndimage, signal, sparse
 
 from pullback import grad
 
@@ -87,3 +87,27 @@ def test_active_entries_in_a_loop():
         return u
 
     check(f, X)
+
+
+IMAGE = np.random.default_rng(0).normal(size=(5, 6))
+FILTERS = {
+    "convolve2d": lambda m: signal.convolve2d(m, m[:2, :3], "same", "symm") + signal.convolve2d(m, m[:1, :1], "valid"),
+    "correlate2d": lambda m: (
+        signal.correlate2d(m, m[:2, :3], boundary="wrap")[1:, 2:] + signal.correlate2d(m, m, "same")
+    ),
+    "masks": lambda m: (
+        ndimage.convolve(m, m[:2, :3], mode="nearest") * ndimage.correlate(m, m[:3, :4], mode="constant")
+    ),
+    "rows": lambda m: (
+        ndimage.convolve1d(m, m[0, :4], 0, mode="mirror") * ndimage.correlate1d(m[0], [1, 2], mode="wrap")
+    ),
+    "gaussian": lambda m: ndimage.gaussian_filter(m, 0.7 + m[0, 0] / 10) * ndimage.gaussian_filter1d(m[0], 3),
+    "uniform": lambda m: ndimage.uniform_filter(m, 4) * ndimage.uniform_filter1d(m, 3, 0),
+    "edges": lambda m: ndimage.laplace(m, mode="wrap") * ndimage.sobel(m, 0) + ndimage.sobel(m) * ndimage.laplace(m[0]),
+}
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_filters(name):
+    assert is_static(FILTERS[name], IMAGE)
+    check(FILTERS[name], IMAGE)
