@@ -76,3 +76,40 @@ PAIRS = {
 @pytest.mark.parametrize(("found", "exact"), PAIRS.values(), ids=PAIRS)
 def test_sparse_iterations_also_from_their_answers(found, exact):
     assert_allclose(grad(lambda a: np.sum(found(a)))(0.3), grad(lambda a: np.sum(exact(a)))(0.3), rtol=1e-6)
+
+
+def operator(a):
+    return iterative.LinearOperator((12, 12), matrix(a).__matmul__, matrix(a).__rmatmul__, dtype=float)
+
+
+def wave(a):
+    return lambda x: x[0] * x[1] + (a - 0.3) * np.sin(40 * x[0])
+
+
+POINT = np.array([0.7, 0.2])
+STEPS = {
+    "an operator": (lambda a: iterative.tfqmr(operator(a), B, WARM)[0], lambda a: np.linalg.solve(matrix(a), B)),
+    "a callback": (lambda a: iterative.cg(matrix(a), B, callback=len)[0], lambda a: np.linalg.solve(matrix(a), B)),
+    "a function": (
+        lambda a: iterative.funm_multiply_krylov(linalg.expm, -matrix(a), B),
+        lambda a: linalg.expm(-matrix(a)) @ B,
+    ),
+    "derivative": (
+        lambda a: differentiate.derivative(lambda x, c: x + c * np.sin(40 * x), a, args=(a - 0.3,)).df,
+        lambda a: 40 * (a - 0.3) * np.cos(40 * a),
+    ),
+    "jacobian": (lambda a: differentiate.jacobian(wave(a), POINT).df, lambda a: 40 * a * np.cos(28)),
+    "hessian": (lambda a: differentiate.hessian(wave(a), POINT).ddf, lambda a: -1600 * a * np.sin(28)),
+    "a coarse difference": (
+        lambda a: differentiate.derivative(np.exp, a, maxiter=1, order=2).df,
+        lambda a: np.exp(a + 0.5) - np.exp(a - 0.5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_steps_that_suit_the_value_are_not_taken_for_its_derivative(name):
+    if name == "a function" and not hasattr(iterative, "funm_multiply_krylov"):
+        pytest.skip("this SciPy has no funm_multiply_krylov")
+    found, exact = STEPS[name]
+    assert_allclose(grad(lambda a: np.sum(found(a)))(0.3), grad(lambda a: np.sum(exact(a)))(0.3), rtol=1e-6)

@@ -245,3 +245,10 @@ def test_the_fits_of_distributions():
     expected = (1 / data.sum() - 1 / (4 * data)) / (1 / shape - special.polygamma(1, shape))
     assert_allclose(grad(lambda x: stats.gamma.fit(x, floc=0)[0])(data), expected, rtol=1e-6)
     assert grad(lambda shift: stats.t.fit(data + shift, fdf=4)[1])(0.0) == pytest.approx(1.0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_fit_with_no_finite_optimum_is_refused():
+    data = np.random.default_rng(0).uniform(1, 2, 60)
+    with pytest.raises(DifferentiationError, match=r"rounding|singular"):
+        grad(lambda k: stats.pareto.fit(k * data)[2])(1.0)

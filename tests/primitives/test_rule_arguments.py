@@ -127,6 +127,7 @@ options outer_k p0 pgtol polish popsize quadrature rdiff recombination reduction
 retall rhobeg rhoend rng sampling_method scale seed stepmx stepsize stepwise_factor strategy take_step
 target_accept_rate tol tol_norm tolerances tr_options tr_solver updating verbose visit vol_tol w0 workers x0 x_rtol
 x_scale x_tol xrtol xtol
+assume_a atol initial_step max_restarts order preserve_shape restart_every_m rtol step_direction step_factor
 """
 
 

@@ -54,9 +54,13 @@ def revalued(path: Any, value: Any) -> Any:
     return with_value(np.reshape(path, shape) if shape else np.sum(path), constant(value), 1)
 
 
-def stepwise(solver: Any) -> Any:
+def stepwise(solver: Any, **twins: Any) -> Any:
     """A twin of the solver that has no rule, so that its source is transformed.
 
     It is for a call that is meant to stop short of the solution, whose result is a function of those few steps.
+    `twins` stand for the solvers that it calls.
     """
-    return FunctionType(solver.__code__, solver.__globals__, None, solver.__defaults__, solver.__closure__)
+    names = solver.__globals__ | twins if twins else solver.__globals__
+    made = FunctionType(solver.__code__, names, None, solver.__defaults__, solver.__closure__)
+    made.__kwdefaults__ = solver.__kwdefaults__
+    return made

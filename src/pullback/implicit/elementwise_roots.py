@@ -22,6 +22,17 @@ def _slopes(residual: Any, result: Any) -> Any:
     return np.where(result.success & (slope != 0), slope, np.nan)[()]
 
 
+def _true_slopes(residual: Any, result: Any) -> Any:
+    """NaN also where the function does not change as its slope says: at a jump, or where it is lost in rounding."""
+    slope, x, is_true = _slopes(residual, result), result.x, np.False_
+    with np.errstate(all="ignore"):
+        for step in [share * scale for scale in (1 + abs(x), abs(x)) for share in (1e-6, 1e-3, -1e-6, 1e-9)]:
+            is_true = is_true | (abs(residual(x + step) / slope - step) < 0.3 * abs(step))
+            if np.all(is_true | np.isnan(slope)):
+                break
+    return np.where(is_true, slope, np.nan)[()]
+
+
 @composite(elementwise.find_root, samples=lambda: [sample(lambda x, c: x**3 - c, (0, 3), args=(np.arange(1, 3),))])
 def find_root(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
     result = untracked(elementwise.find_root, f, constant(init), args=constant(args), **options)
@@ -30,7 +41,7 @@ def find_root(f: Any, init: Any, /, *, args: Any = (), **options: Any) -> Any:
     def residual(x: Any) -> Any:
         return f(x, *extra)
 
-    slope, x = untracked(_slopes, adapting(residual, f), result), result.x
+    slope, x = untracked(_true_slopes, adapting(residual, f), result), result.x
     for _ in range(order()):
         value = residual(x)
         x = with_value(x - value / slope, result.x, 1)

@@ -1,13 +1,13 @@
 """Refuses a jump of an integrated function that moves. It adds to the integral's derivative, unseen by the function's.
 
-Jumps are found in the function's values, and then looked for again with the inputs nudged. So it does not matter
-which operation, library or rule of the user's makes them.
+A jump is looked for at each place where the function switches, and also in its values, for what no record declares.
+It moves if it is gone once the inputs are nudged.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,15 @@ NARROWEST, _NUDGE = 1e-11, 1e-6
 _FEWEST_ROUNDS = 9
 # More rough places than this in one interval are noise.
 _MOST_PLACES = 32
+# A true jump is the same over each of these multiples of its bracket. Rounding next to a zero denominator is not.
+_REACHES = np.array([3.0, 30.0, 300.0])
+# A jump of less than this share of the function and of its tangent may be the guard of a formula. It may then add this
+# share to the derivative.
+_SLIGHT, _NEGLIGIBLE = 1e-2, 1e-4
+
+
+def _greatest(rows: Array) -> Any:
+    return np.abs(rows).max(0, where=np.isfinite(rows), initial=0)
 
 
 class Jumps:
@@ -89,6 +98,51 @@ class Jumps:
             origins, first, before = (np.repeat(each[stays], _PARTS) for each in (origins, first, rough))
             rough = np.nan_to_num(self._along(starts, ends)[1] / floors[origins]).max(1)
             first = np.where(rough < before / 1000, rough, first)
+
+    def require_fixed_at(
+        self, breaks: list[tuple[float, float]], path: Callable[[Array], Array], places: Array
+    ) -> list[float]:
+        """The jumps among these brackets. `path` gives the points at any places, of which these span the way."""
+        found: list[float] = []
+        size, reach = _greatest(self._defined(path(places[1:-1]))), None
+        for low, high in breaks:
+            middle, width = (low + high) / 2, max(high - low, 1e-13 * abs(low))
+            values = self._defined(path(middle + width * np.concatenate([-_REACHES, _REACHES])))
+            steps = values[3:] - values[:3] if len(values) == 6 else np.zeros((3, 1))
+            shares = np.abs(steps[0]) / np.fmax(size, np.abs(steps[0]) + 1e-300)
+            is_jump = (shares > self.smallest) & (np.abs(steps - steps[0]) <= 0.01 * np.abs(steps[0])).all(0)
+            if not is_jump.any() or (found and middle - found[-1] < 10 * width):
+                continue
+            if (share := shares[is_jump].max()) < _SLIGHT:
+                reach = np.minimum(size, self._rates(path(places[1:-1]))) if reach is None else reach
+                share = (np.abs(steps[0]) / (reach + 1e-300))[is_jump].max()
+            if share < _NEGLIGIBLE:
+                continue
+            if share < _SLIGHT:
+                room = min(middle - places[0], places[-1] - middle) / 10
+                width = max(width, min(_NUDGE * _NEGLIGIBLE * self.span / share / 5, room))
+            points = path(middle + np.array([-width, width]) / 2)
+            self.require_within(points[:, :1], points[:, 1:], np.where(is_jump, np.abs(steps[0]), np.inf))
+            found.append(middle)
+        return found
+
+    def _rates(self, points: Array) -> Any:
+        """How much each of the values changes with the inputs."""
+        try:
+            tangents = self.probe.push(self.driver, (points[0], *self.fixed), points[1], self.direction)[1]
+        except (ArithmeticError, ValueError, IndexError, DifferentiationError):
+            return np.inf
+        return np.tile(_greatest(tangents), min(self.probe.scope.order, 2))
+
+    def _defined(self, points: Array) -> Array:
+        """The values, but for those at which the function raises."""
+        try:
+            return self._values(self.probe, *points)
+        except (ArithmeticError, ValueError, IndexError) as error:
+            if isinstance(error, DifferentiationError):
+                raise
+        found = [self._defined(points[:, at : at + 1]) for at in range(points.shape[1]) if points.shape[1] > 1]
+        return np.vstack([each for each in found if len(each)] or [np.zeros((0, 1))])
 
     def require_within(self, starts: Array, ends: Array, floors: Any, should_move: Any = False) -> None:
         """Between two close points, a fixed jump is as large after a nudge as before it."""

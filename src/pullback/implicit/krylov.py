@@ -1,4 +1,4 @@
-"""The iterations of `scipy.sparse.linalg` for least squares, eigenvectors and exponentials."""
+"""The iterations of `scipy.sparse.linalg` for linear systems, least squares, eigenvectors and exponentials."""
 
 from __future__ import annotations
 
@@ -6,19 +6,26 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import linalg as dense
+from scipy import sparse
 from scipy.sparse import linalg
 
 from pullback.implicit.calls import Given, solver_rule, stepwise
 from pullback.implicit.following import following
 from pullback.implicit.untracked import withheld
-from pullback.primitives.registry import refused, sample
+from pullback.primitives.registry import Sample, composite, refused, sample
 from pullback.primitives.samples import real
 from pullback.primitives.scipy.agreement import with_value
 from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.primitives.scipy.sparse_entries import example
+from pullback.primitives.scipy.sparse_solvers import solved, system_of
+from pullback.support.higher_order import varies
 
 # Taylor's series reaches double precision with so many terms, for a matrix of this norm.
 _TERMS, _REACH = 32, 4.0
 _OUT_OF_STEPS = 7
+# Up to this size, a function of a matrix is differentiated as a whole.
+_MOST_ROWS = 400
 _LSQR, _LSMR = stepwise(linalg.lsqr), stepwise(linalg.lsmr)
 
 
@@ -26,6 +33,63 @@ def _operator(matrix: Any) -> Any:
     if not (hasattr(matrix, "matvec") or hasattr(matrix, "tocsr")):
         return np.asarray(matrix)
     return matrix
+
+
+def _constant_matrix(value: Any) -> Any:
+    return untracked(value.copy) if sparse.issparse(value) else constant(value)
+
+
+def _polished(method: Any, matrix: Any, b: Any, x: Any) -> Any:
+    closer, failure = method(matrix, b, x.copy(), rtol=1e-11)
+    return x if failure else closer
+
+
+def _by_products(method: Any, matrix: Any, b: Any, found: Any) -> Any:
+    """For an operator, whose entries are not known."""
+    x, size = untracked(_polished, method, matrix, constant(b), found), len(found)
+    if not np.iscomplexobj(x):
+        return with_value(following(x, lambda x: matrix @ x - b, _by_products), found, 1)
+
+    def residual(parts: Any) -> Any:
+        value = matrix @ (parts[:size] + 1j * parts[size:]) - b
+        return np.concatenate([value.real, value.imag])
+
+    parts = following(np.concatenate([x.real, x.imag]), residual, _by_products)
+    return with_value(parts[:size] + 1j * parts[size:], found, 1)
+
+
+def _iterative(method: Any) -> Any:
+    """The derivative is that of the exact solution, which does not depend on the start or the tolerances."""
+    by_steps = stepwise(method) if method in (linalg.qmr, linalg.tfqmr) else None
+
+    def solve(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+        if options.get("shift"):
+            refuse("an iterative solve with a shift", "subtract it from the matrix")
+        operators = [each for each in (A, *options.values()) if hasattr(each, "matvec")]
+        if options.get("callback") or varies(operators) or hasattr(A, "matvec"):
+            x, failure = untracked(method, A, constant(b), constant(x0), **options)
+            x = x if failure else _by_products(method, _operator(A), np.ravel(b), x)
+        else:
+            settings = {name: _constant_matrix(value) for name, value in {"x0": x0, **options}.items()}
+            x, failure = solved(*system_of(A, np.ravel(b)), method, settings)
+        if failure and by_steps and options.get("maxiter"):
+            return by_steps(A, b, x0, **options)
+        if failure:
+            refuse("an iterative solve that has not converged", "allow more iterations, or write them as a loop")
+        return x, failure
+
+    return solve
+
+
+def _definite() -> list[Sample]:
+    return [sample(example() + example().T, real(3))]
+
+
+for _method in (
+    *(linalg.cg, linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gmres, linalg.lgmres, linalg.minres),
+    *(linalg.qmr, linalg.tfqmr, linalg.gcrotmk),
+):
+    composite(_method, samples=_definite)(_iterative(_method))
 
 
 @solver_rule(linalg.lsqr, sample(np.array([[1], [2]]), np.array([1, 3])))
@@ -107,9 +171,28 @@ refused(
     remedy="use lobpcg, or a dense decomposition; for one value, find its vector `v` under stop_gradient, and return "
     "`v @ (A @ v)`",
 )
+
+
+def _function_times(found: Any, given: Given) -> Any:
+    f, matrix, b = given["f"], _operator(given["A"]), given["b"]
+    if len(b) <= _MOST_ROWS:
+        exact = f(given["t"] * (matrix @ np.eye(len(b)))) @ b
+        if np.linalg.norm(constant(exact) - found) <= 1e-4 * np.linalg.norm(found):
+            return with_value(exact, found, 1)
+
+    def of_a_whole_basis(projected: Any) -> Any:
+        links = np.abs(np.diag(constant(projected), -1))
+        if len(projected) < (given["restart_every_m"] or 20) or np.any(
+            links <= 1e-6 * np.abs(constant(projected)).max()
+        ):
+            refuse("funm_multiply_krylov of a vector in an invariant subspace", "use expm_multiply, or a dense matrix")
+        return f(projected)
+
+    if not np.any(b):
+        refuse("funm_multiply_krylov of a large vector of zeros", "use expm_multiply, or a dense matrix")
+    return _FUNCTION_TIMES(**given | {"f": of_a_whole_basis})
+
+
 if hasattr(linalg, "funm_multiply_krylov"):
-    refused(
-        linalg.funm_multiply_krylov,
-        reason="it builds its basis for the product, and not for its derivative",
-        remedy="use expm_multiply, or the function of a dense matrix",
-    )
+    _FUNCTION_TIMES = stepwise(linalg.funm_multiply_krylov)
+    solver_rule(linalg.funm_multiply_krylov, sample(dense.expm, real(3, 3), real(3)))(_function_times)

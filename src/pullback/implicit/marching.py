@@ -19,6 +19,7 @@ from pullback.implicit.jumps import Jumps
 from pullback.implicit.linear import Linear, of_matrix
 from pullback.implicit.probes import Probe
 from pullback.implicit.steppers import Collocation, Explicit, Stiff, rates_at, stepped
+from pullback.implicit.switching.watches import SHARES, Watch
 from pullback.implicit.trajectories import Run, trajectory
 from pullback.implicit.untracked import Scope, scoped
 from pullback.markers import Inert
@@ -102,6 +103,7 @@ class Sensitivities(Inert):
         # How much of each direction makes up that nudge.
         self.blend = nudge if is_whole else np.ones(len(self.directions))
         self.jumps = Jumps(self.probe, rates_at, (), nudge, abs(times[-1] - times[0]))
+        self.watch = Watch(self.probe, False, start)
         self._march(make, _merged(steps, times), is_whole)
         return is_whole
 
@@ -133,7 +135,8 @@ class Sensitivities(Inert):
                 mesh, most = refined, most - (len(refined) - len(mesh))
             if good:
                 piece.keep(good)
-                self._require_fixed_jumps(piece.mesh, states[:, : good + 1])
+                if self.watch.may_jump:
+                    self._require_fixed_jumps(piece.mesh, states[:, : good + 1])
                 self.kept.append(
                     1 + np.flatnonzero(times.take(times.searchsorted(piece.mesh[1:]), mode="clip") == piece.mesh[1:])
                 )
@@ -203,6 +206,7 @@ class Sensitivities(Inert):
             states[0],
             (self.blend.real @ states[1:].reshape(len(self.blend), states[0].size)).reshape(states[0].shape),
         )
+        at_times = self._between(path.copy())
         # A jump at the very start or end has no time in which to act.
         for end, inner in ((0, 1), (-1, -2)):
             if mesh[end] == self.times[end]:
@@ -210,6 +214,33 @@ class Sensitivities(Inert):
                     0.25, 1e-9 * self.jumps.span / abs(mesh[inner] - mesh[end])
                 )
         self.jumps.require_fixed_along(path)
+        # The steps resolve the solution far more closely than a margin needs.
+        (first, last), span = path[0, [0, -1], 0], self.jumps.span
+        shares = SHARES[1:-1] if abs(last - first) > span / 8 else SHARES[4:5]
+        places = np.unique([first, last, *mesh[1 : -1 : 1 + min(len(mesh) // 32, 7)], *first + shares * (last - first)])
+        if breaks := self.watch.breaks(places.tolist(), span, lambda times: at_times(times)[0, :, 1:]):
+            self.jumps.require_fixed_at(breaks, at_times, places)
+
+    def _between(self, path: Array) -> Callable[[Array], Array]:
+        """The points of a path at any times. Straight lines would cut off a peak that only just reaches a switch."""
+        path = path[:, :: 1 if path[0, 0, 0] < path[0, -1, 0] else -1]
+        mesh = path[0, :, 0]
+        rates = None if self.run.is_stiff else self.probe.value(rates_at, np.ascontiguousarray(path[0]))
+
+        def at_times(times: Array) -> Array:
+            at = np.clip(mesh.searchsorted(times) - 1, 0, len(mesh) - 2)
+            h, rise = (mesh[at + 1] - mesh[at])[:, None], path[:, at + 1] - path[:, at]
+            s = (times - mesh[at])[:, None] / h
+            points: Array = path[:, at] + s * rise
+            points[0, :, 0] = times
+            if rates is None:
+                points[0, :, 1:] = self.shared.states_at(times)
+            else:
+                bend = (1 - s) * (h * rates[at] - rise[0, :, 1:]) - s * (h * rates[at + 1] - rise[0, :, 1:])
+                points[0, :, 1:] += s * (1 - s) * np.nan_to_num(bend)
+            return points
+
+        return at_times
 
     def _pushed(self, direction: Array) -> Array:
         tangent = direction[self.probe.size :] if self.moves else np.zeros(self.start.size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pullback.errors import DifferentiationError
 from pullback.implicit.jumps import NARROWEST, Jumps
 from pullback.implicit.linear import Linear, of_matrix
 from pullback.implicit.probes import Probe
+from pullback.implicit.switching.watches import SHARES, Watch
 from pullback.implicit.untracked import Scope
 from pullback.markers import Inert
 from pullback.support.memory import Array
@@ -27,7 +29,7 @@ TOLERANCE, _LOOSEST = 1e-8, 1e-5
 # The sizes of the rules that are tried on the whole range.
 COUNTS = (_POINTS, 64, 192)
 _PARTS, _MOST_PANELS, _DEEPEST = 4, 4000, 100
-_MOST_COLUMNS = 4
+_MOST_COLUMNS, _MOST_BREAKS = 4, 200
 _UNITS = tuple(np.eye(2))
 # The terms of the recurrence that is fitted to the integrals over ever shorter panels at an end.
 _TERMS = 4
@@ -51,6 +53,11 @@ def _at_points(integrand: Any, points: Any, like: Any) -> Any:
     return found
 
 
+def _still(places: Array) -> Array:
+    """As points of a path, without motion."""
+    return np.array([places, np.zeros_like(places)])[:, :, None]
+
+
 @functools.cache
 def whole_rule(count: int) -> Array:
     """Rows of nodes, of weights, and of weights for a blend of the last two Legendre coefficients."""
@@ -72,7 +79,12 @@ def smooth_integral(scope: Scope, integrand: Any, a: Any, b: Any, value: float) 
     if scope.order > 1 or not (probe := Probe.at_once(scope, integrand, _in_one_panel, ends, whole_rule(_POINTS))):
         return None
     moving = [at for at, limit in enumerate((a, b)) if scope.is_active(limit)]
-    for count in COUNTS if moving or probe.size else ():
+    if not (moving or probe.size):
+        return None
+    watch = Watch(probe, bool(moving))
+    if watch.may_jump and a != b and watch.breaks(ends[0] + SHARES * (ends[1] - ends[0]), abs(ends[1] - ends[0])):
+        return None
+    for count in COUNTS:
         try:
             with np.errstate(all="ignore"):
                 found, back = probe.pull_at_once(_in_one_panel, ends, whole_rule(count))
@@ -103,10 +115,15 @@ class Quadrature(Inert):
 
     def __init__(self, scope: Scope, integrand: Any, limits: Array, moves: Array, like: Array, found: Any) -> None:
         """`found` is SciPy's value and its estimate of the error."""
-        self.limits, self.moves, self.like = limits, moves, like
+        self.probe = probe = Probe(scope, integrand, sampled, np.array([limits[:2]]), like)
+        self.limits, self.moves, self.like, self.leaves, self.own = limits, moves, like, probe.leaves, limits[moves]
+        self.jumps = Jumps(probe, _at_points, (like,), probe.nudge(self.own), limits[-1] - limits[0])
+        self.watch = Watch(probe, bool(moves.any()))
+        if self.watch.may_jump and (probe.size or self.own.size):
+            with np.errstate(all="ignore"):
+                places = limits.searchsorted(jumps := self._fixed_jumps())
+            limits, moves = self.limits, self.moves = np.insert(limits, places, jumps), np.insert(moves, places, False)
         self.edges = np.array([limits[:-1], limits[1:]]).T.copy()
-        self.probe = probe = Probe(scope, integrand, sampled, self.edges, like)
-        self.leaves, self.own = probe.leaves, limits[moves]
         self.directions, is_whole = probe.directions(self.own, _MOST_COLUMNS * len(like) if like.dtype == float else 0)
         # For each panel, the interval between limits that it lies in, and how often that was split to make it.
         self.pieces, self.depths = np.arange(len(self.edges)), np.zeros(len(self.edges), int)
@@ -121,7 +138,9 @@ class Quadrature(Inert):
             is_easy = len(self.edges) == 1 and (errors <= TOLERANCE * self.sizes).all()
             if not (is_easy and (np.abs(self.summaries[0, 0, 0] - found[0]) <= _LOOSEST * self.sizes[0, 0]).all()):
                 self._adapt(*found)
-                self._require_fixed_jumps()
+                if self.watch.may_jump:
+                    self._require_fixed_jumps()
+                self._require_true_points()
         if is_whole:
             self.jacobian = of_matrix((self.weights @ self.summaries[1:, :, 0]).T)
         elif like.dtype == float and probe.freeze(sampled):
@@ -286,19 +305,28 @@ class Quadrature(Inert):
                 "give its peaks in `points`, or narrow the limits",
             )
 
+    def _fixed_jumps(self) -> list[float]:
+        """Where the integrand's switches make jumps. As break points, these cannot hide next to a limit that moves."""
+        found: list[float] = []
+        for low, high in itertools.pairwise(self.limits):
+            places = low + SHARES * (high - low)
+            if low < high and (breaks := self.watch.breaks(places, self.jumps.span)):
+                found += self.jumps.require_fixed_at(breaks, _still, places)
+        return found if len(found) <= _MOST_BREAKS else [found[0], found[-1]]
+
     def _require_fixed_jumps(self) -> None:
-        span = self.limits[-1] - self.limits[0]
-        jumps = Jumps(self.probe, _at_points, (self.like,), self.probe.nudge(self.own), span)
         for piece in range(len(self.limits) - 1):
             edges = self.edges[(self.pieces == piece) & (self.weights != 0)]
             # Not the edges, at which the integrand may be singular.
             inside = edges[:, 0] + 0.37 * np.diff(edges)[:, 0]
             ends = edges[0, 0] + _GAP * np.diff(edges[0]) / 2, edges[-1, 1] - _GAP * np.diff(edges[-1]) / 2
-            places = np.concatenate([ends[0], inside, ends[1]])[:, None]
-            jumps.require_fixed_along(np.array([places, np.zeros_like(places)]))
-        # A jump at a break point is right if both stay. If both move, the user has said that they do so together.
+            self.jumps.require_fixed_along(_still(np.concatenate([ends[0], inside, ends[1]])))
+
+    def _require_true_points(self) -> None:
+        """A jump at a break point is right if both stay. If both move, the user has said that they do so together."""
+        span = self.jumps.span
         if len(self.limits) > 2:
             points = np.array([self.limits[1:-1], np.zeros(len(self.limits) - 2)])[:, :, None]
             offset = np.array([NARROWEST * max(span, *np.abs(self.limits)), 0])[:, None, None]
             floors = 1e-3 * self.sizes[0].sum(0).max() / span
-            jumps.require_within(points - offset, points + 1.3 * offset, floors, self.moves[1:-1])
+            self.jumps.require_within(points - offset, points + 1.3 * offset, floors, self.moves[1:-1])

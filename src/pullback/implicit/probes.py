@@ -150,7 +150,8 @@ class Probe(Inert):
         self.shapes = [getattr(leaf, "shape", ()) for leaf in self.leaves]
         self.starts = [0, *itertools.accumulate(map(math.prod, self.shapes))]
         self.size, self.is_real = self.starts[-1], not any(map(buffers.is_complex, self.leaves))
-        self._flats = {driver: self._linked(flat)}
+        self.main = self._linked(flat)
+        self._flats = {driver: self.main}
 
     def _linked(self, flat: _Flat | None) -> _Flat | None:
         numbers = {id(leaf): at for at, leaf in enumerate(self.leaves)}
@@ -159,7 +160,7 @@ class Probe(Inert):
         flat.leaves = {place: numbers[id(leaf)] for place, leaf in flat.held.items()}
         return flat
 
-    def _code(self, driver: Driver, arrays: Sequence[Any]) -> _Flat | None:
+    def code(self, driver: Driver, arrays: Sequence[Any]) -> _Flat | None:
         if driver not in self._flats:
             self._flats[driver] = self._linked(_flat(self.scope, self.callback, driver, arrays, ForwardRegion))
         return self._flats[driver]
@@ -205,7 +206,7 @@ class Probe(Inert):
         return [(x if kind.kind == "c" else x.real).astype(kind) for x, kind in zip(parts, kinds, strict=True)]
 
     def value(self, driver: Driver, *arrays: Any) -> Any:
-        flat = self._code(driver, arrays)
+        flat = self.code(driver, arrays)
         if flat and not isinstance(code := flat.specialised(ReverseRegion, is_constant=True), NotStatic):
             values = flat.given(arrays)
             try:
@@ -217,7 +218,7 @@ class Probe(Inert):
     def push(self, driver: Driver, arrays: Sequence[Any], dx: Any, direction: Array, keeps_nan: bool = False) -> Any:
         """The result and its tangent. Static code lacks the strong zero, so a NaN is tried again in dynamic form."""
         tangents = self._tangents(direction)
-        if flat := self._code(driver, arrays):
+        if flat := self.code(driver, arrays):
             try:
                 found = flat.push(arrays, dx, tangents)
                 if keeps_nan or not buffers.has_nan(found[1]):
@@ -236,7 +237,7 @@ class Probe(Inert):
 
     def pull(self, driver: Driver, *arrays: Any) -> tuple[Any, Back]:
         """The cotangent of the leaves is known only in static code."""
-        flat = self._code(driver, arrays)
+        flat = self.code(driver, arrays)
         if flat is None or isinstance(code := flat.specialised(ReverseRegion), NotStatic):
             callback, fixed = self.callback, arrays[1:]
             value, back = pullback(adapting(lambda x: driver(callback, x, *fixed), callback), arrays[0])
@@ -261,5 +262,5 @@ class Probe(Inert):
         made = object.__new__(Probe)
         pairs = list(zip(self.leaves, self._tangents(step), strict=True))
         callback, leaves = substituted(self.callback, pairs, self.scope)
-        vars(made).update(vars(self), callback=callback, leaves=leaves, is_static=False, _flats={})
+        vars(made).update(vars(self), callback=callback, leaves=leaves, is_static=False, main=None, _flats={})
         return made

@@ -10,7 +10,7 @@ from scipy import optimize
 
 from pullback.api.forward import pushforward
 from pullback.implicit.calls import Given, as_tuple, solver_rule, stepwise
-from pullback.implicit.following import FARTHEST, NEAR, following, require_simple, slope_at_root
+from pullback.implicit.following import FARTHEST, NEAR, bears_out, following, require_simple, slope_at_root
 from pullback.implicit.linear import of_matrix
 from pullback.implicit.probes import Probe
 from pullback.implicit.static.lowering import COUNT, FLAG, REAL, VECTOR, Usage, report, staged
@@ -64,7 +64,7 @@ def _quickly(scope: Scope, solver: Any, f: Any, a: Any, b: Any, args: Any, more:
         with np.errstate(all="ignore"):
             value, back = probe.pull_at_once(_once, float(found))
             slope, leaves = back(1.0, False)
-            require_simple(linearised, found, value, slope, options.get("xtol"))
+            require_simple(probe.callback, linearised, found, value, slope, options.get("xtol"))
     except (ArithmeticError, ValueError, TypeError):
         return found, False
     if not math.isfinite(leaves @ leaves):
@@ -103,7 +103,10 @@ def _separate_slopes(residual: Any, root: Any) -> Any:
     if not np.all(np.abs(rest / slope) <= np.abs(step) / 2 + NEAR * (1 + np.abs(root))):
         return None
     is_separate = np.allclose(pushforward(residual, (root,), (mixed,))[1], mixed * slope, 1e-5, 0)
-    return slope if is_separate and np.all(np.abs(closer - slope) < 0.25 * np.abs(slope)) else None
+    if not (is_separate and np.all(np.abs(closer - slope) < 0.25 * np.abs(slope))):
+        return None
+    with np.errstate(all="ignore"):
+        return slope if bears_out(lambda x: (residual(x) - value) / slope, root) else None
 
 
 non_differentiable(_separate_slopes)

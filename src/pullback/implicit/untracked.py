@@ -1,4 +1,4 @@
-"""What the solvers ask of the levels that track a call. Nothing else in this package knows of levels."""
+"""What the solvers ask of the levels that track a call."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from pullback.dynamic.protocols import HANDLERS
 from pullback.dynamic.reach import reachable, varies
 from pullback.errors import DifferentiationError
 from pullback.implicit.linear import Linear, apply, unravelled
+from pullback.implicit.switching.dynamic import Watching
+from pullback.implicit.switching.readings import Notes
 from pullback.jit.cache import owner_of, python_function
 from pullback.markers import Inert
 from pullback.primitives.registry import F, non_differentiable
@@ -41,6 +43,11 @@ class Scope(Inert):
     @property
     def native(self) -> str:
         return (self._level.outers or (self._level,))[-1].native
+
+    @property
+    def notes(self) -> Notes | None:
+        """Where the switches go, if this call is only made to read those of a callback that holds it."""
+        return self._level.notes if isinstance(self._level, Watching) else None
 
     def is_active(self, value: Any) -> bool:
         return varies(self._level, value)

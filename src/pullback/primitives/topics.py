@@ -52,7 +52,7 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "scipy.sparse": ("scipy.usual_sparse",),
     "scipy.stats": ("scipy.usual_distributions", "scipy.usual_multivariate", ".implicit.likelihoods"),
     "scipy.sparse.linalg": ("scipy.sparse_solvers", ".implicit.krylov"),
-    "scipy.differentiate": ("scipy.differences",),
+    "scipy.differentiate": (".implicit.differences",),
     "scipy.signal": ("scipy.convolutions", "scipy.filters"),
     "scipy.ndimage": ("scipy.usual_images",),
     "scipy.spatial.distance": ("scipy.distances",),

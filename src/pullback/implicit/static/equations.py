@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.implicit.linear import apply, unravelled
 from pullback.implicit.marching import Sensitivities
-from pullback.implicit.static.sites import Arguments, Back, Quick, Shortcut
+from pullback.implicit.static.sites import Back, Quick, Shortcut, Site
 from pullback.implicit.trajectories import Run
 from pullback.implicit.untracked import Scope
 from pullback.primitives.registry import Function
@@ -28,7 +28,7 @@ class _NeedsLevel(Exception):
 class _Known(Scope):
     """In place of a level: these objects are the active ones."""
 
-    order = 1
+    order, notes = 1, None
 
     def __init__(self, moved: Sequence[Any], native: str) -> None:
         self.places, self._native = {id(each): at for at, each in enumerate(moved)}, native
@@ -50,7 +50,9 @@ class _Known(Scope):
 def fixed_times(solve: Solve, is_transposed: bool) -> Shortcut:
     """The states are the last float result. They have a column for each time if that `is_transposed`."""
 
-    def shortcut(solver: Function, arguments: Arguments, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+        arguments = site.arguments
+
         def quick(*inputs: Any) -> tuple[Any, Back] | None:
             # New objects, since one may be passed twice.
             own = [each * 1.0 if at in moving else each for at, each in enumerate(inputs)]

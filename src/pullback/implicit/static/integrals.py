@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pullback import ir
 from pullback.api.gradients import value_and_grad
 from pullback.implicit.panels import COUNTS, TOLERANCE, whole_rule
-from pullback.implicit.static.sites import FAILURES, Arguments, Back, Quick, scaled
+from pullback.implicit.static.sites import FAILURES, Back, Quick, Site, scaled
+from pullback.implicit.switching.readings import Notes
+from pullback.implicit.switching.search import Search
+from pullback.implicit.switching.static import Switches
+from pullback.implicit.switching.watches import SHARES, reading
 from pullback.implicit.untracked import adapting
-from pullback.primitives.registry import Function
 from pullback.support.memory import Array
 
 # Nodes with the weights of the integral, and nodes with those of its error.
@@ -54,7 +58,32 @@ def _is_resolved(errors: Sequence[Any], slopes: Sequence[Any]) -> bool:
     return all([abs(error) <= TOLERANCE * abs(slope) < math.inf for error, slope in pairs])
 
 
-def resolved_integral(solver: Function, arguments: Arguments, moving: tuple[int, ...], native: Any) -> Quick:
+def _clearance(site: Site, moving: tuple[int, ...]) -> Callable[[Any, float, float], bool] | None:
+    """A test of whether the integrand has no switch between two limits. None if it can have no jump that counts."""
+    if not site.callbacks:
+        return None
+    (callback,), active = site.callbacks, [site.inputs[at] for at in moving]
+    assert isinstance(site.given, ir.Dict)
+    place, given = callback.function.params[-1:], site.given.children()
+    limits_move = not set(active).isdisjoint(ir.variables([given["a"], given["b"]]))
+    switches = Switches(callback.function, place, active + place * limits_move, 1)
+
+    def is_clear(integrand: Any, a: float, b: float) -> bool:
+        def reader(notes: Notes, s: float) -> None:
+            switches.reader(notes, *integrand.args, s if is_finite else origin + s / (1 - s * s))
+
+        is_finite, origin = math.isfinite(a - b), a if math.isfinite(a) else b if math.isfinite(b) else 0.0
+        low, high = sorted((a, b)) if is_finite else (-float(math.isinf(a)), float(math.isinf(b)))
+        places = sorted(set((low + SHARES * (high - low)).tolist()))
+        return low < high and not Search(lambda places: [reading(reader, s) for s in places], places, high - low).found
+
+    return is_clear if switches.may_jump else None
+
+
+def resolved_integral(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+    solver, arguments = site.solver, site.arguments
+    is_clear = _clearance(site, moving)
+
     def weighted(rule: Array, *inputs: Any) -> Any:
         given = arguments(*inputs)
         a, b, total = float(given["a"]), float(given["b"]), 0.0
@@ -72,6 +101,10 @@ def resolved_integral(solver: Function, arguments: Arguments, moving: tuple[int,
         a, b = given["a"], given["b"]
         if "points" in given or "weight" in given or not (a < b or math.isfinite(a - b)):
             return None
+        if is_clear:
+            with np.errstate(all="ignore"):
+                if not is_clear(given["func"], float(a), float(b)):
+                    return None
         found = solver(**given)
         try:
             with np.errstate(all="ignore"):

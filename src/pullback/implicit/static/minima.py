@@ -12,9 +12,8 @@ from pullback.api.decorator import differentiable
 from pullback.api.forward import hvp
 from pullback.api.gradients import grad
 from pullback.implicit.calls import Given
-from pullback.implicit.static.sites import FAILURES, Arguments, Back, Quick, Shortcut, are_finite, combined, merger
+from pullback.implicit.static.sites import FAILURES, Back, Quick, Shortcut, Site, are_finite, combined, merger
 from pullback.implicit.untracked import adapting
-from pullback.primitives.registry import Function
 from pullback.support import keep
 from pullback.support.higher_order import vanishes
 from pullback.support.memory import Array
@@ -50,7 +49,9 @@ def _polished(
 def regular_minimum(function: Callable[[Given, Array], Any], start: str, is_fit: bool = False) -> Shortcut:
     """`function` gives the objective, or the residuals of a fit. The results are the place, the value and those."""
 
-    def shortcut(solver: Function, arguments: Arguments, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+        solver, arguments = site.solver, site.arguments
+
         merged = merger(moving, arguments.__code__.co_argcount)
 
         def evaluated(point: tuple[Any, ...], inputs: tuple[Any, ...]) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pullback.api.gradients import value_and_grad
-from pullback.implicit.following import NEAR
-from pullback.implicit.static.sites import FAILURES, Arguments, Back, Quick, Shortcut, are_finite, combined, scaled
+from pullback.implicit.following import NEAR, bears_out
+from pullback.implicit.linear import largest, scattered
+from pullback.implicit.static.sites import FAILURES, Back, Quick, Shortcut, Site, are_finite, combined, scaled
 from pullback.implicit.untracked import adapting
-from pullback.primitives.registry import Function
 from pullback.support.memory import Array
 
 # The share of itself by which that step may change the slope. Near a multiple root it changes by half at least.
@@ -23,14 +23,17 @@ _MOST_EQUATIONS = 12
 def scalar_root(name: str, field: str = "") -> Shortcut:
     """`name` is the callback's parameter, and `field` the root's in the result."""
 
-    def shortcut(solver: Function, arguments: Arguments, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+        solver, arguments = site.solver, site.arguments
+
         def residual(x: float, *inputs: Any) -> float:
             return float(arguments(*inputs)[name](x))
 
         linearised = value_and_grad(adapting(residual, arguments), (0, *(1 + at for at in moving)), native=native)
 
         def quick(*inputs: Any) -> tuple[Any, Back] | None:
-            found = solver(**arguments(*inputs))
+            given = arguments(*inputs)
+            found = solver(**given)
             if not isinstance(root := getattr(found, field) if field else found, float):
                 return None
             try:
@@ -40,6 +43,10 @@ def scalar_root(name: str, field: str = "") -> Shortcut:
                 if not (abs(step) <= NEAR * (1 + abs(root)) and are_finite([slope, *slopes])):
                     return None
                 if root - step != root and not abs(linearised(root - step, *inputs)[1][0] / slope - 1) < _STEADY:
+                    return None
+                # The first try of `bears_out`, since programs call these in loops.
+                length = 1e-6 * (1 + abs(root))
+                if not abs((float(given[name](root + length)) - value) / slope - length) < 0.3 * length:
                     return None
             except FAILURES:
                 return None
@@ -53,7 +60,9 @@ def scalar_root(name: str, field: str = "") -> Shortcut:
 def small_system(name: str, field: str = "") -> Shortcut:
     """As `scalar_root`, for a vector. Its reverse pass combines the gradients of the equations."""
 
-    def shortcut(solver: Function, arguments: Arguments, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+        solver, arguments = site.solver, site.arguments
+
         def equation(x: Array, at: int, *inputs: Any) -> Any:
             values = np.array(arguments(*inputs)[name](x), float).ravel()
             if len(values) != len(x):
@@ -81,6 +90,11 @@ def small_system(name: str, field: str = "") -> Shortcut:
                     after = [linearised(closer, at, *inputs)[1][0] for at in range(len(root))]
                     if not abs(inverse @ (after - matrix)).max() < _STEADY:
                         return None
+                weakest = inverse @ scattered(len(root))
+                if not bears_out(
+                    lambda x: inverse @ (np.ravel(given[name](x)) - values), root, weakest / largest(weakest)
+                ):
+                    return None
             except FAILURES:
                 return None
 

@@ -27,8 +27,8 @@ Arguments = Callable[..., dict[str, Any]]
 Back = Callable[..., Sequence[Any]]
 # From the inputs, SciPy's result and its `Back`. None leaves the call to the solver's rule.
 Quick = Callable[..., tuple[Any, Back] | None]
-# Makes one, from the solver, its arguments, the positions of the inputs that move, and `native`.
-Shortcut = Callable[[Function, Arguments, tuple[int, ...], Any], Quick]
+# Makes one, from the call, the positions of the inputs that move, and `native`.
+Shortcut = Callable[["Site", tuple[int, ...], Any], Quick]
 # The keys that lead to a part of a result.
 Path = tuple[int | str, ...]
 # What a callback may raise where a shortcut tries it, and the solver did not.
@@ -103,7 +103,7 @@ class Site(ir.Unbound):
         # The place in a `Back`'s result of each float input's cotangent.
         places = [moving.index(at) if at in moving else None for at, var in enumerate(self.inputs) if is_float(var)]
         is_quick = moving and not any(ir.is_list(self.inputs[at]) for at in moving)
-        quick = self.shortcut(solver, arguments, moving, native) if self.shortcut and is_quick else None
+        quick = self.shortcut(self, moving, native) if self.shortcut and is_quick else None
         by_rule = self._by_rule(moving, native)
         kinds = [
             (at, var.type.members) for at, var in enumerate(self.outputs.values()) if isinstance(var.type, TypeUnion)

@@ -13,6 +13,7 @@ from pullback.primitives.scipy.agreement import checked, with_value
 from pullback.primitives.scipy.common import constant, refuse, untracked
 from pullback.primitives.scipy.densities import DENSITIES, LOG_DENSITIES
 from pullback.primitives.scipy.tails import LIGHT_TAILED, LOG_TAILS, QUANTILES, SOLVED, TAILS, integrated_log_tail
+from pullback.primitives.switches import JUMP, declare, steps_at
 from pullback.support.higher_order import order
 from pullback.support.integers import widened
 from pullback.support.strong_zero import no_slope
@@ -43,7 +44,8 @@ def _standardised(dist: Any, x: Any, args: Any, kwds: dict[str, Any]) -> tuple[A
     shapes, loc, scale = parameters(dist, args, kwds)
     if isinstance(dist, Discrete):
         # Like `floor`, a function of a count has no slope in it.
-        return constant(np.asarray(x) - loc) + 0.0, shapes, scale
+        steps_at(count := np.asarray(x) - loc)
+        return constant(count) + 0.0, shapes, scale
     return np.asarray((np.asarray(x) - loc) / np.where(scale > 0, scale, np.nan), float), shapes, scale
 
 
@@ -63,7 +65,12 @@ def _interior(dist: Any, z: Any, shapes: list[Any], name: str) -> Any:
     return above & (z < high) & np.asarray(dist._argcheck(*shapes), bool)
 
 
+def _beyond_support(dist: Any, z: Any, shapes: list[Any]) -> Any:
+    return np.concatenate([z - end for end in dist._get_support(*shapes)], None)
+
+
 non_differentiable(_support, _interior)
+declare(JUMP, _beyond_support, _support)
 
 
 def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> Any:

@@ -11,7 +11,7 @@ from scipy.sparse import linalg
 
 from pullback.primitives.registry import Sample, composite, non_differentiable, refused, rule, sample
 from pullback.primitives.samples import complex_, real
-from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.primitives.scipy.common import refuse
 from pullback.primitives.scipy.sparse_entries import example, triplets
 from pullback.support.doubts import Doubt, nan_at, no_derivative
 from pullback.support.scipy.sparse import assembled, sampled_product
@@ -80,9 +80,9 @@ def solution(dy: Any, y: Any, data: Any, b: Any, rows: Any, columns: Any, method
     return -sampled_product(db, y[0], rows, columns), db
 
 
-def _system(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
+def system_of(A: Any, b: Any) -> tuple[Any, Any, Any, Any]:
     if isinstance(A, linalg.LinearOperator) or sparse.issparse(b):
-        refuse("a solve with a LinearOperator or a sparse right-hand side", "pass a matrix and a dense array")
+        refuse("a direct solve with a LinearOperator or a sparse right-hand side", "pass a matrix and a dense array")
     data, rows, columns = triplets(A if sparse.issparse(A) else sparse.coo_array(np.asarray(A)))
     if np.shape(A) != (len(b), len(b)):
         raise ValueError(f"the matrix must be square and match the right-hand side ({np.shape(A)}, {np.shape(b)})")
@@ -99,7 +99,7 @@ def _systems() -> list[Sample]:
 
 @composite(linalg.spsolve, samples=_systems)
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
-    x = solved(*_system(A, b), linalg.spsolve, {"permc_spec": permc_spec, "use_umfpack": use_umfpack})[0]
+    x = solved(*system_of(A, b), linalg.spsolve, {"permc_spec": permc_spec, "use_umfpack": use_umfpack})[0]
     return x[:, 0] if x.shape[1:] == (1,) else x
 
 
@@ -117,7 +117,7 @@ def spsolve_triangular(
     overwrite_b: bool = False,
     unit_diagonal: bool = False,
 ) -> Any:
-    data, b, rows, columns = _system(A, b)
+    data, b, rows, columns = system_of(A, b)
     if np.any(rows < columns if lower else rows > columns):
         refuse("a triangular solve with entries stored in the other triangle", "apply sparse.tril or triu first")
     if unit_diagonal:
@@ -125,36 +125,6 @@ def spsolve_triangular(
         data = np.concatenate([data[off], np.ones(len(b), data.dtype)])
         rows, columns = np.concatenate([rows[off], diagonal]), np.concatenate([columns[off], diagonal])
     return solved(data, b, rows, columns, linalg.spsolve_triangular, {"lower": lower})[0]
-
-
-def _iterative(method: Any) -> Any:
-    """The derivative is that of the exact solution, which does not depend on the start or the tolerances."""
-
-    def solve(A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-        if options.get("shift") or options.get("callback"):
-            refuse("an iterative solve with a shift or a callback", "leave it out")
-        settings = {name: _constant_matrix(value) for name, value in {"x0": x0, **options}.items()}
-        x, failure = solved(*_system(A, np.ravel(b)), method, settings)
-        if failure:
-            refuse("an iterative solve that has not converged", "allow more iterations, or write them as a loop")
-        return x, failure
-
-    return solve
-
-
-def _constant_matrix(value: Any) -> Any:
-    return untracked(value.copy) if sparse.issparse(value) else constant(value)
-
-
-def _definite() -> list[Sample]:
-    return [sample(example() + example().T, real(3))]
-
-
-for _method in (
-    *(linalg.cg, linalg.bicg, linalg.bicgstab, linalg.cgs, linalg.gmres, linalg.lgmres, linalg.minres),
-    *(linalg.qmr, linalg.tfqmr, linalg.gcrotmk),
-):
-    composite(_method, samples=_definite)(_iterative(_method))
 
 
 @rule(

@@ -16,6 +16,7 @@ from pullback.primitives.scipy.agreement import agreed, checked
 from pullback.primitives.scipy.common import constant, floating, refuse, untracked
 from pullback.primitives.scipy.grids import cell_of, multilinear
 from pullback.primitives.scipy.piecewise import placed
+from pullback.primitives.switches import steps_at
 
 BSpline, Grid, interp1d = interpolate.BSpline, interpolate.RegularGridInterpolator, interpolate.interp1d
 _X, _Y = [0, 1, 3, 4, 6, 7], [1, 0, 2, 1, 3, 2]
@@ -227,6 +228,7 @@ def evaluate_interp1d(self: Any, x: Any) -> Any:
     elif isinstance(kind, str) or kind == 0:
         steps = interp1d(constant(self.x), np.arange(len(y)), kind or "zero", fill_value="extrapolate")
         index = steps(constant(x))
+        steps_at(x, (self.x[1:] + self.x[:-1]) / 2 if str(kind).startswith("nearest") else self.x)
         found = np.where(np.isnan(index)[(..., *[None] * (y.ndim - 1))], np.nan, y[np.nan_to_num(index).astype(int)])
     else:
         found = self._spline(x).reshape(x.shape + y.shape[1:])
