@@ -9,13 +9,16 @@ QUICK := tests/ir tests/passes tests/ad tests/frontend tests/tree tests/fuzz tes
 	tests/api/test_forward.py tests/backend/test_generated_code.py tests/loops/test_kernels.py
 VERSIONS ?= 3.11,3.12,3.13,3.14,oldest
 
-.PHONY: demo check test test-interop test-packages test-all lint bench
+.PHONY: demo check test test-sweeps test-interop test-packages test-all lint bench
 
 demo: .venv/.has-core
 	$(BIN)/python examples/nile.py
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal -q
+
+test-sweeps: .venv/.has-test
+	PULLBACK_TEST_ALL_SAMPLES=1 $(BIN)/python -m pytest -n auto --dist worksteal -q tests/corpus tests/primitives
 
 check: lint .venv/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal -q $(QUICK)

@@ -1,5 +1,6 @@
 import gc
 import os
+import zlib
 
 import pytest
 
@@ -8,6 +9,15 @@ from pullback.settings import settings
 settings.strict, settings.repeats = True, 0
 # There is a worker for each core, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A sweep puts one check to a great many cases. A fixed third of those runs, unless all are asked for."""
+    if os.environ.get("PULLBACK_TEST_ALL_SAMPLES") or config.option.keyword:
+        return
+    left_out = {item for item in items if item.get_closest_marker("sweep") and zlib.crc32(item.name.encode()) % 3}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

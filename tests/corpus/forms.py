@@ -11,12 +11,14 @@ import sys
 import warnings
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import kit
 import numpy as np
 import oracle
 
 import pullback
+from pullback.api import passes
 
 FOLDER = Path(__file__).parent / "cases"
 TABLE = Path(__file__).with_name("forms.txt")
@@ -42,6 +44,13 @@ def lines_by_form(case):
     report = pullback.explain(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
     forms = [row.form for row in report.rows if "site-packages" not in row.filename]
     return forms.count("dynamic"), forms.count("compiled")
+
+
+def is_static_reverse(case):
+    """Whether the whole call is. This is far quicker to find out than the form of each line."""
+    with mock.patch.object(passes, "run_dynamic", wraps=passes.run_dynamic) as dynamic:
+        pullback.pullback(case.f, *oracle.fresh(case.args), **oracle.fresh(case.kwargs))
+    return not dynamic.called
 
 
 def is_static_forward(path, case):

@@ -49,16 +49,17 @@ def quickest(path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("path", "case", "form"), [run for run in RUNS if run.values[2] == quickest(run.values[0]) and forms.has_gradient(run.values[1])]
 )
 def test_case_keeps_its_form(path, case, form, use_form):
     use_form(form)
     recorded = RECORDED[f"{path.stem}-{case.name}"]
-    dynamic_lines, compiled_lines = forms.lines_by_form(case)
-    assert dynamic_lines <= recorded.dynamic_lines
-    if form == "compiled":
-        assert compiled_lines >= recorded.compiled_lines
+    if form == "compiled" or not forms.is_static_reverse(case):
+        dynamic_lines, compiled_lines = forms.lines_by_form(case)
+        assert dynamic_lines <= recorded.dynamic_lines
+        assert form != "compiled" or compiled_lines >= recorded.compiled_lines
     if recorded.static_forward:
         use_form("static")
         assert forms.is_static_forward(path, case)
@@ -94,6 +95,7 @@ HIGHER_RUNS = [
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::PendingDeprecationWarning")
+@pytest.mark.sweep
 @pytest.mark.parametrize(("path", "case", "form", "check"), HIGHER_RUNS)
 def test_case_forward_and_at_second_order(path, case, form, check, use_form):
     use_form(form)

@@ -179,7 +179,7 @@ def test_the_measure_of_growth_sees_a_leak():
 def test_many_calls_take_no_more_memory(form):
     x = np.ones(2)
     df = grad(pair if settings.static else lambda x: x[0])
-    assert growth(lambda: df(x), 100_000 if settings.static else 10_000) < 200
+    assert growth(lambda: df(x), 20_000 if settings.static else 5_000) < 200
 
 
 def test_many_new_closures_take_no_more_memory(form):

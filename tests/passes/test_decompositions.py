@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from pullback import clear_cache, explain, pushforward, value_and_grad
+from pullback import explain, pushforward, value_and_grad
 from pullback.errors import NotStatic
-from pullback.jit.cache import specialised_call
+from pullback.jit.cache import forget_specialisations, specialised_call
 from pullback.jit.specialisations import Request
 from pullback.primitives import registry
 from pullback.primitives.scipy import distances
@@ -110,7 +110,7 @@ def test_the_forms_agree(call, use_form):
         return total
 
     # The cases share the code of `f`, and so its budget of specialisations.
-    clear_cache()
+    forget_specialisations()
     rng = np.random.default_rng(0)
     args, tangents = ((rng.standard_normal(9), rng.standard_normal((9, 8))) for _ in range(2))
     use_form("dynamic")

@@ -68,6 +68,7 @@ def pairs_for(function, case):
             yield f"argument {place} as {wide!r}", calls, results[0]
 
 
+@pytest.mark.sweep
 @for_entries(is_checked)
 def test_bytes_act_as_wide_integers(function, entry, use_form):
     cases = cases_for(function, entry)

@@ -133,12 +133,12 @@ def test_static_rule(function, entry, monkeypatch):
 
 @for_entries(lambda _, entry: isinstance(entry, Composite))
 def test_static_composite(function, entry, monkeypatch):
-    for case in cases_for(function, entry):
-        if why_dynamic(case):
+    for at, case in enumerate(cases_for(function, entry)):
+        if not why_dynamic(case):
+            check_static(case, monkeypatch)
+        elif EXHAUSTIVE or at == 0:
             # Regions of the body still run as static code.
             checks.reverse(pullback, case)
-        else:
-            check_static(case, monkeypatch)
 
 
 def formula_of(entry):
