@@ -12,6 +12,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.api import passes, together
+from pullback.api.footprints import most_at_once
 from pullback.api.forward import push, static_reverse_over_forward
 from pullback.api.passes import dispatched
 from pullback.api.values import static_code, value_by
@@ -24,6 +25,8 @@ from pullback.util.context import enclosing
 
 # From a matrix with a vector in each row to the matrix of their products.
 Products = Callable[[Any], Any]
+# From a tree with a first axis of so many products to their matrix, or to None if it is not the tree expected.
+Joiner = Callable[[Any, int], Any]
 
 # How many numbers the vectors of one pass may hold.
 MOST_AT_ONCE = 1 << 23
@@ -192,21 +195,33 @@ class Repeated:
         tangents = self.inputs.batch(vectors)
         return self.function, self.args, self.kwargs, self.request.positions, tangents, is_curved, is_large
 
-    def together(self, vectors: Any, is_curved: bool = False, only_by: CallSpecialisation | None = None) -> Any:
-        """A tree of all the products, if one call of static code can give them, and otherwise None."""
+    def together(
+        self, vectors: Any, joined: Joiner, is_curved: bool = False, only_by: CallSpecialisation | None = None
+    ) -> Any:
+        """A row for each product, if static code can give many in one call, and otherwise None."""
         if not len(vectors) or self.inputs.dtype != float or enclosing.get() is not None:
             return None
-        code, values = static_code(together.pushed, self.question(vectors, is_curved), {}, self.function)
+
+        def planned(some: Any) -> tuple[CallSpecialisation | NotStatic, Any]:
+            return static_code(together.pushed, self.question(some, is_curved), {}, self.function)
+
+        code, values = planned(vectors)
         if isinstance(code, NotStatic) or not code.is_pure or only_by not in (None, code):
             return None
-        if found := value_by(code, values):
-            self.code = code
-        return found and found[0]
+        step = most_at_once(code, values, len(vectors), lambda count: planned(vectors[:count])[1])
+        parts = []
+        for some in (vectors[at : at + step] for at in range(0, len(vectors), step)):
+            found = value_by(code, values) if step >= len(vectors) else value_by(*planned(some))
+            if not found or (part := joined(found[0], len(some))) is None:
+                return None
+            parts.append(part)
+        self.code = code
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def pushed(self, outputs: Flat, vectors: Any, is_planned: bool = False) -> Any:
         """If it `is_planned`, the outputs are those of static code, and not known from this call."""
-        if (found := self.together(vectors)) is not None:
-            return outputs.joined(found, len(vectors))
+        if (found := self.together(vectors, outputs.joined)) is not None:
+            return found
         request = self.request._replace(mode="forward")
         if is_planned:
             # Forward mode would hand over to the dynamic form, which may take a path that static code lacks.
@@ -225,10 +240,10 @@ class Repeated:
         _require_static(self.single.reverse)
         return self.single.pulled(vectors)
 
-    def curved(self, vectors: Any, has_loops: bool) -> Any:
-        """Products with the Hessian. A loop's gradient cannot be shared by the directions, so those go one by one."""
-        if not has_loops and (found := self.together(vectors, True)) is not None:
-            return self.inputs.joined(found, len(vectors))
+    def curved(self, vectors: Any) -> Any:
+        """Products with the Hessian."""
+        if (found := self.together(vectors, self.inputs.joined, True)) is not None:
+            return found
         request = self.request._replace(mode="reverse_over_forward")
 
         def column(vector: Any) -> Any:

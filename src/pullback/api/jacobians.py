@@ -104,11 +104,12 @@ def _together(calls: Repeated, outputs: Flat, code: CallSpecialisation | None = 
     size = calls.inputs.size
     if not 0 < size <= outputs.size <= MOST_AT_ONCE // size:
         return None
-    found = calls.together(np.eye(size), only_by=code)
-    given = leaves_at(outputs.structure, found)
-    if [each.shape[1:] for each in given.values()] != [leaf.shape for leaf in outputs.leaves.values()]:
-        return None
-    return outputs.joined(found, size)
+
+    def joined(found: Any, count: int) -> Any:
+        shapes = [each.shape[1:] for each in leaves_at(outputs.structure, found).values()]
+        return outputs.joined(found, count) if shapes == [leaf.shape for leaf in outputs.leaves.values()] else None
+
+    return calls.together(np.eye(size), joined, only_by=code)
 
 
 def _is_repeatable(reverse: passes.Reverse) -> bool:
@@ -134,7 +135,7 @@ class Hessian(Jacobian):
         if isinstance(specialised, NotStatic) or not specialised.is_pure:
             raise NotStatic
         calls = Repeated(self.function, args, kwargs, request, inputs)
-        columns = units(functools.partial(calls.curved, has_loops=specialised.has_loops), inputs.size, inputs.size)
+        columns = units(calls.curved, inputs.size, inputs.size)
         return self.unpacked(self.nested(columns.T, inputs, inputs))
 
 

@@ -55,7 +55,7 @@ def _pushed(code: Builder, f: Value, *given: Value) -> Value:
     if constant_of(code, is_curved):
         f = PUBLIC["grad"](code, f, tuple_of(*map(Const, places))) or NONE
     one = Partial(Const(_direction), (f, args, Const(places)))
-    return batched(code, one, _FIRST, _FIRST, [tangents], {}, prefers_loop=constant_of(code, is_large))
+    return batched(code, one, _FIRST, _FIRST, [tangents], {}, prefers_loop=constant_of(code, is_large), in_step=True)
 
 
 PUBLIC["pushed"] = _pushed

@@ -16,6 +16,7 @@ from pullback.frontend.arrays import load, shape_of, store
 from pullback.frontend.builder import Builder
 from pullback.frontend.custom import writes_outside
 from pullback.frontend.handlers import PUBLIC, handles
+from pullback.frontend.in_step import InStep
 from pullback.frontend.iteration import all_items
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.values import (
@@ -110,8 +111,12 @@ def batched(
     args: list[Value],
     kwargs: dict[str, Value],
     prefers_loop: bool = False,
+    in_step: bool = False,
 ) -> Value:
-    """With `prefers_loop`, whole batches are taken only if that makes products of vectors into one of matrices."""
+    """With `prefers_loop`, whole batches are taken only if that makes products of vectors into one of matrices.
+
+    With `in_step`, they go through loops too. That is for items that share much of the work in those.
+    """
     axes, out = axes_of_children(_axes(code, in_axes), tuple, range(len(args)), "axes", "a call"), _axes(code, out_axes)
     mapped: Leaves = []
     given = []
@@ -137,12 +142,17 @@ def batched(
     code.loop(code.here("vmap"), (count,), step, None)
     if not isinstance(loop := code.block.pop(), ir.Loop) or not templates:
         raise NotStatic("the function of `vmap` always raises")
-    stacks = _stacked(code, loop, dict(zip(items, mapped, strict=True)), results, prefers_loop)
+    stacks = _stacked(code, loop, dict(zip(items, mapped, strict=True)), results, prefers_loop, in_step)
     return templates[0](stacks.__getitem__)
 
 
 def _stacked(
-    code: Builder, loop: ir.Loop, items: dict[Var, tuple[Atom, int | None]], results: Leaves, prefers_loop: bool
+    code: Builder,
+    loop: ir.Loop,
+    items: dict[Var, tuple[Atom, int | None]],
+    results: Leaves,
+    prefers_loop: bool,
+    in_step: bool,
 ) -> list[Value]:
     ops = ir.walk_with_callees(loop.body)
     is_pure = not (loop.carried or writes_outside(loop.body) or any(getattr(op, "effect", False) for op in ops))
@@ -155,9 +165,10 @@ def _stacked(
     stacked, count = [leaf for leaf, axis in results if axis is not None], loop.bounds[0]
     found = None
     with contextlib.suppress(NotStatic), code.nested() as (block, _):
-        if is_pure and (not prefers_loop or any(map(_is_product, loop.body))):
+        in_step &= any(isinstance(op, ir.Loop) for op in ir.walk(loop.body))
+        if is_pure and (in_step or not prefers_loop or any(map(_is_product, loop.body))):
             whole = {item: _moved(code, array, axis or 0, 0) for item, (array, axis) in items.items()}
-            found = Vectoriser(code, count, whole).run(loop.body, stacked)
+            found = (InStep if in_step else Vectoriser)(code, count, whole).run(loop.body, stacked)
     code.block += block if found is not None else []
     made = iter(_in_a_loop(code, loop, stacked, varying if is_pure else None) if found is None else found)
     return [leaf if axis is None else _moved(code, next(made), 0, axis, is_copy=True) for leaf, axis in results]

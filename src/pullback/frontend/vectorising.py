@@ -32,13 +32,13 @@ _RULES = FunctionTable[BatchingRule]()
 _batches = _RULES.add
 
 
-def _ndim(operand: Operand) -> int:
+def ndim_of(operand: Operand) -> int:
     if (ndim := number_of(operand).ndim) is None or ir.is_list(operand):
         raise NotStatic("a batched value has no fixed number of axes")
     return ndim
 
 
-def _dtype(operand: Operand) -> np.dtype[Any]:
+def dtype_of(operand: Operand) -> np.dtype[Any]:
     first, *others = {kind.dtype for kind in number_of(operand).members}
     if others:
         raise NotStatic("a batched value has no fixed dtype")
@@ -46,12 +46,12 @@ def _dtype(operand: Operand) -> np.dtype[Any]:
 
 
 def _lengths(code: Builder, value: Atom) -> tuple[Value, ...]:
-    return shape_of(code, variable(value)).items if _ndim(value) else ()
+    return shape_of(code, variable(value)).items if ndim_of(value) else ()
 
 
 def broadcast(code: Builder, value: Atom, count: Atom) -> Var:
     """A new array that has this value for every item."""
-    made = variable(code.compute(np.empty, tuple_of(count, *_lengths(code, value)), Const(_dtype(value))))
+    made = variable(code.compute(np.empty, tuple_of(count, *_lengths(code, value)), Const(dtype_of(value))))
     store(code, made, Const(...), value)
     return made
 
@@ -64,16 +64,13 @@ class Vectoriser:
         # The other variables that have been lowered again.
         self.shared: dict[Var, Operand] = {}
         self.has_writes = False
+        # The arrays that are batches from the start, because of what is written to them.
+        self.written: set[Var] = set()
 
     def run(self, body: ir.Block, results: list[Atom]) -> list[Var]:
-        code, written, line, start = self.code, ir.written_roots(body), self.code.line, len(self.code.block)
-        self.has_writes = bool(written)
-        for op in body:
-            code.line = op.line
-            if not (isinstance(op, ir.Load) and op.result in self.batches):
-                self._step(op)
-            for var in written.intersection(op.defined()):
-                self.batches[var] = self.batches[var] if var in self.batches else self.whole(var)
+        code, line, start = self.code, self.code.line, len(self.code.block)
+        self.has_writes, self.written = bool(ir.written_roots(body)), self.to_batch(body)
+        self.block(body)
         code.line = line
         new = {var for op in code.block[start:] if isinstance(op, ir.Apply) and not op.may_view for var in op.results}
         made: list[Var] = []
@@ -82,6 +79,17 @@ class Vectoriser:
             is_own = result not in self.batches or (found in new and found not in made)
             made.append(found if is_own else variable(code.compute(np.copy, found)))
         return made
+
+    def to_batch(self, body: ir.Block) -> set[Var]:
+        return ir.written_roots(body)
+
+    def block(self, block: ir.Block) -> None:
+        for op in block:
+            self.code.line = op.line
+            if not (isinstance(op, ir.Load) and op.result in self.batches):
+                self.step(op)
+            for var in self.written.intersection(op.defined()):
+                self.batches[var] = self.batches[var] if var in self.batches else self.whole(var)
 
     def varies(self, *operands: Operand | None) -> bool:
         return any(var in self.batches for var in ir.variables(operands, shapes=False))
@@ -122,7 +130,7 @@ class Vectoriser:
         if not self.varies(operand):
             return self.value(operand)
         found = self.whole(operand)
-        return self.part(found, ALL, *[NONE] * missing) if (missing := ndim + 1 - _ndim(found)) > 0 else found
+        return self.part(found, ALL, *[NONE] * missing) if (missing := ndim + 1 - ndim_of(found)) > 0 else found
 
     def part(self, array: Value, *index: Value) -> Var:
         return load(self.code, variable(array), tuple_of(*index), safe=True)
@@ -130,14 +138,14 @@ class Vectoriser:
     def applied(self, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Var:
         return variable(self.code.apply(function, args, kwargs))
 
-    def _step(self, op: ir.Op) -> None:
+    def step(self, op: ir.Op) -> None:
         is_shape_check = isinstance(op, ir.Apply) and op.function is checks.require_shape and not op.results
         if isinstance(op, ir.Discard):
             return
         if isinstance(op, ir.If):
             self._check(op)
         elif isinstance(op, ir.Store):
-            if self.varies(op.index) or not op.basic or _ndim(op.value) > (op.target.ndim or 0):
+            if self.varies(op.index) or not _keeps_batch_first(op) or ndim_of(op.value) > (op.target.ndim or 0):
                 raise NotStatic("a batch is written at indices")
             index = tuple_of(ALL, *map(self.value, ir.index_parts(op.index)))
             store(self.code, self.batches[op.base], index, self.aligned(op.value, op.target.ndim or 0), op.sign)
@@ -149,7 +157,7 @@ class Vectoriser:
             found = self._loaded(op)
             # An element is a copy, where the same element of every item is a view.
             is_copied = op.basic and not op.is_view and self.has_writes
-            self._define(op.result, self.applied(np.copy, found) if is_copied else found)
+            self.define(op.result, self.applied(np.copy, found) if is_copied else found)
         elif op.function in (len, np.size) and len(op.operands()) == 1:
             size, *others = self.lengths(op.args[0])[: 1 if op.function is len else None] or [Const(1)]
             for length in others:
@@ -159,12 +167,12 @@ class Vectoriser:
             shape = as_operand(self.code, tuple_of(self.count, *_items(self.constant(op.args[1]))))
             self.code.emit(ir.replaced(op, args=(self.whole(op.args[0]), shape, *op.args[2:])))
         elif len(op.results) == 1 and not op.unpacks:
-            self._define(op.results[0], _rule_for(op)(self, op))
+            self.define(op.results[0], _rule_for(op)(self, op))
         else:
             raise NotStatic(f"{describe(op.function)} has no batching rule")
 
-    def _define(self, var: Var, found: Value) -> None:
-        if _ndim(batch := variable(found)) != _ndim(var) + 1 or _dtype(batch) != _dtype(var):
+    def define(self, var: Var, found: Value) -> None:
+        if ndim_of(batch := variable(found)) != ndim_of(var) + 1 or dtype_of(batch) != dtype_of(var):
             raise NotStatic("a batch would not have the type of its items")
         if not batch.hint:
             batch.hint, batch.named = var.hint, var.named
@@ -202,22 +210,30 @@ class Vectoriser:
         self.code.emit(ir.If(op.line, variable(test), list(op.then), list(op.orelse)))
 
     def _loaded(self, op: ir.Load) -> Value:
-        ndim, parts = _ndim(op.base), ir.index_parts(op.index)
+        ndim, parts = ndim_of(op.base), ir.index_parts(op.index)
         if op.index is None:
             return self.applied(np.transpose, self.whole(op.base), wrapped((0, *range(ndim, 0, -1))))
-        are_numbers = all(number_of(part).members and number_of(part).only_dtypes("iu") for part in parts)
         if not self.varies(op.index):
-            # Index arrays that lie apart would put their axes before the batch.
-            if not (op.basic or are_numbers or sum(bool(number_of(part).members) for part in parts) == 1):
+            if not _keeps_batch_first(op):
                 raise NotStatic("a batch is indexed by arrays and slices")
             return load(self.code, self.whole(op.base), tuple_of(ALL, *map(self.value, parts)))
-        if not are_numbers or (self.has_writes and op.is_view):
+        if not all(map(_is_position, parts)) or (self.has_writes and op.is_view):
             raise NotStatic("a batch has a mask or a slice that differs between items")
-        depth = max(map(_ndim, parts))
+        depth = max(map(ndim_of, parts))
         index = [self.aligned(part, depth) for part in parts]
         if self.varies(op.base):
             index.insert(0, self.part(self.applied(np.arange, self.count), ALL, *[NONE] * depth))
         return load(self.code, variable(self.value(op.base)), tuple_of(*index))
+
+
+def _is_position(part: Operand) -> bool:
+    return bool(number_of(part).members) and number_of(part).only_dtypes("iu")
+
+
+def _keeps_batch_first(op: ir.Load | ir.Store) -> bool:
+    """Index arrays that lie apart would put their axes before the batch."""
+    parts = ir.index_parts(op.index)
+    return op.basic or all(map(_is_position, parts)) or sum(bool(number_of(part).members) for part in parts) == 1
 
 
 def _items(value: Value) -> tuple[Value, ...]:
@@ -246,7 +262,7 @@ def _rule_for(op: ir.Apply) -> BatchingRule:
 
 
 def _elementwise(batch: Vectoriser, op: ir.Apply) -> Value:
-    ndim = _ndim(op.results[0])
+    ndim = ndim_of(op.results[0])
     args, kwargs = [batch.aligned(x, ndim) for x in op.args], {k: batch.aligned(x, ndim) for k, x in op.kwargs.items()}
     return batch.applied(op.function, *args, **kwargs)
 
@@ -269,10 +285,10 @@ def _shifted(batch: Vectoriser, axis: Value, ndim: int) -> Value:
 @_batches("sum mean prod max min amax amin var std logsumexp softmax log_softmax any all", "scipy.special")
 def _reduced(batch: Vectoriser, op: ir.Apply) -> Value:
     options, whole = _options(batch, op, "axis", "keepdims", "ddof"), batch.whole(op.args[0])
-    if _ndim(whole) == 1:
+    if ndim_of(whole) == 1:
         raise NotStatic("a number is reduced")
     return batch.applied(
-        op.function, whole, **options | {"axis": _shifted(batch, options.get("axis", NONE), _ndim(whole) - 1)}
+        op.function, whole, **options | {"axis": _shifted(batch, options.get("axis", NONE), ndim_of(whole) - 1)}
     )
 
 
@@ -281,9 +297,9 @@ def _along_one_axis(batch: Vectoriser, op: ir.Apply) -> Value:
     options, whole = _options(batch, op, "axis", "n", "shift", "ord", "keepdims"), batch.whole(op.args[0])
     default = adjoint_of(op.rule).signature.parameters["axis"].default if op.rule else None
     axis = options.get("axis", Const(default))
-    if _ndim(whole) == 1 or (constant_of(batch.code, axis) is None and _ndim(whole) > 2):
+    if ndim_of(whole) == 1 or (constant_of(batch.code, axis) is None and ndim_of(whole) > 2):
         raise NotStatic("an item is flattened")
-    return batch.applied(op.function, whole, **options | {"axis": _shifted(batch, axis, _ndim(whole) - 1)})
+    return batch.applied(op.function, whole, **options | {"axis": _shifted(batch, axis, ndim_of(whole) - 1)})
 
 
 @_batches("array asarray copy zeros_like ones_like empty_like")
@@ -310,7 +326,7 @@ def _spread(batch: Vectoriser, op: ir.Apply) -> Value:
 @_batches("unbroadcast", "pullback.support.shapes")
 def _unbroadcast(batch: Vectoriser, op: ir.Apply) -> Value:
     shape = _items(_options(batch, op, "shape")["shape"])
-    whole, extra = variable(batch.aligned(op.args[0], len(shape))), _ndim(op.args[0]) - len(shape)
+    whole, extra = variable(batch.aligned(op.args[0], len(shape))), ndim_of(op.args[0]) - len(shape)
     if extra > 0:
         whole = batch.applied(np.sum, whole, wrapped(tuple(range(1, extra + 1))))
     return batch.applied(unbroadcast, whole, tuple_of(batch.count, *shape))
@@ -322,13 +338,13 @@ def _joined(batch: Vectoriser, op: ir.Apply) -> Value:
     if not isinstance(parts, ir.Tuple | ir.List) or constant_of(batch.code, axis) is None:
         raise NotStatic("an item is flattened")
     return batch.applied(
-        op.function, tuple_of(*map(batch.whole, parts.items)), _shifted(batch, axis, _ndim(op.results[0]))
+        op.function, tuple_of(*map(batch.whole, parts.items)), _shifted(batch, axis, ndim_of(op.results[0]))
     )
 
 
 @_batches("outer", "numpy.linalg")
 def _outer(batch: Vectoriser, op: ir.Apply) -> Value:
-    if len(op.operands()) != 2 or list(map(_ndim, op.args)) != [1, 1]:
+    if len(op.operands()) != 2 or list(map(ndim_of, op.args)) != [1, 1]:
         raise NotStatic("an item is flattened")
     column = batch.part(batch.value(op.args[0]), Const(...), NONE)
     return batch.applied(operator.mul, column, batch.aligned(op.args[1], 2))
@@ -337,20 +353,20 @@ def _outer(batch: Vectoriser, op: ir.Apply) -> Value:
 @_batches("matmul dot", "operator", "numpy.linalg")
 def _product(batch: Vectoriser, op: ir.Apply) -> Value:
     """Vectors that meet a shared matrix make one product of matrices."""
-    if len(op.operands()) != 2 or not {*map(_ndim, op.args)} <= {1, 2}:
+    if len(op.operands()) != 2 or not {*map(ndim_of, op.args)} <= {1, 2}:
         raise NotStatic("items that are stacks or numbers are multiplied")
     (a, b), (left, right), rest = op.args, map(batch.value, op.args), Const(...)
     if not batch.varies(b):
         return batch.applied(operator.matmul, left, right)
-    if _ndim(b) == 1 and not batch.varies(a):
+    if ndim_of(b) == 1 and not batch.varies(a):
         return batch.applied(operator.matmul, right, transposed(batch.code, variable(left)))
-    if _ndim(a) == _ndim(b) == 1:
+    if ndim_of(a) == ndim_of(b) == 1:
         fits = batch.code.compute(operator.eq, batch.lengths(a)[0], batch.lengths(b)[0])
         batch.code.require(fits, ValueError, "the vectors of a product have different lengths")
         return batch.applied(np.sum, batch.applied(operator.mul, left, right), Const(1))
-    if _ndim(b) == 1:
+    if ndim_of(b) == 1:
         return batch.part(batch.applied(operator.matmul, left, batch.part(right, rest, NONE)), rest, Const(0))
-    if _ndim(a) == 1 and batch.varies(a):
+    if ndim_of(a) == 1 and batch.varies(a):
         return batch.part(batch.applied(operator.matmul, batch.aligned(a, 2), right), ALL, Const(0))
     return batch.applied(operator.matmul, left, right)
 
@@ -364,7 +380,7 @@ def _einsum(batch: Vectoriser, op: ir.Apply) -> Value:
     subscripts, operands = constant_of(batch.code, op.args[0]), op.args[1:]
     if not isinstance(subscripts, str) or op.kwargs:
         raise NotStatic("this form of einsum has no batching rule")
-    terms, output = labels_of(subscripts, tuple(map(_ndim, operands)))
+    terms, output = labels_of(subscripts, tuple(map(ndim_of, operands)))
     own = next(letter for letter in string.ascii_letters if letter not in "".join(terms))
     terms = tuple(own * batch.varies(each) + term for each, term in zip(operands, terms, strict=True))
     return batch.applied(np.einsum, Const(f"{','.join(terms)}->{own}{output}"), *map(batch.value, operands))

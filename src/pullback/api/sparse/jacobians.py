@@ -118,8 +118,7 @@ class SparseJacobian(Derivative):
             outputs, compression = proof.outputs, proof.compression
         else:
             outputs, compression = self._analysed(subject, calls, proof.recorder if proof and is_same else None)
-        curved = functools.partial(calls.curved, has_loops=subject.has_loops)
-        pushed = curved if self.is_curved else functools.partial(calls.pushed, outputs, is_planned=True)
+        pushed = calls.curved if self.is_curved else functools.partial(calls.pushed, outputs, is_planned=True)
         if not compression.blocks:
             calls.result()
         return self._filled(compression, pushed, pushed if self.is_curved else calls.pulled, inputs)

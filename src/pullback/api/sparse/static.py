@@ -68,7 +68,6 @@ class Subject(NamedTuple):
 
     program: Program
     values: Inputs
-    has_loops: bool
 
     @staticmethod
     def of(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Subject | None:
@@ -79,9 +78,7 @@ class Subject(NamedTuple):
         if (guard := _guards.get(found)) is None:
             guard = _guards[found] = found.guard.function(params)
         values = guard(f, args, kwargs)
-        return (
-            None if values is None else Subject(found.program, dict(zip(params, values, strict=True)), found.has_loops)
-        )
+        return None if values is None else Subject(found.program, dict(zip(params, values, strict=True)))
 
 
 def _leaves(operand: Operand, path: Path = ()) -> Iterator[tuple[Path, Var]]:
@@ -99,7 +96,7 @@ class Recorder:
     """For one program and one set of shapes. A `bold` one joins branches and leaves out writes, and so may raise."""
 
     def __init__(self, subject: Subject, curved: bool, is_bold: bool) -> None:
-        program, inputs, _ = subject
+        program, inputs = subject
         self.program, self.curved, self.forms = program, curved, list(map(_form, inputs.values()))
         self.sources = {var: path for path, var in _leaves(ir.Tuple(tuple(program.gradients or ())))}
         self.outputs = dict(_leaves(program.result))
