@@ -13,7 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 def pytest_collection_modifyitems(config, items):
     """A sweep puts one check to a great many cases. A fixed third of those runs, unless all are asked for."""
-    if os.environ.get("PULLBACK_TEST_ALL_SAMPLES") or config.option.keyword:
+    if os.environ.get("PULLBACK_TEST_ALL_SAMPLES") or config.option.keyword or "::" in "".join(config.args):
         return
     left_out = {item for item in items if item.get_closest_marker("sweep") and zlib.crc32(item.name.encode()) % 3}
     config.hook.pytest_deselected(items=list(left_out))

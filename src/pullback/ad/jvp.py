@@ -17,7 +17,8 @@ from pullback import ir
 from pullback.ad.activity import active_variables
 from pullback.ad.widening import has_narrow_integers, is_promoted
 from pullback.errors import DifferentiationError, NotStatic, describe
-from pullback.frontend.builder import Builder, Diverges, Restart
+from pullback.frontend.builder import Builder, Diverges
+from pullback.frontend.facts import Restart
 from pullback.frontend.iteration import all_items
 from pullback.frontend.numerics import as_atom
 from pullback.frontend.statements import UPCALLS, formula_builder

@@ -12,7 +12,8 @@ import numpy as np
 
 from pullback import ir
 from pullback.errors import NotStatic
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
+from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import handles
 from pullback.frontend.namespaces import may_rebind
 from pullback.frontend.numerics import as_atom, as_operand

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.environment import Environment
+from pullback.frontend.facts import Facts, Restart
 from pullback.frontend.guards import Guards
 from pullback.frontend.guesses import after_loop
-from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key, Merger
 from pullback.frontend.values import (
     FALSE,
@@ -37,7 +37,7 @@ from pullback.frontend.values import (
     variable,
 )
 from pullback.ir import Atom, Const, Operand, Var
-from pullback.ir.types import BOOL, INT, NOTHING, Type, TypeUnion
+from pullback.ir.types import BOOL, INT, NOTHING, Type
 from pullback.support.checks import BrokenAssumption
 from pullback.support.sequences import steps_between
 from pullback.syntax.build import Node
@@ -59,44 +59,8 @@ _FINISHED = (Owner(), "finished")
 _NO_FILE = SourceFile("<pullback>", "")
 
 
-class Restart(Exception):
-    """Lowering learnt a fact that changes what it has already done."""
-
-
 class Diverges(Exception):
     """Control does not get past this point."""
-
-
-@dataclass
-class Facts:
-    """What earlier attempts have learnt. Each fact only ever widens, so the attempts come to an end."""
-
-    runtime_lists: dict[Any, TypeUnion] = field(default_factory=dict)
-    recursive: set[Node] = field(default_factory=set)
-    region_inputs: set[str] = field(default_factory=set)
-    unrolled: set[Any] = field(default_factory=set)
-    peeled: set[Any] = field(default_factory=set)
-    heap: Layout = field(default_factory=Layout)
-    carried_types: dict[Any, TypeUnion] = field(default_factory=dict)
-    # Only code that can start again in dynamic form may rest on a guess.
-    may_guess: bool = True
-    # Whether the caller's objects are also set at once, because the code could not start again after an exception.
-    stores_early: bool = False
-    # Whether a loop leaves what may be a number or an array, and whether that is taken to be an array.
-    has_sums_from_numbers: bool = False
-    sums_are_arrays: bool = False
-    # Whether handlers are lowered, and whether any has been.
-    may_handle: bool = True
-    has_handled: bool = False
-    # Whether the caller's flags are constants, since one such as `verbose` may be all that stands before a `print`.
-    pins_flags: bool = False
-    # The caller's variables that the code assigns, each by the id of its namespace or cell, and its name.
-    assigned: set[tuple[int, str]] = field(default_factory=set)
-    # The places that make an iterator whose items are taken one at a time.
-    pulled: set[Any] = field(default_factory=set)
-    # What each memoised function had stored when lowering began, by id.
-    cached: dict[int, dict[Any, Any]] = field(default_factory=dict)
-    steps: int = 0
 
 
 @dataclass
@@ -138,8 +102,6 @@ class Builder:
         self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
         self.in_rule = self.has_custom_rules = False
-        # Whether the items of a set are being read only to be sorted.
-        self.ignores_order = False
         # The place where each local run-time list was made, those whose item type has been relied on, and when each
         # was last appended to.
         self.list_sites: dict[Var, Any] = {}

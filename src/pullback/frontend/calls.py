@@ -23,8 +23,9 @@ from pullback.frontend import (
     methods,  # noqa: F401  Importing them fills HANDLERS.
     wrappers,  # noqa: F401  Importing them fills HANDLERS.
 )
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
 from pullback.frontend.custom import call_custom
+from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_known
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
 from pullback.frontend.numerics import as_literal

@@ -14,8 +14,9 @@ import numpy as np
 
 from pullback import ir
 from pullback.errors import NotStatic
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
 from pullback.frontend.containers import is_dict, is_fixed, new_list, set_item, unpacked
+from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.iteration import Body, add_to_list, all_items, for_each
 from pullback.frontend.mappings import new_dict, new_set

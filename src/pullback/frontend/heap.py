@@ -16,7 +16,7 @@ from pullback.frontend.pools import (
     Pool,
     Slot,
     are_equal,
-    give_up,
+    expect,
     hashed,
     integer,
     repeat,
@@ -204,7 +204,7 @@ class Lists(Pool):
                 self.is_watched = code.facts.heap.has_widened = True
             if self.is_watched:
                 is_same = integer(code, operator.eq, self.length(code, row), length)
-                code.choose(is_same, lambda: NONE, lambda: give_up(code, "a list changes while it is iterated over"))
+                expect(code, is_same, "a list changes while it is iterated over")
 
         def item(at: Atom) -> Value:
             require_same_length()
@@ -311,8 +311,11 @@ class Tables(Pool):
         code.choose(self._holds(code, entry), lambda: self.values.put(code, entry, values), insert)
 
     def each_entry(self, code: Builder, row: Atom, body: Callable[[Value], None], stop: Any) -> None:
-        if self.cls is set and not code.ignores_order:
+        if self.cls is set:
             raise NotStatic("static code does not know the order of a set")
+        self.each_as_added(code, row, body, stop)
+
+    def each_as_added(self, code: Builder, row: Atom, body: Callable[[Value], None], stop: Any) -> None:
         if self.keys.is_empty:
             return
         length = self.length(code, row)

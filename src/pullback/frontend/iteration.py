@@ -13,11 +13,12 @@ from typing import Any
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import append, load
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
+from pullback.frontend.facts import Restart
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, constant_of, length_of, negated
-from pullback.frontend.pools import dispatch, give_up, unite_alike
+from pullback.frontend.pools import dispatch, expect, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.values import (
     CONTENTS,
@@ -290,7 +291,7 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
 
 def require_a_step(code: Builder, has_step: Value) -> None:
     """Of a loop whose first step is lowered apart."""
-    code.choose(has_step, lambda: None, lambda: give_up(code, "a loop that turns a list into an array has no step"))
+    expect(code, has_step, "a loop that turns a list into an array has no step")
 
 
 def prefer_loop(code: Builder, container: Value, count: int) -> None:

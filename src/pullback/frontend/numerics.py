@@ -16,9 +16,10 @@ import numpy as np
 from pullback import ir
 from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.frontend import sites
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.domains import check_domain
+from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_namedtuple
 from pullback.frontend.namespaces import asks_for_host_value
 from pullback.frontend.pools import dispatch

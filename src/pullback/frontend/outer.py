@@ -6,7 +6,8 @@ import builtins
 from types import CellType
 
 from pullback.errors import NotStatic
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
+from pullback.frontend.facts import Restart
 from pullback.frontend.values import UNBOUND, External, GuardedPath, Value
 
 _IN_CELL = "cell_contents"

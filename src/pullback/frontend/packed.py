@@ -20,6 +20,7 @@ from pullback.frontend.pools import (
     Pool,
     Slot,
     are_equal,
+    expect,
     give_up,
     hashed,
     integer,
@@ -303,7 +304,7 @@ class Rows(Pool):
             return None
         if not slot.has_floats:
             reason = "an empty list is used as an array"
-            code.choose(self.length(code, row), lambda: NONE, lambda: give_up(code, reason))
+            expect(code, self.length(code, row), reason)
         bounds = (self._start(code, each) for each in (row, integer(code, operator.add, row, ONE)))
         return variable(code.compute(np.array, packed.load("column", slot.number, "item", ir.Slice((*bounds, NONE)))))
 

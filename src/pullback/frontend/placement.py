@@ -8,7 +8,8 @@ from types import FunctionType
 
 from pullback import ir
 from pullback.errors import NotStatic
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
+from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_namedtuple
 from pullback.frontend.merging import placeholder
 from pullback.frontend.packed import Packed

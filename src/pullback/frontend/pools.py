@@ -15,8 +15,9 @@ import numpy as np
 
 from pullback import ir
 from pullback.errors import NotStatic, describe
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
 from pullback.frontend.classes import is_inherited
+from pullback.frontend.facts import Restart
 from pullback.frontend.functions import Parts, parts_of
 from pullback.frontend.merging import placeholder
 from pullback.frontend.values import (
@@ -73,6 +74,11 @@ def give_up(code: Builder, reason: str) -> NoReturn:
     """On this path the call starts again in dynamic form."""
     code.guess(reason)
     code.throw(BrokenAssumption, Const(reason))
+
+
+def expect(code: Builder, test: Value, reason: str) -> None:
+    """Unless it is true, the call starts again in dynamic form."""
+    code.choose(test, lambda: NONE, lambda: give_up(code, reason))
 
 
 def seldom(code: Builder, lower: Callable[[], Value]) -> Value:

@@ -11,10 +11,11 @@ from typing import Any
 from pullback import ir, tree
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.frontend.arrays import shape_of
-from pullback.frontend.builder import Builder, Diverges, Facts, Restart
+from pullback.frontend.builder import Builder, Diverges
 from pullback.frontend.containers import new_list
 from pullback.frontend.contexts import hoist_errstates
 from pullback.frontend.expressions import region_variable
+from pullback.frontend.facts import Facts, Restart
 from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key

@@ -16,7 +16,7 @@ from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import add_to_list, all_items, as_counted, extend, fixed_items, for_each
 from pullback.frontend.operators import operate, size_of
-from pullback.frontend.pools import give_up
+from pullback.frontend.pools import expect
 from pullback.frontend.values import NONE, Closure, External, Items, Partial, Ref, Stream, Value, tuple_of
 from pullback.ir import Const, Var
 from pullback.support import iterators
@@ -44,7 +44,7 @@ def spread(code: Builder, value: Value, expected: Callable[[], int | None] = lam
     if count is None:
         raise NotStatic("the length of a sequence is known only at run time")
     fits = operate(code, operator.eq, size_of(code, value), Const(count))
-    code.choose(fits, lambda: NONE, lambda: give_up(code, "a sequence after `*` is not as long as was expected"))
+    expect(code, fits, "a sequence after `*` is not as long as was expected")
     return [get_item(code, value, Const(at)) for at in range(count)]
 
 
@@ -90,7 +90,7 @@ def zip_of_rows(code: Builder, rows: Value) -> Value:
     rows = _indexable(code, rows)
     if not _is_open_ended(code, rows):
         return code.call(Const(zip), all_items(code, rows), {})
-    code.choose(size_of(code, rows), lambda: NONE, lambda: give_up(code, "there are no rows to zip"))
+    expect(code, size_of(code, rows), "there are no rows to zip")
     if not isinstance(first := get_item(code, rows, Const(0)), Items):
         return code.call(Const(iterators.transposed), [rows], {})
     columns = [

@@ -16,7 +16,7 @@ import numpy as np
 from pullback import ir
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.frontend.arrays import update, update_item
-from pullback.frontend.builder import Builder, Facts, Upcalls
+from pullback.frontend.builder import Builder, Upcalls
 from pullback.frontend.builtins import classes_of
 from pullback.frontend.calls import call
 from pullback.frontend.classes import require_inherited
@@ -24,6 +24,7 @@ from pullback.frontend.containers import require_no_tuple, set_item
 from pullback.frontend.contexts import within
 from pullback.frontend.exceptions import run_try
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
+from pullback.frontend.facts import Facts
 from pullback.frontend.guards import Guards
 from pullback.frontend.iteration import (
     as_counted,

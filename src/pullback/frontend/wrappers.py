@@ -13,7 +13,7 @@ from pullback.frontend.containers import with_entry
 from pullback.frontend.handlers import handles
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.operators import truth_of
-from pullback.frontend.pools import give_up
+from pullback.frontend.pools import expect, give_up
 from pullback.frontend.values import (
     FALSE,
     NONE,
@@ -74,7 +74,7 @@ def _vectorize(code: Builder, pyfunc: Value, otypes: Value = NONE) -> Value:
 @handles(wrappers.require)
 def _require(code: Builder, holds: Value) -> None:
     reason = "a cache is full, or `np.vectorize` gives other than doubles"
-    code.choose(truth_of(code, holds), lambda: NONE, lambda: give_up(code, reason))
+    expect(code, truth_of(code, holds), reason)
 
 
 @handles(wrappers.is_double)

@@ -13,7 +13,8 @@ import numpy as np
 from pullback import ir
 from pullback.ad.pullbacks import NO_LINE
 from pullback.errors import NotStatic, describe
-from pullback.frontend.builder import Builder, Restart
+from pullback.frontend.builder import Builder
+from pullback.frontend.facts import Restart
 from pullback.frontend.iteration import all_items
 from pullback.frontend.numerics import as_atom
 from pullback.frontend.statements import UPCALLS, formula_builder
