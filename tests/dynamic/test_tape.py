@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 import tracemalloc
+import types
 import warnings
 import weakref
 
@@ -240,6 +241,31 @@ def test_attributes_that_run_code(name, direct, monkeypatch):
         return read(box) + read(box)
 
     assert grad(f)(3.0) == 2 * slope
+
+
+def test_attributes_of_modules_and_classes_that_run_code(direct):
+    class Squaring:
+        def __get__(self, instance, cls):
+            return cls.held**2
+
+    class Parent:
+        square = Squaring()
+
+    class Child(Parent):
+        cube = classmethod(property(lambda cls: cls.held**3)) if sys.version_info < (3, 13) else Squaring()
+
+        @classmethod
+        def inherited(cls):
+            return super().square
+
+    module = types.ModuleType("settings")
+    module.__getattr__ = lambda name: module.held**4
+
+    def f(x):
+        Child.held = module.held = x
+        return Child.inherited() + Child.cube + module.fourth
+
+    assert grad(f)(2.0) == pytest.approx((f(2.000001) - f(1.999999)) / 2e-6)
 
 
 def test_a_rule_that_is_registered_during_the_call(direct):

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 from programs_kit import check, is_static
 
-from pullback import DerivativeWarning, grad, value_and_grad
+from pullback import DerivativeWarning, DifferentiationError, checkpointed, grad, value_and_grad
 
 X = np.random.default_rng(0).uniform(0.1, 1, 20)
 ROWS = [("ab"[at // 7 % 2], at / 10) for at in range(20)]
@@ -285,9 +285,74 @@ def a_list_that_stays_one(x):
     return len(state * 2) * state[0]
 
 
+def a_copy_of_an_array_inside_and_outside(x):
+    cells = [Cell(x * v) for v in x]
+    cells, first = copy.deepcopy([cells, cells[0].level])
+    first[0] = 5.0
+    return cells[0].level @ x
+
+
+def a_group_of_what_is_written(x):
+    y, total = x.copy(), 0.0
+    for _, group in itertools.groupby(y, lambda v: v > 0.5):
+        y *= 1.1
+        total += next(group)
+    return total
+
+
+def equal_keys_of_two_classes(x):
+    @functools.cache
+    def item(at):
+        return x[0] if type(at) is int else x[1]
+
+    return item(1) + 2 * item(np.int64(1))
+
+
+def a_variable_that_an_expression_assigns(x):
+    def pair():
+        k = x[0]
+        items = ((k := v) for v in x)
+        return (lambda: k), items
+
+    get, items = pair()
+    getters = [get for _ in x]
+    return sum(items) * sum(f() for f in getters)
+
+
+def a_range_of_ones_own(x):
+    starts = [0]
+
+    def range(count):
+        starts[0] += 1
+        return x[starts[0] : count]
+
+    def items():
+        for v in range(9):
+            yield v * v
+
+    return next(pulled := items()) + 2 * next(pulled)
+
+
+def a_callback_that_writes_its_input(x):
+    y = x.copy()
+
+    def step(v):
+        y[-1] *= 1.1
+        return v * v
+
+    return np.sum(np.vectorize(step, otypes=[float])(y))
+
+
+def a_transpose_that_is_vectorised(x):
+    return tax(x.reshape(4, 5).T, x[0]).ravel("K") @ x
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        a_transpose_that_is_vectorised,
+        *(a_copy_of_an_array_inside_and_outside, a_group_of_what_is_written, equal_keys_of_two_classes),
+        *(a_variable_that_an_expression_assigns, a_range_of_ones_own, a_callback_that_writes_its_input),
         *(attributes_that_change_under_their_dict, a_list_that_stays_one),
         *(a_list_that_grows_under_an_iterator, a_closure_that_counts, closures_from_many_calls),
         *(a_cache_that_overflows, an_integer_first, a_copy_that_shares, an_iterator_that_runs_out),
@@ -373,3 +438,14 @@ def test_a_flag_that_is_turned_on_prints(capsys):
     for verbose in (False, True, False):
         grad(timed_and_quiet)(X, verbose)
     assert len(capsys.readouterr().out.splitlines()) == 1
+
+
+def test_a_clock_in_a_checkpointed_loop_is_refused():
+    def f(x):
+        total = 0.0
+        for _ in checkpointed(range(5)):
+            total += x * (time.perf_counter() * 1e6 % 7)
+        return total
+
+    with pytest.raises(DifferentiationError):
+        grad(f)(1.0)

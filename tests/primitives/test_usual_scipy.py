@@ -71,6 +71,11 @@ def test_products_with_a_sparse_matrix(cls):
     check(f, X)
 
 
+def test_a_transpose_has_its_own_format():
+    matrix = sparse.csr_array(MATRIX)
+    assert grad(lambda x: x * isinstance(matrix.T, sparse.csc_array))(1.0) == 1.0
+
+
 def test_a_pattern_that_changes_between_calls():
     matrix = sparse.csr_array(np.array([[1.0, 0.0], [0.0, 2.0]]))
     slope = grad(lambda x: np.sum(matrix @ x))

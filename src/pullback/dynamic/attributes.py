@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import sys
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import ProxyTypes
@@ -65,6 +66,8 @@ is_ordinary = per_class(_is_ordinary, ORDINARY)
 def get(level: Level, owner: Any, name: str) -> Any:
     cls: Any = type(owner)
     Heat.count += 1
+    if cls is ModuleType and name not in vars(owner) and not hasattr(cls, name) and "__getattr__" in vars(owner):
+        return level.callee(owner.__getattr__)(name)
     if cls is ModuleType or cls in INERT or (cls is np.ndarray and name not in RAW_MEMORY):
         return getattr(owner, name)
     if is_ordinary(cls) and cls.__getattribute__ is _GENERIC and id(owner) not in level.originals:
@@ -140,9 +143,7 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         instance, start = owner.__self__, owner.__self_class__  # type: ignore[attr-defined]
         after = start.__mro__[start.__mro__.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
         found = next((vars(base)[name] for base in after if name in vars(base)), None)
-        if instance is start:
-            return getattr(owner, name)
-        cls = start
+        instance, cls = None if instance is start else instance, start
     elif isinstance(owner, type) and special_method(cls, name) is None:
         instance, cls, found = None, owner, special_method(owner, name)
     else:
@@ -153,6 +154,8 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         pass
     elif getter := python_method(found, "__get__"):
         return level.callee(getter)(found, instance, cls)
+    elif type(found) is classmethod and isinstance(found.__func__, property) and sys.version_info < (3, 13):
+        return level.callee(found.__func__.fget)(cls)
     elif isinstance(found, property) and instance is not None and found.fget is not None:
         return level.callee(found.fget)(instance)
     elif getattr(found, "__objclass__", None) is np.ndarray and _is_foreign_property(found) and instance is not None:

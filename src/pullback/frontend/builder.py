@@ -127,7 +127,7 @@ class Builder:
         self.from_data: set[Var] = set()
         # The functions that are being inlined or outlined, and the lines that have called a helper.
         self.inlining: list[Node] = []
-        # The frames of the calls that have returned, and the names that any function declares nonlocal.
+        # The frames of the calls that have returned, and the names that any inner function may assign.
         self.finished_frames: set[Frame] = set()
         self.nonlocals: set[str] = set()
         self.outlining: list[Outline] = []

@@ -151,7 +151,8 @@ def _call_into(code: Builder, function: np.ufunc, args: list[Value], kwargs: dic
         return found
     pairs = [(a.dtype, b.dtype) for a in number_of(found).members for b in number_of(out).members]
     fits = is_number(out) and number_of(out).is_array and all(np.can_cast(*pair, "same_kind") for pair in pairs)
-    if not fits or (function.signature and number_of(found).ndim != number_of(out).ndim):
+    extra = (number_of(out).ndim or 0) - (number_of(found).ndim or 0)
+    if not fits or extra < 0 or (function.signature and extra):
         raise NotStatic("a call writes to `out`")
     assign_item(code, out, Const(...), found)
     return out
@@ -324,8 +325,9 @@ def _destination(entry: Entry, function: Any, args: list[Value], kwargs: dict[st
 
 @functools.lru_cache(maxsize=1024)
 def _local_names(function: Node) -> tuple[set[str], set[str], set[str]]:
-    """Those, the names that it declares global, and those that it or a function inside it declares nonlocal."""
+    """Those, the names that it declares global, and those that a function or generator inside it may assign."""
     body, foreign = function.body, scopes.declared_names(function.body, (gast.Global, gast.Nonlocal))
     names = scopes.bound_names(body).union(names_in(function.args)) - foreign
     shared = {name for node in build.walk(body) if isinstance(node, gast.Nonlocal) for name in node.names}
+    shared |= scopes.bound_names([node for node in build.walk(body) if isinstance(node, gast.GeneratorExp)])
     return names, scopes.declared_names(body, gast.Global), shared

@@ -48,6 +48,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Append, Atom, Const, Var
 from pullback.ir.types import INT
+from pullback.primitives.effects import Effect
 from pullback.support.checkpoints import segment_length
 from pullback.support.packing import FEW, Form
 from pullback.support.sequences import steps_between
@@ -325,6 +326,8 @@ def _count_in_segments(code: Builder, source: Counted, body: Body, node: Hashabl
         inner.is_segment = True
 
     code.loop(node, (Const(0), steps, length), segment, stop)
+    if any(isinstance(op, ir.Apply) and Effect.CLOCK in op.effect for op in ir.walk_with_callees(code.block[-1:])):
+        raise NotStatic("a checkpointed loop reads a clock, which would differ when it runs again")
     require_fixed_lengths(code.block[-1:], source.reads)
     end_count(code, source, stop)
 

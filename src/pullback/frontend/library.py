@@ -180,7 +180,9 @@ def _require_separate(code: Builder, value: Value, seen: set[Any]) -> None:
     is_unknown = isinstance(value, External) or (isinstance(value, Record) and len(value.origins) > 1)
     if is_unknown or (is_shareable and mark in seen) or (is_list(value) and number_of(value).may_be_array):
         raise NotStatic("a structure that may reach one object by two paths is copied")
-    seen.update([mark] if is_shareable else [])
+    seen.update([mark] if is_shareable else [Ref] if isinstance(value, Ref) else [])
+    if {np.ndarray, Ref} <= seen:
+        raise NotStatic("an array that is copied may also be in one of many objects")
     for item in code.env.contents(value).values() if isinstance(value, Record | Items) else ():
         _require_separate(code, item, seen)
 

@@ -209,8 +209,8 @@ def _class_attribute(code: Builder, cls: type, name: str) -> Value:
 
 
 def _constant_attribute(code: Builder, owner: Any, name: str) -> Value:
-    if isinstance(owner, ModuleType) and hasattr(owner, name):
-        is_fixed = owner.__name__.partition(".")[0] in _FIXED_MODULES
+    is_fixed = isinstance(owner, ModuleType) and owner.__name__.partition(".")[0] in _FIXED_MODULES
+    if isinstance(owner, ModuleType) and (hasattr(owner, name) if is_fixed else name in vars(owner)):
         if is_fixed and type(getattr(owner, name)) is float:
             return Const(getattr(owner, name))
         assigned = assigned_value(code, code.guards.fixed(vars(owner)), name) if code.facts.assigned else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import operator
 import re
@@ -299,7 +300,11 @@ def _test(code: Builder, node: Node) -> Value:
 
 
 def _take_item(code: Builder, node: resuming.HasItem) -> Value:
+    if not all(same(read(code, name), Const(getattr(builtins, name))) for name in node.views):
+        raise NotStatic("a function has the name of a built-in iterator")
     source, at = consumed(code, evaluate(code, node.source)), read(code, node.position)
+    if isinstance(source, Ref) and source.pool.cls is deque:
+        raise NotStatic("a deque may be changed while it is iterated over")
     steps = indexed(code, source) if is_sequence(source) else as_counted(code, source)
     if steps is None or (steps.reads and any(isinstance(each, Marker) for each in steps.reads)):
         raise NotStatic("a generator whose items are taken one at a time loops over something that has no length")

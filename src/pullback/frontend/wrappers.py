@@ -17,15 +17,16 @@ from pullback.frontend.pools import expect, give_up
 from pullback.frontend.values import (
     FALSE,
     NONE,
+    TRUE,
     Closure,
     External,
     Partial,
     Value,
+    atom,
     is_number,
     is_sequence,
     number_of,
     same,
-    tuple_of,
 )
 from pullback.ir import Const
 from pullback.ir.types import BOOL
@@ -58,9 +59,8 @@ def _cached_result(code: Builder, function: Value, /, *args: Value) -> Value:
     if not stored:
         code.guards.require("not {}", code.cached[id(known)])
         raise NotStatic("a memoised function has stored no result for integers and strings")
-    return with_entry(
-        code, table, tuple_of(*args), lambda found: found, lambda _: give_up(code, "a result is not stored")
-    )
+    key = code.call(Const(wrappers.cache_key), args, {})
+    return with_entry(code, table, key, lambda found: found, lambda _: give_up(code, "a result is not stored"))
 
 
 @handles(np.vectorize)
@@ -73,7 +73,7 @@ def _vectorize(code: Builder, pyfunc: Value, otypes: Value = NONE) -> Value:
 
 @handles(wrappers.require)
 def _require(code: Builder, holds: Value) -> None:
-    reason = "a cache is full, or `np.vectorize` gives other than doubles"
+    reason = "a cache is full, or `np.vectorize` gives other than doubles in the usual order"
     expect(code, truth_of(code, holds), reason)
 
 
@@ -83,3 +83,9 @@ def _is_double(code: Builder, value: Value) -> Value:
         return FALSE
     answers = {issubclass(kind.cls, float) for kind in number_of(value).members}
     return Const(answers.pop()) if len(answers) == 1 else code.simple(wrappers.is_double, BOOL, value)
+
+
+@handles(wrappers.is_in_order)
+def _is_in_order(code: Builder, *arrays: Value) -> Value:
+    is_flat = all(number_of(each).ndim in (0, 1) for each in arrays)
+    return TRUE if is_flat else code.simple(wrappers.is_in_order, BOOL, *map(atom, arrays), safe=False)

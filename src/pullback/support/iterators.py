@@ -96,19 +96,21 @@ def groupby(iterable: Any, key: Test | None = None) -> Iterator[Any]:
     items, at = as_sequence(iterable), 0
     if len(items) == 0:
         return
-    rank, is_ahead = items[0] if key is None else key(items[0]), True
+    item, is_ahead = items[0], True
+    rank = item if key is None else key(item)
 
     def is_in(group: Any) -> Any:
-        nonlocal rank, is_ahead
+        nonlocal item, rank, is_ahead
         if not is_ahead and at < len(items):
-            rank, is_ahead = items[at] if key is None else key(items[at]), True
+            item, is_ahead = items[at], True
+            rank = item if key is None else key(item)
         return is_ahead and rank in (group,)
 
     def members(group: Any) -> Iterator[Any]:
         nonlocal at, is_ahead
         while is_in(group):
             at, is_ahead = at + 1, False
-            yield items[at - 1]
+            yield item
 
     while is_ahead:
         group = rank

@@ -28,6 +28,8 @@ class HasItem(Test):
     source: Node
     position: str
     target: Node
+    # The names in `source` that are taken for those of built-in functions.
+    views: list[str]
 
 
 @struct
@@ -111,11 +113,12 @@ class _Writer:
                 return node
             is_view = isinstance(node, gast.Call) and getattr(node.func, "id", "") in _VIEWS and not node.keywords
             if is_view and not any(isinstance(each, gast.Starred) for each in node.args):
+                test.views.append(node.func.id)
                 return placed(build.call(node.func, *map(held, node.args)), node)
             block.append(placed(build.assign(name := self.variable(), node), loop))
             return build.name(name)
 
-        test = HasItem()
+        (test := HasItem()).views = []
         test.source, test.position, test.target = held(loop.iter), self.variable(), loop.target
         block.append(_set(test.position, 0, loop))
         return test

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import re
 import weakref
 from types import CellType, FunctionType, ModuleType
@@ -101,6 +102,8 @@ def _call(level: Level, function: Any, otherwise: Function, /, *args: Any, **kwa
 
 
 def _require_same(function: Any, found: Any, real: Any) -> None:
+    if type(found) is type(real) is np.ndarray and agree(found, real):
+        return
     ours, theirs = (tree.flatten(each, "the result")[1] for each in (found, real))
     if not all(
         path in ours and agree(ours[path], leaf) for path, leaf in theirs.items() if np.any(leaf) or path in ours
@@ -131,9 +134,9 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _loop(kernel: FunctionType, items: tuple[str, ...], has_result: bool) -> FunctionType:
-    """Calls `kernel` for each row of its arguments. `items` has the index of each."""
+    """Calls `kernel` for each row of its arguments. `items` has the index of each, or nothing if it is shared."""
     names = [f"a{at}" for at in range(len(items))]
-    call = f"kernel({', '.join(f'{name}[{item}]' for name, item in zip(names, items, strict=True))})"
+    call = f"kernel({', '.join(f'{name}[{item}]' if item else name for name, item in zip(names, items, strict=True))})"
     lines = [f"def rows(count, {', '.join(['out'] * has_result + names)}):", "    for i in range(count):"]
     text = "\n".join([*lines, f"        {'out[i] = ' * has_result}{call}\n"])
     return load_module(kernel.__name__, text, {"kernel": kernel})["rows"]  # type: ignore[no-any-return]
@@ -142,8 +145,8 @@ def _loop(kernel: FunctionType, items: tuple[str, ...], has_result: bool) -> Fun
 def _rows(level: Level, value: Any, shape: tuple[int, ...], core: int) -> Any:
     array = level.callee(np.asarray)(value)
     own = array.shape[array.ndim - core :]
-    spread = level.callee(np.array)(level.callee(np.broadcast_to)(array, shape + own), order="C")
-    return spread.reshape(int(np.prod(shape)), *own)
+    spread = array if array.shape == shape + own else level.callee(np.broadcast_to)(array, shape + own)
+    return level.callee(np.array)(spread, order="C").reshape(math.prod(shape), *own)
 
 
 def _require_plain(function: Any, kwargs: dict[str, Any], outputs: Any, operands: Any) -> None:
@@ -168,8 +171,12 @@ def _vectorised(level: Level, function: Any, /, *args: Any, **kwargs: Any) -> An
     if not tree.is_float(real):
         return real
     out = np.zeros(np.size(real), np.asarray(real).dtype)
-    loop = _loop(_python(_dispatcher_of(function)), ("i",) * len(args), True)
-    level.callee(loop)(len(out), out, *[_rows(level, each, np.shape(real), 0) for each in values])
+    operands = [
+        level.callee(np.float64)(each) if isinstance(each, float) else _rows(level, each, np.shape(real), 0)
+        for each in values
+    ]
+    loop = _loop(_python(_dispatcher_of(function)), tuple("i" * each.ndim for each in operands), True)
+    level.callee(loop)(len(out), out, *operands)
     found = getitem(level, out.reshape(np.shape(real)), ())
     _require_same(function, found, real)
     if any(map(is_labelled, args)):

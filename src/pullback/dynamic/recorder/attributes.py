@@ -30,7 +30,7 @@ _IS_A_CLASS = 1 << 31
 _CONTAINERS = (list, dict, deque, set, tuple, defaultdict, str, np.ndarray)
 # Finding one of these in a class runs none of the user's code.
 _PASSIVE = (FunctionType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
-_PASSIVE_TOO = (staticmethod, classmethod, attributes.COMPILED_FUNCTION, FIELD)
+_PASSIVE_TOO = (staticmethod, attributes.COMPILED_FUNCTION, FIELD)
 # Compiled properties that give no number which could be active.
 _FACTS = [
     vars(object)["__class__"],
@@ -112,6 +112,9 @@ class _Writer:
                 code.give(True)
             with code.when(body.has_class(found, GetSetDescriptorType)):
                 code.give(body.is_one_of(found, _FACTS) | name.equals(_name(body, "__dict__")))
+            with code.when(body.has_class(found, classmethod)):
+                wrapped = field(found, cpython.offset_of(classmethod(_bases), _bases)).get()  # type: ignore[arg-type]
+                code.give(body.has_class(wrapped, FunctionType))
             is_known = body.has_class(found, *_PASSIVE, *_PASSIVE_TOO)
             code.give(is_known | body.type_slot(type_of(found), _DESCRIPTOR_GET).equals(0))
         return code
@@ -133,7 +136,12 @@ class _Writer:
     def _write_getter(self) -> Code:
         with self.methods.helper("get", POINTER, POINTER, POINTER) as body:
             code, (owner, name) = body.code, body.args
-            with code.when(body.has_class(owner, ModuleType, str, int, FunctionType)):
+            with code.when(body.has_class(owner, ModuleType)):
+                body.require(
+                    (found := body.python("PyDict_GetItem", body.python("PyModule_GetDict", owner), name)).differs(0)
+                )
+                body.give(found)
+            with code.when(body.has_class(owner, str, int, FunctionType)):
                 code.give(body.python("PyObject_GetAttr", owner, name))
             with code.when(body.has_class(owner, np.ndarray)):
                 body.require(~_is_in(body, attributes.RAW_MEMORY, name))

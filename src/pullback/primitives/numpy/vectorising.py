@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pullback.primitives.plain import plain_array, run_plain
-from pullback.primitives.registry import Sample, composite, refused, sample
+from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
 from pullback.primitives.samples import complex_, positive, real
+from pullback.support.wrappers import memory_order
 
 Shape = tuple[int, ...]
 _PYTHON_TYPES = {"f": float, "c": complex}
@@ -23,6 +24,9 @@ refused(np.frompyfunc, reason="its results are arrays of objects", remedy="use n
 def _positions(own: Shape, shape: Shape) -> Any:
     """For each element of a broadcast result, in order, the flat position of the operand's element."""
     return np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel().tolist()
+
+
+non_differentiable(memory_order)
 
 
 def _python_items(a: Any) -> Any:
@@ -41,6 +45,11 @@ def map_doubles(function: Any, columns: tuple[Any, ...]) -> Any:
 def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) -> Any:
     arrays = [plain_array(operand) for operand in operands]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    if len(shape) > 1 and (axes := memory_order(*arrays)) != sorted(axes):
+        # NumPy goes through the elements, and lays out its results, as the operands lie in memory.
+        turned = [np.transpose(np.broadcast_to(a, shape), axes).copy() for a in arrays]
+        found, back = _map_elements(function, turned, otypes, cache), np.argsort(axes).tolist()
+        return tuple([each.transpose(back) for each in found]) if isinstance(found, tuple) else found.transpose(back)
     results = []
     if otypes is None:
         if 0 in shape:
@@ -50,7 +59,7 @@ def _map_elements(function: Any, operands: list[Any], otypes: Any, cache: bool) 
         otypes = [np.asarray(part).dtype.char for part in (first if isinstance(first, tuple) else (first,))]
         results = [first] if cache else []
     if otypes in (["d"], "d") and not results and all(a.dtype == np.float64 for a in arrays):
-        flat = tuple([np.ravel(np.broadcast_to(a, shape)) for a in arrays])
+        flat = tuple([np.broadcast_to(a, shape).flatten() for a in arrays])
         return np.reshape(map_doubles(function, flat), shape)
     columns = []
     for a in arrays:

@@ -19,9 +19,11 @@ from pullback.primitives.staging import (
     assume,
     assume_finite,
     assume_positive,
+    is_partly_built,
     part_of,
     partly_built,
     pinned,
+    structure_of,
 )
 
 
@@ -103,6 +105,11 @@ def _broken_line(
     return partly_built(cls, x=knots, y=values, _kind=kind, bounds_error=raises, fill_value=fill_value)
 
 
+def _clamps(curve: Any) -> int:
+    """One that was not made to extrapolate does not, even once it is told to."""
+    return int(curve._call is interp1d._call_linear_np)
+
+
 @usual(interp1d.__call__)
 def _interpolated(self: Any, x: Any) -> Any:
     assume(isinstance(self, interp1d))
@@ -124,6 +131,8 @@ def _interpolated(self: Any, x: Any) -> Any:
         below, above = fill if isinstance(fill, tuple) else (fill, fill)
         assume(np.ndim(below) == 0 and np.ndim(above) == 0)
         found = np.where(x < knots[0], as_doubles(below), np.where(x > knots[-1], as_doubles(above), found))
+    elif not is_partly_built(self):
+        assume(structure_of(_clamps, self) == 0)
     return np.asarray(found)
 
 

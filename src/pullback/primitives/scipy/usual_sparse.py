@@ -13,7 +13,15 @@ from scipy import sparse
 from pullback.primitives.registry import usual
 from pullback.primitives.scipy import sparse_arithmetic, sparse_structure  # noqa: F401  They have the entries.
 from pullback.primitives.scipy.sparse_entries import implementations
-from pullback.primitives.staging import as_doubles, assume, is_partly_built, part_of, partly_built, structure_of
+from pullback.primitives.staging import (
+    as_doubles,
+    assume,
+    at_once,
+    is_partly_built,
+    part_of,
+    partly_built,
+    structure_of,
+)
 from pullback.support.scipy.sparse import positions
 
 
@@ -31,8 +39,8 @@ def _triplets(matrix: Any) -> tuple[Any, Any, Any]:
     return data if index is None else data.ravel()[index], rows, columns
 
 
-def _like(matrix: Any, shape: Any, *triplets: Any) -> Any:
-    return partly_built(type(matrix), _shape=shape, triplets=triplets)
+def _class_of_transpose(cls: type) -> type:
+    return type(cls((1, 1)).T)
 
 
 @usual(*implementations("__matmul__"))
@@ -49,13 +57,16 @@ def _product(self: Any, other: Any) -> Any:
 @usual(*implementations("transpose"))
 def _transposed(self: Any) -> Any:
     data, rows, columns = _triplets(self)
-    return _like(self, (self.shape[1], self.shape[0]), data, columns, rows)
+    cls = at_once(_class_of_transpose, type(self))
+    return partly_built(cls, _shape=(self.shape[1], self.shape[0]), triplets=(data, columns, rows))
 
 
 def _scaled(matrix: Any, factor: Any) -> Any:
     data, rows, columns = _triplets(matrix)
     assume(isinstance(factor, (float, int)) and data.dtype.itemsize == 8)
-    return _like(matrix, (matrix.shape[0], matrix.shape[1]), data * factor, rows, columns)
+    return partly_built(
+        type(matrix), _shape=(matrix.shape[0], matrix.shape[1]), triplets=(data * factor, rows, columns)
+    )
 
 
 @usual(*implementations("__mul__"))
