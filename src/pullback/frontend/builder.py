@@ -101,7 +101,7 @@ class Builder:
         self.repeating_since = -1
         self.last_carried: dict[Any, dict[str, Value]] = {}
         # Whether a rule of the user's is being inlined, and whether any function with one has been called.
-        self.in_rule = self.has_custom_rules = False
+        self.in_rule = self.has_custom_rules = self.has_users_rules = False
         # The place where each local run-time list was made, those whose item type has been relied on, and when each
         # was last appended to.
         self.list_sites: dict[Var, Any] = {}

@@ -136,7 +136,8 @@ def _sealed(code: Builder, lower: Callable[[], Value]) -> tuple[Value, ir.Block]
 
 
 def call_custom(code: Builder, custom: Custom, args: list[Value], kwargs: dict[str, Value], plain: Plain) -> Value:
-    code.has_custom_rules = code.has_custom_rules or not custom.is_constant
+    if not custom.is_constant:
+        code.has_custom_rules = code.has_users_rules = True
     function = custom.function
     if custom.has_bound_rules or (isinstance(function, np.ufunc) and (kwargs or len(args) > function.nin)):
         raise NotStatic("a rule is for one object's method, or for a ufunc that is given options")

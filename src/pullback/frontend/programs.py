@@ -207,6 +207,7 @@ def finished(
         code.has_custom_rules,
         code.inlined,
         code.has_guessed,
+        has_users_rules=code.has_users_rules,
     )
 
 

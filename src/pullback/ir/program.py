@@ -50,6 +50,8 @@ class Program:
     has_guessed: bool = False
     # In forward mode: the tangent of each of those arguments, in the same form.
     tangents: list[Operand] = field(default_factory=list)
+    # A solver's call counts as a custom rule too, but not as one of these.
+    has_users_rules: bool = False
 
     @property
     def must_restart(self) -> bool:
