@@ -196,6 +196,39 @@ def test_an_export_refuses_another_structure_and_shared_memory():
         loaded(export(add_into, normal(2), normal(2)), "add_into")(x := normal(2), x)
 
 
+@dataclass
+class Bond:
+    coupon: float
+    years: int
+    issuer: str
+    flows: np.ndarray | None = None
+
+
+RATINGS = {f"firm {n}": 1 + n / 100 for n in range(300)}
+
+
+def book_value(book, rate):
+    total = 0.0
+    for bond in book:
+        total += RATINGS[bond.issuer] * bond.coupon**2 * rate**bond.years
+        if bond.flows is not None:
+            total += np.sum(np.sin(bond.flows))
+    return total
+
+
+def book_of(count):
+    return [Bond(0.01 * n, n % 4, f"firm {7 * n % 300}", None if n % 3 else normal(2)) for n in range(count)]
+
+
+def test_the_text_does_not_grow_with_a_container(listing):
+    text = agreeing(listing, book_value, book_of(300), 0.9, at=(book_of(5), 0.8))
+    assert text == listing(grad(book_value), book_of(600), 0.9)
+    with pytest.raises(TypeError, match=r"Bond\.years is float"):
+        loaded(text, "book_value")([Bond(0.1, 1.5, "firm 1")], 0.9)
+    with pytest.raises(KeyError):
+        loaded(text, "book_value")([Bond(0.1, 1, "nobody")], 0.9)
+
+
 def segmented(x):
     for _ in checkpointed(range(9)):
         x = np.sin(x) * OFFSETS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,10 @@ from pullback.listing.linking import Linker
 from pullback.listing.static import Call, static_definitions
 from pullback.listing.text import module_text
 from pullback.markers import unwrapped
+from pullback.support.columns import Columns
+from pullback.syntax import build
 from pullback.syntax import source as sources
+from pullback.syntax.build import Node
 from pullback.syntax.depth import deep_stack
 from pullback.syntax.signatures import signature
 
@@ -141,5 +145,16 @@ def _specialised(call: Call) -> tuple[CallSpecialisation | NotStatic, Any]:
 
 
 def _static_text(call: Call, is_exported: bool) -> str | NotStatic:
-    linker = Linker(Emitter(is_exported))
-    return or_refusal(lambda: module_text(static_definitions(call, linker.emitter), linker))
+    """Data that the library packs reads better item by item, unless that takes much more text."""
+
+    def listed(may_pack: bool) -> tuple[list[Node], Linker] | NotStatic:
+        linker = Linker(Emitter(is_exported))
+        return or_refusal(lambda: (static_definitions(call, linker.emitter, may_pack), linker))
+
+    def size(tried: tuple[list[Node], Linker] | NotStatic) -> float:
+        return math.inf if isinstance(tried, NotStatic) else len(build.walk(tried[0]))
+
+    found = listed(may_pack=True)
+    if isinstance(found, NotStatic) or any(each is Columns for each in found[1].emitter.names.values()):
+        found = plain if size(plain := listed(may_pack=False)) < 2 * size(found) else found
+    return found if isinstance(found, NotStatic) else or_refusal(lambda: module_text(*found))

@@ -12,18 +12,20 @@ import math
 import operator
 import pickle
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import gast
 import numpy as np
 
-from pullback import ir
+from pullback import ir, tree
 from pullback.ad.pullbacks import NO_LINE
 from pullback.backend.python.expressions import ExpressionEmitter
 from pullback.backend.python.names import Namer
 from pullback.backend.python.scanning import rename
 from pullback.errors import NotStatic, describe
+from pullback.frontend.guards import is_namedtuple
 from pullback.frontend.sites import Folded, literal
 from pullback.ir import Const
 from pullback.ir.types import is_opaque
@@ -33,6 +35,7 @@ from pullback.listing.inputs import Step, agree_in_each_row, column_of
 from pullback.listing.masking import Masked
 from pullback.primitives.strong_zero import with_strong_zero
 from pullback.support.arguments import assume
+from pullback.support.structures import instance
 from pullback.syntax import build
 from pullback.syntax.build import Node
 
@@ -53,6 +56,9 @@ class Emitter(ExpressionEmitter):
         self._masked: dict[object, Masked] = {}
         # The name under which each global was first asked for.
         self.wanted: dict[str, str] = {}
+        # The ids of the objects in constants that are reached twice, and of those that are being written.
+        self.shared: set[int] = set()
+        self._open: set[int] = set()
 
     def bind(self, wanted: str, value: Any) -> str:
         name = super().bind(wanted + "_" * (wanted in self.avoided), value)
@@ -147,17 +153,27 @@ class Emitter(ExpressionEmitter):
             return self.call(np.dtype, build.constant(value.str))
         return super().constant(value)
 
+    def _part(self, value: Any) -> Node:
+        """An object that is reached twice has a name, so that it stays one."""
+        if id(value) not in self.shared or isinstance(value, tuple | str):
+            return self.written_out(value)
+        if id(value) in self._open:
+            raise NotStatic(f"{describe(value)} holds itself, so it cannot be written as a constant")
+        if not any(each is value for each in self.names.values()):
+            self._open.add(id(value))
+            self.written_out(value)
+            self._open.remove(id(value))
+        return build.name(self.bind(f"shared_{type(value).__name__.lower()}", value))
+
     def written_out(self, value: Any) -> Node:
         if type(value) is np.ndarray:
             return self._array(value)
         if type(value) in (list, tuple, set, frozenset):
-            items = list(
-                map(self.written_out, sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
-            )
+            items = list(map(self._part, sorted(value, key=repr) if isinstance(value, set | frozenset) else value))
             listed = build.tuple_of(items) if type(value) is tuple else gast.List(items, gast.Load())
             return listed if type(value) in (list, tuple) else self.call(type(value), listed)
         if type(value) is dict:
-            return gast.Dict(list(map(self.constant, value)), list(map(self.written_out, value.values())))
+            return gast.Dict(list(map(self.constant, value)), list(map(self._part, value.values())))
         if type(value) is range:
             return self.call(range, *map(self.constant, (value.start, value.stop, value.step)))
         if type(value) is SimpleNamespace:
@@ -167,6 +183,12 @@ class Emitter(ExpressionEmitter):
                     self.refer(type(value)), [], [gast.keyword(k, self.written_out(v)) for k, v in fields.items()]
                 )
             return gast.Call(self.refer(type(value)), [], [gast.keyword(None, self.written_out(fields))])
+        if type(value) in (deque, OrderedDict, Counter):
+            return self.call(type(value), self.written_out(list(value) if type(value) is deque else dict(value)))
+        if type(value) is defaultdict:
+            return self.call(defaultdict, *map(self.written_out, (value.default_factory, dict(value))))
+        if is_namedtuple(type(value)) and not is_own(type(value)):
+            return self.call(type(value), *map(self._part, value))
         if is_opaque(value):
             return self.call(pickle.loads, self._bytes(pickle.dumps(value)))
         if dataclasses.is_dataclass(value) and is_own(type(value)):
@@ -175,6 +197,8 @@ class Emitter(ExpressionEmitter):
             return self.constant(value)
         if hasattr(value, "__name__") or isinstance(value, enum.Enum):
             return self.refer(value)
+        if self.is_exported and not callable(value) and (fields := tree.attributes(value)) is not None:
+            return self.call(instance, self.refer(type(value)), self.written_out(fields))
         raise NotStatic(f"{describe(value)} cannot be written as a constant")
 
     def _array(self, array: np.ndarray[Any, Any]) -> Node:

@@ -15,18 +15,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback import ir, tree
+from pullback import ir
 from pullback.ad.pullbacks import NO_LINE
 from pullback.errors import NotStatic
-from pullback.frontend.guards import Guards
+from pullback.frontend.guards import MOST_ITEMS, Guards, stored_attributes
+from pullback.frontend.packed import Packed
 from pullback.frontend.sites import literal
 from pullback.frontend.values import External, GuardedPath
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import INT, UNKNOWN
 from pullback.listing.lengths import Axis, Lengths
+from pullback.listing.packings import Described, Reading
 from pullback.markers import Wrapper
 from pullback.support.arguments import assume, check_argument, check_separate, kind_of
+from pullback.support.columns import Columns
+from pullback.support.unpacking import packed_gradient
 from pullback.util.structs import struct
 
 Step = tuple[bool, Any]
@@ -73,10 +77,17 @@ def read(code: ir.Builder, holder: Operand, steps: tuple[Step, ...], result: Var
         if key is EACH:
             code.emit(ir.Apply(code.line, [made], column_of, (holder, Const(steps[at:])), safe=True))
             return made
-        function = getattr if is_attribute else operator.getitem
-        code.emit(ir.Apply(code.line, [made], function, (holder, Const(key)), safe=True))
+        function: Callable[..., Any] = getattr if is_attribute else operator.getitem
+        keys: tuple[Any, ...] = (key,)
+        if isinstance(key, Reading):
+            function, keys = len if key.method == "__len__" else ir.method(key.method), key.args
+        code.emit(ir.Apply(code.line, [made], function, (holder, *map(Const, keys)), safe=True))
         holder = made
     return holder
+
+
+def is_computed(steps: tuple[Step, ...]) -> bool:
+    return any(isinstance(key, Reading) for _, key in steps)
 
 
 def read_inputs(function: ir.Function, places: Mapping[Var, Place]) -> list[Var]:
@@ -146,7 +157,7 @@ def signature_of(function: Callable[..., Any], count: int, kwargs: dict[str, Any
 class Inputs:
     """With `is_exported`, all that is no argument becomes a constant."""
 
-    def __init__(self, guards: Guards, program: Program, is_exported: bool) -> None:
+    def __init__(self, guards: Guards, program: Program, packed: Iterable[Packed], is_exported: bool) -> None:
         self.guards, self.program, self.is_exported = guards, program, is_exported
         self.arguments = {guards.sources[var]: var for var in program.arguments}
         self.samples = {var: path.value for var, path in guards.sources.items()}
@@ -154,6 +165,10 @@ class Inputs:
         self.keywords: dict[Var, Any] = {}
         self.homes: dict[str, str] = {}
         self._roots: dict[GuardedPath, Atom] = {}
+        self.packings = {each.root: Described(each) for each in packed}
+        self._derived = {each.packed.path: Place(each.holder, ()) for each in self.packings.values()}
+        for each in self.packings.values():
+            self._derived |= {guards.sources[x]: Place(each.holder, ((True, way),)) for x, way in each.readings()}
 
     def forget(self, cells: Iterable[Var], columns: Mapping[Var, list[Any]]) -> None:
         """These inputs are now read from columns."""
@@ -165,6 +180,13 @@ class Inputs:
         return any(steps_between(holder, path) is not None for holder in self.arguments)
 
     def place_of(self, path: GuardedPath, hint: str) -> Place:
+        if path in self._derived:
+            return self._derived[path]
+        if len(parts := self.guards.derivations.get(path, ())) == 1 and isinstance(parts[0].opened, External):
+            whole = self.place_of(parts[0], hint)
+            if self.is_exported and isinstance(whole.holder, Const):
+                return Place(Const(len(parts[0].value)), ())
+            return Place(whole.holder, (*whole.steps, (True, Reading("__len__", ()))))
         for holder, var in self.arguments.items():
             if (steps := steps_between(holder, path)) is not None:
                 return Place(var, steps)
@@ -189,7 +211,7 @@ class Inputs:
 
     def _outside(self, root: GuardedPath, name: str) -> Atom:
         if self.is_exported:
-            return Const(_as_read(root), name)
+            return Const(self._as_read(root), name)
         owner = root.parent.value if root.parent else None
         module = sys.modules.get(owner.get("__name__", "")) if type(owner) is dict else owner
         if isinstance(module, ModuleType) and is_importable(module) and vars(module).get(name) is root.value:
@@ -197,6 +219,46 @@ class Inputs:
             return Const(root.value, name)
         self.keywords[made := Var(UNKNOWN, name)] = root.value
         return made
+
+    def _as_read(self, path: GuardedPath) -> Any:
+        """A value with only the parts that the code reads, in plain containers."""
+        value = path.value
+        is_whole = path.opened and not path.children and not isinstance(path.opened, External)
+        if isinstance(path.opened, Var) or isinstance(value, np.ndarray) or is_whole or path in self.packings:
+            return value
+        parts = {step: self._as_read(child) for step, child in path.children.items() if step != (True, "__dict__")}
+        if isinstance(value, dict) or (type(value) in (list, tuple) and len(value) > MOST_ITEMS):
+            return {key: part for (_, key), part in parts.items()}
+        if type(value) in (list, tuple):
+            return type(value)(parts.get((False, at)) for at in range(len(value)))
+        is_object = stored_attributes(value) is not None or isinstance(value, tuple | enum.Enum)
+        return SimpleNamespace(**{key: part for (_, key), part in parts.items()}) if is_object else value
+
+    def _read_packed(self, code: ir.Builder) -> None:
+        numbers = {kind_of(symbol): self.guards.layout.number(symbol) for symbol in self.guards.layout.held}
+        if len(numbers) < len(self.guards.layout.held) and self.packings:
+            raise NotStatic("two of the functions that it tells apart have the same name")
+        symbols = Var(UNKNOWN, "symbols")
+        if any(each.has_symbols for each in self.packings.values()):
+            table = ir.Dict(tuple(map(Const, numbers.values())), tuple(numbers))
+            code.emit(ir.Apply(NO_LINE, [symbols], literal, (table,)))
+        for root, each in self.packings.items():
+            options: dict[str, Operand] = {"symbols": symbols} if each.has_symbols else {}
+            options |= {} if each.sample.is_tree else {"shares": Const(True)}
+            args = read(code, *self.place_of(root, each.packed.hint)), Const(each.layout)
+            code.emit(ir.Apply(NO_LINE, [each.holder], Columns, args, options))
+
+    def name_tables(self, function: ir.Function) -> None:
+        """The packing has numbers for what `Columns` has names for."""
+        holders = {each.packed.path: each for each in self.packings.values()}
+        owners = {var: holders[path] for var, path in self.guards.sources.items() if path in holders}
+
+        def expand(op: ir.Op) -> ir.Block:
+            if isinstance(op, ir.Apply) and op.function in (packed_gradient, Columns.find, operator.setitem):
+                return [owners[owner].renamed(op) if isinstance(owner := op.args[0], Var) and owner in owners else op]
+            return [op]
+
+        function.body = ir.expanded(function.body, expand)
 
     def checks(self, known: Lengths, written: list[Var]) -> tuple[ir.Block, ir.Block]:
         """What is checked before the inputs are read, and what afterwards."""
@@ -206,6 +268,7 @@ class Inputs:
                 self._assume_structure(first, var, path)
             elif (expected := self._expected(path)) is not None:
                 first.emit(ir.Apply(NO_LINE, [], check_argument, (Const(var.hint), var, Const(expected))))
+        self._read_packed(first)
         equal: dict[int | Axis, list[int | Axis]] = {}
         for axis, length in known.assumptions().items():
             equal.setdefault(length, [length]).append(axis)
@@ -227,7 +290,7 @@ class Inputs:
 
     def _expected(self, path: GuardedPath) -> object:
         value = path.value
-        if path.opened is None and not path.children:
+        if (path.opened is None and not path.children) or path in self.packings:
             return None
         if self._is_fixed(path):
             return value if isinstance(value, int) else value.item()
@@ -236,6 +299,8 @@ class Inputs:
         if isinstance(value, _PLUMBING) or not (isinstance(path.opened, External) or path.children):
             return kind_of(value)
         parts = {key: self._expected(child) for (_, key), child in path.children.items() if key != "__dict__"}
+        if isinstance(value, dict | list | tuple) and len(value) > MOST_ITEMS:
+            return kind_of(value)
         if isinstance(value, dict | list | tuple):
             keys = list(value if isinstance(value, dict) else range(len(value)))
             parts = {
@@ -282,21 +347,3 @@ def _name_of(path: GuardedPath) -> str:
     if key == "cell_contents" and (cell := path.parent) and cell.step and cell.parent and cell.parent.parent:
         return str(cell.parent.parent.value.__code__.co_freevars[cell.step[1]])
     return "self" if key == "__self__" else key if isinstance(key, str) and key.isidentifier() else ""
-
-
-def _as_read(path: GuardedPath) -> Any:
-    """A value with only the parts that the code reads, in plain containers."""
-    value = path.value
-    if (
-        isinstance(path.opened, Var)
-        or isinstance(value, np.ndarray)
-        or (path.opened and not path.children and not isinstance(path.opened, External))
-    ):
-        return value
-    parts = {step: _as_read(child) for step, child in path.children.items() if step != (True, "__dict__")}
-    if isinstance(value, dict):
-        return {key: part for (_, key), part in parts.items()}
-    if type(value) in (list, tuple):
-        return type(value)(parts.get((False, at)) for at in range(len(value)))
-    is_object = tree.attributes(value) is not None or isinstance(value, tuple | enum.Enum)
-    return SimpleNamespace(**{key: part for (_, key), part in parts.items()}) if is_object else value

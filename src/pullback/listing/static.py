@@ -29,7 +29,7 @@ from pullback.listing.columns import Columns
 from pullback.listing.emitter import Emitter
 from pullback.listing.helpers import Knowledge, Outliner, pass_literals
 from pullback.listing.idioms import Rewriter
-from pullback.listing.inputs import Inputs, Signature, is_plain, read, read_inputs, signature_of
+from pullback.listing.inputs import Inputs, Signature, is_computed, is_plain, read, read_inputs, signature_of
 from pullback.listing.lengths import Lengths, link_shapes
 from pullback.listing.masking import Fragile, with_masks
 from pullback.listing.naming import name_calls, name_temporaries
@@ -76,31 +76,27 @@ class _Wary(Hazards):
         return self.is_written(var)
 
 
-def _lower(call: Call, kwargs: dict[str, Any], notes: Notes) -> tuple[Guards, Program | NotStatic]:
+def _lower(call: Call, kwargs: dict[str, Any], notes: Notes, may_pack: bool) -> tuple[Guards, Program | NotStatic]:
     with setting(noting, notes):
-        return lower_call(
-            call.name, call.function, call.args, kwargs, call.request.positions, call.tangents, may_pack=False
-        )
+        return lower_call(call.name, call.function, call.args, kwargs, call.request.positions, call.tangents, may_pack)
 
 
 def sites_reached(call: Call) -> list[Site]:
     """The calls of helpers that lowering gets to."""
     notes = Notes(keeps_parameters=False)
-    or_refusal(lambda: _lower(call, call.kwargs, notes))
+    or_refusal(lambda: _lower(call, call.kwargs, notes, True))
     return notes.sites
 
 
-def static_definitions(call: Call, emitter: Emitter) -> list[Node]:
+def static_definitions(call: Call, emitter: Emitter, may_pack: bool = True) -> list[Node]:
     """The pullbacks of a function and of its helpers, callees first. Raises `NotStatic`."""
     count = len(call.args) - call.tangents
     signature = signature_of(call.function, count, call.kwargs)
-    guards, program = _lower(call, signature.kwargs, Notes(keeps_parameters=True))
+    guards, program = _lower(call, signature.kwargs, notes := Notes(keeps_parameters=True), may_pack)
     if isinstance(program, NotStatic):
-        guards, program = _lower(call, signature.kwargs, Notes(keeps_parameters=False))
+        guards, program = _lower(call, signature.kwargs, notes := Notes(keeps_parameters=False), may_pack)
     if isinstance(program, NotStatic):
-        refusal = NotStatic(f"its data must be packed by the library, since otherwise {program}")
-        refusal.where = program.where
-        raise refusal
+        raise program
     written, program = analyse(program.function), with_chosen(program, call.request.positions, call.request.chosen)
     if call.tangents:
         signature.names[count:count] = [f"{signature.names[at]}_dot" for at in call.request.positions]
@@ -109,10 +105,11 @@ def static_definitions(call: Call, emitter: Emitter) -> list[Node]:
         written = analyse(program.function)
     for var, name in zip(program.arguments, signature.names, strict=True):
         var.hint, var.named = name, True
-    inputs = Inputs(guards, program, emitter.is_exported)
+    inputs = Inputs(guards, program, notes.packed, emitter.is_exported)
     pullbacks = _Pullbacks(program, inputs, call, written)
     emitter.avoided = {*emitter.avoided, *signature.names, *(var.hint for var in inputs.keywords)}
     emitter.homes |= inputs.homes
+    emitter.shared.update(key for each in inputs.packings.values() for key in each.shared)
     functions = pullbacks.functions
     emitter.functions = {each: emitter.define(f"{each.name}_pullback") for each in functions}
     emitter.avoided.update(var.hint for each in pullbacks.plain for var in each.params)
@@ -169,6 +166,8 @@ class _Pullbacks:
         shapes = {var: shape for var in variables if (shape := lengths.of(var)) is not None}
         fragile = fragile_results(entry, active, inputs.samples)
         self.known = Knowledge(active, fragile, dict(shapes), paths, columns.holders, set(columns.columns))
+        for function in ir.functions_from(entry):
+            inputs.name_tables(function)
         outliner = Outliner(self.known, inputs, hazards.is_written)
         for function in ir.functions_from(entry):
             outliner.function(function)
@@ -216,6 +215,8 @@ class _Pullbacks:
         }
         self.known.places[entry] = {var: place for var, place in places.items() if place.holder is not var}
         top = public_pullback(program, entry, context, [var for _, var in seeds], [])
+        for each in filter(None, (top, top.back)):
+            self.inputs.name_tables(each)
         if top.back:
             _take_one_cotangent(top.back, program.result, seeds, has_aux)
         pullbacks = {entry: top}
@@ -236,7 +237,8 @@ class _Pullbacks:
         self.tidier.scalars = rewriter.scalars
         for function in _callees_first(top, []):
             found = read_inputs(function, self.places[function])
-            self.tidier.stable.update(() if self.program.write_backs else set(found) - self.known.columns)
+            computed = {var for var, (_, steps) in self.places[function].items() if is_computed(steps)}
+            self.tidier.stable.update(() if self.program.write_backs else set(found) - self.known.columns - computed)
             if function.back:
                 function.back.body = ir.expanded(function.back.body, with_masks)
             rewriter.rewrite(function)
