@@ -28,7 +28,6 @@ from pullback.listing.linking import Linker
 from pullback.listing.static import Call, static_definitions
 from pullback.listing.text import module_text
 from pullback.markers import unwrapped
-from pullback.support.columns import Columns
 from pullback.syntax import build
 from pullback.syntax import source as sources
 from pullback.syntax.build import Node
@@ -155,6 +154,8 @@ def _static_text(call: Call, is_exported: bool) -> str | NotStatic:
         return math.inf if isinstance(tried, NotStatic) else len(build.walk(tried[0]))
 
     found = listed(may_pack=True)
-    if isinstance(found, NotStatic) or any(each is Columns for each in found[1].emitter.names.values()):
+    if isinstance(found, NotStatic) or (
+        (packed := found[1].emitter.packed) and all(x.may_be_read_plainly for x in packed)
+    ):
         found = plain if size(plain := listed(may_pack=False)) < 2 * size(found) else found
     return found if isinstance(found, NotStatic) else or_refusal(lambda: module_text(*found))

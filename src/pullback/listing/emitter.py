@@ -33,6 +33,7 @@ from pullback.listing.columns import Rows, zeros_like_each
 from pullback.listing.homes import defining_module, home_of, is_own
 from pullback.listing.inputs import Step, agree_in_each_row, column_of
 from pullback.listing.masking import Masked
+from pullback.listing.packings import Described
 from pullback.primitives.strong_zero import with_strong_zero
 from pullback.support.arguments import assume
 from pullback.support.structures import instance
@@ -41,6 +42,15 @@ from pullback.syntax.build import Node
 
 _MOST_WRITTEN_OUT, _CHUNK = 512, 100
 _NAMED_NUMBERS = {math.pi: "pi", math.e: "e"}
+# The rules have these as numbers.
+_FORMULAS = {
+    math.sqrt(2): "math.sqrt(2)",
+    math.sqrt(math.pi): "math.sqrt(math.pi)",
+    math.sqrt(2 * math.pi): "math.sqrt(2 * math.pi)",
+    2 / math.sqrt(math.pi): "2 / math.sqrt(math.pi)",
+    math.log(2): "math.log(2)",
+    math.log(10): "math.log(10)",
+}
 
 
 class Emitter(ExpressionEmitter):
@@ -56,6 +66,7 @@ class Emitter(ExpressionEmitter):
         self._masked: dict[object, Masked] = {}
         # The name under which each global was first asked for.
         self.wanted: dict[str, str] = {}
+        self.packed: list[Described] = []
         # The ids of the objects in constants that are reached twice, and of those that are being written.
         self.shared: set[int] = set()
         self._open: set[int] = set()
@@ -68,6 +79,8 @@ class Emitter(ExpressionEmitter):
     def application(self, op: ir.Apply) -> Node:
         if op.function is literal:
             return self.operand(op.args[0])
+        if op.function is float and not op.args:
+            return build.constant(0.0)
         if op.function is operator.call:
             keywords: list[Node] = [gast.keyword(name, self.operand(value)) for name, value in op.kwargs.items()]
             return gast.Call(self.operand(op.args[0]), list(map(self.operand, op.args[1:])), keywords)
@@ -147,6 +160,8 @@ class Emitter(ExpressionEmitter):
     def constant(self, value: Any) -> Node:
         if type(value) is float and value in _NAMED_NUMBERS:
             return build.attribute(self.refer(np), _NAMED_NUMBERS[value])
+        if type(value) is float and value in _FORMULAS:
+            return build.expression(_FORMULAS[value], math=self.refer(math))
         if type(value) in (list, dict, set, frozenset, range, SimpleNamespace):
             return self.written_out(value)
         if isinstance(value, np.dtype) and not value.isbuiltin:
@@ -197,8 +212,8 @@ class Emitter(ExpressionEmitter):
             return self.constant(value)
         if hasattr(value, "__name__") or isinstance(value, enum.Enum):
             return self.refer(value)
-        if self.is_exported and not callable(value) and (fields := tree.attributes(value)) is not None:
-            return self.call(instance, self.refer(type(value)), self.written_out(fields))
+        if self.is_exported and not callable(value) and (held := tree.attributes(value)) is not None:
+            return self.call(instance, self.refer(type(value)), self.written_out(held))
         raise NotStatic(f"{describe(value)} cannot be written as a constant")
 
     def _array(self, array: np.ndarray[Any, Any]) -> Node:

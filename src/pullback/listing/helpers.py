@@ -128,6 +128,9 @@ class Outliner:
                         names[var], places[var] = var.hint, Place(container, steps)
             for var in (var for var in _variables(value) if var in read):
                 names.setdefault(var, name if var is value else var.hint)
+            names |= {
+                x: own for x, own in site.fields.items() if x in read and x not in names and own.startswith(f"{name}_")
+            }
         for var in (var for var in inputs if var not in names and var not in self.known.holders):
             if isinstance((place := self.inputs.place_of(self.known.paths[var], var.hint)).holder, Const):
                 places[var] = place

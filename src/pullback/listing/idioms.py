@@ -12,11 +12,9 @@ from pullback.ad.adjoints import ARITHMETIC
 from pullback.ir import Atom, Const, Operand, Role, Var, number_of
 from pullback.ir.types import FLOAT, UNKNOWN, number
 from pullback.listing.columns import zeros_like_each
+from pullback.listing.spelling import original
 from pullback.support import masked, structures, unbroadcast
-from pullback.support.checks import require_shape
 from pullback.support.products import matmul_left, matmul_right
-from pullback.support.rearranging import inverse_order, untranspose
-from pullback.support.shapes import reduced_count
 
 # These give a number or a new array, and keep no reference to an operand.
 _COMPUTING = {*ARITHMETIC, ir.method("sum"), masked.times, masked.over, masked.dot} - {operator.pos}
@@ -31,10 +29,6 @@ def _calls(op: ir.Op | None, *functions: object) -> ir.Apply | None:
     return op if isinstance(op, ir.Apply) and op.function in functions else None
 
 
-def _original(var: Var) -> Var:
-    return var.subject if var.role is Role.RESIDUAL else var
-
-
 class Rewriter:
     """It is given callees first."""
 
@@ -44,45 +38,19 @@ class Rewriter:
         self._fresh: dict[ir.Function, list[bool]] = {}
         self._computed: dict[ir.Function, list[bool]] = {}
         self.scalars: set[Var] = set()
+        self.new: set[Var] = set()
 
     def rewrite(self, function: ir.Function) -> None:
         unpack(function)
         if back := function.back:
             _repack(function, back)
-            back.body = ir.expanded(back.body, self._spelled_out)
             self._index_columns(function, back)
             _index_lists(function, back)
             self._share_shapes(back)
             _drop_unread_residuals(function, back)
+            _keep_items(back)
             _postpone_signs(back)
             self._drop_copies(function, back)
-
-    def _spelled_out(self, op: ir.Op) -> ir.Block:
-        """A general helper as the expression that it comes to here."""
-        if not isinstance(op, ir.Apply) or op.kwargs:
-            return [op]
-        code = ir.Builder(op.line)
-        match op.args:
-            case (ir.ShapeOf(items=(array,)), Const(value=None)) if op.function is reduced_count:
-                code.apply(getattr, UNKNOWN, array, "size")
-            case (shape, Const(value=int(axis))) if op.function is reduced_count:
-                code.apply(operator.getitem, UNKNOWN, shape, axis)
-            case (dy, ir.Tuple(items=axes)) if op.function is untranspose and all(map(_is_integer, axes)) and axes[1:]:
-                order = [each.value for each in axes if isinstance(each, Const)]
-                code.apply(ir.method("transpose"), UNKNOWN, dy, *inverse_order(order, len(order)))
-            case (dy, Var() as other, ir.ShapeOf(items=(Var() as own,))) if op.function in (matmul_left, matmul_right):
-                mine, theirs = self.shapes.get(_original(own), ()), self.shapes.get(_original(other), ())
-                is_left = op.function is matmul_left
-                if min(len(mine), len(theirs)) < 2 or not (mine[:-2] == theirs[:-2] or len(theirs) == 2):
-                    return [op]
-                flipped = code.apply(getattr, UNKNOWN, other, "T" if len(theirs) == 2 else "mT")
-                code.apply(operator.matmul, UNKNOWN, *((dy, flipped) if is_left else (flipped, dy)))
-            case (gradient, shape, Const(), *rest) if op.function is require_shape:
-                # The message names the rule's file, which is not where this text will run.
-                code.apply(require_shape, UNKNOWN, gradient, shape, "the rule's gradient", *rest)
-            case _:
-                return [op]
-        return [*code.block[:-1], ir.replaced(code.block[-1], results=op.results)]
 
     def _index_columns(self, function: ir.Function, back: ir.Function) -> None:
         """The cotangent of a column of real arrays is a list of arrays, and no row counts from the end."""
@@ -133,7 +101,7 @@ class Rewriter:
         computed: set[Var] = set()
         uses = ir.use_counts(back.body, back.results)
         for op in ir.walk(back.body):
-            if isinstance(op, ir.Invoke) and (callee := callees.get(_original(op.back))):
+            if isinstance(op, ir.Invoke) and (callee := callees.get(original(op.back))):
                 for found, known in ((fresh, self._fresh), (computed, self._computed)):
                     found.update(var for var, holds in zip(op.results, known.get(callee, ()), strict=False) if holds)
             elif isinstance(op, ir.Apply):
@@ -141,6 +109,7 @@ class Rewriter:
                 fresh.update(op.results if op.function in _ALLOCATING or is_handed_on else ())
                 computed.update(op.results if op.function in _COMPUTING else ())
         self.scalars |= computed
+        self.new.update(computed, (x for op in ir.walk(back.body) if _calls(op, *_ALLOCATING) for x in op.defined()))
         same: dict[Var, Operand] = {}
         for block in ir.blocks(back.body):
             own = {var for op in block for var in op.defined()}
@@ -156,10 +125,6 @@ class Rewriter:
         self._computed[function] = [each in computed for each in back.results]
         if len(self._fresh[function]) < len(back.results):
             del self._fresh[function]
-
-
-def _is_integer(operand: Operand) -> bool:
-    return isinstance(operand, Const) and type(operand.value) is int
 
 
 def _rename(function: ir.Function, same: Mapping[Var, Operand]) -> None:
@@ -284,6 +249,19 @@ def _index_lists(function: ir.Function, back: ir.Function) -> None:
                     push.values = [loop.index if each in third.defined() else each for each in push.values]
 
 
+def _keep_items(back: ir.Function) -> None:
+    """The reverse of `x[i] += y` takes the cotangent of an item of a list, and gives it back. It can stay there."""
+    for block in ir.blocks(back.body):
+        for op in filter(None, [_calls(each, ir.method("pop")) for each in block]):
+            for later in block[block.index(op) + 1 :]:
+                adding = _calls(later, structures.add_item)
+                if adding and adding.args == (*op.args[:2], *op.results):
+                    block[block.index(op)] = ir.replaced(op, function=ir.method("get"))
+                    block.remove(later)
+                if later not in block or (not adding and op.args[0] in ir.free_variables([later])):
+                    break
+
+
 def _starts_empty(function: ir.Function, items: Var) -> bool:
     """And is given to no other function."""
     maker = next((op for op in function.body if items in op.defined()), None)
@@ -297,7 +275,7 @@ def _drop_unread_residuals(function: ir.Function, back: ir.Function) -> None:
     uses, pops = ir.use_counts(back.body, back.results), [op for op in ir.walk(back.body) if isinstance(op, ir.Pop)]
     same: dict[Var, Operand] = {}
     for push in (op for op in ir.walk(function.body) if isinstance(op, ir.Push)):
-        for pop in (op for op in pops if _original(op.stack) is push.stack):
+        for pop in (op for op in pops if original(op.stack) is push.stack):
             kept: dict[Atom, Var] = {}
             for value, var in zip(push.values, pop.results, strict=True):
                 same.update({var: kept[value]} if uses[var] and kept.setdefault(value, var) is not var else {})

@@ -98,8 +98,11 @@ def read_inputs(function: ir.Function, places: Mapping[Var, Place]) -> list[Var]
         x for op in ir.walk(function.body) if not isinstance(op, _TAKE_CONSTANTS) for x in op.operands()
     )
     needed = {*named, *(op.test for op in ir.walk(function.body) if isinstance(op, ir.If))}
+    own = {var.hint for var in ir.makers(function.body) if var.named and var.role is ir.Role.VALUE}
     for var, (holder, steps) in places.items():
         if steps:
+            # The user's variable keeps its name.
+            var.hint = f"{holder.hint}_{var.hint}" if var.hint in own and isinstance(holder, Var) else var.hint
             read(code, holder, steps, var)
         elif isinstance(holder, Const) and var in needed:
             code.emit(ir.Apply(NO_LINE, [var], literal, (holder,), safe=True))

@@ -6,6 +6,7 @@ A length is an integer, an `Axis`, or a set of those that are broadcast together
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +36,9 @@ def _both(*names: str) -> set[object]:
 
 
 _KEEP_SHAPE = _both("copy", "astype", "cumsum", "cumprod", "tril", "triu", "sort", "argsort", "flip", "roll")
-_KEEP_SHAPE |= {np.array, np.asarray, np.linalg.inv, np.linalg.cholesky}
+_KEEP_SHAPE |= {np.array, np.asarray, np.linalg.inv}
+# Of SciPy's too, which is not imported for this.
+_NAMES_THAT_KEEP_SHAPE = ("cholesky", "softmax", "log_softmax", "expm", "gaussian_filter", "uniform_filter")
 _FILLED, _FILLED_LIKE = _both("zeros", "ones", "empty", "full"), _both("zeros_like", "ones_like", "empty_like")
 _SIZED_DRAWS = (np.random.Generator.standard_normal, np.random.Generator.random)
 _PRODUCTS = {operator.matmul, np.matmul}
@@ -57,6 +60,9 @@ class Lengths:
         self.paired: dict[tuple[Axis, Axis], None] = {}
         self._shapes: dict[Var, Shape] = {}
         self._counts: dict[Var, Length] = {}
+        # The shape of the array that each finished list makes, if one statement in a loop has filled it.
+        self._lists: dict[Var, list[Length | None]] = {}
+        self._outermost, self._only_appends = set(function.body), _only_appends(function)
         self._block(function.body)
 
     def of(self, operand: Operand) -> Shape | None:
@@ -146,7 +152,7 @@ class Lengths:
                     self._set(result, self._applied(op) if number_of(result).ndim else None)
                 case ir.Load():
                     self._set(op.result, self._indexed(op.base, op.index))
-                case ir.Store(basic=True) if not op.fits:
+                case ir.Store() if not op.fits and not ir.is_list(op.base):
                     target, value = self._indexed(op.base, op.index), self.of(op.value)
                     op.fits = None not in (self._common(target, value) or [None])
                 case ir.CustomVJP():
@@ -168,6 +174,14 @@ class Lengths:
     def _loop(self, op: ir.Loop) -> None:
         """Each axis is taken to keep its first length, until a step shows that it may not."""
         kept = {carry: self._common(shape := self.of(carry.initial), shape) for carry in op.carried}
+        # A sum that starts from a number has the shape of its terms, and what has no value yet that of its first.
+        if sums := [
+            x for x in op.carried if isinstance(x.initial, Const) and not x.initial.name and number_of(x.param).ndim
+        ]:
+            for carry, shape_now in kept.items():
+                self._set(carry.param, (1,) * (number_of(carry.param).ndim or 0) if carry in sums else shape_now)
+            self._block(op.body)
+            kept |= {carry: self._lasting(op, carry.next) for carry in sums}
         while True:
             for carry, shape_now in kept.items():
                 self._set(carry.param, shape_now)
@@ -175,8 +189,24 @@ class Lengths:
             self._block(op.body)
             fewer = {carry: self._common(each, self.of(carry.next)) for carry, each in kept.items()}
             if fewer == kept:
-                return
+                break
             kept = fewer
+        for each in op.body if op.is_counted and len(op.bounds) == 1 else ():
+            if isinstance(each, ir.Append) and self._only_appends.get(each.base) is each:
+                item, count = self._lasting(op, each.value), self._length(op.bounds[0], may_be_inferred=True)
+                is_outermost = op in self._outermost and item is not None
+                self._lists.update({each.base: [count, *(item or ())]} if is_outermost else {})
+
+    def _lasting(self, loop: ir.Loop, operand: Operand) -> list[Length | None] | None:
+        """The lengths that are the same in each step."""
+        own = ir.makers([loop]).keys() | {carry.param for carry in loop.carried}
+
+        def lasts(length: Length) -> bool:
+            if isinstance(length, frozenset):
+                return all(map(lasts, length))
+            return isinstance(length, int) or length.var not in own
+
+        return None if (shape := self.of(operand)) is None else [x if lasts(x) else None for x in shape]
 
     def _count(self, op: ir.Apply, result: Var) -> None:
         self._counts.pop(result, None)
@@ -205,6 +235,9 @@ class Lengths:
             return shape and shape[::-1]
         if isinstance(index, Var) and number_of(index).only_dtypes("iu") and (chosen := self.of(index)) is not None:
             return (*chosen, *shape[1:])
+        if all(isinstance(x, Var) and number_of(x).only_dtypes("iu") and number_of(x).is_array for x in parts):
+            chosen = self._broadcast(list(map(self.of, parts)))
+            return None if chosen is None else (*chosen, *shape[len(parts) :])
         made: list[Length | None] = []
         rest = list(shape)
         for at, part in enumerate(parts):
@@ -238,6 +271,17 @@ class Lengths:
             return [self._length(args[0], function is np.arange)] * (number_of(op.results[0]).ndim or 0)
         if function is np.array and isinstance(args[0], ir.Tuple | ir.List) and not op.kwargs:
             return [len(args[0].items)]
+        if function in (np.array, np.asarray, np.stack) and len(op.operands()) == 1 and args[0] in self._lists:
+            return self._lists[args[0]] if op in self._outermost and isinstance(args[0], Var) else None
+        if function is np.einsum and (labels := einsum_labels(op)):
+            found: dict[str, Length] = {}
+            pairs = (
+                pair
+                for word, x in zip(labels, args[1:], strict=False)
+                for pair in zip(word, self.of(x) or (), strict=False)
+            )
+            agrees = all(self._agree(found.setdefault(letter, length), length) for letter, length in pairs)
+            return [found.get(letter) for letter in labels[-1]] if agrees else None
         first = self.of(args[0])
         return self._rearranged(op, first) if first else None
 
@@ -249,8 +293,10 @@ class Lengths:
         if function in _PRODUCTS and (second := self.of(rest[0])):
             stack = self._broadcast([first[:-2], second[:-2]]) or ()
             return (*stack, *first[-2:-1], *(second[-1:] if second[1:] else ()))
-        if function is np.linalg.solve and len(first) == 2 and rest:
-            return self.of(rest[0])
+        if getattr(function, "__name__", "") in ("solve", "solve_triangular") and op.rule and len(first) == 2 and rest:
+            return self.of(rest[0]) if (number_of(rest[0]).ndim or 3) <= 2 or function is np.linalg.solve else None
+        if getattr(function, "__name__", "") in _NAMES_THAT_KEEP_SHAPE and op.rule:
+            return first
         if op.rule and _is_reduction(op.rule) and not any(ir.variables(op.operands()[1:])):
             return _reduced(first, dict(zip(op.parameters, op.operands(), strict=True)))
         if op.kwargs:
@@ -266,6 +312,24 @@ class Lengths:
             swapped = dict(zip(axes, axes[::-1], strict=True))
             return [first[swapped.get(axis, axis)] for axis in range(len(first))]
         return None
+
+
+def einsum_labels(op: ir.Apply) -> list[str]:
+    """The letters of each operand and of the result, if it has only those, and no diagonal."""
+    text = op.args[0].value if isinstance(op.args[0], Const) else None
+    words = re.split(",|->", text.replace(" ", "")) if isinstance(text, str) and "->" in text else []
+    is_plain = all(len(set(word)) == len(word) and "." not in word for word in words) and len(words) == len(op.args)
+    fits = all(number_of(x).ndim == len(word) for word, x in zip(words, op.args[1:], strict=False))
+    return words if is_plain and fits and op.kwargs.keys() <= {"optimize"} else []
+
+
+def _only_appends(function: ir.Function) -> dict[Var, ir.Op]:
+    """For each list that starts empty and that only one statement changes: that statement."""
+    made = (op for op in function.body if isinstance(op, ir.Apply) and op.function is list)
+    empty = [op.results[0] for op in made if not any(getattr(each, "items", True) for each in op.args)]
+    ops = [op for op in ir.walk(function.body) if not isinstance(op, ir.Load | ir.Apply) or getattr(op, "effect", 0)]
+    users = {var: [op for op in ops if var in ir.variables(op.operands())] for var in empty}
+    return {var: found[0] for var, found in users.items() if len(found) == 1}
 
 
 def _parts(operand: Operand) -> Sequence[Operand]:

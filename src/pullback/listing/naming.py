@@ -99,6 +99,12 @@ def _hint(op: ir.Op) -> str:
             return _first(("one" if a == "1" else a) + between + b if joins else "", otherwise)
         case ir.Apply(args=(Var() as whole, Const(value=key))) if op.function in (getattr, operator.getitem):
             return _first(f"{whole.hint}_{key}" if whole.hint else "", "part")
+        case ir.Apply(args=(Var() as value,)) if op.function in (int, float):
+            return value.hint
+        case ir.Apply(unpacks=True) if all(
+            number_of(var).only_dtypes("i") and number_of(var).is_array for var in op.results
+        ):
+            return "index"
         case ir.Apply() if op.function is operator.not_:
             return _first(f"not_{_word(op.args[0]).removesuffix('_out')}", "is_false")
         case ir.Apply() if op.function is np.transpose:
@@ -113,5 +119,6 @@ def _hint(op: ir.Op) -> str:
                 f"{name}_{_word(first)}" if first and is_named and _word(first) else "",
                 f"{name}_out" * (op.function not in _FUNCTIONS),
                 name,
+                name.rpartition("_")[2],
             )
     return ""

@@ -20,6 +20,7 @@ from pullback.support.packing import MAPPINGS, READ_ONLY, SEQUENCES, Form, Slot,
 from pullback.support.unpacking import packed_gradient
 from pullback.util.structs import struct
 
+_MOST_LAYERS = 100
 _PLAIN = (*SEQUENCES, *MAPPINGS, *READ_ONLY, np.ndarray)
 
 
@@ -63,6 +64,14 @@ class Described:
     @property
     def has_symbols(self) -> bool:
         return any(slot.content == "symbol" for slot in self.places)
+
+    @property
+    def may_be_read_plainly(self) -> bool:
+        """As a list of numbers or arrays may, or a few layers."""
+        root, slots = self.packed.root.value, list(self.places)
+        has_arrays = any(slot.content in ("array", "ragged") for slot in slots)
+        is_flat = len(slots) == 2 and slots[1].content in ("number", "array", "ragged") and len(slots[1].classes) == 1
+        return (type(root) is list and is_flat) or (has_arrays and len(slots[1].values) <= _MOST_LAYERS)
 
     @property
     def shared(self) -> set[int]:

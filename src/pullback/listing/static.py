@@ -24,7 +24,7 @@ from pullback.ir.program import Program
 from pullback.ir.types import UNKNOWN, TypeUnion
 from pullback.jit.attempts import or_refusal
 from pullback.jit.specialisations import Request, analyse, segments_outlined, with_tangents
-from pullback.listing import simplifying
+from pullback.listing import restating, simplifying
 from pullback.listing.columns import Columns
 from pullback.listing.emitter import Emitter
 from pullback.listing.helpers import Knowledge, Outliner, pass_literals
@@ -35,6 +35,7 @@ from pullback.listing.masking import Fragile, with_masks
 from pullback.listing.naming import name_calls, name_temporaries
 from pullback.listing.singularities import fragile_results
 from pullback.listing.solvers import write_solvers
+from pullback.listing.spelling import spell_out
 from pullback.listing.tidying import Tidier
 from pullback.passes.aliases import Hazards
 from pullback.passes.dce import dce
@@ -47,7 +48,7 @@ from pullback.tree import Path
 from pullback.util.context import setting
 from pullback.util.structs import struct
 
-_GUESSED = "This is the usual path. Where the function would leave it, as for an `except` clause, this raises."
+_GUESSED = "This is the usual path. It raises where that is left, as for an invalid parameter or an `except` clause."
 
 
 @struct
@@ -92,7 +93,7 @@ def static_definitions(call: Call, emitter: Emitter, may_pack: bool = True) -> l
     """The pullbacks of a function and of its helpers, callees first. Raises `NotStatic`."""
     count = len(call.args) - call.tangents
     signature = signature_of(call.function, count, call.kwargs)
-    guards, program = _lower(call, signature.kwargs, notes := Notes(keeps_parameters=True), may_pack)
+    guards, program = _lower(call, signature.kwargs, notes := Notes(keeps_parameters=True, marks_calls=True), may_pack)
     if isinstance(program, NotStatic):
         guards, program = _lower(call, signature.kwargs, notes := Notes(keeps_parameters=False), may_pack)
     if isinstance(program, NotStatic):
@@ -109,8 +110,10 @@ def static_definitions(call: Call, emitter: Emitter, may_pack: bool = True) -> l
     pullbacks = _Pullbacks(program, inputs, call, written)
     emitter.avoided = {*emitter.avoided, *signature.names, *(var.hint for var in inputs.keywords)}
     emitter.homes |= inputs.homes
+    emitter.packed += inputs.packings.values()
     emitter.shared.update(key for each in inputs.packings.values() for key in each.shared)
     functions = pullbacks.functions
+    emitter.refer(np)
     emitter.functions = {each: emitter.define(f"{each.name}_pullback") for each in functions}
     emitter.avoided.update(var.hint for each in pullbacks.plain for var in each.params)
     emitter.functions |= {each: emitter.define(each.name) for each in pullbacks.plain}
@@ -118,7 +121,7 @@ def static_definitions(call: Call, emitter: Emitter, may_pack: bool = True) -> l
     nodes = [definition(each, emitter, finish=pullbacks.tidier).node for each in functions]
     for function, node in zip(functions, nodes, strict=True):
         node.decorator_list = [emitter.refer(recomputed)] if function.is_segment else []
-    if program.has_guessed and not pullbacks.plain:
+    if program.has_guessed and pullbacks.has_guessed and not pullbacks.plain:
         nodes[0].body.insert(0, printing.comment(_GUESSED))
     _set_signature(
         nodes[0].args, signature, [inputs.keywords[x] for x in functions[0].params if x in inputs.keywords], emitter
@@ -154,8 +157,9 @@ class _Pullbacks:
         columns = Columns(program, inputs, paths, hazards.is_written)
         paths = {var: path for var, path in paths.items() if var not in columns.cells}
         inputs.forget(columns.cells, columns.samples)
+        self.has_guessed = False
         for function in ir.functions_from(entry):
-            simplifying.simplify_primal(function, hazards, may_assert=not inputs.is_exported)
+            self.has_guessed |= simplifying.simplify_primal(function, hazards, may_assert=not inputs.is_exported)
         floats = [var for var in ir.variables(program.gradients or []) if number_of(var).has_dtype("fc")]
         active = active_variables(entry, floats, [var for _, var in outputs])
         seeds = [(path, var) for path, var in outputs if var in active]
@@ -234,17 +238,25 @@ class _Pullbacks:
             op.args = [arg for arg, param in given if param not in self.places[op.function]]
         top.body[:0] = then
         rewriter = Rewriter(self.known.shapes, self.known.columns)
-        self.tidier.scalars = rewriter.scalars
+        self.tidier.scalars, self.tidier.new = rewriter.scalars, rewriter.new
         for function in _callees_first(top, []):
             found = read_inputs(function, self.places[function])
             computed = {var for var, (_, steps) in self.places[function].items() if is_computed(steps)}
             self.tidier.stable.update(() if self.program.write_backs else set(found) - self.known.columns - computed)
             if function.back:
+                spell_out(function, function.back, self.known.shapes)
                 function.back.body = ir.expanded(function.back.body, with_masks)
+            restating.plain_positions(function)
             rewriter.rewrite(function)
+            restating.shapes_from_inputs(function, self.known.shapes, {*function.params, *found})
+            for each in filter(None, (function.back, function)):
+                dce(each)
+            restating.restore_calls(function)
             name_calls(function)
             for each in filter(None, (function.back, function)):
                 name_temporaries(dce(each))
+            restating.save_early(function)
+            self.tidier.captured.update(ir.captures(function.back) if function.back else ())
         top.body[:0] = first
         used = {*ir.free_variables(top.body, top.results), *(ir.captures(top.back) if top.back else ())}
         top.params = [*self.program.arguments, *(var for var in self.inputs.keywords if var in used)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import field
 
 import gast
@@ -12,6 +12,7 @@ import gast
 from pullback.backend.python import readability
 from pullback.backend.python.scanning import blocks, mentions, simple_target, variable_of, variables_in
 from pullback.ir import Role, Var, number_of
+from pullback.listing import algebra
 from pullback.syntax import build
 from pullback.syntax.build import Node
 from pullback.syntax.conversion import placed
@@ -33,8 +34,14 @@ class Tidier:
     unwritten: set[Var] = field(default_factory=set)
     # The results of a `back` that are never arrays.
     scalars: set[Var] = field(default_factory=set)
+    # What some `back` reads of its forward pass.
+    captured: set[Var] = field(default_factory=set)
+    # The results in a `back` that share memory with no operand.
+    new: set[Var] = field(default_factory=set)
 
     def fits(self, parts: list[Node]) -> bool:
+        if isinstance(parts[-1], gast.Attribute) and variable_of(parts[-1].value):
+            return True
         return (
             _width(parts) <= _WIDEST and sum(isinstance(x, gast.expr) for x in build.walk(parts)) <= _LONGEST_EXPRESSION
         )
@@ -46,14 +53,17 @@ class Tidier:
         may_move = _is_length if is_reverse else self._is_fixed
         readability.inline_temporaries(body, held, may_move, self.fits)
         if is_reverse:
-            _without_transposes(body)
-            readability.fold_signs(body)
             for block in blocks(body):
+                _simplify(block)
                 self._join_sums(block)
                 _join_updates(block)
-            _return_directly(body)
+                self._gather_terms(block)
+                _simplify(block)
+            _return_directly(body, self.fits)
         reads = Counter(mentions(body)[0])
         for block in blocks(body):
+            _join_asserts(block)
+            _unpack_directly(block, reads + Counter(self.captured))
             for statement in block:
                 if isinstance(statement, gast.For):
                     _iterate_directly(statement, reads)
@@ -102,9 +112,67 @@ class Tidier:
                 ):
                     break
 
+    def _gather_terms(self, block: list[Node]) -> None:
+        """What several calls of `back` give for one variable is added in one statement."""
+        for first in list(block):
+            var = variable_of(first.target) if isinstance(first, gast.AugAssign) else None
+            if not var or not isinstance(first.op, gast.Add) or not (terms := _summands(first.value)) <= self.scalars:
+                continue
+            for later in block[block.index(first) + 1 :] if var.role is Role.COTANGENT else ():
+                is_update = isinstance(later, gast.AugAssign) and isinstance(later.op, gast.Add)
+                if is_update and variable_of(later.target) is var and _summands(later.value) <= self.scalars:
+                    if _width([first, later.value]) <= _WIDEST:
+                        later.value = gast.BinOp(first.value, gast.Add(), later.value)
+                        block.remove(first)
+                    break
+                # Only a variable without a role or a name can be a view.
+                named = variables_in(later)
+                is_view = any(
+                    x.role is Role.VALUE and not x.named and number_of(x).is_array and x not in self.scalars
+                    for x in named
+                )
+                is_plain = isinstance(later, gast.Assign) or (is_update and variable_of(later.target))
+                if (
+                    not is_plain
+                    or var in named
+                    or (is_view and number_of(var).may_be_array)
+                    or not terms.isdisjoint(_changed(later))
+                ):
+                    break
+
     def _is_fixed(self, value: Node) -> bool:
         """Whether it reads only what nothing writes to. An operation with an effect always keeps its statement."""
         return _is_length(value) or (not self.errstates and self.unwritten.issuperset(variables_in(value)))
+
+
+def _simplify(block: list[Node]) -> None:
+    for statement in block:
+        if getattr(statement, "value", None):
+            statement.value = algebra.simplified(statement.value)
+            readability.fold_signs([statement])
+
+
+def _join_asserts(block: list[Node]) -> None:
+    for at in reversed(range(len(block) - 1)):
+        pair = block[at : at + 2]
+        if all(isinstance(each, gast.Assert) for each in pair) and _width(pair) <= _WIDEST - 20:
+            is_chain = [isinstance(x.test, gast.BoolOp) and isinstance(x.test.op, gast.And) for x in pair]
+            tests = [
+                test for x, chain in zip(pair, is_chain, strict=True) for test in (x.test.values if chain else [x.test])
+            ]
+            block[at : at + 2] = [placed(gast.Assert(gast.BoolOp(gast.And(), tests), None), pair[0])]
+
+
+def _summands(node: Node) -> set[Var | None]:
+    is_sum = isinstance(node, gast.BinOp) and isinstance(node.op, gast.Add)
+    return _summands(node.left) | _summands(node.right) if is_sum else {variable_of(node)}
+
+
+def _changed(statement: Node) -> list[Var]:
+    """The variables that it may assign, write to, or give another name."""
+    is_arithmetic = isinstance(statement.value, gast.BinOp) or isinstance(statement, gast.AugAssign)
+    is_arithmetic = is_arithmetic and not _may_write(statement)
+    return variables_in(getattr(statement, "targets", None) or statement.target if is_arithmetic else statement)
 
 
 def _is_length(value: Node) -> bool:
@@ -176,27 +244,30 @@ def _short_circuits(block: list[Node]) -> None:
                     del block[at + 1]
 
 
-def _without_transposes(body: list[Node]) -> None:
-    """`a.T.T` is `a`, and `(a.T @ b).T` is `b.T @ a`."""
+def _return_directly(body: list[Node], fits: Callable[[list[Node]], bool]) -> None:
+    """What is computed only to be returned. A result that is too wide in any case takes in its conversions."""
+    while len(body) > 1 and isinstance(last := body[-1], gast.Return) and (var := simple_target(body[-2])):
+        value = body[-2].value
+        is_conversion = isinstance(value, gast.Call) and getattr(value.func, "id", None) == "float"
+        # The other parts of the result are read before the value is computed.
+        others = [x for x in build.walk(last) if isinstance(x, gast.Call) and getattr(x.func, "id", None) != "float"]
+        parents = [x for x in build.walk(last) if isinstance(x, gast.BinOp | gast.UnaryOp) and var in variables_in(x)]
+        if (
+            parents
+            or variables_in(last).count(var) != 1
+            or not (is_conversion or variable_of(last.value) or (fits([last, value]) and not others))
+        ):
+            return
+        made = gast.Return(build.rewrite(last.value, lambda x: value if variable_of(x) is var else None))  # noqa: B023
+        body[-2:] = [made if is_conversion else placed(made, body[-2])]
 
-    def is_matrix(node: Node) -> bool:
-        return bool((var := variable_of(node)) and number_of(var).ndim == 2)
 
-    def replace(node: Node) -> Node | None:
-        match node.value if isinstance(node, gast.Attribute) and node.attr == "T" else None:
-            case gast.Attribute(attr="T", value=whole):
-                return build.rewrite(whole, replace)
-            case gast.BinOp(left=gast.Attribute(attr="T", value=a), op=gast.MatMult() as op, right=b):
-                return gast.BinOp(build.attribute(b, "T"), op, a) if is_matrix(a) and is_matrix(b) else None
-        return None
-
-    body[:] = build.rewrite(body, replace)
-
-
-def _return_directly(body: list[Node]) -> None:
-    match body[-2:]:
-        case [last, gast.Return(value=value)] if (var := simple_target(last)) and var is variable_of(value):
-            body[-2:] = [placed(gast.Return(last.value), last)]
+def _unpack_directly(block: list[Node], reads: Counter[Var]) -> None:
+    for at in reversed(range(len(block) - 1)):
+        first, second = block[at : at + 2]
+        is_passing = (var := simple_target(first)) and not var.named and reads[var] == 1
+        if is_passing and isinstance(second, gast.Assign) and variable_of(second.value) is var:
+            block[at : at + 2] = [placed(gast.Assign(second.targets, first.value, None), first)]
 
 
 def _iterate_directly(loop: Node, reads: Counter[Var]) -> None:

@@ -18,6 +18,7 @@ from pullback.backend.python.scanning import (
     variables_in,
 )
 from pullback.ir import Role, Var
+from pullback.ir.types import TypeUnion
 from pullback.syntax.build import Node
 
 
@@ -27,9 +28,11 @@ def coalesce(
     outside: Collection[Var],
     may_share: Callable[[Var, Var], bool],
     carried: Collection[Var],
+    reuses_names: bool = False,
 ) -> dict[Var, Var]:
     """So `total_2 = total + x; total = total_2` becomes one statement. Gives the leader of each merged variable."""
     pairs = [pair for block in blocks(statements) for statement in block for pair in _affinities(statement)]
+    pairs += [pair for block in blocks(statements) if reuses_names for each in block for pair in _namesakes(each)]
     families: dict[Var, set[Var]] = {}
     for pair in pairs:
         small, large = sorted((families.setdefault(var, {var}) for var in pair), key=len)
@@ -73,6 +76,15 @@ def _affinities(statement: Node) -> Iterator[tuple[Var, Var]]:
         elif target.role is Role.COTANGENT:
             earlier = (var for var in variables_in(statement.value) if var.role is Role.COTANGENT)
             yield from ((var, target) for var in earlier if var.subject is target.subject)
+
+
+def _namesakes(statement: Node) -> Iterator[tuple[Var, Var]]:
+    """A variable of the user's, with the earlier value of it that it is computed from."""
+    if (target := simple_target(statement)) and target.named and isinstance(target.type, TypeUnion):
+        earlier = (var for var in variables_in(statement.value) if var.named and isinstance(var.type, TypeUnion))
+        yield from (
+            (var, target) for var in earlier if var.subject.hint == target.subject.hint and var.role is target.role
+        )
 
 
 class _Interference:

@@ -16,6 +16,7 @@ from pullback.ad.adjoints import ARITHMETIC
 from pullback.backend.python import readability
 from pullback.backend.python.coalescing import coalesce
 from pullback.backend.python.expressions import ExpressionEmitter
+from pullback.backend.python.motion import Motion
 from pullback.backend.python.names import Namer
 from pullback.backend.python.scanning import rename, variables_in
 from pullback.backend.python.statements import StatementWriter
@@ -46,6 +47,8 @@ class Finish(Protocol):
 
     # Variables that are known never to be arrays.
     scalars: set[Var]
+    # Results that share memory with no operand.
+    new: set[Var]
 
     def fits(self, parts: list[Node]) -> bool:
         """Whether these may be put together on one line."""
@@ -123,7 +126,7 @@ def _simplify(
         return not dropped.named or Role.RESIDUAL in (kept.role, dropped.role) or kept.hint == dropped.hint
 
     carried = {carry.param for op in ops if isinstance(op, ir.Loop) and finish for carry in op.carried}
-    merged = coalesce(body, given, captured, may_share, carried)
+    merged = coalesce(body, given, captured, may_share, carried, reuses_names=bool(finish))
     members: dict[Var, list[Var]] = defaultdict(list)
     for var, leader in merged.items():
         members[leader].append(var)
@@ -133,8 +136,9 @@ def _simplify(
     held = {merged.get(var, var) for var in (*captured, *effects, *given, *updated)}
     mutable = {merged.get(var, var) for var in _mutable(ops)} if is_pure else set()
     options = [finish.fits] if finish else []
+    may_pass = Motion(ops, _copies(ops), merged, finish.new).may_pass if finish and is_pure else None
     readability.inline_temporaries(
-        body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)), *options
+        body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)), *options, may_pass=may_pass
     )
 
     shared = _may_be_arrays(function, ops, finish.scalars if finish else ()) if code is Code.REVERSE else set()

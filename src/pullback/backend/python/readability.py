@@ -26,8 +26,12 @@ def inline_temporaries(
     outside: Collection[Var],
     may_move: Callable[[Node], bool],
     fits: Callable[[list[Node]], bool] = _is_short,
+    may_pass: Callable[[Var, Node, Node], bool] | None = None,
 ) -> None:
-    """Put each temporary that is read once where it is read. That also lets NumPy reuse its memory."""
+    """Put each temporary that is read once where it is read. That also lets NumPy reuse its memory.
+
+    A value that may not move freely may still pass the statements that `may_pass` allows.
+    """
     reads, writes = map(Counter, mentions(statements))
     for block in blocks(statements):
         for at in reversed(range(len(block) - 1)):
@@ -37,6 +41,10 @@ def inline_temporaries(
             var = simple_target(block[at])
             if var and not var.named and reads[var] == writes[var] == 1 and var not in outside:
                 reach = _FARTHEST_MOVE if may_move(block[at].value) else 1
+                while may_pass and reach < min(_FARTHEST_MOVE, len(block) - at):
+                    if not may_pass(var, block[at].value, block[at + reach]):
+                        break
+                    reach += 1
                 if _move_into_reader(var, block[at].value, block, at + 1, reach, fits):
                     del block[at]
 
