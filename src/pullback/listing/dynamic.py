@@ -1,4 +1,4 @@
-"""The listing of a call that runs in dynamic form: the user's own statements, with the line that is the cause."""
+"""The listing of a call that runs in dynamic form: the user's own statements, and the adjoints of its parts."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ from typing import Any
 
 import gast
 
-from pullback import tree
 from pullback.backend.python.wrapping import WIDTH
 from pullback.errors import NotStatic, cell_name
 from pullback.frontend.sites import Site
-from pullback.frontend.values import External, GuardedPath, Value
-from pullback.ir import Const, Var, number_of
-from pullback.ir.types import TypeUnion
+from pullback.frontend.values import External, GuardedPath, Items, Value
+from pullback.ir import Const, Var
 from pullback.jit.attempts import or_refusal
 from pullback.jit.cache import python_function
 from pullback.jit.specialisations import Request
 from pullback.listing.emitter import Emitter
 from pullback.listing.inputs import is_plain, signature_of
 from pullback.listing.linking import Linker
+from pullback.listing.parts import Splitter, example_of, has_floats
 from pullback.listing.static import Call, sites_reached, static_definitions
 from pullback.listing.text import module_text
 from pullback.markers import unwrapped
 from pullback.primitives.registry import custom
-from pullback.syntax import build, printing, source
+from pullback.support.arguments import kind_of
+from pullback.syntax import build, printing, signatures, source
 from pullback.syntax.build import Node
 
 _RECORDED = (
-    "Its operations are recorded as they run, so its reverse pass has no text. Loops and runs of array arithmetic "
-    "still become static code, and `explain` gives the form of each line."
+    "The marked lines are recorded as they run, so their reverse pass has no text. That of each static part follows "
+    "your functions, and `explain` gives the form of each line."
 )
 
 
@@ -51,20 +51,18 @@ def dynamic_text(call: Call, reason: NotStatic, is_static: bool) -> str:
     emitter, functions = Emitter(is_exported=False), _with_helpers(call.function)
     linker = Linker(emitter, leaves_gaps=True)
     names = {each: emitter.define(_name(each), each) for each in functions}
-    static = {site.function: site for site in sites_reached(call) if site.function in functions[1:]}
+    listed, adjoints = _Functions(call, emitter, sites_reached(call)), list[Node]()
     nodes: list[Node] = []
-    for function in reversed(functions):
-        nodes.append(
-            _marked(
-                linker.copied_function(names[function], function, False, keeps_lines=True), function, reason, is_static
-            )
-        )
-        if function in static and (adjoint := _static_adjoint(call, function, static[function], emitter)):
-            nodes += adjoint
-        elif function is not functions[0]:
-            nodes.append(_recorded(function, names[function], emitter, call.pullback))
-    nodes += _entry(call, functions[0], names[functions[0]], emitter)
     filename, line = place_of(reason)
+    for function in functions:
+        cut = line if filename == function.__code__.co_filename else 0
+        marks = listed.marks(function, function is functions[0], cut)
+        marks |= {cut: f"NO ADJOINT TEXT: {reason}" if is_static else f"DYNAMIC: {reason}"} if cut else {}
+        nodes.append(_marked(linker.copied_function(names[function], function, False, keeps_lines=True), marks))
+    for function in (each for each in functions[1:] if f"{_name(each)}_pullback" not in emitter.defined):
+        adjoints.append(_recorded(function, names[function], emitter, call.pullback))
+    nodes += [*listed.adjoints, *adjoints]
+    nodes += _entry(call, functions[0], names[functions[0]], emitter)
     where = [printing.printable(f"See {cell_name(filename) or os.path.basename(filename)}:{line}.")] * bool(line)
     if is_static:
         rows = [*_commented(f"{call.name} is static code, but its reverse pass has no text: {reason}"), *where]
@@ -91,24 +89,20 @@ def _with_helpers(entry: Callable[..., Any]) -> list[FunctionType]:
     return found
 
 
-def _marked(node: Node, function: FunctionType, reason: NotStatic, is_static: bool) -> Node:
-    """With a comment before the innermost statement at the reason's line."""
-    filename, line = place_of(reason)
-    block, at, depth = None, 0, 0
-    pending = [node] if filename == function.__code__.co_filename else []
-    while pending:
-        owner = pending.pop()
-        for statements in (getattr(owner, name, []) for name in ("body", "orelse", "finalbody", "handlers")):
-            for position, each in enumerate(statements if type(statements) is list else []):
-                if (getattr(each, "lineno", 0) or 0) <= line <= (getattr(each, "end_lineno", 0) or 0):
-                    pending.append(each)
-                    if isinstance(each, gast.stmt):
-                        block, at, depth = statements, position, depth + 1
-    if block is not None:
-        block[at:at] = map(
-            printing.comment,
-            _commented(f"NO ADJOINT TEXT: {reason}" if is_static else f"DYNAMIC: {reason}", 4 * depth + 4),
-        )
+def _marked(node: Node, marks: dict[int, str]) -> Node:
+    """With a comment before the innermost statement at each of these lines."""
+    for line, text in marks.items():
+        block, at, depth, pending = None, 0, 0, [node]
+        while pending:
+            owner = pending.pop()
+            for statements in (getattr(owner, name, []) for name in ("body", "orelse", "finalbody", "handlers")):
+                for position, each in enumerate(statements if type(statements) is list else []):
+                    if (getattr(each, "lineno", 0) or 0) <= line <= (getattr(each, "end_lineno", 0) or 0):
+                        pending.append(each)
+                        if isinstance(each, gast.stmt):
+                            block, at, depth = statements, position, depth + 1
+        if block is not None:
+            block[at:at] = map(printing.comment, _commented(text, 4 * depth + 4))
     for part in build.walk(node):
         vars(part).pop("lineno", None)
     return node
@@ -117,32 +111,84 @@ def _marked(node: Node, function: FunctionType, reason: NotStatic, is_static: bo
 def _sample(value: Value) -> Any:
     if isinstance(value, GuardedPath | External):
         return (value if isinstance(value, GuardedPath) else value.source).value
-    if isinstance(value, Const):
-        return value.value
-    if isinstance(value, Var) and isinstance(value.type, TypeUnion) and number_of(value).ndim is not None:
-        return max(value.type.members, key=lambda kind: (kind.dtype.num, kind.cls.__name__)).example()
+    if isinstance(value, Items) and value.cls is tuple:
+        return tuple(map(_sample, value.items))
+    if isinstance(value, Var | Const):
+        return example_of(value)
     raise NotStatic("there is no example of an argument")
 
 
-def _static_adjoint(call: Call, function: FunctionType, site: Site, emitter: Emitter) -> list[Node]:
-    """For the types of a call that lowering got to."""
+class _Functions:
+    """Writes the adjoints of the user's functions or of their parts. It is given callers first."""
 
-    def make() -> list[Node]:
-        given = {name: _sample(value) for name, value in site.arguments.items()}
+    def __init__(self, call: Call, emitter: Emitter, sites: list[Site]) -> None:
+        self.call, self.emitter, self.sites = call, emitter, sites
+        self.adjoints: list[Node] = []
+        self._texts: dict[tuple[str, str], str] = {}
+
+    def marks(self, function: FunctionType, is_entry: bool, cut: int) -> dict[int, str]:
+        """What is to be said before each line."""
+        if not is_entry and f"{_name(function)}_pullback" in self.emitter.defined:
+            return {}
+        examples, active = self._of_entry(function) if is_entry else self._of_helper(function)
         code = function.__code__
-        args = tuple(given.pop(name) for name in code.co_varnames[: code.co_argcount])
-        positions = tuple(at for at, arg in enumerate(args) if tree.has_floats(arg, "an argument"))
-        request = Request(tuple(range(len(args))), False, False, "never")
-        return (
-            static_definitions(
-                Call(_name(function), function, args, given, request, call.pullback, call.pushforward), emitter
-            )
-            if positions
-            else []
-        )
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        if not is_entry and examples.keys() == set(names) and self._written(function, examples, active):
+            return {}
+        splitter = Splitter(function, examples, active, cut)
+        self.sites += splitter.sites
+        marks = {line: f"DYNAMIC: {reason}" for line, reason in splitter.obstacles.items()}
+        for part in splitter.parts:
+            if nodes := self._written(part.function, part.examples, part.active):
+                marks[part.statements[0].lineno] = f"STATIC: see {nodes[-1].name}."
+                taken = ", ".join(f"{name} as {kind_of(part.examples[name])}" for name in sorted(part.guessed))
+                note = f"This takes {taken}. The library makes its own for the types that it meets."
+                nodes[-1].body[:0] = map(printing.comment, _commented(note, 4) if taken else ())
+        return marks
 
-    found = or_refusal(make)
-    return [] if isinstance(found, NotStatic) else found
+    def _of_entry(self, function: FunctionType) -> tuple[dict[str, Any], set[str]]:
+        call, whole = self.call, unwrapped(self.call.function)
+        first = () if whole is function else (whole.__self__ if isinstance(whole, MethodType) else whole,)
+        with contextlib.suppress(TypeError):
+            if whole is function or _is_bound(whole, function):
+                bound = signatures.signature(function).bind(
+                    *first, *call.args[: len(call.args) - call.tangents], **call.kwargs
+                )
+                bound.apply_defaults()
+                names = list(bound.arguments)[len(first) :]
+                return dict(bound.arguments), {names[min(at, len(names) - 1)] for at in call.request.positions}
+        return {}, set()
+
+    def _of_helper(self, function: FunctionType) -> tuple[dict[str, Any], set[str]]:
+        """From the first call that lowering got to. Without one, any parameter may carry a derivative."""
+        site = next((each for each in self.sites if each.function is function), None)
+        examples = {}
+        for name, value in site.arguments.items() if site else ():
+            with contextlib.suppress(NotStatic):
+                examples[name] = _sample(value)
+        return examples, set(signatures.signature(function).parameters)
+
+    def _written(self, function: FunctionType, examples: dict[str, Any], active: set[str]) -> list[Node]:
+        named, code = dict(examples), function.__code__
+        names = code.co_varnames[: code.co_argcount]
+        args = tuple(map(named.pop, names))
+        positions = tuple(at for at, name in enumerate(names) if name in active and has_floats(args[at]))
+        request, public = Request(positions, False, False, "never"), (self.call.pullback, self.call.pushforward)
+        call = Call(_name(function), function, args, named, request, *public)
+        found = or_refusal(lambda: static_definitions(call, self.emitter) if positions else [])
+        nodes = [] if isinstance(found, NotStatic) else found
+        for node in nodes:
+            # Two parts may call one helper.
+            text = printing.to_source([build.function_def("f", node.args, node.body)])
+            first = self._texts.setdefault((node.name.partition("_pullback")[0], text), node.name)
+            self.adjoints += [node] * (first == node.name)
+            for each in (x for x in build.walk(nodes) if isinstance(x, gast.Name) and x.id == node.name):
+                each.id = first
+        return nodes
+
+
+def _is_bound(whole: object, function: FunctionType) -> bool:
+    return isinstance(whole, MethodType) or python_function(type(whole).__call__) is function
 
 
 def _recorded(function: FunctionType, name: str, emitter: Emitter, pullback: Callable[..., Any]) -> Node:
@@ -154,7 +200,7 @@ def _recorded(function: FunctionType, name: str, emitter: Emitter, pullback: Cal
 def _entry(call: Call, function: FunctionType, name: str, emitter: Emitter) -> list[Node]:
     """Nothing for a callable that is more than a function and its `self`."""
     whole, positions = unwrapped(call.function), call.request.positions
-    is_bound = isinstance(whole, MethodType) or python_function(type(whole).__call__) is function
+    is_bound = _is_bound(whole, function)
     if whole is not function and not is_bound:
         return []
     count = len(call.args) - call.tangents
