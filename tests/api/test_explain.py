@@ -1,7 +1,9 @@
 """`explain`: its rows, its bytes and its two displays."""
 
 import html
+import importlib
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -179,3 +181,27 @@ def test_a_reason_quotes_its_line_and_has_a_way_out():
 
     found = row(explain(keyed, 1.0), "return")
     assert "`table = {x: 2.0 * x}`" in found.reason and found.remedy
+
+
+PACKAGE = """
+def smoothed(x):
+    for step in range(200):
+        x = {x: x * 0.5}[x] + step
+    return x
+"""
+
+
+def test_the_lines_of_an_installed_package_have_rows(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "smoothing.py").write_text(PACKAGE)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    monkeypatch.delitem(sys.modules, "smoothing", raising=False)
+    smoothed = importlib.import_module("smoothing").smoothed
+
+    def loss(x):
+        return smoothed(x) ** 2
+
+    report = explain(loss, 1.0)
+    found = row(report, "x * 0.5")
+    assert found.place == "smoothing.py:4" and found.form == "dynamic" and found.seconds > 0
+    assert "smoothing.py:4" in report.advice[0] and "use integers or strings as keys" in found.remedy

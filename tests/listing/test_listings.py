@@ -3,14 +3,17 @@
 import copy
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.integrate import solve_ivp
 
 from pullback import (
@@ -111,6 +114,16 @@ def symmetrised(m):
 
 def test_what_is_added_to_a_view_reaches_its_base(listing):
     agreeing(listing, symmetrised, normal((3, 3)))
+
+
+def overwritten(p):
+    y = p["x"] * p["x"]
+    y[np.array([0, 2])] = p["v"]
+    return np.sum(y * OFFSETS)
+
+
+def test_nothing_moves_past_a_write_that_it_reads(listing):
+    agreeing(listing, overwritten, {"x": normal(3), "v": normal(2)})
 
 
 def entropy(p):
@@ -255,6 +268,65 @@ def test_dynamic_code_shows_its_statements_and_is_not_exported():
     assert "def back(" in text.partition("def halved_pullback")[2].partition("def keyed")[0]
     with pytest.raises(DifferentiationError, match=r"(?s)cannot be exported.*table = \{y"):
         export(keyed, 1.0)
+
+
+def partly_keyed(w, x):
+    hidden = np.tanh(x @ w)
+    for _ in range(2):
+        scaled = 2 * hidden**2
+        hidden = {scaled[0]: scaled}[scaled[0]]
+    errors = hidden - 1
+    return np.sum(errors**2)
+
+
+def test_each_static_part_of_dynamic_code_has_its_adjoint():
+    w, x = normal(2), normal((3, 2))
+    text = agreeing(source, partly_keyed, w, x)
+    first, inner, last = (loaded(text, name) for name in re.findall(r"STATIC: see (\w+)_pullback", text))
+    assert_allclose(first(w, x)[1](np.ones(3))[0], grad(lambda w: np.sum(np.tanh(x @ w)))(w))
+    assert_allclose(inner(OFFSETS)[1](np.ones(3))[0], 4 * OFFSETS)
+    assert_allclose(last(OFFSETS)[1](1.0)[0], 2 * (OFFSETS - 1))
+    assert text.count("# DYNAMIC") == 1 and "This takes hidden as float64[:]" in text
+
+
+def density(p, y):
+    scale = np.exp(p[1])
+    total = stats.halfcauchy.logpdf(scale, scale=2.5)
+    total += stats.t.logpdf(y, 4, loc=p[0], scale=scale).sum()
+    return total
+
+
+def test_a_call_of_scipy_stays_whole(listing):
+    text = agreeing(listing, density, normal(2), normal(4))
+    assert "total += t.logpdf(y, 4, loc=" in text and "gammaln" not in text and "outside" not in text
+
+
+def contracted(x, y):
+    plan, history = np.exp(-np.sum((x[:, None, :] - y[None, :, :]) ** 2, axis=-1)), []
+    total = 0.0
+    for row in plan:
+        total += np.sqrt(row) * 2 + np.sqrt(row)
+        history.append(total[0])
+    return np.sum(np.einsum("ij,jk->ik", plan, y) * x) + np.mean(total**2) + np.sum(np.array(history) * x[:, 0])
+
+
+def test_known_shapes_leave_no_general_helpers():
+    args = normal((3, 2)), normal((4, 2))
+    text = agreeing(source, contracted, *args, at=(normal((5, 2)), normal((2, 2))))
+    assert (
+        'np.einsum("ik,jk->ij"' in text
+        and text.partition("def back")[0].count("np.sqrt(") == 1
+        and "unbroadcast" not in text
+    )
+    agreeing(export, contracted, *args, at=(normal((1, 2)), normal((2, 2))))
+
+
+def test_the_manual_has_the_helpers():
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "helpers.md").read_text() + (docs / "generated-code.md").read_text()
+    found = runpy.run_path(str(docs / "make_helpers_table.py"))["helpers"]()
+    names = [each.__name__ for each, users in found.items() if any(name.startswith("numpy") for name in users)]
+    assert [name for name in names if f"`{name}`" not in manual] == [], "run docs/make_helpers_table.py"
 
 
 def decayed(rate):

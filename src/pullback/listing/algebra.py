@@ -147,7 +147,7 @@ def _split(node: Node) -> tuple[float, list[tuple[Node, Node]], int]:
 def _product(node: Node) -> Node:
     """Its numbers become one, in front, if that is a short one."""
     if isinstance(left := node.left, gast.Call) and getattr(left.func, "attr", "") == "copy" and not left.args:
-        node = gast.BinOp(left.func.value, node.op, node.right)
+        node = node if _has_effect(node.right) else gast.BinOp(left.func.value, node.op, node.right)
     value, factors, count = _split(node)
     is_nested = _number(node.left) is not None and _is_product(node.right) and isinstance(node.op, gast.Mult)
     is_nested |= count == 1 and (isinstance(node.right, gast.UnaryOp) or (value == 1 and len(factors) > 1))

@@ -327,7 +327,9 @@ def _only_appends(function: ir.Function) -> dict[Var, ir.Op]:
     """For each list that starts empty and that only one statement changes: that statement."""
     made = (op for op in function.body if isinstance(op, ir.Apply) and op.function is list)
     empty = [op.results[0] for op in made if not any(getattr(each, "items", True) for each in op.args)]
-    ops = [op for op in ir.walk(function.body) if not isinstance(op, ir.Load | ir.Apply) or getattr(op, "effect", 0)]
+    ops = [
+        op for op in ir.walk(function.body) if not isinstance(op, ir.Load | ir.Apply) or getattr(op, "effect", False)
+    ]
     users = {var: [op for op in ops if var in ir.variables(op.operands())] for var in empty}
     return {var: found[0] for var, found in users.items() if len(found) == 1}
 

@@ -113,7 +113,8 @@ class Described:
         if op.function is packed_gradient:
             places = tuple(self.places[slot] for slot in self.sample.slots if slot.has_floats)
             return ir.replaced(op, function=ir.method("gradient"), args=(owner, ir.Dict(tuple(rest), places)))
-        assert isinstance(key := rest[0], Const)
+        key = rest[0]
+        assert isinstance(key, Const)
         if op.function is operator.setitem:
             return ir.replaced(op, args=(owner, Const((self._table(key.value[0]), key.value[1])), rest[1]))
         return ir.replaced(op, function=ir.method("find"), args=(owner, Const(self._table(key.value)), *rest[1:]))

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import field
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import gast
 import numpy as np
@@ -43,8 +43,7 @@ _OPERATIONS = (gast.BinOp, gast.AugAssign, gast.Call)
 _GUESSES = (np.ones(1), 1.0, np.ones((1, 1)))
 
 
-@struct
-class Part:
+class Part(NamedTuple):
     """Some statements as a function of the variables that they read."""
 
     statements: list[Node]
@@ -145,9 +144,9 @@ class Splitter:
                 self._note_flow(statement)
                 return True
         is_simple = not hasattr(statement, "body") and not self.active.isdisjoint(reads)
-        if is_simple and not unknown and self.guessed.isdisjoint(reads):
-            if isinstance(reason := self._results([statement], tried, []), NotStatic):
-                self.obstacles[statement.lineno] = reason
+        is_known = not unknown and self.guessed.isdisjoint(reads)
+        if is_simple and is_known and isinstance(reason := self._results([statement], tried, []), NotStatic):
+            self.obstacles[statement.lineno] = reason
         return False
 
     def _results(self, statements: list[Node], given: dict[str, Any], outputs: list[str]) -> dict[str, Any] | NotStatic:

@@ -30,7 +30,7 @@ def restore_calls(function: ir.Function) -> None:
             continue
         if {*ir.variables(mark.operands()[1:])} & {var for op in block[block.index(maker) :] for var in op.defined()}:
             continue
-        idle = [maker]
+        idle: ir.Block = [maker]
         for var in (var for op in idle for var in ir.variables(op.operands())):
             uses[var] -= 1
             if not uses[var] and isinstance(inner := makers.get(var), ir.Apply | ir.Load) and not inner.defined()[1:]:
@@ -47,7 +47,9 @@ def plain_positions(function: ir.Function) -> None:
     """An index that is not negative is its own position in a list."""
     signs = never_negative(function)
     remainders = (op for op in ir.walk(function.body) if isinstance(op, ir.Apply) and op.function is operator.mod)
-    same = {op.results[0]: op.args[0] for op in remainders if op.safe and op.results[0].hint == "position"}
+    same: dict[Operand, Operand] = {
+        op.results[0]: op.args[0] for op in remainders if op.safe and op.results[0].hint == "position"
+    }
     for push in (op for op in ir.walk(function.body) if isinstance(op, ir.Push)):
         push.values = [x if isinstance(x := same.get(each), Var) and x in signs else each for each in push.values]
 

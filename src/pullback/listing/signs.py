@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _NEVER_NEGATIVE: set[object] = {len, abs, np.absolute, np.exp, math.exp, math.sq
 _KEEPING: set[object] = {operator.add, operator.mul, operator.truediv, int, float, np.float64}
 
 
-def _needs(op: ir.Op) -> Iterator[tuple[Var, list[Operand]]]:
+def _needs(op: ir.Op) -> Iterator[tuple[Var, Sequence[Operand]]]:
     """Each variable that is not negative if these are not. That of a list is about its items."""
     match op:
         case ir.Apply(results=[result]) if not op.kwargs and not number_of(result).has_dtype("c"):

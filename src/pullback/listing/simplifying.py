@@ -105,7 +105,8 @@ def _settle_tests(function: ir.Function, hazards: Hazards) -> None:
                 below = makers.get(test)
                 is_never = isinstance(below, ir.Apply) and below.function is operator.lt and below.args[0] in signs
                 is_double = (
-                    number_of(value).ndim == number_of(test).ndim == 0 and number_of(value).cotangent_dtype == float
+                    number_of(value).ndim == number_of(test).ndim == 0
+                    and number_of(value).cotangent_dtype == np.float64
                 )
                 is_free = not hazards.is_written(result) and result not in function.results and not result.named
                 if is_never and is_double and is_free and below and ir.is_literal(below.operands()[1], 0.0):
@@ -145,9 +146,9 @@ def _share_repeats(function: ir.Function, hazards: Hazards) -> None:
     chosen = [
         var
         for var in same
-        if isinstance(op := makers[var], ir.Apply)
+        if isinstance(maker := makers[var], ir.Apply)
         and number_of(var).is_array
-        and (op.function in _COSTLY or isinstance(op.function, np.ufunc))
+        and (maker.function in _COSTLY or isinstance(maker.function, np.ufunc))
     ]
     uses = ir.use_counts(function.body)
     for var in chosen:
@@ -184,9 +185,9 @@ def _sums_of_arrays(function: ir.Function) -> None:
                 carry.param.type = carry.result.type = number_of(carry.next)
                 made.append(ir.Apply(op.line, [ndim := Var(INT)], np.ndim, (carry.result,), safe=True))
                 made.append(ir.Apply(op.line, [], assume, (ndim, Const(number_of(carry.next).ndim))))
-        if isinstance(op, ir.Apply) and op.rule and op.rule.elementwise and is_mixed(op.results[0]):
-            if any(number_of(each).ndim for each in op.args):
-                narrow(op.results[0])
+        is_elementwise = isinstance(op, ir.Apply) and op.rule and op.rule.elementwise
+        if is_elementwise and is_mixed(op.defined()[0]) and any(number_of(each).ndim for each in op.operands()):
+            narrow(op.defined()[0])
         return made
 
     function.body = ir.expanded(function.body, expand)

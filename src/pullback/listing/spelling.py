@@ -219,7 +219,7 @@ class _Speller:
                 if number_of(a).ndim == 2 and number_of(a).only_dtypes("f"):
                     from scipy.linalg import solve_triangular
 
-                    options = {"trans": Const("T")} if trans in (0, "N") else {}
+                    options: dict[str, Operand] = {"trans": Const("T")} if trans in (0, "N") else {}
                     options |= {"lower": lower, "check_finite": Const(False)}
                     code.emit(ir.Apply(op.line, [], solve_triangular, (a, dy), options, safe=True))
                     self.solved.add(op.results[0])

@@ -245,17 +245,27 @@ def _short_circuits(block: list[Node]) -> None:
 
 
 def _return_directly(body: list[Node], fits: Callable[[list[Node]], bool]) -> None:
-    """What is computed only to be returned. A result that is too wide in any case takes in its conversions."""
+    """What is computed only to be returned, unless its name is all that tells it from other results."""
     while len(body) > 1 and isinstance(last := body[-1], gast.Return) and (var := simple_target(body[-2])):
-        value = body[-2].value
+        value, parts = body[-2].value, build.walk(last)
+        calls, own = (
+            [x for x in build.walk(each) if isinstance(x, gast.Call) and getattr(x.func, "id", None) != "float"]
+            for each in (last, value)
+        )
+        # A call may write to what the rest of the result is computed from, or the other way round.
+        is_computed = any(isinstance(x, gast.BinOp | gast.UnaryOp | gast.Subscript) for x in parts)
+        if (own and (calls or is_computed)) or (
+            calls and not variable_of(next(iter(getattr(value, "args", ())), None))
+        ):
+            return
+        is_operand = any(isinstance(x, gast.BinOp | gast.UnaryOp) and var in variables_in(x) for x in parts)
+        has_key = any(isinstance(x, gast.Dict) and var in variables_in(x) for x in parts)
+        is_plain = (has_key or len(variables_in(last)) == 1) and not calls and fits([last, value])
         is_conversion = isinstance(value, gast.Call) and getattr(value.func, "id", None) == "float"
-        # The other parts of the result are read before the value is computed.
-        others = [x for x in build.walk(last) if isinstance(x, gast.Call) and getattr(x.func, "id", None) != "float"]
-        parents = [x for x in build.walk(last) if isinstance(x, gast.BinOp | gast.UnaryOp) and var in variables_in(x)]
         if (
-            parents
+            is_operand
             or variables_in(last).count(var) != 1
-            or not (is_conversion or variable_of(last.value) or (fits([last, value]) and not others))
+            or not (is_conversion or is_plain or variable_of(last.value))
         ):
             return
         made = gast.Return(build.rewrite(last.value, lambda x: value if variable_of(x) is var else None))  # noqa: B023

@@ -62,6 +62,11 @@ DYNAMIC = (
         "keep long data in arrays, split the function, and call it with few combinations of types",
     ),
     Cause(
+        "container",
+        "^a (key that|container is indexed)",
+        "use integers or strings as keys, or keep those numbers in an array",
+    ),
+    Cause(
         "varying-type",
         "path taken|some paths|different kinds|not fixed|no fixed|may (not )?be|depends on|known only at run time",
         "give the variable one type, number of axes and set of keys on every path and in every step",

@@ -135,10 +135,10 @@ def _simplify(
     updated = (op.base for op in ops if isinstance(op, ir.Store) and op.sign and ir.is_literal(op.index, ...))
     held = {merged.get(var, var) for var in (*captured, *effects, *given, *updated)}
     mutable = {merged.get(var, var) for var in _mutable(ops)} if is_pure else set()
-    options = [finish.fits] if finish else []
+    fits = finish.fits if finish else readability.is_short
     may_pass = Motion(ops, _copies(ops), merged, finish.new).may_pass if finish and is_pure else None
     readability.inline_temporaries(
-        body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)), *options, may_pass=may_pass
+        body, held, lambda value: is_pure and mutable.isdisjoint(variables_in(value)), fits, may_pass
     )
 
     shared = _may_be_arrays(function, ops, finish.scalars if finish else ()) if code is Code.REVERSE else set()

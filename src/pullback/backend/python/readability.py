@@ -17,7 +17,7 @@ _LONGEST_EXPRESSION = 24
 _FARTHEST_MOVE = 12
 
 
-def _is_short(parts: list[Node]) -> bool:
+def is_short(parts: list[Node]) -> bool:
     return sum(isinstance(node, gast.expr) for node in build.walk(parts)) <= _LONGEST_EXPRESSION
 
 
@@ -25,26 +25,26 @@ def inline_temporaries(
     statements: list[Node],
     outside: Collection[Var],
     may_move: Callable[[Node], bool],
-    fits: Callable[[list[Node]], bool] = _is_short,
+    fits: Callable[[list[Node]], bool] = is_short,
     may_pass: Callable[[Var, Node, Node], bool] | None = None,
 ) -> None:
     """Put each temporary that is read once where it is read. That also lets NumPy reuse its memory.
 
-    A value that may not move freely may still pass the statements that `may_pass` allows.
+    A value that may not move freely may still go among the statements that `may_pass` allows.
     """
     reads, writes = map(Counter, mentions(statements))
     for block in blocks(statements):
-        for at in reversed(range(len(block) - 1)):
+        for at in reversed(range(len(block))):
             if isinstance(block[at], gast.If) and (choice := _as_conditional(block[at])):
                 block[at] = choice
                 writes[choice.targets[0].id] -= 1
             var = simple_target(block[at])
             if var and not var.named and reads[var] == writes[var] == 1 and var not in outside:
                 reach = _FARTHEST_MOVE if may_move(block[at].value) else 1
-                while may_pass and reach < min(_FARTHEST_MOVE, len(block) - at):
-                    if not may_pass(var, block[at].value, block[at + reach]):
-                        break
-                    reach += 1
+                if may_pass and reach == 1:
+                    # The reader too may have an effect before it gets to the value.
+                    near = block[at + 1 : at + 1 + _FARTHEST_MOVE]
+                    reach = [*(may_pass(var, block[at].value, each) for each in near), False].index(False) or 1
                 if _move_into_reader(var, block[at].value, block, at + 1, reach, fits):
                     del block[at]
 
