@@ -71,7 +71,7 @@ def dynamic_text(call: Call, reason: NotStatic, is_static: bool) -> str:
     return module_text(nodes, linker, "\n".join(f"# {row}" for row in rows))
 
 
-def _name(function: FunctionType) -> str:
+def _name(function: Callable[..., Any]) -> str:
     return function.__code__.co_name if function.__code__.co_name.isidentifier() else "anonymous"
 
 
@@ -168,7 +168,7 @@ class _Functions:
                 examples[name] = _sample(value)
         return examples, set(signatures.signature(function).parameters)
 
-    def _written(self, function: FunctionType, examples: dict[str, Any], active: set[str]) -> list[Node]:
+    def _written(self, function: Callable[..., Any], examples: dict[str, Any], active: set[str]) -> list[Node]:
         named, code = dict(examples), function.__code__
         names = code.co_varnames[: code.co_argcount]
         args = tuple(map(named.pop, names))

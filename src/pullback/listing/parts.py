@@ -6,7 +6,7 @@ Examples stand for the variables. One that a dynamic statement sets has no examp
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ class Part(NamedTuple):
     """Some statements as a function of the variables that they read."""
 
     statements: list[Node]
-    function: FunctionType
+    function: Callable[..., Any]
     examples: dict[str, Any]
     # The parameters that carry a derivative, and those whose examples are guesses.
     active: set[str]
