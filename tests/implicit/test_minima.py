@@ -252,3 +252,14 @@ def test_a_fit_with_no_finite_optimum_is_refused():
     data = np.random.default_rng(0).uniform(1, 2, 60)
     with pytest.raises(DifferentiationError, match=r"rounding|singular"):
         grad(lambda k: stats.pareto.fit(k * data)[2])(1.0)
+
+
+@pytest.mark.parametrize("form", ["dynamic", "static"])
+def test_a_minimum_against_a_penalty_is_refused(form, use_form):
+    use_form(form)
+
+    def place(wall):
+        return optimize.minimize(lambda x: (x[0] - 0.7005) ** 2 + (x[0] > wall), [0.0], method="Powell", tol=1e-9).x[0]
+
+    with pytest.raises(DifferentiationError, match="jumps up"):
+        grad(place)(0.7)

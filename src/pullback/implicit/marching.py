@@ -213,13 +213,14 @@ class Sensitivities(Inert):
                 path[:, end] += (path[:, inner] - path[:, end]) * min(
                     0.25, 1e-9 * self.jumps.span / abs(mesh[inner] - mesh[end])
                 )
-        self.jumps.require_fixed_along(path)
         # The steps resolve the solution far more closely than a margin needs.
         (first, last), span = path[0, [0, -1], 0], self.jumps.span
         shares = SHARES[1:-1] if abs(last - first) > span / 8 else SHARES[4:5]
         places = np.unique([first, last, *mesh[1 : -1 : 1 + min(len(mesh) // 32, 7)], *first + shares * (last - first)])
         if breaks := self.watch.breaks(places.tolist(), span, lambda times: at_times(times)[0, :, 1:]):
             self.jumps.require_fixed_at(breaks, at_times, places)
+        if not self.watch.is_surely_smooth:
+            self.jumps.require_fixed_along(path)
 
     def _between(self, path: Array) -> Callable[[Array], Array]:
         """The points of a path at any times. Straight lines would cut off a peak that only just reaches a switch."""

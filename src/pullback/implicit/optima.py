@@ -40,6 +40,16 @@ def _not_optimal(why: str) -> DifferentiationError:
     )
 
 
+def rises(objective: Callable[[Array], Any], found: Array, exact: Array, slope: Array, curvatures: Array) -> bool:
+    """Whether there is a wall between the solver's point and Newton's, as a penalty that is switched on makes.
+
+    It must be far more than the slope and the curvature explain, and than the noise of a solver inside the objective.
+    """
+    before, step = float(objective(found.copy())), np.abs(exact - found)
+    explained = 10 * np.abs(slope) @ step + curvatures @ (step + 1e-3 * np.abs(found)) ** 2
+    return not float(objective(exact.copy())) - before <= explained + 1e-3 * abs(before) + 1e-14 * curvatures.sum()
+
+
 class _Model:
     """The quadratic programme at one point. The unknowns are a step in `x`, and then the multipliers."""
 
@@ -164,7 +174,7 @@ class Optimum(Inert):
         for count in range(_MOST_STEPS):
             model = _Model(self)
             if not count:
-                self._guess(model)
+                self._guess(first := model)
             model.curve(self.lagrangian, self.x.copy(), weights := self.weights.copy())
             step = self._step(model)
             self.x, size = self.x + step, largest(step) / self.scale
@@ -180,6 +190,8 @@ class Optimum(Inert):
                 if has_changed(self.matrix, self.inverse, after):
                     self.flaw, is_close = _FLAT, True
             if is_close:
+                if rises(lambda x: self.lagrangian(x, 0 * self.weights), found, self.x, first.slope, first.diagonal):
+                    raise _not_optimal("the objective jumps up next to it")
                 return self._require_minimum(model)
             before = active, size
         raise _not_optimal("Newton's method does not converge from it")

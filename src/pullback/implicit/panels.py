@@ -138,7 +138,7 @@ class Quadrature(Inert):
             is_easy = len(self.edges) == 1 and (errors <= TOLERANCE * self.sizes).all()
             if not (is_easy and (np.abs(self.summaries[0, 0, 0] - found[0]) <= _LOOSEST * self.sizes[0, 0]).all()):
                 self._adapt(*found)
-                if self.watch.may_jump:
+                if not self.watch.is_surely_smooth:
                     self._require_fixed_jumps()
                 self._require_true_points()
         if is_whole:
@@ -237,7 +237,10 @@ class Quadrature(Inert):
         terms = np.array([self.summaries[:, levels == level, 0].sum(1) / scales for level in range(2 * _TERMS)])
         falls = (np.abs(terms[:2]).sum(0) <= 0.9 * np.abs(terms[-2:]).sum(0) + TOLERANCE / 100).all(1)
         power, is_own = self.probe.scope.order, self.directions[:, self.probe.size :].any(1)
-        if self.moves[limit] and falls[0] and not (falls[1:][is_own].all() or falls[1:][~is_own].all()):
+        # The outer panels follow a limit only in part, which would pass for a fall.
+        inner = np.abs(terms[:4, 1:][:, is_own])
+        own_falls = (inner[:2].sum(0) <= 0.8 * inner[2:].sum(0) + TOLERANCE / 100).all()
+        if self.moves[limit] and falls[0] and not (own_falls or falls[1:][~is_own].all()):
             # The singularity moves, and so does the limit that is exactly on it. Only together do they converge.
             terms, power = terms[:, :1], power + 1
         elif not falls.all():

@@ -8,11 +8,12 @@ import enum
 import math
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from pullback.primitives.registry import Function, find, non_differentiable
+from pullback.primitives.registry import Function, built_in, find, non_differentiable
 from pullback.util.structs import struct
 
 
@@ -44,18 +45,20 @@ class Switch:
 
 
 _switches: dict[Any, list[Switch]] = {}
-# Those of `scipy.special`, which may not have been imported, by name.
-_special: dict[str, list[Switch]] = {}
+# Those of SciPy, which may not have been imported, by name.
+_by_name: dict[str, list[Switch]] = {}
 
 
 def switches_of(function: object) -> list[Switch]:
     found = find(_switches, function)
-    return found or (_special.get(function.__name__, []) if isinstance(function, np.ufunc) else [])
+    if found is None and (isinstance(function, np.ufunc) or (type(function) is FunctionType and built_in(function))):
+        return _by_name.get(function.__name__, [])
+    return found or []
 
 
 def declare(kind: Break, margins: Function, *functions: Any, **facts: Any) -> None:
     for function in functions:
-        table = _special if isinstance(function, str) else _switches
+        table = _by_name if isinstance(function, str) else _switches
         table.setdefault(function, []).append(Switch(kind, margins, **facts))
 
 
@@ -169,6 +172,12 @@ declare(JUMP, _edges_of_table, np.interp, reads=(0, 1))
 declare(JUMP, lambda z, *_, **__: _joined(np.real(z), np.imag(z)), np.angle, cmath.phase, cmath.polar)
 declare(JUMP, lambda a, **_: np.linalg.det(a), np.linalg.slogdet)
 declare(JUMP, lambda p, *_, period=2 * np.pi, **__: np.diff(p) / period + 0.5, np.unwrap, repeats=True)
+# The signs and the order of these are LAPACK's choice.
+declare(JUMP, lambda a, *_, **__: np.linalg.eigh(a)[1], np.linalg.eigh, "eigh")
+declare(JUMP, lambda a, *_, **__: np.linalg.eig(a)[1], np.linalg.eig, np.linalg.eigvals, "eig", "eigvals")
+declare(JUMP, lambda a, *_, **__: np.linalg.svd(a, False)[0], np.linalg.svd, "svd")
+declare(JUMP, lambda a, *_, **__: np.linalg.qr(a)[0], np.linalg.qr, "qr")
+declare(JUMP, np.roots, np.roots)
 
 _CUT_ALONG_REALS = (np.sqrt, np.log, np.log2, np.log10, np.log1p, np.arcsin, np.arccos, np.arccosh, np.arctanh)
 _CUT_IN_CMATH = (cmath.sqrt, cmath.log, cmath.log10, cmath.asin, cmath.acos, cmath.acosh, cmath.atanh)

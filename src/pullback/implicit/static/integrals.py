@@ -16,7 +16,7 @@ from pullback.implicit.static.sites import FAILURES, Back, Quick, Site, scaled
 from pullback.implicit.switching.readings import Notes
 from pullback.implicit.switching.search import Search
 from pullback.implicit.switching.static import Switches
-from pullback.implicit.switching.watches import SHARES, reading
+from pullback.implicit.switching.watches import SHARES, notes_at
 from pullback.implicit.untracked import adapting
 from pullback.support.memory import Array
 
@@ -75,7 +75,7 @@ def _clearance(site: Site, moving: tuple[int, ...]) -> Callable[[Any, float, flo
         is_finite, origin = math.isfinite(a - b), a if math.isfinite(a) else b if math.isfinite(b) else 0.0
         low, high = sorted((a, b)) if is_finite else (-float(math.isinf(a)), float(math.isinf(b)))
         places = sorted(set((low + SHARES * (high - low)).tolist()))
-        return low < high and not Search(lambda places: [reading(reader, s) for s in places], places, high - low).found
+        return low < high and not Search(lambda places: [notes_at(reader, s) for s in places], places, high - low).found
 
     return is_clear if switches.may_jump else None
 

@@ -12,6 +12,7 @@ from pullback.api.decorator import differentiable
 from pullback.api.forward import hvp
 from pullback.api.gradients import grad
 from pullback.implicit.calls import Given
+from pullback.implicit.optima import rises
 from pullback.implicit.static.sites import FAILURES, Back, Quick, Shortcut, Site, are_finite, combined, merger
 from pullback.implicit.untracked import adapting
 from pullback.support import keep
@@ -24,7 +25,10 @@ _OPTIONS = ("constraints", "loss", "nan_policy")
 
 
 def _polished(
-    start: Array, slopes_at: Callable[[Array], Any], products_at: Callable[[Array, Array], Any]
+    start: Array,
+    value_at: Callable[[Array], Any],
+    slopes_at: Callable[[Array], Any],
+    products_at: Callable[[Array, Array], Any],
 ) -> tuple[Array, Any, Array, list[Array]] | None:
     """By Newton's method: the optimum, the gradients there, the inverse Hessian, and the mixed second derivatives."""
     x, before, units = start, None, np.eye(len(start))
@@ -41,7 +45,8 @@ def _polished(
         # Towards a degenerate optimum, each step changes the curvature.
         is_steady = before is not None and abs(inverse @ before - units).max() < 1e-4
         if (closer == x).all() or (is_steady and abs(closer - x).max() <= 1e-5 * reach):
-            return x, slopes[1:], inverse, mixed
+            is_walled = x is not start and rises(value_at, start, x, matrix @ (start - x), matrix.diagonal())
+            return None if is_walled else (x, slopes[1:], inverse, mixed)
         x, before = closer, matrix
     return None
 
@@ -91,6 +96,7 @@ def regular_minimum(function: Callable[[Given, Array], Any], start: str, is_fit:
                 with np.errstate(all="ignore"):
                     exact = _polished(
                         x,
+                        lambda x: (squares if is_fit else objective)((x, *moved), inputs),
                         lambda x: gradient((x, *moved), inputs),
                         lambda x, v: product((x, *moved), (v, *fixed), inputs),
                     )

@@ -17,7 +17,7 @@ Reader = Callable[..., Any]
 
 
 def note(switch: Switch, notes: Notes, /, *args: Any, **kwargs: Any) -> None:
-    if switch.spares and len(args) > 1 and np.isscalar(args[1]) and switch.spares(args[1]):
+    if switch.spares and len(args) > 1 and isinstance(args[1], int | float) and switch.spares(args[1]):
         return
     if switch.is_complex and not any(map(np.iscomplexobj, args)):
         return

@@ -6,13 +6,16 @@ there that is sharp for its height, and that is followed down.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pullback.implicit.switching.readings import Reading, distances
+from pullback.implicit.switching.readings import Notes, Reading, distances
 
 # Relative to its place, the width of a bracket.
 NARROWEST = 1e-13
@@ -48,17 +51,36 @@ def _dips(run: list[Reading]) -> Iterator[Suspect]:
             yield run[at], run[at + 1], np.flatnonzero(is_deep[at]).tolist(), False
 
 
-class Search:
-    """`read` gives the readings at some places. `found` are pairs of close places, with a break between them."""
+def are_far(notes: list[Notes]) -> bool:
+    """A quick test for the usual case: each margin is one number, which is far larger than its changes."""
+    if len(set(map(len, notes))) > 1:
+        return False
+    for column in zip(*notes, strict=True):
+        values, repeats = zip(*column, strict=True)
+        if not all([isinstance(each, float) for each in values]) or any(repeats) or math.isnan(sum(values)):
+            return False
+        if not min(map(abs, values)) > 2 * max(map(abs, map(operator.sub, values, values[1:])), default=0):
+            return False
+    return True
 
-    def __init__(self, read: Callable[[list[float]], list[Reading]], places: list[float], span: float) -> None:
-        self.readings, self.found, self._span = read(places), list[tuple[float, float]](), span
+
+class Search:
+    """`read` gives the notes at some places. `found` are pairs of close places, with a break between them."""
+
+    def __init__(self, read: Callable[[list[float]], list[Notes]], places: list[float], span: float) -> None:
+        self._first, self.found, self._span = (places, read(places)), list[tuple[float, float]](), span
+        self.is_plain = are_far(self._first[1])
         self._closed: set[tuple[float, ...]] = set()
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(0 if self.is_plain else _MOST_ROUNDS):
             further = {place for suspect in self._chosen(list(self._suspects())) for place in self._next(*suspect)}
             if not further:
                 break
-            self.readings = sorted(self.readings + read(sorted(further)), key=lambda each: each.place)
+            self.readings += map(Reading, places := sorted(further), read(places))
+            self.readings.sort(key=lambda each: each.place)
+
+    @functools.cached_property
+    def readings(self) -> list[Reading]:
+        return list(map(Reading, *self._first))
 
     def _suspects(self) -> Iterator[Suspect]:
         before = None

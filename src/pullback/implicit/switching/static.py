@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from pullback import ir
 from pullback.backend.python.modules import Module
@@ -14,7 +17,8 @@ from pullback.ir.types import UNKNOWN
 from pullback.primitives.switches import JUMP, KINK, POLE, RATIONAL, STEADY, Break, Switch, switches_of
 from pullback.util.locks import building
 
-(_TRUNCATION,), (_TRUTH,) = switches_of(int), switches_of(bool)
+(_TRUNCATION,), (_TRUTH,), (_CHOICE,) = switches_of(int), switches_of(bool), switches_of(np.maximum)
+_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def is_transparent(function: ir.Function) -> bool:
@@ -62,6 +66,27 @@ def _declared(op: ir.Op) -> Iterator[tuple[Switch | None, list[Var]]]:
             yield None, _floats(op.operands())
 
 
+def _choices(function: ir.Function) -> set[int]:
+    """The comparisons that only choose one of their own operands, as `max` does, by `id`. Each is a mere kink."""
+    makers, uses, found = ir.makers(function.body), ir.use_counts(function.body, function.results), set()
+
+    def same(operands: Iterable[Operand]) -> set[object]:
+        return {each.value if isinstance(each, ir.Const) and np.isscalar(each.value) else id(each) for each in operands}
+
+    for op in ir.walk(function.body):
+        if isinstance(op, ir.If) and all(len(arm) == 1 and isinstance(arm[0], ir.Copy) for arm in op.blocks()):
+            test, options = op.test, [arm[0].operands()[0] for arm in op.blocks()]
+        elif isinstance(op, ir.Apply) and op.function is np.where and isinstance(op.args[0], Var):
+            test, options = op.args[0], list(op.args[1:])
+        else:
+            continue
+        maker = makers.get(test)
+        is_order = isinstance(maker, ir.Apply) and maker.function in _ORDERS and uses[test] == 1
+        if is_order and maker and same(maker.operands()) == same(options):
+            found.add(id(maker))
+    return found
+
+
 class Switches:
     """For a function whose `places` change along the solver's way, and whose `active` values have derivatives."""
 
@@ -69,7 +94,13 @@ class Switches:
         self._function, ops = function, list(ir.walk(function.body))
         self._edges = [edge for op in ops for edge in _flows(op)]
         self._varying, moving = ir.reachable(places, self._edges), ir.reachable(active, self._edges)
-        met = [(op, each, read) for op in ops for each, read in _declared(op) if not self._varying.isdisjoint(read)]
+        choices = _choices(function)
+        met = [
+            (op, _CHOICE if id(op) in choices else each, read)
+            for op in ops
+            for each, read in _declared(op)
+            if not self._varying.isdisjoint(read)
+        ]
 
         def of(kind: Break, must_move: bool) -> list[ir.Op]:
             kinds = ((op, each.kind if each else JUMP, read) for op, each, read in met)

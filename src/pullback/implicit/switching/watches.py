@@ -12,7 +12,7 @@ import numpy as np
 from pullback.errors import DifferentiationError
 from pullback.implicit.probes import Probe
 from pullback.implicit.switching import dynamic
-from pullback.implicit.switching.readings import Notes, Reader, Reading, closest_approaches
+from pullback.implicit.switching.readings import Notes, Reader, closest_approaches
 from pullback.implicit.switching.search import Search
 from pullback.implicit.switching.static import Switches, is_transparent
 from pullback.jit.cache import LoweredRegion
@@ -23,7 +23,7 @@ SHARES = np.array([1e-9, 0.093, 0.228, 0.371, 0.512, 0.637, 0.781, 0.904, 1 - 1e
 _known: weakref.WeakKeyDictionary[LoweredRegion, dict[Any, Switches | None]] = weakref.WeakKeyDictionary()
 
 
-def reading(reader: Reader, place: float, *state: Array) -> Reading:
+def notes_at(reader: Reader, place: float, *state: Array) -> Notes:
     notes: Notes = []
     try:
         reader(notes, place, *state)
@@ -32,7 +32,7 @@ def reading(reader: Reader, place: float, *state: Array) -> Reading:
             raise
         # The solver itself has not come here, so the callback need not be defined.
         notes.append((np.nan, False))
-    return Reading(place, notes)
+    return notes
 
 
 def _at(integrand: Any, t: Any) -> Any:
@@ -55,6 +55,8 @@ class Watch:
         verdicts = _known.setdefault(main.lowered, {}) if main else {}
         own = (*key, *main.inputs) if main else ()
         self.may_jump = own not in verdicts
+        # Only of static code are all the switches known.
+        self.is_surely_smooth = not self.may_jump
         if not self.may_jump:
             return
         # A differential equation may give its time to code that has no derivative.
@@ -70,6 +72,7 @@ class Watch:
                 known[*key, *flat.inputs] = found
             if switches := known[*key, *flat.inputs]:
                 self._reader = lambda notes, *point: switches.reader(notes, *flat.given(point))
+                self.is_surely_smooth = True
                 if not switches.may_jump:
                     self.may_jump, verdicts[own] = False, None
 
@@ -78,14 +81,15 @@ class Watch:
     ) -> list[tuple[float, float]]:
         """Close pairs of places, between the first and the last of these, with a switch between them."""
 
-        def read(places: list[float]) -> list[Reading]:
+        def read(places: list[float]) -> list[Notes]:
             if states_at is None:
-                return [reading(self._reader, place) for place in places]
+                return [notes_at(self._reader, place) for place in places]
             pairs = zip(places, states_at(np.array(places)), strict=True)
-            return [reading(self._reader, place, state.copy()) for place, state in pairs]
+            return [notes_at(self._reader, place, state.copy()) for place, state in pairs]
 
         with np.errstate(all="ignore"):
             search = Search(read, sorted(set(map(float, places))), span)
         if self._outer is not None:
             self._outer += closest_approaches(search.readings)
+        self.is_surely_smooth &= search.is_plain
         return sorted(search.found)
