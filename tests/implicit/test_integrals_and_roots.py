@@ -45,6 +45,11 @@ INTEGRALS = {
         lambda a: (2 - a) * (np.log(2 - a) * (2 + a) / 2 - (2 - a) / 4 - a),
         0.7,
     ),
+    "a root at an end that moves": (
+        lambda a: quad(lambda t: np.sqrt(a * a - t * t), 0, a),
+        lambda a: np.pi * a * a / 4,
+        0.7,
+    ),
     "no width": (lambda a: quad(np.exp, 1, a), np.exp, 1.0),
     "a weight": (lambda a: quad(lambda t: a, 0, 1, weight="cos", wvar=a), np.sin, 9.0),
     "a singular weight": (lambda a: quad(lambda t: 1.0, 0, 1, weight="alg", wvar=(a, 0)), lambda a: 1 / (a + 1), -0.5),

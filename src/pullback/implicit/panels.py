@@ -59,10 +59,16 @@ def _still(places: Array) -> Array:
 
 
 @functools.cache
-def whole_rule(count: int) -> Array:
-    """Rows of nodes, of weights, and of weights for a blend of the last two Legendre coefficients."""
+def whole_rule(count: int, may_crowd: bool = True) -> Array:
+    """Rows of nodes, of weights, and of weights for a blend of the last two Legendre coefficients.
+
+    The second size crowds its nodes towards the ends by a sine, which makes a square root there smooth.
+    """
     nodes, weights = legendre.leggauss(count)
-    return np.array([nodes, weights, weights * count * (legendre.legvander(nodes, count - 1)[:, -2:] @ [0.6, 1])])
+    blend = count * (legendre.legvander(nodes, count - 1)[:, -2:] @ [0.6, 1])
+    if may_crowd and count == COUNTS[1]:
+        nodes, weights = np.sin(np.pi / 2 * nodes), weights * np.pi / 2 * np.cos(np.pi / 2 * nodes)
+    return np.array([nodes, weights, weights * blend])
 
 
 def _in_one_panel(integrand: Any, ends: Any, rule: Any) -> Any:
@@ -94,14 +100,11 @@ def smooth_integral(scope: Scope, integrand: Any, a: Any, b: Any, value: float) 
                 (by_ends, slopes), (errors_by_ends, errors) = back(_UNITS[0], False), back(_UNITS[1], False)
         except (ArithmeticError, ValueError, TypeError):
             return None
+        # The integrand may be zero at a limit, so its mean counts too.
+        sizes = [*map(abs, slopes.tolist()), *(abs(by_ends[at]) + abs(total / (b - a or 1)) for at in moving)]
         if moving:
             slopes, errors = np.append(slopes, by_ends[moving]), np.append(errors, errors_by_ends[moving])
-        if all(
-            [
-                abs(error) <= TOLERANCE * abs(x) < np.inf
-                for error, x in zip(errors.tolist(), slopes.tolist(), strict=True)
-            ]
-        ):
+        if all([abs(error) <= TOLERANCE * size < np.inf for error, size in zip(errors.tolist(), sizes, strict=True)]):
             return scope.linearised(probe.leaves + [(a, b)[at] for at in moving], value, of_matrix(slopes[None]))
     return None
 

@@ -26,7 +26,7 @@ Rule = tuple[Array, Array]
 
 def _gauss(count: int, has_start: bool, has_end: bool) -> Rule:
     """On (0, 1), or on an infinite range that has 0 for any end."""
-    nodes, *weights = whole_rule(count)
+    nodes, *weights = whole_rule(count, has_start and has_end)
     half = 0.5 if has_start or has_end else 1.0
     if has_start and has_end:
         nodes, factors = half * (nodes + 1), half
