@@ -8,7 +8,17 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize
 
-from pullback import DifferentiationError, grad, hessian, jacobian, pullback, pushforward, stop_gradient, value_and_grad
+from pullback import (
+    DifferentiationError,
+    frule,
+    grad,
+    hessian,
+    jacobian,
+    pullback,
+    pushforward,
+    stop_gradient,
+    value_and_grad,
+)
 from pullback.api import passes
 
 P, T = np.array([0.7, 1.3]), np.linspace(0, 1, 5)
@@ -104,6 +114,9 @@ STATIC = {
 }
 
 
+PUSHED = [STATIC[name] for name in ("in a loop", "fsolve", "odeint", "started", "residuals")]
+
+
 @pytest.mark.parametrize("f", STATIC.values(), ids=STATIC)
 def test_static_code_gives_the_plain_value_and_its_slope(f, use_form, monkeypatch):
     use_form("static")
@@ -112,6 +125,8 @@ def test_static_code_gives_the_plain_value_and_its_slope(f, use_form, monkeypatc
     value, found = value_and_grad(f)(P)
     assert value == f(P)
     assert_allclose(found, [(f(P + h) - f(P - h)) / 2e-4 for h in 1e-4 * np.eye(2)], rtol=1e-5, atol=1e-7)
+    if f in PUSHED:
+        assert pushforward(f, (P,), (P,)) == (value, pytest.approx(found @ P, rel=1e-5))
 
 
 @pytest.mark.parametrize(
@@ -179,3 +194,14 @@ def test_back_outlasts_its_arguments():
     _, back = pullback(STATIC["root"], p)
     p[:] = np.nan
     assert_allclose(back(1.0)[0], grad(STATIC["root"])(P))
+
+
+def test_a_forward_rule_beside_a_solver_is_used(use_form):
+    use_form("static")
+
+    def doubled(x):
+        return 2 * x
+
+    frule(doubled)(lambda args, tangents: (2 * args[0], 5 * tangents[0]))
+    found = pushforward(lambda a: doubled(optimize.brentq(lambda x: x - a, 0, 3)), (1.0,), (1.0,))
+    assert found[1] == pytest.approx(5)

@@ -54,8 +54,12 @@ def tangent_variable(var: Var) -> Var:
     return made
 
 
+def _is_unbound(op: ir.Apply) -> bool:
+    return isinstance(op.function, ir.Unbound)
+
+
 def _only_reads(op: ir.Op) -> bool:
-    return isinstance(op, ir.Load) or (isinstance(op, ir.Apply) and not op.effect)
+    return isinstance(op, ir.Load) or (isinstance(op, ir.Apply) and not op.effect and not _is_unbound(op))
 
 
 def _fits(formula: Rule, op: ir.Apply) -> bool:
@@ -115,6 +119,8 @@ class JVPTransform:
         self._merged: dict[Var, Var] = {}
         self._functions: dict[ir.Function, ir.Function] = {}
         self._handed_out: set[Atom] = set()
+        # What the reverse rules of solvers read.
+        self._links: set[Var] = set()
 
     def run(self, block: ir.Block) -> None:
         """Add a block and its tangents to `code.block`."""
@@ -132,6 +138,8 @@ class JVPTransform:
 
     def _step(self, op: ir.Op) -> None:
         match op:
+            case ir.Apply(function=ir.Unbound() as function):
+                self._solve(op, function)
             case ir.Apply():
                 self._apply(op)
             case ir.Load():
@@ -332,7 +340,23 @@ class JVPTransform:
             self.tangents[op.result] = self._merged.setdefault(op.result, tangent_variable(op.result))
             self.code.block.append(ir.Copy(op.line, self._merged[op.result], self.definite(op.source)))
 
+    def _solve(self, op: ir.Apply, function: ir.Unbound) -> None:
+        moving = [arg for arg in op.args if arg in self.tangents]
+        if not self.is_final or any(map(ir.is_list, moving)):
+            raise NotStatic("a solver's tangent is differentiated again, or is that of a list")
+        *results, link = op.results
+        own = {var: tangent_variable(var) for var in results if number_of(var).has_dtype("f")}
+        args, pushing = (*op.args, *map(self.definite, moving)), function.pushing([arg in moving for arg in op.args])
+        self.code.block.append(ir.Apply(op.line, [*results, *own.values()], pushing, args, unpacks=True))
+        self._links.add(link)
+        self.tangents |= own
+
     def _override(self, op: ir.CustomVJP) -> None:
+        if not self._links.isdisjoint(op.residuals()):
+            self.code.block.append(ir.CustomVJP(op.line, op.results, op.values))
+            pairs = zip(op.results, op.values, strict=True)
+            self.tangents |= {result: self.tangents[value] for result, value in pairs if result in self.active}
+            return
         if op.gradients and not self.active.isdisjoint(op.results):
             raise NotStatic("a rule of the user's is transposed for forward mode")
         self.code.block.append(op)

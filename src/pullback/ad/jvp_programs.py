@@ -54,7 +54,8 @@ def jvp_of_call(
     program: Program, primals: list[Operand], tangents: list[Operand], is_final: bool
 ) -> tuple[ir.Function, Operand]:
     """The function with its tangents computed too, and the tangent of its result."""
-    _require_no_rules(program)
+    if program.has_users_rules or not is_final:
+        _require_no_rules(program)
     if not all(map(_has_floats, primals)):
         raise NotStatic("an argument without floats has a tangent")
     entry = program.function

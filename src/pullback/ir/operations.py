@@ -61,6 +61,10 @@ class Unbound:
     def bound(self, active: Sequence[bool], native: str) -> Callable[..., Any]:
         raise NotImplementedError
 
+    def pushing(self, moves: Sequence[bool]) -> Unbound:
+        """It also takes the tangents of these operands, and gives those of its floats in place of its last result."""
+        raise NotImplementedError
+
     def __call__(self, *args: Any) -> Any:
         raise TypeError("it is not yet known which operands are active")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.implicit.linear import apply, unravelled
 from pullback.implicit.marching import Sensitivities
-from pullback.implicit.static.sites import Back, Quick, Shortcut, Site
+from pullback.implicit.static.sites import Back, Quick, Shortcut, Site, TwoWay
 from pullback.implicit.trajectories import Run
 from pullback.implicit.untracked import Scope
 from pullback.primitives.registry import Function
@@ -91,7 +91,14 @@ def fixed_times(solve: Solve, is_transposed: bool) -> Shortcut:
                         totals[at] = totals[at] + part
                 return totals
 
-            return result, back
+            def push(tangents: Sequence[Any]) -> Array:
+                parts = [
+                    np.zeros(shape) if at is None else tangents[at] for at, shape in zip(places, shapes, strict=True)
+                ]
+                rows = apply(np.concatenate([*parts, []], None), jacobian, False).reshape(-1, start.size)[1 - skips :]
+                return rows.T if is_transposed else rows  # type: ignore[no-any-return]
+
+            return result, TwoWay(back, push)
 
         return quick
 

@@ -1,7 +1,7 @@
 """Lowers a solver's call, so that the function around it stays static.
 
 Its callbacks become functions of their own, and the call one operation, whose reverse is that of the solver's rule.
-That serves one reverse pass. Forward mode and higher orders leave the call to the dynamic form.
+That serves first derivatives. Higher orders leave the call to the dynamic form.
 """
 
 from __future__ import annotations

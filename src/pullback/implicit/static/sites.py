@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback import ir
 from pullback.api.decorator import differentiable
+from pullback.api.forward import pushforward
 from pullback.api.gradients import pullback
 from pullback.backend.python.modules import Module
 from pullback.errors import DifferentiationError, Location
@@ -102,12 +103,7 @@ class Site(ir.Unbound):
         moving = tuple(at for at, is_active in enumerate(active) if is_active)
         # The place in a `Back`'s result of each float input's cotangent.
         places = [moving.index(at) if at in moving else None for at, var in enumerate(self.inputs) if is_float(var)]
-        is_quick = moving and not any(ir.is_list(self.inputs[at]) for at in moving)
-        quick = self.shortcut(self, moving, native) if self.shortcut and is_quick else None
-        by_rule = self._by_rule(moving, native)
-        kinds = [
-            (at, var.type.members) for at, var in enumerate(self.outputs.values()) if isinstance(var.type, TypeUnion)
-        ]
+        quick, by_rule = self.quick(moving, native), self._by_rule(moving, native)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             known = quick(*inputs) if quick else None if moving else (solver(**arguments(*inputs)), None)
@@ -115,27 +111,39 @@ class Site(ir.Unbound):
                 parts, back = [_part(known[0], path) for path in paths], known[1]
             else:
                 parts, back = by_rule(inputs)
-            for at, members in kinds:
-                if array_type_of(parts[at]) not in members:
-                    raise BrokenAssumption("a solver's result is not of its usual type")
+            self.require_types(parts)
             return (*parts, (back, places))
 
         call.__name__ = call.__qualname__ = f"{solver.__name__}_call"
         return call
 
-    def _by_rule(self, moving: tuple[int, ...], native: Any) -> Callable[[Sequence[Any]], tuple[Any, Back]]:
-        """The solver's rule runs in dynamic form, at a level of its own."""
+    def pushing(self, moves: Sequence[bool]) -> ir.Unbound:
+        return _Pushing(self, tuple(at for at, does in enumerate(moves) if does))
+
+    def quick(self, moving: tuple[int, ...], native: Any) -> Quick | None:
+        is_quick = moving and not any(ir.is_list(self.inputs[at]) for at in moving)
+        return self.shortcut(self, moving, native) if self.shortcut and is_quick else None
+
+    def require_types(self, parts: Sequence[Any]) -> None:
+        for part, var in zip(parts, self.outputs.values(), strict=True):
+            if isinstance(var.type, TypeUnion) and array_type_of(part) not in var.type.members:
+                raise BrokenAssumption("a solver's result is not of its usual type")
+
+    def rule(self, moving: tuple[int, ...], native: Any) -> Function:
+        """A function of the inputs that move, and of all `inputs`. It runs in dynamic form, at a level of its own."""
         entry, arguments, paths = built_in(self.solver), self.arguments, tuple(self.outputs)
-        place = self.line.filename, self.line.number, self.caller
         assert isinstance(entry, Composite)
-        merged = merger(moving, len(self.inputs))
-        rule, has_floats = entry.body, list(map(is_float, self.outputs.values()))
+        rule, merged = entry.body, merger(moving, len(self.inputs))
 
         def parts_of(*moved: Any, inputs: tuple[Any, ...]) -> list[Any]:
             found = rule(**arguments(*merged(moved, inputs)))
             return [_part(found, path) for path in paths]
 
-        function = differentiable(native=native)(adapting(parts_of, arguments))
+        return differentiable(native=native)(adapting(parts_of, arguments))
+
+    def _by_rule(self, moving: tuple[int, ...], native: Any) -> Callable[[Sequence[Any]], tuple[Any, Back]]:
+        function, has_floats = self.rule(moving, native), list(map(is_float, self.outputs.values()))
+        place = self.line.filename, self.line.number, self.caller
 
         def run(inputs: Sequence[Any]) -> tuple[Any, Back]:
             parts, reverse = pullback(function, *[inputs[at] for at in moving], inputs=inputs)
@@ -153,6 +161,58 @@ class Site(ir.Unbound):
             return parts, back
 
         return run
+
+
+@struct
+class _Pushing(ir.Unbound):
+    site: Site
+    moving: tuple[int, ...]
+
+    def bound(self, active: Sequence[bool], native: str) -> Function:
+        site, moving, count = self.site, self.moving, len(self.site.inputs)
+        floats = [at for at, var in enumerate(site.outputs.values()) if is_float(var)]
+        # The third is the residuals of a fit, which are too many to take row by row.
+        quick, rule = site.quick(moving, native) if len(floats) < 3 else None, site.rule(moving, native)
+
+        def call(*given: Any) -> tuple[Any, ...]:
+            inputs, tangents = given[:count], given[count:]
+            known = quick(*inputs) if quick else None if moving else (site.solver(**site.arguments(*inputs)), None)
+            if known:
+                parts = [_part(known[0], path) for path in site.outputs]
+                found = _pushed(known[1], [parts[at] for at in floats], tangents)
+            else:
+                moved = tuple([inputs[at] * 1.0 for at in moving])
+                parts, every = pushforward(functools.partial(rule, inputs=inputs), moved, tangents)
+                found = [np.zeros(np.shape(parts[at])) if every[at] is None else every[at] for at in floats]
+            site.require_types(parts)
+            return (*parts, *[np.array(each, float)[()] for each in found])
+
+        call.__name__ = call.__qualname__ = f"{site.solver.__name__}_pushforward"
+        return call
+
+
+@struct
+class TwoWay:
+    """A `Back` that can also take the tangents of the inputs that move, and give that of the last float result."""
+
+    back: Back
+    push: Callable[[Sequence[Any]], Any]
+
+    def __call__(self, *cotangents: Any) -> Sequence[Any]:
+        return self.back(*cotangents)
+
+
+def _pushed(back: Back | None, results: list[Any], tangents: Sequence[Any]) -> list[Any]:
+    """The tangents of the float results. Those of a few numbers come from their gradients."""
+    found = [np.zeros(np.shape(each)) for each in results]
+    if back is None or isinstance(back, TwoWay):
+        return found if back is None else [*found[:-1], back.push(tangents)]
+    for at, tangent in enumerate(found):
+        for index in np.ndindex(tangent.shape):
+            seeds = [np.zeros(each.shape) for each in found]
+            seeds[at][index] = 1
+            tangent[index] = sum(map(np.vdot, back(*[seed[()] for seed in seeds]), tangents))
+    return found
 
 
 def pulled(link: tuple[Back, list[int | None]], *cotangents: Any) -> list[Any]:
