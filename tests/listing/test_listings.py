@@ -126,6 +126,18 @@ def test_nothing_moves_past_a_write_that_it_reads(listing):
     agreeing(listing, overwritten, {"x": normal(3), "v": normal(2)})
 
 
+def replaced(x):
+    rows = [x * 2, x * x]
+    for step in range(3):
+        rows.append(x * step)
+        rows[0] = np.cos(x * step)
+    return np.sum(np.array(rows) ** 2)
+
+
+def test_an_item_that_is_replaced_has_no_gradient(listing):
+    agreeing(listing, replaced, normal(3))
+
+
 def entropy(p):
     return -np.sum(np.where(p > 0, p * np.log(p), 0))
 

@@ -212,7 +212,9 @@ def _unpacking(block: ir.Block, line: ir.Line, whole: Operand, count: int, items
 def _index_lists(function: ir.Function, back: ir.Function) -> None:
     """The cotangent of a list that is only stacked is an array, and its items are found by the loop's index."""
     ops = list(ir.walk(back.body))
-    for made in filter(None, [_calls(op, dict) for op in back.body if not op.operands()]):
+    # An item that is overwritten must lose its cotangent.
+    has_stores = any(isinstance(op, ir.Store) and ir.is_list(op.base) for op in ir.walk(function.body))
+    for made in filter(None, [_calls(op, dict) for op in back.body if not op.operands() and not has_stores]):
         whole, *pops = [op for op in ops if made.results[0] in ir.variables(op.operands())] or [made]
         adding, taking = (
             _calls(whole, structures.add_items),

@@ -63,6 +63,7 @@ class Tidier:
         reads = Counter(mentions(body)[0])
         for block in blocks(body):
             _join_asserts(block)
+            _fill_lists(block)
             _unpack_directly(block, reads + Counter(self.captured))
             for statement in block:
                 if isinstance(statement, gast.For):
@@ -270,6 +271,20 @@ def _return_directly(body: list[Node], fits: Callable[[list[Node]], bool]) -> No
             return
         made = gast.Return(build.rewrite(last.value, lambda x: value if variable_of(x) is var else None))  # noqa: B023
         body[-2:] = [made if is_conversion else placed(made, body[-2])]
+
+
+def _fill_lists(block: list[Node]) -> None:
+    """A list display, which lowering has made an empty list and appends of."""
+    for first in [each for each in block if isinstance(each, gast.Assign) and isinstance(each.value, gast.List)]:
+        at, var = block.index(first) + 1, simple_target(first)
+        while (
+            var and block[at:] and isinstance(block[at], gast.Expr) and isinstance(call := block[at].value, gast.Call)
+        ):
+            is_append = getattr(call.func, "attr", "") == "append" and variable_of(call.func.value) is var
+            if not is_append or var in variables_in(call.args):
+                break
+            first.value.elts += call.args
+            del block[at]
 
 
 def _unpack_directly(block: list[Node], reads: Counter[Var]) -> None:

@@ -167,7 +167,7 @@ class Report:
         def line(cells: tuple[str, ...], tag: str) -> str:
             texts = [html.escape(cell) for cell in cells]
             texts[_SOURCE] = f"<code>{texts[_SOURCE]}</code>" if tag == "td" else texts[_SOURCE]
-            sides = ["right" if at in _NUMBERS else "left" for at in range(len(texts))]
+            sides = ["right;white-space:nowrap" if at in _NUMBERS else "left" for at in range(len(texts))]
             parts = (
                 f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in zip(sides, texts, strict=True)
             )
