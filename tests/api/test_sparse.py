@@ -227,7 +227,8 @@ def test_a_branch_that_changes_only_a_length_is_noticed():
 def test_a_long_loop_over_small_arrays_is_followed_on_numbers(monkeypatch):
     monkeypatch.setattr(small_arrays, "_LONG_SECONDS", 0)
     monkeypatch.delattr(marking.Graph, "union")
-    assert agree(jacobian(elements, sparse=True), jacobian(elements), X).nnz == 34
+    # A function of its own, for which no recorder has been kept.
+    assert agree(jacobian(lambda x: elements(x), sparse=True), jacobian(elements), X).nnz == 34
 
 
 def test_a_dense_row_and_a_dense_column_take_few_passes():

@@ -117,13 +117,13 @@ class SparseJacobian(Derivative):
         if proof and is_same and proof.conditions.hold(subject.values):
             outputs, compression = proof.outputs, proof.compression
         else:
-            outputs, compression = self._analysed(subject, calls, proof.recorder if proof and is_same else None)
+            outputs, compression = self._analysed(subject, calls)
         pushed = calls.curved if self.is_curved else functools.partial(calls.pushed, outputs, is_planned=True)
         if not compression.blocks:
             calls.result()
         return self._filled(compression, pushed, pushed if self.is_curved else calls.pulled, inputs)
 
-    def _analysed(self, subject: Subject, calls: Repeated, known: Recorder | None) -> tuple[Flat, Compression]:
+    def _analysed(self, subject: Subject, calls: Repeated) -> tuple[Flat, Compression]:
         inputs, y = calls.inputs, calls.result()
         if self.is_curved:
             require_real_scalar(y, "a sparse `hessian`", "reduce the result to one real number")
@@ -139,7 +139,7 @@ class SparseJacobian(Derivative):
             self._proof = _Proof(recorder, recorder.conditions(subject.values), inputs, outputs, compression)
             return outputs, compression
 
-        bold = known if known and known.fits(subject.values) else Recorder(subject, self.is_curved, True)
+        bold = subject.bold_recorder(self.is_curved)
         with contextlib.suppress(ArithmeticError, LookupError, ValueError, TypeError, BailOut, TooDense):
             return attempt(bold)
         return attempt(Recorder(subject, self.is_curved, False))

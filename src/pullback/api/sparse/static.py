@@ -27,7 +27,9 @@ from pullback.tree import Leaf, Path
 from pullback.util.locks import building, quietly
 
 Inputs = dict[Var, Any]
-_guards: weakref.WeakKeyDictionary[CallSpecialisation, Callable[..., Any]] = weakref.WeakKeyDictionary()
+# For each code: what reads its inputs, and its latest recorders, by whether they are for second derivatives.
+_kept: weakref.WeakKeyDictionary[CallSpecialisation, tuple[Callable[..., Any], dict[bool, Recorder]]]
+_kept = weakref.WeakKeyDictionary()
 
 
 def _form(value: Any) -> object:
@@ -68,6 +70,7 @@ class Subject(NamedTuple):
 
     program: Program
     values: Inputs
+    recorders: dict[bool, Recorder]
 
     @staticmethod
     def of(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Subject | None:
@@ -75,10 +78,16 @@ class Subject(NamedTuple):
         if isinstance(found, NotStatic) or not (found.is_pure and found.has_floats) or found.program.has_custom_rules:
             return None
         params = found.program.function.params
-        if (guard := _guards.get(found)) is None:
-            guard = _guards[found] = found.guard.function(params)
+        guard, recorders = _kept.get(found) or _kept.setdefault(found, (found.guard.function(params), {}))
         values = guard(f, args, kwargs)
-        return None if values is None else Subject(found.program, dict(zip(params, values, strict=True)))
+        return None if values is None else Subject(found.program, dict(zip(params, values, strict=True)), recorders)
+
+    def bold_recorder(self, curved: bool) -> Recorder:
+        """It may have been compiled, so all derivatives of this code share it."""
+        known = self.recorders.get(curved)
+        if known is None or not known.fits(self.values):
+            known = self.recorders[curved] = Recorder(self, curved, True)
+        return known
 
 
 def _leaves(operand: Operand, path: Path = ()) -> Iterator[tuple[Path, Var]]:
@@ -96,7 +105,7 @@ class Recorder:
     """For one program and one set of shapes. A `bold` one joins branches and leaves out writes, and so may raise."""
 
     def __init__(self, subject: Subject, curved: bool, is_bold: bool) -> None:
-        program, inputs = subject
+        program, inputs, _ = subject
         self.program, self.curved, self.forms = program, curved, list(map(_form, inputs.values()))
         self.sources = {var: path for path, var in _leaves(ir.Tuple(tuple(program.gradients or ())))}
         self.outputs = dict(_leaves(program.result))
