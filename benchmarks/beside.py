@@ -21,8 +21,11 @@ def jax64() -> Any:
     return jax
 
 
-def compare(groups: dict[str, dict[str, dict[str, Setup]]], description: str | None) -> None:
-    """Each workload has a setup for each tool, by the name of its package. Pullback's comes first."""
+def compare(groups: dict[str, dict[str, dict[str, Setup]]], description: str | None) -> list[str]:
+    """Each workload has a setup for each tool, by the name of its package. Pullback's comes first.
+
+    It gives the names of the workloads that were asked for, if any were.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help="workloads; the default is all")
     parser.add_argument("--warmup", type=float, default=1.0, help="seconds of calls before each timing")
@@ -52,3 +55,4 @@ def compare(groups: dict[str, dict[str, dict[str, Setup]]], description: str | N
         if ratios:
             each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
             print(f"pullback over the quickest peer: {each}; geometric mean {statistics.geometric_mean(ratios):.2f}\n")
+    return options.names

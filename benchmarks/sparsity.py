@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import scipy.sparse
 from beside import compare, jax64
+from measure import peak_bytes, time_calls
 
 import pullback
 
@@ -13,7 +14,7 @@ SIDE, MESH, CAMERAS, POINTS, VIEWS = 300, 100, 50, 8000, 4
 
 
 def stencil(x, np=np):
-    u = np.pad(x.reshape(SIDE, SIDE), 1)
+    u = np.pad(x.reshape(-1, SIDE), 1)
     inner = u[1:-1, 1:-1]
     return (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * inner + 1e-3 * np.exp(inner)).ravel()
 
@@ -26,7 +27,7 @@ def stencil_in_casadi(x, ca):
 
 
 def surface(x, np=np):
-    u = x.reshape(SIDE, SIDE)
+    u = x.reshape(-1, SIDE)
     return np.sum(np.sqrt(1 + (u[1:, :-1] - u[:-1, :-1]) ** 2 + (u[:-1, 1:] - u[:-1, :-1]) ** 2))
 
 
@@ -44,10 +45,10 @@ def mesh():
 NODES, TRIANGLES = mesh()
 
 
-def assembled(u):
+def assembled(u, triangles=TRIANGLES):
     """Nonlinear diffusion on linear triangles."""
     r = np.zeros(len(u))
-    for nodes in TRIANGLES:
+    for nodes in triangles:
         x, y, local = NODES[nodes, 0], NODES[nodes, 1], u[nodes]
         slopes = np.array([[y[1] - y[2], y[2] - y[0], y[0] - y[1]], [x[2] - x[1], x[0] - x[2], x[1] - x[0]]])
         area = (x @ slopes[0]) / 2
@@ -81,7 +82,8 @@ PIXELS = RNG.normal(size=(len(SEEN), 2))
 
 def reprojection(x, np=np):
     """As in the bundle adjustment of SciPy's cookbook."""
-    cameras, points = x[: 9 * CAMERAS].reshape(-1, 9)[SEEN_BY], x[9 * CAMERAS :].reshape(-1, 3)[SEEN]
+    count = (len(x) - 9 * CAMERAS) // 3 * VIEWS
+    cameras, points = x[: 9 * CAMERAS].reshape(-1, 9)[SEEN_BY[:count]], x[9 * CAMERAS :].reshape(-1, 3)[SEEN[:count]]
     angle = np.sqrt(np.sum(cameras[:, :3] ** 2, axis=1))[:, None]
     axis = cameras[:, :3] / angle
     along = np.sum(points * axis, axis=1)[:, None]
@@ -89,7 +91,7 @@ def reprojection(x, np=np):
     moved = moved + cameras[:, 3:6]
     flat = -moved[:, :2] / moved[:, 2:]
     n = np.sum(flat**2, axis=1)
-    return (flat * (cameras[:, 6] * (1 + cameras[:, 7] * n + cameras[:, 8] * n**2))[:, None] - PIXELS).ravel()
+    return (flat * (cameras[:, 6] * (1 + cameras[:, 7] * n + cameras[:, 8] * n**2))[:, None] - PIXELS[:count]).ravel()
 
 
 def reprojection_in_casadi(x, ca):
@@ -151,5 +153,36 @@ WORKLOADS = {
     "hessian": setups("hessian", surface, surface_in_casadi, GRID),
 }
 
+
+def part_of_mesh(share):
+    triangles = TRIANGLES[TRIANGLES.max(1) < len(NODES) * share]
+    return RNG.normal(size=triangles.max() + 1), triangles
+
+
+# For each workload, its arguments at a share of the full size.
+PARTS = {
+    "stencil": (pullback.jacobian, stencil, lambda share: (GRID[: SIDE * int(SIDE * share)],)),
+    "finite_elements": (pullback.jacobian, assembled, part_of_mesh),
+    "bundle": (pullback.jacobian, reprojection, lambda share: (SCENE[: 9 * CAMERAS + 3 * int(POINTS * share)],)),
+    "hessian": (pullback.hessian, surface, lambda share: (GRID[: SIDE * int(SIDE * share)],)),
+}
+
+
+def report_patterns(names):
+    """A new derivative has no pattern yet. Its first call finds and colours that, and fills in the matrix.
+
+    Compiling is left out here, since it does not grow with the size. The first calls above include it.
+    """
+    print(f"Finding the pattern\n{'':16}{'non-zeros':>10}{'time':>10}{'peak memory':>14}{'for each non-zero':>24}")
+    for name in names or PARTS:
+        derivative, f, arguments = PARTS[name]
+        for args in map(arguments, (1 / 4, 1 / 2, 1)):
+            count = derivative(f, sparse=True)(*args).nnz
+            seconds = time_calls(derivative(f, sparse=True), [args])
+            size = peak_bytes(derivative(f, sparse=True), args)
+            each = f"{1e6 * seconds / count:10.2f} us{size / count:9.0f} B"
+            print(f"{name:16}{count:10}{seconds:8.2f} s{size / 1e6:11.1f} MB{each}", flush=True)
+
+
 if __name__ == "__main__":
-    compare({"Sparse matrices": WORKLOADS}, __doc__)
+    report_patterns(compare({"Sparse matrices": WORKLOADS}, __doc__))
