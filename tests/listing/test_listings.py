@@ -138,6 +138,19 @@ def test_an_item_that_is_replaced_has_no_gradient(listing):
     agreeing(listing, replaced, normal(3))
 
 
+def alternating(x):
+    level = 1.0
+    for at in range(len(x)):
+        level = level * x[0]
+        if at % 2:
+            x = x * np.sin(x[at])
+    return level + np.sum(x)
+
+
+def test_a_step_saves_what_its_branches_made(listing):
+    agreeing(listing, alternating, normal(5))
+
+
 def entropy(p):
     return -np.sum(np.where(p > 0, p * np.log(p), 0))
 
@@ -339,6 +352,21 @@ def test_the_manual_has_the_helpers():
     found = runpy.run_path(str(docs / "make_helpers_table.py"))["helpers"]()
     names = [each.__name__ for each, users in found.items() if any(name.startswith("numpy") for name in users)]
     assert [name for name in names if f"`{name}`" not in manual] == [], "run docs/make_helpers_table.py"
+
+
+CALLS = 0
+
+
+def counted(x):
+    global CALLS
+    CALLS += 1
+    return x * CALLS
+
+
+def test_an_assignment_to_a_global_is_not_exported():
+    assert "it assigns a global" in source(counted, 1.0).partition("\n")[0]
+    with pytest.raises(DifferentiationError, match="assigns a global"):
+        export(counted, 1.0)
 
 
 def decayed(rate):

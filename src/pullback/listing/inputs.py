@@ -168,6 +168,9 @@ class Inputs:
         self.keywords: dict[Var, Any] = {}
         self.homes: dict[str, str] = {}
         self._roots: dict[GuardedPath, Atom] = {}
+        for owner in (guards.sources[each.owner] for each in program.write_backs):
+            if owner in guards.namespaces.values() or isinstance(owner.value, CellType):
+                raise NotStatic("it assigns a global or a captured variable, which other code could not see")
         self.packings = {each.root: Described(each) for each in packed}
         self._derived = {each.packed.path: Place(each.holder, ()) for each in self.packings.values()}
         for each in self.packings.values():
@@ -197,7 +200,7 @@ class Inputs:
         while top.parent:
             top = top.parent
         if top not in self.guards.roots.values() and top.name not in self.guards.constants:
-            raise NotStatic("an input is computed from the caller's data")
+            raise NotStatic("it reads a sparse matrix or a cache, which only the library can take apart")
         while root.parent and not self._is_plumbing(root.parent):
             root = root.parent
         if root not in self._roots:

@@ -95,7 +95,7 @@ class Linker:
             return self.copied_function(name, helper, isinstance(value, Masked))
         wanted = value.__name__ if isinstance(value, type) else self.emitter.wanted[name]
         is_data = isinstance(value, int | float | str | np.ndarray)
-        if not is_data and (module := defining_module(value, wanted)):
+        if not is_data and (module := defining_module(value, wanted)) and is_own(sys.modules[module]):
             return self._copied_statement(name, wanted, module)
         if isinstance(value, type) and (not self.leaves_gaps or _is_plain_record(value)):
             return self._stand_in(name, value)
@@ -179,6 +179,11 @@ class Linker:
                     return bound(part.attr, getattr(module, part.attr))
                 case gast.Name(ctx=gast.Load()) if part.id not in local and part.id in namespace:
                     return bound(part.id, namespace[part.id])
+                case gast.Global() | gast.Nonlocal() if all(key in namespace for key in part.names) and part in getattr(
+                    node, "body", ()
+                ):
+                    # The listing has its own copy of each.
+                    return gast.Global([bound(key, namespace[key]).id for key in part.names])
                 case gast.Name():
                     return gast.Name(part.id, part.ctx, None, None)
                 case gast.FunctionDef() | gast.ClassDef() if len(part.body) == 1 and _is_docstring(part.body[0]):

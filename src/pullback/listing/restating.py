@@ -59,7 +59,7 @@ def save_early(function: ir.Function) -> None:
     for loop in (op for op in ir.walk(function.body) if isinstance(op, ir.Loop)):
         if not loop.body or not isinstance(push := loop.body[-1], ir.Push):
             continue
-        places = {var: at for at, op in enumerate(loop.body) for var in op.defined()}
+        places = {var: at for at, op in enumerate(loop.body) for var in ir.makers([op])}
         ready = max((places.get(var, -1) + 1 for var in ir.variables(push.values)), default=0)
         following = ir.variables(carry.next for carry in loop.carried if carry.param in push.values)
         if (at := min((places[x] for x in following if x.named and places.get(x, -1) >= ready), default=-1)) >= 0:
