@@ -33,11 +33,11 @@ def most_at_once(
 
     key: list[object] = [
         each.shape if isinstance(each, np.ndarray) else len(each) if isinstance(each, list) else each
-        for each in code._inputs(values).values()
+        for each in code.inputs_of(values).values()
         if isinstance(each, np.ndarray | list | int | np.integer)
     ]
     if (known := _known.get(code)) is None or known[0] != key:
-        one, two = (_held(code.entry.body, Sizes(code.entry, code._inputs(for_some(n)), False), 1) for n in (1, 2))
+        one, two = (_held(code.entry.body, Sizes(code.entry, code.inputs_of(for_some(n)), False), 1) for n in (1, 2))
         known = _known[code] = key, max(FEWEST, MOST_HELD // max(two - one, 1))
     return known[1]
 

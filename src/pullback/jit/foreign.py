@@ -46,7 +46,7 @@ class ForeignSpecialisation(CallSpecialisation):
 
     def started(self, values: Sequence[Any]) -> tuple[Any, Callable[[Sequence[Any]], tuple[Any, ...]]]:
         """The result, and a function from the cotangents of `seeds` to the gradients."""
-        by_variable = self._inputs(values)
+        by_variable = self.inputs_of(values)
         inputs = [by_variable[var] for var in self.inputs]
         sample = next(by_variable[var] for var in self.inputs if number_of(var).namespace is not np)
         cls = (

@@ -138,7 +138,7 @@ class Specialisation:
         """The values that go on to more differentiated code."""
         return []
 
-    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
+    def inputs_of(self, values: Sequence[Any]) -> dict[Var, Any]:
         return dict(zip(self.params, values, strict=True))
 
     def _generate(self, entry: ir.Function) -> None:
@@ -181,7 +181,7 @@ class Specialisation:
         from pullback.loops import cost, probe
 
         # Work on large arrays is left out, since a kernel may not be much quicker at it.
-        sizes = probe.Sizes(self.entry, self._inputs(values), is_quick=True)
+        sizes = probe.Sizes(self.entry, self.inputs_of(values), is_quick=True)
         return cost.seconds_in_python(self.entry.body, sizes, element=0.0)
 
     def tier_up(self, values: Sequence[Any], may_wait: bool = False) -> None:
@@ -203,11 +203,11 @@ class Specialisation:
         from pullback.loops.partition import Planner
         from pullback.loops.probe import Sizes
 
-        sizes = Sizes(self.entry, self._inputs(values), is_quick=False)
+        sizes = Sizes(self.entry, self.inputs_of(values), is_quick=False)
         hotness, entry = self._hotness, self.entry
         if (deferred := self._with_output_deferred(sizes)) is not None:
             entry, self.hazards, self.defers_output = deferred, Hazards(deferred, self._is_detached), True
-            sizes = Sizes(entry, self._inputs(values), is_quick=False)
+            sizes = Sizes(entry, self.inputs_of(values), is_quick=False)
         while True:
             budget = hotness.budget if self.native == "auto" else math.inf
             self.planner = planner = Planner(entry, self.hazards, sizes, self._leaving(), budget)
@@ -247,17 +247,17 @@ class Specialisation:
         return not (self.has_effects or self._generators or self.written or self.program.write_backs)
 
     def written_arrays(self, values: Sequence[Any]) -> list[Any]:
-        inputs = self._inputs(values)
+        inputs = self.inputs_of(values)
         return [inputs[self.entry.params[at]] for at in self.written]
 
     def generators(self, values: Sequence[Any]) -> list[Any]:
         """Those of the caller's that it may draw from."""
-        inputs = self._inputs(values) if self._generators else {}
+        inputs = self.inputs_of(values) if self._generators else {}
         return [inputs[var] for var in self._generators]
 
     def accepts(self, values: Sequence[Any]) -> bool:
         """An array that is written must share no memory with another input, nor with itself."""
-        inputs = self._inputs(values) if self.written else {}
+        inputs = self.inputs_of(values) if self.written else {}
         for var in (self.entry.params[at] for at in self.written):
             others = [inputs[other] for other in self._arrays if other is not var]
             arrays = [array for other in others for array in (other if isinstance(other, list) else [other])]
@@ -326,8 +326,8 @@ class CallSpecialisation(Specialisation):
         self.params = made.params
         return made
 
-    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
-        found = super()._inputs(values)
+    def inputs_of(self, values: Sequence[Any]) -> dict[Var, Any]:
+        found = super().inputs_of(values)
         for var, access in self.program.accesses.items():
             found[var] = found[access.argument]
             for is_attribute, key in access.steps:
@@ -398,5 +398,5 @@ class ForwardRegion(_Region):
         self.original, self.calling = program, Convention([], [], [])
         super().__init__(dataclasses.replace(program, function=function), written, set(), False, native)
 
-    def _inputs(self, values: Sequence[Any]) -> dict[Var, Any]:
+    def inputs_of(self, values: Sequence[Any]) -> dict[Var, Any]:
         return dict(zip(self.program.function.params, [*values, *(values[at] for at in self.takes)], strict=True))
