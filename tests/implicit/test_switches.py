@@ -167,3 +167,10 @@ def test_every_elementwise_rule_that_jumps_declares_it():
                 if is_sudden.any() and not any(each.kind is JUMP for each in switches_of(function)):
                     silent.append(function.__name__)
     assert not silent
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("drop", [np.nan_to_num, lambda y: 0.0 if np.isnan(y) else y, lambda y: np.fmax(y, 0.0)])
+def test_a_jump_where_a_nan_is_dropped_is_refused(drop):
+    with pytest.raises(DifferentiationError, match="jump"):
+        grad(lambda a: integrate.quad(lambda t: drop(np.exp(-np.sqrt(t - a))), 0, 3)[0])(1.3)

@@ -82,6 +82,10 @@ def _ratio(x: Any, y: Any, *_: Any, **__: Any) -> Any:
     return np.divide(x, y)
 
 
+def finiteness(x: Any, *_: Any, **__: Any) -> Any:
+    return np.isfinite(x) - 0.5
+
+
 def _imaginary(z: Any, *_: Any, **__: Any) -> Any:
     return np.imag(z)
 
@@ -165,6 +169,14 @@ declare(JUMP, lambda x, y: x / y + 0.5, math.remainder, repeats=True)
 declare(JUMP, lambda x: np.log2(np.abs(x)), np.frexp, math.frexp, repeats=True)
 declare(JUMP, _among, np.searchsorted, np.ndarray.searchsorted, bisect.bisect_left, bisect.bisect_right, repeats=True)
 declare(JUMP, lambda x, bins, *_, **__: _among(bins, x), np.digitize, repeats=True)
+declare(JUMP, finiteness, np.isnan, np.isinf, np.isfinite, math.isnan, math.isinf, math.isfinite, reads=(0,))
+declare(JUMP, lambda x, y, **_: finiteness(_joined(x, y)), np.fmax, np.fmin)
+declare(
+    JUMP,
+    finiteness,
+    *(function for name, function in vars(np).items() if name.startswith("nan") and callable(function)),
+    reads=(0,),
+)
 declare(JUMP, _gaps, *_ORDERS, np.ndarray.argmax, np.ndarray.argmin, np.ndarray.argsort, np.ndarray.argpartition)
 declare(JUMP, _beyond_tolerance, np.isclose, np.allclose)
 declare(JUMP, _beyond_closeness, math.isclose)
@@ -211,10 +223,7 @@ RATIONAL = frozenset(
         *(float, np.float64, np.log, math.log),
     )
 )
-# These read no element, or tell only whether it is finite.
+# These read no element.
 STEADY = frozenset(
-    (
-        *(len, np.size, np.shape, np.ndim, np.isscalar, np.iscomplexobj, np.zeros_like, np.ones_like, np.empty_like),
-        *(np.isnan, np.isinf, np.isfinite, math.isnan, math.isinf, math.isfinite),
-    )
+    (len, np.size, np.shape, np.ndim, np.isscalar, np.iscomplexobj, np.zeros_like, np.ones_like, np.empty_like)
 )

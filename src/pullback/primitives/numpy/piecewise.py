@@ -12,6 +12,7 @@ from pullback.primitives.numpy.elementwise import ANY
 from pullback.primitives.plain import plain_array, run_plain
 from pullback.primitives.registry import Sample, composite, elementwise, non_differentiable, rule, sample
 from pullback.primitives.samples import complex_, points, positive, real
+from pullback.primitives.switches import JUMP, declare, finiteness
 from pullback.support.selection import share_of_larger
 
 non_differentiable(np.round, np.around, np.ndarray.round, np.fix, np.spacing, math.ulp, typed=True)
@@ -109,6 +110,9 @@ def modf(dy: Any, y: Any, x: Any) -> Any:
 
 def finite_values(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return np.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
+
+
+declare(JUMP, finiteness, finite_values, reads=(0,))
 
 
 def _not_finite() -> Any:
