@@ -347,10 +347,17 @@ def a_transpose_that_is_vectorised(x):
     return tax(x.reshape(4, 5).T, x[0]).ravel("K") @ x
 
 
+def a_copy_of_objects_as_keys(x):
+    tanks = [Tank(v) for v in x]
+    for tank in copy.deepcopy({tank: 1.0 for tank in tanks}):
+        tank.level *= 2
+    return sum(tank.level**2 for tank in tanks) * isinstance(dataclasses.fields(Cell)[0], dataclasses.Field)
+
+
 @pytest.mark.parametrize(
     "f",
     [
-        a_transpose_that_is_vectorised,
+        *(a_transpose_that_is_vectorised, a_copy_of_objects_as_keys),
         *(a_copy_of_an_array_inside_and_outside, a_group_of_what_is_written, equal_keys_of_two_classes),
         *(a_variable_that_an_expression_assigns, a_range_of_ones_own, a_callback_that_writes_its_input),
         *(attributes_that_change_under_their_dict, a_list_that_stays_one),

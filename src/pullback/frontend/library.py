@@ -86,11 +86,9 @@ def _vars(code: Builder, owner: Value, /) -> Value:
 @handles(dataclasses.fields)
 def _fields(code: Builder, value: Value, /) -> Value:
     names = declared_fields(code, value)
-    return tuple_of(*(code.call(Const(partly_built), [Const(_Field)], {"name": Const(name)}) for name in names))
-
-
-class _Field:
-    """Stands for a `dataclasses.Field`."""
+    return tuple_of(
+        *(code.call(Const(partly_built), [Const(dataclasses.Field)], {"name": Const(name)}) for name in names)
+    )
 
 
 def declared_fields(code: Builder, value: Value) -> list[str]:
@@ -228,6 +226,8 @@ def _copied(code: Builder, value: Value, level: int | None, visited: Ref | None 
         def fill(made: Value) -> None:
             def put(pair: Value) -> None:
                 key, item = unpacked(code, pair, 2)
+                if level is not None and _holds_object(key):
+                    raise NotStatic("a dict whose keys are objects is copied")
                 set_item(code, made, key, part(item, key.value if isinstance(key, Const) else None))
 
             for_each(code, items_of(code, value), put, node)
@@ -246,6 +246,10 @@ def _copied(code: Builder, value: Value, level: int | None, visited: Ref | None 
             raise NotStatic(f"{describe(cls)} defines how it is copied")
     fields = {name: part(item, name) for name, item in code.env.contents(value).items()}
     return Items(cls, tuple(fields.values())) if _is_plain_tuple(cls) else new_record(code, cls, fields, cls)
+
+
+def _holds_object(key: Value) -> bool:
+    return isinstance(key, Ref) or (isinstance(key, Items) and any(map(_holds_object, key.items)))
 
 
 def _visit(code: Builder, value: Ref | External, visited: Ref) -> None:
