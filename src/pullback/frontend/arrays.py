@@ -16,7 +16,7 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import handles
 from pullback.frontend.namespaces import may_rebind
-from pullback.frontend.numerics import as_atom, as_operand
+from pullback.frontend.numerics import as_atom, as_integers, as_operand
 from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, is_list, is_number, number_of, variable
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import INT, ListOf, TypeUnion, number
@@ -62,7 +62,7 @@ def _indexed(code: Builder, array: Var, index: Value) -> tuple[Operand, TypeUnio
         raise NotStatic("a value that may not be an array is indexed")
     if _may_hold_none(code, index):
         code.guess("an index may be None, in code that has effects")
-    operand = as_operand(code, index)
+    operand = as_operand(code, as_integers(code, index))
     if isinstance(operand, ir.Tuple):
         operand = ir.Tuple(tuple(map(functools.partial(_index_part, code), operand.items)))
     else:

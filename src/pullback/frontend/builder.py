@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from pullback.frontend.recursion import Outline
 
 MOST_STEPS = 400_000
+# Writing out every item is a last resort, whose code is seldom small enough to compile.
+_MOST_STEPS_UNROLLED = 60_000
 # Python does not compile more levels of indentation.
 MOST_LEVELS = 100
 # A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
@@ -140,6 +142,8 @@ class Builder:
         # What the guard finds in each memoised function, and in SciPy's objects.
         self.cached: dict[int, GuardedPath] = {}
         self.structures: dict[Any, GuardedPath] = {}
+        # The columns of each function of strings.
+        self.tables: dict[Any, list[Var]] = {}
         self.argument_names: dict[GuardedPath, str] = {}
         # When a region is lowered: its frame, and the caller's variables.
         self.region: tuple[Frame, GuardedPath] | None = None
@@ -203,7 +207,7 @@ class Builder:
 
     def count_step(self) -> None:
         self.facts.steps += 1
-        if self.facts.steps > MOST_STEPS:
+        if self.facts.steps > (MOST_STEPS if self.facts.heap.prefers_loops else _MOST_STEPS_UNROLLED):
             raise NotStatic("the function is too large once its helpers are inlined")
 
     def throw(self, exception: type[BaseException], *args: Operand, is_exact: bool = False) -> NoReturn:

@@ -49,6 +49,7 @@ from pullback.ir.types import INT, Opaque
 from pullback.primitives.numpy.conversions import python_number
 from pullback.primitives.registry import built_in
 from pullback.support.generators import has_stream
+from pullback.support.tabulation import RESULTS
 from pullback.syntax import build
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -225,25 +226,9 @@ def _folding(function: Callable[..., Any]) -> Handler:
 _pure: Any
 for _pure in (str, ord, np.dtype, np.finfo, np.iinfo, np.issubdtype):
     handles(_pure)(_folding(_pure))
-for _name in (
-    "lower",
-    "upper",
-    "casefold",
-    "strip",
-    "startswith",
-    "endswith",
-    "replace",
-    "partition",
-    "format",
-    "isdigit",
-    "isalpha",
-    "isupper",
-    "islower",
-    "index",
-    "find",
-    "count",
-):
-    handles(getattr(str, _name))(_folding(getattr(str, _name)))
+for _pure in (str.partition, str.format, *RESULTS):
+    if getattr(_pure, "__objclass__", None) is str and RESULTS.get(_pure) is not list:
+        handles(_pure)(_folding(_pure))
 
 
 @handles(str.split)

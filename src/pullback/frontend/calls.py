@@ -24,6 +24,7 @@ from pullback.frontend import (
     wrappers,  # noqa: F401  Importing them fills HANDLERS.
 )
 from pullback.frontend.builder import Builder
+from pullback.frontend.constants import call_on_constants
 from pullback.frontend.custom import call_custom
 from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_known
@@ -36,9 +37,11 @@ from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import inside_library, shortcut
 from pullback.frontend.sites import noted, noted_call, noting
+from pullback.frontend.text import tabulated
 from pullback.frontend.values import (
     NONE,
     Closure,
+    Counted,
     External,
     Frame,
     GuardedPath,
@@ -55,6 +58,7 @@ from pullback.frontend.values import (
 from pullback.ir import Const, Var
 from pullback.primitives import arguments
 from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find
+from pullback.support.tabulation import RESULTS
 from pullback.syntax import build, scopes, source
 from pullback.syntax.build import Node, names_in
 from pullback.util.structs import struct
@@ -90,6 +94,8 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
         if handler := public_handler(function.source.value):
             return handled(code, handler, function.source.value, args, kwargs)
         known = function.source.value
+        if found := call_on_constants(code, function.source, args, kwargs):
+            return found
         with inside_library(code, known) if source.is_stateless_library(known) else contextlib.nullcontext():
             return _enter(code, _callee(code, known, function.source, function), args, kwargs)
     if isinstance(function, Const):
@@ -113,6 +119,8 @@ def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[st
 
 
 def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if not kwargs and find(RESULTS, function) is not None and (found := tabulated(code, function, *args)):
+        return code.call(Const(list), [found], {}) if isinstance(found, Counted) else found
     if handler := find(HANDLERS, function):
         return handled(code, handler, function, args, kwargs)
     entry = built_in(function)

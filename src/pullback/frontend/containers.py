@@ -11,7 +11,7 @@ from typing import Any
 from pullback.errors import NotStatic
 from pullback.frontend.arrays import load, store
 from pullback.frontend.builder import Builder
-from pullback.frontend.guards import MOST_ITEMS, is_namedtuple
+from pullback.frontend.guards import MOST_ITEMS, is_float_key, is_namedtuple
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import (
     add_to_list,
@@ -22,8 +22,9 @@ from pullback.frontend.iteration import (
     fixed_items,
     require_number,
 )
-from pullback.frontend.numerics import as_operand, constant_of
-from pullback.frontend.pools import ZERO, are_equal, dispatch, integer
+from pullback.frontend.keys import are_equal
+from pullback.frontend.numerics import as_operand, constant_of, key_of
+from pullback.frontend.pools import ZERO, dispatch, expect, integer
 from pullback.frontend.references import heap_length, position
 from pullback.frontend.values import (
     MAPPINGS,
@@ -76,6 +77,17 @@ def new_list(code: Builder, items: list[Value], node: Any) -> Value:
     return made
 
 
+def new_sequence(code: Builder, cls: type, items: list[Value], node: Any = None) -> Value:
+    if cls is list:
+        return new_list(code, items, node)
+    site = (node or code.here("tuple"), code.call_path)
+    return (
+        new_heap_list(code, tuple, items, site)
+        if site in code.facts.heap.sites
+        else Items(tuple, tuple(items), site=site)
+    )
+
+
 def runtime_list(code: Builder, items: list[Value], node: Any) -> Value:
     code.facts.runtime_lists.setdefault((node, code.call_path), NOTHING)
     return new_list(code, items, node)
@@ -95,7 +107,11 @@ def _first_equal(
 ) -> Value:
     if not keys:
         return missing()
-    test = are_equal(code, key, wrapped(keys[0]))
+    # A float that is known only at run time may be active. As the key of a cache, the dynamic form must see it.
+    if is_float_key(keys[0]) and is_number(key) and number_of(key).is_scalar and number_of(key).only_dtypes("iu"):
+        test = code.compute(operator.eq, key, Const(keys[0]))
+    else:
+        test = are_equal(code, key, wrapped(keys[0]))
     return code.choose(test, lambda: found(keys[0]), lambda: _first_equal(code, key, keys[1:], found, missing))
 
 
@@ -110,8 +126,8 @@ def with_entry(
         at = owner.pool.find(code, owner.index, key)
         is_found = integer(code, operator.ge, at, ZERO)
         return code.choose(is_found, lambda: found(owner.pool.value(code, at)), lambda: missing(key))
-    if is_fixed(code, key):
-        name = constant_of(code, key)
+    if is_fixed(code, key) and not (isinstance(key, Var) and number_of(key).has_dtype("f")):
+        name = key_of(code, key)
         value = code.env.field(owner, name)
         return missing(wrapped(name)) if value is UNBOUND else found(value)
     keys = list(owner.pool.names if isinstance(owner, Ref) else code.env.contents(owner))
@@ -156,14 +172,20 @@ def is_dict(value: Value) -> bool:
     return is_mapping(value) or (is_on_heap(value, Form.MAPPING) and issubclass(value.pool.cls, dict))
 
 
-def require_no_tuple(index: Value) -> None:
-    """It would be taken as a list, which indexes one axis."""
-    if isinstance(index, Ref) and any(pool.cls is tuple for pool in index.pools):
+def fixed_index(code: Builder, owner: Value, index: Value) -> Value:
+    """A tuple of any length would be taken as a list, which indexes one axis. As a rule it has an item for each."""
+    if not (isinstance(index, Ref) and any(pool.cls is tuple for pool in index.pools)):
+        return index
+    if is_dict(owner):
+        return index
+    if len(index.pools) > 1 or not is_number(owner) or not (count := number_of(owner).ndim):
         raise NotStatic("a tuple of any length is used as an index")
+    expect(code, integer(code, operator.eq, heap_length(code, index), Const(count)), "an index lacks an axis")
+    return tuple_of(*(index.pool.item(code, index.index, Const(at)) for at in range(count)))
 
 
 def get_item(code: Builder, owner: Value, index: Value) -> Value:
-    require_no_tuple(index)
+    index = fixed_index(code, owner, index)
     if isinstance(owner, Var) and owner.type == TREE:
         return code.simple(operator.getitem, TREE, owner, as_operand(code, index), safe=False)
     is_slice = isinstance(index, Items) and index.cls is slice
@@ -194,7 +216,7 @@ def get_item(code: Builder, owner: Value, index: Value) -> Value:
         code.throw(type(error), Const(str(error)))
     if not isinstance(part, list):
         return part
-    return new_list(code, part, None) if owner.cls is list else Items(tuple, tuple(part))
+    return new_sequence(code, list if owner.cls is list else tuple, part)
 
 
 def _own_item(code: Builder, source: GuardedPath, at: int) -> Value:
@@ -243,8 +265,14 @@ def _slice_of(code: Builder, owner: Value, index: Value) -> Value:
     if (is_short or (source and not code.guards.is_long(source))) and is_fixed(code, index) and cls is not str:
         chosen = all_items(code, owner)[constant_of(code, index)]
         return new_list(code, chosen, None) if cls is list else tuple_of(*chosen)
-    items, node = as_counted(code, owner), code.here("slice")
-    assert items is not None and isinstance(index, Items)
+    items = as_counted(code, owner)
+    assert items is not None
+    return slice_of(code, cls, items, index)
+
+
+def slice_of(code: Builder, cls: type, items: Counted, index: Value) -> Value:
+    assert isinstance(index, Items)
+    node = code.here("slice")
     bounds = tuple(map(atom, all_items(code, code.call(Const(slice_bounds), [*index.items, items.bounds[0]], {}))))
     made = runtime_list(code, [], node) if cls is list else new_heap_list(code, cls, [], (node, code.call_path))
     extend(code, made, Counted(bounds, items.item, items.reads), node)
@@ -252,7 +280,7 @@ def _slice_of(code: Builder, owner: Value, index: Value) -> Value:
 
 
 def set_item(code: Builder, owner: Value, index: Value, value: Value) -> None:
-    require_no_tuple(index)
+    index = fixed_index(code, owner, index)
     if (
         isinstance(index, Items)
         and index.cls is slice
@@ -294,7 +322,7 @@ def _set_entry(code: Builder, owner: Value, key: Value, value: Value) -> None:
     if isinstance(key, Symbol) and key.known and len(key.known) <= FEW:
         dispatch(code, key, lambda each: _set_entry(code, owner, each, value))
     elif is_fixed(code, key):
-        code.env.set_field(owner, constant_of(code, key), value)
+        code.env.set_field(owner, key_of(code, key), value)
     else:
         reason = "a dict is given a key that is known only at run time"
         raise NotStatic(reason) if isinstance(owner, External) else NeedsHeap(reason, owner)

@@ -15,20 +15,21 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
-from pullback.frontend.containers import is_dict, is_fixed, new_list, set_item, unpacked
+from pullback.frontend.containers import is_dict, is_fixed, new_list, new_sequence, set_item, unpacked
 from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import HANDLERS
-from pullback.frontend.iteration import Body, add_to_list, all_items, for_each
+from pullback.frontend.iteration import Body, add_to_list, all_items, extend, for_each
 from pullback.frontend.mappings import new_dict, new_set
 from pullback.frontend.merging import Key, is_text
 from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
-from pullback.frontend.operators import assign_item, contains, identical, new_sequence, operate, subscripted, truth_of
+from pullback.frontend.operators import assign_item, contains, identical, operate, subscripted, truth_of
 from pullback.frontend.outer import assign_outer
 from pullback.frontend.output import is_enabled, is_skipped
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.references import VIEWS
-from pullback.frontend.starred import arguments_needed, around_star, spread, zip_of_rows
+from pullback.frontend.starred import arguments_needed, around_star, has_any_length, indexable, spread, zip_of_rows
+from pullback.frontend.text import is_text_method
 from pullback.frontend.values import (
     DICTS,
     NONE,
@@ -126,10 +127,10 @@ def evaluate(code: Builder, node: Node) -> Value:
         case gast.Slice():
             parts = (node.lower, node.upper, node.step)
             return Items(slice, tuple(NONE if part is None else _definite(evaluate(code, part)) for part in parts))
-        case gast.Tuple() | gast.List():
-            return new_sequence(
-                code, list if isinstance(node, gast.List) else tuple, _evaluated_items(code, node.elts), node
-            )
+        case gast.List():
+            return _list_display(code, node)
+        case gast.Tuple():
+            return new_sequence(code, tuple, _evaluated_items(code, node.elts), node)
         case gast.Dict():
             return new_dict(code, node, functools.partial(_fill, code, node))
         case gast.Set():
@@ -252,6 +253,22 @@ def _evaluated_items(
     return items
 
 
+def _list_display(code: Builder, node: Node) -> Value:
+    items: list[Value] = []
+    made = None
+    for element in node.elts:
+        is_starred = isinstance(element, gast.Starred)
+        value = evaluate(code, element.value if is_starred else element)
+        value = indexable(code, value) if is_starred else tuple_of(value)
+        if made is None and has_any_length(code, value):
+            made = new_list(code, items, node)
+        if made is None:
+            items += spread(code, value)
+        else:
+            extend(code, made, value, element)
+    return new_list(code, items, node) if made is None else made
+
+
 def _fill(code: Builder, node: Node, made: Value) -> None:
     for key, item in zip(node.keys, node.values, strict=True):
         if key is not None:
@@ -279,7 +296,7 @@ def _call_expression(code: Builder, node: Node) -> Value:
     owner = code.present(evaluate(code, node.func.value))
     if node.func.attr in VIEWS and isinstance(owner, Ref) and all(pool.cls in DICTS for pool in owner.pools):
         return _call_with_arguments(code, Partial(Const(getattr(dict, node.func.attr)), (owner,)), node)
-    return dispatch(code, owner, call_method)
+    return call_method(owner) if is_text_method(owner, node.func.attr) else dispatch(code, owner, call_method)
 
 
 def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:

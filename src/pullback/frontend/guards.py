@@ -36,7 +36,8 @@ from pullback.util.structs import struct
 MOST_ITEMS = 256
 _MOST_ARRAYS, _MOST_CHARACTERS = 64, 32
 _PLACEHOLDER = type(vars(functools)["Placeholder"]) if sys.version_info >= (3, 14) else None
-_BY_IDENTITY = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum), type(np.r_), type(np.c_))
+_BY_IDENTITY: tuple[type, ...] = (type, ModuleType, enum.Enum, np.ufunc, type(None), type(...), type(np.sum))
+_BY_IDENTITY += tuple(map(type, (np.r_, np.c_, np.mgrid, np.ogrid, sys.float_info)))
 _SENTINELS = (object, type(dataclasses.MISSING), type(vars(dataclasses)["_HAS_DEFAULT_FACTORY"]))
 FIELD = type(vars(Line)["text"])
 _BY_VALUE = (str, bytes, range)
@@ -44,6 +45,10 @@ _BY_VALUE = (str, bytes, range)
 
 def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_float_key(key: Any) -> bool:
+    return type(key) in (float, np.float64) and key == key
 
 
 def stored_attributes(value: object) -> dict[str, Any] | None:
@@ -77,6 +82,7 @@ class Guards:
     def __init__(self, roots: dict[str, Any]) -> None:
         self.roots = {name: GuardedPath(name, value) for name, value in roots.items()}
         self.lines: list[str] = []
+        self._last_lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.sources: dict[Var, GuardedPath] = {}
         self.externals: list[External] = []
@@ -124,10 +130,11 @@ class Guards:
             self.lines.append(f"{child.name} = {access}")
         return parent.children[step]
 
-    def derived(self, template: str, value: Any, *parts: Any) -> GuardedPath:
+    def derived(self, template: str, value: Any, *parts: Any, is_last: bool = False) -> GuardedPath:
         """What the guard computes. `value` is what that comes to for the call that is being lowered."""
-        made = GuardedPath(f"v{len(self.lines)}", value)
-        self.lines.append(f"{made.name} = {self._text(template, parts)}")
+        lines = self._last_lines if is_last else self.lines
+        made = GuardedPath(f"{'w' if is_last else 'v'}{len(lines)}", value)
+        lines.append(f"{made.name} = {self._text(template, parts)}")
         self.derivations[made] = parts
         return made
 
@@ -140,6 +147,10 @@ class Guards:
     def column(self, source: GuardedPath, hint: str) -> Var:
         """A derived input, whose type follows from what has been checked."""
         return self._input(source, number(source.value), hint)
+
+    def part(self, whole: GuardedPath, at: int, hint: str) -> Var:
+        """A column among those that are derived together."""
+        return self.column(GuardedPath(f"{whole.name}[{at}]", whole.value[at], whole, (False, at)), hint)
 
     def item(self, parent: GuardedPath, key: Any) -> GuardedPath:
         cls: Any = type(parent.value)
@@ -185,8 +196,8 @@ class Guards:
         self.require("list({}) == {}", source, keys)
         if any(type(key) is not str for key in keys):
             self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
-        if not all(checks.is_integer_tree(key) or isinstance(key, enum.Enum) for key in keys):
-            raise NotStatic("a dict has keys other than strings, integers, members of enums and tuples of them")
+        if not all(checks.is_integer_tree(key) or isinstance(key, enum.Enum) or is_float_key(key) for key in keys):
+            raise NotStatic("a dict has keys other than strings, numbers, members of enums and tuples of them")
         return keys
 
     def specialise_type(self, source: GuardedPath, hint: str = "") -> Value:
@@ -349,7 +360,7 @@ class Guards:
 
     def guard(self) -> Guard:
         names = {var: source.name for var, source in self.sources.items()}
-        return Guard(tuple(self.roots), self.lines, self.constants, names)
+        return Guard(tuple(self.roots), [*self.lines, *self._last_lines], self.constants, names)
 
 
 @struct

@@ -9,18 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pullback.errors import NotStatic
-from pullback.frontend.pools import (
-    ONE,
-    ZERO,
-    Column,
-    Pool,
-    Slot,
-    are_equal,
-    expect,
-    hashed,
-    integer,
-    repeat,
-)
+from pullback.frontend.keys import are_equal, hashed
+from pullback.frontend.pools import ONE, ZERO, Column, Pool, Slot, expect, integer, repeat
 from pullback.frontend.values import (
     CONTENTS,
     FALSE,

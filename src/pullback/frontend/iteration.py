@@ -17,9 +17,10 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.facts import Restart
 from pullback.frontend.merging import Key
-from pullback.frontend.numerics import as_literal, constant_of, length_of, negated
+from pullback.frontend.numerics import as_literal, key_of, length_of, negated
 from pullback.frontend.pools import dispatch, expect, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
+from pullback.frontend.text import characters_of, is_open_text
 from pullback.frontend.values import (
     CONTENTS,
     FALSE,
@@ -83,6 +84,8 @@ def require_number(owner: Var, item: Value) -> None:
 def consumed(code: Builder, value: Value) -> Value:
     """An iterator gives its items once, so it must be used where it was made."""
     value = code.present(value)
+    if is_open_text(value):
+        return characters_of(code, value)
     if is_undecided(value):
         unite_alike(code, value)
         cases, node = value, code.here("cases")
@@ -256,7 +259,7 @@ def for_each(code: Builder, source: Value, body: Body, node: Hashable, stop: Key
     if (
         is_mapping(source)
         and not isinstance(source, Ref)
-        and list(code.env.contents(source)) != list(map(functools.partial(constant_of, code), items))
+        and list(code.env.contents(source)) != list(map(functools.partial(key_of, code), items))
     ):
         raise NotStatic("a dict gains or loses entries while it is iterated over")
 

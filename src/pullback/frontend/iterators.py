@@ -31,7 +31,8 @@ from pullback.frontend.iteration import (
 from pullback.frontend.numerics import as_atom, constant_of, negated
 from pullback.frontend.objects import special_method
 from pullback.frontend.operators import contains, operate, size_of, truth_of
-from pullback.frontend.pools import give_up
+from pullback.frontend.pools import expect, give_up
+from pullback.frontend.text import characters_of, is_open_text
 from pullback.frontend.values import (
     FALSE,
     NONE,
@@ -47,6 +48,7 @@ from pullback.frontend.values import (
     Value,
     atom,
     is_list,
+    is_mapping,
     is_on_heap,
     is_sequence,
     number_of,
@@ -55,7 +57,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Atom, Const
 from pullback.support import iterators
-from pullback.support.packing import Form
+from pullback.support.packing import FEW, Form, is_symbol_class
 
 _MOST_LOOPS = 8
 
@@ -76,6 +78,8 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
     if streams and not constant_of(code, strict):
         is_driven = len(streams) == 1 and (code.here("zip"), code.call_path) not in code.facts.pulled
         return _zip_stream(code, sources, streams[0]) if is_driven else _zip_in_turn(code, sources)
+    if not constant_of(code, strict) and (named := _zip_with_names(code, sources, counted)):
+        return named
     if any(each and _varies(code, source, each) for source, each in zip(sources, counted, strict=True)):
         counted = [each or _indexable(code, source) for each, source in zip(counted, sources, strict=True)]
     if all(counted) and counted:
@@ -95,6 +99,32 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
     if len(set(map(len, columns))) > 1 and constant_of(code, strict):
         raise NotStatic("sequences of different lengths are zipped")
     return counted_stream(code, tuple_of(*(tuple_of(*row) for row in zip(*columns, strict=False))))
+
+
+def _zip_with_names(code: Builder, sources: tuple[Value, ...], counted: list[Counted | None]) -> Stream | None:
+    """A few names stay constants beside a sequence of any length, which is taken to have an item for each."""
+    site, fixed = (code.here("zip"), code.call_path), [x for x, each in zip(sources, counted, strict=True) if not each]
+    if len(fixed) != 1 or len(sources) == 1 or site in code.facts.pulled or not code.facts.may_guess:
+        return None
+    names = fixed_items(code, fixed[0])
+    if not names or len(names) > FEW or not all(isinstance(x, Const) and is_symbol_class(type(x.value)) for x in names):
+        return None
+    parts = [each and from_zero(code, each) for each in counted]
+    names = _listed(code, fixed[0])
+
+    def feed(body: Callable[[Value], None], stop: Any) -> None:
+        def step(at: Value) -> None:
+            body(tuple_of(*(part.item(atom(at)) if part else names[constant_of(code, at)] for part in parts)))
+
+        start = len(code.block)
+        for part in filter(None, parts):
+            expect(code, operate(code, operator.ge, part.bounds[0], Const(len(names))), "a name is zipped with nothing")
+        for_each(code, tuple_of(*map(Const, range(len(names)))), step, site[0], stop)
+        for part in filter(None, parts):
+            require_fixed_lengths(code.block[start:], part.reads)
+            end_count(code, part, stop)
+
+    return Stream(feed=feed, site=site)
 
 
 def _zip_in_turn(code: Builder, sources: tuple[Value, ...]) -> Stream:
@@ -166,8 +196,8 @@ def _varies(code: Builder, source: Value, steps: Counted) -> bool:
 
 def _indexable(code: Builder, source: Value) -> Counted | None:
     """A fixed sequence, to be read beside one of varying length."""
-    if isinstance(source, Const) and type(source.value) is str:
-        source = tuple_of(*map(Const, source.value))
+    if isinstance(source, Const) or is_mapping(source):
+        source = tuple_of(*_listed(code, source))
     if not is_sequence(source):
         return None
     if isinstance(source, Record):
@@ -219,7 +249,7 @@ def _listed(code: Builder, source: Value) -> list[Value]:
 
 @handles(reversed)
 def _reversed(code: Builder, sequence: Value) -> Value:
-    counted = as_counted(code, sequence)
+    counted = characters_of(code, sequence) if is_open_text(sequence) else as_counted(code, sequence)
     if counted is None:
         if any(special_method(code, sequence, name) for name in ("__reversed__", "__len__", "__getitem__")):
             raise NotStatic("an object defines its own reversal")

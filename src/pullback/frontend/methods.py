@@ -16,7 +16,7 @@ from pullback.frontend.handlers import call_site, handles, inlining
 from pullback.frontend.heap import Tables, new_heap_list
 from pullback.frontend.iteration import add_to_list, all_items, consumed, extend, fixed_items
 from pullback.frontend.numerics import as_atom, constant_of, folded
-from pullback.frontend.pools import ZERO, dispatch, expect, integer
+from pullback.frontend.pools import ZERO, dispatch, expect, integer, open_tuple
 from pullback.frontend.references import position
 from pullback.frontend.values import (
     NONE,
@@ -59,6 +59,11 @@ def _tuple(code: Builder, source: Value = tuple_of()) -> Value:  # noqa: B008
         return tuple_of(*all_items(code, items))
     extend(code, made := new_heap_list(code, tuple, [], code.call_path), items, code.here("tuple"))
     return made
+
+
+@handles(open_tuple)
+def _open_tuple(code: Builder, items: Items) -> Value:
+    return new_heap_list(code, tuple, list(items.items), code.here("open tuple"))
 
 
 @handles(deque)

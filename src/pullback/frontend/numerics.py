@@ -20,11 +20,12 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.classes import require_inherited
 from pullback.frontend.domains import check_domain
 from pullback.frontend.facts import Restart
-from pullback.frontend.guards import is_namedtuple
+from pullback.frontend.guards import is_float_key, is_namedtuple
 from pullback.frontend.namespaces import asks_for_host_value
-from pullback.frontend.pools import dispatch
+from pullback.frontend.pools import dispatch, expect
 from pullback.frontend.values import (
     NONE,
+    Counted,
     External,
     Items,
     Ref,
@@ -37,6 +38,7 @@ from pullback.frontend.values import (
     is_on_heap,
     is_sequence,
     number_of,
+    variable,
 )
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import BOOL, INT, TREE, number
@@ -101,6 +103,23 @@ def _as_numbers(code: Builder, value: Ref) -> Value:
     return code.call(Const(sequences.numbers), [value], {})
 
 
+def as_integers(code: Builder, value: Value) -> Value:
+    """A range as an array, and a member of an `IntEnum` as its number, for a place where NumPy takes them so."""
+    if isinstance(value, Items) and value.cls is tuple and value.whole is None:
+        return Items(tuple, tuple(as_integers(code, item) for item in value.items))
+    if isinstance(value, Const) and isinstance(value.value, enum.IntEnum):
+        return Const(int(value.value))
+    if isinstance(value, Const) and type(span := value.value) is range:
+        bounds: tuple[Atom, ...] = (Const(span.start), Const(span.stop), Const(span.step))
+    elif isinstance(value, Counted) and value.is_range:
+        bounds = tuple(code.compute(int, each) for each in value.bounds)
+    else:
+        return value
+    found = variable(code.call(Const(np.arange), bounds, {}))
+    expect(code, length_of(code, found), "an empty range is used as an array")
+    return found
+
+
 def as_atom(code: Builder, value: Value) -> Atom:
     """A number, or an array made from a sequence."""
     operand = as_operand(code, value)
@@ -125,6 +144,9 @@ def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs
         value, op = emit_call(code, entry, function, args, kwargs)
         op.is_explicit = True
         return value
+    if args and (function in (*_CONVERTERS, np.sum, np.prod) or isinstance(function, np.ufunc)):
+        count = function.nin if isinstance(function, np.ufunc) else 1
+        args = [*(as_integers(code, each) for each in args[:count]), *args[count:]]
     if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
         args = [operand := as_operand(code, args[0])]
         if isinstance(operand, Var) and is_number(operand) and number_of(operand).is_array:
@@ -274,6 +296,10 @@ def constant_of(code: Builder, value: Value) -> Any:
     if not isinstance(value, Const) or isinstance(value.value, float | complex):
         raise NotStatic("a container is indexed by a value that is known only at run time")
     return value.value
+
+
+def key_of(code: Builder, value: Value) -> Any:
+    return value.value if isinstance(value, Const) and is_float_key(value.value) else constant_of(code, value)
 
 
 def folded(code: Builder, function: Callable[..., Any], /, *values: Value) -> Const:

@@ -29,6 +29,7 @@ from pullback.frontend.guards import FIELD, is_namedtuple
 from pullback.frontend.heap import Lists, placed
 from pullback.frontend.outer import assigned_value
 from pullback.frontend.pools import dispatch, give_up
+from pullback.frontend.text import as_symbol, is_text_method
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -42,6 +43,7 @@ from pullback.frontend.values import (
     Ref,
     Row,
     Super,
+    Top,
     Value,
     has_class,
     is_list,
@@ -59,10 +61,12 @@ from pullback.markers import ClassMethod, unwrapped
 from pullback.primitives.numpy.conversions import python_number
 from pullback.support import records
 from pullback.support.checks import is_integer_tree
+from pullback.support.flat import FlatView
 from pullback.syntax.generated_methods import is_generated, with_source
 
 # From Python 3.13 these have a `__get__` that gives them back unchanged. A partial binds from 3.14.
 _NEVER_BIND = (MethodType,) if sys.version_info >= (3, 14) else (MethodType, functools.partial)
+_BOUNDS = ("start", "stop", "step")
 _FIXED_MODULES = ("numpy", "math", "cmath", "operator", "functools", "itertools", "scipy")
 # Methods that NumPy's scalars share with arrays, and that mean the same as the function of that name.
 _SHARED_METHODS = frozenset(
@@ -115,6 +119,8 @@ def function_with_source(code: Builder, member: GuardedPath, cls: type) -> Value
     if member.value.__class__ is FunctionType and member.value.__code__ in records.OF_NAMEDTUPLES:
         code.guards.require("{} is {}", member, member.value)
         return Const(records.OF_NAMEDTUPLES[member.value.__code__])
+    if cls is FlatView:
+        return Const(member.value)
     if not is_generated(unwrapped(member.value)):
         return code.guards.specialise_type(member)
     code.guards.require("{} is {}", member, member.value)
@@ -128,6 +134,8 @@ def function_with_source(code: Builder, member: GuardedPath, cls: type) -> Value
 
 def get_attribute(code: Builder, owner: Value, name: str) -> Value:
     owner = code.present(owner)
+    if is_text_method(owner, name):
+        return Partial(Const(getattr(str, name)), (as_symbol(code, owner),))
     if is_undecided(owner):
         return dispatch(code, owner, lambda each: get_attribute(code, each, name))
     if isinstance(owner, Ref) and isinstance(pool := owner.pool, Lists) and pool.cls is deque and name == "maxlen":
@@ -152,6 +160,8 @@ def _instance_attribute(code: Builder, owner: Instance, name: str) -> Value:
     if name == "__class__":
         require_inherited(code, owner.cls, name)
         return Const(owner.cls)
+    if isinstance(owner, Items) and owner.cls is slice and name in _BOUNDS:
+        return owner.items[_BOUNDS.index(name)]
     member = class_member(code, owner.cls, name)
     if name == "__dict__" and member is not None and type(member.value) is GetSetDescriptorType:
         return code.call(Const(vars), [owner], {})
@@ -199,6 +209,8 @@ def own_attribute(code: Builder, owner: Value, name: str) -> Value:
 
 def _class_attribute(code: Builder, cls: type, name: str) -> Value:
     meta: type = type(cls)
+    if name == "__members__" and meta is enum.EnumType:
+        return members_of(code, cls)
     require_inherited(code, meta, "__getattribute__")
     outer = class_member(code, meta, name) if meta is not type else None
     if not _overrides_instance(outer) and (member := class_member(code, cls, name)):
@@ -219,7 +231,9 @@ def _constant_attribute(code: Builder, owner: Any, name: str) -> Value:
         return _class_attribute(code, owner, name)
     if isinstance(owner, np.dtype) and name in ("kind", "itemsize", "type"):
         return Const(getattr(owner, name))
-    if isinstance(owner, np.finfo | np.iinfo) and is_number(limit := Const(getattr(owner, name, None))):
+    if isinstance(owner, (np.finfo, np.iinfo, type(sys.float_info))) and is_number(
+        limit := Const(getattr(owner, name, None))
+    ):
         return limit
     if (
         isinstance(owner, enum.Enum)
@@ -248,6 +262,11 @@ def _variable_attribute(code: Builder, var: Var, name: str) -> Value:
             return Const(found.pop())
         if name == "T" and number_of(var).is_array:
             return transposed(code, var)
+        if name == "mT" and (number_of(var).ndim or 0) > 1:
+            return code.call(Const(np.swapaxes), [var, Const(-1), Const(-2)], {})
+        if name == "flat" and number_of(var).is_array:
+            code.guess("`flat` may be given too few values, in code that has effects")
+            return code.env.record(FlatView, {"array": var, "": Top("`flat` leaves the static code")})
         if name in ("real", "imag"):
             return code.apply(getattr(np, name), [var], {})
     if is_number(var) and not number_of(var).is_array:
@@ -321,6 +340,13 @@ def construct(code: Builder, cls: Any, args: list[Value], kwargs: dict[str, Valu
     if not same(code.call(bind(code, class_member(code, cls, "__init__"), made, cls), args, kwargs), NONE):  # type: ignore[arg-type]
         raise NotStatic("an `__init__` returns a value")
     return placed(code, made)
+
+
+def members_of(code: Builder, cls: Any) -> Value:
+    """Those of an enum by name, in a dict that must not change."""
+    made = code.env.record(dict, {name: Const(member) for name, member in cls.__members__.items()})
+    made.may_alias, made.origins = True, {made, External(code.guards.fixed(cls))}
+    return made
 
 
 def _member_with_value(code: Builder, cls: Any, value: Value) -> Value:

@@ -12,15 +12,24 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited
-from pullback.frontend.containers import count_of, get_item, new_list, runtime_list, set_item, with_entry
+from pullback.frontend.containers import (
+    count_of,
+    get_item,
+    new_sequence,
+    runtime_list,
+    set_item,
+    slice_of,
+    with_entry,
+)
 from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import all_items, as_counted, extend, for_each, from_zero
 from pullback.frontend.merging import is_text
-from pullback.frontend.numerics import constant_of, negated
-from pullback.frontend.objects import special_method
+from pullback.frontend.numerics import constant_of, folded, negated
+from pullback.frontend.objects import members_of, special_method
 from pullback.frontend.pools import ZERO, by_cases, dispatch, integer, seldom
-from pullback.frontend.references import heap_length, same_object, symbols_equal
+from pullback.frontend.references import heap_length, position_among, same_object, symbols_equal
+from pullback.frontend.text import as_symbol, characters_of, is_long_text, is_open_text, tabulated, window
 from pullback.frontend.values import (
     NONE,
     TEXT,
@@ -68,6 +77,8 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
     left, right = operands[0], operands[-1]
     if name in ("eq", "ne") and (equal := symbols_equal(code, left, right)):
         return equal if name == "eq" else negated(code, equal)
+    if found := tabulated(code, function, *operands):
+        return found
     if any(map(is_undecided, operands)):
         return by_cases(code, operands, lambda each: operate(code, function, *each))
     attempts = [(left, f"__{name}__", operands[1:])]
@@ -115,14 +126,37 @@ def _numpy_goes_first(code: Builder, left: Value, right: Value) -> bool:
 
 def subscripted(code: Builder, owner: Value, index: Value) -> Value:
     owner = code.present(owner)
+    if found := _part_of_text(code, owner, index):
+        return found
     if is_undecided(owner):
         return dispatch(code, owner, lambda each: subscripted(code, each, index))
+    if isinstance(owner, Const) and type(owner.value) is enum.EnumType:
+        return get_item(code, members_of(code, owner.value), index)
     if isinstance(owner, Const) and isinstance(
         lookup(getitem := getattr(type(owner.value), "__getitem__", None)), Composite
     ):
         return code.call(Const(getitem), [owner, index], {})
     method = special_method(code, owner, "__getitem__")
     return code.call(method, [index], {}) if method else get_item(code, owner, index)
+
+
+def _part_of_text(code: Builder, owner: Value, index: Value) -> Value | None:
+    if not (is_text(owner) or is_long_text(owner)):
+        return None
+    is_slice = isinstance(index, Items) and index.cls is slice
+    is_constant = all(isinstance(each, Const) for each in (index.items if isinstance(index, Items) else [index]))
+    if is_constant and isinstance(owner, Const):
+        return folded(code, lambda text: text[constant_of(code, index)], owner)
+    if is_constant and (is_open_text(owner) or (is_slice and is_long_text(owner))):
+        return tabulated(code, operator.getitem, as_symbol(code, owner), index)
+    if is_constant or (found := window(code, owner, index)) or isinstance(owner, Ref):
+        return None if is_constant else found
+    if not (is_slice or is_open_text(owner)):
+        return None
+    letters = characters_of(code, owner)
+    if is_slice:
+        return slice_of(code, str, letters, index)
+    return letters.item(position_among(code, letters.bounds[0], index))
 
 
 def is_implemented(code: Builder, result: Value) -> bool:
@@ -205,23 +239,14 @@ def _in_order(code: Builder, function: Callable[..., Any], a: list[Value], b: li
     return code.choose(_is_or_equals(code, a[0], b[0]), after_tie, lambda: operate(code, function, a[0], b[0]))
 
 
-def new_sequence(code: Builder, cls: type, items: list[Value], node: Any = None) -> Value:
-    if cls is list:
-        return new_list(code, items, node)
-    site = (node or code.here("tuple"), code.call_path)
-    return (
-        new_heap_list(code, tuple, items, site)
-        if site in code.facts.heap.sites
-        else Items(tuple, tuple(items), site=site)
-    )
-
-
 def truth_of(code: Builder, value: Value) -> Atom:
     """A value with the truth of `value`."""
     if isinstance(value, Maybe):
         return atom(code.choose(value.flag, lambda: truth_of(code, value.value), lambda: Const(False)))
     if isinstance(value, Top):
         raise value.error()
+    if found := tabulated(code, bool, value):
+        return atom(found)
     if is_undecided(value):
         return atom(dispatch(code, value, lambda each: negated(code, negated(code, truth_of(code, each)))))
     if isinstance(value, Ref) and not has_class(value):
@@ -252,6 +277,8 @@ def truth_of(code: Builder, value: Value) -> Atom:
 
 def size_of(code: Builder, value: Value) -> Value:
     value = code.present(value)
+    if found := tabulated(code, len, value):
+        return found
     if is_undecided(value):
         return dispatch(code, value, lambda each: size_of(code, each))
     if isinstance(value, Ref) and not has_class(value):
@@ -296,6 +323,8 @@ def identical(code: Builder, a: Value, b: Value) -> Atom:
 
 def contains(code: Builder, container: Value, item: Value) -> Atom:
     container = code.present(container)
+    if is_text(container) and (found := tabulated(code, operator.contains, container, item)):
+        return atom(found)
     if is_undecided(container) or (isinstance(container, Const) and isinstance(item, Symbol)):
         return atom(by_cases(code, (container, item), lambda each: contains(code, *each)))
     if is_mapping(container) or is_on_heap(container, Form.MAPPING):

@@ -12,21 +12,9 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.guards import MOST_ITEMS
+from pullback.frontend.keys import are_equal, hashed, key_words
 from pullback.frontend.numerics import length_of
-from pullback.frontend.pools import (
-    ONE,
-    ZERO,
-    Column,
-    Pool,
-    Slot,
-    are_equal,
-    expect,
-    give_up,
-    hashed,
-    integer,
-    key_words,
-    repeat,
-)
+from pullback.frontend.pools import ONE, ZERO, Column, Pool, Slot, expect, give_up, integer, repeat
 from pullback.frontend.sites import noting
 from pullback.frontend.values import (
     MAPPINGS,
@@ -211,8 +199,8 @@ _ARRAYS = ("array", "ragged")
 def _as_class(code: Builder, element: Var, cls: type) -> Value:
     if ir.number_of(element) == number(cls(0)):
         return element
-    if cls is float:
-        return code.compute(float, element)
+    if cls in (float, complex):
+        return code.compute(cls, element)
     if cls in (int, bool):
         return code.simple(cls, number(cls(0)), element)
     return code.compute(operator.ne, element, ZERO) if cls is np.bool_ else code.compute(cls, element)

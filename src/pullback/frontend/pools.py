@@ -16,7 +16,6 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.frontend.builder import Builder
-from pullback.frontend.classes import is_inherited
 from pullback.frontend.facts import Restart
 from pullback.frontend.functions import Parts, parts_of
 from pullback.frontend.merging import placeholder
@@ -31,7 +30,6 @@ from pullback.frontend.values import (
     Maybe,
     NeedsHeap,
     Partial,
-    Record,
     Ref,
     Symbol,
     Top,
@@ -39,8 +37,8 @@ from pullback.frontend.values import (
     atom,
     either,
     is_number,
+    is_open_tuple,
     is_undecided,
-    needs_cases,
     number_of,
     ref,
     same,
@@ -50,7 +48,7 @@ from pullback.frontend.values import (
 from pullback.ir import Atom, Const, Var
 from pullback.ir.types import BOOL, INT, NOTHING, ListOf, TypeUnion
 from pullback.support.checks import BrokenAssumption
-from pullback.support.packing import Form, mixed
+from pullback.support.packing import Form
 
 ZERO, ONE = Const(0), Const(1)
 MOST_POOLS = 8
@@ -92,6 +90,11 @@ def seldom(code: Builder, lower: Callable[[], Value]) -> Value:
         give_up(code, str(error))
     code.env.layers[-1].update(layer)
     return found
+
+
+def open_tuple(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Lowering has its own form of this, which puts it on the heap."""
+    return items
 
 
 def _empty_like(code: Builder, array: Any) -> Atom:
@@ -138,6 +141,8 @@ class Slot:
         self.cls: type = tuple
         # Until it is given a second one, it holds one of the caller's objects without a column.
         self.may_be_fixed = True
+        # Whether its tuples differ in length, and so are on the heap.
+        self.is_ragged = False
 
     @property
     def is_empty(self) -> bool:
@@ -177,6 +182,13 @@ class Slot:
             self.words.type = NOTHING
         self.content = content
 
+    def _differs_in_length(self, value: Value) -> bool:
+        has_fixed = self.content == "tuple" and self.cls is tuple
+        if isinstance(value, Items) and value.cls is tuple:
+            has_open = self.content == "ref" and all(pool.cls is tuple for pool in self.pools)
+            return has_open or (has_fixed and len(self.parts) != len(value.items))
+        return has_fixed and is_open_tuple(value)
+
     def _words(self, code: Builder, value: Value) -> list[Atom]:
         if isinstance(value, Top):
             raise value.error()
@@ -198,6 +210,12 @@ class Slot:
             self._become("symbol")
             self.symbols = either(self.symbols, symbol.known)
             return [symbol.number]
+        is_tuple = isinstance(value, Items) and value.cls is tuple
+        if not self.is_ragged and self._differs_in_length(value):
+            self.content, self.parts, self.is_ragged = "ref" if self.pools else "", [], True
+            raise Restart
+        if is_tuple and self.is_ragged:
+            value = code.call(Const(open_tuple), [value], {})
         if isinstance(value, Ref):
             self._become("ref")
             self.pools.update(value.pools)
@@ -353,39 +371,6 @@ def by_cases(code: Builder, values: Sequence[Value], use: Callable[[list[Value]]
     if at is None:
         return use(list(values))
     return dispatch(code, values[at], lambda each: by_cases(code, [*values[:at], each, *values[at + 1 :]], use))
-
-
-def key_words(code: Builder, key: Value) -> tuple[Any, list[Atom]]:
-    """What kind of key it is, and the integers that make it up."""
-    if (symbol := symbol_of(key, code.facts.heap.number)) and not needs_cases(symbol.known):
-        return "symbol", [symbol.number]
-    if is_number(key) and number_of(key).is_scalar and number_of(key).only_dtypes("iu"):
-        return "integer", [key if number_of(key) == INT else integer(code, int, key)]
-    if isinstance(key, Items) and key.cls is tuple:
-        parts = [key_words(code, each) for each in key.items]
-        return tuple(kind for kind, _ in parts), [word for _, words in parts for word in words]
-    classes = [pool.cls for pool in key.pools] if isinstance(key, Ref) else [key.cls] if isinstance(key, Record) else []
-    if classes and all(is_inherited(code, cls, name, object) for cls in classes for name in ("__eq__", "__hash__")):
-        if not isinstance(key, Ref):
-            raise NeedsHeap("an object is the key of a dict", key)
-        if not any(pool.is_packed for pool in key.pools):
-            return "object", [key.tag, key.index]
-    raise NotStatic("a key that is known only at run time is not a string, an integer or a tuple of them")
-
-
-def hashed(code: Builder, seed: Atom, key: Value) -> Atom:
-    for word in key_words(code, key)[1]:
-        seed = atom(code.call(Const(mixed), [seed, word], {}))
-    return seed
-
-
-def are_equal(code: Builder, a: Value, b: Value) -> Atom:
-    """Of two keys."""
-    (kind, words), (other_kind, others) = key_words(code, a), key_words(code, b)
-    found: Atom = Const(kind == other_kind)
-    for pair in zip(words, others, strict=True) if kind == other_kind else ():
-        found = integer(code, operator.and_, found, integer(code, operator.eq, *pair))
-    return found
 
 
 def repeat(

@@ -17,12 +17,12 @@ from pullback.frontend.contexts import hoist_errstates
 from pullback.frontend.expressions import region_variable
 from pullback.frontend.facts import Facts, Restart
 from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
+from pullback.frontend.keys import are_equal
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_atom
 from pullback.frontend.outer import global_value
 from pullback.frontend.placement import allow_packing, finish_heap, packed_write_backs, promote, require_fresh_packings
-from pullback.frontend.pools import are_equal
 from pullback.frontend.sites import noting
 from pullback.frontend.statements import UPCALLS, run_region
 from pullback.frontend.values import (

@@ -45,12 +45,15 @@ def heap_length(code: Builder, owner: Ref) -> Atom:
 
 
 def position(code: Builder, owner: Ref, index: Value) -> Atom:
+    return position_among(code, heap_length(code, owner), index)
+
+
+def position_among(code: Builder, length: Atom, index: Value) -> Atom:
     """Counted from the start, and within bounds."""
     index = code.present(index)
     if not (is_number(index) and number_of(index).is_scalar and number_of(index).only_dtypes("iu")):
         raise NotStatic("a list of varying length is indexed by something other than an integer")
-    given, length = index if number_of(index) == INT else integer(code, int, index), heap_length(code, owner)
-
+    given = index if number_of(index) == INT else integer(code, int, index)
     is_negative = integer(code, operator.lt, given, ZERO)
     at = atom(code.choose(is_negative, lambda: integer(code, operator.add, given, length), lambda: given))
     tests = integer(code, operator.ge, at, ZERO), integer(code, operator.lt, at, length)

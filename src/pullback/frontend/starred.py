@@ -22,7 +22,7 @@ from pullback.ir import Const, Var
 from pullback.support import iterators
 
 
-def _indexable(code: Builder, value: Value) -> Value:
+def indexable(code: Builder, value: Value) -> Value:
     value = code.present(value)
     if not isinstance(value, Stream):
         return value
@@ -34,9 +34,15 @@ def _is_open_ended(code: Builder, value: Value) -> bool:
     return isinstance(value, Var | Ref) and as_counted(code, value) is not None and fixed_items(code, value) is None
 
 
+def has_any_length(code: Builder, value: Value) -> bool:
+    """Whether the guard cannot fix it."""
+    source = code.guards.sources.get(value) if isinstance(value, Var) else None
+    return _is_open_ended(code, value) and (source is None or len(source.value) > MOST_ITEMS)
+
+
 def spread(code: Builder, value: Value, expected: Callable[[], int | None] = lambda: None) -> list[Value]:
     """The items of `*value`. If the guard cannot fix their number, it is taken to be as `expected`."""
-    value = _indexable(code, value)
+    value = indexable(code, value)
     if not _is_open_ended(code, value):
         return all_items(code, value)
     source = code.guards.sources.get(value) if isinstance(value, Var) else None
@@ -71,7 +77,7 @@ def arguments_needed(function: Value, named: set[str]) -> int | None:
 
 def around_star(code: Builder, value: Value, before: int, after: int) -> list[Value]:
     """For `a, *rest, z = value`, with a list in the place of the star."""
-    value = _indexable(code, value)
+    value = indexable(code, value)
     if not _is_open_ended(code, value):
         items = all_items(code, value)
         if len(items) < before + after:
@@ -87,7 +93,7 @@ def around_star(code: Builder, value: Value, before: int, after: int) -> list[Va
 
 def zip_of_rows(code: Builder, rows: Value) -> Value:
     """`zip(*rows)`. If the rows are tuples, each column keeps a type of its own."""
-    rows = _indexable(code, rows)
+    rows = indexable(code, rows)
     if not _is_open_ended(code, rows):
         return code.call(Const(zip), all_items(code, rows), {})
     expect(code, size_of(code, rows), "there are no rows to zip")

@@ -21,7 +21,7 @@ from pullback.frontend.builder import Builder, Upcalls
 from pullback.frontend.builtins import classes_of
 from pullback.frontend.calls import call
 from pullback.frontend.classes import require_inherited
-from pullback.frontend.containers import require_no_tuple, set_item
+from pullback.frontend.containers import fixed_index, set_item
 from pullback.frontend.contexts import within
 from pullback.frontend.exceptions import run_try
 from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
@@ -382,7 +382,7 @@ def _augment(code: Builder, node: Node) -> None:
 
         dispatch(code, owner, update_attribute)
     elif isinstance(owner, Var) and is_number(owner):
-        require_no_tuple(index := evaluate(code, target.slice))
+        index = fixed_index(code, owner, evaluate(code, target.slice))
         update_item(code, function, variable(owner), index, operand)
     else:
         index = evaluate(code, target.slice)

@@ -355,6 +355,10 @@ def is_on_heap(value: Value, form: Form) -> TypeGuard[Ref]:
     return isinstance(value, Ref) and all(pool.form is form for pool in value.pools)
 
 
+def is_open_tuple(key: Value) -> TypeGuard[Ref]:
+    return is_on_heap(key, Form.SEQUENCE) and all(pool.cls is tuple for pool in key.pools)
+
+
 def is_undecided(value: Value) -> TypeGuard[Symbol | Ref]:
     """Whether it must be taken case by case before its class or its constant is known."""
     return isinstance(value, Symbol) or (isinstance(value, Ref) and len(value.pools) > 1)

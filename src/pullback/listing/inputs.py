@@ -200,7 +200,9 @@ class Inputs:
         while top.parent:
             top = top.parent
         if top not in self.guards.roots.values() and top.name not in self.guards.constants:
-            raise NotStatic("it reads a sparse matrix or a cache, which only the library can take apart")
+            raise NotStatic(
+                "it reads a sparse matrix, a cache or parts of strings, which only the library can take apart"
+            )
         while root.parent and not self._is_plumbing(root.parent):
             root = root.parent
         if root not in self._roots:

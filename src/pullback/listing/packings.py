@@ -100,7 +100,7 @@ class Described:
         if method == "tags":
             return Reading(method, (place, tuple(cls.__name__ for cls in slot.ordered_classes)))
         if slot.content == "number":
-            return Reading("array", (place, float if slot.has_floats else int))
+            return Reading("array", (place, slot.number_class))
         kinds = {"container": "rows", "symbol": "codes", "ragged": "joined", "array": "array"}
         return Reading("offsets" if method == "rows" else kinds[slot.content], (place,))
 

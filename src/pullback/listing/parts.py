@@ -131,7 +131,8 @@ class Splitter:
         """If so, its variables get their examples, and the guesses that it took are added to `given`."""
         if not isinstance(statement, _COMPUTING) or (escapes([statement]) and not isinstance(statement, gast.Return)):
             return False
-        unknown, bound = [name for name in reads if name not in given], sorted(scopes.bound_names(statement))
+        unknown = [name for name in reads if name not in given]
+        bound = [] if isinstance(statement, gast.Return) else sorted(scopes.bound_names(statement))
         has_arrays = any(isinstance(each, np.ndarray) for each in given.values())
         guesses = _GUESSES if has_arrays else (_GUESSES[1], *_GUESSES[::2])
         for guess in guesses if unknown else guesses[:1]:

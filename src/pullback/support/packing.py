@@ -20,6 +20,8 @@ from pullback import tree
 from pullback.support.checks import has_no_floats
 
 NUMBERS = (float, np.float64, int, np.int64, bool, np.bool_)
+# These are packed only in data that gets no gradient.
+_COMPLEX = (complex, np.complex128)
 # Up to this many keys, items or distinct symbols are part of the type.
 FEW = 16
 _EXACT_INTEGERS = 2**53
@@ -75,13 +77,13 @@ class Slot:
         self.content = ""
         self.detail: Any = None
 
-    def settle(self) -> None:
+    def settle(self, is_tree: bool) -> None:
         classes = self.classes - {_NONE}
         present = self.values if _NONE not in self.classes else [each for each in self.values if each is not None]
         if not classes:
             return
         self.content = "opaque"
-        if classes.issubset(NUMBERS):
+        if classes.issubset(NUMBERS) or (classes.issubset(_COMPLEX) and not is_tree):
             self.content = "number"
         elif classes == self.tables.keys():
             self.content = "container"
@@ -102,6 +104,11 @@ class Slot:
         if self.content in ("array", "ragged"):
             return bool(self.detail[0].kind == "f")
         return self.content == "number" and not self.classes.isdisjoint(NUMBERS[:2])
+
+    @property
+    def number_class(self) -> type:
+        """Of the column of a slot of numbers."""
+        return float if self.has_floats else int if self.classes.isdisjoint(_COMPLEX) else complex
 
     @property
     def ordered_classes(self) -> list[type]:
@@ -150,7 +157,7 @@ class Packing:
         while self._pending:
             self._fill(*self._pending.popleft())
         for slot in self.slots:
-            slot.settle()
+            slot.settle(is_tree)
             if is_tree and slot.content == "opaque" and not has_no_floats(slot.values):
                 raise Unpackable("it holds floats beside other kinds of value")
         self.signature = (
@@ -247,7 +254,7 @@ class Packing:
         if slot.content != "number":
             return np.concatenate(values) if slot.content == "ragged" else np.array(values)
         try:
-            made = np.fromiter(values, float if slot.has_floats else np.int64, len(values))
+            made = np.fromiter(values, slot.number_class, len(values))
         except OverflowError as error:
             raise Unpackable(str(error)) from None
         if slot.has_floats and not slot.classes <= {*NUMBERS[:2], _NONE} and np.any(np.abs(made) >= _EXACT_INTEGERS):

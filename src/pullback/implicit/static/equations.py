@@ -50,7 +50,9 @@ class _Known(Scope):
 def fixed_times(solve: Solve, is_transposed: bool) -> Shortcut:
     """The states are the last float result. They have a column for each time if that `is_transposed`."""
 
-    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick | None:
+        if site.moves_list(moving):
+            return None
         arguments = site.arguments
 
         def quick(*inputs: Any) -> tuple[Any, Back] | None:

@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from pullback import ir
-from pullback.api.gradients import value_and_grad
 from pullback.implicit.panels import COUNTS, TOLERANCE, whole_rule
 from pullback.implicit.static.sites import FAILURES, Back, Quick, Site, scaled
 from pullback.implicit.switching.readings import Notes
 from pullback.implicit.switching.search import Search
 from pullback.implicit.switching.static import Switches
 from pullback.implicit.switching.watches import SHARES, notes_at
-from pullback.implicit.untracked import adapting
 from pullback.support.memory import Array
 
 # Nodes with the weights of the integral, and nodes with those of its error.
@@ -94,7 +92,7 @@ def resolved_integral(site: Site, moving: tuple[int, ...], native: Any) -> Quick
         # An overflow at one of these nodes is nothing to warn the user of.
         return scale * total if math.isfinite(total) else 1e300
 
-    linearised = value_and_grad(adapting(weighted, arguments), tuple(1 + at for at in moving), native=native)
+    linearised = site.linearised(weighted, (), moving, native)
 
     def quick(*inputs: Any) -> tuple[Any, Back] | None:
         given = arguments(*inputs)

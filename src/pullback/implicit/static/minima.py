@@ -54,7 +54,9 @@ def _polished(
 def regular_minimum(function: Callable[[Given, Array], Any], start: str, is_fit: bool = False) -> Shortcut:
     """`function` gives the objective, or the residuals of a fit. The results are the place, the value and those."""
 
-    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick:
+    def shortcut(site: Site, moving: tuple[int, ...], native: Any) -> Quick | None:
+        if site.moves_list(moving):
+            return None
         solver, arguments = site.solver, site.arguments
 
         merged = merger(moving, arguments.__code__.co_argcount)

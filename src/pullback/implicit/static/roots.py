@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from pullback.api.gradients import value_and_grad
 from pullback.implicit.following import NEAR, bears_out
 from pullback.implicit.linear import largest, scattered
 from pullback.implicit.static.sites import FAILURES, Back, Quick, Shortcut, Site, are_finite, combined, scaled
-from pullback.implicit.untracked import adapting
 from pullback.support.memory import Array
 
 # The share of itself by which that step may change the slope. Near a multiple root it changes by half at least.
@@ -29,7 +27,7 @@ def scalar_root(name: str, field: str = "") -> Shortcut:
         def residual(x: float, *inputs: Any) -> float:
             return float(arguments(*inputs)[name](x))
 
-        linearised = value_and_grad(adapting(residual, arguments), (0, *(1 + at for at in moving)), native=native)
+        linearised = site.linearised(residual, (0,), moving, native)
 
         def quick(*inputs: Any) -> tuple[Any, Back] | None:
             given = arguments(*inputs)
@@ -69,7 +67,7 @@ def small_system(name: str, field: str = "") -> Shortcut:
                 raise ValueError
             return values[at]
 
-        linearised = value_and_grad(adapting(equation, arguments), (0, *(2 + at for at in moving)), native=native)
+        linearised = site.linearised(equation, (0,), moving, native)
 
         def quick(*inputs: Any) -> tuple[Any, Back] | None:
             given = arguments(*inputs)

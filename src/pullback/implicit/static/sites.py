@@ -12,7 +12,7 @@ import numpy as np
 from pullback import ir
 from pullback.api.decorator import differentiable
 from pullback.api.forward import pushforward
-from pullback.api.gradients import pullback
+from pullback.api.gradients import pullback, value_and_grad
 from pullback.backend.python.modules import Module
 from pullback.errors import DifferentiationError, Location
 from pullback.implicit.untracked import adapting
@@ -29,7 +29,7 @@ Back = Callable[..., Sequence[Any]]
 # From the inputs, SciPy's result and its `Back`. None leaves the call to the solver's rule.
 Quick = Callable[..., tuple[Any, Back] | None]
 # Makes one, from the call, the positions of the inputs that move, and `native`.
-Shortcut = Callable[["Site", tuple[int, ...], Any], Quick]
+Shortcut = Callable[["Site", tuple[int, ...], Any], Quick | None]
 # The keys that lead to a part of a result.
 Path = tuple[int | str, ...]
 # What a callback may raise where a shortcut tries it, and the solver did not.
@@ -64,6 +64,10 @@ def _part(found: Any, path: Path) -> Any:
     for key in path:
         found = getattr(found, key) if isinstance(key, str) else found[key]
     return found
+
+
+def _with_lists(lists: list[bool], back: Any, *cotangents: Any) -> list[Any]:
+    return [each.tolist() if is_list else each for each, is_list in zip(back(*cotangents), lists, strict=True)]
 
 
 def is_float(var: ir.Var) -> bool:
@@ -103,12 +107,14 @@ class Site(ir.Unbound):
         moving = tuple(at for at, is_active in enumerate(active) if is_active)
         # The place in a `Back`'s result of each float input's cotangent.
         places = [moving.index(at) if at in moving else None for at, var in enumerate(self.inputs) if is_float(var)]
+        lists = [ir.is_list(self.inputs[at]) for at in moving]
         quick, by_rule = self.quick(moving, native), self._by_rule(moving, native)
 
         def call(*inputs: Any) -> tuple[Any, ...]:
             known = quick(*inputs) if quick else None if moving else (solver(**arguments(*inputs)), None)
             if known:
                 parts, back = [_part(known[0], path) for path in paths], known[1]
+                back = functools.partial(_with_lists, lists, back) if any(lists) else back
             else:
                 parts, back = by_rule(inputs)
             self.require_types(parts)
@@ -121,8 +127,24 @@ class Site(ir.Unbound):
         return _Pushing(self, tuple(at for at, does in enumerate(moves) if does))
 
     def quick(self, moving: tuple[int, ...], native: Any) -> Quick | None:
-        is_quick = moving and not any(ir.is_list(self.inputs[at]) for at in moving)
-        return self.shortcut(self, moving, native) if self.shortcut and is_quick else None
+        has_arrays = any(ir.is_list(x) and ir.number_of(x).may_be_array for x in map(self.inputs.__getitem__, moving))
+        return self.shortcut(self, moving, native) if self.shortcut and moving and not has_arrays else None
+
+    def linearised(self, function: Function, own: tuple[int, ...], moving: tuple[int, ...], native: Any) -> Function:
+        """Its value, and gradients for `own` of its first arguments and the inputs that move. A list's is an array."""
+        first = function.__code__.co_argcount
+        made = value_and_grad(adapting(function, self.arguments), (*own, *(first + at for at in moving)), native=native)
+        if not self.moves_list(moving):
+            return made
+
+        def with_arrays(*args: Any) -> tuple[Any, list[Any]]:
+            value, slopes = made(*args)
+            return value, [np.array([x or 0.0 for x in each]) if type(each) is list else each for each in slopes]
+
+        return with_arrays
+
+    def moves_list(self, moving: tuple[int, ...]) -> bool:
+        return any(ir.is_list(self.inputs[at]) for at in moving)
 
     def require_types(self, parts: Sequence[Any]) -> None:
         for part, var in zip(parts, self.outputs.values(), strict=True):

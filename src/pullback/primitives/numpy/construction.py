@@ -186,7 +186,7 @@ def meshgrid(dy: Any, y: Any, *xi: Any, copy: bool = True, sparse: bool = False,
 def points_in(span: Any) -> Any:
     """What a slice stands for in `np.r_` and `np.mgrid`: an imaginary step is a number of points."""
     start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
-    if isinstance(step, complex | np.complexfloating):
+    if isinstance(step, (complex, np.complexfloating)):
         return np.linspace(start, span.stop, int(np.abs(step)))
     return np.arange(start, span.stop, step)
 
@@ -199,9 +199,9 @@ def grid(self: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return points_in(key)
     axes = [points_in(span) for span in key]
-    dtype = np.result_type(*axes)
-    grids = np.meshgrid(*[axis.astype(dtype) for axis in axes], indexing="ij", sparse=self.sparse)
-    return grids if self.sparse else np.stack(grids)
+    dtype, is_open = np.concatenate([axis[:0] for axis in axes]).dtype, type(self) is type(np.ogrid)
+    grids = np.meshgrid(*[axis.astype(dtype) for axis in axes], indexing="ij", sparse=is_open)
+    return grids if is_open else np.stack(grids)
 
 
 @composite(np.fromfunction, samples=lambda: [sample(lambda i, j, k: np.sin(k * i + j), (2, 3), k=0.7)])

@@ -1,0 +1,32 @@
+"""What static code has in place of `ndarray.flat`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class FlatView:
+    array: Any
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[_positions(self.array, index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if np.ndim(value) > 1:
+            raise ValueError
+        self.array[_positions(self.array, index)] = value
+
+
+def _positions(array: Any, index: Any) -> Any:
+    if isinstance(index, (int, np.integer)):
+        if not -array.size <= index < array.size:
+            raise IndexError
+        at = index % array.size
+    else:
+        at = np.arange(array.size)[index]
+    found: tuple[Any, ...] = ()
+    for length in array.shape[::-1]:
+        at, found = at // length, (at % length, *found)
+    return found
