@@ -341,11 +341,12 @@ class Builder:
                 block.clear()
 
     def loop(
-        self, site: Hashable, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None
+        self, site: Hashable, bounds: tuple[Atom, ...] | None, body: Callable[[Var], None], flag: Key | None, *own: Key
     ) -> None:
         """A `for` over `range(*bounds)` that ends once `flag` is true, or without bounds a `while flag`.
 
-        The body is lowered again until the variables that it carries, and their types, stop changing.
+        The body is lowered again until the variables that it carries, and their types, stop changing. Naming those
+        numbers as `own` saves a round.
         """
         born, line = next(clock), self.line
         start: dict[Key, Value] = {}
@@ -369,8 +370,8 @@ class Builder:
             self.facts.carried_types[known] = ir.number_of(a)
             return a
 
-        if flag is not None:
-            start[flag] = join(first := atom(self.env.get(flag)), first, flag)
+        for key in own if flag is None else (flag, *own):
+            start[key] = join(first := atom(self.env.get(key)), first, key)
         if self.open_loops >= _FRESH_LOOPS:
             merger = self.merger(join, {}, {}, born)
             for name, last in self.last_carried.get((site, self.call_path), {}).items():

@@ -387,5 +387,5 @@ def repeat(
 
     advance(state)
     if not same(code.env.get(running), Const(False)):
-        code.loop(site, None, lambda _: advance(step(*map(code.env.get, keys))), running)
+        code.loop(site, None, lambda _: advance(step(*map(code.env.get, keys))), running, *keys)
     return [atom(code.env.get(key)) for key in keys]
