@@ -1,6 +1,7 @@
 """Strings, tuples, floats and enums as keys and indices keep a program static, and keep Python's meaning."""
 
 import enum
+import functools
 import itertools
 import random
 import sys
@@ -13,6 +14,7 @@ from programs_kit import check, is_static
 from scipy import optimize, signal, special
 
 from pullback import DerivativeWarning, grad, pushforward, source, value_and_grad
+from pullback.frontend import hopes
 
 X = np.random.default_rng(0).uniform(0.1, 1, 20)
 DRAWS = random.Random(0)
@@ -176,3 +178,41 @@ def a_window_with_a_derivative(x):
 )
 def test_right_where_a_guess_fails(f):
     check(f, X)
+
+
+def a_state_that_starts_as_integers(x, count):
+    state = np.array([1, 0])
+    for v in x[:count]:
+        while state[0] < 2 * v:
+            state = state + 0.5
+        state[0] = state[0] + v
+        state = state * v + 0.25
+    return state @ x[:2]
+
+
+@pytest.mark.parametrize("native", ["never", "always"])
+def test_a_first_step_keeps_its_own_dtype_and_may_be_missing(native):
+    hopes.vain.clear()
+    for count in (20, 1, 0, 0, 20):
+        f = functools.partial(a_state_that_starts_as_integers, count=count)
+        value, slopes = value_and_grad(f, native=native)(X)
+        assert_allclose([value, slopes @ X], [f(X), (f(X * (1 + 1e-8)) - f(X)) / 1e-8], 1e-6)
+
+
+def payoffs(x):
+    made, pair = np.array([max(0, v - 1) for v in x]), np.array([[max(0, x[0] - 1)], [max(0, x[1] - 1)]])
+    path = [[0, 0]]
+    for v in x:
+        path.append([path[-1][1], max(0, v - 1)])
+    table = np.array(path)
+    made[0] = pair[0] = table[0, 0] = 2.5
+    return made @ x + np.sum(pair * x[:2, None]) + table[:-1, 0] @ x
+
+
+@pytest.mark.parametrize("native", ["never", "always"])
+def test_an_array_of_integers_alone_stays_one_and_the_code_is_then_lowered_again(native):
+    hopes.vain.clear()
+    for x in (X + 1, X, X, X + 1):
+        value, slopes = value_and_grad(payoffs, native=native)(x)
+        assert_allclose([value, slopes @ x], [payoffs(x), (payoffs(x * (1 + 1e-8)) - payoffs(x)) / 1e-8], 1e-6)
+    assert is_static(payoffs, X)

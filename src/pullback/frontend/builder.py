@@ -90,7 +90,7 @@ class Builder:
         guards.layout = facts.heap
         self.line = self.last_line = line
         self.frame = Frame(set(), _NO_FILE, None, lambda _: UNBOUND)
-        self.has_guessed = False
+        self.has_guessed = self.is_hopeful = False
         self.catching: Catching | None = None
         # The variables that are true in the arm being lowered.
         self.holding: list[Operand | None] = []
@@ -125,6 +125,10 @@ class Builder:
         self.bindings: dict[Pool, Packed | None] = {}
         # Where each enclosing loop is that could be unrolled.
         self.counters: list[Any] = []
+        # While the rows of a nested list become arrays: the variable that tells whether any has held a float.
+        self.rows: Key | None = None
+        # The loops that have been peeled.
+        self.peeled: list[Any] = []
         # The variables that no unrolling makes constant.
         self.from_data: set[Var] = set()
         # The functions that are being inlined or outlined, and the lines that have called a helper.

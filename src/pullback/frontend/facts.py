@@ -22,7 +22,8 @@ class Facts:
     recursive: set[Node] = field(default_factory=set)
     region_inputs: set[str] = field(default_factory=set)
     unrolled: set[Any] = field(default_factory=set)
-    peeled: set[Any] = field(default_factory=set)
+    # The loops whose first step is lowered apart. For one that could do without, the hope that it has a step.
+    peeled: dict[Any, str] = field(default_factory=dict)
     heap: Layout = field(default_factory=Layout)
     carried_types: dict[Any, TypeUnion] = field(default_factory=dict)
     # Only code that can start again in dynamic form may rest on a guess.

@@ -18,7 +18,8 @@ from pullback.frontend.classes import class_member, is_inherited, require_inheri
 from pullback.frontend.facts import Restart
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, key_of, length_of, negated
-from pullback.frontend.pools import dispatch, expect, unite_alike
+from pullback.frontend.peeling import first_step, later_steps
+from pullback.frontend.pools import dispatch, unite_alike
 from pullback.frontend.references import VIEWS, heap_view
 from pullback.frontend.text import characters_of, is_open_text
 from pullback.frontend.values import (
@@ -273,8 +274,7 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
         return
     if site in code.facts.peeled:
         source, start = from_zero(code, source), len(code.block)
-        require_a_step(code, code.compute(operator.gt, source.bounds[0], Const(0)))
-        with code.calling("first step"):
+        with first_step(code, site, code.compute(operator.gt, source.bounds[0], Const(0))):
             body(source.item(Const(0)))
         require_fixed_lengths(code.block[start:], source.reads)
         source = Counted((Const(1), source.bounds[0]), source.item, source.reads)
@@ -286,16 +286,12 @@ def _run_counted(code: Builder, source: Counted, body: Body, site: Any, stop: Ke
 
     code.counters.extend([site] if may_unroll else [])
     try:
-        code.loop(site[0], source.bounds, step, stop)
+        with later_steps(code, site):
+            code.loop(site[0], source.bounds, step, stop)
     finally:
         code.counters = [each for each in code.counters if each != site]
     require_fixed_lengths(code.block[-1:], source.reads)
     end_count(code, source, stop)
-
-
-def require_a_step(code: Builder, has_step: Value) -> None:
-    """Of a loop whose first step is lowered apart."""
-    expect(code, has_step, "a loop that turns a list into an array has no step")
 
 
 def prefer_loop(code: Builder, container: Value, count: int) -> None:

@@ -14,6 +14,7 @@ from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.containers import as_runtime_list, count_of, get_item, new_list
 from pullback.frontend.handlers import Handler, call_site, handles, inlining
+from pullback.frontend.hopes import hope, may_hope
 from pullback.frontend.iteration import (
     all_items,
     as_counted,
@@ -31,7 +32,7 @@ from pullback.frontend.iteration import (
 from pullback.frontend.numerics import as_atom, constant_of, negated
 from pullback.frontend.objects import special_method
 from pullback.frontend.operators import contains, operate, size_of, truth_of
-from pullback.frontend.pools import expect, give_up
+from pullback.frontend.pools import give_up
 from pullback.frontend.text import characters_of, is_open_text
 from pullback.frontend.values import (
     FALSE,
@@ -60,6 +61,7 @@ from pullback.support import iterators
 from pullback.support.packing import FEW, Form, is_symbol_class
 
 _MOST_LOOPS = 8
+_NO_VALUE = "a name is zipped with nothing"
 
 
 @handles(range)
@@ -104,7 +106,7 @@ def _zip(code: Builder, *sources: Value, strict: Value = Const(False)) -> Value:
 def _zip_with_names(code: Builder, sources: tuple[Value, ...], counted: list[Counted | None]) -> Stream | None:
     """A few names stay constants beside a sequence of any length, which is taken to have an item for each."""
     site, fixed = (code.here("zip"), code.call_path), [x for x, each in zip(sources, counted, strict=True) if not each]
-    if len(fixed) != 1 or len(sources) == 1 or site in code.facts.pulled or not code.facts.may_guess:
+    if len(fixed) != 1 or len(sources) == 1 or site in code.facts.pulled or not (place := may_hope(code, _NO_VALUE)):
         return None
     names = fixed_items(code, fixed[0])
     if not names or len(names) > FEW or not all(isinstance(x, Const) and is_symbol_class(type(x.value)) for x in names):
@@ -118,7 +120,7 @@ def _zip_with_names(code: Builder, sources: tuple[Value, ...], counted: list[Cou
 
         start = len(code.block)
         for part in filter(None, parts):
-            expect(code, operate(code, operator.ge, part.bounds[0], Const(len(names))), "a name is zipped with nothing")
+            hope(code, operate(code, operator.ge, part.bounds[0], Const(len(names))), place)
         for_each(code, tuple_of(*map(Const, range(len(names)))), step, site[0], stop)
         for part in filter(None, parts):
             require_fixed_lengths(code.block[start:], part.reads)

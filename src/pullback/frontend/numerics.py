@@ -21,6 +21,7 @@ from pullback.frontend.classes import require_inherited
 from pullback.frontend.domains import check_domain
 from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_float_key, is_namedtuple
+from pullback.frontend.hopes import hope, may_hope
 from pullback.frontend.namespaces import asks_for_host_value
 from pullback.frontend.pools import dispatch, expect
 from pullback.frontend.values import (
@@ -38,6 +39,7 @@ from pullback.frontend.values import (
     is_on_heap,
     is_sequence,
     number_of,
+    same,
     variable,
 )
 from pullback.ir import Atom, Const, Operand, Var, inference
@@ -52,6 +54,7 @@ _NEVER_RAISE = {operator.add, operator.sub, operator.mul, operator.neg, operator
 _NEVER_RAISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 _FOLDED_MODULES = ("_operator", "builtins", "math")
 _CONVERTERS = (np.array, np.asarray, np.asanyarray)
+_ONLY_INTEGERS = "an array is made of integers alone"
 _MAY_BE_PINNED = frozenset({"axis", "axes", "axis1", "axis2", "source", "destination", "ndmin"})
 
 
@@ -100,7 +103,16 @@ def _as_numbers(code: Builder, value: Ref) -> Value:
             return array
     if not all(pool.cls in (list, tuple, deque) for pool in value.pools):
         raise NotStatic("an object is used as a number or an array")
-    return code.call(Const(sequences.numbers), [value], {})
+    outer, code.rows = code.rows, code.rows or (code.local_frame(set()), "<has fraction>")
+    if outer is None:
+        code.env.put(code.rows, Const(False))
+    try:
+        found, has_fraction = code.call(Const(sequences.numbers), [value], {}), code.env.get(code.rows)
+    finally:
+        code.rows = outer
+    if outer is None and not same(has_fraction, Const(False)):
+        hope(code, has_fraction, may_hope(code, _ONLY_INTEGERS))
+    return found
 
 
 def as_integers(code: Builder, value: Value) -> Value:
@@ -147,11 +159,34 @@ def apply(code: Builder, function: Callable[..., Any], args: list[Value], kwargs
     if args and (function in (*_CONVERTERS, np.sum, np.prod) or isinstance(function, np.ufunc)):
         count = function.nin if isinstance(function, np.ufunc) else 1
         args = [*(as_integers(code, each) for each in args[:count]), *args[count:]]
-    if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
+    if function in _CONVERTERS and len(args) == 1 and not kwargs:
         args = [operand := as_operand(code, args[0])]
-        if isinstance(operand, Var) and is_number(operand) and number_of(operand).is_array:
+        is_array = isinstance(operand, Var) and is_number(operand) and number_of(operand).is_array
+        if is_array and function is not np.array:
             return operand
+        args += [Const(float)] * _hope_for_a_float(code, function, operand)
     return _constant_result(entry, function, args, kwargs) or emit_call(code, entry, function, args, kwargs)[0]
+
+
+def _hope_for_a_float(code: Builder, function: Callable[..., Any], items: Operand) -> bool:
+    """Among numbers such as sums that start from 0. No kernel can hold an array that may be of integers or floats."""
+    mixed = [var for var in dict.fromkeys(ir.variables([items])) if number_of(var).has_dtype("f")]
+    if not mixed or any(number_of(var).may_be_array or not number_of(var).has_dtype("bi") for var in mixed):
+        return False
+    if not (place := may_hope(code, _ONLY_INTEGERS, for_kernels=True)):
+        return False
+    dtypes = {each.dtype for each in inference.outcomes(function, [items], {})}
+    if not (dtypes > {np.dtype(float)} and dtypes <= set(map(np.dtype, (float, int, bool)))):
+        return False
+    found = atom(code.env.get(code.rows)) if code.rows else Const(False)
+    for var in mixed:
+        test = code.call(Const(sequences.has_fraction if is_list(var) else checks.is_fractional), [var], {})
+        found = atom(test) if isinstance(found, Const) else code.simple(operator.or_, BOOL, found, atom(test))
+    if code.rows:
+        code.env.put(code.rows, found)
+    else:
+        hope(code, found, place)
+    return True
 
 
 def emit_call(

@@ -285,8 +285,8 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
         except Restart:
             continue
         except NeedsHeap as error:
-            if error.loop and error.loop not in facts.peeled:
-                facts.peeled.add(error.loop)
+            if error.loop and facts.peeled.get(error.loop) != "":
+                facts.peeled[error.loop] = ""
                 continue
             if promote(code, error):
                 # What is on the heap needs no constant keys, for whose sake a loop may have been unrolled.
@@ -338,6 +338,7 @@ def lower_call(
         named = {key: guards.item(guards.roots["kwargs"], key) for key in guards.keys(guards.roots["kwargs"])}
         if may_pack:
             allow_packing(code, [given[at] for at in positions])
+        code.is_hopeful = may_pack and bool(positions)
         if notes := noting.get():
             notes.packed = code.packed
         found = code.call(

@@ -36,12 +36,12 @@ from pullback.frontend.iteration import (
     from_zero,
     indexed,
     pulled_stream,
-    require_a_step,
 )
 from pullback.frontend.numerics import apply, as_operand
 from pullback.frontend.objects import get_attribute, is_plain_field, set_attribute, special_method
 from pullback.frontend.operators import assign_item, is_implemented, operate, subscripted, truth_of
 from pullback.frontend.patterns import matches
+from pullback.frontend.peeling import first_step, later_steps
 from pullback.frontend.pools import dispatch, give_up, seldom
 from pullback.frontend.values import (
     DICTS,
@@ -358,12 +358,12 @@ def _run_while(code: Builder, node: exits.Loop) -> None:
         code.env.put(running, code.choose(stopped, lambda: FALSE, goes_on))
 
     code.env.put(running, goes_on())
-    if (node.original, code.call_path) in code.facts.peeled:
-        require_a_step(code, code.env.get(running))
-        with code.calling("first step"):
+    if (site := (node.original, code.call_path)) in code.facts.peeled:
+        with first_step(code, site, code.env.get(running)):
             step(None)
     if not same(code.env.get(running), FALSE):
-        code.loop(node.original, None, step, running)
+        with later_steps(code, site):
+            code.loop(node.original, None, step, running)
 
 
 def _augment(code: Builder, node: Node) -> None:

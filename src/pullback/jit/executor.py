@@ -17,7 +17,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from pullback.errors import DifferentiationError
+from pullback.frontend.hopes import vain
+from pullback.primitives.registry import announce_change
 from pullback.support.buffers import has_nan
+from pullback.support.checks import VainHope
 from pullback.support.generators import rewinder
 from pullback.util.context import Dispatch, directly
 
@@ -61,6 +64,9 @@ def attempt(
         if (code.has_effects and not code.defers_output) or (code.written and saved is None):
             code.annotate(error)
             raise
+        if isinstance(error, VainHope) and error.reason not in vain:
+            vain.add(error.reason)
+            announce_change()
         found = None
     for each in filter(None, (saved, drawn)) if found is None else ():
         each.undo()

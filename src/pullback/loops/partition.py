@@ -35,7 +35,7 @@ from pullback.passes.decompose import decomposed
 from pullback.passes.exactness import mark_exact
 from pullback.support import checks
 
-_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape)
+_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape, checks.is_fractional)
 _MOST_ROUNDS = 30
 # However long compiling may take, only so many kernels are made, and only so long is spent on optimising them.
 _MOST_KERNELS, _MOST_OPTIMISING = 10, 20.0

@@ -17,7 +17,7 @@ from pullback.primitives.adjoints import adjoint_of
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
 # Rounding does not decide these, short of an overflow. The last only decides whether a slower form runs.
-_CLASSIFYING = ("isnan", "isinf", "isfinite", "is_between")
+_CLASSIFYING = ("isnan", "isinf", "isfinite", "is_fractional", "is_between")
 
 
 def mark_exact(entry: ir.Function, leaving: Iterable[Operand]) -> None:

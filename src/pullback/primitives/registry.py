@@ -160,7 +160,7 @@ _customs: dict[Any, Custom] = {}
 # A function that cannot be imported holds its rules in this attribute, so they die with it and travel with it.
 _OWN = "__pullback_rules__"
 _ruled_codes: CodeMap[bool] = CodeMap()
-# Called after a user's rules have changed.
+# Called after a change that outdates static code, as one to a user's rules does.
 listeners: list[Callable[[], None]] = []
 _PACKAGES = sys.stdlib_module_names | {"pullback", *(subject.partition(".")[0] for subject in TOPICS)}
 _waiting = dict.fromkeys((subject, topic) for subject, topics in TOPICS.items() for topic in topics)

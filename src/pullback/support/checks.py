@@ -17,6 +17,17 @@ class BrokenAssumption(DifferentiationError):
         super().__init__(reason, remedy)
 
 
+class VainHope(BrokenAssumption):
+    """An assumption that static code can do without. `place` says which, and the code is then lowered again."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(place)
+
+
+def is_fractional(number: Any) -> bool:
+    return isinstance(number, float | np.floating)
+
+
 def real_power(base: Any, exponent: Any) -> Any:
     result = base**exponent
     if type(result) is complex:

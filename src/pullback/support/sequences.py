@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.support.checks import is_fractional
+
 Key = Callable[[Any], Any] | None
 
 
@@ -25,6 +27,10 @@ def unchanged(value: Any) -> Any:
 
 def numbers(items: Any) -> Any:
     return [as_number(item) for item in items]
+
+
+def has_fraction(numbers: Any) -> bool:
+    return any(is_fractional(number) for number in numbers)
 
 
 def python_numbers(row: Any) -> Any:

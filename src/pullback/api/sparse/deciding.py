@@ -15,8 +15,9 @@ from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
 from pullback.loops.intrinsics import BailOut
 from pullback.primitives.adjoints import adjoint_of
+from pullback.support.checks import is_fractional
 
-_READ_SHAPES = (len, np.size, np.shape, np.ndim, np.zeros_like, np.ones_like, np.empty_like)
+_READ_SHAPES = (len, np.size, np.shape, np.ndim, np.zeros_like, np.ones_like, np.empty_like, is_fractional)
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _MASKING = (*_COMPARISONS, operator.and_, operator.or_, operator.xor, operator.invert)
 

@@ -207,12 +207,14 @@ def _marks(code: Builder, event: Value) -> dict[str, Operand]:
 
 def _outlined(code: Builder, name: str, function: Value, types: tuple[TypeUnion, ...], extra: list[Value]) -> Callback:
     params, born = [Var(type) for type in types], next(clock)
+    was_hopeful, code.is_hopeful = code.is_hopeful, False
     with code.nested() as (block, layer):
         try:
             found = code.env.opened(code.call(function, [*params, *extra], {}))
         except Diverges:
             raise NotStatic("a solver's callback always raises") from None
         result = _data(code, found) if isinstance(found, External) else export(code, found, set())
+    code.is_hopeful = was_hopeful
     captured = [var for var in ir.free_variables(block, [result]) if var not in params]
     made, ops = ir.Function(name, [*captured, *params], block, [result], code.line), list(ir.walk(block))
     if any(isinstance(op, ir.CustomVJP | ir.Call) for op in ops):

@@ -13,7 +13,7 @@ from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.ir import Atom, Const, Var, number_of
 from pullback.ir.types import INT, number
-from pullback.loops import cost, scalar_ops
+from pullback.loops import cost, intrinsics, scalar_ops
 from pullback.loops.adjoint_check import has_scalar_adjoint
 from pullback.loops.affine import combined, is_integer
 from pullback.loops.cost import LIGHT
@@ -67,6 +67,9 @@ def apply(code: Arrays, env: Variables, op: ir.Apply) -> None:
     if op.function is checks.require_shape:
         for pair in zip(args[0].shape, args[1], strict=True):
             code.require_equal(*pair)
+    elif op.function is checks.is_fractional:
+        tag = code.integer(intrinsics.class_of, env.as_scalar(args[0]))
+        env.values[op.results[0]] = code.test(operator.ne, code.integer(operator.and_, tag, Const(1)), 0)
     elif op.function in (len, np.size, operator.getitem):
         env.define(op.results[0], _length(code, env, op, args))
     elif _is_expanded(op) and not (op.function in scalar_ops.CASTS and number_of(op.results[0]).is_scalar):
