@@ -11,6 +11,7 @@ from pullback.errors import NotStatic
 from pullback.jit.cache import forget_specialisations, specialised_call
 from pullback.jit.specialisations import Request
 from pullback.primitives import registry
+from pullback.primitives.numpy.repeats import zero_padded
 from pullback.primitives.scipy import distances
 from pullback.support.checks import is_between
 from pullback.support.scipy.densities import log_rising
@@ -84,6 +85,7 @@ CALLS = {
     np.polyval: [lambda v, m: np.polyval(v, m / 3)],
     np.tile: [lambda v, m: np.tile(v, (2, 2))],
     np.repeat: [lambda v, m: np.repeat(v, 2) * np.repeat(m, 2, axis=0)[:, 1]],
+    zero_padded: [lambda v, m: np.pad(m, ((1, 0), (0, 2))) * np.pad(v, (0, 1), "constant")],
     np.pad: [
         lambda v, m: np.pad(v, 2, mode="reflect") * np.pad(v, (1, 3), mode="edge") + np.pad(v, (4, 0), mode="wrap"),
         lambda v, m: np.pad(v, 11, mode="symmetric"),

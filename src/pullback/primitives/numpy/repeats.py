@@ -9,7 +9,7 @@ import numpy as np
 from pullback.errors import DifferentiationError
 from pullback.primitives.examples import example_array, example_shape
 from pullback.primitives.plain import on_axis
-from pullback.primitives.registry import LINEAR, Sample, decomposition, rule, sample
+from pullback.primitives.registry import LINEAR, Sample, decomposition, rule, sample, usual
 from pullback.primitives.samples import real
 from pullback.support.padding import border_cotangent, interior, unpad
 from pullback.support.positions import positions, send_back
@@ -196,3 +196,38 @@ def _pad_in_parts(array: Any, pad_width: Any, mode: str = "constant", *, constan
         borders = _border(a, axis, -before, 0, mode, first), _border(a, axis, length, length + after, mode, last)
         a = np.concatenate([borders[0], a, borders[1]], axis)
     return a
+
+
+def zero_padded(array: Any, pad_width: Any) -> Any:
+    return np.pad(array, pad_width)
+
+
+@rule(zero_padded, samples=lambda: [sample(real(2, 3), ((1, 0), (2, 1)))], typed=_pad_example, linearity=LINEAR)
+def _zero_padded(dy: Any, y: Any, array: Any, pad_width: Any) -> Any:
+    return interior(dy, np.shape(array), pad_width)
+
+
+@usual(np.pad)
+def _usual_pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    """This form is linear, so its tangent needs no decomposition, and its own may write in place."""
+    is_plain = isinstance(array, np.ndarray) and isinstance(mode, str) and mode == "constant" and not options
+    return zero_padded(array, pad_width) if is_plain else NotImplemented
+
+
+@decomposition(zero_padded)
+def _framed(array: Any, pad_width: Any) -> Any:
+    """One pass over the elements, where joining borders takes one for each axis."""
+    spans = []
+    for axis, length in enumerate(array.shape):
+        before, after = _pair(pad_width, axis)
+        if np.ndim(before):
+            return NotImplemented
+        if before < 0 or after < 0:
+            raise ValueError
+        spans.append((before, before + length, after))
+    made = np.empty(tuple([end + after for _, end, after in spans]), array.dtype)
+    made[tuple([slice(start, end) for start, end, _ in spans])] = array
+    for axis, (start, end, _) in enumerate(spans):
+        earlier = (slice(None),) * axis
+        made[(*earlier, slice(start))] = made[(*earlier, slice(end, None))] = 0
+    return made
