@@ -35,7 +35,7 @@ from pullback.frontend.operators import assign_item
 from pullback.frontend.outer import assigned_value, global_value
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
-from pullback.frontend.shortcuts import inside_library, shortcut
+from pullback.frontend.shortcuts import call_usual, inside_library, shortcut
 from pullback.frontend.sites import noted, noted_call, noting
 from pullback.frontend.text import tabulated
 from pullback.frontend.values import (
@@ -57,7 +57,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Const, Var
 from pullback.primitives import arguments
-from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find
+from pullback.primitives.registry import Composite, Entry, Rule, built_in, custom, find, usual_of
 from pullback.support.tabulation import RESULTS
 from pullback.syntax import build, scopes, source
 from pullback.syntax.build import Node, names_in
@@ -96,6 +96,11 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
         known = function.source.value
         if found := call_on_constants(code, function.source, args, kwargs):
             return found
+        if formula := usual_of(known):
+            code.guards.require("{} is {}", function.source, known)
+            opened = {name: code.env.opened(value) for name, value in kwargs.items()}
+            if found := call_usual(code, formula, known, [code.env.opened(arg) for arg in args], opened):
+                return found
         with inside_library(code, known) if source.is_stateless_library(known) else contextlib.nullcontext():
             return _enter(code, _callee(code, known, function.source, function), args, kwargs)
     if isinstance(function, Const):
@@ -135,9 +140,10 @@ def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwa
     elif entry is not None:
         return code.apply(function, args, kwargs)
     if isinstance(function, type):
-        # The usual form of an `__init__` of SciPy's gets the class, and gives the object.
-        entry = built_in(function.__init__) if source.package_of(function) == "scipy" else None  # type: ignore[misc]
-        if entry and entry.usual and (found := shortcut(code, entry, function, [Const(function), *args], kwargs)):
+        # The usual form of a library's `__init__` gets the class, and gives the object.
+        is_library = source.package_of(function) in source.STATELESS_PACKAGES
+        formula = usual_of(function.__init__) if is_library else None  # type: ignore[misc]
+        if formula and (found := call_usual(code, formula, function, [Const(function), *args], kwargs)):
             return found
         return construct(code, function, args, kwargs)
     if isinstance(function, types.FunctionType) and source.is_rule(function.__code__):

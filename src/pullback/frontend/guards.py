@@ -52,9 +52,10 @@ def is_float_key(key: Any) -> bool:
 
 
 def stored_attributes(value: object) -> dict[str, Any] | None:
-    """SciPy's distributions, interpolators and matrices are opaque, but static code reads their parameters."""
+    """Distributions, interpolators, polynomials and matrices are opaque, but static code reads their parameters."""
     module = str(type(value).__module__)
-    if module.startswith("scipy.interpolate."):
+    is_known_class = f"{module}.{type(value).__name__}" in ("numpy.poly1d", "statistics.NormalDist")
+    if is_known_class or module.startswith(("scipy.interpolate.", "numpy.polynomial.")):
         slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
         return tree.instance_dict(value) | {name: getattr(value, name) for name in slots if hasattr(value, name)}
     return (

@@ -45,6 +45,7 @@ from pullback.frontend.values import (
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import BOOL, INT, TREE, number
 from pullback.primitives.adjoints import adjoint_of, parameter_names
+from pullback.primitives.examples import OneOf
 from pullback.primitives.registry import NonDifferentiable, Primitive, Rule, built_in
 from pullback.support import checks, sequences
 from pullback.support.checks import is_integer_tree
@@ -207,6 +208,10 @@ def emit_call(
     op.safe = function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
     result = _typed(code, entry, op)
     code.emit(op)
+    for var in op.results if entry.guessed else ():
+        code.guess(reason := f"the type that {describe(function)} returns depends on its values")
+        kinds = tuple(sorted((kind.cls.__name__, kind.dtype.str, kind.ndim) for kind in number_of(var).members))
+        code.require(code.simple(checks.is_of_type, BOOL, var, Const(kinds)), checks.BrokenAssumption, reason)
     return result, op
 
 
@@ -270,6 +275,7 @@ def _typed(code: Builder, entry: Primitive, op: ir.Apply) -> Value:
     if op.rule and op.rule.check:
         inference.outcomes(op.rule.check, list(op.args), op.kwargs)
     examples = inference.outcomes(op.function if entry.typed is True else entry.typed, list(op.args), op.kwargs)
+    examples = [each for found in examples for each in (found if isinstance(found, OneOf) else [found])]
     if entry.typed is True and not op.rule and any(number_of(arg).may_be_array for arg in op.args[1:]):
         # A function written in C may not tell which position is that of `out`, but it returns that array.
         inference.outcomes(_require_new_result, [Const(op.function), *op.args], op.kwargs)

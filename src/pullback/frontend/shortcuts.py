@@ -23,7 +23,7 @@ from pullback.primitives import staging
 from pullback.primitives.effects import Effect
 from pullback.primitives.registry import Composite, Entry
 from pullback.support import checks
-from pullback.syntax.source import package_of
+from pullback.syntax.source import STATELESS_PACKAGES, package_of
 
 _BECAUSE = ", where "
 
@@ -32,10 +32,12 @@ def shortcut(code: Builder, entry: Entry, function: Any, args: list[Value], kwar
     """The value of the call, or None if there is no such way."""
     if Effect.DRAW in entry.effect or (isinstance(entry, Composite) and entry.typed and args and is_generator(args[0])):
         return draw(code, entry, function, args, kwargs)
-    if entry.usual is None:
-        return None
+    return entry.usual and call_usual(code, entry.usual, function, args, kwargs)
+
+
+def call_usual(code: Builder, formula: Any, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
     with inside_library(code, function):
-        found = code.call(Const(entry.usual), args, kwargs)
+        found = code.call(Const(formula), args, kwargs)
     return None if same(found, Const(NotImplemented)) else found
 
 
@@ -88,7 +90,7 @@ def _pinned(code: Builder, value: Value) -> Value:
 
 @handles(staging.part_of)
 def _part_of(code: Builder, owner: Value, name: Value) -> Value:
-    if isinstance(owner, External) and package_of(owner.cls) == "scipy" and not owner.written:
+    if isinstance(owner, External) and package_of(owner.cls) in STATELESS_PACKAGES and not owner.written:
         return code.guards.specialise_type(code.guards.attribute(owner.source, constant_of(code, name)))
     if not _is_partly_built(code, owner).value:
         raise NotStatic("it is of a subclass, or one of many")

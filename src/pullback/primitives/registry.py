@@ -67,6 +67,8 @@ class Primitive:
 
     _: KW_ONLY
     typed: Typing = False
+    # `typed` holds only for the usual values and lengths, so static code checks each result.
+    guessed: bool = False
     effect: Effect = Effect.NONE
     linearity: Linearity | None = None
     # For real values, a rule that has each operand's part of the tangent in place of its cotangent. See `jvp`.
@@ -157,6 +159,8 @@ Entry = Rule | Composite | NonDifferentiable | PassThrough | Refused
 
 _entries: dict[Any, Entry] = {}
 _customs: dict[Any, Custom] = {}
+# The `usual` formulas of functions that have no entry.
+_usual_alone: dict[Any, Function] = {}
 # A function that cannot be imported holds its rules in this attribute, so they die with it and travel with it.
 _OWN = "__pullback_rules__"
 _ruled_codes: CodeMap[bool] = CodeMap()
@@ -357,6 +361,21 @@ def usual(*functions: Any) -> Callable[[F], F]:
         return body
 
     return decorate
+
+
+def usual_alone(*functions: Any) -> Callable[[F], F]:
+    """`usual`, for a library's functions that have no entry: the dynamic form transforms their source."""
+
+    def decorate(body: F) -> F:
+        _usual_alone.update(dict.fromkeys(functions, body))
+        return body
+
+    return decorate
+
+
+def usual_of(function: object) -> Function | None:
+    entry = built_in(function)
+    return entry.usual if entry else find(_usual_alone, function)
 
 
 def non_differentiable(*functions: Any, typed: Typing = False, effect: Effect = Effect.NONE) -> None:

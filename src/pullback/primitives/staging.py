@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.primitives.registry import Function, decomposition, non_differentiable
-from pullback.support.checks import is_between, is_fractional
+from pullback.support.checks import is_between, is_fractional, is_of_type
 
 
 def assume(holds: Any) -> None:
@@ -43,7 +43,7 @@ def partly_built(cls: type, /, **attributes: Any) -> Any:
     """An instance that has only these attributes, and so cannot leave static code."""
 
 
-non_differentiable(is_between, is_fractional, typed=True)
+non_differentiable(is_between, is_fractional, is_of_type, typed=True)
 
 
 @decomposition(is_between)

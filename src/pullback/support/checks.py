@@ -92,3 +92,9 @@ def is_between(x: Any, low: float, high: float) -> bool:
     if type(x) is not np.ndarray:
         return bool(low < x < high)
     return not x.size or bool(low < x.min() and x.max() < high)
+
+
+def is_of_type(x: Any, kinds: tuple[tuple[str, str, int], ...]) -> bool:
+    """Each kind has the name of a class, that of a dtype, and a number of axes."""
+    array = np.asarray(x)
+    return (type(x).__name__, array.dtype.str, array.ndim) in kinds
