@@ -20,6 +20,7 @@ RNG = np.random.default_rng(0)
 POINTS, COUNTS = np.array([-0.7, 0.25, 0.6, 1.1, 3.0]), np.array([-1, 0, 1, 1.5, 4])
 DISTRIBUTIONS = [getattr(stats, cls.__name__.removesuffix("_gen")) for cls in FAMILIES]
 SHAPES = {"binom": (6, 0.3), "betabinom": (6, 1.2, 0.8), "nbinom": (2.5, 0.4), "geom": (0.4,), "bernoulli": (0.3,)}
+SHAPES |= {"genextreme": (0.6,), "genpareto": (-0.6,), "truncnorm": (0.2, 1.7)}
 
 
 @pytest.fixture
@@ -56,7 +57,11 @@ def test_each_family(dist, compare):
         return [given[at] if isinstance(given[at], int) else p[2 + at] for at in range(count)]
 
     def of_counts(p):
-        return total(dist.logpmf(COUNTS, *shapes(p))) + total(dist(*shapes(p), loc=1).pmf(COUNTS))
+        frozen = dist(*shapes(p), loc=1)
+        found = total(dist.logpmf(COUNTS, *shapes(p))) + total(frozen.pmf(COUNTS))
+        if has_tail:
+            found += total(frozen.cdf(2 * COUNTS) - frozen.sf(COUNTS) / 3) + total(frozen.logsf(COUNTS)) / 7
+        return found
 
     def of_points(p):
         frozen = dist(*shapes(p), p[0], scale=p[1])
@@ -74,6 +79,7 @@ def test_each_family(dist, compare):
 PRIOR, CLOUD = stats.norm(0.5, scale=2), stats.multivariate_normal([0.0, 1.0], [[2.0, 0.3], [0.3, 1.0]])
 SHIFTED = type(stats.expon)(a=0.5, name="shifted")
 PLANE, CUTS = RNG.normal(size=(9, 2)), np.array([-np.inf, 0.0, np.inf])
+ENDS = np.linspace(0, 1, 4)
 
 
 class Tilted(stats.rv_continuous):
@@ -96,6 +102,18 @@ USUAL = {
     "a far tail": lambda p: stats.norm.logsf(60 * p[0]),
     "the ends of a closed support": lambda p: stats.expon.logpdf(0.0, scale=p[0]) + stats.uniform.pdf(0, 0, p[1]),
     "a rate of zero": lambda p: stats.poisson.logpmf(0, p[0] - 0.7) + stats.bernoulli.logpmf(1, p[0] / 0.7),
+    "slopes at a rate of zero": lambda p: (
+        stats.poisson.pmf(COUNTS, p[0] - 0.7) @ POINTS + stats.poisson.sf(0, p[0] - 0.7)
+    ),
+    "rates of zero and one": lambda p: np.sum(POINTS @ stats.binom.pmf(COUNTS[:, None], 5, p - [0.7, 0.3])),
+    "many trials at a rate of zero": lambda p: stats.binom.pmf([1, 1500], 3000, p[0] - 0.7).sum(),
+    "too many successes": lambda p: stats.binom.pmf([2, 9], 5, p[0]).sum(),
+    "a grid from zero": lambda p: np.sum(stats.gamma.pdf(ENDS, p[1], scale=p[0]) + stats.lognorm.pdf(ENDS, p[0])),
+    "a slope at an end": lambda p: stats.gamma.pdf(0.7, 2, p[0]) + stats.weibull_min.pdf(0, 1, scale=p[1]),
+    "both ends": lambda p: stats.beta.pdf(ENDS, p[1], 3 * p[0]).sum() + stats.beta.pdf(p[0] / 0.7, 3, 2),
+    "a special shape": lambda p: stats.genextreme.logpdf(0.3, p[0] - 0.7) + stats.genpareto.sf(0.3, p[0] - 0.7),
+    "half a line": lambda p: stats.truncnorm.logpdf(0.3, -p[0] / p[1], np.inf, p[0], p[1]),
+    "multinomial": lambda p: stats.multinomial.logpmf([[1, 2], [3, 0]], 3, p / p.sum()).sum(),
     "from SciPy's source": lambda p: stats.gompertz.logpdf(POINTS[1:], p[0], scale=p[1]).sum(),
     "a subclass": lambda p: TILTED.logpdf(POINTS[1:], p[0]).sum() + TILTED.pdf(p[1], 1.5),
     "seeded draws": lambda p: stats.t.rvs(4, p, p[1], random_state=0) @ stats.gamma(2, 0, p[0]).rvs(2, random_state=1),
@@ -109,13 +127,11 @@ USUAL = {
 UNUSUAL = {
     "a negative scale": lambda p: np.nansum(stats.norm.logpdf(0.3, 0, p - 1)),
     "a negative shape": lambda p: np.nansum(stats.gamma.logpdf(0.3, p - 1)),
-    "the end of an open support": lambda p: stats.gamma.pdf([0.0, 1.0], 2.5, scale=p[0]).sum(),
+    "a logarithm at an end": lambda p: np.exp(stats.gamma.logpdf([0.0, 1.0], 2.5, scale=p[0])).sum(),
     "a large shape": lambda p: stats.t.logpdf(0.3, 1e9 * p[0], p[1]),
     "a far tail": lambda p: stats.gamma.logsf(300 * p[0], 2.0),
     "a missing point": lambda p: np.nansum(stats.poisson.logpmf([np.nan, 1.0], p[0])),
-    "too many successes": lambda p: stats.binom.pmf([2, 9], 5, p[0]).sum(),
     "another support": lambda p: SHIFTED.pdf([0.2, 0.9], scale=p[0]).sum(),
-    "a special shape": lambda p: stats.genextreme.logpdf(0.3, p[0] - 0.7),
     "one point": lambda p: stats.multivariate_normal.logpdf(PLANE[:1], p, covariance(p)),
     "one dimension": lambda p: stats.multivariate_normal.logpdf(POINTS, p[:1], p[1]).sum(),
 }

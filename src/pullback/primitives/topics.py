@@ -50,7 +50,12 @@ TOPICS: dict[str, tuple[str, ...]] = {
     "scipy.optimize": (".implicit.minimisers", ".implicit.roots", ".implicit.fits"),
     "scipy.optimize.elementwise": (".implicit.elementwise_roots",),
     "scipy.sparse": ("scipy.usual_sparse",),
-    "scipy.stats": ("scipy.usual_distributions", "scipy.usual_multivariate", ".implicit.likelihoods"),
+    "scipy.stats": (
+        "scipy.usual_distributions",
+        "scipy.usual_multivariate",
+        "scipy.usual_summaries",
+        ".implicit.likelihoods",
+    ),
     "scipy.sparse.linalg": ("scipy.sparse_solvers", ".implicit.krylov"),
     "scipy.differentiate": (".implicit.differences",),
     "scipy.signal": ("scipy.convolutions", "scipy.filters"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback.primitives.effects import Effect
 from pullback.primitives.examples import example_indices, example_shape
-from pullback.primitives.registry import decomposition, non_differentiable, pass_through
+from pullback.primitives.registry import decomposition, non_differentiable, pass_through, usual
 
 
 def _allocation(shape: Any, dtype: Any = float, order: str = "C") -> Any:
@@ -159,3 +159,8 @@ def _searchsorted_in_parts(a: Any, v: Any, side: str = "left") -> Any:
     for at in np.ndindex(v.shape):
         found[at] = last = _sought_near(a, v[at], side, last)
     return found
+
+
+@usual(np.iterable)
+def _usual_iterable(y: Any) -> Any:
+    return isinstance(y, (list, tuple, dict, str)) or (y is not None and np.ndim(y) > 0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
 
-from pullback.primitives.registry import LINEAR, composite, rule, sample
+from pullback.primitives.registry import LINEAR, composite, rule, sample, usual
 from pullback.primitives.samples import complex_, real
 
 
@@ -150,6 +151,16 @@ def item(a: Any, *args: Any) -> Any:
         return python_number(a)
     index = args[0] if len(args) == 1 and isinstance(args[0], tuple) else args
     return python_number(a.flat[index[0]] if len(index) == 1 else a[index])
+
+
+@usual(np.ndarray.item)
+def _usual_item(a: Any, *args: Any) -> Any:
+    if len(args) != 1 or isinstance(args[0], tuple):
+        return NotImplemented
+    at = operator.index(args[0])
+    if a.ndim != 2:
+        return python_number(a[at] if a.ndim == 1 else a.flatten()[at])
+    return python_number(a[at // a.shape[1], at % a.shape[1]])
 
 
 def python_numbers(row: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
+from pullback.primitives.examples import real_or_complex
 from pullback.primitives.registry import Sample, non_differentiable, rule, sample
 from pullback.primitives.samples import complex_, real
 from pullback.support.bases import are_null, are_tied, column_sizes, is_noise, largest, rounding, steepest, tied_pairs
@@ -49,12 +50,12 @@ def square_samples() -> list[Sample]:
     return [sample(np.diag([1.0, 4, 8]) + 0.2 * real(2, 3, 3)), sample(spiral), sample(complex_(3, 3))]
 
 
-@rule(np.linalg.eig, samples=square_samples, doubts=True)
+@rule(np.linalg.eig, samples=square_samples, typed=real_or_complex(np.linalg.eig), doubts=True)
 def eig(dy: Any, y: Any, a: Any) -> Any:
     return eig_cotangent(dy[0], dy[1], y[0], y[1], a)
 
 
-@rule(np.linalg.eigvals, samples=square_samples, doubts=True)
+@rule(np.linalg.eigvals, samples=square_samples, typed=real_or_complex(np.linalg.eigvals), doubts=True)
 def eigvals(dy: Any, y: Any, a: Any) -> Any:
     return eigvals_cotangent(dy, y, a)
 

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from pullback.primitives.examples import example_array
 from pullback.primitives.plain import run_plain
-from pullback.primitives.registry import Sample, composite, rule, sample
+from pullback.primitives.registry import Sample, composite, rule, sample, usual
 from pullback.primitives.samples import complex_, positive, real
+from pullback.primitives.staging import as_doubles, assume, assume_finite, pinned
+from pullback.support.checks import is_between
 from pullback.support.selection import to_extremes
 
 
 @rule(
     np.bincount,
     samples=lambda: [sample([0, 2, 2, 1], real(4)), sample([True], [0.5], minlength=4)],
-    typed=True,
+    typed=lambda x, weights=None, minlength=0: np.bincount(
+        example_array(x), weights if weights is None else example_array(weights)
+    ),
 )
 def bincount(dy: Any, y: Any, x: Any, weights: Any = None, minlength: int = 0) -> Any:
     return None, dy[np.asarray(x, np.intp)]
@@ -76,6 +81,31 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     edges = np.histogram_bin_edges(a, bins, range, weights)
     dtype = np.intp if weights is None else np.asarray(weights).dtype
     return _totals([np.ravel(a)], [edges], weights, dtype, density), edges
+
+
+@usual(np.histogram)
+def _usual_histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    assume(not isinstance(bins, str) and np.ndim(bins) < 2)
+    assume_finite(x := np.ravel(as_doubles(a)))
+    if np.ndim(bins):
+        edges = np.asarray(bins)
+    else:
+        low, high = (np.min(x), np.max(x)) if range is None else range
+        assume(bins > 0)
+        edges = np.linspace(as_doubles(low), as_doubles(high), bins + 1)
+    assume(len(edges) > 1 and np.all(edges[1:] > edges[:-1]))
+    assume(np.ndim(bins) == 1 or is_between(edges, -math.inf, math.inf))
+    # The first and the last total are of the points outside. The last bin includes its upper edge.
+    cells = np.searchsorted(edges, x, "right") - (x == edges[-1])
+    if weights is None:
+        totals = np.bincount(cells, minlength=len(edges) + 1)[1:-1]
+    else:
+        assume(np.asarray(weights).dtype.kind == "f" and np.shape(weights) == np.shape(a) and len(x) > 0)
+        assume_finite(shares := np.ravel(as_doubles(weights)))
+        totals = np.bincount(cells, shares, len(edges) + 1)[1:-1]
+    if density is not None and pinned(density):
+        return totals / as_doubles(np.diff(edges)) / np.sum(totals), edges
+    return totals, edges
 
 
 def _clouds() -> list[Sample]:

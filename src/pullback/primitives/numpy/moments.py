@@ -242,11 +242,20 @@ def cov(
 
 
 @usual(np.cov)
-def _usual_cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None, **others: Any) -> Any:
+def _usual_cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    *,
+    dtype: Any = None,
+    **others: Any,
+) -> Any:
     """Here the number of axes follows from the types."""
     if others:
         return NotImplemented
-    products, degrees = _products(m, y, rowvar, bias, ddof, None, None, None)
+    products, degrees = _products(m, y, rowvar, bias, ddof, None, None, dtype)
     is_single = y is None and np.ndim(m) < 2
     assume(degrees > 0 and (is_single or len(products) > 1))
     return np.reshape(products / degrees, ()) if is_single else products / degrees
@@ -280,12 +289,12 @@ def _products(m: Any, y: Any, rowvar: bool, bias: bool, ddof: Any, fweights: Any
     return centred @ np.conjugate(weighted).T, degrees
 
 
-def _excess(ratios: Any) -> Any:
+def beyond_one(ratios: Any) -> Any:
     """What rounding has put beyond one. Clipping it off would lose the curvature at a perfect correlation."""
     return ratios - np.clip(ratios, -1.0, 1.0)
 
 
-non_differentiable(_excess, typed=True)
+non_differentiable(beyond_one, typed=True)
 
 
 @composite(np.corrcoef, samples=_observed)
@@ -296,5 +305,5 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     scales = np.sqrt(np.diag(matrix).real)
     ratios = matrix / scales[:, None] / scales
     if np.iscomplexobj(ratios):
-        return ratios - (_excess(ratios.real) + 1j * _excess(ratios.imag))
-    return ratios - _excess(ratios)
+        return ratios - (beyond_one(ratios.real) + 1j * beyond_one(ratios.imag))
+    return ratios - beyond_one(ratios)

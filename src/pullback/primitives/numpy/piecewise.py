@@ -10,8 +10,9 @@ import numpy as np
 
 from pullback.primitives.numpy.elementwise import ANY
 from pullback.primitives.plain import plain_array, run_plain
-from pullback.primitives.registry import Sample, composite, elementwise, non_differentiable, rule, sample
+from pullback.primitives.registry import Sample, composite, elementwise, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import complex_, points, positive, real
+from pullback.primitives.staging import assume
 from pullback.primitives.switches import JUMP, declare, finiteness
 from pullback.support.selection import share_of_larger
 
@@ -165,6 +166,19 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
+@usual(np.select)
+def _usual_select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = tuple([np.asarray(each) for each in condlist]), tuple(choicelist)
+    assume(len(conditions) == len(choices) > 0 and all([each.dtype.kind == "b" for each in conditions]))
+    # Among these, promoting in pairs gives the type that promoting all at once does.
+    dtypes = [np.asarray(each).dtype for each in (*choices, default)]
+    assume(all([each.kind in ("i", "f") and each.itemsize == 8 for each in dtypes]))
+    result = default
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return result
+
+
 def _pieces() -> list[Sample]:
     x = real(2, 4)
     return [
@@ -190,6 +204,29 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         elif np.any(condition):
             result[condition] = piece(x[condition], *args, **kw)
     return result
+
+
+@usual(np.piecewise)
+def _usual_piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    points, conditions = np.asarray(x), tuple([np.asarray(each) != 0 for each in condlist])
+    assume(all([each.shape == points.shape for each in conditions]))
+    if len(funclist) == len(conditions) + 1:
+        conditions = (*conditions, sum(conditions) == 0)
+    assume(len(funclist) == len(conditions))
+    flat = points.flatten()
+    result = np.zeros_like(flat)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        chosen = np.ravel(condition)
+        if not callable(piece):
+            result[chosen] = piece
+        elif np.any(chosen):
+            result[chosen] = piece(flat[chosen], *args, **kw)
+    if points.ndim < 2:
+        return result.reshape(points.shape)
+    # The result lies in memory as the points do.
+    found = np.zeros_like(points)
+    found[...] = result.reshape(points.shape)
+    return found
 
 
 def _wrapped() -> list[Sample]:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import DifferentiationError
-from pullback.primitives.registry import Sample, composite, decomposition, rule, sample
+from pullback.primitives.examples import on_larger, real_or_complex
+from pullback.primitives.registry import Sample, composite, decomposition, rule, sample, usual, usual_alone
 from pullback.primitives.samples import complex_, positive, real
+from pullback.primitives.staging import assume, part_of, partly_built
 from pullback.support import spread, unbroadcast
 from pullback.support.polynomials import coefficient_cotangents, polynomial_slope, root_cotangents
 
@@ -72,6 +74,28 @@ def make_poly1d(self: Any, c_or_r: Any, r: bool = False, variable: Any = None) -
     kept = _trimmed(coefficients)
     self._coeffs = coefficients if len(kept) == len(coefficients) else kept
     self._variable = variable or "x"
+
+
+@usual(np.poly1d.__init__)
+def _usual_poly1d(cls: Any, c_or_r: Any) -> Any:
+    coefficients = np.asarray(c_or_r)
+    assume(coefficients.ndim == 1 and coefficients[0] != 0)
+    return partly_built(cls, coeffs=coefficients)
+
+
+@usual_alone(np.poly1d.__call__)
+def _evaluated(self: Any, val: Any) -> Any:
+    return np.polyval(part_of(self, "coeffs"), val)
+
+
+@usual_alone(vars(np.poly1d)["coeffs"].fget)
+def _stored(self: Any) -> Any:
+    return part_of(self, "coeffs")
+
+
+@usual_alone(np.poly1d.deriv)
+def _derivative(self: Any, m: int = 1) -> Any:
+    return np.poly1d(np.polyder(part_of(self, "coeffs"), m))
 
 
 def _coefficients(p: Any) -> Any:
@@ -186,6 +210,8 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
 @rule(
     np.roots,
     samples=lambda: [sample([1.0, -0.5, -4.0, 1.5]), sample([2.0, 0.3, 1.0]), sample(complex_(4))],
+    typed=real_or_complex(on_larger(np.roots)),
+    guessed=True,
     doubts=True,
 )
 def roots(dy: Any, y: Any, p: Any) -> Any:

@@ -17,8 +17,10 @@ from pullback.primitives.registry import (
     non_differentiable,
     rule,
     sample,
+    usual,
 )
 from pullback.primitives.samples import complex_, real
+from pullback.primitives.staging import assume
 from pullback.support import unbroadcast
 from pullback.support.convolution import convolved_operand
 from pullback.support.einsum import einsum_cotangent, einsum_cotangents
@@ -358,6 +360,28 @@ def multi_dot(arrays: Any, *, out: None = None) -> Any:
         at = max(range(len(factors) - 1), key=lambda at: factors[at].shape[-1])
         factors[at : at + 2] = [factors[at] @ factors[at + 1]]
     return factors[0]
+
+
+@usual(np.linalg.multi_dot)
+def _usual_multi_dot(arrays: Any) -> Any:
+    factors = tuple([np.asarray(array) for array in arrays])
+    if len(factors) == 2:
+        return np.dot(factors[0], factors[1])
+    assume(len(factors) > 2 and all([factor.ndim == 2 for factor in factors[1:-1]]))
+    assume(factors[0].ndim in (1, 2) and factors[-1].ndim in (1, 2))
+    return _chained(factors)
+
+
+def _chained(factors: tuple[Any, ...]) -> Any:
+    """From the narrower end, which keeps the intermediates small."""
+    first, last = factors[0], factors[-1]
+    if first.ndim == 2 and (last.ndim == 1 or last.shape[1] < len(first)):
+        for factor in factors[-2::-1]:
+            last = factor @ last
+        return last
+    for factor in factors[1:]:
+        first = first @ factor
+    return first
 
 
 def _signals() -> list[Sample]:

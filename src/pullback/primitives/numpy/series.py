@@ -8,8 +8,9 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
 
 from pullback.primitives.numpy.polynomials import refuse_trimming
-from pullback.primitives.registry import Sample, composite, sample
+from pullback.primitives.registry import Sample, composite, sample, usual_alone
 from pullback.primitives.samples import complex_, real
+from pullback.primitives.staging import as_doubles, assume, part_of, partly_built
 
 
 def _series() -> list[Sample]:
@@ -93,3 +94,25 @@ def trimseq(seq: Any) -> Any:
     if len(seq) > 1 and seq[-1] == 0:
         refuse_trimming()
     return seq
+
+
+def _limits(given: Any, default: Any) -> Any:
+    limits = default if given is None else np.array(as_doubles(given))
+    assume(limits.ndim == 1 and len(limits) == 2)
+    return limits
+
+
+@usual_alone(polynomial.Polynomial.__init__)
+def _usual_series(cls: Any, coef: Any, domain: Any = None, window: Any = None) -> Any:
+    """Of any basis: the classes share their methods."""
+    c = np.array(as_doubles(coef))
+    assume(c.ndim == 1 and len(c) > 0 and np.asarray(coef).dtype.kind != "b")
+    return partly_built(cls, coef=c, domain=_limits(domain, cls.domain), window=_limits(window, cls.window))
+
+
+@usual_alone(polynomial.Polynomial.__call__)
+def _evaluated(self: Any, arg: Any) -> Any:
+    old, new = part_of(self, "domain"), part_of(self, "window")
+    offset, scale = (old[1] * new[0] - old[0] * new[1]) / (old[1] - old[0]), (new[1] - new[0]) / (old[1] - old[0])
+    x = np.asarray(arg) if isinstance(arg, (list, tuple)) else arg
+    return self._val(offset + scale * x, part_of(self, "coef"))

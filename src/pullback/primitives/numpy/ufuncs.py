@@ -17,8 +17,10 @@ from pullback.primitives.registry import (
     non_differentiable,
     rule,
     sample,
+    usual,
 )
 from pullback.primitives.samples import positive, real
+from pullback.primitives.staging import assume, pinned
 from pullback.support import is_basic_index, unbroadcast, unreduce
 from pullback.support.reducing import share_of_log_sum, to_rows
 from pullback.support.scans import along, carried_back, only_axis, to_running_extremes
@@ -243,6 +245,20 @@ def reduceat(ufunc: Any, /, array: Any, indices: Any, axis: Any = 0, dtype: Any 
     totals = totals.swapaxes(0, axis)
     if ufunc is np.power or ufunc is np.arctan2:
         _require_true_fold(ufunc, totals, run_plain(ufunc.reduceat, array, indices, axis, dtype))
+    return totals
+
+
+@usual(np.ufunc.reduceat)
+def _usual_reduceat(ufunc: Any, /, array: Any, indices: Any, axis: Any = 0) -> Any:
+    assume(ufunc is np.add or ufunc is np.maximum or ufunc is np.minimum)
+    a, starts = np.asarray(array), np.asarray(indices)
+    assume(a.dtype.kind == "f" and starts.dtype.kind == "i" and starts.ndim == 1 and pinned(axis) == 0)
+    assume(np.all((starts >= 0) & (starts < len(a))))
+    totals = np.zeros_like(a[starts])
+    for at in range(len(starts)):
+        end = max(int(starts[at + 1]) if at + 1 < len(starts) else len(a), int(starts[at]) + 1)
+        part = a[starts[at] : end]
+        totals[at] = np.sum(part, 0) if ufunc is np.add else np.max(part, 0) if ufunc is np.maximum else np.min(part, 0)
     return totals
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pullback.primitives.plain import plain_array, run_plain
-from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
+from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample, usual
 from pullback.primitives.samples import complex_, positive, real
+from pullback.primitives.staging import assume, pinned
 from pullback.support.wrappers import memory_order
 
 Shape = tuple[int, ...]
@@ -173,6 +174,19 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
             result = np.zeros(outer[:axis] + part.shape + outer[axis:], part.dtype)
         result[where] = part
     return result
+
+
+@usual(np.apply_along_axis)
+def _usual_apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    a, along = np.asarray(arr), pinned(axis)
+    assume(a.ndim == 2 and along in (0, 1, -1, -2))
+    rows = a if along % 2 else a.T
+    first = np.asarray(func1d(rows[0], *args, **kwargs))
+    result = np.zeros((len(rows), *first.shape), first.dtype)
+    result[0] = first
+    for at in range(1, len(rows)):
+        result[at] = func1d(rows[at], *args, **kwargs)
+    return result if along % 2 or not first.ndim else np.moveaxis(result, 0, -1)
 
 
 @composite(

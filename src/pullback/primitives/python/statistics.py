@@ -11,8 +11,10 @@ import numpy as np
 
 from pullback.errors import DifferentiationError
 from pullback.primitives.plain import run_plain
-from pullback.primitives.registry import Sample, composite, elementwise, sample
+from pullback.primitives.registry import Sample, composite, elementwise, sample, usual, usual_alone
 from pullback.primitives.samples import positive, real
+from pullback.primitives.staging import as_doubles, assume, assume_positive, part_of, partly_built
+from pullback.support.checks import is_between
 
 
 def _data() -> list[Sample]:
@@ -127,6 +129,93 @@ def linear_regression(x: Any, y: Any, /, *, proportional: bool = False) -> Any:
     moments = np.cov(x, y)
     slope = moments[0, 1] / moments[0, 0]
     return type(line)(_with_value(line.slope, slope), _with_value(line.intercept, np.mean(y) - slope * np.mean(x)))
+
+
+def _middle(data: Any) -> tuple[Any, Any, int]:
+    """The two middle values, which are one if the count is odd, and the count."""
+    values = sorted(data)
+    if len(values) == 0:
+        raise statistics.StatisticsError("no median for empty data")
+    return values[(len(values) - 1) // 2], values[len(values) // 2], len(values)
+
+
+@composite(statistics.median, samples=_data)
+def median(data: Any) -> Any:
+    low, high, count = _middle(data)
+    return high if count % 2 else (low + high) / 2
+
+
+def _floats(data: Any, least: int) -> tuple[Any, Any]:
+    """The values as an array, and a zero of the class that the library would give their mean."""
+    if isinstance(data, np.ndarray):
+        values, zero = data, np.float64(0)
+    else:
+        items = list(data)
+        values, zero = np.array(items), _zero_of(items)
+    assume(values.ndim == 1 and values.dtype.kind == "f" and values.dtype.itemsize == 8)
+    assume(len(values) >= least and is_between(values, -1e150, 1e150))
+    return values, zero
+
+
+def _zero_of(items: list[Any]) -> Any:
+    """Rounding down keeps the class of a number, and has no slope."""
+    return 0.0 * (sum(items) // 1.0)
+
+
+@usual(statistics.mean)
+def _usual_mean(data: Any) -> Any:
+    values, zero = _floats(data, 1)
+    return zero + math.fsum(values) / len(values)
+
+
+@usual(statistics.fmean)
+def _usual_fmean(data: Any, weights: Any = None) -> Any:
+    values = as_doubles(data if isinstance(data, np.ndarray) else list(data))
+    assume(weights is None and values.ndim == 1)
+    return math.fsum(values) / len(values)
+
+
+def _usual_spread(data: Any, ddof: int, is_root: bool) -> Any:
+    values, zero = _floats(data, 1 + ddof)
+    # The library is exact. Less one of them, equal values give a variance of exactly zero.
+    found = np.var(values - values[0], ddof=ddof)
+    if not is_root:
+        return zero + float(found)
+    assume(is_between(found, 1e-290, math.inf))
+    return math.sqrt(found)
+
+
+usual(statistics.variance)(lambda data: _usual_spread(data, 1, False))
+usual(statistics.pvariance)(lambda data: _usual_spread(data, 0, False))
+usual(statistics.stdev)(lambda data: _usual_spread(data, 1, True))
+usual(statistics.pstdev)(lambda data: _usual_spread(data, 0, True))
+
+
+@usual_alone(statistics.NormalDist.__init__)
+def _usual_normal(cls: Any, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
+    assume(sigma >= 0)
+    return partly_built(cls, _mu=float(mu), _sigma=float(sigma))
+
+
+def _score(dist: Any, x: Any) -> Any:
+    assume_positive(part_of(dist, "_sigma"))
+    return (x - part_of(dist, "_mu")) / part_of(dist, "_sigma")
+
+
+# From Python 3.14 the lower tail keeps its digits.
+_KEEPS_TAIL = statistics.NormalDist().cdf(-20.0) > 0
+
+
+@usual_alone(statistics.NormalDist.cdf)
+def _normal_cdf(self: Any, x: Any) -> Any:
+    z = _score(self, x) / math.sqrt(2.0)
+    return 0.5 * math.erfc(-z) if _KEEPS_TAIL else 0.5 * (1.0 + math.erf(z))
+
+
+@usual_alone(statistics.NormalDist.pdf)
+def _normal_pdf(self: Any, x: Any) -> Any:
+    z = _score(self, x)
+    return math.exp(-0.5 * z * z) / (math.sqrt(math.tau) * part_of(self, "_sigma"))
 
 
 def mean_and_stdev(data: Any) -> Any:

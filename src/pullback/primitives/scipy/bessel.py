@@ -244,21 +244,29 @@ def sici(dy: Any, y: Any, x: Any) -> Any:
     return dy[0] * np.sinc(x / math.pi) + dy[1] * np.cos(x) / x
 
 
-@limited(special.spherical_jn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
+_SPHERICAL: dict[str, Any] = {
+    "only": {"derivative": (False,)},
+    "literals": {"derivative"},
+    "elementwise": True,
+    "typed": True,
+}
+
+
+@limited(special.spherical_jn, samples=_of_order(), **_SPHERICAL)
 def spherical_jn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
     return NotImplemented, dy * from_neighbours(special.spherical_jn, n, z, -1)
 
 
-@limited(special.spherical_yn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
+@limited(special.spherical_yn, samples=_of_order(), **_SPHERICAL)
 def spherical_yn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
     return NotImplemented, dy * from_neighbours(special.spherical_yn, n, z, -1)
 
 
-@limited(special.spherical_in, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
+@limited(special.spherical_in, samples=_of_order(), **_SPHERICAL)
 def spherical_in(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
     return NotImplemented, dy * from_neighbours(special.spherical_in, n, z, 1)
 
 
-@limited(special.spherical_kn, only={"derivative": (False,)}, samples=_of_order(), elementwise=True)
+@limited(special.spherical_kn, samples=_of_order(), **_SPHERICAL)
 def spherical_kn(dy: Any, y: Any, n: Any, z: Any, derivative: bool = False) -> Any:
     return NotImplemented, -dy * from_neighbours(special.spherical_kn, n, z, 1)

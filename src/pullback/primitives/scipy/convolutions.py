@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, signal
 
+from pullback.primitives.examples import on_larger
 from pullback.primitives.registry import Sample, composite, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import complex_, real
 from pullback.primitives.scipy.agreement import agreed, checked
@@ -32,7 +33,12 @@ def _pairs() -> list[Sample]:
     return [*pairs, sample(complex_(4), complex_(2))]
 
 
-@rule(signal.convolve, samples=lambda: [*_pairs(), sample(real(5), real(2), method="fft")])
+@rule(
+    signal.convolve,
+    samples=lambda: [*_pairs(), sample(real(5), real(2), method="fft")],
+    typed=on_larger(signal.convolve),
+    guessed=True,
+)
 def convolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     method = chosen_method(np.shape(in1), np.shape(in2), mode, method)
     return convolved_array(dy, in2, np.shape(in1), method), convolved_array(dy, in1, np.shape(in2), method)
@@ -49,10 +55,21 @@ def _require_whole_broadcast(in1: Any, in2: Any, mode: str = "full", axes: Any =
     signal.fftconvolve,
     signal.oaconvolve,
     samples=lambda: [*_pairs(), *(sample(real(3, 5), real(1, 2), mode, axes=1) for mode in _MODES)],
+    typed=on_larger(signal.fftconvolve),
+    guessed=True,
     check=_require_whole_broadcast,
 )
 def fftconvolve(dy: Any, y: Any, in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     return convolved_along(dy, in2, np.shape(in1), axes), convolved_along(dy, in1, np.shape(in2), axes)
+
+
+@usual(signal.fftconvolve, signal.oaconvolve)
+def _checked_first(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    """Static code runs a rule's check only on examples, and this one depends on lengths."""
+    if mode == "same" and axes is not None:
+        assume(np.ndim(in1) == np.ndim(in2))
+        assume(not any([n == 1 and m > 1 for n, m in zip(np.shape(in1), np.shape(in2), strict=True)]))
+    return NotImplemented
 
 
 @composite(signal.correlate, samples=_pairs)
@@ -102,7 +119,11 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", 
 def _by_shifts(image: Any, mask: Any, mode: str, boundary: str, late: bool) -> Any:
     assume(image.ndim == mask.ndim == 2 and boundary in ("fill", "wrap", "symm") and mode in _MODES)
     rows, columns = mask.shape
-    assume(rows <= image.shape[0] and columns <= image.shape[1])
+    if mode == "valid" and mask.dtype.kind == "f" and (rows > image.shape[0] or columns > image.shape[1]):
+        # SciPy swaps the operands.
+        assume(rows >= image.shape[0] and columns >= image.shape[1])
+        return shifted_sum(mask[::-1, ::-1], image[::-1, ::-1], ((0, 0), (0, 0)), "constant")
+    assume((boundary == "fill" and mode != "valid") or (rows <= image.shape[0] and columns <= image.shape[1]))
     if mode == "same":
         below, right = (rows - 1 + late) // 2, (columns - 1 + late) // 2
         margins = (rows - 1 - below, below), (columns - 1 - right, right)
@@ -155,6 +176,8 @@ def savgol_filter(
 @limited(
     signal.detrend,
     samples=lambda: [sample(real(5, 2), 0), sample(real(7), bp=[3]), sample(real(4), type="c")],
+    typed=on_larger(signal.detrend, "bp"),
+    guessed=True,
 )
 def detrend(
     dy: Any,

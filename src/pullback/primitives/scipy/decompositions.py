@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from pullback.primitives.examples import OneOf, on_larger
 from pullback.primitives.numpy.decompositions import least_squares_samples, rectangles, square_samples
 from pullback.primitives.numpy.norms import norm_samples
-from pullback.primitives.registry import Sample, composite, rule, sample
+from pullback.primitives.registry import Sample, composite, rule, sample, usual
 from pullback.primitives.samples import complex_, positive_definite, real
 from pullback.primitives.scipy.common import limited
+from pullback.primitives.staging import assume, assume_finite, pinned
 from pullback.support import unbroadcast
+from pullback.support.checks import is_between
 from pullback.support.decompositions import (
     lstsq_cotangents,
     pinv_cotangent,
@@ -41,7 +45,14 @@ def _pencils() -> list[Sample]:
     ]
 
 
-@limited(linalg.eigh, only={"type": (1,)}, samples=_pencils, doubts=True)
+@limited(
+    linalg.eigh,
+    only={"type": (1,)},
+    samples=_pencils,
+    typed=on_larger(linalg.eigh, "subset_by_index", "subset_by_value"),
+    literals={"type", "eigvals_only"},
+    doubts=True,
+)
 def eigh(
     dy: Any,
     y: Any,
@@ -62,6 +73,27 @@ def eigh(
     return da, db
 
 
+def _as_pair(limits: Any) -> Any:
+    """Static code would make an array of a list, and SciPy takes none here."""
+    if not isinstance(limits, list):
+        return limits
+    low, high = limits
+    return low, high
+
+
+@usual(linalg.eigh)
+def _usual_eigh(a: Any, b: Any = None, **options: Any) -> Any:
+    if any([isinstance(each, list) for each in options.values()]):
+        return linalg.eigh(a, b, **{name: _as_pair(each) for name, each in options.items()})
+    # NumPy's function costs less. Only the values are the same, since the signs of vectors depend on the driver.
+    if b is not None or len(options) != 1 or "eigvals_only" not in options or np.ndim(a) != 2:
+        return NotImplemented
+    if not pinned(options["eigvals_only"]) or np.asarray(a).dtype != np.float64:
+        return NotImplemented
+    assume_finite(matrix := np.asarray(a))
+    return np.linalg.eigvalsh(matrix)
+
+
 @composite(linalg.eigvalsh, samples=_pencils)
 def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
     return linalg.eigh(a, b, eigvals_only=True, **options)
@@ -72,7 +104,19 @@ def _tridiagonals() -> list[Sample]:
     return [sample(real(4), real(3), lapack_driver="stev"), part]
 
 
-@limited(linalg.eigh_tridiagonal, only={"select": ("a", "i")}, samples=_tridiagonals, doubts=True)
+def _tridiagonal_example(d: Any, e: Any, eigvals_only: bool = False, *_: Any, **__: Any) -> Any:
+    return on_larger(lambda d, e: linalg.eigh_tridiagonal(d, e[..., 1:], eigvals_only))(d, e)
+
+
+@limited(
+    linalg.eigh_tridiagonal,
+    only={"select": ("a", "i")},
+    samples=_tridiagonals,
+    typed=_tridiagonal_example,
+    guessed=True,
+    literals={"eigvals_only"},
+    doubts=True,
+)
 def eigh_tridiagonal(
     dy: Any,
     y: Any,
@@ -94,7 +138,20 @@ def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Any:
     return linalg.eigh_tridiagonal(d, e, True, *args, **options)
 
 
-@limited(linalg.eig, only={"b": (None,), "left": (False,)}, samples=square_samples, doubts=True)
+def _eig_example(a: Any, *args: Any, **kwargs: Any) -> Any:
+    found = on_larger(linalg.eig)(a, *args, **kwargs)
+    return OneOf([found, (found[0], found[1] + 0j)]) if isinstance(found, tuple) else found
+
+
+@limited(
+    linalg.eig,
+    only={"b": (None,), "left": (False,)},
+    samples=square_samples,
+    typed=_eig_example,
+    guessed=True,
+    literals={"left", "right"},
+    doubts=True,
+)
 def eig(
     dy: Any,
     y: Any,
@@ -111,7 +168,14 @@ def eig(
     return eigvals_cotangent(dy, y, a)
 
 
-@limited(linalg.eigvals, only={"b": (None,)}, samples=square_samples, doubts=True)
+@limited(
+    linalg.eigvals,
+    only={"b": (None,)},
+    samples=square_samples,
+    typed=on_larger(linalg.eigvals),
+    guessed=True,
+    doubts=True,
+)
 def eigvals(dy: Any, y: Any, a: Any, b: None = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return eigvals_cotangent(dy, y, a)
 
@@ -150,6 +214,8 @@ def svdvals(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bo
         sample(real(3, 2)),
         *(sample(a, mode=m) for a in rectangles() for m in ("economic", "r")),
     ],
+    typed=on_larger(linalg.qr, "lwork"),
+    literals={"pivoting"},
     doubts=True,
 )
 def qr(
@@ -170,7 +236,13 @@ def qr(
     return qr_cotangent(dy[0], dy[1], y[0], y[1], a)
 
 
-@rule(linalg.norm, samples=norm_samples, doubts=True)
+def _norm_example(*args: Any, **kwargs: Any) -> Any:
+    """BLAS and LAPACK give Python's floats. Whether they are used depends on the order, the size and the layout."""
+    found = linalg.norm(*args, **kwargs)
+    return found if np.ndim(found) else OneOf([float(found), np.linalg.norm(np.ravel(args[0]))])
+
+
+@rule(linalg.norm, samples=norm_samples, typed=_norm_example, guessed=True, doubts=True)
 def norm(
     dy: Any,
     y: Any,
@@ -183,9 +255,25 @@ def norm(
     return norm_cotangent(dy, y, a, ord, axis)
 
 
+@usual(linalg.norm)
+def _usual_norm(a: Any, *args: Any, **options: Any) -> Any:
+    """NumPy's norm, which kernels have. Unlike SciPy's for a vector, it may overflow or underflow."""
+    if len(args) or any([name not in ("axis", "keepdims") for name in options]) or np.asarray(a).dtype != np.float64:
+        return NotImplemented
+    x = np.asarray(a)
+    found = np.linalg.norm(x, **options)
+    assume_finite(found)
+    if x.ndim != 1 or options.get("axis") is not None or pinned(options.get("keepdims", False)):
+        return found
+    assume(len(x) > 0 and (is_between(found, 1e-140, math.inf) or not np.any(x != 0)))
+    return float(found)
+
+
 @rule(
     linalg.pinv,
     samples=lambda: [*map(sample, rectangles()), sample(real(4, 3), rtol=0.6, return_rank=True)],
+    typed=True,
+    literals={"return_rank"},
     doubts=True,
 )
 def pinv(
@@ -206,6 +294,8 @@ def pinv(
 @rule(
     linalg.pinvh,
     samples=lambda: [sample(real(3, 3)), sample(complex_(3, 3), lower=False, return_rank=True)],
+    typed=True,
+    literals={"return_rank"},
     doubts=True,
 )
 def pinvh(
@@ -228,7 +318,21 @@ def _least_squares_samples() -> list[Sample]:
     return [*least_squares_samples()[:-1], sample(real(3, 4), real(3), 0.6)]
 
 
-@limited(linalg.lstsq, only={"lapack_driver": (None, "gelsd", "gelss")}, samples=_least_squares_samples, doubts=True)
+def _least_squares_example(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """The residual of one vector is a number if the matrix is tall and has full rank, and else an empty array."""
+    x, residual, rank, s = on_larger(linalg.lstsq)(a, b, *args, **kwargs)
+    residuals = [residual, s, s[0]] if np.ndim(b) == 1 else [residual, s]
+    return OneOf([(x, each, rank, s) for each in residuals])
+
+
+@limited(
+    linalg.lstsq,
+    only={"lapack_driver": (None, "gelsd", "gelss")},
+    samples=_least_squares_samples,
+    typed=_least_squares_example,
+    guessed=True,
+    doubts=True,
+)
 def lstsq(
     dy: Any,
     y: Any,

@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy.spatial import distance
 
+from pullback.primitives.examples import example_array
 from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import positive, positive_definite, real
 from pullback.primitives.scipy.agreement import checked
 from pullback.primitives.scipy.common import floating, refuse
-from pullback.primitives.staging import as_doubles, at_once
+from pullback.primitives.staging import as_doubles, assume, assume_finite, at_once, pinned
+from pullback.support.checks import is_between
 from pullback.support.scipy.distances import along_differences, minkowski_cotangent, pull_together
 
 _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
@@ -194,7 +197,23 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: None = None, **kwargs: Any)
     return distance.squareform(_between(x, x, metric, [x], **kwargs), checks=False)
 
 
-@rule(distance.squareform, samples=lambda: [sample(real(6)), sample(real(3, 3), checks=False)])
+@usual(distance.pdist)
+def _usual_pdist(X: Any, metric: Any = "euclidean", **kwargs: Any) -> Any:
+    if not isinstance(metric, str) or len(kwargs) or at_once(_order, metric) is None:
+        return NotImplemented
+    return distance.squareform(_usual_cdist(X, X, metric), checks=False)
+
+
+def _squareform_example(X: Any, force: str = "no", checks: bool = True) -> Any:
+    return distance.squareform(np.zeros_like(example_array(X)), force)
+
+
+@rule(
+    distance.squareform,
+    samples=lambda: [sample(real(6)), sample(real(3, 3), checks=False)],
+    typed=_squareform_example,
+    guessed=True,
+)
 def squareform(dy: Any, y: Any, X: Any, force: str = "no", checks: bool = True) -> Any:
     if np.ndim(X) == 1:
         return distance.squareform(dy + dy.T, checks=False)
@@ -254,3 +273,55 @@ def correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
 @checked(distance.cosine, samples=_pair)
 def cosine(u: Any, v: Any, w: Any = None) -> Any:
     return correlation(u, v, w, False)
+
+
+def _vectors(u: Any, v: Any, w: Any) -> tuple[Any, Any]:
+    a, b = as_doubles(u), as_doubles(v)
+    assume(w is None and np.ndim(a) == np.ndim(b) == 1)
+    assume(np.asarray(u).dtype.kind == "f" or np.asarray(v).dtype.kind == "f")
+    assume(len(a) == len(b) > 0)
+    return a, b
+
+
+# Its class depends on the version of SciPy.
+_LENGTH = type(distance.euclidean([0.0], [1.0]))
+
+
+@usual(distance.euclidean)
+def _usual_euclidean(u: Any, v: Any, w: Any = None) -> Any:
+    a, b = _vectors(u, v, w)
+    return _LENGTH(linalg.norm(a - b))
+
+
+@usual(distance.sqeuclidean)
+def _usual_sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
+    a, b = _vectors(u, v, w)
+    return np.sum(np.square(a - b))
+
+
+@usual(distance.cityblock)
+def _usual_cityblock(u: Any, v: Any, w: Any = None) -> Any:
+    a, b = _vectors(u, v, w)
+    return np.sum(np.abs(a - b))
+
+
+@usual(distance.chebyshev)
+def _usual_chebyshev(u: Any, v: Any, w: Any = None) -> Any:
+    a, b = _vectors(u, v, w)
+    assume_finite(found := np.max(np.abs(a - b)))
+    return found
+
+
+@usual(distance.correlation)
+def _usual_correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
+    a, b = _vectors(u, v, w)
+    if pinned(centered):
+        a, b = a - np.mean(a), b - np.mean(b)
+    first, second = np.sum(a * a), np.sum(b * b)
+    assume(is_between(first, 1e-140, 1e140) and is_between(second, 1e-140, 1e140))
+    return np.sum(np.square(a / np.sqrt(first) - b / np.sqrt(second))) / 2
+
+
+@usual(distance.cosine)
+def _usual_cosine(u: Any, v: Any, w: Any = None) -> Any:
+    return _usual_correlation(u, v, w, False)

@@ -17,12 +17,15 @@ from pullback.primitives.scipy.densities import LOG_DENSITIES
 from pullback.primitives.staging import assume, assume_positive
 from pullback.support.checks import is_between
 from pullback.support.scipy.densities import log_rising
+from pullback.support.scipy.special import log1p_over
 
 INF, LOG_2, LOG_PI, LOG_ROOT_TAU = math.inf, math.log(2), math.log(math.pi), 0.5 * math.log(math.tau)
 # The open interval that holds just the numbers from zero to one.
 _BELOW_0, _ABOVE_1 = -math.ulp(0.0), 1 + math.ulp(1.0)
 # Beyond this, the terms of a log density or of its slope cancel, and the dynamic form has more careful ways.
 _LARGE = 1e6
+# Where the support depends on the shapes, this point stands in for those outside it.
+INNER = 0.01
 
 
 def _moderate(*shapes: Any) -> None:
@@ -43,6 +46,35 @@ class Family(NamedTuple):
     check: Function = _moderate
     # From a generator, a size and the shapes, as SciPy draws.
     draw: Function | None = None
+    # The density itself, in a form that keeps its slopes where it is zero: at the ends, or at a rate of zero or one.
+    density: Function | None = None
+    # Where a point is beyond an end of the support that depends on the shapes.
+    is_beyond: Function | None = None
+
+
+def _with_powers(log: Any, x: Any, power: Any, other: Any = None) -> Any:
+    """`exp(log) * x**power * (1 - x)**other`, also where a base is zero."""
+    low = np.equal(x, 0)
+    end = low if other is None else low | np.equal(x, 1)
+    if not np.any(end):
+        return np.exp(log + power * np.log(x) + (0.0 if other is None else other * np.log1p(-x)))
+    log = log + power * np.log(np.where(low, 1.0, x))
+    base, order = np.where(low, x, 1.0), np.where(low, power, 0.0)
+    if other is not None:
+        high = np.equal(x, 1)
+        log = log + other * np.log1p(-np.where(high, 0.0, x))
+        base, order = np.where(high, 1 - x, base), np.where(high, other, order)
+    assume(is_between(order, _BELOW_0, INF))
+    # The other factors may overflow where this one is zero with eight derivatives.
+    return np.exp(np.where(order > 8, 0.0, log)) * np.power(base, order)
+
+
+def _gamma(z: Any, a: Any) -> Any:
+    return _with_powers(-z - special.gammaln(a), z, a - 1.0)
+
+
+def _weibull(z: Any, c: Any) -> Any:
+    return _with_powers(np.log(c) - np.power(z, c), z, c - 1.0)
 
 
 def _log_norm(z: Any) -> Any:
@@ -134,15 +166,46 @@ def _log_choose(n: Any, k: Any) -> Any:
 
 def _log_binom(k: Any, n: Any, p: Any) -> Any:
     n = np.floor(n)
-    assume(np.all(k <= n))
     return _log_choose(n, k) + _log_trials(k, n - k, p)
 
 
 def _log_betabinom(k: Any, n: Any, a: Any, b: Any) -> Any:
     n = np.floor(n)
-    assume(np.all(k <= n))
     choices = -np.log(n + 1) - special.betaln(n - k + 1, k + 1)
     return choices + special.betaln(k + a, n - k + b) - special.betaln(a, b)
+
+
+def _binom(k: Any, n: Any, p: Any) -> Any:
+    n = np.floor(n)
+    return _with_powers(_log_choose(n, k), p, k, n - k)
+
+
+def _beta_tail(z: Any, side: int, a: Any, b: Any) -> Any:
+    return special.betaincc(a, b, z) if side > 0 else special.betainc(a, b, z)
+
+
+def _reduced(z: Any, c: Any) -> Any:
+    """`log1p(c * z) / c`, inside the support of an extreme value distribution."""
+    assume(is_between(c * z, -1.0, 1e100))
+    found = log1p_over(c, z)
+    assume(is_between(found, -700.0, INF))
+    return found
+
+
+def _log_genextreme(z: Any, c: Any) -> Any:
+    reduced = _reduced(z, -c)
+    return (c - 1) * reduced - np.exp(-reduced)
+
+
+def _extreme(c: Any) -> None:
+    """The support then reaches `INNER`."""
+    assume(is_between(c, -0.5 / INNER, 0.5 / INNER))
+
+
+def _laplace_tail(z: Any, side: int) -> Any:
+    is_far = side * z > 0
+    half = 0.5 * np.exp(np.where(is_far, -side * z, side * z))
+    return np.where(is_far, half, 1.0 - half)
 
 
 def _log_nbinom(k: Any, n: Any, p: Any) -> Any:
@@ -196,7 +259,37 @@ _BY_NAME = {
         quantile=lambda q, side: _signed(special.logit(q), side),
     ),
     "cauchy": Family(_log_cauchy, is_closed=True, tail=lambda z, side: np.arctan2(1.0, side * z) / math.pi),
-    "laplace": Family(_log_laplace, is_closed=True),
+    "laplace": Family(_log_laplace, is_closed=True, tail=_laplace_tail),
+    "vonmises": Family(LOG_DENSITIES[type(stats.vonmises)]),
+    "truncnorm": Family(
+        LOG_DENSITIES[type(stats.truncnorm)],
+        # The mass of a narrower interval cancels.
+        check=lambda a, b: assume(np.all(b > a + 1e-3)),
+        is_beyond=lambda z, a, b: (z < a) | (z > b),
+    ),
+    "genextreme": Family(
+        _log_genextreme,
+        tail=lambda z, side, c: _hazard_tail(np.exp(-_reduced(z, -c)), -side),
+        log_tail=lambda z, side, c: _log_hazard_tail(np.exp(-_reduced(z, -c)), -side),
+        quantile=lambda q, side, c: -special.boxcox(_hazard(q, -side), c),
+        check=_extreme,
+        is_beyond=lambda z, c: c * z > 1,
+    ),
+    "genpareto": Family(
+        lambda z, c: -(1 + c) * _reduced(z, c),
+        *(0.0, INF, True),
+        tail=lambda z, side, c: _hazard_tail(_reduced(z, c), side),
+        log_tail=lambda z, side, c: _log_hazard_tail(_reduced(z, c), side),
+        quantile=lambda q, side, c: -special.boxcox(q, -c) if side > 0 else -special.boxcox1p(-q, -c),
+        check=_extreme,
+        is_beyond=lambda z, c: c * z < -1,
+    ),
+    "pareto": Family(
+        lambda z, b: np.log(b) - (b + 1) * np.log(z),
+        *(1.0, INF, True),
+        tail=lambda z, side, b: _hazard_tail(b * np.log(z), side),
+        log_tail=lambda z, side, b: _log_hazard_tail(b * np.log(z), side),
+    ),
     "gumbel_r": Family(
         _log_gumbel,
         is_closed=True,
@@ -234,12 +327,14 @@ _BY_NAME = {
         tail=_gamma_tail,
         quantile=_gamma_quantile,
         draw=lambda rng, size, a: rng.standard_gamma(a, size),
+        density=_gamma,
     ),
     "chi2": Family(
         lambda z, df: _log_gamma(z / 2, df / 2) - LOG_2,
         0.0,
         tail=lambda z, side, df: _gamma_tail(z / 2, side, df / 2),
         quantile=lambda q, side, df: 2 * _gamma_quantile(q, side, df / 2),
+        density=lambda z, df: _gamma(z / 2, df / 2) / 2,
     ),
     "invgamma": Family(
         lambda z, a: -(a + 1) * np.log(z) - special.gammaln(a) - 1.0 / z,
@@ -259,6 +354,7 @@ _BY_NAME = {
         tail=lambda z, side, c: _hazard_tail(np.power(z, c), side),
         log_tail=lambda z, side, c: _log_hazard_tail(np.power(z, c), side),
         quantile=lambda q, side, c: np.power(_hazard(q, side), 1.0 / c),
+        density=_weibull,
     ),
     "rayleigh": Family(
         lambda z: np.log(z) - 0.5 * z * z,
@@ -269,18 +365,39 @@ _BY_NAME = {
     "beta": Family(
         _log_beta,
         *(0.0, 1.0),
-        tail=lambda z, side, a, b: special.betaincc(a, b, z) if side > 0 else special.betainc(a, b, z),
+        tail=_beta_tail,
         draw=lambda rng, size, a, b: rng.beta(a, b, size),
+        density=lambda z, a, b: _with_powers(-special.betaln(a, b), z, a - 1.0, b - 1.0),
     ),
     "poisson": Family(
         lambda k, mu: _times_log(k, mu) - special.gammaln(k + 1) - mu,
         0,
+        tail=lambda k, side, mu: _gamma_tail(mu, -side, k + 1),
         check=lambda mu: assume(is_between(mu, _BELOW_0, INF)),
+        density=lambda k, mu: _gamma(mu, k + 1),
     ),
-    "bernoulli": Family(lambda k, p: _log_trials(k, 1 - k, p), 0, 1, check=_rate),
-    "binom": Family(_log_binom, 0, check=_binomial),
-    "betabinom": Family(_log_betabinom, 0, check=_beta_binomial),
-    "nbinom": Family(_log_nbinom, 0, check=_waiting),
-    "geom": Family(lambda k, p: (k - 1) * np.log1p(-p) + np.log(p), 1, check=_waiting),
+    "bernoulli": Family(
+        lambda k, p: _log_trials(k, 1 - k, p),
+        *(0, 1),
+        tail=lambda k, side, p: p if side > 0 else 1 - p,
+        check=_rate,
+        density=lambda k, p: np.where(k == 1, p, 1 - p),
+    ),
+    "binom": Family(
+        _log_binom,
+        0,
+        tail=lambda k, side, n, p: _beta_tail(p, -side, k + 1, np.maximum(np.floor(n) - k, 1.0)),
+        check=_binomial,
+        density=_binom,
+        is_beyond=lambda k, n, p: k > n,
+    ),
+    "betabinom": Family(_log_betabinom, 0, check=_beta_binomial, is_beyond=lambda k, n, a, b: k > n),
+    "nbinom": Family(_log_nbinom, 0, tail=lambda k, side, n, p: _beta_tail(p, side, n, k + 1), check=_waiting),
+    "geom": Family(
+        lambda k, p: (k - 1) * np.log1p(-p) + np.log(p),
+        1,
+        tail=lambda k, side, p: _hazard_tail(-k * np.log1p(-p), side),
+        check=_waiting,
+    ),
 }
 FAMILIES = {type(getattr(stats, name)): family for name, family in _BY_NAME.items()}

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from pullback.primitives.registry import Samples, composite, elementwise, rule, sample
+from pullback.primitives.registry import Samples, composite, elementwise, rule, sample, usual
 from pullback.primitives.samples import points, positive, uniform
 from pullback.primitives.scipy.common import refuse
 from pullback.primitives.scipy.special import ANY, POSITIVE
+from pullback.primitives.staging import as_doubles, assume, pinned
 from pullback.support.scipy.special import binom_slopes, digamma_gap, poch_slopes, rgamma_slope, trigamma
 
 
@@ -107,7 +109,12 @@ def zeta(dy: Any, y: Any, x: Any, q: Any = None, out: None = None) -> Any:
     return NotImplemented, -dy * x * special.zeta(np.add(x, 1), q)
 
 
-@rule(special.multigammaln, samples=lambda: [sample(positive(2, 3) + 1, 3), sample(1.7, 2)])
+@rule(
+    special.multigammaln,
+    samples=lambda: [sample(positive(2, 3) + 1, 3), sample(1.7, 2)],
+    typed=lambda a, d: special.gammaln(a),
+    guessed=True,
+)
 def multigammaln(dy: Any, y: Any, a: Any, d: int) -> Any:
     return dy * np.sum(special.psi(np.asarray(a)[..., None] - np.arange(d) / 2), -1)
 
@@ -125,3 +132,23 @@ def comb(N: Any, k: Any, *, repetition: bool = False) -> Any:
         # There is one way to choose nothing from nothing.
         return np.where(np.equal(k, 0) & np.equal(N, 0), 1, special.binom(np.add(N, k) - 1, k))[()]
     return np.where(np.less_equal(k, N) & np.greater_equal(k, 0), special.binom(N, k), 0)[()]
+
+
+@usual(special.factorial)
+def _usual_factorial(n: Any, exact: bool = False) -> Any:
+    if pinned(exact):
+        assume(isinstance(n, int) and n >= 0)
+        return math.factorial(n)
+    x = as_doubles(n)
+    return special.gamma(np.where(x < 0, 0.0, x) + 1.0) * np.greater_equal(x, 0)
+
+
+@usual(special.comb)
+def _usual_comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
+    assume(not pinned(repetition))
+    if pinned(exact):
+        assume(np.ndim(N) == np.ndim(k) == 0)
+        return math.comb(N, k) if N >= 0 and k >= 0 else 0
+    n, taken = as_doubles(N), as_doubles(k)
+    inside = np.less_equal(taken, n) & np.greater_equal(taken, 0)
+    return special.binom(np.where(inside, n, 0.0), np.where(inside, taken, 0.0)) * inside

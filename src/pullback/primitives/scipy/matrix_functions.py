@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from pullback.primitives.examples import on_larger, real_or_complex
 from pullback.primitives.registry import Sample, composite, rule, sample
 from pullback.primitives.samples import complex_, real, regular
 from pullback.primitives.scipy.common import refuse
@@ -34,7 +35,7 @@ def expm(dy: Any, y: Any, A: Any) -> Any:
     return np.reshape(through_expm(np.atleast_2d(A), dy), np.shape(A))
 
 
-@rule(linalg.logm, samples=_with_principal_root, doubts=True)
+@rule(linalg.logm, samples=_with_principal_root, typed=on_larger(linalg.logm), guessed=True, doubts=True)
 def logm(dy: Any, y: Any, A: Any) -> Any:
     return np.reshape(through_principal_branch(np.atleast_2d(A), dy), np.shape(A))
 
@@ -44,13 +45,24 @@ def _require_matrices(*args: Any, **kwargs: Any) -> None:
         refuse("this function of anything but single matrices", "pass arrays with two axes")
 
 
-@rule(linalg.sqrtm, samples=_with_principal_root, check=_require_matrices, doubts=True)
+@rule(
+    linalg.sqrtm,
+    samples=_with_principal_root,
+    typed=on_larger(linalg.sqrtm),
+    guessed=True,
+    check=_require_matrices,
+    doubts=True,
+)
 def sqrtm(dy: Any, y: Any, A: Any) -> Any:
     return sylvester(y.T, y.T, dy)
 
 
 @rule(
-    linalg.fractional_matrix_power, samples=lambda: [sample(regular(3, 3), 0.3), sample(regular(2, 2), -2)], doubts=True
+    linalg.fractional_matrix_power,
+    samples=lambda: [sample(regular(3, 3), 0.3), sample(regular(2, 2), -2)],
+    typed=real_or_complex(on_larger(linalg.fractional_matrix_power)),
+    guessed=True,
+    doubts=True,
 )
 def fractional_matrix_power(dy: Any, y: Any, A: Any, t: Any) -> Any:
     return through_principal_branch(A, dy, t), np.sum(dy * (y @ linalg.logm(A)))
@@ -128,7 +140,13 @@ def solve_continuous_lyapunov(dy: Any, y: Any, a: Any, q: Any) -> Any:
     return -dq @ y.T - conj(dq.T @ y), dq
 
 
-@rule(linalg.solve_discrete_lyapunov, samples=_stable, check=lambda a, q, method=None: _require_matrices(a, q))
+@rule(
+    linalg.solve_discrete_lyapunov,
+    samples=_stable,
+    typed=lambda a, q, method=None: 1.0 * a * q,
+    guessed=True,
+    check=lambda a, q, method=None: _require_matrices(a, q),
+)
 def solve_discrete_lyapunov(dy: Any, y: Any, a: Any, q: Any, method: Any = None) -> Any:
     dq = stein(a.T, dy)
     return dq @ conj(a) @ y.T + conj(dq.T @ a @ y), dq
@@ -136,6 +154,10 @@ def solve_discrete_lyapunov(dy: Any, y: Any, a: Any, q: Any, method: Any = None)
 
 def _require_one_regulator(a: Any, b: Any, q: Any, r: Any, *_: Any, **__: Any) -> None:
     _require_matrices(*np.atleast_2d(a, b, q, r))
+
+
+def _regulator_example(a: Any, b: Any, q: Any, r: Any, **_: Any) -> Any:
+    return np.ones((1, 1)) * a * b * q * r
 
 
 def _regulators() -> list[Sample]:
@@ -146,6 +168,8 @@ def _regulators() -> list[Sample]:
 @rule(
     linalg.solve_continuous_are,
     samples=_regulators,
+    typed=_regulator_example,
+    guessed=True,
     check=_require_one_regulator,
     doubts=True,
 )
@@ -162,6 +186,8 @@ def solve_continuous_are(dy: Any, y: Any, a: Any, b: Any, q: Any, r: Any, *, bal
 @rule(
     linalg.solve_discrete_are,
     samples=_regulators,
+    typed=_regulator_example,
+    guessed=True,
     check=_require_one_regulator,
 )
 def solve_discrete_are(dy: Any, y: Any, a: Any, b: Any, q: Any, r: Any, *, balanced: bool = True) -> Any:

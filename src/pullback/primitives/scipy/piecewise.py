@@ -187,13 +187,17 @@ def _monotone_end(h: Any, secants: Any) -> Any:
 def make_pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
     Pchip.__init__(self, *constant((x, y)), axis, extrapolate)
     x, y = _data(x, y, axis)
+    _store_cubics(self, x, y, monotone_slopes(x, y))
+
+
+def monotone_slopes(x: Any, y: Any) -> Any:
     h = _per_row(np.diff(x), y.ndim)
     secants = np.diff(y, axis=0) / h
     if len(h) == 1:
-        return _store_cubics(self, x, y, np.concatenate([secants, secants]))
+        return np.concatenate([secants, secants])
     before, after = secants[:-1], secants[1:]
     agree = np.sign(before) * np.sign(after) > 0
     weighted = np.where(agree, (2 * h[1:] + h[:-1]) * after + (h[1:] + 2 * h[:-1]) * before, 1)
     inner = np.where(agree, 3 * (h[1:] + h[:-1]) * before * after / weighted, 0)
     ends = _monotone_end(h, secants), _monotone_end(h[::-1], secants[::-1])
-    return _store_cubics(self, x, y, np.concatenate([ends[0][None], inner, ends[1][None]]))
+    return np.concatenate([np.expand_dims(ends[0], 0), inner, np.expand_dims(ends[1], 0)])

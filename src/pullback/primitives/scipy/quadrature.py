@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pullback.primitives.registry import Sample, composite, refused, sample
+from pullback.primitives.registry import Sample, composite, refused, sample, usual
 from pullback.primitives.samples import positive, real
 from pullback.primitives.scipy.agreement import checked
 from pullback.primitives.scipy.common import floating
+from pullback.primitives.staging import as_doubles, assume, assume_finite
 
 
 def _samples() -> list[Sample]:
@@ -94,6 +95,43 @@ def cumulative_simpson(y: Any, *, x: Any = None, dx: Any = 1.0, axis: int = -1, 
     if x is None:
         parts = parts * (np.moveaxis(dx, axis, -1) if np.ndim(dx) else dx)
     return _running(parts, axis, initial)
+
+
+def _are_vectors(y: Any, x: Any, dx: Any) -> bool:
+    """Of doubles, with one width for all intervals or a point for each sample."""
+    is_sampled = np.ndim(y) == 1 and np.asarray(y).dtype == np.float64 and np.ndim(dx) == 0
+    return is_sampled and (x is None or (np.ndim(x) == 1 and np.asarray(x).dtype == np.float64))
+
+
+def _intervals(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
+    values = np.asarray(y)
+    assume(len(values) > 0 and axis in (0, -1))
+    if x is None:
+        return values, np.full(len(values) - 1, as_doubles(dx))
+    points = np.asarray(x)
+    assume(len(points) == len(values))
+    return values, points[1:] - points[:-1]
+
+
+@usual(integrate.cumulative_trapezoid)
+def _usual_running(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
+    if not _are_vectors(y, x, dx):
+        return NotImplemented
+    total = np.cumsum(_trapezoids(*_intervals(y, x, dx, axis)))
+    if initial is None:
+        return total
+    assume(np.ndim(initial) == 0 and initial == 0)
+    return np.concatenate([np.zeros(1), total])
+
+
+@usual(integrate.simpson)
+def _usual_simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
+    if not _are_vectors(y, x, dx):
+        return NotImplemented
+    values, widths = _intervals(y, x, 1.0, axis)
+    assume(len(values) > 1)
+    assume_finite(found := _simpson(values, widths) * (as_doubles(dx) if x is None else 1.0))
+    return np.float64(found)
 
 
 refused(

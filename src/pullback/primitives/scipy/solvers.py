@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pullback.primitives.registry import Sample, composite, jvp, refused, rule, sample, usual
+from pullback.primitives.registry import Sample, composite, jvp, non_differentiable, refused, rule, sample, usual
 from pullback.primitives.samples import complex_, positive_definite, real, regular
 from pullback.primitives.scipy.common import limited, untracked
-from pullback.primitives.staging import as_doubles, assume_finite, pinned
+from pullback.primitives.staging import as_doubles, assume, assume_finite, pinned
 from pullback.support import unbroadcast
 from pullback.support.matrices import cholesky_cotangent, cofactors, per_matrix
 from pullback.support.scipy.solvers import (
@@ -326,6 +326,34 @@ def solveh_banded(
     return linalg.solve_banded(widths, np.stack(bands if lower else bands[::-1]), b, check_finite=False)
 
 
+def _is_definite(ab: Any, lower: bool) -> bool:
+    return bool(linalg.cholesky_banded(ab, lower=lower).size)
+
+
+non_differentiable(_is_definite, typed=lambda *_: True)
+
+
+@usual(linalg.solveh_banded)
+def _usual_solveh_banded(
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    lower: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    stored = as_doubles(ab)
+    assume(stored.ndim == 2 and _is_definite(stored, lower))
+    stored, width, n = stored if lower else stored[::-1], len(stored) - 1, stored.shape[1]
+    assume(width < n)
+    bands = np.zeros((2 * width + 1, n))
+    for k in range(width + 1):
+        band = stored[k, : n - k] if lower else stored[k, k:]
+        bands[width - k, k:] = band
+        bands[width + k, : n - k] = band
+    return linalg.solve_banded((width, width), bands, b, check_finite=check_finite)
+
+
 refused(
     linalg.cholesky_banded,
     linalg.cho_solve_banded,
@@ -338,7 +366,7 @@ def _solve_toeplitz(diagonals: Any, b: Any) -> Any:
     return linalg.solve_toeplitz((diagonals[len(b) - 1 :], diagonals[len(b) - 1 :: -1]), b)
 
 
-@rule(_solve_toeplitz, samples=lambda: [sample(real(5) + 6 * np.eye(5)[2], real(3, 2))])
+@rule(_solve_toeplitz, samples=lambda: [sample(real(5) + 6 * np.eye(5)[2], real(3, 2))], typed=True, guessed=True)
 def solve_diagonals(dy: Any, y: Any, diagonals: Any, b: Any) -> Any:
     db = _solve_toeplitz(diagonals[::-1], dy)
     return toeplitz_cotangent(db, y), db
@@ -351,6 +379,13 @@ def solve_diagonals(dy: Any, y: Any, diagonals: Any, b: Any) -> Any:
 def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     column, row = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, np.conjugate(c_or_cr))
     return for_each(_from_column_and_row, (np.atleast_1d(column), np.atleast_1d(row), b), (1, 1, side_axes(b)))
+
+
+@usual(linalg.solve_toeplitz)
+def _usual_solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+    column, row = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, c_or_cr)
+    assume(np.ndim(column) == np.ndim(row) == 1 and np.ndim(b) in (1, 2))
+    return _from_column_and_row(as_doubles(column), as_doubles(row), as_doubles(b))
 
 
 def _from_column_and_row(column: Any, row: Any, b: Any) -> Any:

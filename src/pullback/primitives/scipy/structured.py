@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pullback.primitives.registry import composite, non_differentiable, sample
+from pullback.primitives.registry import composite, non_differentiable, sample, usual
 from pullback.primitives.samples import complex_, real
 from pullback.primitives.scipy.common import refuse
+from pullback.primitives.staging import assume
 
 non_differentiable(linalg.issymmetric, linalg.ishermitian, linalg.bandwidth)
 
@@ -24,6 +25,19 @@ def block_diag(*arrs: Any) -> Any:
     for block in blocks:
         whole[..., row : row + block.shape[-2], column : column + block.shape[-1]] = block
         row, column = row + block.shape[-2], column + block.shape[-1]
+    return whole
+
+
+@usual(linalg.block_diag)
+def _usual_block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(block) for block in arrs]
+    assume(all([block.ndim == 2 for block in blocks]))
+    shape = (sum([len(block) for block in blocks]), sum([block.shape[1] for block in blocks]))
+    whole = np.zeros(shape, np.concatenate([np.ravel(block[:0]) for block in blocks]).dtype)
+    row = column = 0
+    for block in blocks:
+        whole[row : row + len(block), column : column + block.shape[1]] = block
+        row, column = row + len(block), column + block.shape[1]
     return whole
 
 

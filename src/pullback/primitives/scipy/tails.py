@@ -87,6 +87,7 @@ TAILS = by_class(
     genpareto=lambda z, side, c: side * np.exp(-log1p_over(c, z)) + (side < 0),
     genextreme=lambda z, side, c: -side * np.exp(-np.exp(-log1p_over(-c, z))) + (side > 0),
     bernoulli=lambda k, side, p: p if side > 0 else 1 - p,
+    poisson=lambda k, side, mu: special.gammainc(k + 1, mu) if side > 0 else special.gammaincc(k + 1, mu),
     geom=lambda k, side, p: _beta(1, k, p, side),
     binom=lambda k, side, n, p: _beta(k + 1, n - k, p, -side),
     nbinom=lambda k, side, n, p: _beta(n, k + 1, p, side),

@@ -14,7 +14,7 @@ from scipy import stats
 from pullback.primitives.registry import Function, usual
 from pullback.primitives.scipy import summaries  # noqa: F401  It has the entries that this adds to.
 from pullback.primitives.scipy.densities import LOG_DENSITIES
-from pullback.primitives.scipy.families import FAMILIES, log_of_tail
+from pullback.primitives.scipy.families import FAMILIES, INNER, log_of_tail
 from pullback.primitives.staging import (
     as_doubles,
     assume,
@@ -77,22 +77,39 @@ def _density(dist: Any, x: Any, args: Any, kwds: dict[str, Any], log: bool) -> A
     if formula is None:
         return _from_source(dist, z, shapes, scale, log)
     low, high = _support(dist, shapes)
-    outside = None
+    density = None if log else at_once(_fact, type(dist), "density")
+    is_beyond, outside = at_once(_fact, type(dist), "is_beyond"), None
     if isinstance(dist, Discrete):
         assume_finite(z)
         # Like `floor`, a function of a count has no slope in it.
         count = np.floor(z)
-        outside = (count != z) | (count < low) | (count > high)
-        z = np.where(outside, float(low), count)
+        outside, z = (count != z) | (count < low) | (count > high), count
+    elif low > -math.inf:
+        outside = z <= low if at_once(_is_open, type(dist)) else z < low
+        outside = outside if high == math.inf else outside | (z > high)
+    if is_beyond is not None:
+        outside = is_beyond(z, *shapes) if outside is None else outside | is_beyond(z, *shapes)
+    if outside is not None:
+        z = np.where(outside, _inner(dist, low), z)
+    if isinstance(dist, Continuous) and not at_once(_fact, type(dist), "is_closed"):
+        assume(is_between(z, low, high) if density is None else is_between(z, -math.inf, math.inf))
+    if density is not None:
+        found = density(z, *shapes) if scale is None else density(z, *shapes) / scale
     else:
-        if low > -math.inf:
-            outside = z < low if high == math.inf else (z < low) | (z > high)
-            z = np.where(outside, low + 0.5, z)
-        if not at_once(_fact, type(dist), "is_closed"):
-            assume(is_between(z, low, high))
-    found = formula(z, *shapes) if scale is None else formula(z, *shapes) - np.log(scale)
-    found = found if log else np.exp(found)
+        found = formula(z, *shapes) if scale is None else formula(z, *shapes) - np.log(scale)
+        found = found if log else np.exp(found)
     return _result(found if outside is None else np.where(outside, -math.inf if log else 0.0, found))
+
+
+def _is_open(cls: Any) -> bool:
+    return cls._support_mask is Continuous._open_support_mask
+
+
+def _inner(dist: Any, low: Any) -> Any:
+    """The point that stands in for those outside the support."""
+    if isinstance(dist, Discrete):
+        return float(low)
+    return low + 0.5 if at_once(_fact, type(dist), "is_beyond") is None and low > -math.inf else INNER
 
 
 def _from_source(dist: Any, z: Any, shapes: Any, scale: Any, log: bool) -> Any:
@@ -122,8 +139,13 @@ def _tail(dist: Any, x: Any, args: Any, kwds: dict[str, Any], side: int, log: bo
     shapes, loc, scale = _parameters(dist, args, kwds)
     z, (low, high) = _standardised(x, loc, scale), _support(dist, shapes)
     # An infinite limit, as of the last of some intervals, has no slope.
-    below, above = z <= low, z >= high
-    inside = np.where(below | above, 0.5, z)
+    is_discrete, is_beyond = isinstance(dist, Discrete), at_once(_fact, type(dist), "is_beyond")
+    z = np.floor(z) if is_discrete else z
+    below, above = z < low if is_discrete else z <= low, z >= high
+    if is_beyond is not None:
+        beyond = is_beyond(z + 1 if is_discrete else z, *shapes)
+        below, above = below | (beyond & (z < 0)), above | (beyond & (z >= 0))
+    inside = np.where(below | above, _inner(dist, low), z)
     assume_finite(inside)
     if not log:
         found = tail(inside, side, *shapes)
@@ -156,10 +178,11 @@ _register(Continuous.logpdf, _density, True)
 _register(Continuous.pdf, _density, False)
 _register(Discrete.logpmf, _density, True)
 _register(Discrete.pmf, _density, False)
-_register(Continuous.cdf, _tail, -1, False)
-_register(Continuous.sf, _tail, 1, False)
-_register(Continuous.logcdf, _tail, -1, True)
-_register(Continuous.logsf, _tail, 1, True)
+for _cls in (Continuous, Discrete):
+    _register(_cls.cdf, _tail, -1, False)
+    _register(_cls.sf, _tail, 1, False)
+    _register(_cls.logcdf, _tail, -1, True)
+    _register(_cls.logsf, _tail, 1, True)
 _register(Continuous.ppf, _quantile, -1)
 _register(Continuous.isf, _quantile, 1)
 

@@ -12,7 +12,7 @@ from scipy import interpolate
 
 from pullback.primitives.registry import usual
 from pullback.primitives.scipy.grids import cell_of
-from pullback.primitives.scipy.piecewise import CubicSpline, PPoly, cubics, spline_slopes
+from pullback.primitives.scipy.piecewise import CubicSpline, Pchip, PPoly, cubics, monotone_slopes, spline_slopes
 from pullback.primitives.scipy.splines import BSpline, Grid, basis_in_cell, interp1d
 from pullback.primitives.staging import (
     as_doubles,
@@ -52,6 +52,14 @@ def _cubic_spline(cls: Any, x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a
     knots, values = _data(x, y)
     slopes = spline_slopes(np.diff(knots), np.diff(values) / np.diff(knots), bc_type, bc_type)
     return partly_built(cls, c=cubics(knots, values, slopes), x=knots, extrapolate=True)
+
+
+@usual(Pchip.__init__)
+def _monotone(cls: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
+    assume(cls is Pchip and pinned(axis) == 0 and (extrapolate is None or pinned(extrapolate) is True))
+    knots, values = _data(x, y)
+    assume_finite(c := cubics(knots, values, monotone_slopes(knots, values)))
+    return partly_built(cls, c=c, x=knots, extrapolate=True)
 
 
 @usual(PPoly.__call__)

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, special, stats
 
-from pullback.primitives.registry import usual
+from pullback.primitives.registry import usual, usual_alone
 from pullback.primitives.scipy.multivariate import Dirichlet, Factored, FrozenNormal, Normal, Student
 from pullback.primitives.staging import as_doubles, assume, assume_finite, assume_positive, partly_built
 from pullback.support.checks import is_between
@@ -92,3 +92,22 @@ def _dirichlet_logpdf(self: Any, x: Any, alpha: Any) -> Any:
         assume(len(shares) + 1 == len(weights) and is_between(rest, 0.0, 1.0))
         found += (weights[-1] - 1) * np.log(rest)
     return found + np.sum((weights[: len(shares)] - 1) * np.log(shares))
+
+
+_Multinomial = type(stats.multinomial)
+_EPS = math.ulp(1.0)
+# Older versions of SciPy always replace the last share by what the others leave, and newer ones only if it is far off.
+_COMPLETES = bool(stats.multinomial.logpmf([0, 1], 1, [1 - _EPS, 2 * _EPS]) < math.log(1.5 * _EPS))
+
+
+@usual_alone(_Multinomial.logpmf)
+def _multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Any:
+    counts, shares = np.floor(as_doubles(x)), as_doubles(p)
+    assume(np.ndim(counts) in (1, 2) and np.ndim(shares) == 1 and np.ndim(n) < np.ndim(counts))
+    assume(counts.shape[-1] == len(shares) and np.all((counts == as_doubles(x)) & (counts >= 0)))
+    totals = np.sum(counts, -1)
+    assume(np.all(totals == n) and np.shape(totals == n) == np.shape(totals))
+    if _COMPLETES:
+        shares = np.append(shares[:-1], 1.0 - np.sum(shares[:-1]))
+    assume(is_between(1.0 - np.sum(shares), -8 * _EPS, 8 * _EPS) and is_between(shares, 0.0, 1.0))
+    return special.gammaln(totals + 1) + np.sum(counts * np.log(shares) - special.gammaln(counts + 1), -1)
