@@ -271,7 +271,6 @@ _BY_NAME = {
         _log_genextreme,
         tail=lambda z, side, c: _hazard_tail(np.exp(-_reduced(z, -c)), -side),
         log_tail=lambda z, side, c: _log_hazard_tail(np.exp(-_reduced(z, -c)), -side),
-        quantile=lambda q, side, c: -special.boxcox(_hazard(q, -side), c),
         check=_extreme,
         is_beyond=lambda z, c: c * z > 1,
     ),
