@@ -302,7 +302,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     matrix = np.cov(x, y, rowvar, dtype=dtype)
     if matrix.ndim == 0:
         return matrix / matrix
-    scales = np.sqrt(np.diag(matrix).real)
+    scales = np.sqrt(np.diag(matrix.real if np.iscomplexobj(matrix) else matrix))
     ratios = matrix / scales[:, None] / scales
     if np.iscomplexobj(ratios):
         return ratios - (beyond_one(ratios.real) + 1j * beyond_one(ratios.imag))
