@@ -123,3 +123,18 @@ def test_a_polynomial_that_changes_between_calls():
     assert slope(1.0) == 5.0
     line[2] = 1.0
     assert slope(1.0) == 8.0
+
+
+def test_active_objects_of_the_dynamic_form_in_a_static_region():
+    def f(x):
+        p, q, normal = (
+            np.poly1d(x) * 2,
+            np.polynomial.Polynomial(x, [0, x[3]]) + 1,
+            statistics.NormalDist(x[0], x[1]) * 2,
+        )
+        total = 0.0
+        for k in range(40):
+            total += p(0.01 * k) * q(0.02 * k) + normal.cdf(0.1 * k)
+        return total
+
+    assert_allclose(grad(f)(X) @ ALONG, (f(X + 1e-6 * ALONG) - f(X - 1e-6 * ALONG)) / 2e-6, rtol=1e-6)

@@ -67,10 +67,11 @@ def _with_powers(log: Any, x: Any, power: Any, other: Any = None) -> Any:
     assume(is_between(order, _BELOW_0, INF))
     # The other factors may overflow where this one is zero with eight derivatives.
     others = np.exp(np.where(order > 8, 0.0, log))
-    if np.any(end & (np.floor(order) == order)):
-        return others * np.power(base, order)
     # At zero, all orders between two integers give the same slopes. A constant one needs no logarithm of the base.
-    return others * np.power(base, np.floor(order) + 0.5)
+    is_whole, between = np.floor(order) == order, np.floor(order) + 0.5
+    if np.any(end & is_whole):
+        return others * np.power(base, np.where(is_whole, order, between))
+    return others * np.power(base, between)
 
 
 def _gamma(z: Any, a: Any) -> Any:
