@@ -41,6 +41,11 @@ STATIC = {
     "blocks": lambda x: (linalg.block_diag(turn(x), x[0], [1, 2]), np.linalg.multi_dot([x, definite(x), x[:, None]])),
     "bands": lambda x: (linalg.solveh_banded([x / 9, x + 1], x), linalg.solveh_banded([x + 1, x / 9], x, lower=True)),
     "correlations": lambda x: (np.corrcoef(x, x * x), *stats.pearsonr(x, KNOTS), stats.pearsonr(x, ALONG).statistic),
+    "weights": lambda x: (np.cov(definite(x), aweights=x), np.cov(x, KNOTS, fweights=[1, 2, 1, 3])),
+    "rotations": lambda x: (*linalg.polar(turn(x)), linalg.orthogonal_procrustes(turn(x), turn(x * x))[0]),
+    "nearly real": lambda x: (np.real_if_close(np.linalg.eigvals(definite(x))), np.add.accumulate(x)),
+    "new polynomials": lambda x: (np.polymul(x, x), np.polynomial.Polynomial(x, [0, 3]).deriv()(x)),
+    "quantiles": lambda x: (NORMAL.inv_cdf(x[0]), statistics.geometric_mean(x)),
     "a line": fitted,
     "ranks": lambda x: (stats.rankdata(x) * x, stats.rankdata([2, 1, 2])),
     "choices": lambda x: (

@@ -74,6 +74,8 @@ def test_each_family(dist, compare):
     # Strings, since static code takes their truth as known.
     has_tail, has_quantile = ("yes" if each else "" for each in (family.tail, family.quantile))
     compare(of_counts if isinstance(dist, stats.rv_discrete) else of_points, np.array([0.1, 1.2, *given], float))
+    if family.moments:
+        compare(lambda p: dist(*shapes(p), p[0]).mean() * dist.std(*shapes(p)), np.array([0.1, 1.2, *given], float))
 
 
 PRIOR, CLOUD = stats.norm(0.5, scale=2), stats.multivariate_normal([0.0, 1.0], [[2.0, 0.3], [0.3, 1.0]])
@@ -113,6 +115,9 @@ USUAL = {
     "both ends": lambda p: stats.beta.pdf(ENDS, p[1], 3 * p[0]).sum() + stats.beta.pdf(p[0] / 0.7, 3, 2),
     "a special shape": lambda p: stats.genextreme.logpdf(0.3, p[0] - 0.7) + stats.genpareto.sf(0.3, p[0] - 0.7),
     "half a line": lambda p: stats.truncnorm.logpdf(0.3, -p[0] / p[1], np.inf, p[0], p[1]),
+    "moments": lambda p: stats.gamma.mean(p[0], 1, p[1]) + stats.norm.var(p, p[0]) @ p,
+    "a multinomial mass": lambda p: stats.multinomial.pmf([1, 2], 3, p / p.sum()),
+    "a share of zero": lambda p: stats.multinomial.pmf([[1, 2], [0, 3]], 3, [p[0] - 0.7, 1.7 - p[0]]) @ p,
     "multinomial": lambda p: stats.multinomial.logpmf([[1, 2], [3, 0]], 3, p / p.sum()).sum(),
     "from SciPy's source": lambda p: stats.gompertz.logpdf(POINTS[1:], p[0], scale=p[1]).sum(),
     "a subclass": lambda p: TILTED.logpdf(POINTS[1:], p[0]).sum() + TILTED.pdf(p[1], 1.5),

@@ -222,6 +222,15 @@ def _check_weights(count: int, fweights: Any, aweights: Any) -> None:
 non_differentiable(_check_weights)
 
 
+@usual(_check_weights)
+def _assume_weights(count: int, fweights: Any, aweights: Any) -> None:
+    for weights in (fweights, aweights):
+        if weights is not None:
+            assume(np.ndim(weights) == 1)
+            assume(len(weights) == count and np.all(np.asarray(weights) >= 0))
+    assume(fweights is None or np.asarray(fweights).dtype.kind == "i")
+
+
 @composite(np.cov, samples=_weighted_observations)
 def cov(
     m: Any,
@@ -248,14 +257,13 @@ def _usual_cov(
     rowvar: bool = True,
     bias: bool = False,
     ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
     *,
     dtype: Any = None,
-    **others: Any,
 ) -> Any:
     """Here the number of axes follows from the types."""
-    if others:
-        return NotImplemented
-    products, degrees = _products(m, y, rowvar, bias, ddof, None, None, dtype)
+    products, degrees = _products(m, y, rowvar, bias, ddof, fweights, aweights, dtype)
     is_single = y is None and np.ndim(m) < 2
     assume(degrees > 0 and (is_single or len(products) > 1))
     return np.reshape(products / degrees, ()) if is_single else products / degrees

@@ -16,6 +16,8 @@ from pullback.primitives.staging import assume
 from pullback.primitives.switches import JUMP, declare, finiteness
 from pullback.support.selection import share_of_larger
 
+_EPS = math.ulp(1.0)
+
 non_differentiable(np.round, np.around, np.ndarray.round, np.fix, np.spacing, math.ulp, typed=True)
 non_differentiable(cmath.isnan, cmath.isinf, cmath.isfinite, cmath.isclose, typed=True)
 
@@ -241,3 +243,10 @@ def unwrap(dy: Any, y: Any, p: Any, discont: Any = None, axis: int = -1, *, peri
 @composite(np.real_if_close, samples=lambda: [sample(real(3)), sample(complex_(3)), sample(real(3) + 0j, 1e14)])
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     return np.asarray(a) if np.iscomplexobj(run_plain(np.real_if_close, a, tol)) else np.real(np.asarray(a))
+
+
+@usual(np.real_if_close)
+def _usual_real_if_close(a: Any, tol: Any = 100) -> Any:
+    x = np.asarray(a)
+    assume(np.real(x).dtype.itemsize == 8 and tol > 1)
+    return np.real(x) if np.all(np.abs(np.imag(x)) < tol * _EPS) else x

@@ -130,6 +130,14 @@ def polymul(a1: Any, a2: Any) -> Any:
     return _like(np.convolve(_trimmed(_coefficients(a1)), _trimmed(_coefficients(a2))), a1, a2)
 
 
+@usual(np.polymul)
+def _usual_polymul(a1: Any, a2: Any) -> Any:
+    first, second = np.asarray(a1), np.asarray(a2)
+    assume(first.ndim == second.ndim == 1)
+    assume(first[0] != 0 and second[0] != 0)
+    return np.convolve(first, second)
+
+
 @composite(
     np.polydiv,
     samples=lambda: [sample(real(5), positive(3)), sample(real(2), positive(3)), sample(real(3), 2.0)],

@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, 
 from pullback.primitives.numpy.polynomials import refuse_trimming
 from pullback.primitives.registry import Sample, composite, sample, usual_alone
 from pullback.primitives.samples import complex_, real
-from pullback.primitives.staging import as_doubles, assume, part_of, partly_built
+from pullback.primitives.staging import as_doubles, assume, part_of, partly_built, pinned
 
 
 def _series() -> list[Sample]:
@@ -116,3 +116,11 @@ def _evaluated(self: Any, arg: Any) -> Any:
     offset, scale = (old[1] * new[0] - old[0] * new[1]) / (old[1] - old[0]), (new[1] - new[0]) / (old[1] - old[0])
     x = np.asarray(arg) if isinstance(arg, (list, tuple)) else arg
     return self._val(offset + scale * x, part_of(self, "coef"))
+
+
+@usual_alone(polynomial.Polynomial.deriv)
+def _derivative(self: Any, m: int = 1) -> Any:
+    assume(type(self) is polynomial.Polynomial and pinned(m) == 1)
+    c, old, new = part_of(self, "coef"), part_of(self, "domain"), part_of(self, "window")
+    slopes = c[1:] * ((new[1] - new[0]) / (old[1] - old[0])) * np.arange(1, len(c)) if len(c) > 1 else c * 0
+    return polynomial.Polynomial(slopes, old, new)

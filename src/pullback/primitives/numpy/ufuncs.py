@@ -225,6 +225,14 @@ def accumulate(ufunc: Any, /, array: Any, axis: Any = 0, dtype: Any = None, out:
     return np.stack(totals).swapaxes(0, axis)
 
 
+@usual(np.ufunc.accumulate)
+def _usual_accumulate(ufunc: Any, /, array: Any, axis: Any = 0, *args: Any, **options: Any) -> Any:
+    if not (ufunc is np.add or ufunc is np.multiply) or len(args) or len(options) or not isinstance(axis, int):
+        return NotImplemented
+    assume(np.ndim(array) > 0)
+    return np.cumsum(array, axis) if ufunc is np.add else np.cumprod(array, axis)
+
+
 def _segments() -> list[Sample]:
     return [
         *(sample(ufunc, positive(7), [0, 3, 6]) for ufunc in _SAMPLED),

@@ -175,6 +175,12 @@ def _usual_fmean(data: Any, weights: Any = None) -> Any:
     return math.fsum(values) / len(values)
 
 
+@usual(statistics.geometric_mean)
+def _usual_geometric_mean(data: Any) -> Any:
+    assume_positive(values := _floats(data, 1)[0])
+    return math.exp(np.mean(np.log(values)))
+
+
 def _usual_spread(data: Any, ddof: int, is_root: bool) -> Any:
     values, zero = _floats(data, 1 + ddof)
     # The library is exact. Less one of them, equal values give a variance of exactly zero.
@@ -231,5 +237,12 @@ def normal_quantile(dy: Any, y: Any, p: Any, mu: Any, sigma: Any) -> Any:
 # The steps of `NormalDist` that cannot be transformed. They are private, so a release may lack them.
 if _function := getattr(statistics, "_mean_stdev", None):
     composite(_function, samples=_data)(mean_and_stdev)
-if _function := getattr(statistics, "_normal_dist_inv_cdf", None):
-    elementwise(_function, samples=lambda: [sample(0.2, 0.3, 1.4)], typed=False)(normal_quantile)
+_quantile: Any = getattr(statistics, "_normal_dist_inv_cdf", None)
+if _quantile:
+    elementwise(_quantile, samples=lambda: [sample(0.2, 0.3, 1.4)])(normal_quantile)
+
+    @usual_alone(statistics.NormalDist.inv_cdf)
+    def _normal_inv_cdf(self: Any, p: Any) -> Any:
+        assume(is_between(p, 0.0, 1.0))
+        assume_positive(part_of(self, "_sigma"))
+        return _quantile(p, part_of(self, "_mu"), part_of(self, "_sigma"))

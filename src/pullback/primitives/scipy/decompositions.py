@@ -373,17 +373,21 @@ def polar(a: Any, side: str = "right") -> Any:
     """The Hermitian factor is a product with `a`, which stays smooth where singular values tie."""
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
+    if np.ndim(a) == 2:
+        return _polar_factors(np.asarray(a), side)
+    return for_each(lambda each: _polar_factors(each, side), (np.asarray(a),), (2,))
 
-    def of_one(a: Any) -> tuple[Any, Any]:
-        unitary = _unitary_factor(a)
-        inverse = np.conjugate(unitary).T
-        return unitary, inverse @ a if side == "right" else a @ inverse
 
-    return for_each(of_one, (np.asarray(a),), (2,))
+def _polar_factors(a: Any, side: str) -> tuple[Any, Any]:
+    unitary = _unitary_factor(a)
+    inverse = np.conjugate(unitary).T
+    return unitary, inverse @ a if side == "right" else a @ inverse
 
 
 @composite(linalg.orthogonal_procrustes, samples=lambda: [sample(real(4, 2), real(4, 2, seed=1))])
 def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
+    if np.ndim(A) == np.ndim(B) == 2:
+        return _nearest_rotation(np.asarray(A), np.asarray(B))
     return for_each(_nearest_rotation, (np.asarray(A), np.asarray(B)), (2, 2))
 
 

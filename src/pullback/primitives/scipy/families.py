@@ -50,6 +50,8 @@ class Family(NamedTuple):
     density: Function | None = None
     # Where a point is beyond an end of the support that depends on the shapes.
     is_beyond: Function | None = None
+    # The mean and the variance, from the shapes.
+    moments: Function | None = None
 
 
 def _with_powers(log: Any, x: Any, power: Any, other: Any = None) -> Any:
@@ -248,6 +250,7 @@ _BY_NAME = {
         log_tail=lambda z, side: special.log_ndtr(_signed(z, side)),
         quantile=lambda q, side: _signed(special.ndtri(q), side),
         draw=lambda rng, size: rng.standard_normal(size),
+        moments=lambda: (0.0, 1.0),
     ),
     "t": Family(
         _log_t,
@@ -308,6 +311,7 @@ _BY_NAME = {
         tail=lambda z, side: 1.0 - z if side > 0 else z,
         quantile=lambda q, side: 1.0 - q if side > 0 else q,
         draw=lambda rng, size: rng.random(size),
+        moments=lambda: (0.5, 1 / 12),
     ),
     "expon": Family(
         lambda z: -z,
@@ -318,6 +322,7 @@ _BY_NAME = {
         _log_hazard_tail,
         _hazard,
         draw=lambda rng, size: rng.standard_exponential(size),
+        moments=lambda: (1.0, 1.0),
     ),
     "halfnorm": Family(
         lambda z: _log_norm(z) + LOG_2,
@@ -332,6 +337,7 @@ _BY_NAME = {
         quantile=_gamma_quantile,
         draw=lambda rng, size, a: rng.standard_gamma(a, size),
         density=_gamma,
+        moments=lambda a: (a, a),
     ),
     "chi2": Family(
         lambda z, df: _log_gamma(z / 2, df / 2) - LOG_2,
@@ -339,6 +345,7 @@ _BY_NAME = {
         tail=lambda z, side, df: _gamma_tail(z / 2, side, df / 2),
         quantile=lambda q, side, df: 2 * _gamma_quantile(q, side, df / 2),
         density=lambda z, df: _gamma(z / 2, df / 2) / 2,
+        moments=lambda df: (df, 2 * df),
     ),
     "invgamma": Family(
         lambda z, a: -(a + 1) * np.log(z) - special.gammaln(a) - 1.0 / z,
@@ -351,6 +358,7 @@ _BY_NAME = {
         tail=lambda z, side, s: special.ndtr(_signed(np.log(z) / s, side)),
         log_tail=lambda z, side, s: special.log_ndtr(_signed(np.log(z) / s, side)),
         quantile=lambda q, side, s: np.exp(s * _signed(special.ndtri(q), side)),
+        moments=lambda s: (np.exp(s * s / 2), np.exp(s * s) * np.expm1(s * s)),
     ),
     "weibull_min": Family(
         lambda z, c: np.log(c) + (c - 1) * np.log(z) - np.power(z, c),
@@ -372,6 +380,7 @@ _BY_NAME = {
         tail=_beta_tail,
         draw=lambda rng, size, a, b: rng.beta(a, b, size),
         density=lambda z, a, b: _with_powers(-special.betaln(a, b), z, a - 1.0, b - 1.0),
+        moments=lambda a, b: (a / (a + b), a * b / (np.square(a + b) * (a + b + 1))),
     ),
     "poisson": Family(
         lambda k, mu: _times_log(k, mu) - special.gammaln(k + 1) - mu,
@@ -379,6 +388,7 @@ _BY_NAME = {
         tail=lambda k, side, mu: _gamma_tail(mu, -side, k + 1),
         check=lambda mu: assume(is_between(mu, _BELOW_0, INF)),
         density=lambda k, mu: _gamma(mu, k + 1),
+        moments=lambda mu: (mu, mu),
     ),
     "bernoulli": Family(
         lambda k, p: _log_trials(k, 1 - k, p),
@@ -386,6 +396,7 @@ _BY_NAME = {
         tail=lambda k, side, p: p if side > 0 else 1 - p,
         check=_rate,
         density=lambda k, p: np.where(k == 1, p, 1 - p),
+        moments=lambda p: (p, p * (1 - p)),
     ),
     "binom": Family(
         _log_binom,
@@ -393,6 +404,7 @@ _BY_NAME = {
         tail=lambda k, side, n, p: _beta_tail(p, -side, k + 1, np.maximum(np.floor(n) - k, 1.0)),
         check=_binomial,
         density=_binom,
+        moments=lambda n, p: (np.floor(n) * p, np.floor(n) * p * (1 - p)),
         is_beyond=lambda k, n, p: k > n,
     ),
     "betabinom": Family(_log_betabinom, 0, check=_beta_binomial, is_beyond=lambda k, n, a, b: k > n),

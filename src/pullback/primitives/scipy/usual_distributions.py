@@ -187,6 +187,26 @@ _register(Continuous.ppf, _quantile, -1)
 _register(Continuous.isf, _quantile, 1)
 
 
+def _moment(dist: Any, args: Any, kwds: dict[str, Any], order: int) -> Any:
+    """The mean or the variance."""
+    moments = at_once(_fact, type(dist), "moments")
+    assume(moments is not None)
+    shapes, loc, scale = _parameters(dist, args, kwds)
+    _support(dist, shapes)
+    found = moments(*shapes)[order - 1] * (1.0 if scale is None else scale**order)
+    if loc is not None:
+        # The variance too has the shape of the location.
+        assume_finite(loc)
+        found = found + (loc if order == 1 else np.zeros(np.shape(loc)))
+    assume_finite(found)
+    return _result(found)
+
+
+usual(Continuous.mean)(lambda self, *args, **kwds: _moment(self, args, kwds, 1))
+usual(Continuous.var)(lambda self, *args, **kwds: _moment(self, args, kwds, 2))
+usual(Continuous.std)(lambda self, *args, **kwds: np.sqrt(_moment(self, args, kwds, 2)))
+
+
 @usual(Continuous.rvs)
 def _rvs(self: Any, *args: Any, size: Any = None, random_state: Any = None, **kwds: Any) -> Any:
     draw = at_once(_fact, type(self), "draw")

@@ -100,8 +100,8 @@ _EPS = math.ulp(1.0)
 _COMPLETES = bool(stats.multinomial.logpmf([0, 1], 1, [1 - _EPS, 2 * _EPS]) < math.log(1.5 * _EPS))
 
 
-@usual_alone(_Multinomial.logpmf)
-def _multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Any:
+def _multinomial(x: Any, n: Any, p: Any) -> tuple[Any, Any, Any]:
+    """The counts, the shares, and the log probability without the factors of shares that are zero."""
     counts, shares = np.floor(as_doubles(x)), as_doubles(p)
     assume(np.ndim(counts) in (1, 2) and np.ndim(shares) == 1 and np.ndim(n) < np.ndim(counts))
     assume(counts.shape[-1] == len(shares) and np.all((counts == as_doubles(x)) & (counts >= 0)))
@@ -109,5 +109,22 @@ def _multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Any:
     assume(np.all(totals == n) and np.shape(totals == n) == np.shape(totals))
     if _COMPLETES:
         shares = np.append(shares[:-1], 1.0 - np.sum(shares[:-1]))
-    assume(is_between(1.0 - np.sum(shares), -8 * _EPS, 8 * _EPS) and is_between(shares, 0.0, 1.0))
-    return special.gammaln(totals + 1) + np.sum(counts * np.log(shares) - special.gammaln(counts + 1), -1)
+    assume(is_between(1.0 - np.sum(shares), -8 * _EPS, 8 * _EPS) and np.all((shares >= 0) & (shares <= 1)))
+    terms = counts * np.log(np.where(shares == 0, 1.0, shares)) - special.gammaln(counts + 1)
+    return counts, shares, special.gammaln(totals + 1) + np.sum(terms, -1)
+
+
+@usual_alone(_Multinomial.logpmf)
+def _multinomial_logpmf(self: Any, x: Any, n: Any, p: Any) -> Any:
+    counts, shares, found = _multinomial(x, n, p)
+    assume(not np.any((shares == 0) & (counts > 0)))
+    return found
+
+
+@usual(_Multinomial.pmf)
+def _multinomial_pmf(self: Any, x: Any, n: Any, p: Any) -> Any:
+    counts, shares, log = _multinomial(x, n, p)
+    assume(is_between(log, -math.inf, 700.0))
+    if np.all(shares > 0):
+        return np.exp(log)
+    return np.exp(log) * np.prod(np.power(np.where(shares == 0, shares, 1.0), counts), -1)
