@@ -10,6 +10,7 @@ from types import ModuleType
 from pullback.loops import scalar_ops
 from pullback.loops.scalarise.special import expansion_of
 from pullback.primitives import registry, topics
+from pullback.primitives.formulas import formulas_for
 
 PAGE = Path(__file__).with_name("rules.md")
 
@@ -135,7 +136,11 @@ def forms(function, entry):
     cores = (scalar_ops.FUNCTIONS, scalar_ops.OPERATORS, scalar_ops.ON_BOOLEANS, scalar_ops.POWERS)
     is_core = any(function in each for each in cores) or expansion_of(function) or scalar_ops.is_external(function)
     has_tangent = not isinstance(entry, registry.Rule) or entry.tangent_rule or entry.decomposition
-    reached = {"static": True, "forward": has_tangent, "kernel": is_core or entry.decomposition}
+    reached = {
+        "static": True,
+        "forward": has_tangent,
+        "kernel": is_core or entry.decomposition or formulas_for(function),
+    }
     return ", ".join(form for form, holds in reached.items() if holds)
 
 

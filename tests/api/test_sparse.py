@@ -231,6 +231,17 @@ def test_a_long_loop_over_small_arrays_is_followed_on_numbers(monkeypatch):
     assert agree(jacobian(lambda x: elements(x), sparse=True), jacobian(elements), X).nnz == 34
 
 
+def test_the_pattern_of_a_hessian_does_not_come_from_a_formula_of_first_order(monkeypatch):
+    def f(x):
+        total = 0.0
+        for i in range(len(x) - 1):
+            total += np.sum(np.sinc(x[i : i + 2]))
+        return total
+
+    monkeypatch.setattr(small_arrays, "_LONG_SECONDS", 0)
+    assert agree(hessian(f, sparse=True), hessian(f), X).nnz == N
+
+
 def test_a_dense_row_and_a_dense_column_take_few_passes():
     pattern = canonical(jacobian(arrow, sparse=True)(np.ones(500)))
     found = colouring.in_both_modes(pattern, 1, 1)

@@ -386,12 +386,12 @@ def test_out_may_be_the_rows_of_a_matrix():
 
 def test_complex_values_cross_the_edge_of_a_kernel():
     def f(x):
-        z = np.fft.fft(x)[::-1]
+        z = np.fft.fftn(x)[::-1]
         total = 0j
         for _ in range(3):
             z = z * z / (9 + abs(z) ** 2) + total
             total = total + 0.1 * z[1]
-        return np.fft.ifft(z * np.fft.fft([total, 1])[0]).real @ x
+        return np.fft.ifftn(z * np.fft.fftn([total, 1])[0]).real @ x
 
     assert_as_in_python(f, normal(12))
     assert "total = total + 0.1 * z[1]" not in reasons(f, normal(12))

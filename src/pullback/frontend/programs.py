@@ -17,6 +17,7 @@ from pullback.frontend.contexts import hoist_errstates
 from pullback.frontend.expressions import region_variable
 from pullback.frontend.facts import Facts, Restart
 from pullback.frontend.guards import MOST_ITEMS, Guards, is_namedtuple
+from pullback.frontend.iteration import all_items
 from pullback.frontend.keys import are_equal
 from pullback.frontend.layout import Layout
 from pullback.frontend.merging import Key
@@ -412,7 +413,9 @@ def lower_region(
     return _attempt({"scope": scope, "namespace": namespace}, lower)
 
 
-def lower_formula(formula: Callable[..., Any], args: Sequence[Operand], kwargs: dict[str, Operand]) -> ir.Function:
+def lower_formula(
+    formula: Callable[..., Any], args: Sequence[Operand], kwargs: dict[str, Operand], unpacks: bool = False
+) -> ir.Function:
     """One of the library's own functions, as a function of the variables among these operands, in turn."""
 
     def lower(code: Builder) -> Program:
@@ -432,7 +435,8 @@ def lower_formula(formula: Callable[..., Any], args: Sequence[Operand], kwargs: 
             return Items(slice if isinstance(operand, ir.Slice) else tuple, items)
 
         found = code.call(Const(formula), list(map(value_of, args)), {name: value_of(x) for name, x in kwargs.items()})
-        function = ir.Function(formula.__name__, params, code.block, [as_atom(code, found)], code.line)
+        results: list[Operand] = [as_atom(code, each) for each in (all_items(code, found) if unpacks else [found])]
+        function = ir.Function(formula.__name__, params, code.block, results, code.line)
         finish_heap(code, function)
         return Program(function, function.results[0], [], [], {}, [], None)
 

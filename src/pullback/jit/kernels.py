@@ -52,7 +52,7 @@ class Kernel:
         self.is_whole &= not any(map(is_complex, [*function.params, *function.results]))
         self.expected = planner.signature(function)
         self.is_large, self.is_hasty = planner.is_large(function), function in planner.hasty
-        self.budget = planner.budget
+        self.budget, self.active = planner.budget, active
         stored = ir.written_roots(function.body)
         self.written = {at for at, var in enumerate(function.params) if var in stored and not ir.is_list(var)}
         self.plans: dict[tuple[Signature, bool, bool], Plan | NotStatic] = {}
@@ -85,7 +85,7 @@ class Kernel:
         function, hazards = self.function, self.hazards
         if self.layouts.mislaid(function, signature):
             raise NotStatic(MISLAID)
-        found = scalarise(function, signature, self.escaping, self.budget, may_guess)
+        found = scalarise(function, signature, self.escaping, self.budget, may_guess, self.active)
         inner, last = found.function, list(ir.walk(function.body))[-1]
         originals = dict(zip(inner.params, function.params, strict=False))
         originals |= {buffer: var for var, (buffer, _) in found.outputs.items()}

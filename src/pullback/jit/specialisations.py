@@ -210,7 +210,7 @@ class Specialisation:
             sizes = Sizes(entry, self.inputs_of(values), is_quick=False)
         while True:
             budget = hotness.budget if self.native == "auto" else math.inf
-            self.planner = planner = Planner(entry, self.hazards, sizes, self._leaving(), budget)
+            self.planner = planner = Planner(entry, self.hazards, sizes, self.active, self._leaving(), budget)
             is_short = planner.is_short_of_budget
             if may_wait and not hotness.repays(planner.forgone_seconds if is_short else planner.seconds, is_short):
                 return None

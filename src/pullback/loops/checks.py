@@ -13,10 +13,10 @@ import numpy as np
 
 from pullback import ir
 from pullback.ir import Const, Operand, Var, number_of
-from pullback.ir.types import FLOAT, number
+from pullback.ir.types import FLOAT, INT, number
 from pullback.loops.affine import is_integer
 from pullback.loops.intrinsics import BailOut
-from pullback.loops.scalar_ops import COMPARISONS, DIVISIONS, INTEGER_LIMIT, POWERS, ROUNDINGS, may_be_python
+from pullback.loops.scalar_ops import COMPARISONS, DIVISIONS, INTEGER_LIMIT, POWERS, ROUNDINGS, SHIFTS, may_be_python
 
 EXACT_FLOATS = 2.0**53
 _LARGEST = float(np.finfo(float).max)
@@ -84,6 +84,8 @@ class _Checks:
             limit = _LARGEST if function is math.pow or may_be_python(*args) else None
         elif getattr(function, "__module__", None) == "math" and found.has_dtype("f"):
             limit = None if function in _NEVER_FAIL else _LARGEST
+        elif function in SHIFTS:
+            self._shift(op)
         elif function in DIVISIONS:
             self._division(op)
         elif function in COMPARISONS and any(number_of(arg).has_dtype("f") for arg in args):
@@ -101,6 +103,14 @@ class _Checks:
         code.emit(op)
         if limit:
             self.within(result, limit)
+
+    def _shift(self, op: ir.Apply) -> None:
+        code, (value, count) = self.code, op.args
+        code.raise_if(code.test(operator.lt, count, 0), BailOut)
+        if op.function is operator.lshift:
+            self.within(count, 61)
+            factor = code.apply(operator.lshift, INT, 1, count)
+            self.within(code.apply(operator.mul, FLOAT, value, factor), INTEGER_LIMIT / 2)
 
     def _division(self, op: ir.Apply) -> None:
         (dividend, divisor), found = op.args, number_of(op.results[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ _WIDE_NAMES = ("scipy_cblas_dgemm64_", "cblas_dgemm64_", "cblas_dgemm$NEWLAPACK$
 # On these little-endian systems, one that takes 32 bits reads them just as well, from the same places.
 _NARROW_NAMES = ("scipy_cblas_dgemm", "cblas_dgemm") if sys.platform != "darwin" and sys.byteorder == "little" else ()
 _FORTRAN_NAMES = ("scipy_{}_64_", "{}_64_", "{}$NEWLAPACK$ILP64", "scipy_{}_", "{}_")
-_ROUTINES = ("dgemm", "dtrmm", "dtrsm", "dgetrf", "dgetrs", "dgetri", "dtrtrs", "dpotrf", "dsyevd")
+_ROUTINES: tuple[str, ...] = ("dgemm", "dtrmm", "dtrsm", "dgetrf", "dgetrs", "dgetri", "dtrtrs", "dpotrf", "dsyevd")
+_ROUTINES += ("dgesdd", "dgeqrf", "dorgqr", "dgttrf", "dgttrs", "dgbtrf", "dgbtrs", "zgemm", "zgetrf", "zgetrs")
 # The version of NumPy's ABI, a place in its table of functions, and that of `argsort` in `PyArray_ArrFuncs`.
 _NUMPY_ABI, _GET_ARR_FUNCS, _ARGSORTS = 2, 365, 36
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
@@ -98,9 +100,22 @@ class InnerLoop(NamedTuple):
 @functools.cache
 def inner_loop(ufunc: np.ufunc, code: str = "d") -> InnerLoop | None:
     """The one whose operands and single result all have the type with this code."""
-    raw, signature = _Ufunc.from_address(id(ufunc)), f"{code * ufunc.nin}->{code}"
+    return _loop(ufunc, f"{code * ufunc.nin}->{code}") if ufunc.signature is None else None
+
+
+@functools.cache
+def fourier_loop(is_inverse: bool) -> InnerLoop | None:
+    """It transforms rows of complex doubles, and multiplies them by a number."""
+    imported("numpy.fft")
+    ufunc = getattr(sys.modules.get("numpy.fft._pocketfft_umath"), "ifft" if is_inverse else "fft", None)
+    is_known = isinstance(ufunc, np.ufunc) and re.fullmatch(r"\(\w\),\(\)->\(\w\)", ufunc.signature or "")
+    return _loop(ufunc, "Dd->D") if ufunc and is_known else None
+
+
+def _loop(ufunc: np.ufunc, signature: str) -> InnerLoop | None:
+    raw = _Ufunc.from_address(id(ufunc))
     if (raw.nin, raw.nout, raw.ntypes) != (ufunc.nin, ufunc.nout, ufunc.ntypes) or signature not in ufunc.types:
         return None
     at = ufunc.types.index(signature)
-    has_loop = raw.functions and raw.functions[at] and ufunc.signature is None
+    has_loop = raw.functions and raw.functions[at]
     return InnerLoop(raw.functions[at], (raw.data[at] or 0) if raw.data else 0) if has_loop else None

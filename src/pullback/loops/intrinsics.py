@@ -89,6 +89,10 @@ def fortran(name: str, *args: Any) -> Any:
     """A routine of BLAS or LAPACK. If the call has a result, that is the routine's last argument, `info`."""
 
 
+def fourier(rows: Any, is_inverse: bool, scale: float) -> None:
+    """Transform complex numbers in place, by NumPy's own loop. The last axis has their parts."""
+
+
 def argsort(order: Any, keys: Any, is_stable: bool) -> Any:
     """Sort positions by their keys, with NumPy's routine. It gives a negative number if it fails."""
 

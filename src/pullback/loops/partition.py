@@ -31,7 +31,7 @@ from pullback.loops.scalarise.special import expansion_of
 from pullback.loops.scalarise.splitting import can_split
 from pullback.loops.scalarise.variables import Unsupported
 from pullback.passes.aliases import Hazards
-from pullback.passes.decompose import decomposed
+from pullback.passes.decompose import parts_of
 from pullback.passes.exactness import mark_exact
 from pullback.support import checks
 
@@ -47,11 +47,17 @@ _LARGE = 256
 
 class Planner:
     def __init__(
-        self, entry: ir.Function, hazards: Hazards, sizes: Sizes, leaving: list[ir.Operand], budget: float
+        self,
+        entry: ir.Function,
+        hazards: Hazards,
+        sizes: Sizes,
+        active: set[Var] | None,
+        leaving: list[ir.Operand],
+        budget: float,
     ) -> None:
         """`leaving` are the values that go on to more differentiated code. `budget` is the seconds for compiling."""
         mark_exact(entry, leaving)
-        self.hazards, self.sizes, self.budget = hazards, sizes, budget
+        self.hazards, self.sizes, self.active, self.budget = hazards, sizes, active, budget
         ops = ir.all_ops(entry)
         self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
@@ -165,7 +171,7 @@ class Planner:
         if isinstance(op, ir.Apply):
             if op.effect and not is_draw(op):
                 return f"{describe(op.function)} has an effect"
-            if (parts := decomposed(op)) is not None:
+            if (parts := parts_of(op)) is not None:
                 inner = next(filter(None, map(self._obstacle, ir.walk(parts.body))), "")
                 return inner and f"kernels do not have this form of {describe(op.function)}: {inner}"
             if op.effect:
@@ -228,10 +234,16 @@ class Planner:
             makers = (op for op in ir.walk(part.body) if not mislaid.isdisjoint(op.defined()))
             self.obstacles |= dict.fromkeys(makers, MISLAID)
             return False
+        if shared := {x for x in (*part.params, *part.results) if ir.is_list(x) and scalar_ops.is_complex(x)}:
+            users = (
+                x for x in ir.walk(part.body) if not shared.isdisjoint([*x.defined(), *ir.variables(x.operands())])
+            )
+            self.obstacles |= dict.fromkeys(users, "a list of complex numbers is shared with other code")
+            return False
         try:
             for var in (*part.params, *ir.variables(part.results)):
                 self._check_boundary(part, var)
-            found = scalarise(part, self.signature(part), self.escaping(part), self.budget)
+            found = scalarise(part, self.signature(part), self.escaping(part), self.budget, active=self.active)
         except TooLarge:
             self._forgo(part, UNBOUNDED)
             return False

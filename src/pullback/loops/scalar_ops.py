@@ -35,12 +35,13 @@ ARITHMETIC = frozenset({operator.add, operator.sub, operator.mul, operator.neg, 
 DIVISIONS = frozenset({operator.truediv, operator.floordiv, operator.mod})
 POWERS = frozenset({operator.pow, real_power, math.pow})
 LOGIC = frozenset({operator.and_, operator.or_, operator.xor, operator.not_})
+SHIFTS = frozenset({operator.lshift, operator.rshift})
 COMPARISONS = frozenset({operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne})
 ROOTS = frozenset(_named("sqrt"))
 ROUNDINGS = frozenset(_named("floor", "ceil", "trunc", "rint") | {round, int})
 # A kernel has its own formulas for the first, which are vectorised, and calls the C library for the second.
 FORMULAS = frozenset(_named(*_VECTORISED, *_INVERSES) | {np.hypot})
-FROM_LIBM = frozenset(_named(*_FROM_LIBRARY))
+FROM_LIBM = frozenset(_named(*_FROM_LIBRARY) | {math.gamma, math.cbrt, math.exp2, math.remainder})
 BY_EXP_OR_LOG = frozenset(_named("exp", "log", "log1p", "logaddexp", "erf"))
 # These powers are a root and a product.
 HALF_POWERS = (0.5, 1.5, 2.5)
@@ -53,6 +54,8 @@ OPERATORS: dict[Any, Any] = {
     **{np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.mod: operator.mod, np.power: operator.pow},
     **{np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge},
     **{np.equal: operator.eq, np.not_equal: operator.ne},
+    **{np.bitwise_and: operator.and_, np.bitwise_or: operator.or_, np.bitwise_xor: operator.xor},
+    **{np.left_shift: operator.lshift, np.right_shift: operator.rshift},
 }
 ON_BOOLEANS: dict[Any, Any] = {
     **{np.logical_and: operator.and_, np.logical_or: operator.or_, np.logical_xor: operator.xor},
@@ -101,7 +104,7 @@ def is_complex(operand: Operand) -> bool:
 
 def is_splittable(operand: Operand) -> bool:
     """Whether a complex value can be two real ones: an array of doubles, or a scalar that may at times be real."""
-    kinds = getattr(ir.type_of(operand), "members", ())
+    kinds = number_of(operand).members if ir.is_list(operand) else getattr(ir.type_of(operand), "members", ())
     if number_of(operand).is_array:
         return [kind.dtype for kind in kinds] == [complex]
     return is_complex(operand) and bool(kinds) and {kind.cls for kind in kinds} <= _BESIDE_COMPLEX
@@ -130,6 +133,8 @@ def scalar_function(op: ir.Apply) -> Any:
         function = ON_BOOLEANS.get(function, function)
     if function in LOGIC:
         return function if function is operator.not_ or not result.has_dtype("f") else None
+    if function in SHIFTS:
+        return function if all(arg.only_dtypes("i") for arg in args) else None
     if function in FUNCTIONS and len(args) == {math.log: 1, round: 1, np.where: 3}.get(function, len(args)):
         takes_booleans = function in CASTS or function is np.where
         return function if takes_booleans or not any(arg.has_dtype("b") for arg in args) else None

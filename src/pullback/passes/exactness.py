@@ -52,7 +52,7 @@ def _jumps(op: ir.Apply) -> bool:
         return False
     if op.rule is None:
         return op.function not in (np.zeros_like, np.ones_like, np.empty_like)
-    is_remainder = getattr(op.function, "__name__", "") in ("mod", "fmod", "remainder")
+    is_remainder = getattr(op.function, "__name__", "") in ("mod", "fmod", "modf", "remainder")
     return (
         is_remainder
         or (op.function is np.where and number_of(op.args[0]).has_dtype("f"))

@@ -18,6 +18,7 @@ from pullback.loops.probe import Sizes
 from pullback.loops.scalarise.functions import scalarise
 from pullback.loops.sizes import allocator
 from pullback.passes.aliases import Hazards
+from pullback.passes.decompose import by_formula
 from pullback.passes.outline import outline
 
 # Recording an operation on arrays takes about as long as this many on numbers.
@@ -36,7 +37,7 @@ def over_numbers(function: ir.Function, inputs: dict[Var, Any]) -> ir.Function:
     loops = [op for op in ir.walk(body) if isinstance(op, ir.Loop) and _is_worthwhile(op, sizes)]
     if not loops:
         return function
-    planner = Planner(function, Hazards(function, False), sizes, [], math.inf)
+    planner = Planner(function, Hazards(function, False), sizes, None, [], math.inf)
 
     def groups(block: ir.Block) -> Iterator[ir.Op | ir.Block]:
         return ([op] if op in loops and planner.obstacles.keys().isdisjoint(ir.walk([op])) else op for op in block)
@@ -67,6 +68,8 @@ def _scalarised(part: ir.Function, planner: Planner, results: dict[Var, Operand]
     """`results` gets what stands for each of the part's."""
     if any(map(ir.is_list, [*part.params, *part.results])):
         raise NotStatic("a list is shared with other code")
+    if any(isinstance(op, ir.Apply) and by_formula(op) for op in ir.all_ops(part)):
+        raise NotStatic("a kernel's formula may be right only to first order")
     found = scalarise(part, planner.signature(part), set(), planner.budget)
     inner = found.function
     for op in ir.walk(inner.body):

@@ -172,8 +172,8 @@ class Emitter:
             found = draws.sample(self.buffers[stream], how.value, list(map(self.value, args)), held_as(op.results[0]))
         self.values.update({op.results[0]: found} if found is not None else {})
 
-    def _argument(self, operand: Operand) -> Buffer | Value | str:
-        if isinstance(operand, Const) and isinstance(operand.value, str):
+    def _argument(self, operand: Operand) -> Buffer | Value | str | complex:
+        if isinstance(operand, Const) and isinstance(operand.value, str | complex):
             return operand.value
         return self.buffers[operand] if isinstance(operand, Var) and operand in self.buffers else self.value(operand)
 
@@ -195,6 +195,8 @@ class Emitter:
                 ufuncs.run_loop(code, first.value, [(array.data, 8)] * 2, array.size)
             case intrinsics.argsort if isinstance(others[0], Var) and isinstance(others[1], Const):
                 return ufuncs.argsort(array, self.buffers[others[0]], others[1].value)
+            case intrinsics.fourier if isinstance(others[0], Const):
+                ufuncs.fourier(array, others[0].value, self.value(others[1]))
             case intrinsics.halve:
                 fortran.halve(array, self.value(others[0]))
             case intrinsics.clear:

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pullback.backend.llvm.assembly import BYTE, DOUBLE, INT, Code, Number, Place, Value
+from pullback.backend.llvm.assembly import BYTE, DOUBLE, INT, Code, Number, Place, Value, word
 from pullback.backend.llvm.memory import Buffer
 from pullback.loops.external import lapack
 
 
-def call(code: Code, name: str, args: Sequence[Buffer | Value | str], has_status: bool) -> Value:
+def call(code: Code, name: str, args: Sequence[Buffer | Value | str | complex], has_status: bool) -> Value:
     """Gives `info`. Integers have 64 bits, and a routine that wants 32 reads their lower halves."""
     library, status = lapack(), code.variable(INT)
     assert library is not None
     status.set(0)
 
-    def address(arg: Buffer | Value | str) -> Value:
+    def address(arg: Buffer | Value | str | complex) -> Value:
         if isinstance(arg, Buffer):
             return arg.data
+        if isinstance(arg, complex):
+            pair = code.stack(DOUBLE, 2)
+            for at, part in enumerate((arg.real, arg.imag)):
+                word(pair, at, DOUBLE).set(part)
+            return pair
         place = Place(code.stack(INT, 1), BYTE if isinstance(arg, str) else DOUBLE if arg.type == DOUBLE else INT)
         place.set(ord(arg) if isinstance(arg, str) else arg)
         return place.address

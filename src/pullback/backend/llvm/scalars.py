@@ -99,6 +99,9 @@ _INSTRUCTIONS: dict[Any, Callable[..., Value]] = {
     operator.not_: operator.invert,
     operator.floordiv: lambda a, b: _divmod(a, b)[0],
     operator.mod: lambda a, b: _divmod(a, b)[1],
+    # A count that is out of range has no meaning to LLVM.
+    operator.lshift: lambda a, b: a.code.binary("shl", INT, a, a.code.convert(b, INT) & 63),
+    operator.rshift: lambda a, b: a.code.binary("ashr", INT, a, a.code.select(b > 63, 63, a.code.convert(b, INT) & 63)),
     int: lambda x: x.code.convert(x, INT),
     round: _rounded("rint"),
     np.float32: lambda x: _real(x).cast("fptrunc", SINGLE).cast("fpext", DOUBLE),
@@ -118,8 +121,15 @@ _INSTRUCTIONS: dict[Any, Callable[..., Value]] = {
 _WIDENING = scalar_ops.ARITHMETIC | {np.square, strong_zero.times}
 
 
+def _as_operator(function: Any, args: list[Value]) -> Any:
+    """An adjoint may name an operator by its ufunc. Only NumPy's power rounds otherwise than Python's."""
+    if function in scalar_ops.ON_BOOLEANS and all(arg.type == BIT for arg in args):
+        return scalar_ops.ON_BOOLEANS[function]
+    return function if function is np.power else scalar_ops.OPERATORS.get(function, function)
+
+
 def scalar(code: Code, op: ir.Apply, args: list[Value]) -> Value:
-    function, is_exact = op.function, op.rounding is ir.Rounding.EXACT
+    function, is_exact = _as_operator(op.function, args), op.rounding is ir.Rounding.EXACT
     if function in _WIDENING and held_as(op.results[0]) == DOUBLE:
         args = list(map(_real, args))
     if function in _INSTRUCTIONS and (function not in (np.fmax, np.fmin) or op.rounding is not ir.Rounding.EXACT):
@@ -135,7 +145,7 @@ def scalar(code: Code, op: ir.Apply, args: list[Value]) -> Value:
     if function in scalar_ops.FORMULAS and not is_exact:
         return inverses.FORMULAS[name](*map(_real, args))
     if function in scalar_ops.FUNCTIONS:
-        return _libm(name, *args)
+        return _libm("tgamma" if function is math.gamma else name, *args)
     raise NotImplementedError(f"a kernel cannot hold {function!r}")
 
 

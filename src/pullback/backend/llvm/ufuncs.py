@@ -9,22 +9,37 @@ import numpy as np
 from pullback.backend.llvm.assembly import C_INT, DOUBLE, INT, POINTER, SINGLE, Code, Number, Place, Value, word
 from pullback.backend.llvm.memory import Buffer
 from pullback.loops import external
-from pullback.loops.external import inner_loop
+from pullback.loops.external import InnerLoop, inner_loop
 
 
 def run_loop(
     code: Code, ufunc: np.ufunc, operands: Sequence[tuple[Value, int]], count: Number, type: str = "d"
 ) -> None:
     """Each operand is an address and a stride."""
-    found, name = inner_loop(ufunc, type), f"inner_loop.{len(code.module.imports)}"
-    assert found is not None
-    table = code.stack(POINTER, 2 * len(operands) + 1)
-    for at, (address, stride) in enumerate(operands):
+    _call(code, inner_loop(ufunc, type), [address for address, _ in operands], [count], [by for _, by in operands])
+
+
+def _call(
+    code: Code, loop: InnerLoop | None, addresses: list[Value], lengths: list[Number], strides: list[Number]
+) -> None:
+    assert loop is not None
+    name, numbers = f"inner_loop.{len(code.module.imports)}", [*strides, *lengths]
+    table = code.stack(POINTER, len(addresses) + len(numbers))
+    for at, address in enumerate(addresses):
         word(table, at, POINTER).set(address)
-        word(table, len(operands) + at).set(stride)
-    (length := word(table, 2 * len(operands))).set(count)
-    data = code.symbol(f"{name}.data", found.data) if found.data else code.constant(0, POINTER)
-    code.call(code.symbol(name, found.function), table, length.address, word(table, len(operands)).address, data)
+    for at, number in enumerate(numbers, len(addresses)):
+        word(table, at).set(number)
+    data = code.symbol(f"{name}.data", loop.data) if loop.data else code.constant(0, POINTER)
+    starts = (word(table, len(addresses) + skipped).address for skipped in (len(strides), 0))
+    code.call(code.symbol(name, loop.function), table, *starts, data)
+
+
+def fourier(rows: Buffer, is_inverse: bool, scale: Value) -> None:
+    code, n = scale.code, rows.shape[-2]
+    (factor := code.variable(DOUBLE)).set(scale)
+    lengths: list[Number] = [code.binary("sdiv", INT, rows.size, n * 2), n, n]
+    strides: list[Number] = [n * 16, 0, n * 16, 16, 16]
+    _call(code, external.fourier_loop(is_inverse), [rows.data, factor.address, rows.data], lengths, strides)
 
 
 def on_scalars(code: Code, ufunc: np.ufunc, args: Sequence[Value], is_single: bool) -> Value:

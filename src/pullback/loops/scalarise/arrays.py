@@ -252,7 +252,7 @@ class Arrays(Scalars):
         if target.place is None:
             raise NotStatic("it writes to an array that is not in memory")
         is_float = target.dtype.kind == "f"
-        if not is_float and (ir.number_of(value).has_dtype("f") or target.dtype not in (int, bool)):
+        if not is_float and not self._holds(target, value):
             raise NotStatic("it casts a value to a narrower integer")
         if sign and target.dtype != DOUBLE:
             function = operator.add if sign > 0 else operator.sub
@@ -261,6 +261,13 @@ class Arrays(Scalars):
         buffer, at = target.place(index)
         self.emit(ir.Store(self.line, buffer, ir.as_index(at), value, number(0.0), True, sign, True, is_first))
         self.touch([buffer])
+
+    def _holds(self, target: Array, value: Atom) -> bool:
+        """Whether an array of integers can take it. A kernel's own buffers have 64 bits whatever they stand for."""
+        if target.dtype in (int, bool):
+            return not ir.number_of(value).has_dtype("f")
+        held = {kind.dtype for buffer in target.reads for kind in ir.number_of(buffer).members}
+        return held == {np.dtype(int)} and {kind.dtype for kind in ir.number_of(value).members} == {target.dtype}
 
     def touch(self, buffers: Iterable[Var]) -> None:
         for buffer in buffers:

@@ -93,6 +93,8 @@ def _length(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> Atom
 def _expand(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> None:
     expansion, kwargs = expansion_of(op.function), {name: env.get(each) for name, each in op.kwargs.items()}
     assert expansion is not None
+    if ir.is_literal(kwargs.get("where"), True):
+        del kwargs["where"]
     try:
         bound = inspect.signature(expansion).bind(code, dtype_of(op.results[0]), *args, **kwargs)
     except TypeError:
@@ -102,6 +104,7 @@ def _expand(code: Arrays, env: Variables, op: ir.Apply, args: list[Any]) -> None
     for name, value in bound.arguments.items():
         if bound.signature.parameters[name].annotation == Array.__name__:
             bound.arguments[name] = as_array(code, value)
+    code.inactive_args = {at for at, arg in enumerate(op.args) if isinstance(arg, Const) or arg in code.inactive}
     found = expansion(*bound.args, **bound.kwargs)
     for result, value in zip(op.results, found if op.unpacks else [found], strict=True):
         if isinstance(value, Array) and value.ndim != number_of(result).ndim:

@@ -1,4 +1,4 @@
-"""`np.einsum` of two or more arrays, as products of two at a time."""
+"""`np.einsum`, as products of two arrays at a time."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ class _Term(NamedTuple):
 @expands(np.einsum, is_order_dependent=True)
 def _einsum(code: Arrays, result: DType, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Array:
     arrays = [as_array(code, operand) for operand in operands]
-    if len(arrays) < 2 or any(array.dtype != DOUBLE for array in arrays):
-        raise NotStatic("it is compiled only for two or more arrays of doubles")
+    if any(array.dtype != DOUBLE for array in arrays):
+        raise NotStatic("it is compiled only for doubles")
     inputs, output = labels_of(literal(subscripts), tuple(array.ndim for array in arrays))
     terms = list(map(_Term, arrays, inputs))
     contraction = _Contraction(code, terms)
+    if len(terms) == 1:
+        return contraction.along(contraction.summed(terms[0], output), output)
     while len(terms) > 2:
         terms = contraction.shortened(terms, output)
     return contraction.along(contraction.joined(terms[0], terms[1], output), output)
@@ -93,5 +95,10 @@ class _Contraction:
         larger, smaller = sorted([a.labels, b.labels], key=lambda labels: -len(self.long(labels)))
         order = _distinct(larger + smaller)
         products = mapped(self.code, DOUBLE, operator.mul, self.along(a, order), self.along(b, order))
+        return self.summed(_Term(products, order), kept)
+
+    def summed(self, term: _Term, kept: str) -> _Term:
+        order = _distinct(term.labels)
+        array = term.array if order == term.labels else self.along(term, order)
         axes = tuple(axis for axis, label in enumerate(order) if label not in kept)
-        return _Term(total(self.code, DOUBLE, products, axes) if axes else products, _among(order, kept))
+        return _Term(total(self.code, DOUBLE, array, axes) if axes else array, _among(order, kept))

@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback.errors import NotStatic
 from pullback.ir import Atom, Const, Var, number_of
-from pullback.ir.types import INT
+from pullback.ir.types import INT, number
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, Shape, fixed
 from pullback.loops.scalarise.indexing import Slice, steps_in, subscripted
 from pullback.loops.scalarise.reshaping import reshaped
@@ -182,14 +182,23 @@ def with_axes(code: Arrays, a: Array, ndim: int) -> Array:
     return a if a.ndim >= ndim else subscripted(code, a, [None] * (ndim - a.ndim))
 
 
-@expands("copy", np.array, np.asarray, "astype", np.float64, np.float32, np.ascontiguousarray)
+@expands("copy", np.array, np.asarray, "astype", np.float64, np.float32, np.int64, np.int32, np.ascontiguousarray)
 def converted(code: Arrays, result: DType, a: Any, /, dtype: Any = None, *, ndmin: Any = 0) -> Array:
     a = with_axes(code, as_array(code, a), literal(ndmin))
     if result.kind in "iu" and result != np.int64 and not np.can_cast(a.dtype, result):
-        raise NotStatic("it makes narrow integers")
+        return _narrowed(code, result, a)
     if literal(dtype) in ("F", "A", "K", "f", "a", "k") and result == a.dtype:
         raise NotStatic("it chooses the layout of an array")
     return code.derived(a.shape, result, lambda index: code.cast(code.element(a, index), result), a, cost=0)
+
+
+def _narrowed(code: Arrays, result: DType, a: Array) -> Array:
+    if result.itemsize == 8 or a.ndim:
+        raise NotStatic("it makes narrow integers")
+    x, limits = code.cast(code.element(a, ()), np.dtype(np.int64)), np.iinfo(result)
+    code.bail_out_if(code.test(operator.lt, x, int(limits.min)))
+    code.bail_out_if(code.test(operator.gt, x, int(limits.max)))
+    return as_array(code, code.call(int, x, type=number(result.type(0))))
 
 
 # Rearranging

@@ -92,10 +92,16 @@ class _Terms(NamedTuple):
     loose: set[Var]
     seconds: float
     may_guess: bool
+    inactive: set[Var]
 
 
 def scalarise(
-    function: ir.Function, signature: Signature, escaping: set[Var], seconds: float, may_guess: bool = True
+    function: ir.Function,
+    signature: Signature,
+    escaping: set[Var],
+    seconds: float,
+    may_guess: bool = True,
+    active: set[Var] | None = None,
 ) -> Scalarised:
     """`escaping` are the results that the user's own code may get to see. Raises `Unsupported` or `TooLarge`.
 
@@ -103,12 +109,14 @@ def scalarise(
     """
     if sum(1 for _ in ir.walk(function.body)) > most_operations(seconds):
         raise TooLarge("it is too large to compile")
+    originals = {var for op in ir.walk(function.body) for var in op.defined()}.union(function.params)
+    inactive = set() if active is None else originals - active
     function, calls = without_calls(function, escaping)
     separated = Separated(function)
     function, origins = decompose(separated.function)
     escaping = escaping | {var for var, original in separated.results.items() if original in escaping}
     try:
-        found = _of_core(function, signature, escaping, _Terms(separated.loose, seconds, may_guess))
+        found = _of_core(function, signature, escaping, _Terms(separated.loose, seconds, may_guess, inactive))
     except Unsupported as obstacle:
         op = origins.get(obstacle.op, obstacle.op)
         op = separated.origins.get(op, op)
@@ -140,7 +148,7 @@ def _of_reals(function: ir.Function, signature: Signature, escaping: set[Var], t
     while True:
         try:
             code = Arrays(function.line, most_operations(terms.seconds), sizes[0])
-            code.may_guess = terms.may_guess
+            code.may_guess, code.inactive = terms.may_guess, terms.inactive
             found = _attempt(code, Variables(code, function, extents, escaping, terms.loose), function, signature)
             if Effort.of(found.function).hasty <= terms.seconds or len(sizes) == 1:
                 return found

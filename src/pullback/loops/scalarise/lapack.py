@@ -7,7 +7,6 @@ a routine then works on it in place. The routine's reverse works on the buffer's
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ def _call(line: ir.Line, name: str, *args: Any, status: Var | None = None) -> ir
     return ir.Apply(line, [status] if status else [], intrinsics.fortran, operands, effect=Effect.WRITE)
 
 
-def _run(code: Arrays, name: str, *args: Any, in_place: ir.InPlace | None = None) -> None:
+def run(code: Arrays, name: str, *args: Any, in_place: ir.InPlace | None = None) -> None:
     """Arrays among the arguments are whole buffers."""
     if external.lapack() is None:
         raise NotStatic("it factorises a large matrix, and kernels cannot call LAPACK on this system")
@@ -55,7 +54,7 @@ def flipped(code: Arrays, a: Array) -> Array:
     return code.view(a, a.shape[::-1], lambda index: index[::-1])
 
 
-def _by_columns(code: Arrays, a: Array) -> Array:
+def by_columns(code: Arrays, a: Array) -> Array:
     if a.dtype not in (DOUBLE, INDEX):
         raise NotStatic("it factorises a large matrix of other than doubles")
     for length in a.shape:
@@ -72,7 +71,7 @@ def require_finite(code: Arrays, a: Array) -> None:
     code.bail_out_if(code.test(operator.ne, noughts, 0.0))
 
 
-def _constant(code: Arrays, a: Array) -> Array:
+def constant(code: Arrays, a: Array) -> Array:
     return code.derived(a.shape, a.dtype, lambda at: code.detached(code.element(a, at)), a, cost=0)
 
 
@@ -83,35 +82,41 @@ def lower_triangle(code: Arrays, a: Array) -> Array:
     return code.derived(a.shape, DOUBLE, formula, a)
 
 
-def _mirrored(code: Arrays, a: Array) -> Array:
+def mirrored(code: Arrays, a: Array) -> Array:
     """The symmetric matrix with the lower triangle of another."""
     size = _side(code, a)
     return code.view(a, (size, size), lambda at: (code.least(at[0], at[1], -1), code.least(at[0], at[1])))
 
 
-def _substitute(code: Arrays, b: Array, name: str, arguments: Callable[[Array, Atom], list[Any]]) -> Array:
-    """`arguments` are given the right sides and their number. Of the two buffers of doubles, the first has the factors.
+def substitute(code: Arrays, name: str, args: list[Any], columns: int) -> None:
+    """Of the two buffers of doubles, the first has the factors, and the second the right sides.
 
-    The cotangent of the factors is that of the matrix which they stand for.
+    `columns` is the place of their number, counted from one. The cotangent of the factors is that of the matrix which
+    they stand for.
     """
-    sides = _by_columns(code, b)
-    args = arguments(sides, count := b.shape[1] if b.ndim > 1 else ONE)
     matrix, solution = (at for at, x in enumerate(args, 1) if isinstance(x, Array) and x.dtype == DOUBLE)
-    flip, columns = 1 + args.index("N"), next(at for at, x in enumerate(args, 1) if x is count)
+    flip, (gemm, turn, one) = 1 + args.index("N"), ("zgemm", "C", 1 + 0j) if name[0] == "z" else ("dgemm", "T", 1.0)
 
     def reverse(op: ir.Apply, cotangents: dict[int, Var]) -> ir.Block:
-        changes: dict[int, Atom] = {flip: Const("T"), solution: cotangents[solution]}
+        changes: dict[int, Atom] = {flip: Const(turn), solution: cotangents[solution]}
         given = tuple(changes.get(at, arg) for at, arg in enumerate(op.args))
         made: ir.Block = [ir.replaced(op, args=given, in_place=None, results=[x.fresh() for x in op.results])]
         if matrix in cotangents:
             # Each buffer is followed by the length of its columns.
             n, k, dx, x = op.args[matrix + 1], op.args[columns], cotangents[solution], op.args[solution]
-            made.append(_call(op.line, "dgemm", "N", "T", n, n, k, -1.0, dx, n, x, n, 1.0, cotangents[matrix], n))
+            made.append(_call(op.line, gemm, "N", turn, n, n, k, -one, dx, n, x, n, one, cotangents[matrix], n))
         return made
 
-    _run(code, name, *args, in_place=ir.InPlace(solution, (matrix,), reverse))
-    require_finite(code, sides)
-    return flipped(code, sides)
+    run(code, name, *args, in_place=ir.InPlace(solution, (matrix,), reverse))
+    require_finite(code, args[solution - 1])
+
+
+def _count(b: Array) -> Atom:
+    return b.shape[1] if b.ndim > 1 else ONE
+
+
+def identity(code: Arrays, n: Atom) -> Array:
+    return Array((n, n), DOUBLE, lambda at: code.choose(code.test(operator.eq, *at), Const(1.0), Const(0.0)))
 
 
 class Factors(NamedTuple):
@@ -122,24 +127,22 @@ class Factors(NamedTuple):
     @staticmethod
     def of(code: Arrays, a: Array) -> Factors:
         def factorise() -> Factors:
-            n, triangles = _side(code, a), _by_columns(code, a)
+            n, triangles = _side(code, a), by_columns(code, a)
             pivots = code.stored(code.uniform(ZERO, (n,), INDEX))
-            _run(code, "dgetrf", n, n, triangles, n, pivots)
+            run(code, "dgetrf", n, n, triangles, n, pivots)
             return Factors(n, triangles, pivots)
 
         return code.cse(("factors", a, *(code.versions.get(buffer, 0) for buffer in a.reads)), factorise)
 
     def solve(self, code: Arrays, b: Array) -> Array:
-        n = code.require_equal(b.shape[0], self.size)
-        return _substitute(code, b, "dgetrs", lambda x, count: ["N", n, count, self.triangles, n, self.pivots, x, n])
+        n, sides = code.require_equal(b.shape[0], self.size), by_columns(code, b)
+        substitute(code, "dgetrs", ["N", n, _count(b), self.triangles, n, self.pivots, sides, n], 3)
+        return flipped(code, sides)
 
     def inverse(self, code: Arrays) -> Array:
-        identity = Array(
-            (self.size,) * 2, DOUBLE, lambda at: code.choose(code.test(operator.eq, *at), Const(1.0), Const(0.0))
-        )
-        return self.solve(code, identity)
+        return self.solve(code, identity(code, self.size))
 
-    def _pivot(self, code: Arrays, at: Atom) -> Atom:
+    def pivot(self, code: Arrays, at: Atom) -> Atom:
         found = external.lapack()
         if found and found.is_wide:
             return code.element(self.pivots, (at,))
@@ -149,39 +152,40 @@ class Factors(NamedTuple):
 
     def sign_and_log(self, code: Arrays, a: Array) -> list[Atom]:
         """Of the determinant of `a`, which these are the factors of."""
-        diagonal = _constant(code, code.view(self.triangles, (self.size,), lambda index: index * 2))
+        diagonal = constant(code, code.view(self.triangles, (self.size,), lambda index: index * 2))
 
         def sign(index: Index) -> Atom:
-            stays = code.test(operator.eq, self._pivot(code, *index), code.add(index[0], 1))
+            stays = code.test(operator.eq, self.pivot(code, *index), code.add(index[0], 1))
             is_positive = code.test(operator.gt, code.element(diagonal, index), 0.0)
             return code.choose(code.test(operator.xor, stays, is_positive), Const(-1.0), Const(1.0))
 
         logs = mapped(code, DOUBLE, np.log, mapped(code, DOUBLE, abs, diagonal))
         value = code.element(total(code, DOUBLE, logs), ())
-        slopes = _constant(code, flipped(code, self._constant_inverse(code)))
+        slopes = constant(code, flipped(code, self._constant_inverse(code)))
         linear = code.element(total(code, DOUBLE, mapped(code, DOUBLE, operator.mul, slopes, a)), ())
-        return [combined(code, operator.mul, 1.0, (self.size,), sign), _with_slope_of(code, value, linear)]
+        return [combined(code, operator.mul, 1.0, (self.size,), sign), with_slope_of(code, value, linear)]
 
     def _constant_inverse(self, code: Arrays) -> Array:
-        n, found = self.size, code.stored(_constant(code, self.triangles))
+        n, found = self.size, code.stored(constant(code, self.triangles))
         work = code.allocate((length := code.times(n, Const(32)),), DOUBLE, "work")
-        _run(code, "dgetri", n, found, n, self.pivots, work, length)
+        run(code, "dgetri", n, found, n, self.pivots, work, length)
         require_finite(code, found)
         return flipped(code, found)
 
 
-def _with_slope_of(code: Arrays, value: Atom, linear: Atom) -> Atom:
+def with_slope_of(code: Arrays, value: Atom, linear: Atom) -> Atom:
     return code.with_gradient(code.detached(value), lambda _, dy: [(linear, dy)])
 
 
 def solve_triangular(code: Arrays, a: Array, b: Array, is_lower: bool) -> Array:
     """`a` is zero in its other triangle."""
-    n, triangle, part = code.require_equal(b.shape[0], _side(code, a)), _by_columns(code, a), "UL"[is_lower]
-    return _substitute(code, b, "dtrtrs", lambda x, count: [part, "N", "n", n, count, triangle, n, x, n])
+    n, triangle, part = code.require_equal(b.shape[0], _side(code, a)), by_columns(code, a), "UL"[is_lower]
+    substitute(code, "dtrtrs", [part, "N", "n", n, _count(b), triangle, n, sides := by_columns(code, b), n], 5)
+    return flipped(code, sides)
 
 
 def cholesky(code: Arrays, a: Array) -> Array:
-    n, factor = _side(code, a), _by_columns(code, _mirrored(code, a))
+    n, factor = _side(code, a), by_columns(code, mirrored(code, a))
 
     def reverse(op: ir.Apply, cotangents: dict[int, Var]) -> ir.Block:
         """For the cotangent G of L, it is inv(L).T @ P @ inv(L), where P is the lower triangle of L.T @ G, halved."""
@@ -193,19 +197,19 @@ def cholesky(code: Arrays, a: Array) -> Array:
             _call(op.line, "dtrsm", "R", "L", "N", "N", *both),
         ]
 
-    _run(code, "dpotrf", "L", n, factor, n, in_place=ir.InPlace(3, (), reverse))
+    run(code, "dpotrf", "L", n, factor, n, in_place=ir.InPlace(3, (), reverse))
     require_finite(code, factor)
     return lower_triangle(code, flipped(code, factor))
 
 
 def eigh(code: Arrays, a: Array) -> list[Array]:
     """The derivatives are those of the matrix in the basis of its eigenvectors, which counts as constant."""
-    n, symmetric = _side(code, a), code.evaluated(_mirrored(code, a))
-    columns, values = _by_columns(code, _constant(code, symmetric)), code.allocate((n,), DOUBLE, "eigenvalues")
+    n, symmetric = _side(code, a), code.evaluated(mirrored(code, a))
+    columns, values = by_columns(code, constant(code, symmetric)), code.allocate((n,), DOUBLE, "eigenvalues")
     require_finite(code, columns)
     lengths = code.add(code.times(code.add(code.add(n, n), 40), n), 1), code.add(Const(3), n, 5)
     work, integers = code.allocate(lengths[:1], DOUBLE, "work"), code.allocate(lengths[1:], INDEX, "work")
-    _run(code, "dsyevd", "V", "L", n, columns, n, values, work, lengths[0], integers, lengths[1])
+    run(code, "dsyevd", "V", "L", n, columns, n, values, work, lengths[0], integers, lengths[1])
     least = code.call(
         operator.mul,
         _LEAST_GAP,
@@ -227,7 +231,7 @@ def eigh(code: Arrays, a: Array) -> list[Array]:
 
     def beside(value: Array, linear: Array) -> Array:
         def formula(at: Index) -> Atom:
-            return _with_slope_of(code, code.element(value, at), code.element(linear, at))
+            return with_slope_of(code, code.element(value, at), code.element(linear, at))
 
         return code.derived(value.shape, DOUBLE, formula, value, linear)
 

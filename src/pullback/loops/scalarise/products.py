@@ -33,7 +33,7 @@ def can_call_blas(dtype: DType) -> bool:
     return dtype == np.float64 and external.dgemm() is not None
 
 
-@expands(operator.matmul, np.matmul, is_order_dependent=True)
+@expands(operator.matmul, np.matmul, np.linalg.matmul, is_order_dependent=True)
 def product(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     if max(a.ndim, b.ndim) <= 2:
         return dot(code, result, a, b)

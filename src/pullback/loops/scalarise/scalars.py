@@ -67,6 +67,8 @@ class Scalars:
         self.may_guess, self._failure = True, BailOut
         # That of the operation being rewritten.
         self.rounding = ir.Rounding.CLOSE
+        # The original's variables that need no cotangent, and the places of those among that operation's arguments.
+        self.inactive, self.inactive_args = set[Var](), set[int]()
 
     def emit(self, op: ir.Op) -> None:
         self.left -= 1

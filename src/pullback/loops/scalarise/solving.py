@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir import Atom
+from pullback.ir import Atom, Const
 from pullback.loops.scalarise import lapack, linalg
 from pullback.loops.scalarise.arrays import Array, Arrays, Index, broadcast_index
 from pullback.loops.scalarise.expansions import (
@@ -24,6 +24,8 @@ from pullback.loops.scalarise.expansions import (
 from pullback.loops.scalarise.indexing import subscripted
 from pullback.loops.scalarise.lapack import Factors, flipped
 from pullback.loops.scalarise.scalars import DOUBLE
+
+_SYMMETRIC, _DEFINITE = ("sym", "symmetric", "her", "hermitian"), ("pos", "positive definite")
 
 
 def _stacked(code: Arrays, one: Callable[..., Any], ranks: list[int], *operands: Array) -> list[Array]:
@@ -132,12 +134,28 @@ def _checked(code: Arrays, a: Any, most: int = 2) -> Array:
     return found
 
 
+def _with_unit_diagonal(code: Arrays, a: Array) -> Array:
+    def formula(index: Index) -> Atom:
+        return code.choose(code.test(operator.eq, *index), Const(1.0), code.element(a, index))
+
+    return code.derived(a.shape, DOUBLE, formula, a)
+
+
 def _triangular(
-    code: Arrays, result: DType, a: Any, b: Any, trans: Any = 0, lower: Any = False, *, check_finite: Any = True
+    code: Arrays,
+    result: DType,
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    *,
+    check_finite: Any = True,
 ) -> Array:
     a, b, is_lower = _checked(code, a), _checked(code, b), bool(literal(lower))
     if literal(trans) not in (0, "N", 1, "T", 2, "C") or a.ndim < 2 or not b.ndim:
         raise NotStatic("kernels do not have this form of scipy.linalg.solve_triangular")
+    a = _with_unit_diagonal(code, a) if literal(unit_diagonal) else a
     if literal(trans) not in (0, "N"):
         a, is_lower = flipped(code, a), not is_lower
     if _are_tiny(code, result, a, b):
@@ -149,8 +167,26 @@ def _scipy_cholesky(code: Arrays, result: DType, a: Any, lower: Any = False, *, 
     return _cholesky(code, result, _checked(code, a), upper=not literal(lower))
 
 
-def _scipy_solve(code: Arrays, result: DType, a: Any, b: Any, *, check_finite: Any = True) -> Array:
-    return _solve(code, result, _checked(code, a), _checked(code, b))
+def _scipy_solve(
+    code: Arrays,
+    result: DType,
+    a: Any,
+    b: Any,
+    lower: Any = False,
+    *,
+    check_finite: Any = True,
+    assume_a: Any = None,
+    transposed: Any = False,
+) -> Array:
+    a, b, structure = _checked(code, a), _checked(code, b), literal(assume_a)
+    if a.ndim < 2 or structure not in (None, "gen", "general", *_SYMMETRIC, *_DEFINITE):
+        raise NotStatic("kernels do not have this form of scipy.linalg.solve")
+    if structure in (*_SYMMETRIC, *_DEFINITE):
+        a = lapack.mirrored(code, a if literal(lower) else flipped(code, a))
+    if structure in _DEFINITE:
+        root = _cholesky(code, result, a)
+        return _triangular(code, result, root, _triangular(code, result, root, b, "N", True), "T", True)
+    return _solve(code, result, flipped(code, a) if literal(transposed) else a, b)
 
 
 def _scipy_inverse(code: Arrays, result: DType, a: Any, *, check_finite: Any = True) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from pullback.errors import NotStatic
 from pullback.ir import Atom
 from pullback.loops.cost import LIGHT
+from pullback.loops.scalar_ops import is_external
 from pullback.loops.scalarise import (
     arranging,  # noqa: F401
     composites,  # noqa: F401
@@ -24,6 +25,7 @@ from pullback.loops.scalarise import (
 from pullback.loops.scalarise.arrays import Array, Arrays
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT, DType, Expansion, elementwise
 from pullback.loops.scalarise.extremes import largest
+from pullback.loops.scalarise.factorising import solve_bands
 from pullback.loops.scalarise.reductions import mapped, total
 from pullback.loops.scalarise.scalars import DOUBLE
 from pullback.loops.scalarise.slopes import with_inlined_adjoint
@@ -59,7 +61,25 @@ def _logsumexp(code: Arrays, result: DType, a: Array, /, axis: Any = None, *, ke
     return mapped(code, result, operator.add, logs, total(code, result, shift, axis, keepdims=keepdims))
 
 
-_BY_NAME: dict[str, Expansion] = {"erf": _erf, "expit": _expit, "logsumexp": _logsumexp}
+def _zeta(code: Arrays, result: DType, x: Any, q: Any) -> Array:
+    """SciPy's function only chooses between two ufuncs."""
+    hurwitz = getattr(sys.modules.get("scipy.special._ufuncs"), "_zeta", None)
+    if result != DOUBLE or q is None or not is_external(hurwitz):
+        raise NotStatic("kernels have only Hurwitz's zeta function, of doubles")
+
+    def formula(x: Atom, q: Atom) -> Atom:
+        def gradients(y: Atom, dy: Atom) -> list[tuple[Atom, Atom]]:
+            following = code.call(hurwitz, code.call(operator.add, x, 1.0), q)
+            return [(q, code.call(operator.mul, code.call(operator.mul, code.call(operator.neg, dy), x), following))]
+
+        # The rule refuses an order that varies.
+        x, q = code.cast(x, DOUBLE), code.cast(q, DOUBLE)
+        return code.with_gradient(code.call(hurwitz, code.detached(x), code.detached(q)), gradients)
+
+    return elementwise(code, result, formula, [x, q], 2 * LIGHT)
+
+
+_BY_NAME: dict[str, Expansion] = {"erf": _erf, "expit": _expit, "logsumexp": _logsumexp, "zeta": _zeta}
 ORDER_DEPENDENT.update(_BY_NAME.values())
 
 
@@ -70,4 +90,6 @@ def expansion_of(function: Any) -> Expansion | None:
         return _BY_NAME[name]
     if name in SCIPY and function is getattr(sys.modules.get("scipy.linalg"), name, None):
         return SCIPY[name]
+    if name == "_solve_bands" and function is getattr(sys.modules.get("pullback.primitives.scipy.solvers"), name, None):
+        return solve_bands
     return EXPANSIONS.get(function) or with_inlined_adjoint(function)

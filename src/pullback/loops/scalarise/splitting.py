@@ -1,4 +1,4 @@
-"""Rewrites a function without complex values: each becomes two real ones.
+"""Rewrites a function without complex values: each becomes two real ones, and a list two lists.
 
 A complex parameter or result is a real array with a last axis of two, which is how NumPy stores it.
 """
@@ -14,11 +14,12 @@ import numpy as np
 from pullback import ir
 from pullback.errors import NotStatic, describe
 from pullback.ir import Atom, Const, Operand, Var, number_of
-from pullback.ir.types import TypeUnion, number
+from pullback.ir.types import ListOf, TypeUnion, number
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import Array, Arrays, Shape
 from pullback.loops.scalarise.complex_formulas import FORMULAS, Complex, Real
 from pullback.loops.scalarise.expansions import EXPANSIONS, DType, as_array, converted, expands
+from pullback.loops.scalarise.paired import PAIRED
 from pullback.loops.scalarise.scalars import application
 from pullback.loops.scalarise.variables import Unsupported
 from pullback.primitives.registry import LINEAR
@@ -41,8 +42,14 @@ def _is_bilinear(op: ir.Apply) -> bool:
     return is_multilinear and op.function in EXPANSIONS and len(op.args) == 2
 
 
+def _is_of_list(op: ir.Apply) -> bool:
+    """Whether it makes a list, or asks if one is empty."""
+    return (op.function is list and not op.args) or (op.function is bool and ir.is_list(op.args[0]))
+
+
 def can_split(op: ir.Apply) -> bool:
-    is_listed = op.function in FORMULAS or op.function in (*_ONES, *_MEASURING)
+    is_listed = op.function in FORMULAS or op.function in PAIRED or op.function in (*_ONES, *_MEASURING)
+    is_listed |= _is_of_list(op)
     return is_listed or _is_bilinear(op) or _data_positions(op) is not None
 
 
@@ -91,7 +98,9 @@ class Split:
 
     def _new(self, var: Var) -> tuple[Var, Var]:
         if var not in self.parts:
-            re, im = (Var(_real_type(number_of(var).ndim), var.hint and f"{var.hint}_{x}") for x in ("re", "im"))
+            item = _real_type(number_of(var).ndim)
+            type = ListOf(item) if ir.is_list(var) else item
+            re, im = (Var(type, var.hint and f"{var.hint}_{x}") for x in ("re", "im"))
             self.parts[var] = re, im
         return self.parts[var]
 
@@ -118,7 +127,7 @@ class Split:
     def _part(self, operand: Any, at: int, keeps_shape: bool = True) -> Any:
         if isinstance(operand, ir.Aggregate):
             return operand.with_items(self._part(item, at) for item in operand.items)
-        if not isinstance(ir.type_of(operand), TypeUnion):
+        if not isinstance(ir.type_of(operand), TypeUnion) and not (ir.is_list(operand) and operand in self.parts):
             raise NotStatic("it makes complex numbers from a list")
         if isinstance(operand, Const):
             value = (np.real, np.imag)[at](operand.value)
@@ -152,7 +161,13 @@ class Split:
                 self._loop(op)
             case ir.Raise():
                 self._add(dataclasses.replace(op, args=()))
-            case ir.Apply() if op.function in _MEASURING:
+            case ir.Apply(args=()) if op.function is list and is_complex(op.results[0]):
+                for part in self._new(op.results[0]):
+                    self._add(dataclasses.replace(op, results=[part]))
+            case ir.Append() if is_complex(op.base):
+                for at, base in enumerate(self.parts[op.base]):
+                    self._add(dataclasses.replace(op, base=base, value=self._part(op.value, at)))
+            case ir.Apply(args=(_, *_)) if op.function in _MEASURING or _is_of_list(op):
                 first = self.parts.get(op.args[0], op.args)[0]  # type: ignore[arg-type]
                 self._add(dataclasses.replace(op, args=tuple(map(self._plain, (first, *op.args[1:])))))
             case ir.Apply() if any(map(is_complex, [*op.results, *op.args])):
@@ -197,6 +212,8 @@ class Split:
         is_plain = not op.kwargs and not any(isinstance(arg, ir.Aggregate) for arg in op.args)
         if function in FORMULAS and is_plain and len(op.args) == FORMULAS[function].__code__.co_argcount:
             self._elementwise(op)
+        elif function in PAIRED and len(op.args) >= PAIRED[function][1]:
+            self._paired(op)
         elif is_plain and _is_bilinear(op):
             self._bilinear(op)
         elif positions is not None and is_complex(result) and max(positions, default=0) < len(op.args):
@@ -210,6 +227,14 @@ class Split:
                 self._emit(np.zeros_like, made[0], result=part)
         else:
             raise NotStatic(f"kernels do not have this form of {describe(function)} for complex numbers")
+
+    def _paired(self, op: ir.Apply) -> None:
+        (expansion, count), (result,) = PAIRED[op.function], op.results
+        pairs: dict[int, Operand] = {
+            at: ir.Tuple((self._part(arg, 0), self._part(arg, 1))) for at, arg in enumerate(op.args[:count])
+        }
+        made = self._again(op, list(self._new(result)) if is_complex(result) else [result], pairs)
+        self._add(dataclasses.replace(made, function=expansion, unpacks=is_complex(result)))
 
     def _elementwise(self, op: ir.Apply) -> None:
         parts = [[self._part(arg, at, keeps_shape=False) for at in range(2)] for arg in op.args]

@@ -199,7 +199,13 @@ def transpose_method(dy: Any, y: Any, a: Any, *axes: Any) -> Any:
     return untranspose(dy, axes)
 
 
-@rule(np.matrix_transpose, samples=lambda: [sample(real(2, 3, 4)), sample([[0.5, 2]])], typed=True, views=True)
+@rule(
+    np.matrix_transpose,
+    samples=lambda: [sample(real(2, 3, 4)), sample([[0.5, 2]])],
+    typed=True,
+    views=True,
+    reorders=True,
+)
 def matrix_transpose(dy: Any, y: Any, x: Any) -> Any:
     return dy.mT
 
@@ -277,6 +283,7 @@ def fliplr(dy: Any, y: Any, m: Any) -> Any:
     samples=lambda: [sample([[0.5, 2], real(2)]), sample(real(2, 3, 4), -5, (2, 0))],
     typed=True,
     views=True,
+    reorders=True,
 )
 def rot90(dy: Any, y: Any, m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     # Not `-k`: NumPy's versions differ in what they make of a `k` that is no whole number.

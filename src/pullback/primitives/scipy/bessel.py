@@ -90,22 +90,26 @@ def k1e(dy: Any, y: Any, x: Any) -> Any:
 
 @elementwise(special.jv, samples=_of_any_order)
 def jv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return dy * order_derivative(v, x, "jv", 1), dy * special.jvp(np.asarray(v), x)
+    neighbours = special.jv(np.subtract(v, 1.0), x) - special.jv(np.add(v, 1.0), x)
+    return dy * order_derivative(v, x, "jv", 1), dy * (0.5 * neighbours)
 
 
 @elementwise(special.yv, samples=_of_any_order)
 def yv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return dy * order_derivative(v, x, "yv", 1), dy * special.yvp(np.asarray(v), x)
+    neighbours = special.yv(np.subtract(v, 1.0), x) - special.yv(np.add(v, 1.0), x)
+    return dy * order_derivative(v, x, "yv", 1), dy * (0.5 * neighbours)
 
 
 @elementwise(special.iv, samples=_of_any_order)
 def iv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return dy * order_derivative(v, x, "iv", 1), dy * special.ivp(np.asarray(v), x)
+    neighbours = special.iv(np.subtract(v, 1.0), x) + special.iv(np.add(v, 1.0), x)
+    return dy * order_derivative(v, x, "iv", 1), dy * (0.5 * neighbours)
 
 
 @elementwise(special.kv, samples=_of_any_order)
 def kv(dy: Any, y: Any, v: Any, x: Any) -> Any:
-    return dy * order_derivative(v, x, "kv", 1), dy * special.kvp(np.asarray(v), x)
+    neighbours = special.kv(np.subtract(v, 1.0), x) + special.kv(np.add(v, 1.0), x)
+    return dy * order_derivative(v, x, "kv", 1), dy * (-0.5 * neighbours)
 
 
 # These two drop the fraction of an order.

@@ -73,6 +73,7 @@ def solve(
         *(sample(regular(3, 3) + complex_(3, 3), complex_(3, 2), trans, True) for trans in ("N", 1, "C")),
     ],
     typed=True,
+    reorders=True,
 )
 def solve_triangular(
     dy: Any,
@@ -213,7 +214,7 @@ def _unpivoted() -> list[Any]:
     return [real(3, 3), complex_(4, 2), real(2, 4)]
 
 
-@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in _unpivoted()], typed=True, doubts=True)
+@limited(linalg.lu_factor, samples=lambda: [sample(a) for a in _unpivoted()], typed=True, doubts=True, reorders=True)
 def lu_factor(dy: Any, y: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return lu_cotangent(dy[0], y[0], y[1])
 
@@ -282,6 +283,7 @@ def _bands() -> Any:
     _solve_bands,
     samples=lambda: [sample(_bands(), real(5), (1, 2), True)],
     typed=lambda ab, b, *_: ab[0, 0] * b,
+    reorders=True,
 )
 def solve_bands(dy: Any, y: Any, ab: Any, b: Any, widths: Any, check_finite: bool) -> Any:
     db = banded_transposed(widths, ab, dy)

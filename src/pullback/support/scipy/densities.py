@@ -34,7 +34,7 @@ def log_gamma_density(x: Any, a: Any) -> Any:
     large = (a > _LARGE) & (x > 0)
     if np.any(large):
         x = np.where(large, x, 1.0)
-        found = np.where(large, _log_gamma_kernel(x, a) - np.log(x), found)[()]
+        found = np.where(large, _log_gamma_kernel(x, a) - np.log(x), found) + 0.0
     return found
 
 
@@ -45,7 +45,7 @@ def log_beta_density(x: Any, a: Any, b: Any) -> Any:
     if np.any(large):
         x = np.where(large, x, 0.5)
         kernels = _log_gamma_kernel(n * x, a) + _log_gamma_kernel(n * (1 - x), b) - _log_gamma_kernel(n, n)
-        found = np.where(large, kernels - np.log(x * (1 - x)), found)[()]
+        found = np.where(large, kernels - np.log(x * (1 - x)), found) + 0.0
     return found
 
 

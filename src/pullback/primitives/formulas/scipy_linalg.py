@@ -1,0 +1,60 @@
+"""The LU decomposition and the exponential of a matrix."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from pullback.markers import stop_gradient
+from pullback.primitives.formulas import formula
+from pullback.primitives.formulas.common import is_matrix, require, require_finite, variation
+from pullback.primitives.formulas.matrices import constant_lu
+
+# Each squaring doubles the rounding error. SciPy needs fewer of them for a matrix that is far from normal.
+_LARGEST_NORM = 2.0**12
+
+
+@formula(linalg.lu_factor)
+def _lu_factor(a: Any, *, check_finite: Any = True) -> Any:
+    if not is_matrix(a):
+        return NotImplemented
+    both, pivots = constant_lu(a)
+    lower, upper = np.tril(both, -1) + np.eye(len(a)), np.triu(both)
+    # No multiplier exceeds one, so the entries above a pivot bound what has been taken from it.
+    require(np.all(np.abs(np.diagonal(both)) > 1e-12 * np.sum(np.abs(upper), 0)))
+    order = np.arange(len(a))
+    for row in range(len(a)):
+        other = int(pivots[row])
+        order[row], order[other] = order[other], order[row]
+    half = linalg.solve_triangular(lower, variation(a)[order], lower=True)
+    core = linalg.solve_triangular(upper, half.T, "T").T
+    return both + lower @ np.tril(core, -1) + np.triu(core) @ upper, pivots
+
+
+@formula(linalg.expm)
+def _expm(A: Any) -> Any:
+    """Taylor's series to the 18th power, by Horner's rule in the cube, where the norm is at most one."""
+    if not is_matrix(A):
+        return NotImplemented
+    norm = float(np.max(np.sum(np.abs(stop_gradient(A)), 0)))
+    require(A.shape[0] == A.shape[1] and norm <= _LARGEST_NORM)
+    squarings = 0
+    while norm > 1.0:
+        norm, squarings = norm / 2, squarings + 1
+    x, identity = A / float(1 << squarings), np.eye(len(A))
+    square = x @ x
+    cube, weight = square @ x, 1.0 / math.factorial(18)
+    found = weight * identity
+    for step in range(6):
+        power = 18 - 3 * step
+        second = weight * power
+        first = second * (power - 1)
+        weight = 1.0 if step == 5 else first * (power - 2)
+        found = cube @ found + second * square + first * x + weight * identity
+    for _ in range(squarings):
+        found = found @ found
+    require_finite(found)
+    return found
