@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kernels_kit import assert_compiled_as_plain, normal
 from numpy.testing import assert_allclose
-from scipy import linalg, signal, special
+from scipy import fft, linalg, signal, special
 
 from pullback import DifferentiationError, explain, value_and_grad
 from pullback.jit.cache import forget_specialisations
@@ -126,6 +126,25 @@ def filtered(m, i):
     return mixed(signal.lfilter(m[0, :4], [2.0, m[1, 0], 0.3], m))
 
 
+def convolved(m, i):
+    long = np.tile(np.ravel(m), 2)
+    return mixed(signal.convolve(m[0, :4], m[1, :6], "same"), signal.fftconvolve(long, long[3:], "valid") / 9)
+
+
+def by_scipy(m, i):
+    return mixed(linalg.pinv(m), linalg.qr(m, mode="economic")[1], linalg.svdvals(m), fft.irfft(fft.rfft(m[0]) * 1j))
+
+
+def phases(m, i):
+    z = m[0] + 1j * m[1]
+    return parts(np.sinh(z) + np.cosh(z) * np.tanh(z)) + mixed(np.unwrap(4 * m[i]))
+
+
+def stacks_of_complex_systems(m, i):
+    a = m[1:] + 1j * m[0, :, None, None] * np.eye(7)
+    return parts(np.linalg.solve(a, m[0])) + parts(np.linalg.det(a / 3))
+
+
 def special_functions(m, i):
     x, order = np.abs(m[0]) + 0.1, 1.5 + i
     tails = special.gammainc(order, x) + special.betainc(2.0, order, x / (1 + x)) + special.expn(2, x)
@@ -144,6 +163,7 @@ def complex_lists(m, i):
 CALLS = [numbers, elementwise, new_arrays, rearranged, picked, reduced, with_gaps, norms, singular_values]
 CALLS += [least_squares, pseudo_inverses, triangular_factors, structured_systems, exponentials, complex_systems]
 CALLS += [transforms, real_transforms, filtered, special_functions, complex_lists]
+CALLS += [convolved, by_scipy, phases, stacks_of_complex_systems]
 # Ties, lost rank and extremes, at which the rules' conventions must hold.
 EYE, ONES, ZEROS = np.eye(8, 7), np.ones((8, 7)), np.zeros((8, 7))
 EDGES = dict.fromkeys([singular_values, least_squares, pseudo_inverses, norms, reduced], (EYE, ONES))
@@ -208,6 +228,29 @@ def test_an_adjoint_may_name_an_operator_by_its_ufunc():
         return total
 
     assert_compiled_as_plain(f, np.linspace(1.0, 2.0, 9))
+
+
+def test_a_guessed_type_is_checked_before_a_kernel_takes_the_value():
+    def f(a):
+        total = 0.0
+        for i in range(len(a)):
+            total += np.sum(np.abs(linalg.sqrtm(a + i)) * a)
+        return total
+
+    slope = value_and_grad(f, native="always")
+    for a in (np.eye(3) + 0.1, np.diag([1.0, -2.0, 3.0])):
+        assert_allclose(slope(a)[0], f(a))
+
+
+def test_the_peak_of_a_symmetric_transform_is_the_one_that_numpy_finds():
+    def f(m):
+        total = 0.0
+        for row in m:
+            total += row[np.argmin(np.fft.irfft(np.abs(np.fft.rfft(row))))]
+        return total
+
+    (m,) = normal((40, 14))
+    assert_allclose(value_and_grad(f, native="always")(m)[0], f(m))
 
 
 def test_an_order_that_varies_is_left_to_the_rule():

@@ -22,6 +22,7 @@ from pullback.loops.probe import Sizes
 from pullback.loops.recursion.parts import outline_parts
 from pullback.loops.samplers import is_generator
 from pullback.loops.scalarise import unions
+from pullback.loops.scalarise.calls import GUESSED
 from pullback.loops.scalarise.draws import is_draw
 from pullback.loops.scalarise.expansions import EXPANSIONS, ORDER_DEPENDENT
 from pullback.loops.scalarise.functions import ArraySignature, Signature, has_signature, scalarise
@@ -35,7 +36,7 @@ from pullback.passes.decompose import parts_of
 from pullback.passes.exactness import mark_exact
 from pullback.support import checks
 
-_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape, checks.is_fractional)
+_STRUCTURAL = (len, np.size, operator.getitem, list, checks.require_shape, checks.is_of_type, checks.is_fractional)
 _MOST_ROUNDS = 30
 # However long compiling may take, only so many kernels are made, and only so long is spent on optimising them.
 _MOST_KERNELS, _MOST_OPTIMISING = 10, 20.0
@@ -62,6 +63,10 @@ class Planner:
         self.layouts = Layouts(entry, hazards)
         self._widens = any(map(_widens, ops))
         self.obstacles = {op: reason for op in ops if (reason := self._obstacle(op))}
+        # A guessed type must be checked before the value enters a kernel.
+        outside = {var for op in self.obstacles for var in op.defined()}
+        tests = (op for op in ops if isinstance(op, ir.Apply) and op.function is checks.is_of_type)
+        self.obstacles |= {op: GUESSED for op in tests if op.args[0] in outside}
         self._efforts: dict[tuple[ir.Op, ...], Effort] = {}
         # The parts that are not to be optimised, and how long all will take to make.
         self.hasty, self.seconds = set[ir.Function](), 0.0

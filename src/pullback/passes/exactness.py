@@ -16,8 +16,8 @@ from pullback.ir import Operand, Var, number_of
 from pullback.primitives.adjoints import adjoint_of
 
 _ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
-# Rounding does not decide these, short of an overflow. The last only decides whether a slower form runs.
-_CLASSIFYING = ("isnan", "isinf", "isfinite", "is_fractional", "is_between")
+# Rounding does not decide these, short of an overflow. The last two only decide whether a slower form runs.
+_CLASSIFYING = ("isnan", "isinf", "isfinite", "is_fractional", "is_of_type", "is_between")
 
 
 def mark_exact(entry: ir.Function, leaving: Iterable[Operand]) -> None:
@@ -52,7 +52,7 @@ def _jumps(op: ir.Apply) -> bool:
         return False
     if op.rule is None:
         return op.function not in (np.zeros_like, np.ones_like, np.empty_like)
-    is_remainder = getattr(op.function, "__name__", "") in ("mod", "fmod", "modf", "remainder")
+    is_remainder = getattr(op.function, "__name__", "") in ("mod", "fmod", "modf", "remainder", "unwrap")
     return (
         is_remainder
         or (op.function is np.where and number_of(op.args[0]).has_dtype("f"))

@@ -141,7 +141,7 @@ def _joined(code: Arrays, result: DType, items: Any, joiner: Any, directive: Any
 
 
 @expands(np.meshgrid)
-def _mesh(code: Arrays, result: DType, *vectors: Any, indexing: Any = "xy") -> list[Array]:
+def _mesh(code: Arrays, result: DType, *vectors: Any, indexing: Any = "xy", sparse: Any = False) -> list[Array]:
     arrays = [as_array(code, each) for each in vectors]
     if any(each.ndim != 1 for each in arrays):
         raise NotStatic("it makes a mesh of other than vectors")
@@ -149,7 +149,7 @@ def _mesh(code: Arrays, result: DType, *vectors: Any, indexing: Any = "xy") -> l
     axes[:2] = axes[:2][:: -1 if literal(indexing) == "xy" else 1]
     shape = tuple(arrays[axis].shape[0] for axis in axes)
     lines = (subscripted(code, x, [_ALL if at == own else None for at in axes]) for own, x in enumerate(arrays))
-    return [code.broadcast(line, shape) for line in lines]
+    return [line if literal(sparse) else code.broadcast(line, shape) for line in lines]
 
 
 @expands(sliding_window_view)

@@ -30,6 +30,7 @@ from pullback.support import checks
 from pullback.support.scatter import added_at
 
 _FLOAT32 = np.dtype(np.float32)
+GUESSED = "it checks the type of a result from other code"
 _ALLOCATING = (np.empty, np.empty_like)
 
 
@@ -70,6 +71,11 @@ def apply(code: Arrays, env: Variables, op: ir.Apply) -> None:
     elif op.function is checks.is_fractional:
         tag = code.integer(intrinsics.class_of, env.as_scalar(args[0]))
         env.values[op.results[0]] = code.test(operator.ne, code.integer(operator.and_, tag, Const(1)), 0)
+    elif op.function is checks.is_of_type:
+        # What a kernel makes has its declared type. Where the function would give another, its formula raises.
+        if op.args[0] in env.params:
+            raise NotStatic(GUESSED)
+        env.values[op.results[0]] = Const(True)
     elif op.function in (len, np.size, operator.getitem):
         env.define(op.results[0], _length(code, env, op, args))
     elif _is_expanded(op) and not (op.function in scalar_ops.CASTS and number_of(op.results[0]).is_scalar):

@@ -134,6 +134,21 @@ def _cos(z: Complex) -> Complex:
     return Complex(z.re.call(np.cos) * _growing(z.im, np.cosh), -(z.re.call(np.sin) * _growing(z.im, np.sinh)))
 
 
+def _sinh(z: Complex) -> Complex:
+    return Complex(_growing(z.re, np.sinh) * z.im.call(np.cos), _growing(z.re, np.cosh) * z.im.call(np.sin))
+
+
+def _cosh(z: Complex) -> Complex:
+    return Complex(_growing(z.re, np.cosh) * z.im.call(np.cos), _growing(z.re, np.sinh) * z.im.call(np.sin))
+
+
+def _tanh(z: Complex) -> Complex:
+    """In this form neither part cancels."""
+    sinh, cos = _checked(z.re, z.re, -150.0, 150.0).call(np.sinh), z.im.call(np.cos)
+    scale = sinh * sinh + cos * cos
+    return Complex(sinh * z.re.call(np.cosh) / scale, z.im.call(np.sin) * cos / scale)
+
+
 def _sqrt(z: Complex) -> Complex:
     return _polar(_modulus(z).call(np.sqrt), _angle(z) * z.re.of(0.5))
 
@@ -158,5 +173,8 @@ _TABLE: dict[tuple[Any, ...], Callable[..., Complex | Real]] = {
     (np.sqrt, cmath.sqrt): _sqrt,
     (np.sin, cmath.sin): _sin,
     (np.cos, cmath.cos): _cos,
+    (np.sinh, cmath.sinh): _sinh,
+    (np.cosh, cmath.cosh): _cosh,
+    (np.tanh, cmath.tanh): _tanh,
 }
 FORMULAS = {function: formula for functions, formula in _TABLE.items() for function in functions}

@@ -19,6 +19,7 @@ from pullback.loops.scalarise.expansions import DType, E, Expansion, as_array, e
 from pullback.loops.scalarise.lapack import INDEX, Factors, constant, flipped
 from pullback.loops.scalarise.reductions import summed
 from pullback.loops.scalarise.scalars import DOUBLE, ONE, ZERO
+from pullback.loops.scalarise.solving import stacked
 from pullback.primitives.effects import Effect
 
 # A real part and an imaginary one.
@@ -58,24 +59,21 @@ def _parts(code: Arrays, both: Array, shape: Shape, mapping: Callable[[Index], I
 # Linear systems
 
 
-def _by_columns(code: Arrays, given: Any, ranks: tuple[int, ...]) -> Array:
-    z = [as_array(code, part) for part in given]
-    if z[0].ndim not in ranks:
-        raise NotStatic("kernels factorise only single complex matrices")
+def _by_columns(code: Arrays, z: Pair) -> Array:
     for length in z[0].shape:
         code.require(code.form(length).shifted(-1))
     return _interleaved(code, z[0].shape[::-1], lambda at: [code.element(part, at[::-1]) for part in z])
 
 
-def _factors(code: Arrays, a: Any) -> Factors:
-    triangles = _by_columns(code, a, (2,))
+def _factors(code: Arrays, a: Pair) -> Factors:
+    triangles = _by_columns(code, a)
     n = code.require_equal(*triangles.shape[:2])
     lapack.run(code, "zgetrf", n, n, triangles, n, pivots := code.stored(code.uniform(ZERO, (n,), INDEX)))
     return Factors(n, triangles, pivots)
 
 
-def _solved(code: Arrays, factors: Factors, b: Any) -> Pair:
-    sides = _by_columns(code, b, (1, 2))
+def _solved(code: Arrays, factors: Factors, b: Pair) -> Pair:
+    sides = _by_columns(code, b)
     n, count = code.require_equal(sides.shape[-2], factors.size), sides.shape[0] if sides.ndim > 2 else ONE
     lapack.substitute(code, "zgetrs", ["N", n, count, factors.triangles, n, factors.pivots, sides, n], 3)
     return _parts(code, sides, sides.shape[-2::-1], lambda at: at[::-1])
@@ -94,19 +92,28 @@ def _times(code: Arrays, a: list[Atom], b: list[Atom]) -> list[Atom]:
     ]
 
 
+def _for_each(code: Arrays, one: Callable[..., Any], rank: int, *pairs: Any) -> Pair:
+    """`one` takes a pair for a matrix, and maybe one for right sides."""
+    parts = [as_array(code, part) for pair in pairs for part in pair]
+    return stacked(code, lambda *each: one(*(each[at : at + 2] for at in range(0, len(each), 2))), [rank] * 2, *parts)
+
+
 @_pairs(np.linalg.solve, 2)
 def _solve(code: Arrays, result: DType, a: Any, b: Any, /) -> Pair:
-    return _solved(code, _factors(code, a), b)
+    return _for_each(code, lambda a, b: _solved(code, _factors(code, a), b), 2, a, b)
 
 
 @_pairs(np.linalg.inv)
 def _inverse(code: Arrays, result: DType, a: Any, /) -> Pair:
-    return _inverted(code, _factors(code, a))
+    return _for_each(code, lambda a: _inverted(code, _factors(code, a)), 2, a)
 
 
 @_pairs(np.linalg.det)
-def _det(code: Arrays, result: DType, a: Any, /) -> list[Atom]:
-    a = [as_array(code, part) for part in a]
+def _det(code: Arrays, result: DType, a: Any, /) -> Pair:
+    return _for_each(code, functools.partial(_determinant, code), 0, a)
+
+
+def _determinant(code: Arrays, a: Pair) -> list[Atom]:
     factors = _factors(code, [constant(code, part) for part in a])
 
     def step(index: Index, before: list[Atom]) -> list[Atom]:
@@ -146,6 +153,8 @@ def _transform(is_inverse: bool, is_real: bool) -> Expansion:
         z = [as_array(code, part) for part in a]
         if external.fourier_loop(is_inverse) is None or literal(norm) not in (None, "backward", "ortho", "forward"):
             raise NotStatic("kernels cannot call this transform")
+        if is_real and code.rounding is ir.Rounding.EXACT:
+            raise NotStatic("its result is compared, and only rounding tells a transform's symmetric values apart")
         along = one_axis(axis, z[0].ndim)
         given, others = z[0].shape[along], (*z[0].shape[:along], *z[0].shape[along + 1 :])
         size = n if n is not None else code.add(Const(-2), given, 2) if from_half else given

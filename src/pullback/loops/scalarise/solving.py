@@ -28,7 +28,7 @@ from pullback.loops.scalarise.scalars import DOUBLE
 _SYMMETRIC, _DEFINITE = ("sym", "symmetric", "her", "hermitian"), ("pos", "positive definite")
 
 
-def _stacked(code: Arrays, one: Callable[..., Any], ranks: list[int], *operands: Array) -> list[Array]:
+def stacked(code: Arrays, one: Callable[..., Any], ranks: list[int], *operands: Array) -> list[Array]:
     """`one` takes a matrix and maybe right sides. Its results have as many of the last one's axes as `ranks` say."""
     cores = [min(2, each.ndim) for each in operands]
     if operands[0].ndim < 2 or 0 in cores:
@@ -71,7 +71,7 @@ def _solve(code: Arrays, result: DType, a: Array, b: Array, /) -> Array:
     def one(a: Array, b: Array) -> Array:
         return linalg.solve(code, result, a, b) if _are_tiny(code, result, a, b) else Factors.of(code, a).solve(code, b)
 
-    return _stacked(code, one, [2], a, b)[0]
+    return stacked(code, one, [2], a, b)[0]
 
 
 @expands(np.linalg.inv, is_order_dependent=True)
@@ -79,7 +79,7 @@ def _inverse(code: Arrays, result: DType, a: Array, /) -> Array:
     def one(a: Array) -> Array:
         return linalg.inverse(code, result, a) if _are_tiny(code, result, a) else Factors.of(code, a).inverse(code)
 
-    return _stacked(code, one, [2], a)[0]
+    return stacked(code, one, [2], a)[0]
 
 
 @expands(np.linalg.slogdet, is_order_dependent=True)
@@ -87,7 +87,7 @@ def _slogdet(code: Arrays, result: DType, a: Array, /) -> list[Array]:
     def one(a: Array) -> list[Atom]:
         return linalg.slogdet(code, a) if _are_tiny(code, result, a) else Factors.of(code, a).sign_and_log(code, a)
 
-    return _stacked(code, one, [0, 0], a)
+    return stacked(code, one, [0, 0], a)
 
 
 @expands(np.linalg.det, is_order_dependent=True)
@@ -100,7 +100,7 @@ def _det(code: Arrays, result: DType, a: Array, /) -> Array:
         code.bail_out_if(code.test(operator.gt, code.call(abs, log), 700.0))
         return code.call(operator.mul, sign, code.call(np.exp, log))
 
-    return _stacked(code, one, [0], a)[0]
+    return stacked(code, one, [0], a)[0]
 
 
 @expands(np.linalg.cholesky, is_order_dependent=True)
@@ -108,14 +108,14 @@ def _cholesky(code: Arrays, result: DType, a: Array, /, *, upper: Any = False) -
     def lower(a: Array) -> Array:
         return linalg.cholesky(code, result, a) if _are_tiny(code, result, a) else lapack.cholesky(code, a)
 
-    return _stacked(code, (lambda a: flipped(code, lower(flipped(code, a)))) if literal(upper) else lower, [2], a)[0]
+    return stacked(code, (lambda a: flipped(code, lower(flipped(code, a)))) if literal(upper) else lower, [2], a)[0]
 
 
 @expands(np.linalg.eigh, is_order_dependent=True)
 def _eigh(code: Arrays, result: DType, a: Array, /) -> list[Array]:
     if a.dtype != DOUBLE:
         raise NotStatic("it finds the eigenvalues of other than doubles")
-    return _stacked(code, lambda a: lapack.eigh(code, a), [1, 2], a)
+    return stacked(code, lambda a: lapack.eigh(code, a), [1, 2], a)
 
 
 @expands(np.linalg.eigvalsh, is_order_dependent=True)

@@ -47,6 +47,7 @@ class Variables:
         self.uses.find_sinks(ops)
         self.targets = {self.views.root(op.base) for op in ops if isinstance(op, ir.Store)}
         self.values: dict[Var, Any] = {}
+        self.params = set(function.params)
         self.wanted = {var for var in ir.variables(function.results) if not scalar_ops.is_scalar(var)}
         # The blocks that add to each list.
         self._fillers: dict[Var, list[int]] = defaultdict(list)

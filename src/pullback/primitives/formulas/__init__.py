@@ -16,7 +16,7 @@ from pullback.util.locks import imported
 
 # The modules of formulas, and what each one is about. SciPy is never imported: a program that calls it has done so.
 _SUBJECTS = {"scalars": "math", "arrays": "numpy", "matrices": "numpy", "fourier": "numpy.fft"}
-_SUBJECTS |= {f"scipy_{name}": f"scipy.{name}" for name in ("linalg", "signal", "special")}
+_SUBJECTS |= {f"scipy_{name}": f"scipy.{name}" for name in ("fft", "linalg", "signal", "special")}
 _formulas: dict[Any, list[Function]] = defaultdict(list)
 _load = functools.cache(imported)
 

@@ -9,6 +9,7 @@ import numpy as np
 from pullback.markers import stop_gradient
 from pullback.primitives.formulas import formula
 from pullback.primitives.formulas.common import is_double, require, require_finite
+from pullback.primitives.numpy.moments import beyond_one
 from pullback.primitives.numpy.ufuncs import _log_sum
 
 # New arrays
@@ -226,3 +227,20 @@ def _vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
         return NotImplemented
     require(np.shape(a)[axis] == np.shape(b)[axis])
     return np.sum(np.conjugate(a) * b, axis)
+
+
+@formula(beyond_one)
+def _beyond_one(ratios: Any) -> Any:
+    return (at := stop_gradient(ratios)) - np.clip(at, -1.0, 1.0)
+
+
+@formula(np.unwrap)
+def _unwrap(p: Any) -> Any:
+    if np.ndim(p) != 1 or not is_double(p):
+        return NotImplemented
+    steps = np.diff(stop_gradient(np.asarray(p)))
+    wrapped = np.mod(steps + np.pi, 2 * np.pi) - np.pi
+    wrapped = np.where((wrapped == -np.pi) & (steps > 0), np.pi, wrapped)
+    found = np.array(p)
+    found[1:] += np.cumsum(np.where(np.abs(steps) < np.pi, 0.0, wrapped - steps))
+    return found

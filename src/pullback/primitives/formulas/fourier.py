@@ -21,12 +21,12 @@ def _ifft2(a: Any, *, norm: Any = None) -> Any:
 
 
 @formula(np.fft.rfft2)
-def _rfft2(a: Any, *, norm: Any = None) -> Any:
+def rfft2(a: Any, *, norm: Any = None) -> Any:
     return np.fft.fft(np.fft.rfft(a, norm=norm), axis=-2, norm=norm)
 
 
 @formula(np.fft.irfft2)
-def _irfft2(a: Any, s: Any = None, *, norm: Any = None) -> Any:
+def irfft2(a: Any, s: Any = None, *, norm: Any = None) -> Any:
     rows, columns = (None, None) if s is None else s
     return np.fft.irfft(np.fft.ifft(a, rows, -2, norm), columns, -1, norm)
 

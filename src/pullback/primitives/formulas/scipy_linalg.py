@@ -1,4 +1,4 @@
-"""The LU decomposition and the exponential of a matrix."""
+"""SciPy's factorisations, and the exponential of a matrix."""
 
 from __future__ import annotations
 
@@ -32,6 +32,29 @@ def _lu_factor(a: Any, *, check_finite: Any = True) -> Any:
     half = linalg.solve_triangular(lower, variation(a)[order], lower=True)
     core = linalg.solve_triangular(upper, half.T, "T").T
     return both + lower @ np.tril(core, -1) + np.triu(core) @ upper, pivots
+
+
+@formula(linalg.svd)
+def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, *, check_finite: Any = True) -> Any:
+    return np.linalg.svd(a, full_matrices, compute_uv)
+
+
+@formula(linalg.svdvals)
+def _svdvals(a: Any, *, check_finite: Any = True) -> Any:
+    return np.linalg.svdvals(a)
+
+
+@formula(linalg.qr)
+def _qr(a: Any, *, mode: Any = "full", check_finite: Any = True) -> Any:
+    if not is_matrix(a) or mode not in ("full", "economic"):
+        return NotImplemented
+    require(mode == "economic" or a.shape[0] == a.shape[1])
+    return np.linalg.qr(a)
+
+
+@formula(linalg.pinv)
+def _pinv(a: Any, *, check_finite: Any = True) -> Any:
+    return np.linalg.pinv(a, 2.0**-52 * max(a.shape)) if is_matrix(a) else NotImplemented
 
 
 @formula(linalg.expm)

@@ -1,14 +1,18 @@
-"""Recursive filters."""
+"""Recursive filters, and convolutions of vectors."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from scipy import signal
 
 from pullback.primitives.formulas import formula
 from pullback.primitives.formulas.common import is_double, require, require_finite
 from pullback.primitives.scipy.filters import _from_rest
+
+# With a shorter factor than this, summing is quicker than transforming.
+_LEAST_FOR_FFT = 100
 
 
 @formula(_from_rest)
@@ -32,3 +36,30 @@ def _filtered(b: Any, a: Any, x: Any) -> Any:
     # Without poles, SciPy convolves, and a NaN then spreads less far.
     require_finite(found)
     return np.reshape(found, x.shape)
+
+
+def _convolved(a: Any, b: Any, mode: Any, may_transform: bool) -> Any:
+    if np.ndim(a) != 1 or np.ndim(b) != 1 or not is_double(a) or not is_double(b):
+        return NotImplemented
+    shorter, length, size = min(len(a), len(b)), len(a) + len(b) - 1, 1
+    if may_transform and shorter >= _LEAST_FOR_FFT:
+        while size < length:
+            size *= 2
+        full = np.fft.irfft(np.fft.rfft(a, size) * np.fft.rfft(b, size), size)[:length]
+    else:
+        full = np.convolve(a, b)
+    require_finite(full)
+    count = len(a) if mode == "same" else length - 2 * (shorter - 1) if mode == "valid" else length
+    return full[(length - count) // 2 :][:count]
+
+
+@formula(signal.convolve)
+def _convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
+    # A transform would lose the small elements of the result. SciPy chooses one only for long factors.
+    require(method != "auto" or min(np.size(in1), np.size(in2)) < 10 * _LEAST_FOR_FFT)
+    return _convolved(in1, in2, mode, method == "fft")
+
+
+@formula(signal.fftconvolve)
+def _fftconvolve(in1: Any, in2: Any, mode: Any = "full") -> Any:
+    return _convolved(in1, in2, mode, True)
