@@ -7,13 +7,11 @@ from typing import Any
 
 from pullback import ir
 from pullback.frontend.builder import Builder
-from pullback.frontend.numerics import as_operand
-from pullback.frontend.pools import expect
+from pullback.frontend.numerics import as_operand, expect_type
 from pullback.frontend.values import GuardedPath, Items, Record, Value, is_number, number_of
 from pullback.ir import Const, Operand, Var
 from pullback.ir.inference import evaluated
-from pullback.ir.types import BOOL, array_type_of, number
-from pullback.support.checks import is_of_kind
+from pullback.ir.types import array_type_of, number
 from pullback.syntax.source import is_stateless_library
 from pullback.util.locks import quietly
 
@@ -64,10 +62,6 @@ def call_on_constants(code: Builder, source: GuardedPath, args: list[Value], kwa
     code.guards.require("{} is {}", source, function)
     op.results = [Var(number(each)) for each in parts]
     code.emit(op)
-    if next(ir.variables(operands), None):
-        code.guess(reason := "the type of a result depends on an integer")
-        for var, part in zip(op.results, parts, strict=True):
-            kind = array_type_of(part)
-            assert kind is not None
-            expect(code, code.simple(is_of_kind, BOOL, var, *map(Const, (kind.cls, kind.dtype, kind.ndim))), reason)
+    for var in op.results if any(ir.variables(operands)) else ():
+        expect_type(code, function, var)
     return Items(tuple, tuple(op.results)) if op.unpacks else op.results[0]

@@ -209,10 +209,14 @@ def emit_call(
     result = _typed(code, entry, op)
     code.emit(op)
     for var in op.results if entry.guessed else ():
-        code.guess(reason := f"the type that {describe(function)} returns depends on its values")
-        kinds = tuple(sorted((kind.cls.__name__, kind.dtype.str, kind.ndim) for kind in number_of(var).members))
-        code.require(code.simple(checks.is_of_type, BOOL, var, Const(kinds)), checks.BrokenAssumption, reason)
+        expect_type(code, function, var)
     return result, op
+
+
+def expect_type(code: Builder, function: Callable[..., Any], result: Var) -> None:
+    kinds = tuple(sorted((kind.cls.__name__, kind.dtype.str, kind.ndim) for kind in number_of(result).members))
+    reason = f"the type that {describe(function)} returns depends on its values"
+    expect(code, code.simple(checks.is_of_type, BOOL, result, Const(kinds)), reason)
 
 
 def _constant_result(entry: Primitive, function: Any, operands: list[Value], kwargs: Any) -> Const | None:

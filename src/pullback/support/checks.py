@@ -47,10 +47,6 @@ def as_int(node: Any) -> int:
     return node
 
 
-def is_of_kind(value: Any, cls: type, dtype: Any, ndim: int) -> bool:
-    return (np.asarray(value).dtype, np.ndim(value), type(value)) == (dtype, ndim, cls)
-
-
 def is_integer_tree(value: Any) -> bool:
     pending = [value]
     while pending:
