@@ -16,11 +16,79 @@ import pytest
 from numpy.testing import assert_allclose
 from programs_kit import check, is_static
 
-from pullback import DerivativeWarning, DifferentiationError, checkpointed, grad, value_and_grad
+from pullback import (
+    DerivativeWarning,
+    DifferentiationError,
+    checkpointed,
+    destructure,
+    grad,
+    pushforward,
+    value_and_grad,
+)
 
 X = np.random.default_rng(0).uniform(0.1, 1, 20)
 ROWS = [("ab"[at // 7 % 2], at / 10) for at in range(20)]
 NEIGHBOURS = {at: {at * 7 % 20, (at + 1) % 20} for at in range(20)}
+
+
+class Sum:
+    def __init__(self, value, later=None):
+        self.value, self.later = value, later
+
+    def __add__(self, other):
+        return Sum(self.value + (other.value if isinstance(other, Sum) else other))
+
+    __radd__ = __add__
+
+
+def objects_that_are_summed(x):
+    return sum(Sum(v * v) for v in x).value ** 2
+
+
+def a_field_that_a_later_line_sets(x):
+    items = [Sum(v) for v in x]
+    for at, item in enumerate(items):
+        item.later = max((items[k].later for k in range(at // 2)), default=0) * 0.5 + item.value**2
+    return items[-1].later
+
+
+def new_arrays_that_are_written(x):
+    grid, steps = np.diag(x[:3], -1), np.diff(x)
+    grid[0], steps[0] = x[3:7], x[9] ** 2
+    slope, _ = np.polyfit(x[1:], steps, 1)
+    return np.sum(grid @ grid) + slope + x @ x
+
+
+class Fork:
+    weight = 0.5
+
+    def __init__(self, depth):
+        if depth:
+            self.left, self.right, self.weight = Fork(depth - 1), Fork(depth - 1), 0.1 * depth
+        else:
+            self.value = 0.7
+
+    def of(self, v):
+        return self.weight * (self.value**2 * v if hasattr(self, "value") else self.left.of(v) * self.right.of(v + 1))
+
+
+TREE = Fork(5)
+
+
+def a_tree_of_unlike_nodes(x):
+    return np.log(TREE.of(x[0] + 2))
+
+
+def of_a_tree(tree):
+    return np.log(tree.of(2.0))
+
+
+def test_the_gradient_of_unlike_nodes_has_the_fields_of_each():
+    assert is_static(of_a_tree, TREE)
+    check(of_a_tree, TREE)
+    found = grad(of_a_tree)(TREE)
+    assert (found._fields, found.left.left.left.left.right._fields) == (("left", "right", "weight"), ("value",))
+    assert_allclose(pushforward(of_a_tree, (TREE,), (found,))[1], np.sum(destructure(found)[0] ** 2))
 
 
 def one_item_at_a_time(x):
@@ -201,6 +269,7 @@ PROGRAMS = [
     *(one_item_at_a_time, counters, generators_in_step, an_expression_in_parts, a_generator_that_sees_later_writes),
     *(groups, closures_in_lists, a_local_cache, a_cache_of_the_callers, vectorised, sets_and_sorted_keys),
     *(deep_copies, into_buffers, timed_and_quiet),
+    *(objects_that_are_summed, a_field_that_a_later_line_sets, new_arrays_that_are_written, a_tree_of_unlike_nodes),
 ]
 
 

@@ -30,6 +30,7 @@ from pullback.frontend.values import (
     Value,
     atom,
     clock,
+    has_class,
     is_list,
     is_number,
     is_sequence,
@@ -399,7 +400,7 @@ class Builder:
             keys = [key for key in layer if key[0].born < born]
             merged = {key: merger.merge(self._seen(start, key), self._seen(layer, key), key) for key in keys}
             for place, value in merged.items():
-                if isinstance(value, Top) and _becomes_array(*value.culprits):
+                if isinstance(value, Top) and _changes_kind(*value.culprits):
                     merged[place] = Top(value.reason, value.culprits, value.loop or (site, self.call_path))
             changed = changed or merger.reshaped
             start = start | merger.records | merged
@@ -442,9 +443,12 @@ class Builder:
         return Const(value is not UNBOUND)
 
 
-def _becomes_array(*values: Value) -> bool:
-    """As a state does that starts as a list."""
-    return len(values) == 2 and (is_sequence(values[0]) or is_list(values[0])) and is_number(values[1])
+def _changes_kind(*values: Value) -> bool:
+    """As a state does that starts as a list, and a sum of objects that starts from 0."""
+    if len(values) != 2:
+        return False
+    first, later = values
+    return (is_number(later) and (is_sequence(first) or is_list(first))) or (is_number(first) and has_class(later))
 
 
 def _is_bound_to_number(value: Value) -> bool:

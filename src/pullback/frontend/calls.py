@@ -33,6 +33,7 @@ from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
 from pullback.frontend.operators import assign_item
 from pullback.frontend.outer import assigned_value, global_value
+from pullback.frontend.output import logger_named
 from pullback.frontend.pools import dispatch
 from pullback.frontend.recursion import Recursive, call_outlined
 from pullback.frontend.shortcuts import call_usual, inside_library, shortcut
@@ -95,6 +96,8 @@ def call(code: Builder, function: Value, args: list[Value], kwargs: dict[str, Va
             return handled(code, handler, function.source.value, args, kwargs)
         known = function.source.value
         if found := call_on_constants(code, function.source, args, kwargs):
+            return found
+        if not kwargs and (found := logger_named(code, function.source, args)):
             return found
         if formula := usual_of(known):
             code.guards.require("{} is {}", function.source, known)

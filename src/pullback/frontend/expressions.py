@@ -17,15 +17,15 @@ from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.containers import is_dict, is_fixed, new_list, new_sequence, set_item, unpacked
 from pullback.frontend.facts import Restart
-from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.iteration import Body, add_to_list, all_items, extend, for_each
 from pullback.frontend.mappings import new_dict, new_set
 from pullback.frontend.merging import Key, is_text
-from pullback.frontend.numerics import as_atom, as_operand, constant_of, folded, negated
+from pullback.frontend.messages import Message
+from pullback.frontend.numerics import as_atom, constant_of, folded, negated
 from pullback.frontend.objects import get_attribute, set_attribute
 from pullback.frontend.operators import assign_item, contains, identical, operate, subscripted, truth_of
 from pullback.frontend.outer import assign_outer
-from pullback.frontend.output import is_enabled, is_skipped
+from pullback.frontend.output import is_enabled, is_skipped, only_prints
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.references import VIEWS
 from pullback.frontend.starred import arguments_needed, around_star, has_any_length, indexable, spread, zip_of_rows
@@ -52,8 +52,7 @@ from pullback.frontend.values import (
     tuple_of,
 )
 from pullback.ir import Const, Var
-from pullback.ir.types import Opaque
-from pullback.primitives.registry import NonDifferentiable, Rule, find, lookup
+from pullback.primitives.registry import NonDifferentiable, Rule, lookup
 from pullback.support import sequences
 from pullback.syntax import build, resuming, scopes, source
 from pullback.syntax.build import Node
@@ -65,7 +64,6 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     ord("r"): repr,
     ord("a"): ascii,
 }
-_TEXT = Opaque(str)
 _normalised = functools.lru_cache(maxsize=1024)(lambda node: normalise(build.copy_tree(node), ""))
 
 
@@ -305,20 +303,22 @@ def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:
             return zip_of_rows(code, evaluate(code, star.value))
         if same(function, Const(math.hypot)):
             return code.call(Const(sequences.hypot), [evaluate(code, star.value)], {})
+    prints = only_prints(code, function)
+    is_dropped = prints and is_skipped(code, function)
     if _makes_array(function) and len(node.args) == 1 and not node.keywords:
         args = _evaluated_items(code, node.args, functools.partial(_rows, code))
     else:
         args = _evaluated_items(
             code,
             node.args,
-            functools.partial(message, code) if only_prints(code, function) else None,
+            functools.partial(message, code, is_dropped=is_dropped) if prints else None,
             lambda: arguments_needed(function, {each.arg for each in node.keywords}),
         )
     groups = [_keywords(code, keyword) for keyword in node.keywords]
     kwargs = {name: value for group in groups for name, value in group.items()}
     if len(kwargs) < sum(map(len, groups)):
         raise NotStatic("a keyword is given twice")
-    if only_prints(code, function) and is_skipped(code, function):
+    if is_dropped:
         return NONE
     with code.calling(node):
         return is_enabled(code, function, args) or _call_on_each_path(code, function, args, kwargs)
@@ -370,41 +370,8 @@ def _rows(code: Builder, node: Node) -> Value:
     return _comprehension(code, node, lambda row: as_atom(code, _rows(code, row)))
 
 
-def only_prints(code: Builder, function: Value) -> bool:
-    function = function.function if isinstance(function, Partial) else function
-    entry = lookup(function.value) if isinstance(function, Const) and not find(HANDLERS, function.value) else None
-    return isinstance(entry, NonDifferentiable) and bool(entry.effect) and not entry.typed
-
-
-def message(code: Builder, node: Node) -> Value:
-    """An argument that is only shown, and so may be text that is made from active values."""
-    match node:
-        case gast.BinOp(left=gast.Constant(value=str(form)), op=gast.Mod()):
-            return _shown(code, operator.mod, form, [evaluate(code, node.right)])
-        case gast.Call(func=gast.Attribute(value=gast.Constant(value=str(form)), attr="format"), keywords=[]):
-            return _shown(code, str.format, form, _evaluated_items(code, node.args))
-    if not isinstance(node, gast.JoinedStr):
-        return _definite(evaluate(code, node))
-    parts = [
-        ir.FormatField(
-            (
-                as_operand(code, _definite(evaluate(code, part.value))),
-                as_operand(code, message(code, part.format_spec or build.constant(""))),
-            ),
-            part.conversion,
-        )
-        if isinstance(part, gast.FormattedValue)
-        else Const(part.value)
-        for part in node.values
-    ]
-    return ir.FormatString(tuple(parts))
-
-
-def _shown(code: Builder, function: Callable[..., Any], form: str, values: list[Value]) -> ir.FormatString:
-    text = code.simple(
-        function, _TEXT, Const(form), *(as_operand(code, _definite(value)) for value in values), safe=False
-    )
-    return ir.FormatString((ir.FormatField((text, Const("")), -1),))
+def message(code: Builder, node: Node, is_dropped: bool = False) -> Value:
+    return Message(code, evaluate, is_dropped).of(node)
 
 
 def new_closure(code: Builder, node: Node) -> Closure:
@@ -470,11 +437,7 @@ def _clauses(code: Builder, clauses: list[Node], source: Value, deliver: Callabl
 def _definite(value: Value) -> Value:
     """A value for a place where None is as valid as a number, so that it must not be assumed away."""
     if isinstance(value, Maybe):
-        raise NotStatic("a value that may be None is shown, or bounds a slice")
-    if isinstance(value, Ref):
-        raise NotStatic("a container of any length is shown")
-    for item in value.items if isinstance(value, Items) else ():
-        _definite(item)
+        raise NotStatic("a value that may be None bounds a slice")
     return value
 
 

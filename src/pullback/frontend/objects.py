@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import io
 import operator
 import sys
 from collections import deque
@@ -253,6 +254,8 @@ def _constant_attribute(code: Builder, owner: Any, name: str) -> Value:
 def _variable_attribute(code: Builder, var: Var, name: str) -> Value:
     cls = list if is_list(var) else var.type.cls if isinstance(var.type, Opaque) else np.ndarray
     kinds = number_of(var).members
+    if issubclass(cls, io.TextIOBase) and name in ("write", "flush"):
+        return Partial(Const(print), (), {"end": Const(""), "file": var, "flush": Const(name == "flush")})
     if is_number(var) and all(hasattr(kind.cls, name) for kind in kinds):
         if name == "shape":
             return shape_of(code, var)

@@ -86,14 +86,19 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
         attempts.append((right, f"__{_SWAPPED.get(name, 'r' + name)}__", operands[:1]))
     methods = [(method, rest) for owner, special, rest in attempts if (method := special_method(code, owner, special))]
     if methods:
-        subclass_first = has_class(left) and has_class(right) and left.cls in right.cls.__mro__[1:]
-        if subclass_first or _numpy_goes_first(code, left, right):
+        is_subclass = has_class(left) and has_class(right) and left.cls in right.cls.__mro__[1:]
+        if (is_subclass and len(methods) > 1) or _numpy_goes_first(code, left, right):
             raise NotStatic("which operand's operator runs depends on priorities")
         for method, rest in methods:
             result = code.call(method, list(rest), {})
             if is_implemented(code, result):
                 return result
         raise NotStatic("an operator is not implemented for its operands")
+    is_arithmetic = name not in ("eq", "ne") and all(is_number(each) or same(each, NONE) for each in operands)
+    if is_arithmetic and any(same(each, NONE) for each in operands):
+        # It may be a field that a later line sets, so that the code is lowered again.
+        code.guess(reason := "None is used as a number")
+        code.throw(TypeError, Const(reason))
     if function is operator.or_ and all(is_mapping(each) and each.cls is dict for each in operands):
         code.call(Const(dict.update), [joined := code.call(Const(dict), [left], {}), right], {})
         return joined

@@ -7,12 +7,30 @@ import warnings
 from typing import Any
 
 from pullback.frontend.builder import Builder
+from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.numerics import constant_of
 from pullback.frontend.pools import give_up
-from pullback.frontend.values import Partial, Value, same
+from pullback.frontend.values import GuardedPath, Partial, Value, same
 from pullback.ir import Const, Var
+from pullback.primitives.registry import NonDifferentiable, find, lookup
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
+
+
+def only_prints(code: Builder, function: Value) -> bool:
+    function = function.function if isinstance(function, Partial) else function
+    entry = lookup(function.value) if isinstance(function, Const) and not find(HANDLERS, function.value) else None
+    return isinstance(entry, NonDifferentiable) and bool(entry.effect) and not entry.typed
+
+
+def logger_named(code: Builder, function: GuardedPath, args: list[Value]) -> Value | None:
+    """What `logging.getLogger` gives, which is always the same. None for any other call."""
+    if function.value is not getattr(sys.modules.get("logging"), "getLogger", None) or len(args) > 1:
+        return None
+    names = [constant_of(code, code.env.opened(each)) for each in args]
+    logger = code.guards.fixed(function.value(*names))
+    code.guards.require("{}(*{}) is {}", function.value, names, logger)
+    return code.guards.specialise_type(logger, "logger")
 
 
 def _is_silent(logger: Any, level: int, needs_handlers: bool) -> bool:

@@ -131,6 +131,8 @@ class Packed:
         present = [cls for cls in classes if cls is not type(None)]
         if not classes:
             code.throw(IndexError, Const("the containers are empty"))
+        if slot.may_lack and (not present or slot.content == "opaque"):
+            raise NotStatic("an attribute that some objects lack holds values of several kinds")
         if not present or slot.content == "opaque":
             return Top(f"static code cannot read a {describe(present[0])} from among other values") if present else NONE
         tag = self.word("tags", slot.number, f"{hint}_tag", at) if len(classes) > 1 else ZERO
@@ -164,7 +166,9 @@ class Packed:
                 value = by_class(lambda cls: _as_class(code, element, cls), present)
         if len(present) == len(classes):
             return value
-        return Maybe(integer(code, operator.ne, tag, Const(classes.index(type(None)))), value, NONE)
+        return Maybe(
+            integer(code, operator.ne, tag, Const(classes.index(type(None)))), value, UNBOUND if slot.may_lack else NONE
+        )
 
     def _is_only_source(self, slot: packing.Slot) -> bool:
         """Whether its containers fill their table in order, for any data of this signature."""
@@ -212,6 +216,7 @@ class Rows(Pool):
     def __init__(self, tag: int, table: packing.Table) -> None:
         super().__init__(tag, table.cls, table.form)
         self.number, self.names = table.number, tuple(table.slots)
+        self.has_late_fields = any(slot.may_lack for slot in table.slots.values())
         # For each field that the code sets: what it has been set to in each row, and whether it has been.
         self.changed: dict[Any, tuple[Slot, Column]] = {}
 

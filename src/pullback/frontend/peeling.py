@@ -22,7 +22,7 @@ def first_step(code: Builder, site: Any, has_step: Value) -> Iterator[None]:
     if place := code.facts.peeled[site]:
         hope(code, has_step, place)
     else:
-        expect(code, has_step, "a loop that turns a list into an array has no step")
+        expect(code, has_step, "a loop whose first step changes the kind of a value has no step")
     code.peeled.append(site)
     with code.calling("first step"):
         yield

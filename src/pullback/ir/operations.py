@@ -115,6 +115,8 @@ class Apply(_Operation):
         rule = self.rule
         if rule is None or not rule.views or rule.views_only_with not in (None, *self.parameters):
             return False
+        if self.args and number_of(self.args[0]).ndim == rule.never_views_ndim:
+            return False
         return rule.views_up_to is None or len(self.args) <= rule.views_up_to
 
     def operands(self) -> list[Operand]:

@@ -103,6 +103,8 @@ class Rule(Primitive):
     views_up_to: int | None = None
     # So do those that leave out this parameter.
     views_only_with: str | None = None
+    # And those whose first operand has this many axes.
+    never_views_ndim: int = -1
     # Parameters that take a sequence of arrays, as opposed to one array-like. Their cotangent is a sequence.
     sequences: Collection[str] = ()
     # Integer parameters whose values decide the result's type, so that static code must know them.

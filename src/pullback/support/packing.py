@@ -44,6 +44,10 @@ class Unpackable(ValueError):
     pass
 
 
+class _Unlike(Exception):
+    """With a class, and the attributes that its objects have been found to have between them."""
+
+
 def is_symbol_class(cls: type) -> bool:
     """Its instances are strings, or constants that their identity tells apart."""
     if issubclass(cls, enum.Enum):
@@ -76,6 +80,8 @@ class Slot:
         # What its values are, apart from None: "number", "array", "ragged", "symbol", "container" or "opaque".
         self.content = ""
         self.detail: Any = None
+        # Whether None stands for an attribute that an object lacks.
+        self.may_lack = False
 
     def settle(self, is_tree: bool) -> None:
         classes = self.classes - {_NONE}
@@ -148,22 +154,42 @@ class Packing:
         self.symbols, self.is_tree = symbols, is_tree
         if is_tree and type(root) in READ_ONLY:
             raise Unpackable("it is part of an argument that is differentiated")
-        self.slots: list[Slot] = []
-        self.tables: list[Table] = []
-        self._by_class: dict[type, Table] = {}
-        self._pending: deque[tuple[Slot, list[Any], int]] = deque([(self._new_slot(), [root], 0)])
-        # Each run of values that a slot was given, and each run of members that a table was, in order.
-        self.history: list[tuple[Slot | Table, int, int]] = []
-        while self._pending:
-            self._fill(*self._pending.popleft())
+        # For each class whose objects differ in their attributes, all of those.
+        self._names: dict[type, list[str]] = {}
+        while not self._walk(root):
+            pass
         for slot in self.slots:
             slot.settle(is_tree)
             if is_tree and slot.content == "opaque" and not has_no_floats(slot.values):
                 raise Unpackable("it holds floats beside other kinds of value")
         self.signature = (
             [(x.ordered_classes, x.content, x.detail, {c: t.number for c, t in x.tables.items()}) for x in self.slots],
+            [each.may_lack for each in self.slots],
             [(each.cls, each.form, list(each.slots), each.length) for each in self.tables],
         )
+
+    def _walk(self, root: Any) -> bool:
+        """False if it has found further attributes, and must start again."""
+        self.slots: list[Slot] = []
+        self.tables: list[Table] = []
+        self._by_class: dict[type, Table] = {}
+        self._pending: deque[tuple[Slot, list[Any], int]] = deque([(self._new_slot(), [root], 0)])
+        # Each run of values that a slot was given, and each run of members that a table was, in order.
+        self.history: list[tuple[Slot | Table, int, int]] = []
+        try:
+            while self._pending:
+                self._fill(*self._pending.popleft())
+        except _Unlike as unlike:
+            self._names[unlike.args[0]] = unlike.args[1]
+            return False
+        for table in (each for each in self.tables if each.cls in self._names):
+            rows = list(map(tree.attributes, table.members))
+            for name, slot in table.slots.items():
+                lacking = sum(name not in (row or ()) for row in rows)
+                slot.may_lack = lacking > 0
+                if lacking and sum(each is None for each in slot.values) > lacking:
+                    raise Unpackable(f"`{name}` is None in some of its objects, and missing from others")
+        return True
 
     def _new_slot(self) -> Slot:
         self.slots.append(Slot(len(self.slots)))
@@ -194,6 +220,7 @@ class Packing:
         table = slot.tables.get(cls) or self._by_class.get(cls)
         if table is None:
             form, names = _form(cls, members, is_root)
+            names = self._names.get(cls, names)
             table = Table(len(self.tables), cls, form, {name: self._new_slot() for name in names})
             self.tables.append(table)
             if cls not in (*SEQUENCES, *MAPPINGS, *READ_ONLY):
@@ -217,7 +244,7 @@ class Packing:
         self.history.append((table, start, len(members)))
         columns: Iterable[Iterable[Any]]
         if table.form is Form.RECORD:
-            columns = _fields(table, members)
+            columns = _fields(table, members, table.cls in self._names)
         else:
             table.lengths += map(len, members)
             entries = (each.values() if isinstance(each, dict) else [None] * len(each) for each in members)
@@ -379,7 +406,7 @@ def _form(cls: type, members: list[Any], is_root: bool) -> tuple[Form, Sequence[
     return (Form.SEQUENCE, ["item"]) if cls in SEQUENCES else (Form.RECORD, list(tree.attributes(first) or ()))
 
 
-def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
+def _fields(table: Table, members: list[Any], are_unlike: bool) -> Iterable[Iterable[Any]]:
     rows, names = members, tuple(table.slots)
     if issubclass(table.cls, tuple):
         fits = set(map(len, rows)) <= {len(names)}
@@ -392,6 +419,12 @@ def _fields(table: Table, members: list[Any]) -> Iterable[Iterable[Any]]:
             is_plain = is_plain and tuple(tree.instance_dict(members[0])) == names
             rows = list(map(vars if is_plain else tree.attributes, members))
         fits = set(map(tuple, rows)) <= {names}
+        if not fits and table.cls not in MAPPINGS:
+            found = list(dict.fromkeys(itertools.chain(names, *dict.fromkeys(map(tuple, rows)))))
+            if are_unlike and len(found) == len(names):
+                return [[row.get(name) for row in rows] for name in names]
+            if len(found) <= 4 * FEW:
+                raise _Unlike(table.cls, found)
     if not fits:
         raise Unpackable(f"its values of class {table.cls.__name__} do not all have the same fields")
     return [map(operator.itemgetter(name), rows) for name in names]

@@ -117,6 +117,12 @@ def _containers(table: Table, parts: list[list[Any]], starts: list[int], first: 
         made = (deque(row, each.maxlen) for row, each in zip(rows, table.members[first:], strict=False))
     elif cls in SEQUENCES:
         made = rows if cls is not tuple else map(tuple, rows)
+    elif any(slot.may_lack for slot in table.slots.values()):
+        fields = (dict(zip(table.slots, row, strict=True)) for row in rows)
+        made = (
+            tree.record(cls.__name__, {name: own[name] for name in tree.attributes(each) or ()})
+            for own, each in zip(fields, table.members[first:], strict=False)
+        )
     else:
         record = cls if issubclass(cls, tuple) else type(tree.record(cls.__name__, dict.fromkeys(table.slots)))
         made = map(tuple.__new__, itertools.repeat(record), rows)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.errors import NotStatic
-from pullback.ir import Atom, Const
+from pullback.ir import Atom, Const, number_of
 from pullback.loops.scalar_ops import is_whole_power
 from pullback.loops.scalarise.arrays import Array, Arrays
 from pullback.loops.scalarise.expansions import DType, elementwise, expands
@@ -97,7 +97,12 @@ def _over(a: Complex, b: Complex) -> Complex:
 def _power(z: Complex, exponent: Complex) -> Complex:
     count = getattr(exponent.re.atom, "value", None)
     if not exponent.im.is_zero or not is_whole_power(count) or not count:
-        raise NotStatic("it raises a complex number to a power that is not small and whole")
+        if exponent.im.is_zero and (
+            not number_of(exponent.re.atom).only_dtypes("f") or (count is not None and count % 1 == 0)
+        ):
+            # Such a power is made by multiplying, which leaves exact zeros.
+            raise NotStatic("it raises a complex number to a whole power that is not small and constant")
+        return _exp(_times(exponent, _log(z)))
     found = functools.reduce(_times, [z] * int(abs(count)))
     # Python raises where a power overflows.
     found = Complex(*(_checked(part, part, -np.inf, np.inf) for part in found))
@@ -111,6 +116,10 @@ def _modulus(z: Complex) -> Real:
 def _angle(z: Complex) -> Real:
     """On the negative axis the sign of a zero decides, which leaving out zero terms does not keep."""
     return _checked(z.im, _modulus(z) + z.re, _TINY, _HUGE).call(np.arctan2, z.re)
+
+
+def _log(z: Complex) -> Complex:
+    return Complex(_modulus(z).call(np.log), _angle(z))
 
 
 def _polar(radius: Real, angle: Real) -> Complex:
@@ -169,7 +178,7 @@ _TABLE: dict[tuple[Any, ...], Callable[..., Complex | Real]] = {
     (abs, np.absolute): _modulus,
     (np.angle, cmath.phase): _angle,
     (np.exp, cmath.exp): _exp,
-    (np.log, cmath.log): lambda z: Complex(_modulus(z).call(np.log), _angle(z)),
+    (np.log, cmath.log): _log,
     (np.sqrt, cmath.sqrt): _sqrt,
     (np.sin, cmath.sin): _sin,
     (np.cos, cmath.cos): _cos,

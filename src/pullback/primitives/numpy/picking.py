@@ -168,6 +168,7 @@ def intersect1d(dy: Any, y: Any, ar1: Any, ar2: Any, assume_unique: bool = False
     np.diag,
     samples=lambda: [sample(real(3), -1), sample(real(3, 4)), sample(real(3, 4), 2)],
     typed=True,
+    never_views_ndim=1,
     views=True,
     linearity=LINEAR,
 )

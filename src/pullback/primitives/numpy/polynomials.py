@@ -11,7 +11,7 @@ from pullback.errors import DifferentiationError
 from pullback.primitives.examples import on_larger, real_or_complex
 from pullback.primitives.registry import Sample, composite, decomposition, rule, sample, usual, usual_alone
 from pullback.primitives.samples import complex_, positive, real
-from pullback.primitives.staging import assume, part_of, partly_built
+from pullback.primitives.staging import as_doubles, assume, part_of, partly_built
 from pullback.support import spread, unbroadcast
 from pullback.support.polynomials import coefficient_cotangents, polynomial_slope, root_cotangents
 
@@ -242,3 +242,16 @@ def poly(seq_of_zeros: Any) -> Any:
         c = np.convolve(c, np.array([1, -zero], zeros.dtype))
     in_conjugate_pairs = np.iscomplexobj(c) and np.array_equal(np.sort(zeros), np.sort(np.conjugate(zeros)))
     return c.real.copy() if in_conjugate_pairs else c
+
+
+@usual(np.polyfit)
+def _usual_fit(x: Any, y: Any, deg: Any, *more: Any, **options: Any) -> Any:
+    if more or options or np.ndim(x) != 1 or np.ndim(y) != 1:
+        return NotImplemented
+    x, y = as_doubles(x), as_doubles(y)
+    assume(0 <= deg < len(x) == len(y))
+    design = np.vander(x, int(deg) + 1)
+    sizes = np.sqrt(np.sum(design * design, 0))
+    scaled, _, rank, _ = np.linalg.lstsq(design / sizes, y, len(x) * np.finfo(float).eps)
+    assume(rank > deg)
+    return scaled / sizes

@@ -100,7 +100,7 @@ def _differences() -> list[Sample]:
     ]
 
 
-@rule(np.diff, samples=_differences, typed=True, views=True, linearity=LINEAR)
+@rule(np.diff, samples=_differences, typed=True, views=True, views_only_with="n", linearity=LINEAR)
 def diff(dy: Any, y: Any, a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n == 0:
         return dy, None, None, np.zeros(np.shape(prepend)), np.zeros(np.shape(append))
