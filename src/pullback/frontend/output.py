@@ -25,7 +25,7 @@ def only_prints(code: Builder, function: Value) -> bool:
 
 def logger_named(code: Builder, function: GuardedPath, args: list[Value]) -> Value | None:
     """What `logging.getLogger` gives, which is always the same. None for any other call."""
-    if function.value is not getattr(sys.modules.get("logging"), "getLogger", None) or len(args) > 1:
+    if (logging := sys.modules.get("logging")) is None or function.value is not logging.getLogger or len(args) > 1:
         return None
     names = [constant_of(code, code.env.opened(each)) for each in args]
     logger = code.guards.fixed(function.value(*names))

@@ -64,6 +64,10 @@ def symbol_key(symbol: Any) -> Any:
     return symbol if type(symbol) is str else id(symbol)
 
 
+def _keys(symbols: list[Any], classes: set[type]) -> list[Any]:
+    return symbols if classes == {str} else list(map(symbol_key if str in classes else id, symbols))
+
+
 def mixed(bits: Any, word: Any) -> Any:
     """One step of a key's hash, which stays within 64 bits."""
     return (bits * 1_000_003 + word % 2_147_483_647) % 2_147_483_647
@@ -84,17 +88,15 @@ class Slot:
         self.may_lack = False
 
     def settle(self, is_tree: bool) -> None:
-        classes = self.classes - {_NONE}
-        present = self.values if _NONE not in self.classes else [each for each in self.values if each is not None]
-        if not classes:
+        if not (classes := self.classes - {_NONE}):
             return
-        self.content = "opaque"
-        if classes.issubset(NUMBERS) or (classes.issubset(_COMPLEX) and not is_tree):
-            self.content = "number"
-        elif classes == self.tables.keys():
-            self.content = "container"
-        elif all(map(is_symbol_class, classes)):
-            distinct = set(present) if classes == {str} else dict(zip(map(symbol_key, present), present, strict=True))
+        is_number = classes.issubset(NUMBERS) or (classes.issubset(_COMPLEX) and not is_tree)
+        self.content = "number" if is_number else "container" if classes == self.tables.keys() else "opaque"
+        if self.content != "opaque":
+            return
+        present = self.values if _NONE not in self.classes else [each for each in self.values if each is not None]
+        if all(map(is_symbol_class, classes)):
+            distinct = set(present) if classes == {str} else dict(zip(_keys(present, classes), present, strict=True))
             self.content = "symbol"
             if len(distinct) <= FEW or any(map(has_own_equality, classes)):
                 self.detail = sorted(distinct) if isinstance(distinct, set) else sorted(distinct.values(), key=repr)
@@ -130,6 +132,8 @@ class Table:
         self.number, self.cls, self.form, self.slots = number, cls, form, slots
         self.members: list[Any] = []
         self.lengths: list[int] = []
+        # Of its members. Their positions are looked up only once one has been reached twice.
+        self.ids: set[int] = set()
         self.positions: dict[int, int] = {}
 
     @property
@@ -233,13 +237,14 @@ class Packing:
         start = len(table.members)
         positions: Sequence[int] = range(start, start + len(members))
         if not self.is_tree and not issubclass(table.cls, tuple | str):
-            known, fresh = table.positions, dict(zip(map(id, members), members, strict=True))
-            if len(fresh) < len(members) or not known.keys().isdisjoint(fresh):
-                fresh = {key: each for key, each in fresh.items() if key not in known}
+            count = len(table.ids) + len(members)
+            table.ids.update(map(id, members))
+            if len(table.ids) < count:
+                known = table.positions
+                known.update(zip(map(id, table.members[len(known) :]), itertools.count(len(known))))
+                fresh = {id(each): each for each in members if id(each) not in known}
                 known.update(zip(fresh, itertools.count(start)))
                 positions, members = [known[id(each)] for each in members], list(fresh.values())
-            else:
-                known.update(zip(fresh, positions, strict=True))
         table.members += members
         self.history.append((table, start, len(members)))
         columns: Iterable[Iterable[Any]]
@@ -275,7 +280,7 @@ class Packing:
             filler = next(each for each in values if each is not None)
             values = [filler if each is None else each for each in values]
         if slot.content == "symbol":
-            keys, known = values if slot.classes <= {str, _NONE} else list(map(symbol_key, values)), self.symbols
+            keys, known = _keys(values, slot.classes - {_NONE}), self.symbols
             known.update(zip(set(keys).difference(known), itertools.count(len(known))))
             return _integers(map(known.__getitem__, keys), len(keys))
         if slot.content != "number":
@@ -410,7 +415,11 @@ def _fields(table: Table, members: list[Any], are_unlike: bool) -> Iterable[Iter
     rows, names = members, tuple(table.slots)
     if issubclass(table.cls, tuple):
         fits = set(map(len, rows)) <= {len(names)}
-        rows = rows if table.cls is tuple else [tuple(tuple.__iter__(each)) for each in rows]
+        if table.cls.__getitem__ is not tuple.__getitem__:
+            rows = [tuple(tuple.__iter__(each)) for each in rows]
+    elif table.cls in MAPPINGS and len(members) == len(table.members):
+        # Its form was found from these.
+        fits = True
     else:
         if table.cls not in MAPPINGS:
             is_plain = table.cls.__getattribute__ is object.__getattribute__ and bool(
