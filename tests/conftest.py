@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import zlib
 
@@ -23,6 +24,16 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """The tests and their libraries stay alive, so no collection needs to visit them."""
     gc.freeze()
+
+
+_finished = itertools.count(1)
+
+
+def pytest_runtest_logfinish():
+    """So does most of what they have compiled."""
+    if next(_finished) % 50 == 0:
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -31,6 +31,7 @@ from pullback.frontend.values import (
 )
 from pullback.ir import Atom, Const, Var
 from pullback.ir.types import INT, number
+from pullback.primitives.registry import find
 from pullback.support.checks import is_integer_tree
 from pullback.support.packing import FEW
 from pullback.support.tabulation import RESULTS, Tabulation, characters, windows
@@ -53,7 +54,7 @@ def is_long_text(value: Value) -> bool:
 
 def is_text_method(owner: Value, name: str) -> bool:
     """Whether calls of that method are tabulated."""
-    result = RESULTS.get(getattr(str, name, None))
+    result = find(RESULTS, vars(str).get(name))
     is_split = result is list and isinstance(owner, Symbol) and is_text(owner)
     return result is not None and (is_open_text(owner) or is_long_text(owner) or is_split)
 
