@@ -216,3 +216,26 @@ def test_an_array_of_integers_alone_stays_one_and_the_code_is_then_lowered_again
         value, slopes = value_and_grad(payoffs, native=native)(x)
         assert_allclose([value, slopes @ x], [payoffs(x), (payoffs(x * (1 + 1e-8)) - payoffs(x)) / 1e-8], 1e-6)
     assert is_static(payoffs, X)
+
+
+def stored(x, write):
+    total = 0
+    for v in x[x > 0.99]:
+        total += v
+    return np.sum(write(np.array([total, 1]), 3.5 * x[0]) * x[1])
+
+
+def by_index(y, v):
+    y[1] = v
+    y[0] += v
+    return y
+
+
+@pytest.mark.parametrize("native", ["never", "always"])
+@pytest.mark.parametrize(
+    "write", [by_index, lambda y, v: np.insert(y, 0, v), np.full_like, lambda y, v: np.append(y, v)]
+)
+def test_a_float_loses_its_derivative_only_in_an_array_that_turns_out_to_be_of_integers(write, native):
+    for x in (X, X, X + 1):
+        slope = (stored(x * (1 + 1e-8), write) - stored(x, write)) / 1e-8
+        assert_allclose(grad(stored, native=native)(x, write) @ x, slope, 1e-6)

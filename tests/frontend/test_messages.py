@@ -44,6 +44,31 @@ def test_the_output_is_the_plain_calls(native, capsys):
     assert is_static(progress, X)
 
 
+def step(y):
+    y *= 2
+    return 1
+
+
+def shown_late(x):
+    stack = [1, 2, 3]
+    print(stack, stack.pop())
+    return x[0]
+
+
+def formatted_early(x):
+    y = x[:2] * 1.0
+    print(f"{y}", str(y), step(y))
+    return y[0]
+
+
+@pytest.mark.parametrize("f", [shown_late, formatted_early])
+def test_each_argument_is_shown_as_it_is_when_python_shows_it(f, capsys):
+    f(X)
+    plain = capsys.readouterr().out
+    grad(f)(X)
+    assert capsys.readouterr().out == plain
+
+
 def test_a_logger_that_is_turned_on_shows_objects(caplog):
     check(progress, X)
     with caplog.at_level(logging.DEBUG, "progress"):

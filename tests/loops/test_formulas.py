@@ -1,6 +1,7 @@
 """The functions that kernels have by a formula, or by LAPACK and NumPy's transforms, and what they leave to Python."""
 
 import cmath
+import functools
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ from kernels_kit import assert_compiled_as_plain, normal
 from numpy.testing import assert_allclose
 from scipy import fft, linalg, signal, special
 
-from pullback import DifferentiationError, explain, value_and_grad
+from pullback import DerivativeWarning, DifferentiationError, explain, grad, value_and_grad
 from pullback.jit.cache import forget_specialisations
 
 GAPS = np.where(np.arange(56).reshape(8, 7) % 5 == 0, np.nan, 0.0)
@@ -183,14 +184,33 @@ def test_a_kernel_agrees_with_the_function(call):
     def outcome(native, m):
         try:
             return np.append(*value_and_grad(f, native=native)(m))
-        except DifferentiationError:
+        except (DifferentiationError, DerivativeWarning):
             return np.nan
 
     # The cases share the code of `f`, and so its budget of specialisations.
     forget_specialisations()
     assert_compiled_as_plain(f, *normal((8, 7)))
+    # Outside a loop, the reverse pass reads arrays again in place of a tape.
+    once, (m,) = functools.partial(call, i=0), normal((8, 7))
+    assert_allclose(grad(once, native="always")(m), grad(once, native="never")(m), rtol=1e-8, atol=1e-11)
     for m in EDGES.get(call, []):
         assert_allclose(outcome("always", m), outcome("never", m), rtol=1e-9, atol=1e-12)
+
+
+def test_the_factor_of_a_small_qr_is_saved_before_its_array_is_used_again():
+    def f(a):
+        return np.sum(np.linalg.qr(a)[1] ** 3)
+
+    assert_compiled_as_plain(f, *normal((3, 3)))
+
+
+def test_the_exponential_of_a_chain_reaches_its_far_end():
+    def f(rate):
+        return np.log(linalg.expm(rate * (np.eye(20, k=1) - np.eye(20)))[0, -1])
+
+    assert_allclose(
+        value_and_grad(f, native="always")(0.45), [19 * np.log(0.45) - 0.45 - math.lgamma(20), 19 / 0.45 - 1]
+    )
 
 
 def test_rounding_to_digits_is_exact_for_both_classes():

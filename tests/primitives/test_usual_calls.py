@@ -78,6 +78,7 @@ STATIC = {
         signal.convolve2d(turn(x), definite(x), "same"),
     ),
     "statistics": lambda x: (statistics.mean(x), statistics.stdev(x), statistics.median(x), statistics.fmean(x)),
+    "an exact mean": lambda x: (x * (statistics.mean(x[:3] * 0 + 0.1) <= 0.1),),
     "statistics of lists": lambda x: (statistics.mean([float(x[0]), 2]), statistics.pvariance([x[0], x[1], 0.5])),
     "normal distributions": lambda x: (NORMAL.pdf(x[0]), statistics.NormalDist(x[0], x[1]).cdf(x[2])),
 }

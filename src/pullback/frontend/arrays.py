@@ -17,10 +17,10 @@ from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import handles
 from pullback.frontend.namespaces import may_rebind
 from pullback.frontend.numerics import as_atom, as_integers, as_operand
-from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, is_list, is_number, number_of, variable
+from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, atom, is_list, is_number, number_of, variable
 from pullback.ir import Atom, Const, Operand, Var, inference
-from pullback.ir.types import INT, ListOf, TypeUnion, number
-from pullback.support import is_basic_index
+from pullback.ir.types import BOOL, INT, ListOf, TypeUnion, number
+from pullback.support import checks, is_basic_index
 from pullback.util.locks import imported
 
 _SIGNS = {operator.add: 1, operator.sub: -1}
@@ -117,12 +117,27 @@ def store(code: Builder, base: Var, index: Value, value: Value, sign: int = 0) -
         operand, target, basic = _position(code, index), number_of(base), True
     else:
         (operand, target, basic), item = _indexed(code, base, index), as_atom(code, value)
+        if _may_truncate(base, item):
+            item = _as_stored(code, base, item)
     op = ir.Store(code.line, base, operand, item, target, basic, sign)
     if basic and isinstance(item, Var) and target.is_array:
         whole = isinstance(operand, Const) and operand.value is ...
         op.fits = item.like is (base.like if whole else code.env.get((_SHAPES, (base.like, _shape_signature(operand)))))
     code.writes += 1
     code.emit(op)
+
+
+def _may_truncate(base: Var, item: Atom) -> bool:
+    """Whether only the dtype that the array has at run time tells if the item keeps its derivative."""
+    may_be_either = number_of(base).has_dtype("biu") and number_of(base).has_dtype("fc")
+    return may_be_either and isinstance(item, Var) and number_of(item).has_dtype("fc")
+
+
+def _as_stored(code: Builder, base: Var, item: Atom) -> Atom:
+    if number_of(base).has_dtype("b") or number_of(item).has_dtype("c"):
+        raise NotStatic("a float is stored in an array whose dtype depends on the path taken")
+    is_whole = code.simple(checks.holds_integers, BOOL, base)
+    return atom(code.choose(is_whole, lambda: code.compute(np.trunc, item), lambda: item))
 
 
 def append(code: Builder, base: Var, value: Value) -> None:
@@ -178,7 +193,7 @@ def update_item(
     value = as_atom(code, evaluate())
     if number_of(old).may_be_array:
         inference.outcomes(getattr(operator, f"__i{function.__name__.rstrip('_')}__"), [old, value], {})
-    if function in _SIGNS and read.basic and writes == code.writes:
+    if function in _SIGNS and read.basic and writes == code.writes and not _may_truncate(base, value):
         read.safe = True
         store(code, base, read.index, value, _SIGNS[function])
     else:

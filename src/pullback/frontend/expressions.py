@@ -307,13 +307,11 @@ def _call_with_arguments(code: Builder, function: Value, node: Node) -> Value:
     is_dropped = prints and is_skipped(code, function)
     if _makes_array(function) and len(node.args) == 1 and not node.keywords:
         args = _evaluated_items(code, node.args, functools.partial(_rows, code))
+    elif prints:
+        args = messages(code, node.args, is_dropped)
     else:
-        args = _evaluated_items(
-            code,
-            node.args,
-            functools.partial(message, code, is_dropped=is_dropped) if prints else None,
-            lambda: arguments_needed(function, {each.arg for each in node.keywords}),
-        )
+        named = {each.arg for each in node.keywords}
+        args = _evaluated_items(code, node.args, needed=lambda: arguments_needed(function, named))
     groups = [_keywords(code, keyword) for keyword in node.keywords]
     kwargs = {name: value for group in groups for name, value in group.items()}
     if len(kwargs) < sum(map(len, groups)):
@@ -370,8 +368,9 @@ def _rows(code: Builder, node: Node) -> Value:
     return _comprehension(code, node, lambda row: as_atom(code, _rows(code, row)))
 
 
-def message(code: Builder, node: Node, is_dropped: bool = False) -> Value:
-    return Message(code, evaluate, is_dropped).of(node)
+def messages(code: Builder, nodes: list[Node], is_dropped: bool = False) -> list[Value]:
+    message = Message(code, evaluate, is_dropped)
+    return message.finished(_evaluated_items(code, nodes, message.text))
 
 
 def new_closure(code: Builder, node: Node) -> Closure:

@@ -197,6 +197,8 @@ class Guards:
         self.require("list({}) == {}", source, keys)
         if any(type(key) is not str for key in keys):
             self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
+        if any(is_float_key(key) and key == 0 for key in keys):
+            self.require("list(map(repr, {})) == {}", source, list(map(repr, keys)))
         if not all(checks.is_integer_tree(key) or isinstance(key, enum.Enum) or is_float_key(key) for key in keys):
             raise NotStatic("a dict has keys other than strings, numbers, members of enums and tuples of them")
         return keys

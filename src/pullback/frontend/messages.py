@@ -23,7 +23,9 @@ from pullback.frontend.values import (
     Ref,
     Symbol,
     Value,
+    is_list,
     is_number,
+    number_of,
     same,
 )
 from pullback.ir import Const, Operand
@@ -50,25 +52,36 @@ class Message:
     code: Builder
     evaluate: Callable[[Builder, Node], Value]
     is_dropped: bool
+    # The place in the block from which a field waits to format an array or a list.
+    _waits_from: int | None = None
 
-    def of(self, node: Node) -> Value:
-        found = self._text(node)
-        return found if is_number(found) or isinstance(found, Const) else self._shown(found)
+    def finished(self, values: list[Value]) -> list[Value]:
+        """Once all arguments have been evaluated."""
+        later = ir.walk_with_callees([] if self._waits_from is None else self.code.block[self._waits_from :])
+        if any(isinstance(op, ir.Store | ir.Append) for op in later):
+            raise NotStatic("a message formats a value, and then changes one")
+        return [each if is_number(each) or isinstance(each, Const) else self._shown(each) for each in values]
 
-    def _text(self, node: Node) -> Value:
+    def _formatted(self, node: Node) -> Operand:
+        found = self._shown(self.text(node))
+        if self._waits_from is None and any(is_list(x) or number_of(x).may_be_array for x in ir.variables([found])):
+            self._waits_from = len(self.code.block)
+        return found
+
+    def text(self, node: Node) -> Value:
         match node:
             case gast.BinOp(left=gast.Constant(value=str(form)), op=gast.Mod()):
                 return self._made(operator.mod, Const(form), self.evaluate(self.code, node.right))
             case gast.BinOp(op=gast.Add() | gast.Mult()):
-                return self._joined(isinstance(node.op, gast.Add), self._text(node.left), self._text(node.right))
+                return self._joined(isinstance(node.op, gast.Add), self.text(node.left), self.text(node.right))
             case gast.Call(func=gast.Attribute(value=gast.Constant(value=str(form)), attr="format"), keywords=[]) if (
                 not any(isinstance(each, gast.Starred) for each in node.args)
             ):
-                return self._made(str.format, Const(form), *map(self._text, node.args))
+                return self._made(str.format, Const(form), *map(self.text, node.args))
             case gast.Call(func=gast.Name(id=name), args=[only], keywords=[]) if name in _CONVERTERS and same(
                 self.evaluate(self.code, node.func), Const(_CONVERTERS[name])
             ):
-                return _field(self._shown(self._text(only)), ord(name[0]))
+                return _field(self._formatted(only), ord(name[0]))
             case gast.JoinedStr():
                 return ir.FormatString(tuple(map(self._part, node.values)))
         return self.evaluate(self.code, node)
@@ -76,9 +89,9 @@ class Message:
     def _part(self, node: Node) -> Operand:
         if not isinstance(node, gast.FormattedValue):
             return Const(node.value)
-        value = self._shown(self._text(node.value))
+        value = self._formatted(node.value)
         return ir.FormatField(
-            (value, self._shown(self._text(node.format_spec)) if node.format_spec else _NO_FORMAT), node.conversion
+            (value, self._shown(self.text(node.format_spec)) if node.format_spec else _NO_FORMAT), node.conversion
         )
 
     def _joined(self, is_sum: bool, left: Value, right: Value) -> Value:

@@ -43,7 +43,7 @@ from pullback.frontend.values import (
     variable,
 )
 from pullback.ir import Atom, Const, Operand, Var, inference
-from pullback.ir.types import BOOL, INT, TREE, number
+from pullback.ir.types import BOOL, INT, TREE, TypeUnion, number
 from pullback.primitives.adjoints import adjoint_of, parameter_names
 from pullback.primitives.examples import OneOf
 from pullback.primitives.registry import NonDifferentiable, Primitive, Rule, built_in
@@ -121,7 +121,7 @@ def as_integers(code: Builder, value: Value) -> Value:
     if isinstance(value, Items) and value.cls is tuple and value.whole is None:
         return Items(tuple, tuple(as_integers(code, item) for item in value.items))
     if isinstance(value, Const) and isinstance(value.value, enum.IntEnum):
-        return Const(int(value.value))
+        return Const(np.int64(value.value))
     if isinstance(value, Const) and type(span := value.value) is range:
         bounds: tuple[Atom, ...] = (Const(span.start), Const(span.stop), Const(span.step))
     elif isinstance(value, Counted) and value.is_range:
@@ -296,12 +296,34 @@ def _typed(code: Builder, entry: Primitive, op: ir.Apply) -> Value:
         return code.env.record(list, dict(enumerate(op.results))) if cls is list else Items(cls, tuple(op.results))
     result = Var(inference.joined_type(examples))
     op.results = [result]
+    if op.rule and number_of(result).has_dtype("biu") and number_of(result).has_dtype("fc"):
+        _require_no_truncation(entry, op)
     if op.function is operator.pow:
         _type_power(code, op, result)
     likes = {var.like for var in ir.variables(op.operands()) if not number_of(var).is_scalar}
     if op.rule and op.rule.elementwise and len(likes) == 1 and all(map(is_number, op.args)):
         result.like = likes.pop()
     return result
+
+
+def _require_no_truncation(entry: Primitive, op: ir.Apply) -> None:
+    """As where `np.insert` casts a value to the dtype of an array. The rule would give it a cotangent all the same."""
+    assert op.rule is not None
+    for name, operand in zip(op.parameters, op.operands(), strict=True):
+        for var in ir.variables([operand], shapes=False) if name in adjoint_of(op.rule).varying else ():
+            floats = TypeUnion(frozenset(kind for kind in number_of(var).members if kind.dtype.kind in "fc"))
+            if op.rule.elementwise or not floats.members or is_list(var) or isinstance(operand, ir.Aggregate):
+                continue
+            narrowed = ir.rewritten(op, functools.partial(_swapped, var, Var(floats)))
+            assert isinstance(narrowed, ir.Apply)
+            typing = entry.typed if callable(entry.typed) else op.function
+            found = inference.outcomes(typing, list(narrowed.args), narrowed.kwargs)
+            if any(np.asarray(each).dtype.kind in "biu" for each in found):
+                raise NotStatic("a float is stored in an array whose dtype depends on the path taken")
+
+
+def _swapped(old: Var, new: Var, var: Var) -> Var:
+    return new if var is old else var
 
 
 def _type_power(code: Builder, op: ir.Apply, result: Var) -> None:

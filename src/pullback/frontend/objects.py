@@ -60,7 +60,7 @@ from pullback.ir import Const, Var
 from pullback.ir.types import BOOL, INT, Opaque, is_opaque
 from pullback.markers import ClassMethod, unwrapped
 from pullback.primitives.numpy.conversions import python_number
-from pullback.support import records
+from pullback.support import records, streams
 from pullback.support.checks import is_integer_tree
 from pullback.support.flat import FlatView
 from pullback.syntax.generated_methods import is_generated, with_source
@@ -255,7 +255,7 @@ def _variable_attribute(code: Builder, var: Var, name: str) -> Value:
     cls = list if is_list(var) else var.type.cls if isinstance(var.type, Opaque) else np.ndarray
     kinds = number_of(var).members
     if issubclass(cls, io.TextIOBase) and name in ("write", "flush"):
-        return Partial(Const(print), (), {"end": Const(""), "file": var, "flush": Const(name == "flush")})
+        return Partial(Const(getattr(streams, name)), (var,))
     if is_number(var) and all(hasattr(kind.cls, name) for kind in kinds):
         if name == "shape":
             return shape_of(code, var)

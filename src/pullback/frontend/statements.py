@@ -24,7 +24,7 @@ from pullback.frontend.classes import require_inherited
 from pullback.frontend.containers import fixed_index, set_item
 from pullback.frontend.contexts import within
 from pullback.frontend.exceptions import run_try
-from pullback.frontend.expressions import assign, condition, evaluate, message, new_closure, read
+from pullback.frontend.expressions import assign, condition, evaluate, messages, new_closure, read
 from pullback.frontend.facts import Facts
 from pullback.frontend.guards import Guards
 from pullback.frontend.iteration import (
@@ -267,7 +267,7 @@ def _raise(code: Builder, cls: Value, nodes: list[Node]) -> Value:
         give_up(code, "what a `StopIteration` does depends on what is iterating")
     for name in ("__new__", "__init__"):
         require_inherited(code, cls.value, name)
-    args = [as_operand(code, message(code, node)) for node in nodes]
+    args = [as_operand(code, each) for each in messages(code, nodes)]
     if not all(isinstance(arg, Const | ir.FormatString) for arg in args):
         raise NotStatic("an exception carries a value")
     # An `OSError` picks its class by its arguments.

@@ -43,7 +43,7 @@ def simplify_primal(function: ir.Function, hazards: Hazards, may_assert: bool) -
             return []
         if isinstance(op, ir.If) and may_assert and not op.then and op.orelse and op.orelse[0] in guesses:
             return [ir.Apply(op.line, [], assume, (op.test,))]
-        if isinstance(op, ir.Raise) and op.exception is BrokenAssumption:
+        if isinstance(op, ir.Raise) and issubclass(op.exception, BrokenAssumption):
             # A listing has no slower form to start again in.
             guesses.append(ir.Raise(op.line, ValueError, op.args[:1]))
             return guesses[-1:]

@@ -17,6 +17,7 @@ from pullback.errors import NotStatic
 from pullback.ir import Operand, Var, number_of
 from pullback.ir.types import ListOf
 from pullback.passes.summaries import Summaries, aliases, summarise
+from pullback.primitives.effects import Effect
 
 _SHARED = "an array is written while it may also be reached by another name"
 
@@ -184,11 +185,11 @@ class Hazards:
         # A call of a recursive function counts as a loop, whose steps are the calls that it leads to.
         self._loops_around: dict[Var, tuple[ir.Op, ...]] = {}
         self._ends: dict[ir.Op, int] = {}
-        self._stores: list[tuple[ir.Store, tuple[ir.Op, ...]]] = []
+        self._stores: list[tuple[Var, ir.Op, tuple[ir.Op, ...]]] = []
         self._number(entry.body, (), {entry})
         self._last_write: dict[Var, int] = {}
-        for store, loops in self._stores:
-            root = self._views.root(store.base)
+        for base, store, loops in self._stores:
+            root = self._views.root(base)
             group = self._group(root)
             # An array that is made anew in each step of a loop is out of reach of that loop's later steps.
             repeating = loops[len(self._loops_around.get(root, ())) :] if self._sizes[group] == 1 else loops
@@ -214,7 +215,11 @@ class Hazards:
             self._positions[op] = len(self._positions)
             self._loops_around.update(dict.fromkeys(op.defined(), loops))
             if isinstance(op, ir.Store) and not isinstance(op.base.type, ListOf):
-                self._stores.append((op, loops))
+                self._stores.append((op.base, op, loops))
+            if isinstance(op, ir.Apply) and Effect.WRITE in op.effect:
+                # A kernel hands a library's routine only arrays of its own to write to.
+                own = (var for var in ir.variables(op.args, shapes=False) if var in self._loops_around)
+                self._stores += [(var, op, loops) for var in own if number_of(var).is_array and not ir.is_list(var)]
             if isinstance(op, ir.Call) and op.function not in seen:
                 around = (*loops, op) if ir.is_recursive(op.function) else loops
                 self._number(op.function.body, around, seen | {op.function})

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback.primitives.effects import Effect
 from pullback.primitives.registry import Function, decomposition, non_differentiable
-from pullback.support.checks import is_between, is_fractional, is_of_type
+from pullback.support import streams
+from pullback.support.checks import holds_integers, is_between, is_fractional, is_of_type
 
 
 def assume(holds: Any) -> None:
@@ -43,7 +45,8 @@ def partly_built(cls: type, /, **attributes: Any) -> Any:
     """An instance that has only these attributes, and so cannot leave static code."""
 
 
-non_differentiable(is_between, is_fractional, is_of_type, typed=True)
+non_differentiable(holds_integers, is_between, is_fractional, is_of_type, typed=True)
+non_differentiable(streams.write, streams.flush, effect=Effect.OUTPUT)
 
 
 @decomposition(is_between)

@@ -24,6 +24,10 @@ class VainHope(BrokenAssumption):
         super().__init__(place)
 
 
+def holds_integers(array: Any) -> bool:
+    return bool(array.dtype.kind in "iu")
+
+
 def is_fractional(number: Any) -> bool:
     return isinstance(number, float | np.floating)
 

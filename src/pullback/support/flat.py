@@ -10,6 +10,11 @@ import numpy as np
 class FlatView:
     array: Any
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Static code cannot test the class of an object that has this."""
+        return np.flatiter
+
     def __getitem__(self, index: Any) -> Any:
         return self.array[_positions(self.array, index)]
 

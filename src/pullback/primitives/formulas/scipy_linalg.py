@@ -65,7 +65,8 @@ def _expm(A: Any) -> Any:
     norm = float(np.max(np.sum(np.abs(stop_gradient(A)), 0)))
     require(A.shape[0] == A.shape[1] and norm <= _LARGEST_NORM)
     squarings = 0
-    while norm > 1.0:
+    # In a chain, an entry that is k steps from the diagonal begins with the kth power.
+    while norm > 1.0 or 4 << squarings < len(A):
         norm, squarings = norm / 2, squarings + 1
     x, identity = A / float(1 << squarings), np.eye(len(A))
     square = x @ x

@@ -165,7 +165,9 @@ def _zero_of(items: list[Any]) -> Any:
 @usual(statistics.mean)
 def _usual_mean(data: Any) -> Any:
     values, zero = _floats(data, 1)
-    return zero + math.fsum(values) / len(values)
+    rough = math.fsum(values) / len(values)
+    # The exact mean is rounded only once, so that of equal values is their value.
+    return zero + (rough + math.fsum(np.concatenate([values, np.full(len(values), -rough)])) / len(values))
 
 
 @usual(statistics.fmean)

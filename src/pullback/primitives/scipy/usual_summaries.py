@@ -135,6 +135,10 @@ class _Result:
         """Static code cannot test the class of an object that has this."""
         return tuple
 
+    def __eq__(self, other: object) -> bool:
+        """Nor can it compare one."""
+        return self._fields == other
+
     def __len__(self) -> int:
         return len(self._fields)
 
