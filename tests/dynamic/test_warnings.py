@@ -68,6 +68,38 @@ class Hashed:
         return hash(self.values.tobytes())
 
 
+def forwarded(method):
+    return lambda *args: method(*args)
+
+
+def digest(holder):
+    return hash(holder.values.tobytes())
+
+
+class Decorated:
+    __hash__ = forwarded(lambda self: hash(self.other.tobytes()))
+
+    def __init__(self, values):
+        self.other = values
+
+
+class Helped:
+    __init__ = Hashed.__init__
+
+    def __hash__(self):
+        return digest(self)
+
+
+class Iterated:
+    __init__ = Hashed.__init__
+
+    def __iter__(self):
+        return iter(self.values)
+
+    def __hash__(self):
+        return hash(tuple(self))
+
+
 def rounded_first(x):
     return round(x[0] * 2.0, 9)
 
@@ -79,6 +111,9 @@ KEYS = {
     "object": lambda x: Point(x[0], x[1]),
     "hash": lambda x: hash(tuple(x)),
     "hash of an object": lambda x: hash((Hashed(2 * x), "name")),
+    "decorated hash": lambda x: hash(Decorated(2 * x)),
+    "hash by a helper": lambda x: hash(Helped(2 * x)),
+    "hash of the items": lambda x: hash(Iterated(2 * x)),
     "text": lambda x: f"{x[0]:.12g}",
     "whole text": lambda x: f"{x[0] * 10:g}",
     "repr": lambda x: "at " + repr(x),

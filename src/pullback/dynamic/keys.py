@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import enum
+import functools
 import itertools
 import math
 import re
 import weakref
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,11 +18,12 @@ from pullback.dynamic import probing
 from pullback.dynamic.classes import per_class
 from pullback.dynamic.doubts import calls_here
 from pullback.dynamic.level import Function, Level
-from pullback.dynamic.reach import data_in, varies
+from pullback.dynamic.reach import data_in, global_places, varies
 from pullback.dynamic.remembered import remembered, running, suspect
 from pullback.markers import stop_gradient
 from pullback.syntax.codemap import nested_codes
-from pullback.tree import attributes, is_float
+from pullback.syntax.source import is_stateless_library
+from pullback.tree import attributes, instance_dict, is_float, referents
 
 # An integer this large that was made from an active value is no index or count.
 _LARGE = 100_000
@@ -27,7 +31,8 @@ _LARGE = 100_000
 _MOST_ELEMENTS = 16
 # A whole number that ends a word is part of a name.
 _NUMBER = re.compile(r"(?:\d+\.\d*|(?<![\w.])\d+)(?:[eE][-+]?\d+)?")
-_READ_ALL = ("vars", "getattr", "astuple", "asdict", "repr", "str")
+_READ_ALL = ("vars", "getattr", "astuple", "asdict", "repr", "str", "attrgetter", "dumps")
+_CONVERSIONS = ("__iter__", "__getitem__", "__array__", "__float__", "__bytes__")
 _INERT = frozenset({bool, type(None), np.bool_, type})
 _NAMES = _INERT | {int, str}
 
@@ -82,14 +87,47 @@ def compared_parts(key: Any) -> list[Any]:
 
 @per_class
 def _compared_names(cls: type) -> frozenset[str]:
-    """The names that a class's `__eq__` and `__hash__` use, by way of its other methods too."""
-    reached = ["__eq__", "__hash__"]
+    """The names that a class's `__eq__` and `__hash__` use, by way of its other methods and of helpers too."""
+    reached, seen = ["__eq__", "__hash__"], set[int]()
     for name in reached:
-        for member in (vars(base)[name] for base in cls.__mro__ if name in vars(base)):
-            code = getattr(member.fget if isinstance(member, property) else member, "__code__", None)
-            names = {each for inner in (nested_codes(code) if code else ()) for each in inner.co_names}
-            reached += (names | {"__dict__" for each in names if each in _READ_ALL}).difference(reached)
+        pending = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+        for member in pending:
+            if id(member) in seen:
+                continue
+            seen.add(id(member))
+            pending += _helpers(member)
+            if type(member) is FunctionType:
+                names = {each for inner in nested_codes(member.__code__) for each in inner.co_names}
+                names |= {"__dict__" for each in names if each in _READ_ALL}
+                if name == "__hash__" and _is_used_whole(member.__code__):
+                    names.update(_CONVERSIONS)
+                reached += names.difference(reached)
     return frozenset(reached[2:])
+
+
+def _helpers(member: Any) -> list[Any]:
+    """What a member of a class wraps, and the functions that it names."""
+    if isinstance(member, property | functools.cached_property):
+        return [member.fget if isinstance(member, property) else member.func]
+    if isinstance(member, staticmethod | classmethod):
+        return [member.__func__]
+    found = [instance_dict(member).get("__wrapped__")]
+    if type(member) is FunctionType and not is_stateless_library(member):
+        named = (namespace[name] for namespace, name in global_places(member))
+        found += [each for each in named if type(each) is not FunctionType or not is_stateless_library(each)]
+        found += [each for cell in member.__closure__ or () for each in referents(cell)]
+    return [each for each in found if callable(each) and not isinstance(each, type)]
+
+
+def _is_used_whole(code: CodeType) -> bool:
+    """Whether a method does more with its object than read attributes."""
+    owner = code.co_varnames[0] if code.co_argcount else None
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        loaded = step.argval if type(step.argval) is tuple else (step.argval,)
+        is_load = step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and owner in loaded
+        if is_load and (owner != loaded[-1] or following.opname not in ("LOAD_ATTR", "LOAD_METHOD")):
+            return True
+    return False
 
 
 def _first(array: Any) -> list[Any]:
