@@ -25,6 +25,7 @@ from pullback.syntax.source import is_library
 from pullback.tree import is_float
 
 _ROUNDING = 1e-15
+_MOST_PAIRS = 100_000
 _FLOATS = frozenset({float, np.float64, np.float32})
 _REALS = _FLOATS | {int}
 
@@ -144,7 +145,7 @@ def _suspect_if_near(
     points = [each for each in data_in(given) if each is not distance and varies(level, each)]
     constants = _constants(level, state)
     was_subtracted = tolerance == 0 and any(id(each) in level.doubts.subtracted for each in constants)
-    if was_subtracted or any(_is_near(key, point, tolerance) for key in constants for point in points):
+    if was_subtracted or _is_any_near(constants, points, tolerance):
         suspect(level, state, *_UNCHANGED)
 
 
@@ -157,11 +158,28 @@ def _constants(level: Level, state: list[tuple[Any, bool]]) -> list[Any]:
     return [*filter(is_float, found), *(np.array(each) for each in lists if _are_floats(each))]
 
 
-def _is_near(key: Any, point: Any, tolerance: float) -> bool:
-    if np.size(key) != np.size(point) or not np.size(key) or not np.isfinite(key).all():
-        return False
+def _is_any_near(stored: list[Any], points: list[Any], tolerance: float) -> bool:
+    """Whether a stored value is next to a point of its size. An object may hold hundreds, so they are tried at once."""
+    places = _by_size(points)
     with np.errstate(all="ignore"):
-        return bool(np.all(np.abs(np.ravel(key) - np.ravel(point)) <= tolerance * (1 + np.abs(np.ravel(key)))))
+        for size, found in _by_size(stored).items():
+            if size and size in places:
+                rows, others = (np.reshape(each, (-1, size)) for each in (found, places[size]))
+                rows, step = rows[np.isfinite(rows).all(1), None], 1 + _MOST_PAIRS // others.size
+                for part in (rows[at : at + step] for at in range(0, len(rows), step)):
+                    if (np.abs(part - others) <= tolerance * (1 + np.abs(part))).all(2).any():
+                        return True
+    return False
+
+
+def _by_size(values: list[Any]) -> dict[int, list[Any]]:
+    found: dict[int, list[Any]] = {}
+    for value in values:
+        if isinstance(value, np.ndarray):
+            found.setdefault(value.size, []).append(value.item() if value.size == 1 else value.ravel())
+        else:
+            found.setdefault(1, []).append(value)
+    return found
 
 
 def note_member(level: Level, wanted: Any) -> None:
