@@ -120,6 +120,7 @@ STEPS = {
     "looked_up": lambda x: DATA.kind.map({"p": x[0], "q": x[1] ** 2}),
     "products": lambda x: frame(x)[["y", "z"]].T @ series(x).iloc[::-1],
     "pipe": lambda x: series(x).pipe(np.square).to_frame().reset_index().rename(columns=str.upper),
+    "by_position": lambda x: np.interp(series(x), pd.Series([-9.0, 0.1, 9.0]), pd.Series(x[:3] ** 2, list("abc"))),
     "covariance": lambda x: [series(x).corr(GAPS * x**2), series(x).cov(DATA.dose)],
 }
 

@@ -138,6 +138,21 @@ def cells(x):
     return made
 
 
+class Measured:
+    def __init__(self, value):
+        self.value = value
+
+    def __mul__(self, other):
+        return Measured(self.value * other) if isinstance(other, float) else NotImplemented
+
+    __rmul__ = __mul__
+
+
+def measured(x):
+    scaled = np.vectorize(lambda each: each * 2.0, otypes=[object])(Measured(x[0]) * X)
+    return np.vectorize(lambda each: each.value, otypes=[float])(scaled) @ x + (x * Measured(x[1]))[2].value
+
+
 def doubled(x):
     made = np.array([x[0], x[1]], object)
     made *= 2
@@ -151,6 +166,7 @@ def doubled(x):
         "ragged": lambda x: sum(np.sum(each**2) for each in np.array([x[:2], x[2:]], dtype=object)),
         "arithmetic": lambda x: (cells(x)[1] * x[:2] + 1).sum(),
         "in_place": doubled,
+        "one_object": measured,
     }
 )
 def test_arrays_of_objects(f):

@@ -28,6 +28,7 @@ def made(text, filename="<string>"):
         "def f(x, /, *rest, scale=2.0, **named): return inner(x, 3, *rest, scale=scale, extra=scale, **named)",
         "def f(x, k):\n    x = np.sin(x)\n    y = x.cumsum()\n    inner(y)\n    return inner(y, other=k)",
         "def outer(g):\n    return lambda x, k: g(np.array([k, k]), 3)\nf = outer(inner)",
+        "f = eval('lambda x, k: inner(-x / k**2 - (1 - x[0])) + (-2.0) ** 2 * (k + 1).real')",
     ],
 )
 def test_a_wrapper_is_followed(text):
@@ -44,6 +45,19 @@ def test_a_special_method_may_be_a_property():
         cell.array = np.ones(6)
         cell[1:] = x[:5]
         return np.prod(cell.array)
+
+    require_right(loss)
+
+
+def test_a_method_may_be_bound_by_hand():
+    class Cell:
+        pass
+
+    def loss(x):
+        cell = Cell()
+        cell.first = x[0]
+        object.__setattr__.__get__(cell)("second", x[1] ** 2)
+        return cell.first * cell.second + inner.__get__(x)(3) + np.ndarray.sum.__get__(x * x)()
 
     require_right(loss)
 

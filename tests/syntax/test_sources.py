@@ -572,7 +572,7 @@ def assert_no_source(f):
 
 
 def test_no_source_for_eval(form):
-    made = eval("lambda unseen: unseen * unseen")
+    made = eval("lambda unseen: unseen * unseen if unseen > 0 else 0.0")
     assert_no_source(made)
     assert "made(x) + 1" in assert_no_source(lambda x: made(x) + 1)
     assert grad(lambda x: made(3.0) * x)(1.0) == 9.0

@@ -61,6 +61,14 @@ _UFUNCS |= {name: getattr(np, name) for name in ("add", "mod", "matmul", "abs", 
 _IMMUTABLE = (NUMERIC - {np.ndarray}) | {str, tuple}
 _BUILT_IN = PLAIN | {list, tuple, dict, set, frozenset, type}
 _SEQUENCES = frozenset({list, tuple, int})
+_ARRAY_LIKE = (
+    "__len__",
+    "__array__",
+    "__array_interface__",
+    "__array_struct__",
+    "__array_ufunc__",
+    "__array_priority__",
+)
 
 
 def numeric(level: Level, name: str, *operands: Any) -> Any:
@@ -72,7 +80,17 @@ def numeric(level: Level, name: str, *operands: Any) -> Any:
         return call.run(level, operands, *seen)
     if any(map(overrides, map(type, operands))) or any(map(_holds_objects, operands)):
         return level.callee(_UFUNCS[name])(*operands)
+    if name in _UFUNCS and np.ndarray in map(type, operands) and any(map(_is_one_object, operands)):
+        cells = [np.array(each, object) if _is_one_object(each) else each for each in operands]
+        return level.callee(_UFUNCS[name])(*cells)
     return apply_rule(level, call.rule, call.function, operands, {})
+
+
+def _is_one_object(value: Any) -> bool:
+    """Whether it is a number of a Python class, which NumPy hands to that class's operators with each element."""
+    if type(value) in PLAIN or isinstance(value, _NUMBERS) or any(hasattr(type(value), each) for each in _ARRAY_LIKE):
+        return False
+    return any(python_method(value, each) for each in ("__add__", "__radd__", "__mul__", "__rmul__"))
 
 
 def _holds_objects(value: Any) -> bool:

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections import OrderedDict, defaultdict, deque
 from decimal import Decimal
-from types import FunctionType, GeneratorType, MethodType
+from types import FunctionType, GeneratorType, MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any, cast
 
 import numpy as np
@@ -162,6 +162,11 @@ def _property_get(level: Level, descriptor: property, instance: Any, owner: Any 
     return level.callee(descriptor.fget)(instance)
 
 
+def _bind(_: Level, method: Any, /, *args: Any) -> Any:
+    """Binding a method only stores references."""
+    return method.__get__(*args)
+
+
 def _missing(level: Level, table: Any, key: Any) -> Any:
     if table.default_factory is None:
         raise KeyError(key)
@@ -215,6 +220,7 @@ HANDLERS: dict[Any, Function] = {
     dataclasses.dataclass: _dataclass,
     defaultdict.__missing__: _missing,
     property.__get__: _property_get,
+    **{vars(cls)["__get__"]: _bind for cls in (FunctionType, MethodDescriptorType, WrapperDescriptorType)},
     float.__float__: _conversion(float),
     operator.concat: _named(operators.binary, "add"),
     operator.iconcat: _named(operators.in_place, "add"),

@@ -1,5 +1,7 @@
 """Source for a function that has none, if its bytecode only hands values on, as wrappers made by `exec` do.
 
+A `lambda` made by `eval` may do arithmetic too. It never had a file, so there is no changed one to report.
+
 The text is guessed from the instructions, and used only if it compiles to the same instructions.
 """
 
@@ -46,7 +48,8 @@ def _literal(value: object) -> _Literal:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, may_compute: bool) -> None:
+        self.may_compute = may_compute
         self.stack: list[str | _Items] = []
         self.lines: list[str] = []
         self.keywords: tuple[str, ...] = ()
@@ -96,6 +99,11 @@ class _Reader:
             self.display().append(item)
         elif name == "LIST_TO_TUPLE" or (name == "CALL_INTRINSIC_1" and number == 6):
             self.display().brackets = "()"
+        elif self.may_compute and name in ("BINARY_OP", "BINARY_SUBSCR"):
+            left, right = self.take(2)
+            push(f"({left})[{right}]" if value in (None, "[]") else f"(({left}) {value} ({right}))")
+        elif self.may_compute and name == "UNARY_NEGATIVE":
+            push(f"(-({self.stack.pop()}))")
         else:
             self.call(name, number, value)
 
@@ -125,6 +133,7 @@ def _steps(code: CodeType) -> list[tuple[str, int, object]]:
     found: list[tuple[str, int, object]] = []
     for each in dis.get_instructions(code):
         value = code.co_consts[each.arg or 0] if each.opname == "KW_NAMES" else each.argval
+        value = each.argrepr if each.opname == "BINARY_OP" else value
         if each.opname.count("_FAST") == 2:
             names = ["STORE_FAST" if "STORE" in part else "LOAD_FAST" for part in each.opname.split("_FAST")[:2]]
             found += [(name, 0, part) for name, part in zip(names, value, strict=True)]
@@ -146,7 +155,7 @@ def _parameters(code: CodeType) -> str:
 
 
 def _recover(code: CodeType) -> CodeType | bool:
-    reader = _Reader()
+    reader = _Reader((code.co_filename, code.co_name) == ("<string>", "<lambda>"))
     try:
         for step in _steps(code):
             reader.step(*step)

@@ -21,6 +21,13 @@ from pullback.errors import DifferentiationError
 from pullback.support import tables
 
 _signature = functools.cache(inspect.signature)
+# These make an array of every operand before they combine any, so labels play no part.
+_BY_POSITION = frozenset(
+    (
+        *(np.interp, np.where, np.dot, np.vdot, np.inner, np.outer, np.kron, np.cross, np.convolve, np.correlate),
+        *(np.polyval, np.polyfit, np.cov, np.corrcoef, np.average, np.append, np.linalg.solve, np.linalg.lstsq),
+    )
+)
 
 
 def arguments(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +155,7 @@ def ufunc_call(
 def _are_paired(function: Function, args: Sequence[Any]) -> bool:
     """Whether pandas pairs the elements by position. Values alone cannot show it: they may agree by chance."""
     axes = [each.axes for each in args if labels.is_table(each)]
-    if len(axes) < 2:
+    if len(axes) < 2 or function in _BY_POSITION:
         return True
     if function is np.matmul:
         return bool(axes[0][-1].equals(axes[1][0]))
