@@ -518,6 +518,83 @@ def test_an_installed_package_that_static_code_could_inline(mode, form, tmp_path
         MODES[mode](lambda x: symmetric_sum(x))(np.ones((2, 2)))
 
 
+SHORTCUTS = """
+import math
+import numpy as np
+
+def shifted(v, tolerance=1e-8):
+    if {test}:
+        return 1.0
+    return 1.0 + v[0] + v[1]
+
+def corner(x):
+    made = np.zeros((2, 2))
+    made[0] = x
+    return made[0, 0] * made[0, 1] if made[1, 0] == 0 else 0.0
+"""
+
+
+def installed(text, tmp_path):
+    path = tmp_path / "site-packages" / "shortcuts.py"
+    path.parent.mkdir()
+    path.write_text(text)
+    exec(compile(text, path, "exec"), library := {"__name__": "shortcuts"})
+    return library
+
+
+@in_each_mode
+@pytest.mark.parametrize(
+    "test",
+    [
+        "np.linalg.norm(2 * v) < tolerance",
+        "np.abs(v + 1 - 1).max() < tolerance",
+        "float(np.ptp(-v)) < tolerance",
+        "math.sqrt(v[0] * v[0] + v[1] ** 2) < 1e-12",
+        "v @ v < 1e-12",
+    ],
+)
+def test_a_special_case_for_a_vector_of_no_length(test, mode, form, tmp_path):
+    shifted = installed(SHORTCUTS.format(test=test), tmp_path)["shifted"]
+    derivative = MODES[mode](lambda x: shifted(x))
+    derivative(POINT)
+    assert_warns_on_every_call(derivative, np.zeros(3), "special case")
+    MODES[mode](lambda x: shifted(x - x) * x[0])(POINT)
+
+
+def test_an_element_that_was_never_written_is_no_special_case(form, tmp_path):
+    corner = installed(SHORTCUTS.format(test=True), tmp_path)["corner"]
+    np.testing.assert_allclose(grad(lambda x: corner(x))(np.array([2.0, 3.0])), [3.0, 2.0])
+
+
+CHECKSUMS = """
+import hashlib
+
+def checksum(data):
+    return int(hashlib.blake2b(data).hexdigest(), 16)
+"""
+
+
+@in_each_mode
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_a_result_that_is_kept_while_a_checksum_of_hashes_stays(is_installed, mode, tmp_path):
+    def own(data):
+        return int(hashlib.blake2b(data).hexdigest(), 16)
+
+    checksum = installed(CHECKSUMS, tmp_path)["checksum"] if is_installed else own
+
+    class Mesh:
+        state = None
+
+        def area(self, x):
+            state = checksum(np.array([hash(Hashed(x)), hash("faces")]).tobytes())
+            if state != self.state:
+                self.state, self.stored = state, energy(x)
+            return self.stored
+
+    (mesh := Mesh()).area(POINT)
+    assert_warns_on_every_call(MODES[mode](lambda x: mesh.area(x) + x[0]), POINT, "unchanged")
+
+
 def softplus_loss(w):
     return np.mean(np.log(1 + np.exp(w * np.array([1.0, 800.0]))))
 

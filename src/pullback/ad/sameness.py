@@ -25,10 +25,17 @@ ORDERS = (operator.lt, operator.le, operator.gt, operator.ge, np.less, np.less_e
 _TRUTHS = (np.any, np.ndarray.any, np.count_nonzero, bool, operator.not_, operator.truth)
 _DIFFERENCES = (operator.sub, np.subtract, operator.truediv, np.divide)
 _MAGNITUDES = (abs, np.abs, np.fabs, math.fabs)
+_SQUARES = (np.square, np.hypot, math.hypot, np.dot, np.vdot, np.inner, operator.mul, operator.pow, operator.matmul)
+_POOLINGS = (
+    *(np.max, np.amax, np.sum, np.mean, np.ndarray.max, np.ndarray.sum, np.ndarray.mean, max, sum),
+    *(operator.add, operator.iadd, np.sqrt, math.sqrt, float),
+)
 _ROUNDINGS = (round, np.round, np.around, np.ndarray.round, int, math.floor, np.floor, np.rint)
 _CONVERSIONS = (float, np.array, np.asarray, np.copy, np.ndarray.copy, np.ndarray.astype, np.ndarray.tolist)
 # A wider tolerance, such as the skin of a neighbour list, is part of the function.
 WIDEST_TOLERANCE = 1e-2
+# A formula for lengths up to more than this must follow the function's slope, or its values would be wrong too.
+WIDEST_POINT = 1e-6
 
 
 def _is_among(function: object, functions: tuple[object, ...]) -> bool:
@@ -100,6 +107,24 @@ class Sameness:
         if (keeps and self.compared(with_bounds=True)) or (in_place and (self.compared() & in_place) - differentiated):
             raise NotStatic("it may keep a stored result if a value has not changed")
 
+    def _pooled(self, start: list[ir.Apply]) -> set[Var]:
+        """The results of these calls, and the sums, maxima and roots of those."""
+        edges = [(each, var) for var, found in self.copied.items() for each in found]
+        for op in self.calls:
+            if _is_among(op.function, _POOLINGS):
+                edges += [(each, var) for each in _floats(op) for var in op.results]
+        return ir.reachable((var for op in start for var in op.results), edges)
+
+    def _tests_a_length(self, op: ir.Apply) -> bool:
+        """Squares are tested against a variable in many a hot loop, so they count only with a constant."""
+        bounds = [each.value for each in op.args if isinstance(each, Const)]
+        if not all(isinstance(each, float) and 0 < each <= WIDEST_POINT for each in bounds):
+            return False
+        start = [each for each in self.calls if _is_length(each) or (bounds and _is_square(each))]
+        least = {var for each in self.calls if each.function is np.min for var in each.results}
+        start += [each for each in self.calls if each.function is operator.sub and least.intersection(_floats(each))]
+        return bool(start) and not self._pooled(start).isdisjoint(_floats(op))
+
     def require_no_special_case(self, inputs: Iterable[Var]) -> None:
         magnitudes = {var for op in self.calls if _is_among(op.function, _MAGNITUDES) for var in op.results}
         for op in self.calls:
@@ -107,8 +132,20 @@ class Sameness:
                 continue
             is_narrow = _is_among(op.function, ORDERS) and any(isinstance(each, Const) for each in op.args)
             is_narrow = is_narrow and all(map(_may_be_tolerance, op.args)) and not magnitudes.isdisjoint(_floats(op))
+            is_narrow = is_narrow or (_is_among(op.function, ORDERS) and self._tests_a_length(op))
             if (is_narrow or _is_among(op.function, _EQUALITIES)) and _closure(_floats(op), self.computed) & {*inputs}:
                 raise NotStatic("a library tests an active value for a special case")
+
+
+def _is_length(op: ir.Apply) -> bool:
+    if _is_among(op.function, _MAGNITUDES):
+        return any(number_of(var).may_be_array for var in _floats(op))
+    return op.function is np.linalg.norm
+
+
+def _is_square(op: ir.Apply) -> bool:
+    is_product = op.function is operator.mul
+    return _is_among(op.function, _SQUARES) and (not is_product or op.args[0] is op.args[1])
 
 
 def _may_be_tolerance(operand: ir.Operand) -> bool:

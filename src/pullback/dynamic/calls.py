@@ -204,7 +204,7 @@ def construct(level: Level, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         return made
     written_in_python = isinstance(cls.__new__, FunctionType) or isinstance(initialiser, FunctionType)
     if not written_in_python and lookup(cls.__new__) is None and not issubclass(cls, BaseException):
-        return run_foreign(level, cls, args, kwargs)
+        return _foreign(level, cls, *args, **kwargs)
     made = resolve(level, cls.__new__)(cls, *args, **kwargs)
     if isinstance(made, cls):
         resolve(level, special_method(type(made), "__init__"))(made, *args, **kwargs)

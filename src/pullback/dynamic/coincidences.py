@@ -15,17 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from pullback.ad.sameness import ORDERS, WIDEST_TOLERANCE
+from pullback.ad.sameness import ORDERS, WIDEST_POINT, WIDEST_TOLERANCE
 from pullback.dynamic import keys, probing
 from pullback.dynamic.doubts import calls_here
 from pullback.dynamic.level import Function, Level
 from pullback.dynamic.reach import data_in, varies
 from pullback.dynamic.remembered import is_checking, remembered, running, suspect, variables
+from pullback.dynamic.subclasses import plain
 from pullback.syntax.source import is_library
 from pullback.tree import is_float
 
 _ROUNDING = 1e-15
 _MOST_PAIRS = 100_000
+_NOTHING = np.empty(0)
 _FLOATS = frozenset({float, np.float64, np.float32})
 _REALS = _FLOATS | {int}
 
@@ -61,7 +63,7 @@ def note_order(level: Level, left: Any, right: Any) -> None:
             else:
                 size = abs(distance) if type(distance) in _FLOATS else math.inf
             if size <= tolerance and varies(level, distance):
-                _note_small(level, distance, float(size), tolerance > 0)
+                _note_small(level, distance, float(size), tolerance)
 
 
 def _note_tie(level: Level, left: Any, right: Any) -> None:
@@ -80,16 +82,40 @@ def note_zero(level: Level, value: Any) -> None:
 
 def _after_magnitude(level: Level, args: Any, result: Any) -> None:
     """The slope of an absolute value is zero at zero, so a test of it stands for a test of its operand."""
-    is_one = isinstance(result, float) or (is_float(result) and np.size(result) == 1)
-    if is_one and result < _ROUNDING:
+    _after_length(level, args, result)
+    if level.doubts.measured is not None and np.size(result) == 1:
         level.doubts.magnitude = result, args[0]
 
 
-def _note_small(level: Level, distance: Any, size: float, has_room: bool) -> None:
+def _after_length(level: Level, args: Any, result: Any) -> None:
+    if isinstance(result, float):
+        is_zero = result < _ROUNDING
+    else:
+        values = np.asarray(plain(result)) if is_float(result) else _NOTHING
+        is_zero = values.size > 0 and abs(values.item(0)) < _ROUNDING and np.max(values) < _ROUNDING
+    level.doubts.measured = args[0] if is_zero else None
+
+
+def _behind_zero(level: Level, frame: FrameType, distance: Any, size: float) -> list[Any]:
+    """The values of which a distance of zero may be the length. Its own slope cannot tell whether they move."""
+    operand, level.doubts.measured = level.doubts.measured, None
+    if is_float(operand) and varies(level, operand):
+        return [operand]
+    if size:
+        return []
+    # It may be a sum of squares.
+    given = [each for each in variables(frame).values() if each is not distance and is_float(each)]
+    return [each for each in given if varies(level, each) and not np.any(plain(each))]
+
+
+def _note_small(level: Level, distance: Any, size: float, tolerance: float) -> None:
     frames = running()
     result, operand = level.doubts.magnitude
-    if has_room and result is distance and _picks_a_case(frames):
+    if tolerance > 0 and result is distance and _picks_a_case(frames):
         probing.doubt_unless_tied(level, (*_SPECIAL_CASE, calls_here()), operand, 0.0)
+    elif 0 < tolerance <= WIDEST_POINT and size < _ROUNDING and _picks_a_case(frames):
+        for each in _behind_zero(level, frames[0], distance, size):
+            probing.doubt_unless_tied(level, (*_SPECIAL_CASE, calls_here()), each, 0.0)
     if state := remembered(frames):
         _suspect_if_near(level, frames, state, distance, max(size, math.sqrt(size)))
 
@@ -227,6 +253,7 @@ WATCHERS: dict[Any, Function] = {
     **dict.fromkeys((math.isclose, cmath.isclose), _after_closeness),
     **dict.fromkeys((any, np.any, np.ndarray.any, np.count_nonzero), _after_any),
     **dict.fromkeys((abs, np.abs, np.fabs, math.fabs), _after_magnitude),
+    **dict.fromkeys((np.linalg.norm, np.ptp), _after_length),
     **dict.fromkeys((list.index, tuple.index), lambda level, args, result: note_member(level, args[1])),
     **dict.fromkeys((operator.eq, np.equal, np.ndarray.__eq__, float.__eq__), _after_equal),
     **dict.fromkeys((operator.ne, np.not_equal, np.ndarray.__ne__, float.__ne__), _after_unequal),

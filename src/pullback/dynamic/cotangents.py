@@ -89,9 +89,10 @@ class Cotangents(Slots):
         elif (taken := self.take(element)) is not None and (source := self.tape.operands[2 * at + 1]):
             self.add(-source, self.dispatch(operator.getitem)(taken, ()))
 
-    def leftovers(self) -> list[Any]:
-        """After a pass, the cotangents that nothing has taken."""
-        return [*self.values.values(), np.array([each for each in self.scalars[1:] if each])]
+    def leftovers(self, constants: set[int]) -> list[Any]:
+        """After a pass, the cotangents that nothing has taken, but for those in these slots."""
+        arrays = [each for slot, each in self.values.items() if slot not in constants]
+        return [*arrays, np.array([each for each in self.scalars[1:] if each])]
 
     def form_of(self, back: Function) -> Function:
         return self.dispatch(with_strong_zero(back) if self.uses_strong_zero else back)

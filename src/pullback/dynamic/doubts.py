@@ -32,7 +32,7 @@ def calls_here() -> tuple[Location, ...]:
 class Doubts:
     """A warning waits for the end of the call, so that no `except` clause can swallow one that is an error."""
 
-    __slots__ = ("digests", "filled", "found", "keys", "magnitude", "overflow", "stale", "subtracted")
+    __slots__ = ("digests", "filled", "found", "keys", "magnitude", "measured", "overflow", "stale", "subtracted")
 
     def __init__(self) -> None:
         self.found: dict[Doubt, None] = {}
@@ -46,6 +46,8 @@ class Doubts:
         self.filled: weakref.WeakValueDictionary[int, Array] | None = None
         # The latest absolute value that was next to zero, and its operand.
         self.magnitude: tuple[Any, Any] = (None, None)
+        # The operand of the latest absolute value or norm, if that was next to zero throughout.
+        self.measured: Any = None
         # The ids of the operands of the latest subtraction.
         self.subtracted: tuple[int, ...] = ()
         # The first step that overflowed. It counts if the result is not finite.
@@ -67,5 +69,6 @@ class Doubts:
     def report(self, function: Any) -> None:
         found, self.found = self.found, {}
         self.stale, self.digests, self.keys, self.magnitude = {}, {}, {}, (None, None)
+        self.measured = None
         for reason, remedy, calls in found:
             warn(reason, remedy, list(calls) or definition_site(function))

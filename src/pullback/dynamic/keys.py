@@ -66,6 +66,8 @@ def sources(level: Level, key: Any, depth: int = 4) -> list[Any]:
         return [key] if varies(level, key) else [digests[key]] if key in digests else []
     if isinstance(key, np.ndarray):
         is_digest = bool(digests) and key.size > 0 and key.dtype.kind in "fi" and digests.keys() >= set(_first(key))
+        if digests and key.dtype.kind in "iu" and not is_digest:
+            is_digest = any(abs(each) >= _LARGE and each in digests for each in _first(key))
         return [key] if varies(level, key) else [None] * is_digest
     if cls.__hash__ is object.__hash__ and key in digests:
         return [None]
@@ -235,12 +237,19 @@ def _after_rounding(level: Level, args: Any, result: Any, has_digits: bool = Fal
         level.doubts.digests[result] = args[0]
 
 
+def _after_int(level: Level, args: Any, result: Any) -> None:
+    if type(args[0]) is not str:
+        _after_rounding(level, args, result)
+    elif level.doubts.digests:
+        note_derived(level, args, result)
+
+
 def _after_round(level: Level, args: Any, result: Any) -> None:
     _after_rounding(level, args, result, len(args) > 1 and isinstance(args[1], int) and args[1] > 0)
 
 
 def note_derived(level: Level, args: Any, result: Any) -> None:
-    """What compiled code makes of a digest is one too, as its encoding and the checksum of that are."""
+    """What unseen code makes of a digest is one too, as its encoding and the checksum of that are."""
     cls = type(result)
     is_key = cls in (str, bytes) or (cls is int and abs(result) >= _LARGE) or hasattr(cls, "hexdigest")
     if is_key and sources(level, tuple(each for each in args if not isinstance(each, dict | list))):
@@ -254,5 +263,6 @@ WATCHERS: dict[Any, Function] = {
     stop_gradient: _after_detaching,
     np.ndarray.tobytes: note_derived,
     **dict.fromkeys((round, np.round, np.around, np.ndarray.round), _after_round),
-    **dict.fromkeys((int, math.floor, np.floor, np.rint), _after_rounding),
+    int: _after_int,
+    **dict.fromkeys((math.floor, np.floor, np.rint), _after_rounding),
 }

@@ -21,7 +21,7 @@ from pullback.errors import DifferentiationError, NotStatic, describe
 from pullback.jit import overflows
 from pullback.primitives import registry
 from pullback.settings import NESTED
-from pullback.support.memory import Alias, Array, Layout, Ref, View, address, layout_of, root_of
+from pullback.support.memory import Alias, Array, Layout, Ref, View, address, layout_of, root_of, slot_in
 from pullback.tree import reboxed
 from pullback.util.context import Dispatch, directly
 
@@ -103,6 +103,8 @@ class Level:
         self.floats: dict[int, tuple[Any, int]] = {}
         self.room = _FEWEST_FLOATS
         self.roots: dict[int, tuple[weakref.ref[Array], int]] = {}
+        # Those of arrays that were constant before their first write.
+        self.filled_slots: set[int] = set()
         # Argument leaves over the same memory, by the id of each and of the caller's root; and those written.
         self.sharing: dict[int, list[Array]] = {}
         self.written_leaves: dict[int, Array] = {}
@@ -302,7 +304,8 @@ class Level:
     def fill(self, array: Array) -> Ref:
         """Activate a constant array that active values are written to."""
         self.doubts.note_filled(self.root(array))
-        return self.activate(array)
+        self.filled_slots.add(slot_in(ref := self.activate(array)))
+        return ref
 
     def is_calm(self) -> bool:
         """Whether no text or integer can stand for an active value."""

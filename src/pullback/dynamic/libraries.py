@@ -69,6 +69,8 @@ def library_function(level: Level, function: Any) -> Function:
                 middle = perf_counter()
                 result = run_unreached(level, function, args, kwargs, exposed)
                 looks.settle((_SLOWDOWN - 1) * (perf_counter() - middle) - (middle - start))
+                if level.doubts.digests:
+                    keys.note_derived(level, args, result)
                 return result
             # It is transformed by now, so that cost is no longer to be saved.
             looks.settle(start - perf_counter() - (not looks.rests) * _TRANSFORMING / 2)

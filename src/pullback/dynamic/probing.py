@@ -81,6 +81,6 @@ def _moves(level: Level, doubts: Collection[Doubt]) -> bool:
     for uses_strong_zero in (False, True):
         probe = _Probe(level, doubts, uses_strong_zero)
         probe.unwind()
-        if not has_nan(leftovers := probe.leftovers()):
+        if not has_nan(leftovers := probe.leftovers(level.filled_slots)):
             break
     return any((np.abs(left) > _NEGLIGIBLE).any() for left in leftovers)
