@@ -92,7 +92,7 @@ def _after_length(level: Level, args: Any, result: Any) -> None:
         is_zero = result < _ROUNDING
     else:
         values = np.asarray(plain(result)) if is_float(result) else _NOTHING
-        is_zero = values.size > 0 and abs(values.item(0)) < _ROUNDING and np.max(values) < _ROUNDING
+        is_zero = values.size > 0 and abs(values.item(0)) < _ROUNDING and bool(np.max(values) < _ROUNDING)
     level.doubts.measured = args[0] if is_zero else None
 
 

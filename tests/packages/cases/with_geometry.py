@@ -5,7 +5,7 @@ import transforms3d
 import trimesh
 from geographiclib.geodesic import Geodesic
 from kit import case, rand
-from spatialmath import SE3, UnitQuaternion
+from spatialmath import SE3, SO3, UnitQuaternion
 
 POINTS = rand(3, 10)
 BALL = trimesh.creation.icosphere(subdivisions=1)
@@ -34,6 +34,17 @@ def euler_round_trip(a, b, c):
 def mesh_compactness(stretch):
     mesh = trimesh.Trimesh(vertices=VERTICES * stretch, faces=FACES, process=False)
     return mesh.area**3 / mesh.volume**2 + mesh.moment_inertia[0, 0]
+
+
+@case(np.array([1.0, 1.5, 0.7]))
+def reused_mesh(stretch):
+    BALL.vertices = VERTICES * stretch
+    return BALL.area
+
+
+@case(np.zeros(3))
+def no_rotation(w):
+    return (SO3.Exp(w) * POINTS[:, 0]).ravel() @ POINTS[:, 1]
 
 
 @case(40.6, -73.8)
