@@ -109,7 +109,7 @@ def _quad(scope: Scope, func: Any, a: Any, b: Any, args: Any, full: Any, limits:
     integrate.quad,
     samples=lambda: [
         sample(lambda t, k: np.sin(k * t), 0.9, 0.2, (1.7,)),
-        sample(lambda t, k: np.exp(-k * t * t), -np.inf, 0, 1.7),
+        sample(lambda t, k: np.exp(-(1 + k) * t * t), -np.inf, 0, 0.7),
     ],
     always=True,
 )

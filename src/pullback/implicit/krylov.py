@@ -156,12 +156,12 @@ def expm_multiply(found: Any, given: Given) -> Any:
     norm = untracked(_norm, matrix)
     if given["start"] is None:
         return with_value(_advanced(matrix, norm, 1.0, state), found, 1)
-    step = (given["stop"] - given["start"]) / max(
-        1, len(found) - (given["endpoint"] is None or bool(given["endpoint"]))
-    )
-    states = [_advanced(matrix, norm, given["start"], state)]
-    for _ in range(len(found) - 1):
-        states.append(_advanced(matrix, norm, step, states[-1]))
+    ends = given["start"], given["stop"]
+    times, states = np.linspace(*ends, len(found), given["endpoint"] is None or bool(given["endpoint"])), []
+    for time, step in zip(times, np.diff(constant(times), prepend=0), strict=True):
+        state = _advanced(matrix, norm, step, state)
+        # Through the steps, the slope in `start` would be the difference of two that may be far larger.
+        states.append(_advanced(matrix, norm, time - constant(time), state) if varies(ends) else state)
     return with_value(np.stack(states), found, 1)
 
 
