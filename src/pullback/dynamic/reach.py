@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from types import (
     BuiltinFunctionType,
@@ -109,6 +110,15 @@ def reachable(
 def data_in(values: Iterable[Any], holders: list[Any] | None = None) -> Iterator[Any]:
     """The numbers and arrays that are stored in `values`."""
     return reachable(values, holders, is_data_only=True)
+
+
+def is_large(value: Any) -> bool:
+    """Whether very many objects are stored in it."""
+    try:
+        deque(reachable([value], limit=5 * NEAR, is_data_only=True), 0)
+    except TooFar:
+        return True
+    return False
 
 
 def _referents(value: Any) -> Iterable[Any]:

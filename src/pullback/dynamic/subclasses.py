@@ -10,7 +10,7 @@ from pullback import tree
 from pullback.dynamic.adoption import agree
 from pullback.dynamic.level import Level
 from pullback.dynamic.operands import is_subclass, python_method
-from pullback.dynamic.reach import reachable, reaches_active
+from pullback.dynamic.reach import NEAR, TooFar, data_in, is_large, reaches_active
 from pullback.errors import DifferentiationError, describe
 
 
@@ -25,12 +25,15 @@ def finalised(level: Level, made: Any, parent: Any) -> Any:
         return made
     inherited = set(map(id, tree.instance_dict(parent).values()))
     own = [each for each in tree.instance_dict(made).values() if id(each) not in inherited]
-    if any(map(tree.is_float, reachable(own, is_data_only=True))) and reaches_active(
-        level, [parent, plain(made), method]
-    ):
-        before = [np.array(each) for each in _floats(made)]
+    if any(map(tree.is_float, data_in(own))) and _may_reach_active(level, [parent, plain(made), method]):
+        old = dict(tree.instance_dict(made))
+        # A large object, such as a registry of units, is compared only if another takes its place.
+        copies = {name: list(map(np.array, _floats(each))) for name, each in old.items() if not is_large(each)}
         level.callee(method)(made, parent)
-        after = _floats(made)
+        new = tree.instance_dict(made)
+        names = [name for name in old | new if name in copies or old.get(name) is not new.get(name)]
+        before = [each for name in names for each in (copies[name] if name in copies else _floats(old.get(name)))]
+        after = [each for name in names for each in _floats(new.get(name))]
         if len(before) != len(after) or not all(map(agree, after, before)):
             raise DifferentiationError(
                 f"NumPy has set the attributes of an active {describe(type(made))} in a way that cannot be repeated",
@@ -39,8 +42,15 @@ def finalised(level: Level, made: Any, parent: Any) -> Any:
     return made
 
 
-def _floats(array: Any) -> list[Any]:
-    return list(filter(tree.is_float, reachable(tree.instance_dict(array).values(), is_data_only=True)))
+def _may_reach_active(level: Level, values: list[Any]) -> bool:
+    try:
+        return reaches_active(level, values, limit=10 * NEAR)
+    except TooFar:
+        return True
+
+
+def _floats(value: Any) -> list[Any]:
+    return list(filter(tree.is_float, data_in([value])))
 
 
 def view(level: Level, array: Any, /, *args: Any, **kwargs: Any) -> Any:

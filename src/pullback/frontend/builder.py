@@ -51,8 +51,8 @@ if TYPE_CHECKING:
     from pullback.frontend.recursion import Outline
 
 MOST_STEPS = 400_000
-# Writing out every item is a last resort, whose code is seldom small enough to compile.
-_MOST_STEPS_UNROLLED = 60_000
+# For a region, and for writing out every item. So much code seldom repays the wait.
+_MOST_OPTIONAL_STEPS = 80_000
 # Python does not compile more levels of indentation.
 MOST_LEVELS = 100
 # A loop inside this many others starts from what it carried when it was last lowered. That may be wider than it needs,
@@ -210,9 +210,10 @@ class Builder:
         """If the loops around it are unrolled."""
         return bool(self.counters) and var not in self.from_data
 
-    def count_step(self) -> None:
-        self.facts.steps += 1
-        if self.facts.steps > (MOST_STEPS if self.facts.heap.prefers_loops else _MOST_STEPS_UNROLLED):
+    def count_step(self, count: int = 1) -> None:
+        self.facts.steps += count
+        is_optional = self.region is not None or not self.facts.heap.prefers_loops
+        if self.facts.steps > (_MOST_OPTIONAL_STEPS if is_optional else MOST_STEPS):
             raise NotStatic("the function is too large once its helpers are inlined")
 
     def throw(self, exception: type[BaseException], *args: Operand, is_exact: bool = False) -> NoReturn:
@@ -269,7 +270,9 @@ class Builder:
         def reader(layer: dict[Key, Value]) -> Callable[[Value], dict[Any, Value] | None]:
             def read(value: Value) -> dict[Any, Value] | None:
                 with self.env.layer(layer):
-                    return self.env.opened_contents(value)
+                    found = self.env.opened_contents(value)
+                self.count_step(len(found or ()))
+                return found
 
             return read
 
