@@ -112,7 +112,7 @@ def test_case_as_an_exported_module(path, case, use_form):
     use_form("static")
     text = exports.exported(case)
     if text is None:
-        with pytest.raises(pullback.DifferentiationError, match="must be packed|needs the library"):
+        with pytest.raises(pullback.DifferentiationError, match="needs the library"):
             pullback.export(case.f, *case.args, **case.kwargs)
     else:
         exports.comparison(case, text)()

@@ -140,6 +140,11 @@ def builtin_setitem(level: Level, owner: Any, index: Any, value: Any) -> None:
     elif isinstance(owner, np.flatiter):
         array, positions = _unflattened(owner, index)
         shape = np.shape(positions[0])
+        if isinstance(value, np.ndarray) and np.shares_memory(value, array):
+            # NumPy stores one element after another, so values that view the array are read while it changes.
+            for k, position in enumerate(zip(*map(np.ravel, positions), strict=True)):
+                write(level, array, position, _read(level, *_unflattened(value.flat, k % value.size)))
+            return
         repeated = level.callee(np.resize)(value, shape) if np.shape(value) not in ((), shape) else value
         write(level, array, positions, repeated)
     else:

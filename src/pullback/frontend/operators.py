@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pullback.errors import NotStatic
+from pullback.frontend.arrays import may_be_view
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited
 from pullback.frontend.containers import (
@@ -57,6 +58,7 @@ from pullback.ir import Atom, Const, Var
 from pullback.ir.types import BOOL, INT, TREE
 from pullback.primitives.registry import Composite, lookup
 from pullback.support import sequences
+from pullback.support.flat import FlatView
 from pullback.support.packing import Form
 
 _SWAPPED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -362,6 +364,8 @@ def _any_equal(code: Builder, item: Value, options: list[Value]) -> Atom:
 def assign_item(code: Builder, owner: Value, index: Value, value: Value) -> None:
     if is_undecided(owner):
         dispatch(code, owner, lambda each: assign_item(code, each, index, value))
+    elif has_class(owner) and owner.cls is FlatView and may_be_view(code, value):
+        code.call(Const(FlatView.put_in_order), [owner, index, value], {})
     elif method := special_method(code, owner, "__setitem__"):
         code.call(method, [index, value], {})
     else:

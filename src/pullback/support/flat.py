@@ -23,6 +23,14 @@ class FlatView:
             raise ValueError
         self.array[_positions(self.array, index)] = value
 
+    def put_in_order(self, index: Any, values: Any) -> None:
+        """As NumPy stores them, so that values that view the array are read while it changes."""
+        positions = np.arange(self.array.size)[index]
+        if np.ndim(values) != 1 or np.ndim(positions) != 1 or len(values) != len(positions):
+            raise ValueError
+        for k in range(len(positions)):
+            self.array[_positions(self.array, positions[k])] = values[k]
+
 
 def _positions(array: Any, index: Any) -> Any:
     if isinstance(index, (int, np.integer)):
