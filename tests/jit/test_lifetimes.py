@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -174,6 +175,22 @@ def test_the_measure_of_growth_sees_a_leak():
     """In a process of its own, since the count is of all blocks, and other tests' may be freed meanwhile."""
     script = "from test_lifetimes import growth, np; kept = []; print(growth(lambda: kept.append(np.ones(1)), 1000))"
     assert int(subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)) >= 900
+
+
+def test_a_kernel_that_dies_in_a_cycle_reads_no_freed_memory():
+    """The GNU C library can overwrite all that is freed, so that such a read crashes."""
+    script = """if True:
+        import gc
+        from pullback.backend.llvm import compiling, interface
+        code = compiling.compiled(f"define ptr @{interface.NAME}() {{ ret ptr null }}")
+        for _ in range(50):
+            cycle = [compiling.linked(code, {})]
+            cycle.append(cycle)
+            del cycle
+            gc.collect()
+    """
+    overwriting = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=170"}
+    assert subprocess.run([sys.executable, "-c", script], env=os.environ | overwriting, check=False).returncode == 0
 
 
 def test_many_calls_take_no_more_memory(form):

@@ -31,13 +31,18 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 _new_descriptor = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
     ("PyDescr_NewMethod", ctypes.pythonapi)
 )
-_method_definitions: list[_MethodDefinition] = []
+
+
+def _definition(name: str, address: int) -> int:
+    """It is never freed. Python reads it while it frees the function, when a collection may have cleared all else."""
+    definition = _MethodDefinition(name.encode(), address, _FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    return ctypes.addressof(definition)
 
 
 def method(cls: type, name: str, address: int) -> Any:
     """A method of `cls` from a function that is linked, and stays so."""
-    _method_definitions.append(_MethodDefinition(name.encode(), address, _FASTCALL, None))
-    return _new_descriptor(cls, ctypes.addressof(_method_definitions[-1]))
+    return _new_descriptor(cls, _definition(name, address))
 
 
 @functools.cache
@@ -95,7 +100,6 @@ def linked(code: bytes, imports: Mapping[str, int]) -> Callable[..., Any]:
     for name, address in imports.items():
         library.import_symbol(name, address)
     loaded = library.link(_linker(), f"library{next(_libraries)}")
-    definition = _MethodDefinition(NAME.encode(), loaded[NAME], _FASTCALL, None)
-    # The function keeps its code and its definition alive.
-    made: Callable[..., Any] = _new_function(ctypes.addressof(definition), (definition, loaded), None)
+    # The function keeps its code alive.
+    made: Callable[..., Any] = _new_function(_definition(NAME, loaded[NAME]), loaded, None)
     return made
