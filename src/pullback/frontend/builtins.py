@@ -32,6 +32,7 @@ from pullback.frontend.values import (
     Record,
     Ref,
     Super,
+    Time,
     Top,
     Value,
     has_class,
@@ -136,7 +137,7 @@ def classes_of(code: Builder, value: Value) -> set[type]:
         return with_foreign_class(code, {kind.cls for kind in number_of(value).members})
     if isinstance(value, Var) and isinstance(value.type, Opaque) and has_stream(value.type.cls):
         return {value.type.cls}
-    if not has_class(value):
+    if not (has_class(value) or isinstance(value, Time)):
         raise NotStatic("static code does not know the class of this value")
     return {value.cls}
 

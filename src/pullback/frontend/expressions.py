@@ -18,7 +18,7 @@ from pullback.frontend.builder import Builder
 from pullback.frontend.containers import is_dict, is_fixed, new_list, new_sequence, set_item, unpacked
 from pullback.frontend.facts import Restart
 from pullback.frontend.iteration import Body, add_to_list, all_items, extend, for_each
-from pullback.frontend.mappings import new_dict, new_set
+from pullback.frontend.mappings import new_dict
 from pullback.frontend.merging import Key, is_text
 from pullback.frontend.messages import Message
 from pullback.frontend.numerics import as_atom, constant_of, folded, negated
@@ -28,6 +28,7 @@ from pullback.frontend.outer import assign_outer
 from pullback.frontend.output import is_enabled, is_skipped, only_prints
 from pullback.frontend.pools import by_cases, dispatch
 from pullback.frontend.references import VIEWS
+from pullback.frontend.sets import new_set
 from pullback.frontend.starred import arguments_needed, around_star, has_any_length, indexable, spread, zip_of_rows
 from pullback.frontend.text import is_text_method
 from pullback.frontend.values import (

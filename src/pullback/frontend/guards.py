@@ -10,6 +10,7 @@ import keyword
 import sys
 from collections import deque
 from collections.abc import Callable
+from datetime import datetime
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -19,7 +20,7 @@ from pullback import tree
 from pullback.errors import NotStatic, describe
 from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.layout import Layout
-from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Value
+from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Time, Value
 from pullback.ir import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, foreign_type_of, is_opaque, number
 from pullback.markers import Wrapper
@@ -27,6 +28,7 @@ from pullback.primitives import stranded
 from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
 from pullback.support import checks
 from pullback.support.packing import FEW, READ_ONLY, is_array_of_text
+from pullback.support.times import TIMES, microseconds
 from pullback.support.wrappers import MEMOISER, cached_result, is_elementwise, vectorised
 from pullback.syntax.loading import GENERATED_PREFIX
 from pullback.syntax.memos import unseen_filler
@@ -239,6 +241,12 @@ class Guards:
             is_text or cls in (deque, *READ_ONLY) or is_array_of_text(value) or id(value) in self.layout.packed
         ):
             return self.pack(source, hint)
+        if cls in TIMES:
+            if cls is datetime and not self.observe("{}.tzinfo is None", value.tzinfo is None, source):
+                raise NotStatic("a datetime has a time zone")
+            return Time(
+                cls, self.column(self.derived("{}({})", microseconds(value), microseconds, source), hint or "time")
+            )
         if cls in _BY_VALUE or isinstance(value, np.dtype):
             self.require("{} == {}", source, value)
             return Const(value)

@@ -268,6 +268,21 @@ class Tables(Pool):
             self.is_there, code.facts.heap.has_widened = Column("is_there", BOOL), True
         self.is_there.put(code, entry, FALSE)
         self.size.put(code, row, _plus(code, self.length(code, row), _ABSENT))
+        self._skip_removed(code, row, self.is_there)
+
+    def _skip_removed(self, code: Builder, row: Atom, is_there: Column) -> None:
+        """Those at the start, up to the last entry, so that taking the first one again and again stays cheap."""
+        first = _plus(code, self.own_links.get(code, row), ONE)
+
+        def after(entry: Atom) -> list[Atom]:
+            return [self.links.get(code, _plus(code, self.entry_links.get(code, entry), _TWO))]
+
+        def can_go(entry: Atom) -> Value:
+            return code.choose(
+                is_there.get(code, entry), lambda: FALSE, lambda: integer(code, operator.ge, *after(entry), ZERO)
+            )
+
+        self.links.put(code, first, *repeat(code, (self, "skip"), [self.links.get(code, first)], can_go, after))
 
     def key(self, code: Builder, entry: Atom) -> Value:
         return self.keys.get(code, entry)

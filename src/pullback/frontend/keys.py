@@ -17,6 +17,7 @@ from pullback.frontend.values import (
     NeedsHeap,
     Record,
     Ref,
+    Time,
     Value,
     atom,
     is_number,
@@ -36,6 +37,8 @@ def key_words(code: Builder, key: Value) -> tuple[Any, list[Atom]]:
         return "symbol", [symbol.number]
     if is_number(key) and number_of(key).is_scalar and number_of(key).only_dtypes("iu"):
         return "integer", [key if number_of(key) == INT else integer(code, int, key)]
+    if isinstance(key, Time):
+        return key.cls, [key.microseconds]
     if isinstance(key, Items) and key.cls is tuple:
         parts = [key_words(code, each) for each in key.items]
         return tuple(kind for kind, _ in parts), [word for _, words in parts for word in words]

@@ -38,6 +38,7 @@ from pullback.frontend.values import (
     Record,
     Ref,
     Symbol,
+    Time,
     Value,
     has_class,
     is_list,
@@ -106,6 +107,8 @@ def _flattened(as_dict: bool, code: Builder, value: Value, /) -> Value:
     def part(name: str) -> Value:
         with code.calling(name):
             item = get_attribute(code, value, name)
+            if has_class(item) and item.cls is tuple and all(map(is_number, code.env.contents(item).values())):
+                return _copied(code, item, 0)
             return (
                 _flattened(as_dict, code, item)
                 if has_class(item) or isinstance(item, Ref | Maybe) or is_list(item)
@@ -203,7 +206,7 @@ def _copied(code: Builder, value: Value, level: int | None, visited: Ref | None 
     if is_number(value) and (number_of(value).is_scalar or number_of(value).is_array):
         return code.compute(np.copy, value) if number_of(value).is_array else value
     is_constant = isinstance(value, Const) and (value.value is None or is_symbol_class(type(value.value)))
-    if is_constant or isinstance(value, Symbol) or value is TEXT:
+    if is_constant or isinstance(value, Symbol | Time) or value is TEXT:
         return value
     cls = (
         list

@@ -1,4 +1,4 @@
-"""Lowers the constructors and methods of dicts and sets."""
+"""Lowers the constructors and methods of dicts."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pullback.errors import NotStatic
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member
 from pullback.frontend.containers import is_dict, is_fixed, set_item, unpacked, with_entry
-from pullback.frontend.handlers import call_site, handles
+from pullback.frontend.handlers import call_site, handles, inlining
 from pullback.frontend.heap import new_table, placed
 from pullback.frontend.iteration import for_each, prefer_loop
 from pullback.frontend.numerics import constant_of
@@ -22,6 +22,7 @@ from pullback.frontend.pools import ZERO, dispatch, give_up, integer
 from pullback.frontend.references import VIEWS, View, heap_view
 from pullback.frontend.values import (
     NONE,
+    TRUE,
     UNBOUND,
     Closure,
     External,
@@ -40,8 +41,8 @@ from pullback.frontend.values import (
     wrapped,
 )
 from pullback.ir import Const
+from pullback.support import sequences
 from pullback.support.packing import Form
-from pullback.support.sequences import count_into
 from pullback.syntax import scopes
 
 
@@ -87,7 +88,7 @@ def _count(code: Builder, owner: Value, source: Value = NONE, /) -> None:
     if is_dict(source := code.present(source)) or (isinstance(source, Ref) and not is_on_heap(source, Form.SEQUENCE)):
         raise NotStatic("a Counter is updated from a dict")
     if not same(source, NONE):
-        code.call(Const(count_into), [owner, source], {})
+        code.call(Const(sequences.count_into), [owner, source], {})
 
 
 @handles(dict.fromkeys)
@@ -191,17 +192,16 @@ for _name, _kind in VIEWS.items():
     handles(getattr(dict, _name), getattr(OrderedDict, _name))(functools.partial(_view, _kind))
 
 
-@handles(set)
-def new_set(code: Builder, source: Value = tuple_of()) -> Value:  # noqa: B008
-    """It is a dict without values, which can be searched and added to."""
-    made = new_table(code, set, {}, (code.line, code.call_path))
-    for_each(code, source, lambda item: _add(code, made, item), code.here("set"))
-    return made
+handles(OrderedDict.move_to_end)(inlining(sequences.move_to_end))
 
 
-@handles(set.add)
-def _add(code: Builder, owner: Ref, item: Value) -> None:
-    owner.pool.put(code, owner.index, code.present(item), NONE)
+@handles(OrderedDict.popitem)
+def _pop_item(code: Builder, owner: Value, last: Value = TRUE) -> Value:
+    if constant_of(code, last):
+        raise NotStatic("static code cannot take the last entry from a dict")
+    code.guess("a dict may be empty, in code that has effects")
+    with code.catching_by(None):
+        return code.call(Const(sequences.pop_first), [owner], {})
 
 
 @handles(dataclasses.replace)

@@ -23,6 +23,7 @@ from pullback.frontend.values import (
     Record,
     Ref,
     Symbol,
+    Time,
     Top,
     Value,
     atom,
@@ -102,6 +103,11 @@ class Merger:
             return TEXT
         if all(v is UNDEFINED or symbol_of(v, self.number) for v in (a, b)):
             return self._symbols(symbol_of(a, self.number), symbol_of(b, self.number), place)
+        if len(classes := {v.cls if isinstance(v, Time) else None for v in (a, b) if v is not UNDEFINED}) == 1 and (
+            cls := classes.pop()
+        ):
+            counts = (v.microseconds if isinstance(v, Time) else v for v in (a, b))
+            return Time(cls, atom(self.merge(next(counts), next(counts), place)))
         if isinstance(a, Ref) or isinstance(b, Ref):
             return Top(_DIFFERENT, (a, b))
         return self._containers(a, b, place)
@@ -170,6 +176,8 @@ class Merger:
             return ref(atom(Merger.renamed(value.index, new)), value.pools, atom(Merger.renamed(value.tag, new)))
         if isinstance(value, Symbol):
             return Symbol(atom(Merger.renamed(value.number, new)), value.known)
+        if isinstance(value, Time):
+            return Time(value.cls, atom(Merger.renamed(value.microseconds, new)))
         if isinstance(value, Maybe):
             return Maybe(atom(Merger.renamed(value.flag, new)), Merger.renamed(value.value, new), value.absent)
         return value

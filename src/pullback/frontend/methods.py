@@ -13,11 +13,12 @@ from typing import Any
 from pullback.frontend.builder import Builder
 from pullback.frontend.containers import is_fixed, new_list, on_heap
 from pullback.frontend.handlers import call_site, handles, inlining
-from pullback.frontend.heap import Tables, new_heap_list
+from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import add_to_list, all_items, consumed, extend, fixed_items
 from pullback.frontend.numerics import as_atom, constant_of, folded
 from pullback.frontend.pools import ZERO, dispatch, expect, integer, open_tuple
 from pullback.frontend.references import position
+from pullback.frontend.sets import in_any_order
 from pullback.frontend.values import (
     NONE,
     Items,
@@ -25,7 +26,6 @@ from pullback.frontend.values import (
     Ref,
     Stream,
     Value,
-    atom,
     is_list,
     is_mapping,
     is_number,
@@ -134,8 +134,8 @@ def _reverse(code: Builder, owner: Value) -> Value:
 
 @handles(sorted)
 def _sorted(code: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Value = Const(False)) -> Value:  # noqa: B008
-    if isinstance(iterable, Ref) and len(iterable.pools) == 1 and iterable.pool.cls is set and same(key, NONE):
-        iterable = _in_any_order(code, iterable)
+    if same(key, NONE):
+        iterable = in_any_order(code, iterable)
     source = consumed(code, iterable)
     if isinstance(source, Stream):
         source.used = False
@@ -153,14 +153,6 @@ def _sorted(code: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Va
         return code.call(Const(sequences.in_order), [source, key, reverse], {})
     ordered = folded(code, lambda known, backwards: sorted(known, reverse=backwards), tuple_of(*items), reverse)
     return new_list(code, list(map(wrapped, ordered.value)), call_site(code))
-
-
-def _in_any_order(code: Builder, items: Ref) -> Value:
-    if not isinstance(pool := items.pool, Tables):
-        return items
-    return Stream(
-        feed=lambda body, stop: pool.each_as_added(code, items.index, lambda at: body(pool.key(code, atom(at))), stop)
-    )
 
 
 def _sorted_in_place(code: Builder, items: list[Value]) -> list[Value]:

@@ -205,12 +205,18 @@ def emit_call(
     if isinstance(entry, Rule):
         op.rule, op.parameters = entry, names
     op.effect = entry.effect
-    op.safe = function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
+    op.safe = _never_raises(function, operands)
     result = _typed(code, entry, op)
     code.emit(op)
     for var in op.results if entry.guessed else ():
         expect_type(code, function, var)
     return result, op
+
+
+def _never_raises(function: Callable[..., Any], operands: list[Operand]) -> bool:
+    if function in (operator.floordiv, operator.mod) and all(number_of(each) == INT for each in operands):
+        return isinstance(operands[1], Const) and bool(operands[1].value)
+    return function in _NEVER_RAISE and all(number_of(each).is_scalar for each in operands)
 
 
 def expect_type(code: Builder, function: Callable[..., Any], result: Var) -> None:

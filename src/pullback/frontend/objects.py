@@ -31,6 +31,7 @@ from pullback.frontend.heap import Lists, placed
 from pullback.frontend.outer import assigned_value
 from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.text import as_symbol, is_text_method
+from pullback.frontend.times import time_member
 from pullback.frontend.values import (
     NONE,
     UNBOUND,
@@ -44,6 +45,7 @@ from pullback.frontend.values import (
     Ref,
     Row,
     Super,
+    Time,
     Top,
     Value,
     has_class,
@@ -143,6 +145,8 @@ def get_attribute(code: Builder, owner: Value, name: str) -> Value:
         return pool.most.get(code, owner.index) if pool.is_bounded else NONE
     if isinstance(owner, Ref) and not isinstance(owner, Row) and callable(getattr(owner.pool.cls, name, None)):
         return Partial(Const(getattr(owner.pool.cls, name)), (owner,))
+    if isinstance(owner, Time):
+        return time_member(code, owner, name)
     if isinstance(owner, Var):
         return _variable_attribute(code, owner, name)
     if isinstance(owner, Const):

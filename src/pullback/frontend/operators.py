@@ -30,7 +30,9 @@ from pullback.frontend.numerics import constant_of, folded, negated
 from pullback.frontend.objects import members_of, special_method
 from pullback.frontend.pools import ZERO, by_cases, dispatch, integer, seldom
 from pullback.frontend.references import heap_length, position_among, same_object, symbols_equal
+from pullback.frontend.sets import is_set, operate_on_sets
 from pullback.frontend.text import as_symbol, characters_of, is_long_text, is_open_text, tabulated, window
+from pullback.frontend.times import operate_on_times
 from pullback.frontend.values import (
     NONE,
     TEXT,
@@ -41,6 +43,7 @@ from pullback.frontend.values import (
     Maybe,
     Ref,
     Symbol,
+    Time,
     Top,
     Value,
     atom,
@@ -87,6 +90,8 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
     if len(operands) == 2:
         attempts.append((right, f"__{_SWAPPED.get(name, 'r' + name)}__", operands[:1]))
     methods = [(method, rest) for owner, special, rest in attempts if (method := special_method(code, owner, special))]
+    if methods and isinstance(left, Time):
+        raise NotStatic("which operand's operator runs depends on priorities")
     if methods:
         is_subclass = has_class(left) and has_class(right) and left.cls in right.cls.__mro__[1:]
         if (is_subclass and len(methods) > 1) or _numpy_goes_first(code, left, right):
@@ -96,6 +101,10 @@ def operate(code: Builder, function: Callable[..., Any], *operands: Value) -> Va
             if is_implemented(code, result):
                 return result
         raise NotStatic("an operator is not implemented for its operands")
+    if any(isinstance(each, Time) for each in operands):
+        return operate_on_times(code, function, operands)
+    if len(operands) == 2 and is_set(left) and is_set(right):
+        return operate_on_sets(code, function, left, right)
     is_arithmetic = name not in ("eq", "ne") and all(is_number(each) or same(each, NONE) for each in operands)
     if is_arithmetic and any(same(each, NONE) for each in operands):
         # It may be a field that a later line sets, so that the code is lowered again.
@@ -256,6 +265,8 @@ def truth_of(code: Builder, value: Value) -> Atom:
         return atom(found)
     if is_undecided(value):
         return atom(dispatch(code, value, lambda each: negated(code, negated(code, truth_of(code, each)))))
+    if isinstance(value, Time):
+        return integer(code, operator.ne, value.microseconds, ZERO)
     if isinstance(value, Ref) and not has_class(value):
         return integer(code, operator.gt, heap_length(code, value), ZERO)
     if method := special_method(code, value, "__bool__"):

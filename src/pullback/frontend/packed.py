@@ -26,6 +26,7 @@ from pullback.frontend.values import (
     Items,
     Maybe,
     Symbol,
+    Time,
     Top,
     Value,
     atom,
@@ -155,6 +156,8 @@ class Packed:
             value = Symbol(self.word("column", slot.number, hint, at), slot.detail and tuple(slot.detail))
             for each in slot.detail or ():
                 code.facts.heap.number(each)
+        elif slot.content == "time":
+            value = Time(present[0], self.word("column", slot.number, hint, at))
         elif slot.content == "ragged":
             bounds = (
                 self.word("rows", slot.number, f"{hint}_rows", x) for x in (at, integer(code, operator.add, at, ONE))

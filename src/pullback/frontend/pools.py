@@ -32,6 +32,7 @@ from pullback.frontend.values import (
     Partial,
     Ref,
     Symbol,
+    Time,
     Top,
     Value,
     atom,
@@ -201,6 +202,10 @@ class Slot:
             self._become("number")
             self.words.type |= number_of(value)
             return [value]
+        if isinstance(value, Time):
+            self._become("time" if self.content != "time" or self.cls is value.cls else "other time")
+            self.cls = value.cls
+            return [value.microseconds]
         symbol = symbol_of(value, code.facts.heap.number)
         if value is TEXT or (symbol and self.content == "text"):
             self.content = "" if self.content == "symbol" else self.content
@@ -260,6 +265,8 @@ class Slot:
                 value = known.rebuilt(list(value.items)) if known else Top("a function is read before it is stored")
         elif self.content == "ref":
             value = ref(self.words.get(code, at), self.pools, tag)
+        elif self.content == "time":
+            value = Time(self.cls, self.words.get(code, at))
         else:
             value = self.words.get(code, at)
             value = Symbol(value, self.symbols) if self.content == "symbol" else value

@@ -43,6 +43,7 @@ from pullback.frontend.operators import assign_item, is_implemented, operate, su
 from pullback.frontend.patterns import matches
 from pullback.frontend.peeling import first_step, later_steps
 from pullback.frontend.pools import dispatch, give_up, seldom
+from pullback.frontend.sets import is_set, update_set
 from pullback.frontend.values import (
     DICTS,
     FALSE,
@@ -444,6 +445,9 @@ def _updated(code: Builder, function: Callable[..., Any], old: Value, value: Val
         if function is not operator.add or is_number(value):
             raise NotStatic("a list is updated in place by something other than another sequence")
         extend(code, old, value, node)
+        return old
+    if is_set(old) and is_set(value := code.present(value)):
+        update_set(code, function, old, value)
         return old
     if is_mapping(old) or is_on_heap(old, Form.MAPPING):
         raise NotStatic("a dict or a set is updated by an operator")

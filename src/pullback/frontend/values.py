@@ -86,6 +86,14 @@ class Symbol:
 
 
 @struct
+class Time:
+    """A `date`, a `datetime` without a time zone, or a `timedelta`."""
+
+    cls: type
+    microseconds: Atom
+
+
+@struct
 class Ref:
     """A container or an object on the heap: row `index` of the one among `pools` whose tag is `tag`."""
 
@@ -297,6 +305,7 @@ Value = (
     | AtEnd
     | Stream
     | Symbol
+    | Time
     | Ref
     | dict[Any, "Value"]
 )

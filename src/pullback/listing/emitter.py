@@ -13,6 +13,7 @@ import operator
 import pickle
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
+from datetime import date, datetime, timedelta
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -204,6 +205,12 @@ class Emitter(ExpressionEmitter):
             return self.call(defaultdict, *map(self.written_out, (value.default_factory, dict(value))))
         if is_namedtuple(type(value)) and not is_own(type(value)):
             return self.call(type(value), *map(self._part, value))
+        if type(value) is timedelta:
+            return self.call(timedelta, *map(self.constant, (value.days, value.seconds, value.microseconds)))
+        if type(value) is date or (type(value) is datetime and value.tzinfo is None):
+            return build.call(
+                build.attribute(self.refer(type(value)), "fromisoformat"), self.constant(value.isoformat())
+            )
         if is_opaque(value):
             return self.call(pickle.loads, self._bytes(pickle.dumps(value)))
         if dataclasses.is_dataclass(value) and is_own(type(value)):

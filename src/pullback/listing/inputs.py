@@ -30,6 +30,7 @@ from pullback.listing.packings import Described, Reading
 from pullback.markers import Wrapper
 from pullback.support.arguments import assume, check_argument, check_separate, kind_of
 from pullback.support.columns import Columns
+from pullback.support.times import microseconds
 from pullback.support.unpacking import packed_gradient
 from pullback.util.structs import struct
 
@@ -79,7 +80,9 @@ def read(code: ir.Builder, holder: Operand, steps: tuple[Step, ...], result: Var
             return made
         function: Callable[..., Any] = getattr if is_attribute else operator.getitem
         keys: tuple[Any, ...] = (key,)
-        if isinstance(key, Reading):
+        if key is microseconds:
+            function, keys = key, ()
+        elif isinstance(key, Reading):
             function, keys = len if key.method == "__len__" else ir.method(key.method), key.args
         code.emit(ir.Apply(code.line, [made], function, (holder, *map(Const, keys)), safe=True))
         holder = made
@@ -87,7 +90,7 @@ def read(code: ir.Builder, holder: Operand, steps: tuple[Step, ...], result: Var
 
 
 def is_computed(steps: tuple[Step, ...]) -> bool:
-    return any(isinstance(key, Reading) for _, key in steps)
+    return any(isinstance(key, Reading) or key is microseconds for _, key in steps)
 
 
 def read_inputs(function: ir.Function, places: Mapping[Var, Place]) -> list[Var]:
@@ -193,6 +196,11 @@ class Inputs:
             if self.is_exported and isinstance(whole.holder, Const):
                 return Place(Const(len(parts[0].value)), ())
             return Place(whole.holder, (*whole.steps, (True, Reading("__len__", ()))))
+        if parts and parts[0] is microseconds:
+            whole = self.place_of(parts[1], hint)
+            if self.is_exported and isinstance(whole.holder, Const):
+                return Place(Const(path.value), ())
+            return Place(whole.holder, (*whole.steps, (True, microseconds)))
         for holder, var in self.arguments.items():
             if (steps := steps_between(holder, path)) is not None:
                 return Place(var, steps)

@@ -101,7 +101,7 @@ class Described:
             return Reading(method, (place, tuple(cls.__name__ for cls in slot.ordered_classes)))
         if slot.content == "number":
             return Reading("array", (place, slot.number_class))
-        kinds = {"container": "rows", "symbol": "codes", "ragged": "joined", "array": "array"}
+        kinds = {"container": "rows", "symbol": "codes", "time": "times", "ragged": "joined", "array": "array"}
         return Reading("offsets" if method == "rows" else kinds[slot.content], (place,))
 
     def _table(self, number: int) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.support.arguments import kind_of
+from pullback.support.times import TIMES, microseconds
 
 Layout = Mapping[str, str | tuple[str, ...]]
 
@@ -108,6 +109,9 @@ class Columns:
         """The number of each string or constant."""
         return np.array([self.words(each)[0] for each in self.filled(place)], int)
 
+    def times(self, place: str) -> Any:
+        return np.array([microseconds(each) for each in self.filled(place)], int)
+
     def tags(self, place: str, classes: tuple[str, ...]) -> Any:
         """The position of each value's class."""
         names = ((type(value).__name__, kind_of(value)) for value in self.values[place])
@@ -116,6 +120,8 @@ class Columns:
     def words(self, key: Any) -> tuple[int, ...]:
         if isinstance(key, tuple):
             return tuple(word for part in key for word in self.words(part))
+        if type(key) in TIMES:
+            return (microseconds(key),)
         return (key if type(key) in (int, np.int64) else self.symbols.setdefault(kind_of(key), len(self.symbols)),)
 
     def find(self, table: str, row: int, *words: int) -> int:

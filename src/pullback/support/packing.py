@@ -11,6 +11,7 @@ import itertools
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 
 from pullback import tree
 from pullback.support.checks import has_no_floats
+from pullback.support.times import TIMES, microseconds
 
 NUMBERS = (float, np.float64, int, np.int64, bool, np.bool_)
 # These are packed only in data that gets no gradient.
@@ -81,7 +83,7 @@ class Slot:
         self.tables: dict[type, Table] = {}
         # The position of each container in its table, by the position here of a run of them.
         self.runs: list[tuple[int, Sequence[int]]] = []
-        # What its values are, apart from None: "number", "array", "ragged", "symbol", "container" or "opaque".
+        # What its values are, apart from None: "number", "array", "ragged", "symbol", "time", "container" or "opaque".
         self.content = ""
         self.detail: Any = None
         # Whether None stands for an attribute that an object lacks.
@@ -100,6 +102,8 @@ class Slot:
             self.content = "symbol"
             if len(distinct) <= FEW or any(map(has_own_equality, classes)):
                 self.detail = sorted(distinct) if isinstance(distinct, set) else sorted(distinct.values(), key=repr)
+        elif len(classes) == 1 and classes.issubset(TIMES):
+            self.content = "time" if datetime not in classes or all(x.tzinfo is None for x in present) else "opaque"
         elif classes == {np.ndarray} and len(dtypes := set(map(_DTYPE, present))) == 1:
             shapes, (dtype,) = set(map(_SHAPE, present)), dtypes
             is_even = len(shapes) == 1
@@ -283,10 +287,12 @@ class Packing:
             keys, known = _keys(values, slot.classes - {_NONE}), self.symbols
             known.update(zip(set(keys).difference(known), itertools.count(len(known))))
             return _integers(map(known.__getitem__, keys), len(keys))
-        if slot.content != "number":
+        if slot.content not in ("number", "time"):
             return np.concatenate(values) if slot.content == "ragged" else np.array(values)
         try:
-            made = np.fromiter(values, slot.number_class, len(values))
+            made = np.fromiter(
+                map(microseconds, values) if slot.content == "time" else values, slot.number_class, len(values)
+            )
         except OverflowError as error:
             raise Unpackable(str(error)) from None
         if slot.has_floats and not slot.classes <= {*NUMBERS[:2], _NONE} and np.any(np.abs(made) >= _EXACT_INTEGERS):
@@ -320,7 +326,7 @@ class Packing:
     def _words(self, slot: Slot) -> list[Any]:
         """The integers that make up each key."""
         is_plain = _NONE not in slot.classes and not any(map(has_own_equality, slot.classes))
-        if is_plain and (slot.content == "symbol" or slot.classes <= {int, np.int64}):
+        if is_plain and (slot.content in ("symbol", "time") or slot.classes <= {int, np.int64}):
             return [self.column(slot.number)]
         if slot.classes != {tuple} or slot.tables[tuple].form is not Form.RECORD:
             raise Unpackable(

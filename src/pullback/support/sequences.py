@@ -144,6 +144,15 @@ def count(items: Any, item: Any) -> int:
     return sum(1 for each in items if item in (each,))
 
 
+def move_to_end(table: Any, key: Any) -> None:
+    table[key] = table.pop(key)
+
+
+def pop_first(table: Any) -> Any:
+    key = next(iter(table))
+    return key, table.pop(key)
+
+
 def count_into(counts: Any, items: Any) -> None:
     for item in items:
         counts[item] += 1
