@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import random
 from types import GeneratorType
 from typing import Any
 
@@ -31,7 +32,7 @@ _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
 _MOST_FORMS = 64
 _MOVED = iteration.PLAIN_ITERABLES | {int}
-_GENERATORS = (np.random.Generator, np.random.RandomState)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _ignoring_out: dict[Function, bool] = {}
 
 

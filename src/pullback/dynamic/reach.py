@@ -276,13 +276,16 @@ def run_unreached(
 def _holds_nothing(function: Function) -> bool:
     if type(function) is BuiltinFunctionType:
         return function.__self__ is None or type(function.__self__) is ModuleType
+    if type(function) is type:
+        return function in _TIMES
     return type(function) is MethodDescriptorType and function.__objclass__ in INERT
 
 
 def run_foreign(level: Level, function: Function, args: Any, kwargs: dict[str, Any] | None = None) -> Any:
     """Run code that has no rule and no source."""
-    if not kwargs and _holds_nothing(function) and INERT.issuperset(map(type, args)) and level.is_calm():
-        return function(*args)
+    given = (*args, *kwargs.values()) if kwargs else args
+    if _holds_nothing(function) and INERT.issuperset(map(type, given)) and level.is_calm():
+        return function(*args, **kwargs or {})
 
     def refuse(*_: Any, **__: Any) -> Any:
         raise DifferentiationError(

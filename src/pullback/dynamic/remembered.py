@@ -115,16 +115,19 @@ def suspect(level: Level, state: list[tuple[Any, bool]], reason: str, remedy: st
 
 def _stored(owner: Any, name: str) -> Any:
     """An attribute, found without running any of the user's code."""
+    own = instance_dict(owner)
     if name == "__dict__":
-        return instance_dict(owner)
+        return own
     if name.startswith("__") and not name.endswith("__"):
-        name = next((each for each in instance_dict(owner) if each.endswith(name)), name)
-    if name in instance_dict(owner):
-        return instance_dict(owner)[name]
-    bases = (owner if isinstance(owner, type) else type(owner)).__mro__
-    found = next((vars(base)[name] for base in bases if name in vars(base)), None)
-    is_slot = isinstance(found, MemberDescriptorType) and not isinstance(owner, type)
-    return getattr(owner, name, None) if is_slot else found
+        name = next((each for each in own if each.endswith(name)), name)
+    if name in own:
+        return own[name]
+    is_class = isinstance(owner, type)
+    for base in (owner if is_class else type(owner)).__mro__:
+        if name in (members := base.__dict__):
+            is_slot = type(members[name]) is MemberDescriptorType and not is_class
+            return getattr(owner, name, None) if is_slot else members[name]
+    return None
 
 
 def _lookup(scope: dict[str, Any], namespace: dict[str, Any], name: Dotted) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from types import (
     BuiltinFunctionType,
     ModuleType,
@@ -22,6 +22,7 @@ from pullback.primitives.registry import (
     built_in,
     find,
 )
+from pullback.support.times import TIMES
 
 _UNTOUCHED = PassThrough()
 UNKNOWN: Any = object()
@@ -31,7 +32,7 @@ known: dict[int, tuple[Any, Function | None]] = {}
 # The descriptors behind the methods of built-in classes.
 _descriptors: dict[tuple[type, str], Any] = {}
 _OF_TYPE = ("__call__", "mro", "__subclasses__")
-_CONTAINERS = (list, tuple, dict, set, deque, defaultdict, str, np.ndarray)
+_COMMON = (list, tuple, dict, set, frozenset, deque, defaultdict, OrderedDict, str, np.ndarray, *TIMES)
 
 
 def route_for(function: Any) -> Function | None:
@@ -98,7 +99,7 @@ def unbound(method: Any) -> Any:
     for base in type(owner).__mro__:
         found = vars(base).get(method.__name__)
         if inspect.ismethoddescriptor(found) and found.__get__(owner, type(owner)) == method:
-            if type(owner) is base and base in _CONTAINERS:
+            if type(owner) is base and base in _COMMON:
                 _descriptors[base, method.__name__] = found
             return found
     return None
