@@ -163,7 +163,9 @@ def builtin_get(level: Level, owner: Any, name: str) -> Any:
         return finalised(level, found.__get__(instance), instance)
     elif _is_foreign_property(found) and instance is not None:
         value = getattr(owner, name)
-        if isinstance(value, float | complex | np.inexact | np.ndarray) and not level.tracks(value):
+        # An array of objects that is given twice is stored, and so holds only what was put there.
+        holds_objects = type(value) is np.ndarray and value.dtype.hasobject and getattr(owner, name) is value
+        if isinstance(value, float | complex | np.inexact | np.ndarray) and not (holds_objects or level.tracks(value)):
             return run_foreign(level, found.__get__, (instance,))
         return value
     if not python_method(owner, "__getattribute__") and not python_method(owner, "__getattr__"):

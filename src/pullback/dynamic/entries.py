@@ -31,6 +31,7 @@ from pullback.primitives.registry import Composite, Entry, NonDifferentiable, Pa
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
 _MOST_FORMS = 64
+_REALS = frozenset({float, np.float64, int})
 _MOVED = iteration.PLAIN_ITERABLES | {int}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _ignoring_out: dict[Function, bool] = {}
@@ -120,10 +121,13 @@ def _are_bare(values: Any) -> bool:
 
 
 def _is_constant(level: Level, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether a call has only constant numbers, perhaps after a random generator."""
+    """Whether a call has only constant numbers and arrays, perhaps after a random generator."""
     values = (*args[bool(args) and type(args[0]) in _GENERATORS :], *kwargs.values())
     seen = level.survey(values) if level.is_calm() else None
-    return bool(seen and seen[1].count(None) == len(values) and np.ndarray not in map(type, values))
+    if not seen or seen[1].count(None) < len(values):
+        return False
+    roots = [id(level.root(value)) for value in values if type(value) is np.ndarray]
+    return not roots or (level.sharing.keys().isdisjoint(roots) and not level.doubts.stale)
 
 
 def _is_as_written(entry: Entry, function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -164,6 +168,21 @@ def _deep_copy(level: Level, array: Any, memo: Any) -> Any:
     return call_entry(level, entry, np.ndarray.__deepcopy__, array, memo if array.dtype.hasobject else {})
 
 
+def _extreme(function: Function, order: str) -> Function:
+    """`min` or `max`. Of two numbers it is one comparison."""
+    entry = built_in(function)
+    assert entry
+    general = caller(entry, function)
+
+    def call(level: Level, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs and type(args[0]) in _REALS and type(args[1]) in _REALS:
+            return args[1] if level.compare(order, args[1], args[0]) else args[0]  # type: ignore[attr-defined]
+        return general(level, *args, **kwargs)
+
+    return call
+
+
+protocols.HANDLERS.update({min: _extreme(min, "lt"), max: _extreme(max, "gt")})
 protocols.HANDLERS[np.ndarray.__deepcopy__] = _deep_copy
 protocols.HANDLERS[np.ndarray.__array_function__] = _as_numpy
 protocols.HANDLERS[np.ndarray.__array_ufunc__] = overrides.ufunc_as_numpy

@@ -24,6 +24,11 @@ def is_labelled_class(cls: type) -> bool:
     return pandas is not None and issubclass(cls, (pandas.Series, pandas.DataFrame, pandas.Index))
 
 
+def is_timestamp(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and type(value) in (pandas.Timestamp, pandas.Timedelta)
+
+
 def is_table(value: Any) -> bool:
     """Whether it is a `Series` or a `DataFrame` that has been initialised."""
     return is_labelled_class(type(value)) and "_mgr" in vars(value)

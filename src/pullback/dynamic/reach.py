@@ -27,14 +27,14 @@ import numpy as np
 from pullback.dynamic import text
 from pullback.dynamic.addresses import ADDRESSES
 from pullback.dynamic.classes import per_class
-from pullback.dynamic.labels import contents, is_labelled
+from pullback.dynamic.labels import contents, is_labelled, is_timestamp
 from pullback.dynamic.level import Function, Level
 from pullback.errors import DifferentiationError, describe
 from pullback.markers import Inert
 from pullback.support.memory import Array
 from pullback.syntax.codemap import CodeMap, nested_codes
 from pullback.syntax.source import STATELESS_PACKAGES, is_stateless_library, package_of
-from pullback.tree import referents
+from pullback.tree import instance_dict, referents
 
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 INERT = frozenset({int, bool, str, bytes, type(None), type(...), range, np.int64, np.bool_, *_TIMES})
@@ -129,6 +129,8 @@ def _referents(value: Any) -> Iterable[Any]:
         return () if _is_stateless_class(value) else (*vars(value).values(), *value.__bases__)
     if isinstance(value, ModuleType):
         return ()
+    if is_timestamp(value):
+        return [getattr(value, "tzinfo", None), *instance_dict(value).values()]
     if is_labelled(value):
         return contents(value)
     if isinstance(value, np.flatiter | np.void):

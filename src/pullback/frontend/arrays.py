@@ -17,7 +17,19 @@ from pullback.frontend.facts import Restart
 from pullback.frontend.handlers import handles
 from pullback.frontend.namespaces import may_rebind
 from pullback.frontend.numerics import as_atom, as_integers, as_operand
-from pullback.frontend.values import UNBOUND, Items, Maybe, Owner, Value, atom, is_list, is_number, number_of, variable
+from pullback.frontend.values import (
+    UNBOUND,
+    Items,
+    ListChanged,
+    Maybe,
+    Owner,
+    Value,
+    atom,
+    is_list,
+    is_number,
+    number_of,
+    variable,
+)
 from pullback.ir import Atom, Const, Operand, Var, inference
 from pullback.ir.types import BOOL, INT, ListOf, TypeUnion, number
 from pullback.support import checks, is_basic_index
@@ -159,6 +171,8 @@ def append(code: Builder, base: Var, value: Value) -> None:
 
 def _list_item(code: Builder, base: Var, value: Value) -> Atom:
     value = code.present(value)
+    if base in code.guards.sources:
+        raise ListChanged(code.guards.sources[base])
     if base not in code.list_sites or not is_number(value):
         raise NotStatic("a list of the caller's is changed, or a list of varying length holds more than numbers")
     wider = number_of(base) | number_of(value)

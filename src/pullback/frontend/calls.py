@@ -29,6 +29,7 @@ from pullback.frontend.custom import call_custom
 from pullback.frontend.facts import Restart
 from pullback.frontend.guards import is_known
 from pullback.frontend.handlers import HANDLERS, handled, public_handler
+from pullback.frontend.labelled import values_of
 from pullback.frontend.numerics import as_literal
 from pullback.frontend.objects import construct, special_method
 from pullback.frontend.operators import assign_item
@@ -49,6 +50,7 @@ from pullback.frontend.values import (
     Items,
     Partial,
     Stream,
+    Table,
     Value,
     is_number,
     is_undecided,
@@ -129,6 +131,8 @@ def _call_known(code: Builder, function: Any, args: list[Value], kwargs: dict[st
 def _call_without_own_rules(code: Builder, function: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if not kwargs and find(RESULTS, function) is not None and (found := tabulated(code, function, *args)):
         return code.call(Const(list), [found], {}) if isinstance(found, Counted) else found
+    if (function is np.asarray or function is np.array) and args and isinstance(args[0], Table):
+        args = [values_of(code, args[0]), *args[1:]]
     if handler := find(HANDLERS, function):
         return handled(code, handler, function, args, kwargs)
     entry = built_in(function)

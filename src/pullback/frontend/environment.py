@@ -17,6 +17,7 @@ from pullback.frontend.values import (
     External,
     GuardedPath,
     Items,
+    ListChanged,
     Maybe,
     NeedsHeap,
     Record,
@@ -145,8 +146,10 @@ class Environment:
         return found
 
     def replace_contents(self, owner: Value, contents: dict[Any, Value]) -> None:
+        if isinstance(owner, External) and owner.cls is list:
+            raise ListChanged(owner.source)
         if not isinstance(owner, Record) or owner.may_alias:
-            reason = "a container that may be one of several, or the caller's list, is changed"
+            reason = "a container that may be one of several, or one of the caller's, is changed"
             raise NeedsHeap(reason, owner) if isinstance(owner, Record | Row) else NotStatic(reason)
         self.put((owner, CONTENTS), contents)
 

@@ -21,6 +21,8 @@ class Facts:
     runtime_lists: dict[Any, TypeUnion] = field(default_factory=dict)
     recursive: set[Node] = field(default_factory=set)
     region_inputs: set[str] = field(default_factory=set)
+    # The way to each list from outside that a region changes: the name of a root, and steps.
+    borrowed: list[tuple[Any, ...]] = field(default_factory=list)
     unrolled: set[Any] = field(default_factory=set)
     # The loops whose first step is lowered apart. For one that could do without, the hope that it has a step.
     peeled: dict[Any, str] = field(default_factory=dict)

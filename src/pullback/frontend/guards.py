@@ -20,13 +20,14 @@ from pullback import tree
 from pullback.errors import NotStatic, describe
 from pullback.frontend.handlers import HANDLERS
 from pullback.frontend.layout import Layout
-from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Time, Value
+from pullback.frontend.values import MAPPINGS, External, GuardedPath, Items, Partial, Table, Time, Value
 from pullback.ir import Const, Line, Var
 from pullback.ir.types import TREE, ListOf, Opaque, array_type_of, foreign_type_of, is_opaque, number
 from pullback.markers import Wrapper
 from pullback.primitives import stranded
 from pullback.primitives.registry import custom, find, has_ruled_twin, lookup
 from pullback.support import checks
+from pullback.support.labelled import is_table_class
 from pullback.support.packing import FEW, READ_ONLY, is_array_of_text
 from pullback.support.times import TIMES, microseconds
 from pullback.support.wrappers import MEMOISER, cached_result, is_elementwise, vectorised
@@ -241,6 +242,8 @@ class Guards:
             is_text or cls in (deque, *READ_ONLY) or is_array_of_text(value) or id(value) in self.layout.packed
         ):
             return self.pack(source, hint)
+        if is_table_class(cls):
+            return Table(source, hint)
         if cls in TIMES:
             if cls is datetime and not self.observe("{}.tzinfo is None", value.tzinfo is None, source):
                 raise NotStatic("a datetime has a time zone")

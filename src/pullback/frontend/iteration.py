@@ -16,6 +16,7 @@ from pullback.frontend.arrays import append, load
 from pullback.frontend.builder import Builder
 from pullback.frontend.classes import class_member, is_inherited, require_inherited
 from pullback.frontend.facts import Restart
+from pullback.frontend.labelled import table_items
 from pullback.frontend.merging import Key
 from pullback.frontend.numerics import as_literal, key_of, length_of, negated
 from pullback.frontend.peeling import first_step, later_steps
@@ -35,6 +36,7 @@ from pullback.frontend.values import (
     Ref,
     Row,
     Stream,
+    Table,
     Value,
     atom,
     clock,
@@ -87,6 +89,8 @@ def consumed(code: Builder, value: Value) -> Value:
     value = code.present(value)
     if is_open_text(value):
         return characters_of(code, value)
+    if isinstance(value, Table):
+        return table_items(code, value)
     if is_undecided(value):
         unite_alike(code, value)
         cases, node = value, code.here("cases")

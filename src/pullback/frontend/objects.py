@@ -28,6 +28,7 @@ from pullback.frontend.classes import BUILT_IN_MEMBERS, class_member, is_inherit
 from pullback.frontend.containers import count_of, get_item, with_entry
 from pullback.frontend.guards import FIELD, is_namedtuple
 from pullback.frontend.heap import Lists, placed
+from pullback.frontend.labelled import table_member
 from pullback.frontend.outer import assigned_value
 from pullback.frontend.pools import dispatch, give_up
 from pullback.frontend.text import as_symbol, is_text_method
@@ -45,6 +46,7 @@ from pullback.frontend.values import (
     Ref,
     Row,
     Super,
+    Table,
     Time,
     Top,
     Value,
@@ -145,6 +147,8 @@ def get_attribute(code: Builder, owner: Value, name: str) -> Value:
         return pool.most.get(code, owner.index) if pool.is_bounded else NONE
     if isinstance(owner, Ref) and not isinstance(owner, Row) and callable(getattr(owner.pool.cls, name, None)):
         return Partial(Const(getattr(owner.pool.cls, name)), (owner,))
+    if isinstance(owner, Table):
+        return table_member(code, owner, name)
     if isinstance(owner, Time):
         return time_member(code, owner, name)
     if isinstance(owner, Var):

@@ -25,6 +25,7 @@ from pullback.frontend.containers import (
 from pullback.frontend.guards import MOST_ITEMS
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import all_items, as_counted, extend, for_each, from_zero
+from pullback.frontend.labelled import table_item, table_length
 from pullback.frontend.merging import is_text
 from pullback.frontend.numerics import constant_of, folded, negated
 from pullback.frontend.objects import members_of, special_method
@@ -43,6 +44,7 @@ from pullback.frontend.values import (
     Maybe,
     Ref,
     Symbol,
+    Table,
     Time,
     Top,
     Value,
@@ -144,6 +146,8 @@ def subscripted(code: Builder, owner: Value, index: Value) -> Value:
     owner = code.present(owner)
     if found := _part_of_text(code, owner, index):
         return found
+    if isinstance(owner, Table):
+        return table_item(code, owner, code.present(index))
     if is_undecided(owner):
         return dispatch(code, owner, lambda each: subscripted(code, each, index))
     if isinstance(owner, Const) and type(owner.value) is enum.EnumType:
@@ -297,6 +301,8 @@ def size_of(code: Builder, value: Value) -> Value:
     value = code.present(value)
     if found := tabulated(code, len, value):
         return found
+    if isinstance(value, Table):
+        return table_length(code, value)
     if is_undecided(value):
         return dispatch(code, value, lambda each: size_of(code, each))
     if isinstance(value, Ref) and not has_class(value):

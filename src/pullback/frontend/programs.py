@@ -11,6 +11,7 @@ from typing import Any
 from pullback import ir, tree
 from pullback.errors import DifferentiationError, NotStatic
 from pullback.frontend.arrays import shape_of
+from pullback.frontend.borrowed import borrow, learn_to_borrow, require_only_way
 from pullback.frontend.builder import Builder, Diverges
 from pullback.frontend.containers import new_list
 from pullback.frontend.contexts import hoist_errstates
@@ -33,12 +34,14 @@ from pullback.frontend.values import (
     Frame,
     GuardedPath,
     Items,
+    ListChanged,
     Maybe,
     NeedsHeap,
     Owner,
     Record,
     Ref,
     Symbol,
+    Table,
     Top,
     Value,
     atom,
@@ -153,8 +156,8 @@ def mirror(code: Builder, source: GuardedPath, depth: int = 0, primal: GuardedPa
         code.guards.require("{}({})", checks.has_no_floats, source)
         return Const(None)
     value = code.guards.specialise_type(source, code.argument_names.get(source, ""))
-    if tree.is_sparse(source.value):
-        raise NotStatic("static code cannot give the gradient of a sparse matrix")
+    if tree.is_sparse(source.value) or isinstance(value, Table):
+        raise NotStatic("static code cannot give the gradient of a sparse matrix or a pandas object")
     if isinstance(value, Var):
         return value
     if isinstance(value, Ref) and not is_tangent:
@@ -177,9 +180,14 @@ def mirror(code: Builder, source: GuardedPath, depth: int = 0, primal: GuardedPa
 
 
 def finished(
-    code: Builder, name: str, result: Operand, exported: set[Owner], gradients: list[Operand] | None
+    code: Builder,
+    name: str,
+    result: Operand,
+    exported: set[Owner],
+    gradients: list[Operand] | None,
+    stores: Sequence[WriteBack] = (),
 ) -> Program:
-    write_backs = [*_write_backs(code, exported), *packed_write_backs(code)]
+    write_backs = [*_write_backs(code, exported), *packed_write_backs(code), *stores]
     leaving = dict.fromkeys(ir.variables([result, *(x for each in write_backs for x in (each.value, each.flag))]))
     results: list[Operand] = [var for var in leaving if not code.region or var not in code.guards.sources]
     function = ir.Function(name, list(code.guards.sources), code.block, results, code.line)
@@ -300,6 +308,10 @@ def _attempt(roots: dict[str, Any], lower: Callable[[Builder], Program]) -> tupl
             failure = NotStatic("the function is nested too deeply")
         except DifferentiationError as error:
             failure = NotStatic(error.reason)
+        except ListChanged as error:
+            if learn_to_borrow(code, error.source):
+                continue
+            failure = NotStatic(*error.args)
         except NotStatic as error:
             failure = error.with_traceback(None)
         if facts.heap.has_widened:
@@ -385,8 +397,10 @@ def lower_region(
 
         code.frame = Frame(set(region.local_names), region.definition.file, None, outside)
         code.region = code.frame, guards.roots["scope"]
+        borrowed = [borrow(code, way) for way in code.facts.borrowed]
         for name in code.facts.region_inputs:
             code.env.put((code.frame, name), region_variable(code, name))
+        copying = len(code.block)
         returned, result = run_region(code, region.statements)
         if code.cells_read & region.captured & scopes.bound_names(region.statements):
             raise NotStatic("a closure reads a variable that the static code assigns")
@@ -401,11 +415,16 @@ def lower_region(
             # The runtime must see each container that is read, since it may be the stale original of an argument.
             if not issubclass(external.cls, tuple | FunctionType):
                 guards.passed(external.source)
-        program = finished(
-            code, region.definition.node.name, ir.Dict(tuple(outputs.values()), tuple(outputs)), exported, None
-        )
-        loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block))
-        if not loops and any(is_list(var) for var in guards.sources):
+        given = {path: export(code, code.env.opened(path), exported) for path in borrowed}
+        stores = [WriteBack(guards.passed(path), False, slice(None), items) for path, items in given.items()]
+        result = ir.Dict(tuple(outputs.values()), tuple(outputs))
+        program = finished(code, region.definition.node.name, result, exported, None, stores)
+        for path, store in zip(given, stores, strict=True):
+            require_only_way(
+                code, path, store.value, [result, *(x.value for x in program.write_backs if x is not store)]
+            )
+        loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block[copying:]))
+        if not loops and (borrowed or any(is_list(var) for var in guards.sources)):
             # Checking a long list on every call of a small helper would be quadratic.
             raise NotStatic("a list is read outside any loop")
         return program

@@ -76,6 +76,14 @@ class NeedsHeap(NotStatic):
         self.values, self.alone = values, alone
 
 
+class ListChanged(NotStatic):
+    """A region may start again with a copy of that list."""
+
+    def __init__(self, source: GuardedPath) -> None:
+        super().__init__("the caller's list is changed")
+        self.source = source
+
+
 @struct
 class Symbol:
     """A string, a member of an enum or the like that is known only at run time, by its number."""
@@ -198,6 +206,19 @@ class External(Owner):
         self.written = False
 
 
+@struct
+class Table:
+    """A `Series` or a `DataFrame` of the caller's, or the `iloc` of a series."""
+
+    source: GuardedPath
+    hint: str
+    is_by_position: bool = False
+
+    @property
+    def is_column(self) -> bool:
+        return bool(self.source.value.ndim == 1)
+
+
 class Frame(Owner):
     """The variables of one inlined call. Other names are looked up in `parent`, and at last by `outside`."""
 
@@ -298,6 +319,7 @@ Value = (
     | Record
     | GuardedPath
     | External
+    | Table
     | Closure
     | Partial
     | Super

@@ -21,7 +21,7 @@ from pullback.errors import NotStatic
 from pullback.frontend.guards import MOST_ITEMS, Guards, stored_attributes
 from pullback.frontend.packed import Packed
 from pullback.frontend.sites import literal
-from pullback.frontend.values import External, GuardedPath
+from pullback.frontend.values import External, GuardedPath, Table
 from pullback.ir import Atom, Const, Operand, Var, number_of
 from pullback.ir.program import Program
 from pullback.ir.types import INT, UNKNOWN
@@ -191,7 +191,7 @@ class Inputs:
     def place_of(self, path: GuardedPath, hint: str) -> Place:
         if path in self._derived:
             return self._derived[path]
-        if len(parts := self.guards.derivations.get(path, ())) == 1 and isinstance(parts[0].opened, External):
+        if len(parts := self.guards.derivations.get(path, ())) == 1 and isinstance(parts[0].opened, External | Table):
             whole = self.place_of(parts[0], hint)
             if self.is_exported and isinstance(whole.holder, Const):
                 return Place(Const(len(parts[0].value)), ())
@@ -243,6 +243,9 @@ class Inputs:
         if isinstance(path.opened, Var) or isinstance(value, np.ndarray) or is_whole or path in self.packings:
             return value
         parts = {step: self._as_read(child) for step, child in path.children.items() if step != (True, "__dict__")}
+        if isinstance(path.opened, Table):
+            named = {key: part for (_, key), part in parts.items()}
+            return SimpleNamespace(**named) if path.opened.is_column else named
         if isinstance(value, dict) or (type(value) in (list, tuple) and len(value) > MOST_ITEMS):
             return {key: part for (_, key), part in parts.items()}
         if type(value) in (list, tuple):

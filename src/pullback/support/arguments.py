@@ -39,6 +39,9 @@ def check_argument(name: str, value: Any, expected: Any) -> None:
             check_argument(f"{name}[{key!r}]", item, parts[key])
         return
     for key, part in parts.items():
+        if found == "DataFrame":
+            check_argument(f"{name}[{key!r}]", value[key], part)
+            continue
         if not hasattr(value, key):
             raise TypeError(f"{name} has no attribute {key!r}")
         check_argument(f"{name}.{key}", getattr(value, key), part)

@@ -48,7 +48,7 @@ DYNAMIC = (
     ),
     Cause(
         "shared-memory",
-        "another name|two paths|shares? memory|may be one of several|among the many",
+        "another name|two paths|shares? memory|may be one of several|caller's list|among the many",
         "copy the array or object before it is changed, or change it through one name only",
     ),
     Cause(
