@@ -257,6 +257,13 @@ class Level:
         slot = self.activate_root(root)
         return slot if value is root else self.ref(value)  # type: ignore[return-value]
 
+    def activate_doubles(self, numbers: list[Any]) -> list[int]:
+        """Fresh ones, at a direct level."""
+        first, derive = self.tape.words[COUNT], self.derive
+        for number in numbers:
+            derive(number, None, 0.0, None, 0.0)
+        return list(range(-first, -self.tape.words[COUNT], -1))
+
     def activate_root(self, root: Array) -> int:
         slot, tangents = len(self.layouts), self.tangents
         self.layouts.append(layout_of(root))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.dynamic.tape import DOUBLES
 from pullback.dynamic import coincidences, steps
 from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Level
@@ -33,6 +34,8 @@ Outcome = tuple[dict[str, Any] | None, float, float]
 DECLINED: Outcome = (None, 0.0, 0.0)
 # The seconds that recording a region takes, whatever it holds.
 _BOOKKEEPING = 8e-6
+# The seconds that an operation on scalars takes in dynamic form, without the compiled recorder and with it.
+_IN_PYTHON, _RECORDED = 3e-6, 3e-7
 
 
 def attempt(level: Level, site: Site, frame: FrameType, may_lower: Callable[[], bool]) -> Outcome:
@@ -83,6 +86,8 @@ def _saved(level: Level, specialised: Specialisation, spent: float) -> float:
     """About how much longer the dynamic form would have taken."""
     if not level.is_direct:
         return 20 * spent
+    if specialised.scalar_steps is not None:
+        return specialised.scalar_steps * (_IN_PYTHON if level.tape.sweep is None else _RECORDED) - spent
     ratio = 30 if specialised.kernels else 3 if specialised.has_arrays or level.tape.sweep is None else 1.5
     return ratio * (spent - _BOOKKEEPING)
 
@@ -229,6 +234,9 @@ def _conjugate(cotangents: Cotangents, lent: list[Any]) -> None:
 def _activate(level: Level, holder: list[Any], at: int, input_roots: set[int]) -> Refs | None:
     """Give a slot to one result. What views an input keeps that input's status, and its own cotangent is zero."""
     value = holder[at]
+    if type(value) is list and level.is_direct and DOUBLES.issuperset(map(type, value)):
+        value[:] = [item * 1.0 for item in value]
+        return Nested(level.activate_doubles(value), None)
     if type(value) is list:
         return Nested([_activate(level, value, position, input_roots) for position in range(len(value))], None)
     if not is_float(value):

@@ -115,6 +115,9 @@ class Specialisation:
             isinstance(op, ir.Apply) and number_of(x).may_be_array for op in ops for x in op.defined()
         )
         self.has_loops = any(isinstance(op, ir.Loop) for op in ops)
+        # The number of its operations, if each is on scalars and runs at most once.
+        is_straight = not (self.has_arrays or self.has_loops or any(isinstance(op, ir.Call) for op in ops))
+        self.scalar_steps = len(ops) if is_straight else None
         entry = segments_outlined(entry) if active and native != NESTED else entry
         self.hazards, self._is_detached = Hazards(entry, detached), detached
         self.planner: Planner | None = None
