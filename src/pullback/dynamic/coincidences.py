@@ -221,7 +221,7 @@ def may_hide_a_test(region: Any, values: Sequence[Any]) -> bool:
     state = remembered(running(), always=region.gives_rounded)
     if region.gives_rounded and any(isinstance(value, dict) or skippable for value, skippable in state):
         return True
-    return bool(state) and any(keys.is_held(values[at], state) for at in region.compared)
+    return bool(state) and (bool(region.packings) or any(keys.is_held(values[at], state) for at in region.compared))
 
 
 def _after_closeness(level: Level, args: Any, result: Any) -> None:

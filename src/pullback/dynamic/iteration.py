@@ -6,8 +6,8 @@ import functools
 import gc
 import itertools
 from collections import deque
-from collections.abc import Iterator
-from types import CellType, CodeType, GeneratorType
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, GeneratorType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -52,14 +52,16 @@ def iterate(level: Level, source: Any, pattern: Pattern = None) -> Any:
         return source
     if cls is GeneratorType:
         return stepping(level, source)
-    if (cls is np.ndarray and source.ndim) or cls is np.flatiter:
+    if cls is np.flatiter:
+        return _elements_left(level, source)
+    if cls is np.ndarray and source.ndim:
         return map(functools.partial(level.getitem, source), range(len(source)))  # type: ignore[attr-defined]
     if method := python_method(source, "__iter__"):
         return stepping(level, level.callee(method)(source))
     if isinstance(source, np.ndarray) and source.ndim:
         return rows(level, source)
     if not hasattr(cls, "__iter__") and python_method(source, "__getitem__"):
-        return _indexing(level, source)
+        return indexing(level, source, itertools.count())
     return stepping(level, source)
 
 
@@ -123,8 +125,14 @@ def array_behind(iterator: Any) -> Any:
     return function.args[0] if function.func == level.getitem and function.args else None  # type: ignore[attr-defined]
 
 
-def _indexing(level: Level, owner: Any) -> Iterator[Any]:
-    for at in itertools.count():
+def _elements_left(level: Level, flat: Any) -> Iterator[Any]:
+    """It is its own iterator, which indexing would rewind."""
+    for _ in flat:
+        yield getitem(level, flat.base.flat, flat.index - 1)
+
+
+def indexing(level: Level, owner: Any, positions: Iterable[int]) -> Iterator[Any]:
+    for at in positions:
         try:
             item = getitem(level, owner, at)
         except IndexError:
@@ -164,7 +172,9 @@ def mapping(level: Level, source: Any) -> Any:
     """What `**source` reads."""
     if level.originals:
         level.note_read(source)
-    if isinstance(source, dict) and not python_method(source, "__iter__"):
+    if type(source) is MappingProxyType:
+        (source,) = gc.get_referents(source)
+    if isinstance(source, dict) and type(source).__iter__ is dict.__iter__:
         return source
     if not python_method(source, "__getitem__") or not hasattr(source, "keys"):
         return source

@@ -85,6 +85,8 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
     if level.originals:
         level.note_read(value)
     if isinstance(value, _SEQUENCES):
+        if type(value) not in _SEQUENCES and python_method(value, "__iter__"):
+            value = level.callee(list)(value)
         if PLAIN.issuperset(map(type, value)):
             return value
         items = [converted(level, item, scalar or _is_number(item)) for item in value]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Set
+from collections.abc import KeysView, Set
 from types import FunctionType
 from typing import Any
 
@@ -192,6 +192,8 @@ def builtin_binary(level: Level, name: str, left: Any, right: Any) -> Any:
         if name == "mod" and isinstance(result, str) and shows_active(level, right):
             text.note_printed(level, result)
         return result
+    if isinstance(left, KeysView) and isinstance(right, np.ndarray) and name in ("or", "and", "sub", "xor"):
+        return function(left, level.callee(list)(right))
     repeats = name == "mul" and (isinstance(left, np.integer) or isinstance(right, np.integer))
     has_array = isinstance(left, _ARRAYS) or isinstance(right, _ARRAYS)
     if (isinstance(left, _CONTAINERS) or isinstance(right, _CONTAINERS)) and (repeats or not has_array):
@@ -216,11 +218,10 @@ def in_place(level: Level, name: str, target: Any, value: Any) -> Any:
         if result is not NotImplemented:
             return result
     elif method is not None and isinstance(target, _CONTAINERS):
-        if isinstance(value, _ARRAYS) and isinstance(target, list) and not isinstance(value, np.integer):
+        if isinstance(value, _ARRAYS) and isinstance(target, list | deque) and not isinstance(value, np.integer):
             return binary(level, name, target, value)
-        if name == "or" and isinstance(target, dict) and not isinstance(value, dict):
-            value = level.callee(dict)(value)
-        return function(target, level.callee(list)(value) if name == "add" else value)
+        is_extended = name == "add" or (name == "or" and isinstance(target, dict))
+        return level.callee(method)(target, value) if is_extended else function(target, value)
     elif method is not None and is_subclass(type(target)):
         return as_ndarray(method, name, level, target, value)
     elif method is not None:

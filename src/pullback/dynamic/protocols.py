@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
+import math
 import operator
 import sys
 from collections import OrderedDict, defaultdict, deque
@@ -14,7 +14,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from pullback.dynamic import attributes, callbacks, iteration, keys, operators, subclasses, subscripts, text
+from pullback.dynamic import (
+    attributes,
+    callbacks,
+    iteration,
+    keys,
+    operators,
+    subclass_hooks,
+    subclasses,
+    subscripts,
+    text,
+)
 from pullback.dynamic.direct import DirectCall
 from pullback.dynamic.forms import transformed
 from pullback.dynamic.level import Function, Level
@@ -28,7 +38,7 @@ from pullback.primitives.registry import Rule, built_in
 
 _GENERATOR_METHODS = ("send", "throw", "close", "__next__")
 _SIZED = frozenset({list, tuple, dict, str, np.ndarray, set, deque, range})
-_LOOKUPS: list[Function] = [dict.get, dict.pop, dict.setdefault, OrderedDict.pop, OrderedDict.setdefault]
+_LOOKUPS: list[Function] = [dict.get, dict.pop, dict.setdefault, OrderedDict.pop]
 
 
 def _getattr(level: Level, owner: Any, name: str, *default: Any) -> Any:
@@ -65,7 +75,7 @@ def _reversed(level: Level, source: Any) -> Any:
     if isinstance(source, np.ndarray):
         return iteration.iterate(level, subscripts.getitem(level, source, slice(None, None, -1)))
     if python_method(source, "__getitem__") and not hasattr(source, "__reversed__"):
-        return reversed(level.callee(list)(source))
+        return iteration.indexing(level, source, range(level.callee(len)(source))[::-1])
     return reversed(source)
 
 
@@ -140,14 +150,6 @@ def _vars(level: Level, *owner: Any) -> Any:
     return vars(*owner) if owner else _visible_locals(1)
 
 
-def _copy(level: Level, x: Any) -> Any:
-    if isinstance(x, np.ndarray) and not python_method(x, "__copy__"):
-        return level.callee(np.ndarray.copy)(x, "K")
-    level.note_read(x)
-    method = python_method(x, "__copy__")
-    return level.callee(method)(x) if method else copy.copy(x)
-
-
 def _resuming(method: Function) -> Function:
     return lambda level, generator, *args: method(iteration.stepping(level, generator), *args)
 
@@ -192,6 +194,7 @@ def _named(handler: Function, name: str) -> Function:
 
 HANDLERS: dict[Any, Function] = {
     **callbacks.HANDLERS,
+    **subclass_hooks.HANDLERS,
     functools.cmp_to_key: lambda level, mycmp: functools.partial(Ranked, mycmp),
     type.mro: lambda _, cls: type.mro(cls),
     type.__subclasses__: lambda _, cls: type.__subclasses__(cls),
@@ -216,7 +219,7 @@ HANDLERS: dict[Any, Function] = {
     exec: _evaluating(exec),
     locals: _vars,
     vars: _vars,
-    copy.copy: _copy,
+    **{function: _delegating(function, f"__{function.__name__}__") for function in (math.floor, math.ceil, math.trunc)},
     dataclasses.dataclass: _dataclass,
     defaultdict.__missing__: _missing,
     property.__get__: _property_get,

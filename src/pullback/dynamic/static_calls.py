@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from pullback.dynamic.tape import DOUBLES
 from pullback.dynamic import coincidences, steps
 from pullback.dynamic.cotangents import Cotangents
 from pullback.dynamic.level import Level
 from pullback.dynamic.operands import refs_in
 from pullback.dynamic.remembered import variables
 from pullback.dynamic.slots import Nested, Refs
+from pullback.dynamic.tape import DOUBLES
 from pullback.errors import DifferentiationError, NotStatic
+from pullback.ir import is_list
+from pullback.ir.program import Program
 from pullback.jit import executor
 from pullback.jit.cache import LoweredRegion, Site
 from pullback.jit.executor import Snapshot
@@ -32,8 +34,9 @@ from pullback.tree import is_float
 # dynamically, and nothing has changed.
 Outcome = tuple[dict[str, Any] | None, float, float]
 DECLINED: Outcome = (None, 0.0, 0.0)
-# The seconds that recording a region takes, whatever it holds.
+# The seconds that recording a region takes, and half as many for each input.
 _BOOKKEEPING = 8e-6
+_BRIEF = 1e-4
 # The seconds that an operation on scalars takes in dynamic form, without the compiled recorder and with it.
 _IN_PYTHON, _RECORDED = 3e-6, 3e-7
 
@@ -53,6 +56,10 @@ def _run(level: Level, site: Site, lowered: LoweredRegion | NotStatic, values: S
     observer = level.observer
     specialised: Any = lowered
     if not isinstance(lowered, NotStatic):
+        if _has_active_constants(level, lowered.program, values):
+            return DECLINED
+        if lowered.packings and not _follow_columns(level, lowered, values := list(values)):
+            return DECLINED
         refs = {at: ref for at in lowered.floats if (ref := refs_in(level, values[at])) is not None}
         kind: Any = ForwardRegion if level.tangents else ReverseRegion
         specialised = lowered.specialised(kind, tuple(refs), level.native)
@@ -79,17 +86,43 @@ def _run(level: Level, site: Site, lowered: LoweredRegion | NotStatic, values: S
     if refs:
         steps.note_region(level, specialised, values, results)
     made = {name: value for name, value in specialised.finish(*results, *values).items() if value is not Unassigned}
-    return made, spent, _saved(level, specialised, spent)
+    return made, spent, _saved(level, site, specialised, spent)
 
 
-def _saved(level: Level, specialised: Specialisation, spent: float) -> float:
+def _has_active_constants(level: Level, program: Program, values: Sequence[Any]) -> bool:
+    """Whether what the code took for a constant may be an active value, or be made from one."""
+    keys = (key for value in values if isinstance(value, dict) for key in value)
+    return (program.has_numerals and not level.is_calm()) or (program.has_float_keys and any(map(level.tracks, keys)))
+
+
+def _follow_columns(level: Level, lowered: LoweredRegion, values: list[Any]) -> bool:
+    """The guard has packed unseen, so each column of active values is made again. False if that is not enough."""
+    if not level.is_calm() or level.doubts.keys:
+        return False
+    for at, columns in lowered.packings.items():
+        members = (each for table in values[at].tables for each in table.members)
+        if level.originals and any(map(level.is_stale, members)):
+            return False
+        for position, number in columns.items():
+            slot = values[at].slots[number]
+            if any(map(level.tracks, slot.values)):
+                join = np.concatenate if slot.content == "ragged" else np.array
+                values[position] = level.callee(join)(slot.filled())
+    return True
+
+
+def _saved(level: Level, site: Site, specialised: ReverseRegion | ForwardRegion, spent: float) -> float:
     """About how much longer the dynamic form would have taken."""
     if not level.is_direct:
         return 20 * spent
     if specialised.scalar_steps is not None:
         return specialised.scalar_steps * (_IN_PYTHON if level.tape.sweep is None else _RECORDED) - spent
-    ratio = 30 if specialised.kernels else 3 if specialised.has_arrays or level.tape.sweep is None else 1.5
-    return ratio * (spent - _BOOKKEEPING)
+    work = spent - _BOOKKEEPING * (1 + len(specialised.params) / 2)
+    if specialised.kernels:
+        # The time of a brief kernel is nearly all that of calling it.
+        return min(30 * work, 3 * site.static_work + 30 * max(work - _BRIEF, 0))
+    site.static_work = work
+    return (3 if specialised.has_arrays or level.tape.sweep is None else 1.5) * work
 
 
 def _pull(level: Level, specialised: ReverseRegion, values: Sequence[Any], refs: dict[int, Refs]) -> list[Any] | None:
@@ -146,7 +179,7 @@ def _push(level: Level, specialised: ForwardRegion, values: Sequence[Any], refs:
 
     if (results := executor.attempt(specialised, values, run, Snapshot(written))) is None:
         return None
-    roots = _input_roots(level, values)
+    roots = _input_roots(level, specialised, values)
     for at, tangent in zip(specialised.gives, results[count:], strict=True):
         if type(tangent) is list:
             tangent = [level.fresh(item) if isinstance(item, np.ndarray) else item for item in tangent]
@@ -154,8 +187,9 @@ def _push(level: Level, specialised: ForwardRegion, values: Sequence[Any], refs:
     return results[:count]
 
 
-def _input_roots(level: Level, values: Sequence[Any]) -> set[int]:
-    inputs = [item for value in values for item in (value if type(value) is list else [value])]
+def _input_roots(level: Level, specialised: ReverseRegion | ForwardRegion, values: Sequence[Any]) -> set[int]:
+    given = zip(specialised.params, values, strict=False)
+    inputs = [item for var, value in given for item in (value if is_list(var) else [value])]
     return {id(level.root(item)) for item in inputs if type(item) is np.ndarray}
 
 
@@ -197,7 +231,7 @@ def _record(
         ref = level.ref(values[at])
         borrowed.append(level.fill(values[at]) if ref is None else ref)
     written = [ref for at, ref in zip(calling.buffers, borrowed, strict=True) if at in specialised.written]
-    input_roots = _input_roots(level, values)
+    input_roots = _input_roots(level, specialised, values)
     outputs = [_activate(level, results, at, input_roots) for at in calling.seeds]
     shapes = [None if type(results[at]) is list else getattr(results[at], "shape", ()) for at in calling.seeds]
     # A result that is active on another branch may hold integers on this one.

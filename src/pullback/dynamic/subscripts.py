@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections import defaultdict, deque
 from types import MappingProxyType, MethodType
@@ -49,6 +50,8 @@ def updated(level: Level, owner: Any, index: Any) -> Any:
 
 def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
     """`owner[index]` as the built-in base class of `owner` does it."""
+    if type(owner) is MappingProxyType:
+        return getitem(level, gc.get_referents(owner)[0], index)
     if isinstance(owner, dict) and not dict.__contains__(owner, index):
         if missing := python_method(owner, "__missing__"):
             return level.callee(missing)(owner, index)

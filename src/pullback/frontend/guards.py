@@ -54,6 +54,10 @@ def is_float_key(key: Any) -> bool:
     return type(key) in (float, np.float64) and key == key
 
 
+def _has_numeral(value: Any) -> bool:
+    return type(value) is bytes or (type(value) is str and any(map(str.isdigit, value)))
+
+
 def stored_attributes(value: object) -> dict[str, Any] | None:
     """Distributions, interpolators, polynomials and matrices are opaque, but static code reads their parameters."""
     module = str(type(value).__module__)
@@ -96,9 +100,11 @@ class Guards:
         self._passed: dict[GuardedPath, Var] = {}
         self._functions: dict[GuardedPath, Value] = {}
         self.layout = Layout()
-        # It gives a reference to the packed form of a value. Only a public call has it, whose data is all plain.
+        # It gives a reference to the packed form of a value. Not every lowering has it.
         self.pack: Callable[[GuardedPath, str], Value] | None = None
         self._symbols: GuardedPath | None = None
+        # Whether the code has, as constants, floats or text of the caller's that may be active values or show them.
+        self.has_float_keys = self.has_numerals = False
         # What each value that the guard computes is computed from.
         self.derivations: dict[GuardedPath, tuple[Any, ...]] = {}
 
@@ -200,7 +206,9 @@ class Guards:
         self.require("list({}) == {}", source, keys)
         if any(type(key) is not str for key in keys):
             self.require("list(map(type, {})) == {}", source, list(map(type, keys)))
-        if any(is_float_key(key) and key == 0 for key in keys):
+        self.has_float_keys |= any(map(is_float_key, keys))
+        self.has_numerals |= any(map(_has_numeral, keys))
+        if any(type(key) is tuple or (is_float_key(key) and key == 0) for key in keys):
             self.require("list(map(repr, {})) == {}", source, list(map(repr, keys)))
         if not all(checks.is_integer_tree(key) or isinstance(key, enum.Enum) or is_float_key(key) for key in keys):
             raise NotStatic("a dict has keys other than strings, numbers, members of enums and tuples of them")
@@ -251,6 +259,7 @@ class Guards:
                 cls, self.column(self.derived("{}({})", microseconds(value), microseconds, source), hint or "time")
             )
         if cls in _BY_VALUE or isinstance(value, np.dtype):
+            self.has_numerals |= _has_numeral(value)
             self.require("{} == {}", source, value)
             return Const(value)
         if cls is list:

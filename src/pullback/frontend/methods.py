@@ -16,12 +16,15 @@ from pullback.frontend.handlers import call_site, handles, inlining
 from pullback.frontend.heap import new_heap_list
 from pullback.frontend.iteration import add_to_list, all_items, consumed, extend, fixed_items
 from pullback.frontend.numerics import as_atom, constant_of, folded
+from pullback.frontend.operators import truth_of
 from pullback.frontend.pools import ZERO, dispatch, expect, integer, open_tuple
 from pullback.frontend.references import position
 from pullback.frontend.sets import in_any_order
 from pullback.frontend.values import (
     NONE,
+    External,
     Items,
+    Maybe,
     Record,
     Ref,
     Stream,
@@ -180,6 +183,18 @@ def _require_ordered(code: Builder, rank: Value) -> None:
             _require_ordered(code, part)
     elif is_number(rank) and number_of(rank).has_dtype("f") and number_of(rank).is_scalar:
         expect(code, code.compute(operator.eq, rank, rank), "a NaN is sorted or sought")
+
+
+def _holds_object(rank: Value) -> bool:
+    if isinstance(rank, Items | Maybe):
+        return any(map(_holds_object, rank.items if isinstance(rank, Items) else [rank.value]))
+    return isinstance(rank, Ref | Record | External)
+
+
+@handles(sequences.require_apart)
+def _require_apart(code: Builder, a: Value, b: Value, reverse: Value) -> None:
+    if _holds_object(a):
+        expect(code, truth_of(code, code.call(Const(sequences.precedes), [a, b, reverse], {})), "objects tie in a sort")
 
 
 handles(sequences.as_number)(as_atom)

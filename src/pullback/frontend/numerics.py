@@ -227,10 +227,11 @@ def expect_type(code: Builder, function: Callable[..., Any], result: Var) -> Non
 
 def _constant_result(entry: Primitive, function: Any, operands: list[Value], kwargs: Any) -> Const | None:
     foldable = getattr(function, "__module__", None) in _FOLDED_MODULES and not entry.effect
+    foldable |= function is np.float64 and any(isinstance(x, Const) and type(x.value) is str for x in operands)
     if foldable and not kwargs and all(isinstance(operand, Const) for operand in operands):
         with contextlib.suppress(Exception):
             value = function(*(operand.value for operand in operands))  # type: ignore[union-attr]
-            if type(value) in (int, float, bool, complex, str):
+            if type(value) in (int, float, np.float64, bool, complex, str):
                 return sites.folded(value, function, operands)
     return None
 

@@ -342,6 +342,8 @@ def identical(code: Builder, a: Value, b: Value) -> Atom:
         return negated(code, a.flag)
     if isinstance(a, Var) and a.type == TREE:
         return code.simple(operator.is_, BOOL, a, b)
+    if isinstance(a, Const) and a is not b and type(a.value) in (str, bytes, range) and a.value == b.value:
+        raise NotStatic("static code does not track the identity of strings")
     return Const(isinstance(a, Const) and a.value is b.value)
 
 

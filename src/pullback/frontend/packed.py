@@ -194,6 +194,11 @@ class Packed:
         columns = (guards.column(guards.item(path, at), f"d{self.hint}") for at in range(len(found or ())))
         return ir.Unpacked((NONE, *columns))
 
+    def copies(self) -> dict[Var, int]:
+        """The columns that may be of active values, with the numbers of their slots."""
+        inputs = self.inputs.items()
+        return {var: at for (method, at), var in inputs if method == "column" and ir.number_of(var).has_dtype("fc")}
+
     def arrays(self) -> list[Var]:
         """The columns that are copies of the caller's arrays."""
         slots = self.sample.slots

@@ -217,6 +217,8 @@ def finished(
         code.inlined,
         code.has_guessed,
         has_users_rules=code.has_users_rules,
+        has_float_keys=code.guards.has_float_keys,
+        has_numerals=code.guards.has_numerals,
     )
 
 
@@ -397,6 +399,8 @@ def lower_region(
 
         code.frame = Frame(set(region.local_names), region.definition.file, None, outside)
         code.region = code.frame, guards.roots["scope"]
+        if not noting.get():
+            allow_packing(code, [])
         borrowed = [borrow(code, way) for way in code.facts.borrowed]
         for name in code.facts.region_inputs:
             code.env.put((code.frame, name), region_variable(code, name))
@@ -415,6 +419,7 @@ def lower_region(
             # The runtime must see each container that is read, since it may be the stale original of an argument.
             if not issubclass(external.cls, tuple | FunctionType):
                 guards.passed(external.source)
+        packings = {guards.passed(each.path): each.copies() for each in code.packed}
         given = {path: export(code, code.env.opened(path), exported) for path in borrowed}
         stores = [WriteBack(guards.passed(path), False, slice(None), items) for path, items in given.items()]
         result = ir.Dict(tuple(outputs.values()), tuple(outputs))
@@ -424,9 +429,13 @@ def lower_region(
                 code, path, store.value, [result, *(x.value for x in program.write_backs if x is not store)]
             )
         loops = any(isinstance(op, ir.Loop | ir.Call) for op in ir.walk(code.block[copying:]))
-        if not loops and (borrowed or any(is_list(var) for var in guards.sources)):
+        if not loops and (borrowed or packings or any(is_list(var) for var in guards.sources)):
             # Checking a long list on every call of a small helper would be quadratic.
             raise NotStatic("a list is read outside any loop")
+        gives_arrays = any(number_of(each).may_be_array for each in program.function.results)
+        if gives_arrays and any(each.arrays() for each in code.packed):
+            raise NotStatic("an array that leaves the loop may be one of the many that a container holds")
+        program.packings = packings
         return program
 
     return _attempt({"scope": scope, "namespace": namespace}, lower)

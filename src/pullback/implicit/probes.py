@@ -119,6 +119,8 @@ def _pure(program: Any) -> LoweredRegion:
     made = LoweredRegion(program)
     if made.written or program.write_backs:
         raise NotStatic("the callback changes what it holds")
+    if program.has_float_keys:
+        raise NotStatic("the callback reads a dict whose keys may be active values")
     return made
 
 

@@ -52,6 +52,11 @@ class Program:
     tangents: list[Operand] = field(default_factory=list)
     # A solver's call counts as a custom rule too, but not as one of these.
     has_users_rules: bool = False
+    # Whether keys that are floats, and text with digits, have been taken for constants.
+    has_float_keys: bool = False
+    has_numerals: bool = False
+    # For a region: each input that is a packing, and the inputs that are copies of its slots, with their numbers.
+    packings: dict[Var, dict[Var, int]] = field(default_factory=dict)
 
     @property
     def must_restart(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
@@ -168,6 +169,8 @@ class LoweredRegion:
         self.program, self.written = program, analyse(program.function)
         self.params = program.function.params
         self.floats = [at for at, var in enumerate(self.params) if number_of(var).has_dtype("fc")]
+        at = {var: position for position, var in enumerate(self.params)}
+        self.packings = {at[x]: {at[var]: slot for var, slot in each.items()} for x, each in program.packings.items()}
         self.specialisations: dict[tuple[Any, ...], Any] = {}
         self.sameness = Sameness(program)
         compared = self.sameness.compared()
@@ -197,6 +200,8 @@ class Site(Guarded[LoweredRegion]):
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.region = region
+        # The seconds that it last took without kernels.
+        self.static_work = math.inf
 
     def lower(self, scope: Any, namespace: dict[str, Any]) -> tuple[LoweredRegion | NotStatic, Any]:
         return self.add(

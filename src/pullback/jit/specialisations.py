@@ -105,6 +105,8 @@ class Specialisation:
         if native == NESTED and any(isinstance(op, ir.CustomVJP) for op in ops):
             # The enclosing level would see only the copy, and differentiate straight through it.
             raise NotStatic("a rule or stop_gradient is inside a nested derivative")
+        if native == NESTED and program.has_float_keys:
+            raise NotStatic("inside a nested derivative, a key of a dict may be an active value")
         if native == NESTED and program.has_guessed and any(isinstance(op, ir.Store) for op in ops):
             raise NotStatic("inside a nested derivative, code that writes to arrays cannot start again")
         self.program, self.native, self.active = program, native, active

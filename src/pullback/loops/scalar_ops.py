@@ -128,6 +128,8 @@ def scalar_function(op: ir.Apply) -> Any:
     args, result = [number_of(arg) for arg in op.args], number_of(op.results[0]) if len(op.results) == 1 else None
     if op.kwargs or result is None or not all(kind.dtype.type in TAGS for kind in result.members):
         return None
+    if not all(arg.members for arg in args):
+        return None
     function = OPERATORS.get(op.function, op.function)
     if all(arg.only_dtypes("b") for arg in (*args, result)):
         function = ON_BOOLEANS.get(function, function)

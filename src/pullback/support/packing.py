@@ -111,6 +111,11 @@ class Slot:
             if fits and () not in shapes and dtype.kind in "biuf" and all(map(_IS_IN_ORDER, present)):
                 self.content, self.detail = "array" if is_even else "ragged", (dtype, len(shapes.pop()))
 
+    def filled(self) -> list[Any]:
+        """Its values, with another of them in place of each None."""
+        filler = next(each for each in self.values if each is not None) if _NONE in self.classes else None
+        return self.values if filler is None else [filler if each is None else each for each in self.values]
+
     @property
     def has_floats(self) -> bool:
         if self.content in ("array", "ragged"):
@@ -274,15 +279,12 @@ class Packing:
 
     def column(self, number: int) -> Any:
         slot = self.slots[number]
-        values = slot.values
         if slot.content == "container":
-            made = np.zeros(len(values), np.int64)
+            made = np.zeros(len(slot.values), np.int64)
             for start, run in slot.runs:
                 made[start : start + len(run)] = np.arange(run.start, run.stop) if type(run) is range else run
             return made
-        if _NONE in slot.classes:
-            filler = next(each for each in values if each is not None)
-            values = [filler if each is None else each for each in values]
+        values = slot.filled()
         if slot.content == "symbol":
             keys, known = _keys(values, slot.classes - {_NONE}), self.symbols
             known.update(zip(set(keys).difference(known), itertools.count(len(known))))

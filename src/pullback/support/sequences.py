@@ -187,12 +187,18 @@ def in_order(iterable: Any, key: Key = None, reverse: bool = False) -> Any:
             middle, end = source + min(start + width, size), source + min(start + 2 * width, size)
             left, right = source + start, middle
             for at in range(start, end - source):
-                if left == middle or (right < end and _precedes(ranks[order[right]], ranks[order[left]], reverse)):
+                if left == middle or (right < end and precedes(ranks[order[right]], ranks[order[left]], reverse)):
                     order[size - source + at], right = order[right], right + 1
                 else:
                     order[size - source + at], left = order[left], left + 1
         width, source = 2 * width, size - source
+    for at in range(source + 1, source + size):
+        require_apart(ranks[order[at - 1]], ranks[order[at]], reverse)
     return [items[order[source + at]] for at in range(size)]
+
+
+def require_apart(a: Any, b: Any, reverse: bool) -> None:
+    """Static code gives up at a tie between objects, whose `__lt__` may not be an order."""
 
 
 def nsmallest(n: int, iterable: Any, key: Key = None) -> Any:
@@ -207,7 +213,7 @@ def most_common(counts: Any, n: int | None = None) -> Any:
     return nlargest(len(counts) if n is None else n, counts.items(), lambda pair: pair[1])
 
 
-def _precedes(a: Any, b: Any, reverse: bool) -> Any:
+def precedes(a: Any, b: Any, reverse: bool) -> Any:
     require_ordered(a)
     require_ordered(b)
     return b < a if reverse else a < b

@@ -44,7 +44,9 @@ def draw(code: Arrays, env: Variables, op: ir.Apply) -> None:
     else:
         parameters = [*named.values()][: len(sampler.ranges)] if sampler else []
     options = {name: getattr(value, "value", value) for name, value in named.items() if name in ("dtype", "method")}
-    is_plain = dtype_of(result) in (DOUBLE, _INT64) and options.get("method", "zig") == "zig"
+    # One number that is drawn as a float32 comes as a Python float.
+    dtypes = dtype_of(result), np.dtype(options.get("dtype"))
+    is_plain = all(each in (DOUBLE, _INT64) for each in dtypes) and options.get("method", "zig") == "zig"
     if sampler and is_plain and parameters is not None:
         found = _by_elements(code, sampler, stream, [as_array(code, each) for each in parameters], shape, result)
     else:

@@ -18,6 +18,7 @@ from pullback.loops.recursion.machine import without_calls
 from pullback.loops.samplers import STREAM, is_generator
 from pullback.loops.scalar_ops import is_complex
 from pullback.loops.scalarise.arrays import TINY_LENGTH, Array, Arrays, Shape
+from pullback.loops.scalarise.identities import with_another_name
 from pullback.loops.scalarise.items import new_list
 from pullback.loops.scalarise.lists import Again, Extent, Layout, Rows
 from pullback.loops.scalarise.operations import run
@@ -111,6 +112,10 @@ def scalarise(
         raise TooLarge("it is too large to compile")
     originals = {var for op in ir.walk(function.body) for var in op.defined()}.union(function.params)
     inactive = set() if active is None else originals - active
+    if shared := with_another_name(function, escaping):
+        raise Unsupported(
+            ir.makers(function.body)[shared], "it gives the caller an array that may also have another name"
+        )
     function, calls = without_calls(function, escaping)
     separated = Separated(function)
     function, origins = decompose(separated.function)
