@@ -52,8 +52,6 @@ IRRELEVANT = {
     "meshgrid": "sparse",
     # The result has the rank that the cutoff left.
     **dict.fromkeys(["pinv", "pinvh", "lstsq"], "rcond cond rtol atol"),
-    # A spline of the first order needs no filter, and any other is refused.
-    "map_coordinates": "prefilter",
     # Only Gustafsson's method reads it, which is refused.
     "filtfilt": "irlen",
     # The layout in memory.
@@ -76,17 +74,33 @@ IRRELEVANT = {
 }
 # What a formula takes through `*args` or `**kwargs`, by the name of the function.
 TOLERANCES = "rtol atol maxiter M callback"
+WINDOWS = "size footprint output mode cval origin axes"
+PATHS = "directed indices return_predecessors unweighted"
 PASSED_ON = {
     # To a function that has a rule of its own, or that only moves entries.
     "as_strided": "shape strides subok writeable",
     "choose": "mode",
     "eigvalsh": "lower type check_finite subset_by_index subset_by_value driver",
     "eigvalsh_tridiagonal": "select select_range check_finite tol lapack_driver",
-    "__init__": "blocksize maxprint",
+    "__init__": "blocksize maxprint w bbox k s ext check_finite neighbors smoothing kernel epsilon degree",
     "__call__": "allow_singular seed",
     **dict.fromkeys(["tocsr", "tocsc", "tocoo", "todia", "tobsr"], "blocksize copy"),
     "diags_array": "offsets shape format",
     "spdiags": "m n format",
+    # To SciPy's own search, and by name to the formula that follows it.
+    **dict.fromkeys(["median_filter", "rank_filter", "percentile_filter"], WINDOWS),
+    **dict.fromkeys(["minimum_filter", "maximum_filter", "minimum_filter1d", "maximum_filter1d"], f"{WINDOWS} axis"),
+    **dict.fromkeys(["grey_erosion", "grey_dilation"], f"{WINDOWS} structure"),
+    **dict.fromkeys(["shortest_path", "floyd_warshall", "bellman_ford", "johnson"], f"{PATHS} method overwrite"),
+    "dijkstra": f"{PATHS} limit min_only",
+    **dict.fromkeys(["map_coordinates", "shift", "zoom", "affine_transform"], "order mode cval prefilter"),
+    "find_peaks": "height threshold distance prominence width wlen rel_height plateau_size",
+    "directed_hausdorff": "rng seed",
+    # The result is made of integers.
+    "connected_components": "directed connection return_labels",
+    **dict.fromkeys(["breadth_first_order", "depth_first_order"], "directed return_predecessors"),
+    "reverse_cuthill_mckee": "symmetric_mode",
+    "maximum_bipartite_matching": "perm_type",
     # To a solver. The derivative is that of the exact solution, and what would change the equation is read or refused.
     "odeint": "Dfun col_deriv full_output ml mu rtol atol tcrit h0 hmax hmin "
     "ixpr mxstep mxhnil mxordn mxords printmessg tfirst",

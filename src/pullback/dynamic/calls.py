@@ -43,6 +43,7 @@ from pullback.dynamic.replay import call_checkpointed
 from pullback.markers import Wrapper
 from pullback.primitives import stranded
 from pullback.primitives.registry import (
+    Composite,
     built_in,
     custom,
     find,
@@ -187,6 +188,8 @@ def _routed(level: Level, function: Any) -> Function:
         return functools.partial(protocols.call_getter, level, function)
     if cls is MEMOISER:
         return memoised_function(level, function)
+    if isinstance(built_in(method := special_method(cls, "__call__")), Composite):
+        return MethodType(resolve(level, method), function)
     return functools.partial(_foreign, level, function)
 
 

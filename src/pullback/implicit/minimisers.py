@@ -241,7 +241,7 @@ def bracket(found: Any, given: Given) -> Any:
 
 non_differentiable(optimize.linear_sum_assignment)
 refused(
-    *(optimize.linprog, optimize.milp, optimize.quadratic_assignment, optimize.isotonic_regression),
+    *(optimize.linprog, optimize.milp, optimize.quadratic_assignment),
     reason="no rule is written for its conditions of optimality",
     remedy="state the problem for scipy.optimize.minimize, or pass its arguments through stop_gradient",
 )

@@ -13,6 +13,7 @@ from pullback.primitives.samples import complex_, real
 from pullback.primitives.scipy.agreement import agreed, checked
 from pullback.primitives.scipy.common import floating, limited, refuse, untracked
 from pullback.primitives.scipy.edges import extended, shifted_sum
+from pullback.primitives.scipy.ranks import ranked
 from pullback.primitives.staging import assume
 from pullback.support.scipy.filters import chosen_method, convolved_along, convolved_array
 
@@ -263,3 +264,24 @@ def periodogram(
     length = min(np.shape(x)[axis], nfft or np.shape(x)[axis])
     x, window = np.take(np.asarray(x), np.arange(length), axis), "boxcar" if window is None else window
     return welch(x, fs, window, length, 0, nfft, detrend, return_onesided, scaling, axis)
+
+
+@checked(
+    signal.upfirdn,
+    samples=lambda: [sample(real(2), real(4), 3, 2), sample(real(5), real(4, 2), 2, 3, 0, "constant", 0.5)],
+)
+def upfirdn(h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0) -> Any:
+    """Each result meets only every `up`th tap, so the zeros between the samples are never made."""
+    if mode not in ("constant", "symmetric", "reflect", "edge", "wrap"):
+        refuse(f"upfirdn with mode={mode!r}", 'use "constant", "symmetric", "reflect", "edge" or "wrap"')
+    h, x, up = floating(h), np.moveaxis(floating(x), axis, -1), int(up)
+    reach, times = -(-len(h) // up), np.arange(0, (x.shape[-1] - 1) * up + len(h), int(down))
+    taps = extended(h, 0, 0, reach * up - len(h), "constant").reshape(reach, up)
+    x, latest, phase = extended(x, -1, reach, reach, mode, cval), times // up + reach, times % up
+    found: Any = sum([x[..., latest - lag] * taps[lag][phase] for lag in range(reach)])
+    return np.moveaxis(found, -1, axis)
+
+
+@checked(signal.medfilt2d, samples=lambda: [sample(real(4, 5)), sample(real(4, 5), (1, 3))])
+def medfilt2d(input: Any, kernel_size: Any = 3) -> Any:
+    return ranked(input, 0.0, lambda ranks: signal.medfilt2d(ranks, kernel_size))

@@ -11,8 +11,8 @@ from scipy.spatial import distance
 from pullback.primitives.examples import example_array
 from pullback.primitives.registry import Sample, composite, decomposition, jvp, non_differentiable, rule, sample, usual
 from pullback.primitives.samples import positive, positive_definite, real
-from pullback.primitives.scipy.agreement import checked
-from pullback.primitives.scipy.common import floating, refuse
+from pullback.primitives.scipy.agreement import agreed, checked
+from pullback.primitives.scipy.common import floating, refuse, untracked
 from pullback.primitives.staging import as_doubles, assume, assume_finite, at_once, pinned
 from pullback.support.checks import is_between
 from pullback.support.scipy.distances import along_differences, minkowski_cotangent, pull_together
@@ -325,3 +325,9 @@ def _usual_correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> 
 @usual(distance.cosine)
 def _usual_cosine(u: Any, v: Any, w: Any = None) -> Any:
     return _usual_correlation(u, v, w, False)
+
+
+@composite(distance.directed_hausdorff, samples=lambda: [sample(real(4, 2), real(3, 2))])
+def directed_hausdorff(u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    value, i, j = untracked(distance.directed_hausdorff, u, v, *args, **kwargs)
+    return agreed(np.linalg.norm(floating(u)[i] - floating(v)[j]), value, "directed_hausdorff", u, v), i, j

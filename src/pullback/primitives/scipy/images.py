@@ -11,11 +11,10 @@ from scipy import ndimage
 
 from pullback.errors import describe
 from pullback.primitives.registry import SUM_OF_PRODUCTS, F, Function, Sample, Samples, composite, rule, sample
-from pullback.primitives.samples import complex_, real, uniform
+from pullback.primitives.samples import complex_, real
 from pullback.primitives.scipy.agreement import agreed
-from pullback.primitives.scipy.common import constant, refuse, untracked
+from pullback.primitives.scipy.common import constant, untracked
 from pullback.primitives.scipy.edges import extended
-from pullback.primitives.scipy.grids import multilinear
 from pullback.support.convolution import window
 
 PADDING = {
@@ -156,28 +155,3 @@ def convolve1d(
     origin: int = 0,
 ) -> Any:
     return _correlated(input, weights, filtered_axes(input, axis), mode, cval, origin, True)
-
-
-@filtering(
-    ndimage.map_coordinates,
-    samples=lambda: [
-        sample(real(4, 3), uniform(-0.5, 3, 2, 6), order=1, mode=mode, cval=0.5) for mode in ("constant", "nearest")
-    ],
-)
-def map_coordinates(
-    input: Any,
-    coordinates: Any,
-    output: Any = None,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Any = 0.0,
-    prefilter: bool = True,
-) -> Any:
-    if order != 1 or mode not in ("constant", "nearest"):
-        refuse("map_coordinates with this order and mode", 'pass order=1, and mode="constant" or "nearest"')
-    values, points = np.asarray(input), [np.asarray(each) for each in coordinates]
-    clipped = [np.clip(each, 0, n - 1) for each, n in zip(points, values.shape, strict=True)]
-    found = multilinear([np.arange(n) for n in values.shape], values, clipped)
-    if mode == "constant":
-        found = np.where(np.all([a == b for a, b in zip(points, clipped, strict=True)], 0), found, cval)
-    return found

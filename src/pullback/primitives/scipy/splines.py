@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate, linalg
 
-from pullback.primitives.registry import Sample, composite, non_differentiable, refused, sample
+from pullback.primitives.registry import Sample, composite, non_differentiable, sample
 from pullback.primitives.samples import real, uniform
 from pullback.primitives.scipy.agreement import agreed, checked
 from pullback.primitives.scipy.common import constant, floating, refuse, untracked
@@ -19,10 +19,11 @@ from pullback.primitives.scipy.piecewise import placed
 from pullback.primitives.switches import steps_at
 
 BSpline, Grid, interp1d = interpolate.BSpline, interpolate.RegularGridInterpolator, interpolate.interp1d
+Barycentric = interpolate.BarycentricInterpolator
 _X, _Y = [0, 1, 3, 4, 6, 7], [1, 0, 2, 1, 3, 2]
 
 
-def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
+def basis_at(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     """The first of the `k + 1` basis functions that cover each point, and derivative `nu` of each."""
     inner = t[k : len(t) - k]
     filled = np.flatnonzero(inner[1:] > inner[:-1])
@@ -48,18 +49,18 @@ def basis_in_cell(t: Any, degrees: tuple[int, ...], x: Any, nu: int, first: Any)
 
 
 def _spline_at(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:
-    first, values = _basis(t, k, x, nu)
+    first, values = basis_at(t, k, x, nu)
     trailing = (..., *[None] * (c.ndim - 1))
     return sum([np.asarray(value)[trailing] * c[first + j] for j, value in enumerate(values)])
 
 
-def _steepness(t: Any, nu: int) -> Any:
+def steepness(t: Any, nu: int) -> Any:
     """How much derivative `nu` magnifies the rounding of the coefficients."""
     widths = np.diff(t)
     return np.min(widths[widths > 0]) ** -float(nu)
 
 
-non_differentiable(_steepness)
+non_differentiable(steepness)
 
 
 def _example() -> Any:
@@ -81,7 +82,7 @@ def evaluate(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     at = x if extrapolate else np.where((x < t[k]) | (x > t[-k - 1]), np.nan, x)
     found = _spline_at(t, self.c, k, at, nu)
     found = np.where(np.isnan(at)[(..., *[None] * (self.c.ndim - 1))], np.nan, found)
-    return agreed(placed(found, x.ndim, self.axis), value, "BSpline", self.c, _steepness(t, nu))
+    return agreed(placed(found, x.ndim, self.axis), value, "BSpline", self.c, steepness(t, nu))
 
 
 @composite(BSpline.__init__, samples=lambda: [sample(_example(), [0, 0, 1, 1], [1, 2], 1)])
@@ -116,7 +117,7 @@ def make_interp_spline(
     start, end = map(_end_conditions, (bc_type, bc_type) if isinstance(bc_type, str | None) else bc_type)
     t = _knots(x, k, bool(start or end)) if t is None else np.asarray(t, float)
     blocks = [(x[:1], nu) for nu, _ in start] + [(x, 0)] + [(x[-1:], nu) for nu, _ in end]
-    rows = [_basis(t, k, points, nu) for points, nu in blocks]
+    rows = [basis_at(t, k, points, nu) for points, nu in blocks]
     columns = np.concatenate([first for first, _ in rows])[:, None] + np.arange(k + 1)
     offsets = np.arange(len(columns))[:, None] - columns
     below, above = int(offsets.max()), int(-offsets.min())
@@ -142,7 +143,7 @@ def _extended_spline(x: Any, tck: Any, der: int, ext: int, value: Any) -> Any:
     zero = ((x < t[k]) | (x > t[-k - 1])) & (ext == 1)
     found = _spline_at(t, c.T, k, np.clip(x, t[k], t[-k - 1]) if ext == 3 and not der else x, der)
     found = [np.where(zero, 0, found[..., at]) for at in range(len(c))] if c.ndim > 1 else np.where(zero, 0, found)
-    return agreed(found, value, "splev", c, _steepness(t, der))
+    return agreed(found, value, "splev", c, steepness(t, der))
 
 
 @composite(interpolate.splev, samples=_fitted)
@@ -162,14 +163,6 @@ def evaluate_univariate(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
     names = ["extrapolate", "zeros", "raise", "const"]
     ext = self.ext if ext is None else names.index(ext) if isinstance(ext, str) else ext
     return _extended_spline(x, self._eval_args, nu, ext, value)
-
-
-refused(
-    *(interpolate.splrep, interpolate.splprep, interpolate.UnivariateSpline.__init__),
-    interpolate.InterpolatedUnivariateSpline.__init__,
-    reason="FITPACK chooses its knots in compiled code",
-    remedy="use make_interp_spline or CubicSpline",
-)
 
 
 @composite(interp1d.__init__, samples=lambda: [sample(interp1d(_X, _Y), _X, _Y)])
@@ -238,6 +231,20 @@ def evaluate_interp1d(self: Any, x: Any) -> Any:
         low, high = fills if isinstance(fills, tuple) and len(fills) == 2 else (fills, fills)
         found = np.where(at < self.x[0], low, np.where(at > self.x[-1], high, found))
     return placed(found, x.ndim, self.axis % y.ndim)
+
+
+@composite(Barycentric.__call__, samples=lambda: [sample(Barycentric(_X, _Y), uniform(0, 7, 2, 2))])
+def evaluate_barycentric(self: Any, x: Any) -> Any:
+    return self._finish_y(self._evaluate(self._prepare_x(x)[0]), np.shape(x))
+
+
+@checked(Barycentric._evaluate, samples=lambda: [sample(Barycentric(_X, _Y), np.array([0.4, 3.0, 6.5]))])
+def barycentric_rows(self: Any, x: Any) -> Any:
+    """The terms are scaled by the distance to the nearest node, which keeps the slope at a node."""
+    gaps = x[:, None] - self.xi
+    is_nearest = np.arange(len(self.xi)) == np.argmin(np.abs(gaps), 1)[:, None]
+    terms = self.wi * np.where(is_nearest, 1.0, gaps[is_nearest][:, None] / np.where(is_nearest, 1.0, gaps))
+    return terms @ self.yi / np.sum(terms, 1, keepdims=True)
 
 
 def _grid(**options: Any) -> Any:
