@@ -67,6 +67,11 @@ class Window(deque):
         super().__init__((2 * each for each in items), maxlen)
 
 
+class Scaled(defaultdict):
+    def __init__(self, factory=None, entries=()):
+        super().__init__(factory, {key: 2 * value for key, value in dict(entries).items()})
+
+
 class Ring:
     def __init__(self, items):
         self.items = list(items)
@@ -129,6 +134,8 @@ PROGRAMS = {
         + sum(a * b for a, b in itertools.combinations(iterable=x, r=2))
         + collections.namedtuple("Pair", "a b", defaults=x[:2])().a
     ),
+    "joined": lambda x: (Parameters(a=x[0]) | {"b": x[1]})["b"] + ({"b": x[2]} | Parameters())["b"],
+    "rebuilt": lambda x: (Scaled(float, {"a": x[0]}).copy() | {})["a"] * (Window(x) * 2)[0] * (Window(x) + deque())[1],
     "keys": lambda x: sum({3.0: 1}.keys() | x),
 }
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from programs_kit import check, is_static
 
-from pullback import explain, export, grad, hvp, pushforward, value_and_grad
+from pullback import DifferentiationError, explain, export, grad, hvp, pushforward, value_and_grad
 
 DRAWS = np.random.default_rng(0)
 X = DRAWS.uniform(0.1, 1, 3)
@@ -162,6 +162,14 @@ def rebound_in_the_loop(x):
     return dynamic(flows) * dynamic(first)
 
 
+def read_through_many_objects(x):
+    prices = [dynamic(x)]
+    traders = [SimpleNamespace(prices=prices, share=0.01 * at) for at in range(20)]
+    for trader in traders:
+        prices.append(trader.prices[-1] * (1 + trader.share * x[0]))
+    return dynamic(prices)
+
+
 def cut_short(x):
     flows = [dynamic(x)]
     try:
@@ -174,7 +182,46 @@ def cut_short(x):
 
 @pytest.mark.parametrize(
     "f",
-    [under_two_names, given_another_name, read_by_a_closure, rebound_in_the_loop, cut_short, entered_again_and_again],
+    [
+        under_two_names,
+        given_another_name,
+        read_by_a_closure,
+        read_through_many_objects,
+        rebound_in_the_loop,
+        cut_short,
+        entered_again_and_again,
+    ],
 )
 def test_a_list_stays_one_list(f):
     check(f, X)
+
+
+def test_a_region_does_not_read_the_original_of_what_has_changed():
+    body, frame = SimpleNamespace(mass=2.0), WEATHER[["rain"]]
+
+    def by_object(given):
+        total = dynamic([1.0])
+        for _ in range(5):
+            given.mass *= 1.1
+            total += body.mass * given.mass
+        return total
+
+    def by_table(given):
+        given["rain"], total = given["rain"] * 2, 0.0
+        for at in range(5):
+            total += frame["rain"].iloc[at]
+        return total
+
+    for f, original in ((by_object, body), (by_table, frame)):
+        with pytest.raises(DifferentiationError, match="by another name"):
+            grad(f)(original)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_write_by_label_gives_no_warning():
+    def f(x):
+        frame = pd.DataFrame({"a": x})
+        frame.loc[0, "a"] = x[1]
+        return frame["a"].sum()
+
+    assert_allclose(grad(f)(X), [0, 2, 1])

@@ -157,9 +157,18 @@ def test_other_dates_and_other_kinds_of_them_give_their_own_values():
         grad(since)(X, [*naive[:9], *aware])
 
 
+def moved_in_its_own_loop(x):
+    table, total = OrderedDict((at, v) for at, v in enumerate(x)), 0.0
+    for at in table:
+        total += table[at] ** 2
+        table.move_to_end(len(x) - 1)
+    return total
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        moved_in_its_own_loop,
         lambda x: sum(v * (START + timedelta(at / 3)).day for at, v in enumerate(x)),
         lambda x: sum(v * (timedelta(at) * 1.5).days * (datetime(2023, 12, 20) == START) + v for at, v in enumerate(x)),
         lambda x: sum(v * timedelta(999_999_999 - at).days / 1e9 for at, v in enumerate(x)),

@@ -86,7 +86,12 @@ def converted(level: Level, value: Any, scalar: bool = False) -> Any:
         level.note_read(value)
     if isinstance(value, _SEQUENCES):
         if type(value) not in _SEQUENCES and python_method(value, "__iter__"):
-            value = level.callee(list)(value)
+            items = converted(level, level.callee(list)(value), scalar)
+            return (
+                level.callee(np.array)(items)
+                if NUMERIC.issuperset(map(type, items)) and not any(map(np.ndim, items))
+                else items
+            )
         if PLAIN.issuperset(map(type, value)):
             return value
         items = [converted(level, item, scalar or _is_number(item)) for item in value]

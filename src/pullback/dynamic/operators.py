@@ -27,6 +27,7 @@ from pullback.dynamic.operands import (
 )
 from pullback.dynamic.primitives import apply_rule
 from pullback.dynamic.reach import run_foreign, shows_active
+from pullback.dynamic.subclass_hooks import combined, is_rebuilt_unseen
 from pullback.dynamic.subscripts import write
 from pullback.primitives.registry import Rule, built_in
 
@@ -192,6 +193,9 @@ def builtin_binary(level: Level, name: str, left: Any, right: Any) -> Any:
         if name == "mod" and isinstance(result, str) and shows_active(level, right):
             text.note_printed(level, result)
         return result
+    has_hooks = name in ("or", "add", "mul") and (is_rebuilt_unseen(left) or is_rebuilt_unseen(right))
+    if has_hooks and (made := combined(level, name, left, right)) is not None:
+        return made
     if isinstance(left, KeysView) and isinstance(right, np.ndarray) and name in ("or", "and", "sub", "xor"):
         return function(left, level.callee(list)(right))
     repeats = name == "mul" and (isinstance(left, np.integer) or isinstance(right, np.integer))

@@ -69,7 +69,7 @@ def _run(level: Level, site: Site, lowered: LoweredRegion | NotStatic, values: S
         return DECLINED
     if refs and coincidences.may_hide_a_test(lowered, values):
         return DECLINED
-    if level.originals and any(map(level.is_stale, values)):
+    if level.originals and _may_read_stale(level, lowered, values):  # type: ignore[arg-type]
         return DECLINED
     if not specialised.accepts(values) or (level.outer and specialised.written and level.open_handlers):
         return DECLINED
@@ -95,14 +95,18 @@ def _has_active_constants(level: Level, program: Program, values: Sequence[Any])
     return (program.has_numerals and not level.is_calm()) or (program.has_float_keys and any(map(level.tracks, keys)))
 
 
+def _may_read_stale(level: Level, lowered: LoweredRegion, values: Sequence[Any]) -> bool:
+    """Whether it reads the original of an argument whose copy has changed, or may change while it runs."""
+    members = (each for at in lowered.packings for table in values[at].tables for each in table.members)
+    read = [each for each in (*values, *members) if id(each) in level.originals]
+    return bool(read and lowered.program.write_backs) or any(map(level.is_stale, read))
+
+
 def _follow_columns(level: Level, lowered: LoweredRegion, values: list[Any]) -> bool:
     """The guard has packed unseen, so each column of active values is made again. False if that is not enough."""
     if not level.is_calm() or level.doubts.keys:
         return False
     for at, columns in lowered.packings.items():
-        members = (each for table in values[at].tables for each in table.members)
-        if level.originals and any(map(level.is_stale, members)):
-            return False
         for position, number in columns.items():
             slot = values[at].slots[number]
             if any(map(level.tracks, slot.values)):

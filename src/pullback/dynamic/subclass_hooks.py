@@ -7,7 +7,7 @@ import collections
 import copy
 import copyreg
 import gc
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from types import MappingProxyType
 from typing import Any
 
@@ -70,6 +70,41 @@ def _copy_deque(level: Level, items: Any) -> Any:
     return level.callee(type(items))(items, *([] if items.maxlen is None else [items.maxlen]))
 
 
+def is_rebuilt_unseen(value: Any) -> bool:
+    """Whether C code that makes a container like this one, or copies from it, would run its class's own methods."""
+    if isinstance(value, OrderedDict | defaultdict | deque):
+        return any(python_method(value, name) for name in ("__init__", "__setitem__", "__getitem__"))
+    return isinstance(value, dict) and all(python_method(value, name) for name in ("__iter__", "__getitem__"))
+
+
+def _like(level: Level, model: Any, entries: Any) -> Any:
+    """The dict that `|` starts from."""
+    if isinstance(model, defaultdict):
+        return level.callee(type(model))(model.default_factory, entries)
+    return level.callee(type(model) if isinstance(model, OrderedDict) else dict)(entries)
+
+
+def _copying(method: Function) -> Function:
+    def copied(level: Level, table: Any) -> Any:
+        model = {} if method is dict.copy else table
+        return _like(level, model, table) if is_rebuilt_unseen(table) else method(table)
+
+    return copied
+
+
+def combined(level: Level, name: str, left: Any, right: Any) -> Any:
+    """`|` of dicts, and `+` or `*` of a deque. None for any other operation."""
+    if name == "or" and isinstance(left, dict) and isinstance(right, dict):
+        goes_first = not isinstance(left, OrderedDict | defaultdict)
+        made = _like(level, right if goes_first else left, left)
+        level.callee(OrderedDict.update if isinstance(made, OrderedDict) else dict.update)(made, right)
+        return made
+    if name == "add" and isinstance(left, deque) and isinstance(right, deque):
+        return deque.__iadd__(_copy_deque(level, left), iteration.iterate(level, right))
+    items, times = (left, right) if isinstance(left, deque) else (right, left)
+    return deque.__imul__(_copy_deque(level, items), times) if name == "mul" and isinstance(items, deque) else None
+
+
 def _count(level: Level, counts: Any, items: Any) -> None:
     items = iteration.iterate(level, items)
     if not _has(counts, "get", "__setitem__") and isinstance(counts, dict) and {*map(type, counts.values())} <= {int}:
@@ -124,7 +159,7 @@ def _copy(level: Level, x: Any) -> Any:
         return map(function, copy.copy(positions))
     if method := python_method(x, "__copy__"):
         return level.callee(method)(x)
-    has_hooks = not isinstance(x, type) and (_has(x, *_COPY_HOOKS) or isinstance(x, deque))
+    has_hooks = not isinstance(x, type) and (_has(x, *_COPY_HOOKS) or isinstance(x, deque | defaultdict))
     return transformed(level, copy.copy)(x) if has_hooks else copy.copy(x)  # type: ignore[arg-type]
 
 
@@ -133,6 +168,7 @@ HANDLERS: dict[Any, Function] = {
     OrderedDict.setdefault: _setdefault,
     OrderedDict.copy: _copy_ordered,
     **dict.fromkeys((deque.copy, deque.__copy__), _copy_deque),
+    **{method: _copying(method) for method in (dict.copy, defaultdict.copy, defaultdict.__copy__)},
     _COUNT: _count,
     bisect.insort_left: _inserting(bisect.insort_left, bisect.bisect_left),
     bisect.insort_right: _inserting(bisect.insort_right, bisect.bisect_right),

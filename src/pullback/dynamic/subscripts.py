@@ -56,8 +56,8 @@ def builtin_getitem(level: Level, owner: Any, index: Any) -> Any:
         if missing := python_method(owner, "__missing__"):
             return level.callee(missing)(owner, index)
         if isinstance(owner, defaultdict) and owner.default_factory is not None:
-            keys.note_store(level, owner, index)
-            return dict.setdefault(owner, index, level.callee(owner.default_factory)())
+            setitem(level, owner, index, made := level.callee(owner.default_factory)())
+            return made
     if isinstance(owner, dict):
         return keys.watching(dict.__getitem__, level, owner, index)
     for base in CONTAINERS:

@@ -55,6 +55,8 @@ def require_only_way(code: Builder, path: GuardedPath, items: Operand, others: l
     rivals = [each for each in dict.fromkeys(read) if each is not path and type(each.value) is list]
     holds = are_distinct(path.value, *(each.value for each in rivals))
     is_alone = guards.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, are_distinct, path, *rivals)
+    for packed in code.packed:
+        is_alone &= not guards.observe("{}.holds({})", packed.sample.holds(path.value), packed.path, path)
     if not is_alone or any(each is items for each in ir.variables(others)):
         raise NotStatic("a list that is changed is reached by two paths")
     if code.facts.stores_early:

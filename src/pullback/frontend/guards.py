@@ -94,6 +94,7 @@ class Guards:
         self.constants: dict[str, Any] = {}
         self.sources: dict[Var, GuardedPath] = {}
         self.externals: list[External] = []
+        self.tables: list[GuardedPath] = []
         self._required: set[str] = set()
         self._fixed: dict[int, GuardedPath] = {}
         self.namespaces: dict[int, GuardedPath] = {}
@@ -251,6 +252,7 @@ class Guards:
         ):
             return self.pack(source, hint)
         if is_table_class(cls):
+            self.tables.append(source)
             return Table(source, hint)
         if cls in TIMES:
             if cls is datetime and not self.observe("{}.tzinfo is None", value.tzinfo is None, source):

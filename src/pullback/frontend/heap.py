@@ -323,12 +323,15 @@ class Tables(Pool):
     def each_as_added(self, code: Builder, row: Atom, body: Callable[[Value], None], stop: Any) -> None:
         if self.keys.is_empty:
             return
-        length = self.length(code, row)
+        length, last = self.length(code, row), self.last.get(code, row)
 
         def goes_on(entry: Atom) -> Value:
             def is_there() -> Value:
                 is_same = integer(code, operator.eq, self.length(code, row), length)
                 code.require(is_same, RuntimeError, "dictionary changed size during iteration")
+                if self.is_there is not None:
+                    is_same = integer(code, operator.eq, self.last.get(code, row), last)
+                    expect(code, is_same, "a key is replaced while its dict is iterated over")
                 return integer(code, operator.ge, entry, ZERO)
 
             return code.choose(FALSE if stop is None else code.env.get(stop), lambda: FALSE, is_there)

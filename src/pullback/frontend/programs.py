@@ -419,6 +419,8 @@ def lower_region(
             # The runtime must see each container that is read, since it may be the stale original of an argument.
             if not issubclass(external.cls, tuple | FunctionType):
                 guards.passed(external.source)
+        for table in guards.tables:
+            guards.passed(table)
         packings = {guards.passed(each.path): each.copies() for each in code.packed}
         given = {path: export(code, code.env.opened(path), exported) for path in borrowed}
         stores = [WriteBack(guards.passed(path), False, slice(None), items) for path, items in given.items()]

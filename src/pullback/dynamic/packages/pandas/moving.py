@@ -282,8 +282,10 @@ def change(level: Level, function: Function, owner: Any, /, *args: Any, **kwargs
     before = [block.values for block in labels.blocks(table) if type(block.values) is np.ndarray]
     reader = _Reader(tags, before)
     result = function(owner, *args, **kwargs)
+    # pandas warns of a write to a table that has no name.
+    written = twin.obj if isinstance(owner, INDEXERS) else twin
     other = _on_shadows(function, (twin, *shadows), named)
-    reader.read(table, twin.obj if isinstance(owner, INDEXERS) else twin)
+    reader.read(table, written)
     if labels.is_apart_from_its_frame(table):
         raise DifferentiationError(
             "this writes active values to a frame through one of its columns", "write frame.loc[rows, name] = ..."
