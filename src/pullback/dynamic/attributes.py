@@ -248,7 +248,8 @@ def subject(level: Level, value: Any, names: tuple[str, ...]) -> Any:
         cls = type(item)
         wanted = [*names, *getattr(cls, "__match_args__", ())]
         computed = [name for name in wanted if _is_computed(item, name)]
-        is_collection = cls.__flags__ & _MATCHES_AS_COLLECTION and python_method(item, "__getitem__")
+        is_iterated = not isinstance(item, dict) and python_method(item, "__iter__")
+        is_collection = cls.__flags__ & _MATCHES_AS_COLLECTION and (is_iterated or python_method(item, "__getitem__"))
         if (computed or is_collection) and reaches_active(level, [item]):
             raise DifferentiationError(
                 f"a pattern may compute {computed[0] if computed else 'an item'} of an active {describe(cls)}",
