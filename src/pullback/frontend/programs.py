@@ -60,6 +60,7 @@ from pullback.support.checkpoints import store_early
 from pullback.support.structures import Unassigned
 from pullback.syntax import scopes
 from pullback.syntax.exits import RETURNED
+from pullback.syntax.places import is_users
 from pullback.syntax.regions import Region
 
 _MOST_ATTEMPTS = 200
@@ -399,7 +400,8 @@ def lower_region(
 
         code.frame = Frame(set(region.local_names), region.definition.file, None, outside)
         code.region = code.frame, guards.roots["scope"]
-        if not noting.get():
+        # The guard packs at every entry, which only a loop over the user's data repays.
+        if region.urgent and is_users(region.definition.file.filename) and not noting.get():
             allow_packing(code, [])
         borrowed = [borrow(code, way) for way in code.facts.borrowed]
         for name in code.facts.region_inputs:
