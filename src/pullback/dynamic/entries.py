@@ -20,6 +20,7 @@ from pullback.dynamic.primitives import apply_rule
 from pullback.dynamic.protocols import unshared
 from pullback.dynamic.reach import reaches_active, run_if_inactive, shows_active
 from pullback.dynamic.subscripts import write
+from pullback.dynamic.tape import DOUBLES
 from pullback.errors import DifferentiationError, describe
 from pullback.primitives.adjoints import adjoint_of
 from pullback.primitives.arguments import UNKNOWN, argument, fitted, overwrites
@@ -31,7 +32,7 @@ from pullback.primitives.registry import Composite, Entry, NonDifferentiable, Pa
 _LAYOUT_OPTIONS = frozenset({"casting", "order", "subok"})
 _SHOWING = (print, str, repr, ascii, format, str.format)
 _MOST_FORMS = 64
-_REALS = frozenset({float, np.float64, int})
+_REALS = DOUBLES | {int}
 _MOVED = iteration.PLAIN_ITERABLES | {int}
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _ignoring_out: dict[Function, bool] = {}

@@ -121,12 +121,10 @@ def may_be_view(code: Builder, value: Value) -> bool:
     """Whether `value` may be an array that shares its memory with an older one."""
     if not (is_number(value) and number_of(value).is_array and number_of(value).ndim != 0):
         return False
-    for op in reversed(code.block):
-        if isinstance(op, ir.Load) and op.result is value:
-            return op.basic
-        if isinstance(op, ir.Apply) and any(result is value for result in op.results):
-            return op.may_view
-    return True
+    op = ir.makers(code.block).get(value) if isinstance(value, Var) else None
+    if isinstance(op, ir.Load):
+        return op.basic
+    return op.may_view if isinstance(op, ir.Apply) else True
 
 
 def transposed(code: Builder, array: Var) -> Var:

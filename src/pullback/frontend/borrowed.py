@@ -14,7 +14,6 @@ from pullback.frontend.iteration import extend
 from pullback.frontend.sites import noting
 from pullback.frontend.values import External, GuardedPath
 from pullback.ir import Operand
-from pullback.support.checks import are_distinct
 
 Way = tuple[Any, ...]
 
@@ -52,9 +51,7 @@ def require_only_way(code: Builder, path: GuardedPath, items: Operand, others: l
     """Nothing else may read the list, or take the copy for it."""
     guards = code.guards
     read = [*guards.sources.values(), *(each.source for each in guards.externals)]
-    rivals = [each for each in dict.fromkeys(read) if each is not path and type(each.value) is list]
-    holds = are_distinct(path.value, *(each.value for each in rivals))
-    is_alone = guards.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, are_distinct, path, *rivals)
+    is_alone = guards.is_distinct(path, [each for each in dict.fromkeys(read) if each is not path])
     for packed in code.packed:
         is_alone &= not guards.observe("{}.holds({})", packed.sample.holds(path.value), packed.path, path)
     if not is_alone or any(each is items for each in ir.variables(others)):

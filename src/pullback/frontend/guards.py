@@ -159,6 +159,10 @@ class Guards:
         """A derived input, whose type follows from what has been checked."""
         return self._input(source, number(source.value), hint)
 
+    def length(self, source: GuardedPath) -> Var:
+        """As an input, so that it may differ between calls."""
+        return self.column(self.derived("len({})", len(source.value), source), "length")
+
     def part(self, whole: GuardedPath, at: int, hint: str) -> Var:
         """A column among those that are derived together."""
         return self.column(GuardedPath(f"{whole.name}[{at}]", whole.value[at], whole, (False, at)), hint)
@@ -378,10 +382,14 @@ class Guards:
             rivals = [*map(self._storage, others), *namespaces]
         else:
             rivals = [self._storage(each) for each in others if each.cls is written.cls or own is not written.source]
-        rivals = [each for each in rivals if type(each.value) is type(own.value)]
-        holds = checks.are_distinct(own.value, *(rival.value for rival in rivals))
-        if not self.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, checks.are_distinct, own, *rivals):
+        if not self.is_distinct(own, rivals):
             raise NotStatic("an object that is changed is reached by two paths")
+
+    def is_distinct(self, own: GuardedPath, others: list[GuardedPath]) -> bool:
+        """Whether none of the others leads to the same object, which is fixed from here on."""
+        rivals = [each for each in others if type(each.value) is type(own.value)]
+        holds = checks.are_distinct(own.value, *(rival.value for rival in rivals))
+        return self.observe("{}(" + "{}, " * (1 + len(rivals)) + ")", holds, checks.are_distinct, own, *rivals)
 
     def guard(self) -> Guard:
         names = {var: source.name for var, source in self.sources.items()}

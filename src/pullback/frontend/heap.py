@@ -270,12 +270,16 @@ class Tables(Pool):
         self.size.put(code, row, _plus(code, self.length(code, row), _ABSENT))
         self._skip_removed(code, row, self.is_there)
 
+    def _next(self, code: Builder, entry: Atom) -> Atom:
+        """The entry that was added after it, or -1."""
+        return self.links.get(code, _plus(code, self.entry_links.get(code, entry), _TWO))
+
     def _skip_removed(self, code: Builder, row: Atom, is_there: Column) -> None:
         """Those at the start, up to the last entry, so that taking the first one again and again stays cheap."""
         first = _plus(code, self.own_links.get(code, row), ONE)
 
         def after(entry: Atom) -> list[Atom]:
-            return [self.links.get(code, _plus(code, self.entry_links.get(code, entry), _TWO))]
+            return [self._next(code, entry)]
 
         def can_go(entry: Atom) -> Value:
             return code.choose(
@@ -339,7 +343,7 @@ class Tables(Pool):
         def step(entry: Atom) -> list[Atom]:
             is_there = TRUE if self.is_there is None else self.is_there.get(code, entry)
             code.choose(is_there, lambda: body(entry), lambda: NONE)
-            return [self.links.get(code, _plus(code, self.entry_links.get(code, entry), _TWO))]
+            return [self._next(code, entry)]
 
         first = self.links.get(code, _plus(code, self.own_links.get(code, row), ONE))
         repeat(code, (self, code.line), [first], goes_on, step)

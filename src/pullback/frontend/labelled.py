@@ -49,7 +49,7 @@ def values_of(code: Builder, table: Table) -> Var:
 def table_length(code: Builder, table: Table) -> Var:
     if table.is_by_position:
         raise NotStatic(_LACKS)
-    return code.guards.column(code.guards.derived("len({})", len(table.source.value), table.source), "length")
+    return code.guards.length(table.source)
 
 
 def table_member(code: Builder, table: Table, name: str) -> Value:

@@ -318,7 +318,7 @@ def size_of(code: Builder, value: Value) -> Value:
             else code.call(Const(max), [value.bounds[0], ZERO], {})
         )
     if isinstance(value, External) and value.cls in (list, tuple, dict) and len(value.source.value) > MOST_ITEMS:
-        return code.guards.column(code.guards.derived("len({})", len(value.source.value), value.source), "length")
+        return code.guards.length(value.source)
     if is_sequence(value) or is_mapping(value):
         return Const(count_of(code, value))
     if isinstance(value, Var) and (is_list(value) or number_of(value).is_array or value.type == TREE):
